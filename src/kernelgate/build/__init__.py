@@ -1,0 +1,1 @@
+"""Compiles C++ and CUDA sources into cached libraries."""

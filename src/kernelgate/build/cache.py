@@ -1,0 +1,100 @@
+"""The build cache: one folder for each key, which appears whole or not at all."""
+
+import os
+import shutil
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock
+
+from kernelgate.build.diagnostics import KernelResources, read_resources
+from kernelgate.build.ninja import LIBRARY, compile_in
+from kernelgate.build.recipe import Recipe
+from kernelgate.errors import MachineError
+
+_LOG = "build.log"
+
+
+@dataclass(frozen=True)
+class Build:
+    name: str
+    key: str
+    cuda: bool
+    cached: bool
+    duration_s: float
+    kernels: tuple[KernelResources, ...]
+
+
+class Observer:
+    """Told of this process's builds. A worker puts in one that tells its parent."""
+
+    def compiling(self, active: bool) -> None:
+        pass
+
+    def obtained(self, build: Build) -> None:
+        pass
+
+
+observer = Observer()
+
+
+def cache_folder() -> Path:
+    if chosen := os.environ.get("KERNELGATE_CACHE"):
+        return Path(chosen).expanduser().absolute()
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "kernelgate"
+
+
+def library_of(build: Build) -> Path:
+    return cache_folder() / build.key / LIBRARY
+
+
+def obtain(recipe: Recipe) -> Build:
+    """The recipe's build, compiled now unless the cache has it."""
+    started, key, cached = time.perf_counter(), recipe.key(), True
+    try:
+        while not _is_whole(key, recipe):
+            cached = False
+            observer.compiling(True)
+            key = _fill(recipe, key)
+        log = (cache_folder() / key / _LOG).read_text(encoding="utf-8")
+    except OSError as error:
+        raise MachineError(
+            f"cannot use the build cache {cache_folder()}: {error.strerror or error}. "
+            "Set KERNELGATE_CACHE to a folder that you can write to."
+        ) from error
+    finally:
+        observer.compiling(False)
+    kernels, cuda = read_resources(log), recipe.toolkit is not None
+    build = Build(recipe.name, key, cuda, cached, time.perf_counter() - started, kernels)
+    observer.obtained(build)
+    return build
+
+
+def _is_whole(key: str, recipe: Recipe) -> bool:
+    wanted = [_LOG] if recipe.link_flags is None else [_LOG, LIBRARY]
+    return all((cache_folder() / key / name).is_file() for name in wanted)
+
+
+def _fill(recipe: Recipe, key: str) -> str:
+    """Builds the entry, and returns the key that the sources have afterwards."""
+    root = cache_folder()
+    root.mkdir(parents=True, exist_ok=True)
+    # The system frees this lock when its holder dies, so a killed build leaves none behind.
+    with FileLock(root / f"{key}.lock"):
+        if _is_whole(key, recipe):
+            return key
+        for leftover in (root / key, *root.glob(f"{key}-*")):
+            shutil.rmtree(leftover, ignore_errors=True)
+        # A new name each time: a killed build's compilers may still be writing to theirs.
+        with tempfile.TemporaryDirectory(prefix=f"{key}-", dir=root) as scratch:
+            folder = Path(scratch, "entry")
+            folder.mkdir()
+            (folder / _LOG).write_text(compile_in(folder, recipe, key), encoding="utf-8")
+            for compiled in folder.glob("*.o"):
+                compiled.unlink()
+            # A source that was edited meanwhile must not be stored under its old key.
+            if (current := recipe.key()) == key:
+                folder.rename(root / key)
+            return current

@@ -1,0 +1,92 @@
+"""Reads the compilers' output: errors, each kernel's resources, and faults of the machine."""
+
+import re
+import shutil
+import subprocess
+from dataclasses import dataclass
+
+_ERROR_FORMS = (
+    re.compile(r"^(?P<file>[^\n]+?):(?P<line>\d+):(?:\d+:)? (?:fatal )?error: (?P<message>.+)"),
+    re.compile(r"^(?P<file>.+?)\((?P<line>\d+)\): (?:catastrophic )?error[^:]*: (?P<message>.+)"),
+    re.compile(r"^ptxas .*?(?:error|fatal) *: (?P<message>.+)"),
+    re.compile(r"^(?:nvcc fatal *|\S+: (?:fatal )?error|\S*\bld): (?P<message>.+)"),
+)
+_KERNEL = re.compile(
+    r"Compiling entry function '(?P<name>\w+)'.*?(?P<spill>\d+) bytes spill stores"
+    r".*?Used (?P<registers>\d+) registers(?:[^\n]*?(?P<shared>\d+) bytes smem)?",
+    re.DOTALL,
+)
+_LIBRARY_HEADER = (
+    r"(?:Python|cublas\w*|cusparse\w*|cusolver\w*|curand\w*|cufft\w*|cudnn\w*|nvrtc)\.h"
+)
+_MACHINE_FAULTS = {
+    rf"\b(?:{_LIBRARY_HEADER}|cuda_runtime\w*\.h|nv/target): No such file": (
+        "Install the package that has this header (the full CUDA toolkit, or python3-dev)."
+    ),
+    r"cannot find -l(?:cu|nv)\w+": "Install the full CUDA toolkit.",
+    r"unsupported (?:GNU|clang) version": "Set CXX to a C++ compiler that this nvcc supports.",
+    r"unrecognized command.line option .-std=c\+\+20": "Set CXX to g++ 10 or newer.",
+    r"No space left on device|Disk quota exceeded": "Free some space, or set KERNELGATE_CACHE.",
+    r"Killed signal terminated|died due to signal 9|virtual memory exhausted": (
+        "The compiler ran out of memory. Lower MAX_JOBS."
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Diagnostic:
+    message: str
+    file: str | None = None
+    line: int | None = None
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}: {self.message}" if self.file else self.message
+
+
+@dataclass(frozen=True)
+class KernelResources:
+    name: str
+    registers: int
+    shared_bytes: int
+    spill_bytes: int
+
+
+class CompileError(RuntimeError):
+    def __init__(self, diagnostics: list[Diagnostic]) -> None:
+        super().__init__("\n".join(map(str, diagnostics)))
+        self.diagnostics = diagnostics
+
+
+def read_errors(log: str) -> list[Diagnostic]:
+    errors = []
+    for text in log.splitlines():
+        if match := next(filter(None, (form.match(text) for form in _ERROR_FORMS)), None):
+            found = match.groupdict()
+            line = int(found["line"]) if "line" in found else None
+            errors.append(Diagnostic(found["message"], found.get("file"), line))
+    return list(dict.fromkeys(errors))
+
+
+def read_machine_fault(log: str) -> str | None:
+    """What went wrong and its remedy, if the failure is not the source's."""
+    # Indented lines quote the source, which may say anything.
+    lines = [line for line in log.splitlines() if not line.startswith(" ")]
+    for pattern, remedy in _MACHINE_FAULTS.items():
+        if line := next((line for line in lines if re.search(pattern, line)), None):
+            return f"the build failed on this machine: {line}. {remedy}"
+    return None
+
+
+def read_resources(log: str) -> tuple[KernelResources, ...]:
+    matches = list(_KERNEL.finditer(log))
+    return tuple(
+        KernelResources(name, int(m["registers"]), int(m["shared"] or 0), int(m["spill"]))
+        for name, m in zip(_demangle([m["name"] for m in matches]), matches, strict=True)
+    )
+
+
+def _demangle(names: list[str]) -> list[str]:
+    if not names or not shutil.which("c++filt"):
+        return names
+    done = subprocess.run(["c++filt", "--no-params", *names], capture_output=True, text=True)
+    return done.stdout.replace("(anonymous namespace)::", "").splitlines() or names

@@ -1,0 +1,176 @@
+"""Takes over PyTorch's `load_inline` and `load`, so that a candidate's builds use our cache.
+
+PyTorch files a build under its name, keeps a lock that a kill leaves behind, and needs a CUDA
+build of itself to compile CUDA. None of that will do for a gate.
+"""
+
+import importlib.util
+import inspect
+import json
+import shlex
+import sysconfig
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NoReturn
+
+import torch
+from torch.utils import cpp_extension
+
+from kernelgate.build.cache import library_of, obtain
+from kernelgate.build.diagnostics import CompileError, Diagnostic
+from kernelgate.build.recipe import Recipe, architecture_flag
+from kernelgate.build.toolchain import find_cxx, find_toolkit, target_architecture
+from kernelgate.errors import NeedsGpuError
+
+Sources = str | Sequence[str] | None
+Flags = Sequence[str] | None
+
+
+def take_over() -> None:
+    for ours in (load_inline, load):
+        setattr(cpp_extension, ours.__name__, _standing_in(ours))
+
+
+def _standing_in(ours: Callable[..., Any]) -> Callable[..., Any]:
+    """Accepts exactly the calls that this PyTorch's own function does."""
+    signature = inspect.signature(getattr(cpp_extension, ours.__name__))
+    return lambda *args, **kwargs: ours(**signature.bind(*args, **kwargs).arguments)
+
+
+def load_inline(
+    name: str,
+    cpp_sources: Sources,
+    cuda_sources: Sources = None,
+    functions: Sources | Mapping[str, str] = None,
+    with_pytorch_error_handling: bool = True,
+    no_implicit_headers: bool = False,
+    **options: Any,
+) -> Any:
+    cpp, cuda = _listed(cpp_sources), _listed(cuda_sources)
+    if not no_implicit_headers:
+        cpp.insert(0, "#include <torch/extension.h>")
+        if cuda:
+            cuda[:0] = [f"#include <{h}>" for h in ("torch/types.h", "cuda.h", "cuda_runtime.h")]
+    if functions is not None:
+        cpp += _bindings(functions, with_pytorch_error_handling)
+    files = {"main.cpp": "\n".join(cpp)} | ({"cuda.cu": "\n".join(cuda)} if cuda else {})
+    try:
+        return _build(name, [Path(file) for file in files], files, **options)
+    except CompileError as error:
+        raise InlineCompileError(error.diagnostics, files) from None
+
+
+def load(name: str, sources: Sources, **options: Any) -> Any:
+    return _build(name, [Path(source).resolve() for source in _listed(sources)], {}, **options)
+
+
+class InlineCompileError(CompileError):
+    """Errors in sources that exist only as strings in a Python file."""
+
+    def __init__(self, diagnostics: list[Diagnostic], files: Mapping[str, str]) -> None:
+        super().__init__(diagnostics)
+        self.files = files
+
+    def placed_in(self, script: Path) -> list[Diagnostic]:
+        lines = [line.strip() for line in script.read_text("utf-8", "replace").split("\n")]
+        return [self._place(found, script, lines) for found in self.diagnostics]
+
+    def _place(self, found: Diagnostic, script: Path, lines: list[str]) -> Diagnostic:
+        if not (found.file and found.line and found.file in self.files):
+            return found
+        source = [line.strip() for line in self.files[found.file].split("\n")]
+        at = min(found.line, len(source)) - 1
+
+        def agreement(number: int) -> int:
+            near = range(-min(8, at, number), min(8, len(source) - at, len(lines) - number))
+            return sum(source[at + step] == lines[number + step] for step in near)
+
+        holders = [number for number, line in enumerate(lines) if source[at] and source[at] in line]
+        if not holders:
+            return found
+        return Diagnostic(found.message, str(script), max(holders, key=agreement) + 1)
+
+
+class _NotLinked:
+    """Stands in for a module that was only compiled, so that the file's other builds go on."""
+
+    def __getattr__(self, name: str) -> Any:
+        return self._refuse
+
+    def _refuse(self, *args: object, **kwargs: object) -> NoReturn:
+        raise NeedsGpuError("it compiles, but this PyTorch has no CUDA to link it with")
+
+
+def _build(
+    name: str,
+    sources: list[Path],
+    generated: Mapping[str, str],
+    extra_cflags: Flags = None,
+    extra_cuda_cflags: Flags = None,
+    extra_ldflags: Flags = None,
+    extra_include_paths: Flags = None,
+    with_cuda: bool | None = None,
+    is_python_module: bool = True,
+    **unused: object,
+) -> Any:
+    cuda = bool(with_cuda) or any(source.suffix == ".cu" for source in sources)
+    linked = not cuda or torch.version.cuda is not None
+    shared = [f"-DTORCH_EXTENSION_NAME={name}", "-DTORCH_API_INCLUDE_EXTENSION_H"]
+    shared += ["-isystem", sysconfig.get_path("include", "posix_prefix")]
+    shared += [] if linked else ["-DC10_CUDA_NO_CMAKE_CONFIGURE_FILE"]
+    libraries = ["-ltorch_python", *(["-lc10_cuda", "-ltorch_cuda"] if cuda else [])]
+    recipe = Recipe(
+        name=name,
+        sources=tuple(sources),
+        cxx=find_cxx(),
+        toolkit=find_toolkit() if cuda else None,
+        cxx_flags=(*shared, *_with_standard(_words(extra_cflags))),
+        nvcc_flags=(*shared, *_nvcc_flags(_words(extra_cuda_cflags))) if cuda else (),
+        link_flags=(*_words(extra_ldflags), *libraries) if linked else None,
+        include_folders=tuple(Path(folder).resolve() for folder in extra_include_paths or ()),
+        generated=generated,
+    )
+    library = str(library_of(obtain(recipe)))
+    if not linked:
+        return _NotLinked()
+    if not is_python_module:
+        torch.ops.load_library(library)
+        return library
+    spec = importlib.util.spec_from_file_location(name, library)
+    assert spec is not None
+    assert spec.loader is not None
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def _nvcc_flags(given: list[str]) -> list[str]:
+    flags = [*cpp_extension.COMMON_NVCC_FLAGS, *_with_standard(given)]
+    if any("arch" in flag for flag in given):
+        return flags
+    return [*flags, architecture_flag(target_architecture())]
+
+
+def _with_standard(flags: list[str]) -> list[str]:
+    """PyTorch's headers need C++20 from 2.12 on, whatever a file written for older ones asks."""
+    if torch.__version__ < "2.12":
+        return flags if any("-std=" in flag for flag in flags) else ["-std=c++17", *flags]
+    return ["-std=c++20", *(flag for flag in flags if flag.lstrip("-") != "std=c++17")]
+
+
+def _bindings(functions: Sources | Mapping[str, str], wrapped: bool) -> list[str]:
+    docs = functions if isinstance(functions, Mapping) else {f: f for f in _listed(functions)}
+    lines = ["PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) {"]
+    for function, doc in docs.items():
+        target = f"torch::wrap_pybind_function({function})" if wrapped else function
+        lines.append(f'm.def("{function}", {target}, {json.dumps(doc, ensure_ascii=False)});')
+    return [*lines, "}"]
+
+
+def _listed(sources: Sources) -> list[str]:
+    return list(filter(None, [sources] if isinstance(sources, str) else sources or ()))
+
+
+def _words(flags: Iterable[str] | None) -> list[str]:
+    """PyTorch passes flags through a shell, so one string may hold several."""
+    return [word for flag in flags or () for word in shlex.split(flag)]

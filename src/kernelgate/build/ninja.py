@@ -1,0 +1,80 @@
+"""Runs one recipe's compilers, in parallel, through ninja."""
+
+import os
+import shlex
+import subprocess
+from collections.abc import Iterable
+from pathlib import Path
+
+from kernelgate.build.diagnostics import CompileError, Diagnostic, read_errors, read_machine_fault
+from kernelgate.build.recipe import TORCH_ROOT, Recipe
+from kernelgate.build.toolchain import find_ninja
+from kernelgate.errors import MachineError
+
+LIBRARY = "library.so"
+
+
+def compile_in(folder: Path, recipe: Recipe, key: str) -> str:
+    """Builds `LIBRARY` in `folder`, and returns what the compilers printed."""
+    for name, text in recipe.generated.items():
+        (folder / name).write_text(text, encoding="utf-8")
+    (folder / "build.ninja").write_text(_script(recipe, key), encoding="utf-8")
+    jobs = os.environ.get("MAX_JOBS", "")
+    done = subprocess.run(
+        [find_ninja(), "--quiet", *(["-j", jobs] if jobs.isdigit() else [])],
+        cwd=folder,
+        # The messages are parsed, so they must be in English.
+        env=os.environ | {"LC_ALL": "C"},
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        encoding="utf-8",
+        errors="replace",
+    )
+    if done.returncode == 0:
+        return done.stdout
+    if fault := read_machine_fault(done.stdout):
+        raise MachineError(fault)
+    if done.returncode < 0 or "interrupted by user" in done.stdout:
+        raise MachineError("the build was interrupted. Run the command again.")
+    raise CompileError(read_errors(done.stdout) or [Diagnostic(done.stdout[-2000:].strip())])
+
+
+def _script(recipe: Recipe, key: str) -> str:
+    shared = [f"-DKERNELGATE_NAMESPACE={namespace(key)}"]
+    shared += [f"-I{folder}" for folder in recipe.include_folders]
+    system = [TORCH_ROOT / "include", TORCH_ROOT / "include/torch/csrc/api/include"]
+    libraries = [TORCH_ROOT / "lib"]
+    if toolkit := recipe.toolkit:
+        system += [toolkit.root / "include", toolkit.root / "include/cccl"]
+        libraries += [toolkit.root / "lib64", toolkit.root / "lib"]
+    shared += [word for folder in system for word in ("-isystem", str(folder))]
+
+    commands: dict[str, tuple[list[str | Path], list[str]]] = {}
+    for number, source in enumerate(recipe.sources):
+        compiler: list[str | Path] = [recipe.cxx.path, "-fPIC", *recipe.cxx_flags]
+        if toolkit and source.suffix == ".cu":
+            compiler = [toolkit.nvcc.path, "-ccbin", recipe.cxx.path, "-Xcompiler=-fPIC"]
+            compiler += ["-Xptxas=-v", *recipe.nvcc_flags]
+        commands[f"{number}.o"] = ([*compiler, *shared, "-c", source], [])
+    if recipe.link_flags is not None:
+        objects = list(commands)
+        linker: list[str | Path] = [recipe.cxx.path, "-shared", *objects]
+        linker += [flag for folder in libraries for flag in (f"-L{folder}", f"-Wl,-rpath,{folder}")]
+        linker += [*recipe.link_flags, "-Wl,--no-as-needed", "-ltorch", "-ltorch_cpu", "-lc10"]
+        linker += ["-lcudart_static", "-ldl", "-lrt", "-lpthread"] if toolkit else []
+        commands[LIBRARY] = (linker, objects)
+
+    lines = ["rule run", "  command = $line -o $out"]
+    for output, (command, inputs) in commands.items():
+        lines += [f"build {output}: run {' '.join(inputs)}", f"  line = {_quote(command)}"]
+    return "\n".join(lines) + "\n"
+
+
+def namespace(key: str) -> str:
+    """A build's name in `torch.ops`, so that two revisions of a kernel load into one process."""
+    return f"kernelgate_{key}"
+
+
+def _quote(words: Iterable[str | Path]) -> str:
+    return shlex.join(map(str, words)).replace("$", "$$")

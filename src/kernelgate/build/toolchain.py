@@ -1,0 +1,98 @@
+"""Finds the compilers and ninja, and says how to get the ones that are missing."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+
+from kernelgate.errors import MachineError
+
+OLDEST_CUDA = 13
+_GET_NVCC = (
+    f"Install CUDA {OLDEST_CUDA}, for example with "
+    f"`pip install 'cuda-toolkit[cccl,crt,cudart,nvcc,nvvm]=={OLDEST_CUDA}.*'`, "
+    "or set KERNELGATE_NVCC to the path of its nvcc."
+)
+
+
+@dataclass(frozen=True)
+class Compiler:
+    path: Path
+    version: str
+
+
+@dataclass(frozen=True)
+class Toolkit:
+    nvcc: Compiler
+    root: Path
+
+
+def find_cxx() -> Compiler:
+    name = os.environ.get("CXX", "c++")
+    found = shutil.which(name)
+    version = found and _output(found, "--version")
+    if not found or not version:
+        raise MachineError(
+            f"no working C++ compiler: tried `{name}`. Install g++ (`apt install g++`), or set CXX."
+        )
+    return Compiler(Path(found), version.splitlines()[0])
+
+
+def find_toolkit() -> Toolkit:
+    unfit = []
+    for path in _nvcc_paths():
+        release = re.search(r"release (\d+)\.\d+, V(\S+)", _output(path, "--version"))
+        if release is None:
+            unfit.append(f"{path} does not run as nvcc")
+        elif int(release[1]) < OLDEST_CUDA:
+            unfit.append(f"{path} is CUDA {release[2]}, which is too old")
+        else:
+            return Toolkit(Compiler(path, release[2]), _toolkit_root(path))
+    raise MachineError(f"no usable nvcc: {'; '.join(unfit) or 'none was found'}. {_GET_NVCC}")
+
+
+def find_ninja() -> Path:
+    # Beside the interpreter too: an environment is often used without being activated.
+    found = shutil.which("ninja") or shutil.which("ninja", path=Path(sys.executable).parent)
+    if found is None:
+        raise MachineError("ninja was not found. Install it with `pip install ninja`.")
+    return Path(found)
+
+
+def target_architecture() -> str:
+    """The current GPU's architecture, or Hopper's where there is none."""
+    major, minor = torch.cuda.get_device_capability() if torch.cuda.is_available() else (9, 0)
+    return f"{major}{minor}{'a' if major >= 9 else ''}"
+
+
+def _nvcc_paths() -> Iterator[Path]:
+    if chosen := os.environ.get("KERNELGATE_NVCC"):
+        yield Path(chosen).absolute()
+        return
+    homes = [
+        os.environ.get("CUDA_HOME"),
+        *(f"{entry}/nvidia/cu{OLDEST_CUDA}" for entry in sys.path),
+    ]
+    paths = [f"{home}/bin/nvcc" for home in homes if home]
+    paths += [shutil.which("nvcc") or "", "/usr/local/cuda/bin/nvcc"]
+    yield from (Path(path).absolute() for path in dict.fromkeys(paths) if Path(path).is_file())
+
+
+def _toolkit_root(nvcc: Path) -> Path:
+    # The nvcc on PATH may be a script, so its own place does not tell.
+    top = re.search(r"^#\$ TOP=(.+)$", _output(nvcc, "--dryrun", "-E", "probe.cu"), re.MULTILINE)
+    return Path(top[1]).resolve() if top else nvcc.resolve().parents[1]
+
+
+def _output(*command: str | Path) -> str:
+    try:
+        done = subprocess.run(command, capture_output=True, text=True, timeout=30, check=True)
+    except (OSError, subprocess.SubprocessError):
+        return ""
+    return done.stdout + done.stderr

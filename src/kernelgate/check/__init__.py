@@ -1,0 +1,1 @@
+"""Judges a candidate's outputs, in a process where its code does not run."""

@@ -1,0 +1,146 @@
+"""Tests whether an array of (calls, rows, columns) holds independent uniforms.
+
+Each statistic has an exact distribution, or a proven bound, for any size, and each test allows
+for the number of statistics that it looks at. So true uniforms fail with a probability of at most
+`FALSE_ALARM`, which the tests share equally.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import torch
+from scipy import special
+from torch import Tensor
+
+from kernelgate.record import Finding
+
+FALSE_ALARM = 1e-9
+
+_MOST_COLUMNS_PAIRED = 1024
+_AXES = ("calls", "rows", "columns")
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """`chance` bounds the probability that true uniforms look this bad."""
+
+    code: str
+    what: str
+    chance: float
+
+
+def judge_uniforms(uniforms: Tensor, false_alarm: float = FALSE_ALARM) -> Finding | None:
+    if uniforms.numel() == 0:
+        return None
+    if not bool(((uniforms >= 0) & (uniforms <= 1)).all()):
+        return Finding(code="wrong_distribution", message="a draw lies outside the distribution")
+    evidence = [found for test in _TESTS for found in test(uniforms)]
+    worst = min(evidence, key=lambda found: found.chance)
+    chance = worst.chance * len(evidence)
+    if chance >= false_alarm:
+        return None
+    message = (
+        f"{worst.what}; a right kernel does that with a chance below {max(chance, 1e-300):.0e}"
+    )
+    return Finding(code=worst.code, message=message)
+
+
+def _scores(uniforms: Tensor) -> Tensor:
+    scores: Tensor = torch.special.ndtri(uniforms.clamp(1e-16, 1 - 1e-16))
+    return scores
+
+
+def _groups(values: Tensor) -> Iterator[tuple[str, Tensor]]:
+    """The values as one group, by column and by row. Each group is a row of the matrix given."""
+    yield "all draws", values.reshape(1, -1)
+    yield "column {}", values.permute(2, 0, 1).flatten(1)
+    yield "row {}", values.permute(1, 0, 2).flatten(1)
+
+
+def _largest(values: Tensor) -> tuple[float, int]:
+    at = int(values.argmax())
+    return float(values.flatten()[at]), at
+
+
+def _normal_chance(score: float, looks: int) -> float:
+    return looks * math.erfc(score / math.sqrt(2))
+
+
+def _shape(uniforms: Tensor) -> Iterator[Evidence]:
+    """Kolmogorov's distance, under the Dvoretzky-Kiefer-Wolfowitz bound."""
+    for name, groups in _groups(uniforms):
+        looks, size = groups.shape
+        middles = (torch.arange(size, device=groups.device).double() + 0.5) / size
+        gap, at = _largest((groups.sort().values - middles).abs().amax(1) + 0.5 / size)
+        what = f"the distribution function of {name.format(at)} is off by {gap:.3g}"
+        yield Evidence("wrong_distribution", what, looks * 2 * math.exp(-2 * size * gap**2))
+
+
+def _moments(uniforms: Tensor) -> Iterator[Evidence]:
+    """The normal scores' sum is normal, and the sum of their squares chi-squared."""
+    for name, groups in _groups(_scores(uniforms)):
+        looks, size = groups.shape
+        shift, at = _largest(groups.mean(1).abs())
+        what = f"the mean of {name.format(at)} is off by {shift:.3g} standard deviations"
+        yield Evidence("wrong_distribution", what, _normal_chance(shift * math.sqrt(size), looks))
+        squares = groups.square().sum(1)
+        for sign, tail in ((1, special.chdtrc), (-1, special.chdtr)):
+            total, at = _largest(sign * squares)
+            what = (
+                f"the variance of {name.format(at)} is {abs(total) / size:.4g} times the right one"
+            )
+            yield Evidence("wrong_distribution", what, looks * float(tail(size, abs(total))))
+
+
+def _tails(uniforms: Tensor) -> Iterator[Evidence]:
+    """The number of far draws is binomial."""
+    size = uniforms.numel()
+    for share in (1e-2, 1e-3, 1e-4, 1e-6):
+        count = int(((uniforms - 0.5).abs() > 0.5 - share / 2).sum())
+        at_most = special.betainc(size - count, count + 1, 1 - share) if count < size else 1
+        at_least = special.betainc(count, size - count + 1, share) if count else 1
+        what = f"{count} of {size} draws lie in the outermost {share:g} of the distribution"
+        yield Evidence("wrong_distribution", what, 2 * float(min(at_most, at_least)))
+
+
+def _independence(uniforms: Tensor) -> Iterator[Evidence]:
+    """For independent normal vectors a and b, a·b / |a| is standard normal whatever a is.
+
+    Magnitudes are tested apart from values, since draws can share one and differ in sign.
+    """
+    for kind, values in (("", uniforms), ("the magnitudes of ", (2 * uniforms - 1).abs())):
+        scores = _scores(values)
+        for axis, name in enumerate(_AXES):
+            along = scores.movedim(axis, 0)
+            half = len(along) // 2
+            if half == 0:
+                continue
+            neighbours = _lagged(along[0 : 2 * half : 2], along[1 : 2 * half : 2])
+            chance = 2 * min(neighbours, _lagged(along[:half], along[half : 2 * half]))
+            yield Evidence("dependent_draws", f"{kind}different {name} are correlated", chance)
+
+        stride = math.ceil(scores.shape[2] / _MOST_COLUMNS_PAIRED)
+        columns = scores.flatten(0, 1)[:, ::stride]
+        products = columns.T @ columns
+        pairs = (products / products.diagonal().sqrt()).nan_to_num(0).triu(1)
+        score, at = _largest(pairs.abs())
+        first, second = (stride * index for index in divmod(at, len(pairs)))
+        what = f"{kind}columns {first} and {second} are correlated"
+        yield Evidence("dependent_draws", what, _normal_chance(score, pairs.numel()))
+
+
+def _lagged(a: Tensor, b: Tensor) -> float:
+    """The chance of the largest correlation at any offset. Padding only lowers the variance."""
+    length = 1 << a.numel().bit_length()
+    spectra = [torch.fft.rfft(side.flatten(), length) for side in (a, b)]
+    products = torch.fft.irfft(spectra[0].conj() * spectra[1], length)
+    return _normal_chance(float((products.abs().max() / a.norm()).nan_to_num(0)), length)
+
+
+_TESTS: tuple[Callable[[Tensor], Iterator[Evidence]], ...] = (
+    _shape,
+    _moments,
+    _tails,
+    _independence,
+)

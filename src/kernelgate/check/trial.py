@@ -1,0 +1,139 @@
+"""The checks of one trial, in the order in which they run."""
+
+from collections.abc import Sequence
+from itertools import count
+from pathlib import Path
+from typing import NoReturn
+
+import torch
+
+from kernelgate.check.compare import Expected, compare
+from kernelgate.check.randomness import judge_uniforms
+from kernelgate.check.truth import Oracle
+from kernelgate.errors import InputError
+from kernelgate.record import Finding, OutputCheck, Status, TrialCheck, VerdictError
+from kernelgate.spec.problem import Draw, Problem
+from kernelgate.spec.subject import Answer, bits_of, digests
+from kernelgate.worker.process import Worker
+from kernelgate.worker.protocol import Call, Prepare
+
+STAGE = "check"
+
+# Random outputs are drawn until the tests have this many rows, within two limits on the cost.
+_ROWS_WANTED, _MOST_CALLS, _MOST_DRAWS = 16384, 256, 1 << 22
+
+
+class TrialRun:
+    """Each check raises `VerdictError` at the first thing that is wrong."""
+
+    def __init__(
+        self, problem: Problem, draw: Draw, worker: Worker, oracle: Oracle, folder: Path
+    ) -> None:
+        self._problem, self._draw, self._worker, self._oracle = problem, draw, worker, oracle
+        self._files = (folder / f"{number}.pt" for number in count())
+        self._seed = draw.trial.seed_for("call")
+        self._digests = digests(draw.inputs)
+        self._outputs: dict[str, OutputCheck] = {}
+        self.unmatched: list[str] = []
+
+    def run(self) -> None:
+        self._prepare()
+        reference, got = self._check_values(())
+        if self._problem.randomness:
+            self._check_distribution(reference, got)
+        if wrt := self._problem.cases[self._draw.trial.case].differentiable:
+            self._check_values(wrt)
+
+    def record(self) -> TrialCheck:
+        reason = self._oracle.why_not_float64
+        return TrialCheck(
+            index=self._draw.trial.index,
+            seed=self._draw.trial.seed,
+            sizes=self._draw.sizes,
+            truth="reference" if reason else "float64",
+            truth_reason=reason,
+            outputs=tuple(self._outputs.values()),
+        )
+
+    def _prepare(self) -> None:
+        draw = self._draw
+        prepared = self._worker.call(STAGE, Prepare(draw.trial))
+        self.unmatched = prepared.unmatched
+        if prepared.digests != self._digests:
+            if digests(self._problem.draw(draw.trial, draw.device).inputs) != self._digests:
+                cause = "its inputs do not follow the seed; draw from the global generators"
+                raise InputError.at(self._problem.path, None, cause)
+            _fail("inputs_differ", "the candidate changed how PyTorch draws the trial's inputs")
+        self._oracle.prepare(draw, prepared.rebuilt)
+
+    def _check_values(self, wrt: Sequence[str]) -> tuple[Answer, Answer]:
+        reference = self._oracle.reference_answer(self._seed, wrt)
+        got = self._call(self._seed, wrt, reference)
+        if self._problem.randomness:
+            self._compare(got, self._oracle.expect_replay(reference, got, wrt))
+        else:
+            self._compare(got, self._oracle.expect(reference, self._seed, wrt))
+        if self._problem.deterministic or self._problem.randomness:
+            self._check_repeat(got, self._call(self._seed, wrt, reference))
+        return reference, got
+
+    def _check_repeat(self, first: Answer, second: Answer) -> None:
+        pairs = zip(*([*a.outputs, *a.gradients.values()] for a in (first, second)), strict=True)
+        if not all(torch.equal(bits_of(a), bits_of(b)) for a, b in pairs):
+            code = "seed_ignored" if self._problem.randomness else "not_deterministic"
+            _fail(code, "two calls with the same inputs and torch.manual_seed gave different bits")
+
+    def _check_distribution(self, reference: Answer, got: Answer) -> None:
+        trial = self._draw.trial
+        draws = [self._oracle.uniforms(got, trial.seed_for("uniforms 0"))]
+        if draws[0].numel() == 0:
+            return
+        wanted = min(_ROWS_WANTED // len(draws[0]), _MOST_DRAWS // draws[0].numel(), _MOST_CALLS)
+        for number in range(1, max(wanted, 3)):
+            # Draws must be fresh both from call to call and from seed to seed.
+            got = self._call(trial.seed_for("another") if number == 2 else None, (), reference)
+            if number <= 2:
+                self._compare(got, self._oracle.expect_replay(reference, got, ()))
+            draws.append(self._oracle.uniforms(got, trial.seed_for(f"uniforms {number}")))
+        if finding := judge_uniforms(torch.stack(draws)):
+            raise VerdictError(Status.INCORRECT, finding)
+
+    def _call(self, seed: int | None, wrt: Sequence[str], reference: Answer) -> Answer:
+        """The candidate's answer, which has the reference's form and left the inputs alone."""
+        file = next(self._files)
+        called = self._worker.call(STAGE, Call(seed, tuple(wrt), file))
+        got = Answer(*torch.load(file, weights_only=True, mmap=True))
+        file.unlink()
+
+        if changed := [n for n, d in self._digests.items() if called.digests.get(n) != d]:
+            theirs = digests(self._oracle.working.inputs)
+            if own := [name for name in changed if theirs[name] == self._digests[name]]:
+                _fail("input_modified", f"it changed {own[0]}, which the reference leaves alone")
+        total = len(reference.outputs)
+        if len(got.outputs) != total:
+            _fail("wrong_output_count", f"it returns {len(got.outputs)} outputs, not {total}")
+        for index, (ours, true) in enumerate(zip(got.outputs, reference.outputs, strict=True)):
+            name = self._oracle.output_name(index, total)
+            if ours.shape != true.shape:
+                _fail("wrong_shape", f"{name} has shape {list(ours.shape)}, not {list(true.shape)}")
+            if ours.dtype != true.dtype:
+                _fail("wrong_dtype", f"{name} has dtype {ours.dtype}, not {true.dtype}")
+            if called.devices[index] != true.device.type:
+                _fail("wrong_device", f"{name} is on {called.devices[index]}, not {true.device}")
+        if missing := [name for name in reference.gradients if name not in got.gradients]:
+            _fail("no_gradient", f"no gradient reaches {', '.join(missing)}")
+        return Answer(got.outputs, {name: got.gradients[name] for name in reference.gradients})
+
+    def _compare(self, got: Answer, expected: list[Expected]) -> None:
+        findings: list[Finding] = []
+        for tensor, wanted in zip([*got.outputs, *got.gradients.values()], expected, strict=True):
+            check, finding = compare(tensor, wanted)
+            before = self._outputs.get(check.name, check)
+            self._outputs[check.name] = max(check, before, key=lambda one: one.error.max_abs)
+            findings += [finding] if finding else []
+        if findings:
+            raise VerdictError(Status.INCORRECT, *findings)
+
+
+def _fail(code: str, message: str) -> NoReturn:
+    raise VerdictError.of(Status.INCORRECT, code, message)

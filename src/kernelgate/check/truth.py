@@ -1,0 +1,137 @@
+"""Works out what a trial's outputs and gradients should be, from the reference."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from kernelgate.check.compare import Expected
+from kernelgate.errors import InputError
+from kernelgate.machine import is_out_of_memory
+from kernelgate.spec.problem import Draw, Problem, seed_everything
+from kernelgate.spec.pyfile import blaming, describe
+from kernelgate.spec.subject import Answer, Subject, widen
+
+
+class Oracle:
+    """The reference twice: in the working precision, and in float64 while that has a meaning."""
+
+    def __init__(self, problem: Problem) -> None:
+        self._problem = problem
+        self.working = Subject(problem.reference)
+        self._wide = Subject(problem.reference, widen=True)
+        self.why_not_float64: str | None = None
+
+    def prepare(self, draw: Draw, rebuild: bool) -> None:
+        with self._blaming():
+            self._wide.prepare(draw, rebuild)
+            self.working.prepare(draw, rebuild)
+
+    def release(self) -> None:
+        self._wide.release()
+        self.working.release()
+
+    def reference_answer(self, seed: int, wrt: Sequence[str]) -> Answer:
+        with self._blaming():
+            seed_everything(seed)
+            before = self._generator_states()
+            answer = self.working.answer(None, wrt)
+        drew = not all(map(torch.equal, before, self._generator_states()))
+        if drew and not self._problem.randomness:
+            self.why_not_float64 = "the reference draws noise, which differs between dtypes"
+        names = self._problem.outputs
+        if names and len(names) != len(answer.outputs):
+            cause = f"`outputs` names {len(names)}, and the reference gives {len(answer.outputs)}"
+            raise InputError.at(self._problem.path, None, cause)
+        if wrt and not answer.gradients:
+            cause = f"the reference has no gradient for {', '.join(wrt)}"
+            raise InputError.at(self._problem.path, None, cause)
+        return answer
+
+    def expect(self, reference: Answer, seed: int, wrt: Sequence[str]) -> list[Expected]:
+        truth = None if self.why_not_float64 else self._float64_answer(reference, seed, wrt)
+        return self._pair(reference, truth or reference, compared=truth is not None)
+
+    def expect_replay(self, reference: Answer, got: Answer, wrt: Sequence[str]) -> list[Expected]:
+        """For random outputs: the truth for the noise that the candidate drew."""
+        randomness, model = self._problem.randomness, self._wide.model
+        assert randomness is not None
+        outputs = self._widened(got)
+        with self._blaming(), _default_float64():
+            truth = self._wide.answer(None, wrt, lambda *x: randomness.replay(model, x, outputs))
+        if _shapes(truth) != _shapes(reference):
+            cause = "`replay` must give outputs and gradients of the reference's shapes"
+            raise InputError.at(self._problem.reference_path, None, cause)
+        return self._pair(reference, truth, compared=False)
+
+    def uniforms(self, got: Answer, seed: int) -> Tensor:
+        assert self._problem.randomness is not None
+        seed_everything(seed)
+        with self._blaming(), _default_float64(), torch.no_grad():
+            inputs = tuple(self._wide.inputs.values())
+            values = self._problem.randomness.uniforms(self._wide.model, inputs, self._widened(got))
+        if not isinstance(values, Tensor) or values.dim() != 2:
+            raise InputError.at(self._problem.reference_path, None, "`uniforms` must give a matrix")
+        return values.double()
+
+    def output_name(self, index: int, count: int) -> str:
+        if self._problem.outputs:
+            return self._problem.outputs[index]
+        return "output" if count == 1 else f"output{index}"
+
+    def _float64_answer(self, reference: Answer, seed: int, wrt: Sequence[str]) -> Answer | None:
+        try:
+            with _default_float64():
+                truth = self._wide.answer(seed, wrt)
+        except Exception as error:
+            if is_out_of_memory(error):
+                with self._blaming():
+                    raise
+            self.why_not_float64 = f"the reference fails in float64: {describe(error)}"
+            return None
+        if _shapes(truth) != _shapes(reference):
+            self.why_not_float64 = "the reference gives other shapes in float64"
+        return None if self.why_not_float64 else truth
+
+    def _pair(self, reference: Answer, truth: Answer, compared: bool) -> list[Expected]:
+        tolerance, expected = self._problem.tolerance, []
+        for index, (own, true) in enumerate(zip(reference.outputs, truth.outputs, strict=True)):
+            name = self.output_name(index, len(truth.outputs))
+            expected.append(
+                Expected(name, own.dtype, true, own, tolerance.of_output(name, own.dtype))
+            )
+        for name, own in reference.gradients.items():
+            allowance = tolerance.of_gradient(own.dtype)
+            expected.append(
+                Expected(f"grad_{name}", own.dtype, truth.gradients[name], own, allowance)
+            )
+        return expected if compared else [replace(one, reference=None) for one in expected]
+
+    def _widened(self, got: Answer) -> tuple[Any, ...]:
+        return tuple(widen(output.to(self._wide.draw.device)) for output in got.outputs)
+
+    def _generator_states(self) -> list[Tensor]:
+        on_gpu = self.working.draw.device == "cuda"
+        return [torch.get_rng_state(), *([torch.cuda.get_rng_state()] if on_gpu else [])]
+
+    def _blaming(self) -> AbstractContextManager[None]:
+        where = f"{self._problem.path}: the reference failed:"
+        return blaming(where, self._problem.reference_path)
+
+
+def _shapes(answer: Answer) -> object:
+    return [o.shape for o in answer.outputs], {n: g.shape for n, g in answer.gradients.items()}
+
+
+@contextmanager
+def _default_float64() -> Iterator[None]:
+    """So that constants which the reference makes for itself are wide too."""
+    before = torch.get_default_dtype()
+    torch.set_default_dtype(torch.float64)
+    try:
+        yield
+    finally:
+        torch.set_default_dtype(before)

@@ -1,0 +1,27 @@
+"""The two ways a run ends without a verdict, and the exit codes."""
+
+from enum import IntEnum
+from pathlib import Path
+
+
+class ExitCode(IntEnum):
+    PASSED = 0
+    FAILED = 1
+    BAD_INPUT = 2
+    MACHINE = 3
+
+
+class InputError(Exception):
+    """Bad usage or a bad spec: the user must change something."""
+
+    @classmethod
+    def at(cls, file: Path, line: int | None, cause: str) -> "InputError":
+        return cls(f"{file}:{line}: {cause}" if line else f"{file}: {cause}")
+
+
+class MachineError(RuntimeError):
+    """This machine cannot do what was asked, which says nothing about the kernel."""
+
+
+class NeedsGpuError(MachineError):
+    """The one lack that a run on a CPU reports as skipped, and not as a fault."""

@@ -1,0 +1,131 @@
+"""The hardware and software that a run has: the device to use, its memory, and the card's facts."""
+
+import os
+import platform
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import pynvml
+import torch
+
+from kernelgate import __version__
+from kernelgate.errors import MachineError, NeedsGpuError
+
+Device = Literal["cuda", "cpu"]
+
+# Multiply-adds for each SM and clock, in float32, from NVIDIA's programming guide.
+_FLOAT32_LANES = {(7, 5): 64, (8, 0): 64}
+
+
+@dataclass(frozen=True)
+class Gpu:
+    """The peak rates are those of the highest clocks."""
+
+    name: str
+    architecture: str
+    memory_bytes: int
+    sm_count: int
+    l2_bytes: int
+    shared_bytes_per_sm: int
+    driver: str
+    sm_clock_mhz: int
+    max_sm_clock_mhz: int
+    max_memory_clock_mhz: int
+    peak_memory_gb_per_s: float
+    peak_float32_tflops: float
+
+
+@dataclass(frozen=True)
+class Environment:
+    kernelgate: str
+    python: str
+    torch: str
+    processor: str
+    tf32: bool
+    gpu: Gpu | None
+    gpu_reason: str | None
+
+
+def why_no_gpu() -> str | None:
+    if torch.cuda.is_available():
+        return None
+    if torch.version.cuda is None:
+        return f"PyTorch {torch.__version__} was built without CUDA"
+    return "PyTorch finds no CUDA device"
+
+
+def choose_device(wanted: str) -> Device:
+    reason = why_no_gpu()
+    if reason and wanted == "cuda":
+        raise NeedsGpuError(f"no GPU: {reason}")
+    return "cpu" if reason or wanted == "cpu" else "cuda"
+
+
+def pin_float32() -> None:
+    """cuDNN allows TF32 by default, which would blur the reference and flatter the baselines."""
+    torch.backends.cuda.matmul.allow_tf32 = False
+    torch.backends.cudnn.allow_tf32 = False
+
+
+def memory_bytes(device: Device) -> int:
+    if device == "cuda":
+        return int(torch.cuda.get_device_properties().total_memory)
+    total = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    with suppress(OSError, ValueError):
+        return min(total, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    return total
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    said = any(words in str(error) for words in ("can't allocate memory", "out of memory"))
+    return isinstance(error, MemoryError | torch.OutOfMemoryError) or said
+
+
+def describe_gpu() -> Gpu:
+    choose_device("cuda")
+    card = torch.cuda.get_device_properties()
+    try:
+        pynvml.nvmlInit()
+        # By identity: CUDA_VISIBLE_DEVICES changes CUDA's numbering and not NVML's.
+        handle = pynvml.nvmlDeviceGetHandleByUUID(f"GPU-{card.uuid}")
+        driver = pynvml.nvmlSystemGetDriverVersion()
+        sm_mhz = pynvml.nvmlDeviceGetClockInfo(handle, pynvml.NVML_CLOCK_SM)
+        max_sm_mhz = pynvml.nvmlDeviceGetMaxClockInfo(handle, pynvml.NVML_CLOCK_SM)
+        memory_mhz = pynvml.nvmlDeviceGetMaxClockInfo(handle, pynvml.NVML_CLOCK_MEM)
+        bus_bits = pynvml.nvmlDeviceGetMemoryBusWidth(handle)
+    except pynvml.NVMLError as error:
+        raise MachineError(f"NVML cannot read the card: {error}. Try `nvidia-smi`.") from error
+    lanes = card.multi_processor_count * _FLOAT32_LANES.get((card.major, card.minor), 128)
+    return Gpu(
+        name=card.name,
+        architecture=f"sm_{card.major}{card.minor}",
+        memory_bytes=card.total_memory,
+        sm_count=card.multi_processor_count,
+        l2_bytes=card.L2_cache_size,
+        shared_bytes_per_sm=card.shared_memory_per_multiprocessor,
+        driver=driver,
+        sm_clock_mhz=sm_mhz,
+        max_sm_clock_mhz=max_sm_mhz,
+        max_memory_clock_mhz=memory_mhz,
+        peak_memory_gb_per_s=round(2 * memory_mhz * bus_bits / 8e3, 1),
+        peak_float32_tflops=round(2 * lanes * max_sm_mhz / 1e6, 1),
+    )
+
+
+def describe_environment() -> Environment:
+    gpu, reason = None, None
+    try:
+        gpu = describe_gpu()
+    except MachineError as error:
+        reason = str(error)
+    return Environment(
+        kernelgate=__version__,
+        python=platform.python_version(),
+        torch=str(torch.__version__),
+        processor=platform.machine(),
+        tf32=bool(torch.backends.cudnn.allow_tf32 or torch.backends.cuda.matmul.allow_tf32),
+        gpu=gpu,
+        gpu_reason=reason,
+    )

@@ -1,0 +1,1 @@
+"""Times a candidate and its baselines in turns."""

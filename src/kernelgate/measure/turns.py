@@ -1,0 +1,90 @@
+"""Lets the contenders' workers take turns on the device, and gathers their samples."""
+
+import statistics
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Literal
+
+from kernelgate.errors import MachineError
+from kernelgate.measure.stopping import StoppingRule
+from kernelgate.record import Benchmark, Contender, Direction, Timing, VerdictError
+from kernelgate.spec.problem import Case, Trial
+from kernelgate.worker.process import Worker
+from kernelgate.worker.protocol import Prepare, Release, Sample, Warm
+
+STAGE: Literal["measure"] = "measure"
+
+# History compares runs, so every run times the same values.
+_DATA_SEED = 0
+_COPY_SAMPLES = 20
+
+
+def measure_case(
+    case: Case,
+    direction: Direction,
+    workers: Mapping[Contender, Callable[[], Worker]],
+    rule: StoppingRule,
+) -> Benchmark:
+    """A baseline that fails is left out with its reason. A candidate that fails raises."""
+    running: dict[Contender, Worker] = {}
+    reasons: dict[Contender, str] = {}
+
+    @contextmanager
+    def guarded(contender: Contender) -> Iterator[None]:
+        try:
+            yield
+        except (VerdictError, MachineError) as error:
+            if contender == "candidate":
+                raise
+            reasons[contender] = str(error)
+            running.pop(contender, None)
+
+    warmed = {}
+    for contender, start in workers.items():
+        with guarded(contender):
+            running[contender] = worker = start()
+            worker.call(STAGE, Prepare(Trial(case.name, 0, _DATA_SEED)))
+            warmed[contender] = worker.call(STAGE, Warm(direction))
+
+    samples: dict[Contender, list[float]] = {contender: [] for contender in running}
+    began, turns = time.monotonic(), 0
+    while not rule.done(turns, time.monotonic() - began, [samples[c] for c in running]):
+        # The order rotates, so that no one always follows the same rival.
+        order = list(running)
+        for contender in order[turns % len(order) :] + order[: turns % len(order)]:
+            with guarded(contender):
+                request = Sample(rule.turn_size(samples[contender]))
+                samples[contender] += running[contender].call(STAGE, request).samples_us
+        turns += 1
+    for contender, worker in list(running.items()):
+        with guarded(contender):
+            worker.call(STAGE, Release())
+
+    timings = [
+        Timing(contender=contender, reason=reasons[contender])
+        if contender in reasons
+        else Timing(
+            contender=contender,
+            median_us=statistics.median(samples[contender]),
+            host_us=warmed[contender].host_us,
+            samples_us=tuple(round(sample, 3) for sample in samples[contender]),
+            settled=rule.settled(samples[contender]),
+        )
+        for contender in workers
+    ]
+    return Benchmark(
+        case=case.name,
+        direction=direction,
+        sizes=case.sizes,
+        moved_bytes=warmed["candidate"].moved_bytes,
+        timings=tuple(timings),
+    )
+
+
+def measure_copy_rate(worker: Worker) -> float:
+    """GB/s, read plus written, of a large copy under the same clock."""
+    moved_bytes = worker.call(STAGE, Warm("copy")).moved_bytes
+    samples_us = worker.call(STAGE, Sample(_COPY_SAMPLES)).samples_us
+    worker.call(STAGE, Release())
+    return moved_bytes / statistics.median(samples_us) / 1e3

@@ -1,0 +1,50 @@
+"""Collects YAML specs as tests.
+
+pytest loads this module in every run, so it imports nothing heavy until it meets a spec.
+"""
+
+import re
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+
+_SUFFIXES = (".yaml", ".yml")
+_REFERENCE = re.compile(rb"^\W{0,4}reference\W*:.*\.py\b", re.MULTILINE)
+_SPEC_FOLDERS = pytest.StashKey[dict[Path, bool]]()
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    add = parser.getgroup("kernelgate").addoption
+    add("--kernelgate-suite", choices=["pr", "nightly"], default="pr", help="the cases to collect")
+    add("--kernelgate-device", choices=["auto", "cuda", "cpu"], default="auto", help="where to run")
+    add("--kernelgate-seed", type=int, help="the seed of the trials (default: a new one)")
+    add("--kernelgate-timeout", type=float, help="seconds for each step of a candidate's code")
+    add("--kernelgate-build-timeout", type=float, help="seconds for compiling a candidate")
+    add("--kernelgate-json", type=Path, help="write the run's record to this file")
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    for stage in ("build", "check", "bench"):
+        config.addinivalue_line("markers", f"kernelgate_{stage}: the {stage} stage of a spec")
+
+
+def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
+    if file_path.suffix.lower() not in _SUFFIXES or file_path.name.startswith("."):
+        return None
+    known = parent.config.stash.setdefault(_SPEC_FOLDERS, {})
+    if file_path.parent not in known:
+        known[file_path.parent] = any(map(_names_a_reference, file_path.parent.iterdir()))
+    # By folder, so that a spec which is broken beyond recognition still fails.
+    if not (known[file_path.parent] or parent.session.isinitpath(file_path)):
+        return None
+    from kernelgate.pytest_plugin.nodes import SpecFile
+
+    return SpecFile.from_parent(parent, path=file_path)
+
+
+def _names_a_reference(path: Path) -> bool:
+    if path.suffix.lower() in _SUFFIXES and path.is_file():
+        with suppress(OSError), path.open("rb") as file:
+            return bool(_REFERENCE.search(file.read(1 << 18).replace(b"\0", b"")))
+    return False

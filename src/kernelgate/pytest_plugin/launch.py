@@ -1,0 +1,43 @@
+"""Runs given specs in a pytest session that the user's own pytest set-up cannot alter."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+import pytest
+
+from kernelgate.pytest_plugin.nodes import SpecFile
+from kernelgate.pytest_plugin.run import Run
+
+_ARGUMENTS = (
+    *("-c", os.devnull, "--noconftest", "--disable-plugin-autoload", "--no-header", "-rfEs"),
+    *("-p", "no:cacheprovider", "-p", "pytest_benchmark.plugin", "-p", "kernelgate.pytest_plugin"),
+    "--assert=plain",
+    "--benchmark-columns=median,iqr,min,max,rounds",
+    "--benchmark-sort=name",
+)
+
+
+class _Given:
+    """Collects the specs directly: as arguments, pytest would parse `[` and `::` in their paths."""
+
+    def __init__(self, specs: Sequence[Path]) -> None:
+        self._specs = specs
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_make_collect_report(
+        self, collector: pytest.Collector
+    ) -> pytest.CollectReport | None:
+        if not isinstance(collector, pytest.Session):
+            return None
+        files: list[pytest.Item | pytest.Collector] = [
+            SpecFile.from_parent(collector, path=path.absolute(), nodeid=path.name)
+            for path in self._specs
+        ]
+        return pytest.CollectReport(collector.nodeid, "passed", None, files)
+
+
+def run_specs(specs: Sequence[Path], run: Run, pytest_arguments: Sequence[str]) -> int:
+    """Returns pytest's exit code. The record is left in `run`."""
+    arguments = [*_ARGUMENTS, "--rootdir=.", *pytest_arguments]
+    return pytest.main(arguments, plugins=[run, _Given(specs)])

@@ -1,0 +1,122 @@
+"""A spec's tests: its build, a check for each case, and a benchmark for each contender."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import pytest
+from pytest_benchmark.fixture import BenchmarkFixture
+
+from kernelgate.errors import InputError
+from kernelgate.gate import Gate
+from kernelgate.pytest_plugin.run import Run
+from kernelgate.pytest_plugin.samples import device_clock, feed
+from kernelgate.record import MACHINE_FAULT, Contender, Direction, Status, Verdict
+from kernelgate.report.terminal import findings_text
+from kernelgate.spec.problem import Case
+from kernelgate.spec.suite import load_problem
+
+
+class SpecFile(pytest.File):
+    gate: Gate
+    run: Run
+
+    def collect(self) -> Iterator[pytest.Item]:
+        self.run = Run.of(self.config)
+        try:
+            problem = load_problem(self.path)
+            self.gate = Gate(problem, None, self.run.settings)
+        except InputError as error:
+            raise self.CollectError(str(error)) from None
+        cases = [case for case in problem.cases.values() if self.run.suite in case.suites]
+        if cases:
+            yield self._test("build", problem.name, lambda: _enforce(self.gate.build()))
+        for case in cases:
+            yield self._check(case)
+        contenders: list[Contender] = ["candidate", *problem.baselines]
+        for case in filter(lambda case: case.benchmark, cases):
+            directions: list[Direction] = ["forward", "backward"]
+            for direction in directions if case.differentiable else directions[:1]:
+                yield from (self._bench(case, direction, contender) for contender in contenders)
+
+    def setup(self) -> None:
+        if self.gate not in self.run.gates:
+            self.run.gates.append(self.gate)
+
+    def teardown(self) -> None:
+        self.gate.close()
+
+    def _check(self, case: Case) -> pytest.Item:
+        def test() -> None:
+            self._need_build()
+            _enforce(self.gate.check(case))
+
+        return self._test("check", f"{self.gate.problem.name}-{case.name}", test)
+
+    def _bench(self, case: Case, direction: Direction, contender: Contender) -> pytest.Item:
+        group = f"{self.gate.problem.name}-{case.name}"
+        group += "-backward" if direction == "backward" else ""
+
+        def test(benchmark: BenchmarkFixture) -> None:
+            benchmark.skipped = True  # or the fixture warns that it went unused
+            if benchmark.disabled:
+                pytest.skip("pytest-benchmark is turned off, as it is under xdist")
+            self._need_build()
+            if not self._selected(f"check[{self.gate.problem.name}-{case.name}]"):
+                _enforce(self.gate.check(case))
+            if (checked := self.gate.check(case)).status is not Status.PASSED:
+                pytest.skip(f"not timed, because its check ended as {checked.status}")
+            measured = self.gate.measure(case, direction)
+            _enforce(measured)
+            timing = measured.timing(contender)
+            assert timing is not None
+            if timing.reason:
+                pytest.skip(f"the baseline did not run: {timing.reason}")
+            feed(benchmark, measured, timing)
+
+        item = self._test("bench", f"{group}-{contender}", test)
+        item.add_marker(pytest.mark.benchmark(group=group, timer=device_clock))
+        return item
+
+    def _need_build(self) -> None:
+        """A failed build fails one test, which is its own unless that was deselected."""
+        built = self.gate.build()
+        if _fails(built) and self._selected(f"build[{self.gate.problem.name}]"):
+            pytest.skip(f"the build ended as {built.status}")
+        _enforce(built)
+        if self._selected("bench[") and not self.config.getoption("benchmark_skip"):
+            self.gate.start_baselines()
+
+    def _selected(self, prefix: str) -> bool:
+        return any(i.parent is self and i.name.startswith(prefix) for i in self.session.items)
+
+    def _test(self, stage: str, label: str, body: Callable[..., None]) -> pytest.Item:
+        item = _Stage.from_parent(self, name=f"{stage}[{label}]", callobj=body)
+        item.add_marker(f"kernelgate_{stage}")
+        return item
+
+
+class _Stage(pytest.Function):
+    def runtest(self) -> None:
+        try:
+            super().runtest()
+        except InputError as error:
+            Run.of(self.config).bad_input = error
+            self.session.shouldfail = "a spec is bad"
+            raise pytest.fail.Exception(str(error), pytrace=False) from None
+        except pytest.skip.Exception as skipped:
+            # Listed under the spec, and not under this file.
+            raise pytest.skip.Exception(str(skipped), _use_item_location=True) from None
+
+    def reportinfo(self) -> tuple[Any, int, str]:
+        return self.path, 0, self.name
+
+
+def _fails(verdict: Verdict) -> bool:
+    return verdict.status.against_kernel or any(f.code == MACHINE_FAULT for f in verdict.findings)
+
+
+def _enforce(verdict: Verdict) -> None:
+    if _fails(verdict):
+        pytest.fail(f"{verdict.status}\n{findings_text(verdict.findings)}", pytrace=False)
+    if verdict.status is Status.NOT_RUN:
+        pytest.skip("; ".join(finding.message for finding in verdict.findings))

@@ -1,0 +1,80 @@
+"""What the specs of one pytest session share: the settings, the record and the summary."""
+
+from collections.abc import Generator
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from kernelgate.errors import ExitCode, InputError, MachineError
+from kernelgate.gate import Gate, Settings, exit_code, make_record, make_settings
+from kernelgate.record import Record
+from kernelgate.report import terminal
+from kernelgate.report.json_file import check_target, write_json
+from kernelgate.spec.schema import Suite
+
+_NAME = "kernelgate-run"
+
+
+class Run:
+    __name__ = _NAME  # pytest registers a plugin under this
+
+    def __init__(self, settings: Settings, suite: Suite, json_file: Path | None = None) -> None:
+        self.settings, self.suite, self._json_file = settings, suite, json_file
+        self.gates: list[Gate] = []
+        self.bad_input: InputError | None = None
+        self.record: Record | None = None
+
+    @classmethod
+    def of(cls, config: pytest.Config) -> "Run":
+        """The session's run, made from its options when the first spec is collected."""
+        if isinstance(found := config.pluginmanager.get_plugin(_NAME), Run):
+            return found
+        names = ("device", "seed", "timeout", "build_timeout", "suite", "json")
+        device, seed, timeout, build_timeout, suite, json_file = (
+            config.getoption(f"kernelgate_{name}") for name in names
+        )
+        try:
+            run = cls(make_settings(device, seed, timeout, build_timeout), suite, json_file)
+            if json_file:
+                check_target(json_file)
+        except InputError as error:
+            pytest.exit(str(error), ExitCode.BAD_INPUT)
+        except MachineError as error:
+            pytest.exit(str(error), ExitCode.MACHINE)
+        config.pluginmanager.register(run)
+        return run
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, object, object]:
+        try:
+            return (yield)
+        finally:
+            for gate in self.gates:
+                gate.close()
+            if self.gates:
+                self.record = make_record([gate.result() for gate in self.gates], self.settings)
+
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        if self.record and self._json_file:
+            write_json(self._json_file, self.record.model_dump_json(indent=2))
+        if self.bad_input:
+            session.exitstatus = ExitCode.BAD_INPUT
+        elif self.record and (code := exit_code(self.record, must_run=False)):
+            session.exitstatus = code
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_benchmark_update_json(self, output_json: dict[str, Any]) -> None:
+        if self.record:
+            output_json["kernelgate"] = asdict(self.record.environment)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_terminal_summary(
+        self, terminalreporter: pytest.TerminalReporter
+    ) -> Generator[None, None, None]:
+        yield
+        if self.record and (lines := terminal.speed_table(self.record)):
+            terminalreporter.section("kernelgate: median times")
+            for line in lines:
+                terminalreporter.write_line(line)

@@ -1,0 +1,147 @@
+"""The versioned record of a run, which every output is made from."""
+
+from collections.abc import Iterable
+from datetime import datetime
+from enum import StrEnum
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from kernelgate.build.cache import Build
+from kernelgate.machine import Device, Environment
+
+Direction = Literal["forward", "backward"]
+Contender = Literal["candidate", "eager", "compile"]
+
+
+class Status(StrEnum):
+    PASSED = "passed"
+    COMPILE_ERROR = "compile_error"
+    INCORRECT = "incorrect"
+    REJECTED = "rejected"
+    CRASHED = "crashed"
+    TIMEOUT = "timeout"
+    NOT_RUN = "not_run"
+
+    @property
+    def against_kernel(self) -> bool:
+        return self not in (Status.PASSED, Status.NOT_RUN)
+
+
+class Value(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+
+class Finding(Value):
+    code: str
+    message: str
+    severity: Literal["error", "warning"] = "error"
+    case: str | None = None
+    file: str | None = None
+    line: int | None = None
+    reproduce: str | None = None
+
+
+class Verdict(Value):
+    status: Status = Status.PASSED
+    findings: tuple[Finding, ...] = ()
+
+
+class ErrorSize(Value):
+    """Over the elements where both sides are finite; relative, where the truth is not zero."""
+
+    max_abs: float
+    mean_abs: float
+    max_rel: float
+    mean_rel: float
+
+
+class OutputCheck(Value):
+    name: str
+    atol: float
+    rtol: float
+    error: ErrorSize
+    reference_error: ErrorSize | None
+
+
+class TrialCheck(Value):
+    index: int
+    seed: int
+    sizes: dict[str, int]
+    truth: Literal["float64", "reference"]
+    truth_reason: str | None
+    outputs: tuple[OutputCheck, ...]
+
+
+class CaseCheck(Verdict):
+    name: str
+    trials: tuple[TrialCheck, ...] = ()
+
+
+class Timing(Value):
+    """One contender's times. They are all null, with a reason, if it did not run."""
+
+    contender: Contender
+    median_us: float | None = None
+    host_us: float | None = None
+    samples_us: tuple[float, ...] = ()
+    settled: bool | None = None
+    reason: str | None = None
+
+
+class Benchmark(Verdict):
+    case: str
+    direction: Direction
+    sizes: dict[str, int]
+    moved_bytes: int | None = None
+    copy_rate_gb_per_s: float | None = None
+    timings: tuple[Timing, ...] = ()
+
+    def timing(self, contender: Contender) -> Timing | None:
+        return next((timing for timing in self.timings if timing.contender == contender), None)
+
+
+class Result(Verdict):
+    """One candidate against one spec. Its findings include those of its parts."""
+
+    spec: str | None
+    candidate: str
+    device: Device
+    builds: tuple[Build, ...] = ()
+    cases: tuple[CaseCheck, ...] = ()
+    benchmarks: tuple[Benchmark, ...] = ()
+
+
+class Record(Verdict):
+    version: Literal[1] = 1
+    started: datetime
+    seed: int
+    environment: Environment
+    results: tuple[Result, ...]
+
+
+def overall(parts: Iterable[Verdict]) -> Verdict:
+    """The first verdict against the kernel; else `not_run` if the machine failed or nothing ran."""
+    parts = list(parts)
+    findings = tuple(dict.fromkeys(finding for part in parts for finding in part.findings))
+    statuses = [part.status for part in parts]
+    ran = Status.PASSED in statuses and not any(f.code == MACHINE_FAULT for f in findings)
+    otherwise = Status.PASSED if ran else Status.NOT_RUN
+    status = next((status for status in statuses if status.against_kernel), otherwise)
+    return Verdict(status=status, findings=findings)
+
+
+MACHINE_FAULT = "machine_fault"
+NEEDS_GPU = "needs_gpu"
+
+
+class VerdictError(Exception):
+    """Ends a stage early, with its verdict."""
+
+    def __init__(self, status: Status, *findings: Finding) -> None:
+        super().__init__("; ".join(finding.message for finding in findings))
+        self.verdict = Verdict(status=status, findings=findings)
+
+    @classmethod
+    def of(cls, status: Status, code: str, message: str) -> "VerdictError":
+        return cls(status, Finding(code=code, message=message))

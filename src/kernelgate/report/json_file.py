@@ -1,0 +1,28 @@
+"""Writes JSON to a file, whole or not at all."""
+
+import os
+from pathlib import Path
+
+from kernelgate.errors import InputError, MachineError
+
+
+def check_target(path: Path) -> None:
+    """Refuses a place that cannot be written before the work is done, and not after."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError.at(path, None, f"its folder cannot be made: {error.strerror}") from None
+    if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
+        raise InputError.at(path, None, "the JSON cannot be written there")
+
+
+def write_json(path: Path, text: str) -> None:
+    try:
+        if path.exists() and not path.is_file():  # a pipe or a device must not be replaced
+            path.write_text(text + "\n", encoding="utf-8")
+            return
+        draft = path.resolve().with_name(f".{path.name}.{os.getpid()}")
+        draft.write_text(text + "\n", encoding="utf-8")
+        draft.replace(path.resolve())
+    except OSError as error:
+        raise MachineError(f"{path}: cannot be written: {error.strerror}") from None

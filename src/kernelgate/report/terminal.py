@@ -1,0 +1,144 @@
+"""A record as lines of plain text."""
+
+import io
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import asdict
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from kernelgate.machine import Gpu
+from kernelgate.record import Benchmark, CaseCheck, Finding, Record, Result, Status, Timing
+
+_NOT_RUN = "not run"
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def findings_text(findings: Sequence[Finding]) -> str:
+    lines = []
+    for finding, following in zip(findings, [*findings[1:], None], strict=False):
+        place = ":".join(str(part) for part in (finding.file, finding.line) if part)
+        said = ": ".join(
+            filter(None, [place, finding.case and f"case {finding.case}", finding.message])
+        )
+        lines.append(f"{finding.severity} [{finding.code}] {said}")
+        if finding.reproduce and not (following and following.reproduce == finding.reproduce):
+            lines.append(f"  reproduce with: {finding.reproduce}")
+    return _CONTROL.sub("?", "\n".join(lines))
+
+
+def build_text(result: Result) -> str:
+    lines = [f"{result.spec or result.candidate}: {result.status}"]
+    for build in result.builds:
+        how = "cached" if build.cached else "compiled"
+        lines.append(f"  {build.name}: {how} in {build.duration_s:.2f} s")
+        rows = [
+            (f"    {k.name}", k.registers, k.shared_bytes, k.spill_bytes) for k in build.kernels
+        ]
+        lines += _table(["    kernel", "registers", "shared bytes", "spill bytes"], rows, 1)
+    return "\n".join(filter(None, [*lines, findings_text(result.findings)]))
+
+
+def accuracy_table(record: Record) -> list[str]:
+    heads = ["spec", "case", "status", "output", "trials", "max abs", "mean abs", "max rel"]
+    heads += ["mean rel", "reference's max abs"]
+    rows = [
+        (result.spec, case.name, case.status, *row)
+        for result in record.results
+        for case in result.cases
+        for row in _accuracy_rows(case)
+    ]
+    return _table(heads, rows, 4)
+
+
+def speed_table(record: Record) -> list[str]:
+    """Medians in µs. `host` is what a call costs the CPU, which the other times leave out."""
+    heads = ["spec", "case", "sizes", "kernel us", "eager us", "compile us", "vs eager"]
+    heads += ["vs compile", "of copy rate", "host us"]
+    timed = [(r, b) for r in record.results for b in r.benchmarks if b.timings]
+    lines = _table(heads, [(result.spec, *_speed_row(benchmark)) for result, benchmark in timed], 3)
+    for result, benchmark in timed:
+        for timing in benchmark.timings:
+            if timing.reason:
+                name = f"{result.spec} {_label(benchmark)}"
+                lines.append(f"{name}: {timing.contender} was {_NOT_RUN}: {timing.reason}")
+    rates = {r.device: b.copy_rate_gb_per_s for r, b in timed}
+    gpu = record.environment.gpu
+    for device, rate in rates.items():
+        name = gpu.name if gpu and device == "cuda" else device
+        lines.append(f"copy rate of {name}: {rate:.0f} GB/s")
+    if any(timing.settled is False for _, benchmark in timed for timing in benchmark.timings):
+        lines.append("~ marks a median that had not settled when its time was up")
+    return lines
+
+
+def last_line(record: Record) -> str:
+    """The verdict, and everything that did not run."""
+    parts = []
+    for status in Status:
+        if names := [r.spec or r.candidate for r in record.results if r.status is status]:
+            parts.append(f"{status.replace('not_run', _NOT_RUN)}: {', '.join(names)}")
+    passed = [result for result in record.results if result.status is Status.PASSED]
+    if left := [c.name for result in passed for c in result.cases if c.status is Status.NOT_RUN]:
+        parts.append(f"cases {_NOT_RUN}: {', '.join(left)}")
+    lacks_gpu = any(finding.code == "needs_gpu" for finding in record.findings)
+    why = f" ({record.environment.gpu_reason or 'the device is cpu'})" if lacks_gpu else ""
+    return f"kernelgate, seed {record.seed}: {'; '.join(parts)}{why}"
+
+
+def gpu_text(gpu: Gpu) -> str:
+    return "\n".join(f"{name:22} {value}" for name, value in asdict(gpu).items())
+
+
+def _accuracy_rows(case: CaseCheck) -> Iterator[tuple[object, ...]]:
+    """For each output, the largest of each figure over the trials."""
+    outputs = [output for trial in case.trials for output in trial.outputs]
+    for name in dict.fromkeys(output.name for output in outputs):
+        own = [output for output in outputs if output.name == name]
+        figures = zip(*(dict(output.error).values() for output in own), strict=True)
+        theirs = [output.reference_error.max_abs for output in own if output.reference_error]
+        worst = [f"{max(column):.1e}" for column in figures]
+        yield name, len(own), *worst, f"{max(theirs):.1e}" if theirs else "-"
+    if not outputs:
+        yield ("-",) * 7
+
+
+def _speed_row(benchmark: Benchmark) -> tuple[str, ...]:
+    own, *rivals = (benchmark.timing(name) for name in ("candidate", "eager", "compile"))
+    assert own is not None
+    own_us = own.median_us or float("nan")
+    ratios = [f"{r.median_us / own_us:.2f}x" if r and r.median_us else "-" for r in rivals]
+    floor_us = (benchmark.moved_bytes or 0) / (benchmark.copy_rate_gb_per_s or float("nan")) / 1e3
+    sizes = "x".join(map(str, benchmark.sizes.values()))
+    times = [_median(timing) for timing in (own, *rivals)]
+    return (
+        _label(benchmark),
+        sizes,
+        *times,
+        *ratios,
+        f"{floor_us / own_us:.1%}",
+        f"{own.host_us:.0f}",
+    )
+
+
+def _label(benchmark: Benchmark) -> str:
+    return benchmark.case + (" backward" if benchmark.direction == "backward" else "")
+
+
+def _median(timing: Timing | None) -> str:
+    if timing is None or timing.median_us is None:
+        return _NOT_RUN if timing else "-"
+    return f"{'' if timing.settled else '~'}{timing.median_us:.1f}"
+
+
+def _table(heads: Sequence[str], rows: Iterable[Sequence[object]], text_columns: int) -> list[str]:
+    table = Table(box=None, pad_edge=False)
+    for index, head in enumerate(heads):
+        table.add_column(head, justify="left" if index < text_columns else "right")
+    for row in rows:
+        table.add_row(*(Text(_CONTROL.sub("?", str(cell))) for cell in row))
+    page = io.StringIO()
+    Console(file=page, width=10_000, color_system=None).print(table)
+    return [line.rstrip() for line in page.getvalue().splitlines()] if table.rows else []

@@ -1,0 +1,1 @@
+"""Reads specs and problem files, and draws their trials."""

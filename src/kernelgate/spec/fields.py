@@ -1,0 +1,60 @@
+"""The kinds of value that a spec holds, and the spellings that each accepts."""
+
+from typing import Annotated, Any
+
+import torch
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema
+
+_DTYPE_SPELLINGS = {
+    "float64": ("fp64", "f64", "double"),
+    "float32": ("fp32", "f32", "float"),
+    "float16": ("fp16", "f16", "half"),
+    "bfloat16": ("bf16",),
+    "int64": ("i64", "long"),
+    "int32": ("i32", "int"),
+    "int16": ("i16",),
+    "int8": ("i8",),
+    "uint8": ("u8",),
+    "bool": (),
+}
+_DTYPES = {spelt: name for name, others in _DTYPE_SPELLINGS.items() for spelt in (name, *others)}
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True)
+
+
+def torch_dtype(name: str) -> torch.dtype:
+    dtype: torch.dtype = getattr(torch, name)
+    return dtype
+
+
+def _dtype(value: Any) -> str:
+    if name := _DTYPES.get(str(value).lower().removeprefix("torch.")):
+        return name
+    raise ValueError(f"unknown dtype `{value}`; use one of {', '.join(_DTYPE_SPELLINGS)}")
+
+
+def _no_bool(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError(f"must be a number, not {str(value).lower()}")
+    return value
+
+
+def _extent(value: Any) -> Any:
+    if isinstance(value, str):
+        return int(value) if value.isdecimal() and len(value) < 20 else value
+    if isinstance(value, bool) or not isinstance(value, int | float) or value < 0 or value % 1:
+        raise ValueError(f"must be a size's name or a whole number, not {value!r}")
+    return int(value)
+
+
+Dtype = Annotated[str, BeforeValidator(_dtype), WithJsonSchema({"enum": list(_DTYPES)})]
+Number = Annotated[float, BeforeValidator(_no_bool)]
+Finite = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_no_bool)]
+Amount = Annotated[float, Field(ge=0, allow_inf_nan=False), BeforeValidator(_no_bool)]
+Fraction = Annotated[float, Field(ge=0, lt=1), BeforeValidator(_no_bool)]
+Whole = Annotated[int, Field(ge=-(2**53), le=2**53), BeforeValidator(_no_bool)]
+Size = Annotated[int, Field(ge=0, le=2**53), BeforeValidator(_no_bool)]
+TrialCount = Annotated[int, Field(ge=1, le=1000), BeforeValidator(_no_bool)]
+Extent = Annotated[str | int, BeforeValidator(_extent)]

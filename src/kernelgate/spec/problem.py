@@ -1,0 +1,105 @@
+"""What every loader gives the later stages: a reference, cases, and a seeded source of trials."""
+
+import hashlib
+import random
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy
+import torch
+from torch import Tensor, nn
+
+from kernelgate.machine import Device
+from kernelgate.spec.schema import Baseline, Suite
+from kernelgate.spec.tolerance import Tolerance
+
+Judge = Callable[[nn.Module, tuple[Any, ...], tuple[Tensor, ...]], Any]
+
+
+def derive_seed(*parts: object) -> int:
+    return int.from_bytes(hashlib.sha256(repr(parts).encode()).digest()[:4])
+
+
+def seed_everything(seed: int) -> None:
+    random.seed(seed)
+    numpy.random.seed(seed)
+    torch.manual_seed(seed)
+
+
+@dataclass(frozen=True)
+class Trial:
+    """Names one draw, which any process can repeat. Trial 0 has the case's exact sizes."""
+
+    case: str
+    index: int
+    run_seed: int
+
+    @property
+    def seed(self) -> int:
+        return derive_seed(self.run_seed, self.case, self.index)
+
+    def seed_for(self, purpose: str) -> int:
+        return derive_seed(self.seed, purpose)
+
+
+@dataclass(frozen=True)
+class Construction:
+    args: tuple[Any, ...] = ()
+    kwargs: Mapping[str, Any] = field(default_factory=dict)
+    dtype: torch.dtype | None = None
+
+    def make(self, model: type[nn.Module], trial: Trial, device: Device) -> nn.Module:
+        """Always under the same seed, so that models which draw their weights alike agree."""
+        seed_everything(trial.seed_for("constructor"))
+        return model(*self.args, **self.kwargs).to(device=device, dtype=self.dtype)
+
+
+@dataclass(frozen=True)
+class Draw:
+    trial: Trial
+    device: Device
+    sizes: dict[str, int]
+    construction: Construction
+    state: dict[str, Tensor]
+    inputs: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    sizes: dict[str, int] = field(default_factory=dict)
+    suites: tuple[Suite, ...] = ("pr", "nightly")
+    trials: int = 5
+    benchmark: bool = True
+    needs_gpu: bool = False
+    differentiable: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Randomness:
+    replay: Judge
+    uniforms: Judge
+
+
+@dataclass(frozen=True)
+class Problem:
+    name: str
+    path: Path
+    reference: type[nn.Module]
+    reference_path: Path
+    cases: dict[str, Case]
+    draw: Callable[[Trial, Device], Draw]
+    tolerance: Tolerance
+    candidate: Path | None = None
+    candidate_globals: Mapping[str, object] = field(default_factory=dict)
+    device: Device | None = None
+    outputs: tuple[str, ...] = ()
+    deterministic: bool = False
+    randomness: Randomness | None = None
+    baselines: tuple[Baseline, ...] = ("eager", "compile")
+
+
+def state_of(model: nn.Module) -> dict[str, Tensor]:
+    return dict(model.named_parameters()) | dict(model.named_buffers())

@@ -1,0 +1,51 @@
+"""Runs a user's Python file as a module, and finds its line in a traceback."""
+
+import hashlib
+import sys
+import traceback
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from types import ModuleType
+
+from kernelgate.errors import InputError, MachineError
+from kernelgate.machine import is_out_of_memory
+
+
+def import_file(path: Path, names: Mapping[str, object] | None = None) -> ModuleType:
+    """Always from the source: bytecode that is checked by the second can outlive an edit."""
+    path = path.resolve()
+    module = ModuleType(f"kernelgate_file_{hashlib.sha256(bytes(path)).hexdigest()[:12]}")
+    vars(module).update(names or {}, __file__=str(path))
+    sys.modules[module.__name__] = module
+    if str(path.parent) not in sys.path:
+        sys.path.append(str(path.parent))
+    exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
+    return module
+
+
+def line_in(error: BaseException, path: Path) -> int | None:
+    """The innermost line of `path` that the error passed through."""
+    frames = [(f.filename, f.lineno) for f in traceback.extract_tb(error.__traceback__)]
+    if isinstance(error, SyntaxError):
+        frames.append((error.filename or "", error.lineno))
+    return next((line for name, line in reversed(frames) if name == str(path.resolve())), None)
+
+
+def describe(error: BaseException) -> str:
+    return f"{type(error).__name__}: {str(error).strip()[:2000]}"
+
+
+@contextmanager
+def blaming(where: str, source: Path) -> Iterator[None]:
+    """What the spec's own code raises is a bad spec, unless the machine ran out of memory."""
+    try:
+        yield
+    except (InputError, MachineError):
+        raise
+    except (Exception, SystemExit) as error:
+        if is_out_of_memory(error):
+            raise MachineError(f"{where} out of memory. {describe(error)}") from error
+        line = line_in(error, source)
+        inside = f" ({source}:{line})" if line else ""
+        raise InputError(f"{where} {describe(error)}{inside}") from error

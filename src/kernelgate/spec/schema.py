@@ -1,0 +1,81 @@
+"""The keys of a spec. Run as a module, it prints the JSON Schema for editors."""
+
+# ruff: noqa: RUF012 (pydantic copies mutable defaults)
+
+import json
+from typing import Any, Literal
+
+from pydantic import Field
+
+from kernelgate.spec.fields import Dtype, Fraction, Section, Size, TrialCount
+from kernelgate.spec.generators import Generator, Input
+from kernelgate.spec.tolerance import Tolerance
+
+Suite = Literal["pr", "nightly"]
+Baseline = Literal["eager", "compile"]
+
+
+class Stochastic(Section):
+    """Two functions of (model, inputs, outputs), by which random outputs are judged."""
+
+    replay: str
+    """Returns the outputs that the candidate must have given, for the noise that it drew."""
+    uniforms: str
+    """Returns a matrix that holds independent uniforms if the outputs are rightly distributed."""
+
+
+class Properties(Section):
+    deterministic: bool = False
+    """The same inputs and seed give the same bits."""
+    differentiable: tuple[str, ...] = ()
+    """The inputs and parameters whose gradients are checked and timed."""
+    stochastic: Stochastic | None = None
+
+
+class CaseSection(Section):
+    sizes: dict[str, Size] = {}
+    suites: tuple[Suite, ...] = Field(("pr", "nightly"), min_length=1)
+    benchmark: bool = True
+    """False checks the case without timing it."""
+    needs_gpu: bool = False
+    """Too large for a CPU, where it is reported as not run."""
+    trials: TrialCount | None = None
+    dtype: Dtype | None = None
+    jitter: dict[str, Fraction] = {}
+    state: dict[str, Generator | None] = {}
+    """Replaces the spec's generators by name; null leaves the constructor's values."""
+    inputs: dict[str, Input] = {}
+    differentiable: tuple[str, ...] | None = None
+
+
+class Spec(Section):
+    """A kernelgate spec. Paths are relative to its file."""
+
+    version: Literal[1]
+    reference: str
+    """A Python file that defines Model."""
+    candidate: str | None = None
+    """A Python file that defines ModelNew."""
+    device: Literal["cpu", "cuda"] | None = None
+    """Set it when the candidate runs on only one kind of device."""
+    dtype: Dtype | None = None
+    """The dtype of the model, and of inputs that name none."""
+    init: dict[str, Any] = {}
+    """Constructor arguments: sizes by name, numbers, lists, or {literal: text}."""
+    state: dict[str, Generator] = {}
+    """Parameters and buffers, drawn anew for each trial."""
+    inputs: dict[str, Input]
+    """In the order of forward()."""
+    outputs: tuple[str, ...] = ()
+    """Names for what forward() returns."""
+    jitter: dict[str, Fraction] = {}
+    """How far from a case's size each trial may draw it, as a fraction."""
+    trials: TrialCount = 5
+    tolerance: Tolerance = Tolerance()
+    properties: Properties = Properties()
+    baselines: tuple[Baseline, ...] = ("eager", "compile")
+    cases: dict[str, CaseSection] = Field(min_length=1)
+
+
+if __name__ == "__main__":
+    print(json.dumps(Spec.model_json_schema(), indent=2))

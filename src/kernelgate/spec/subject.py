@@ -1,0 +1,137 @@
+"""A model under a trial. The candidate, the reference and the truth all run through this."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from kernelgate.spec.problem import Draw, seed_everything, state_of
+
+_DIGEST_CHUNK = 1 << 22
+_SAME_WIDTH = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+
+
+class NotATensorError(TypeError):
+    pass
+
+
+@dataclass(frozen=True)
+class Answer:
+    outputs: list[Tensor]
+    gradients: dict[str, Tensor]
+
+
+class Subject:
+    """Keeps one instance through a case where it can, and changes its state in place."""
+
+    model: nn.Module
+    draw: Draw
+    inputs: dict[str, Any]
+
+    def __init__(self, model_class: type[nn.Module], widen: bool = False) -> None:
+        self._class, self._widen = model_class, widen
+        self._made_for: str | None = None
+        self.unmatched: list[str] = []
+
+    def prepare(self, draw: Draw, rebuild: bool = False) -> bool:
+        """Takes on the draw's state and inputs. Says whether that needed a new instance."""
+        made_for = f"{draw.trial.case} {draw.construction}"
+        # State that cannot be copied can still agree, if both constructors draw it alike.
+        rebuild |= made_for != self._made_for or draw.trial.index == 0 or bool(self.unmatched)
+        if rebuild:
+            self.model = draw.construction.make(self._class, draw.trial, draw.device)
+            self.model = self.model.double() if self._widen else self.model
+            self._made_for = made_for
+        own = state_of(self.model)
+        self.unmatched = [
+            n for n, t in draw.state.items() if n not in own or own[n].shape != t.shape
+        ]
+        with torch.no_grad():
+            for name in draw.state.keys() - self.unmatched:
+                own[name].copy_(draw.state[name])
+        self.draw = draw
+        self.inputs = {n: widen(v) if self._widen else v for n, v in draw.inputs.items()}
+        return rebuild
+
+    def release(self) -> None:
+        """Lets go of the trial's tensors, and keeps the instance."""
+        for name in ("draw", "inputs"):
+            vars(self).pop(name, None)
+
+    def answer(
+        self, seed: int | None, wrt: Sequence[str] = (), forward: Callable[..., Any] | None = None
+    ) -> Answer:
+        """One call, under `seed` if there is one, with the gradients of the tensors `wrt`."""
+        leaves = self.leaves(wrt)
+        if seed is not None:
+            seed_everything(seed)
+        with torch.set_grad_enabled(bool(wrt)):
+            outputs = flatten((forward or self.model)(*self.inputs.values()))
+        found = gradients(outputs, self.cotangents(outputs), leaves) if wrt else {}
+        return Answer([output.detach() for output in outputs], found)
+
+    def leaves(self, wrt: Sequence[str]) -> dict[str, Tensor]:
+        """Marks the tensors `wrt`, and only those, as wanting a gradient."""
+        tensors = state_of(self.model) | self.inputs
+        for name, tensor in tensors.items():
+            if isinstance(tensor, Tensor) and tensor.is_leaf and tensor.is_floating_point():
+                tensor.requires_grad_(name in wrt)
+        return {name: tensors[name] for name in wrt if name in tensors}
+
+    def cotangents(self, outputs: Sequence[Tensor]) -> list[Tensor]:
+        """Seeded normals that every dtype holds exactly, so that all sides get the same ones."""
+        device = self.draw.device
+        source = torch.Generator(device).manual_seed(self.draw.trial.seed_for("cotangents"))
+        return [
+            torch.randn(o.shape, generator=source, device=device, dtype=torch.bfloat16).to(o)
+            for o in outputs
+        ]
+
+
+def gradients(
+    outputs: Sequence[Tensor], cotangents: Sequence[Tensor], leaves: Mapping[str, Tensor]
+) -> dict[str, Tensor]:
+    """A leaf that no output depends on is left out."""
+    live = [index for index, output in enumerate(outputs) if output.requires_grad]
+    if not live or not leaves:
+        return {}
+    ends, seeds = [outputs[i] for i in live], [cotangents[i] for i in live]
+    found = torch.autograd.grad(ends, list(leaves.values()), seeds, allow_unused=True)
+    return {name: grad for name, grad in zip(leaves, found, strict=True) if grad is not None}
+
+
+def flatten(value: Any) -> list[Tensor]:
+    if isinstance(value, Tensor | int | float):
+        return [torch.as_tensor(value)]
+    if isinstance(value, Mapping):
+        value = [value[key] for key in sorted(value)]
+    if isinstance(value, tuple | list):
+        return [tensor for item in value for tensor in flatten(item)]
+    raise NotATensorError(f"forward() returned {type(value).__name__} where a tensor belongs")
+
+
+def widen(value: Any) -> Any:
+    """A copy, in float64 if it is a floating-point tensor."""
+    if not isinstance(value, Tensor):
+        return value
+    return value.detach().to(torch.float64 if value.is_floating_point() else value.dtype, copy=True)
+
+
+def digests(values: Mapping[str, Any]) -> dict[str, int]:
+    """A checksum of each tensor's bits that depends on their order, made on its own device."""
+    return {name: _digest(value) for name, value in values.items() if isinstance(value, Tensor)}
+
+
+def bits_of(tensor: Tensor) -> Tensor:
+    plain = torch.view_as_real(tensor) if tensor.is_complex() else tensor
+    return plain.detach().view(_SAME_WIDTH[plain.element_size()])
+
+
+def _digest(tensor: Tensor) -> int:
+    total = 0
+    for chunk in bits_of(tensor).reshape(-1).split(_DIGEST_CHUNK):
+        weights = torch.arange(1, 2 * len(chunk) + 1, 2, device=chunk.device)
+        total = (total * 1_000_003 + int((chunk * weights).sum())) % 2**61
+    return total

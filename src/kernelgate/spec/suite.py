@@ -1,0 +1,50 @@
+"""Finds the specs that a command names, and picks the loader for each."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from kernelgate import bundled
+from kernelgate.errors import InputError
+from kernelgate.spec.problem import Problem
+from kernelgate.spec.problem_file import load_problem_file
+from kernelgate.spec.validation import unknown
+from kernelgate.spec.yaml_spec import load_yaml_spec
+
+_OWN, _BUNDLED = Path("specs"), bundled.ROOT / "specs"
+
+
+def find_specs(names: Sequence[str]) -> list[Path]:
+    """Files, folders and names of specs. None at all means `./specs`, or else the bundled ones."""
+    paths = []
+    for name in names or [str(_OWN if _OWN.is_dir() else _BUNDLED)]:
+        if not os.path.isdir(name) or (name in _named() and not _specs_in(Path(name))):  # noqa: PTH112
+            paths.append(find_spec(name))
+        elif found := _specs_in(Path(name)):
+            paths += found
+        else:
+            raise InputError(f"no spec was found: {name} holds no .yaml file")
+    return list({path.resolve(): path for path in paths}.values())
+
+
+def find_spec(name: str) -> Path:
+    if os.path.isfile(name):  # noqa: PTH113 (Path.is_file raises on some bad names)
+        return Path(name)
+    if name in _named():
+        return _named()[name]
+    if Path(name).suffix or os.sep in name:
+        raise InputError(f"{name}: no such file")
+    raise InputError(unknown("spec", name, _named()))
+
+
+def load_problem(path: Path) -> Problem:
+    return load_problem_file(path) if path.suffix == ".py" else load_yaml_spec(path)
+
+
+def _named() -> dict[str, Path]:
+    return {path.stem: path for folder in (_BUNDLED, _OWN) for path in _specs_in(folder)}
+
+
+def _specs_in(folder: Path) -> list[Path]:
+    found = (path for path in folder.glob("[!.]*") if path.suffix.lower() in (".yaml", ".yml"))
+    return sorted(found)

@@ -1,0 +1,53 @@
+"""How far from the truth an output may be."""
+
+from dataclasses import dataclass
+
+import torch
+
+from kernelgate.spec.fields import Amount, Dtype, Section
+
+_DEFAULTS = {"float64": 1e-9, "complex128": 1e-9, "float32": 1e-4, "complex64": 1e-4}
+_NARROW_DEFAULT = 1e-2
+
+
+@dataclass(frozen=True)
+class Allowance:
+    atol: float
+    rtol: float
+    reference_error: bool
+    scaled: bool = False  # atol grows with the truth's root mean square, where that is above 1
+
+
+class Bounds(Section):
+    atol: Amount | None = None
+    rtol: Amount | None = None
+
+
+class BoundsByDtype(Bounds):
+    dtypes: dict[Dtype, Bounds] = {}  # noqa: RUF012 (pydantic copies it)
+
+    def layers(self, dtype: str) -> list[Bounds]:
+        return [self.dtypes.get(dtype, Bounds()), self]
+
+
+class Tolerance(BoundsByDtype):
+    """An element passes within atol + rtol |truth|. The most specific setting of each wins."""
+
+    outputs: dict[str, BoundsByDtype] = {}  # noqa: RUF012
+    gradients: BoundsByDtype = BoundsByDtype()
+    allow_reference_error: bool = False
+    """Also pass within twice the largest error of the reference in the working precision."""
+
+    def of_output(self, name: str, dtype: torch.dtype) -> Allowance:
+        return self._resolve(self.outputs.get(name, BoundsByDtype()), dtype, scaled=False)
+
+    def of_gradient(self, dtype: torch.dtype) -> Allowance:
+        return self._resolve(self.gradients, dtype, scaled=True)
+
+    def _resolve(self, own: BoundsByDtype, dtype: torch.dtype, scaled: bool) -> Allowance:
+        name = str(dtype).removeprefix("torch.")
+        layers = own.layers(name) + self.layers(name)
+        default = _DEFAULTS.get(name, _NARROW_DEFAULT)
+        atol = next((layer.atol for layer in layers if layer.atol is not None), default)
+        rtol = next((layer.rtol for layer in layers if layer.rtol is not None), default)
+        return Allowance(atol, rtol, self.allow_reference_error, scaled)

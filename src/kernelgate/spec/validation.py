@@ -1,0 +1,140 @@
+"""Turns a document into a `Spec`, or into errors that give the line and the cause."""
+
+import difflib
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from kernelgate.errors import InputError
+from kernelgate.spec.document import Document, Place
+from kernelgate.spec.fields import Section, torch_dtype
+from kernelgate.spec.generators import Input
+from kernelgate.spec.schema import CaseSection, Spec
+
+MAX_TENSOR_BYTES = 256 * 2**30
+_SHOWN = 10
+
+Complaint = tuple[Place, str]
+
+
+def validate(document: Document) -> Spec:
+    try:
+        spec = Spec.model_validate(document.value)
+    except ValidationError as error:
+        complaints = _explain_all(error.errors())
+    else:
+        complaints = list(dict.fromkeys(_cross_check(spec)))
+    if complaints:
+        complaints.sort(key=lambda complaint: document.line(complaint[0]))
+        lines = [f"{document.where(place)} {cause}" for place, cause in complaints[:_SHOWN]]
+        raise InputError("\n".join(lines))
+    return spec
+
+
+def unknown(kind: str, name: str, known: Iterable[str]) -> str:
+    known = list(known)
+    if close := difflib.get_close_matches(name.lower(), known, n=1):
+        return f"unknown {kind} `{name}`; did you mean `{close[0]}`?"
+    return f"unknown {kind} `{name}`; there is {', '.join(known[:30]) or 'none'}"
+
+
+def input_dtype(spec: Spec, case: CaseSection, tensor: Input) -> str:
+    return tensor.dtype or case.dtype or spec.dtype or "float32"
+
+
+def largest_bytes(spec: Spec, case: CaseSection, tensor: Input) -> int:
+    jitter = spec.jitter | case.jitter
+    sizes = {name: size + int(size * jitter.get(name, 0)) for name, size in case.sizes.items()}
+    shape = [sizes.get(extent, 0) if isinstance(extent, str) else extent for extent in tensor.shape]
+    return math.prod(shape) * torch_dtype(input_dtype(spec, case, tensor)).itemsize
+
+
+def size_names(value: Any, place: Place) -> Iterator[tuple[Place, str]]:
+    """The names in a shape or a constructor argument."""
+    if isinstance(value, str):
+        yield place, value
+    elif isinstance(value, list | tuple):
+        for index, item in enumerate(value):
+            yield from size_names(item, (*place, index))
+
+
+def _explain_all(errors: list[ErrorDetails]) -> list[Complaint]:
+    # A later version's keys are no news, and a short list only repeats its items' errors.
+    version = [e for e in errors if e["loc"] == ("version",) and e["type"] != "missing"]
+    causes = [error for error in errors if error["type"] != "too_short"]
+    return [_explain(error) for error in (version or causes or errors)[: 5 * _SHOWN]]
+
+
+def _explain(error: ErrorDetails) -> Complaint:
+    place, kind = tuple(part for part in error["loc"] if part != "[key]"), error["type"]
+    given = repr(error["input"])[:60] if error["input"] is not None else "empty"
+    if kind == "missing":
+        return place[:-1], f"the key `{place[-1]}` is missing"
+    if place == ("version",):
+        return place, f"this kernelgate reads version 1, not {given}"
+    if kind == "extra_forbidden":
+        close = difflib.get_close_matches(str(place[-1]).lower(), _keys(Section), n=1)
+        hint = f"; did you mean `{close[0]}`?" if close and close[0] != place[-1] else ""
+        return place, f"unknown key `{place[-1]}`{hint}"
+    if kind in ("model_type", "dict_type"):
+        return place, f"must be a mapping of keys to values, not {given}"
+    if kind == "tuple_type":
+        return place, f"must be a list such as [a, b], not {given}"
+    if kind == "too_short":
+        return place, "must not be empty"
+    if kind == "value_error":
+        return place, error["msg"].removeprefix("Value error, ")
+    return place, f"{error['msg'].replace('Input should', 'must')} (it is {given})"
+
+
+def _keys(section: type[Section]) -> list[str]:
+    return [*section.model_fields, *(k for sub in section.__subclasses__() for k in _keys(sub))]
+
+
+def _cross_check(spec: Spec) -> Iterator[Complaint]:
+    for name in spec.tolerance.outputs:
+        if name not in spec.outputs:
+            cause = unknown("output", name, spec.outputs) + " (`outputs` names them)"
+            yield ("tolerance", "outputs", name), cause
+    if len(set(spec.outputs)) < len(spec.outputs):
+        yield ("outputs",), "two outputs have the same name"
+    for name, value in spec.init.items():
+        if isinstance(value, dict) and list(value) != ["literal"]:
+            yield ("init", name), "a mapping is passed as {literal: {...}}"
+    everywhere = dict.fromkeys(size for case in spec.cases.values() for size in case.sizes)
+    yield from _check_jitter(spec.jitter, ("jitter",), everywhere)
+    for name, case in spec.cases.items():
+        yield from _check_case(spec, case, ("cases", name), everywhere)
+
+
+def _check_jitter(
+    jitter: Mapping[str, float], at: Place, sizes: Mapping[str, object]
+) -> Iterator[Complaint]:
+    return (((*at, name), unknown("size", name, sizes)) for name in jitter if name not in sizes)
+
+
+def _check_case(
+    spec: Spec, case: CaseSection, at: Place, everywhere: Mapping[str, None]
+) -> Iterator[Complaint]:
+    yield from _check_jitter(case.jitter, (*at, "jitter"), case.sizes)
+    used = [found for key, value in spec.init.items() for found in size_names(value, ("init", key))]
+    for name, tensor in (spec.inputs | case.inputs).items():
+        place = (*at, "inputs", name) if name in case.inputs else ("inputs", name)
+        used += size_names(tensor.shape, (*place, "shape"))
+        if name not in spec.inputs:
+            yield place, unknown("input", name, spec.inputs)
+        dtype = input_dtype(spec, case, tensor)
+        if (tensor.normal or tensor.uniform) and not torch_dtype(dtype).is_floating_point:
+            yield place, f"normal and uniform cannot draw {dtype}; use randint"
+        if (size := largest_bytes(spec, case, tensor)) > MAX_TENSOR_BYTES:
+            cause = f"`{name}` cannot fit: it needs {size >> 30:,} GiB, and the limit is"
+            yield (*at, "sizes"), f"{cause} {MAX_TENSOR_BYTES >> 30} GiB"
+    for place, name in used:
+        if name not in everywhere:
+            hint = " (text is passed as {literal: text})" if place[0] == "init" else ""
+            yield place, unknown("size", name, everywhere) + hint
+        elif name not in case.sizes:
+            yield (*at, "sizes"), f"the size `{name}` is missing"

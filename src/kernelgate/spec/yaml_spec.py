@@ -1,0 +1,200 @@
+"""Loads a YAML spec, with the Python files that it names, as a `Problem`."""
+
+import inspect
+import os
+import random
+from collections.abc import Callable
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from kernelgate.errors import MachineError
+from kernelgate.machine import Device, memory_bytes
+from kernelgate.spec.document import Document, Place
+from kernelgate.spec.fields import torch_dtype
+from kernelgate.spec.generators import Generator
+from kernelgate.spec.problem import (
+    Case,
+    Construction,
+    Draw,
+    Problem,
+    Randomness,
+    Trial,
+    seed_everything,
+    state_of,
+)
+from kernelgate.spec.pyfile import blaming, import_file
+from kernelgate.spec.validation import input_dtype, largest_bytes, size_names, unknown, validate
+
+# This trial keeps the constructor's sizes of the one before it, so that a model lives to see its
+# state change in place.
+_FOLLOW_UP_TRIAL = 2
+
+
+def load_yaml_spec(path: Path) -> Problem:
+    return _Loader(Document.read(path)).problem()
+
+
+class _Loader:
+    def __init__(self, document: Document) -> None:
+        self.document, self.spec = document, validate(document)
+        self.modules: dict[Path, ModuleType] = {}
+        self.reference_path = self._file(self.spec.reference, ("reference",))
+        model = getattr(self._module(self.reference_path, ("reference",)), "Model", None)
+        if not (isinstance(model, type) and issubclass(model, nn.Module)):
+            cause = f"{self.reference_path} must define `Model`, a torch.nn.Module"
+            raise document.error(("reference",), cause)
+        self.model = model
+
+    def problem(self) -> Problem:
+        spec, randomness = self.spec, None
+        if names := spec.properties.stochastic:
+            at = ("properties", "stochastic")
+            randomness = Randomness(*(self._function(name, (*at, key)) for key, name in names))
+        return Problem(
+            name=self.document.path.stem,
+            path=self.document.path,
+            reference=self.model,
+            reference_path=self.reference_path,
+            cases={name: self._case(name) for name in spec.cases},
+            draw=self.draw,
+            tolerance=spec.tolerance,
+            candidate=self._file(spec.candidate, ("candidate",)) if spec.candidate else None,
+            device=spec.device,
+            outputs=spec.outputs,
+            deterministic=spec.properties.deterministic,
+            randomness=randomness,
+            baselines=tuple(dict.fromkeys(spec.baselines)),
+        )
+
+    def draw(self, trial: Trial, device: Device) -> Draw:
+        spec, case, sizes = self.spec, self.spec.cases[trial.case], self._sizes(trial)
+        dtype = case.dtype or spec.dtype
+        kwargs = {name: _substitute(value, sizes) for name, value in spec.init.items()}
+        construction = Construction((), kwargs, torch_dtype(dtype) if dtype else None)
+        with blaming(self.document.where(("init",)), self.reference_path):
+            made = state_of(construction.make(self.model, trial, device))
+        state = {name: tensor.detach() for name, tensor in made.items()}
+        inputs: dict[str, Tensor] = {}
+
+        seed_everything(trial.seed_for("values"))
+        for name, generator, place in self._generators(trial.case, "state"):
+            if name not in state:
+                raise self.document.error(place, unknown("parameter or buffer", name, state))
+            like = state[name]
+            state[name] = self._fill(
+                generator, place, like.shape, like.dtype, device, sizes | state
+            )
+        for name, tensor, place in self._generators(trial.case, "inputs"):
+            if (size := largest_bytes(spec, case, tensor)) > memory_bytes(device):
+                cause = f"needs {size / 2**30:.0f} GiB, more than this {device} device has"
+                raise MachineError(f"{self.document.where(place)} {cause}")
+            shape = torch.Size(_substitute(tensor.shape, sizes))
+            wanted, known = torch_dtype(input_dtype(spec, case, tensor)), sizes | state | inputs
+            inputs[name] = self._fill(tensor, place, shape, wanted, device, known)
+        self._check_differentiable(trial.case, state | inputs)
+        return Draw(trial, device, sizes, construction, state, inputs)
+
+    def _case(self, name: str) -> Case:
+        spec, case = self.spec, self.spec.cases[name]
+        for section in ("state", "inputs"):
+            for _, generator, place in self._generators(name, section):
+                if generator.python:
+                    self._function(generator.python, (*place, "python"))
+        return Case(
+            name=name,
+            sizes=case.sizes,
+            suites=case.suites,
+            trials=case.trials or spec.trials,
+            benchmark=case.benchmark,
+            needs_gpu=case.needs_gpu,
+            differentiable=self._differentiable(name)[0],
+        )
+
+    def _differentiable(self, case: str) -> tuple[tuple[str, ...], Place]:
+        if (own := self.spec.cases[case].differentiable) is not None:
+            return own, ("cases", case, "differentiable")
+        return self.spec.properties.differentiable, ("properties", "differentiable")
+
+    def _check_differentiable(self, case: str, tensors: dict[str, Tensor]) -> None:
+        names, place = self._differentiable(case)
+        floating = [name for name, tensor in tensors.items() if tensor.is_floating_point()]
+        for name in names:
+            if name not in floating:
+                raise self.document.error(place, unknown("floating-point tensor", name, floating))
+
+    def _generators(self, case: str, section: str) -> list[tuple[str, Any, Place]]:
+        own = getattr(self.spec.cases[case], section)
+        return [
+            (name, generator, ("cases", case, section, name) if name in own else (section, name))
+            for name, generator in (getattr(self.spec, section) | own).items()
+            if generator is not None
+        ]
+
+    def _sizes(self, trial: Trial) -> dict[str, int]:
+        case = self.spec.cases[trial.case]
+        sizes, jitter = dict(case.sizes), self.spec.jitter | case.jitter
+        if trial.index == 0:
+            return sizes
+        for name, size in case.sizes.items():
+            reach = int(size * jitter.get(name, 0))
+            sizes[name] += random.Random(trial.seed_for(f"size {name}")).randint(-reach, reach)
+        if trial.index == _FOLLOW_UP_TRIAL:
+            before = self._sizes(Trial(trial.case, trial.index - 1, trial.run_seed))
+            sizes |= {n: before[n] for _, n in size_names(list(self.spec.init.values()), ())}
+        return sizes
+
+    def _fill(
+        self,
+        generator: Generator,
+        place: Place,
+        shape: torch.Size,
+        dtype: torch.dtype,
+        device: Device,
+        known: dict[str, Any],
+    ) -> Tensor:
+        with blaming(self.document.where(place), self.reference_path):
+            if generator.python is None:
+                return generator.draw(shape, dtype, device)
+            function = self._function(generator.python, place)
+            offered = known | {"shape": shape, "dtype": dtype, "device": device}
+            asked = inspect.signature(function).parameters
+            for name, parameter in asked.items():
+                if name not in offered and parameter.default is parameter.empty:
+                    raise self.document.error(place, unknown("argument", name, offered))
+            values = torch.as_tensor(function(**{n: offered[n] for n in asked if n in offered}))
+            if values.shape != shape:
+                cause = f"`{generator.python}` gave shape {list(values.shape)}, not {list(shape)}"
+                raise self.document.error(place, cause)
+            return values.detach().to(device=device, dtype=dtype)
+
+    def _function(self, name: str, place: Place) -> Callable[..., Any]:
+        file, _, function = name.rpartition(":")
+        path = self._file(file, place) if file else self.reference_path
+        found: Callable[..., Any] | None = getattr(self._module(path, place), function, None)
+        if not callable(found):
+            raise self.document.error(place, f"{path} has no function `{function}`")
+        return found
+
+    def _module(self, path: Path, place: Place) -> ModuleType:
+        if path not in self.modules:
+            with blaming(self.document.where(place), path):
+                self.modules[path] = import_file(path)
+        return self.modules[path]
+
+    def _file(self, name: str, place: Place) -> Path:
+        path = self.document.path.resolve().parent / name.replace("\\", "/")
+        if not os.path.isfile(path):  # noqa: PTH113 (Path.is_file raises on some bad names)
+            raise self.document.error(place, f"no such file: {path}")
+        return path.resolve()
+
+
+def _substitute(value: Any, sizes: dict[str, int]) -> Any:
+    if isinstance(value, list | tuple):
+        return tuple(_substitute(item, sizes) for item in value)
+    if isinstance(value, dict):
+        return value.get("literal", value)
+    return sizes[value] if isinstance(value, str) else value

@@ -1,0 +1,1 @@
+"""Runs a candidate or a baseline in a process of its own."""

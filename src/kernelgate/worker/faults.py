@@ -1,0 +1,68 @@
+"""Decides whose fault an exception in a candidate's code is, and what verdict it earns."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from kernelgate.build.diagnostics import CompileError
+from kernelgate.build.inline import InlineCompileError
+from kernelgate.errors import MachineError, NeedsGpuError
+from kernelgate.machine import Device, is_out_of_memory
+from kernelgate.record import NEEDS_GPU, Finding, Status, VerdictError
+from kernelgate.spec.pyfile import describe, line_in
+from kernelgate.spec.subject import NotATensorError
+
+_GPU_PACKAGES = {"triton", "cupy", "numba", "cutlass", "tilelang", "flash_attn", "cuda"}
+_NO_GPU_WORDS = (
+    "not compiled with CUDA",
+    "no NVIDIA driver",
+    "No CUDA GPUs",
+    "0 active drivers",
+    "cannot be accessed from Triton",
+)
+_ERRORS_SHOWN = 10
+
+
+def needs_gpu(why: str) -> VerdictError:
+    return VerdictError(Status.NOT_RUN, Finding(code=NEEDS_GPU, message=why, severity="warning"))
+
+
+@contextmanager
+def judging(source: Path, device: Device, importing: bool = False) -> Iterator[None]:
+    try:
+        yield
+    except NeedsGpuError as error:
+        raise needs_gpu(f"the candidate needs a GPU: {error}") from error
+    except (MachineError, VerdictError):
+        raise
+    except CompileError as error:
+        raise _compile_error(error, source) from error
+    except BaseException as error:
+        raise _verdict(error, source, device, importing) from error
+
+
+def _compile_error(error: CompileError, source: Path) -> VerdictError:
+    found = error.placed_in(source) if isinstance(error, InlineCompileError) else error.diagnostics
+    findings = [
+        Finding(code="compile_error", message=one.message, file=one.file, line=one.line)
+        for one in found[:_ERRORS_SHOWN]
+    ]
+    return VerdictError(Status.COMPILE_ERROR, *findings)
+
+
+def _verdict(error: BaseException, source: Path, device: Device, importing: bool) -> Exception:
+    lacking = isinstance(error, ModuleNotFoundError) and error.name in _GPU_PACKAGES
+    if device == "cpu" and (lacking or any(words in str(error) for words in _NO_GPU_WORDS)):
+        return needs_gpu(f"the candidate needs a GPU: {describe(error)}")
+    if lacking:
+        return MachineError(f"the candidate needs a package: {describe(error)}. Install it.")
+    if importing:
+        status, code = Status.COMPILE_ERROR, "import_error"
+    elif isinstance(error, NotATensorError):
+        status, code = Status.INCORRECT, "wrong_type"
+    else:
+        status, code = Status.CRASHED, "out_of_memory" if is_out_of_memory(error) else "exception"
+    place = {"file": str(source), "line": line_in(error, source)}
+    return VerdictError(
+        status, Finding(code=code, message=describe(error)).model_copy(update=place)
+    )

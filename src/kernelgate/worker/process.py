@@ -1,0 +1,140 @@
+"""The parent's handle on a worker: requests, time limits, and ending its process group."""
+
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import threading
+import time
+from collections import deque
+from contextlib import suppress
+from dataclasses import dataclass
+from multiprocessing import Pipe
+from typing import cast
+
+from pydantic import ValidationError
+
+from kernelgate.build.cache import Build
+from kernelgate.errors import InputError, MachineError
+from kernelgate.record import Status, VerdictError
+from kernelgate.worker.protocol import Message, ReplyT, Request
+
+_START_LIMIT_S = 600
+_POLL_S = 0.2
+_OUTPUT_KEPT_BYTES = 1024
+
+
+@dataclass(frozen=True)
+class Limits:
+    """Time spent in a compiler counts against `build_s` alone, whenever it happens."""
+
+    call_s: float = 300
+    build_s: float = 900
+
+
+class Worker:
+    """Starts at once, and imports PyTorch while the parent goes on."""
+
+    def __init__(self, limits: Limits) -> None:
+        self.builds: list[Build] = []
+        self._limits, self._started = limits, False
+        self._channel, theirs = Pipe()
+        self._process = subprocess.Popen(
+            # -P: a `random.py` in the user's folder must not shadow the real one.
+            [sys.executable, "-P", "-u", "-m", "kernelgate.worker", str(theirs.fileno())],
+            pass_fds=[theirs.fileno()],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            start_new_session=True,
+        )
+        theirs.close()
+        self._output: deque[int] = deque(maxlen=_OUTPUT_KEPT_BYTES)
+        self._reader = threading.Thread(target=self._keep_last_output, daemon=True)
+        self._reader.start()
+
+    @property
+    def alive(self) -> bool:
+        return not self._channel.closed
+
+    def call(self, stage: str, request: Request[ReplyT]) -> ReplyT:
+        """Raises `VerdictError` if the candidate fails. Any failure ends the worker."""
+        try:
+            self._wait_until_started()
+            with suppress(ConnectionError):  # a dead worker is reported when its reply is missing
+                self._channel.send_bytes(pickle.dumps(request))
+            return cast(ReplyT, request.reply.model_validate(self._receive_reply(stage)))
+        except ValidationError:
+            self.close()
+            raise VerdictError.of(Status.CRASHED, "died", f"{stage}: garbled reply") from None
+        except BaseException:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        if not self.alive:
+            return
+        self._channel.close()
+        with suppress(ProcessLookupError):
+            os.killpg(self._process.pid, signal.SIGKILL)
+        self._process.wait()
+        self._reader.join(timeout=1)
+
+    def _wait_until_started(self) -> None:
+        if not self._started:
+            try:
+                self._receive("start", _START_LIMIT_S, _START_LIMIT_S)
+            except VerdictError as error:
+                raise MachineError(f"a worker did not start: {error}") from None
+            self._started = True
+
+    def _receive_reply(self, stage: str) -> object:
+        limits = {False: self._limits.call_s, True: self._limits.build_s}
+        left, compiling = dict(limits), False
+        while True:
+            began = time.monotonic()
+            now = "build" if compiling else stage
+            message = self._receive(now, left[compiling], limits[compiling])
+            left[compiling] -= time.monotonic() - began
+            compiling = message.kind == "compiling"
+            if message.build:
+                self.builds.append(message.build)
+            elif message.verdict:
+                raise VerdictError(message.verdict.status, *message.verdict.findings)
+            elif message.kind == "bad_input":
+                raise InputError(message.text)
+            elif message.kind == "machine_fault":
+                raise MachineError(message.text)
+            elif message.kind == "reply":
+                return message.reply
+
+    def _receive(self, stage: str, left_s: float, limit_s: float) -> Message:
+        deadline = time.monotonic() + left_s
+        with suppress(EOFError, ConnectionError):
+            while time.monotonic() < deadline:
+                ended = self._process.poll() is not None
+                if self._channel.poll(0 if ended else _POLL_S):
+                    return Message.model_validate_json(self._channel.recv_bytes())
+                if ended:
+                    raise EOFError
+            message = f"the {stage} stage took more than its limit of {limit_s:g} s"
+            raise VerdictError.of(Status.TIMEOUT, f"{stage}_timeout", message)
+        raise self._death(stage)
+
+    def _death(self, stage: str) -> VerdictError:
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(timeout=2)
+        self.close()
+        code = self._process.returncode
+        how = f"on a signal ({signal.strsignal(-code)})" if code < 0 else f"with exit code {code}"
+        output = bytes(self._output).decode(errors="replace").strip()
+        said = f". Its last output:\n{output}" if output else ""
+        message = f"the process ended {how} in the {stage} stage{said}"
+        return VerdictError.of(Status.CRASHED, "died", message)
+
+    def _keep_last_output(self) -> None:
+        assert self._process.stdout is not None
+        with self._process.stdout as stream:
+            while data := os.read(stream.fileno(), 1 << 16):
+                self._output.extend(data[-_OUTPUT_KEPT_BYTES:])
