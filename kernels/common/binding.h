@@ -1,0 +1,119 @@
+// Turns PyTorch tensors into checked views, and makes the tensors that a call returns.
+#pragma once
+
+#include <torch/csrc/stable/accelerator.h>
+#include <torch/csrc/stable/library.h>
+#include <torch/csrc/stable/ops.h>
+#include <torch/csrc/stable/tensor.h>
+
+#include <initializer_list>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#include "views.h"
+
+// Weak, so that a library also loads into a PyTorch without CUDA, where it can still refuse
+// arguments and be traced.
+extern "C" __attribute__((weak, visibility("default"))) AOTITorchError
+aoti_torch_get_current_cuda_stream(int32_t device_index, void** stream);
+
+namespace kg {
+
+using torch::headeronly::ScalarType;
+using torch::stable::Tensor;
+
+// A size that `Call` accepts whatever it is.
+constexpr int64_t kAnySize = -1;
+
+// One call of an operator: its name for messages, and the tensor that decides its device.
+class Call {
+ public:
+  using Shape = std::initializer_list<int64_t>;
+
+  Call(const char* op, const Tensor& first) : op_(op), first_(first) {}
+
+  [[noreturn]] void refuse(const std::string& cause) const {
+    throw std::invalid_argument(std::string(op_) + ": " + cause);
+  }
+
+  void expect(const char* name, const Tensor& t, Shape shape,
+              ScalarType dtype = ScalarType::Float) const {
+    if (t.scalar_type() != dtype) {
+      refuse(std::string(name) + " must have dtype " + toString(dtype) + ", not " +
+             toString(t.scalar_type()));
+    }
+    bool fits = t.dim() == static_cast<int64_t>(shape.size());
+    for (size_t i = 0; fits && i < shape.size(); ++i) {
+      fits = shape.begin()[i] == kAnySize || shape.begin()[i] == t.size(i);
+    }
+    if (!fits) {
+      refuse(std::string(name) + " must have shape " + spell(shape) + ", not " + spell(t.sizes()));
+    }
+    if (t.is_cuda() != first_.is_cuda() || t.get_device_index() != first_.get_device_index()) {
+      refuse(std::string(name) + " must be on the same device as the first argument");
+    }
+  }
+
+  Vector vector(const char* name, const Tensor& t, int64_t size) const {
+    expect(name, t, {size});
+    return {data(t), t.size(0), t.stride(0)};
+  }
+
+  Matrix matrix(const char* name, const Tensor& t, int64_t rows, int64_t cols) const {
+    expect(name, t, {rows, cols});
+    return {data(t), t.size(0), t.size(1), t.stride(0), t.stride(1)};
+  }
+
+  Cube cube(const char* name, const Tensor& t, int64_t rows, int64_t layers, int64_t cols) const {
+    expect(name, t, {rows, layers, cols});
+    return {data(t), t.size(0), t.size(1), t.size(2), t.stride(0), t.stride(1), t.stride(2)};
+  }
+
+  // For tensors that the forward pass wrote and the backward pass reads without strides.
+  template <typename T>
+  const T* saved(const char* name, const Tensor& t, Shape shape, ScalarType dtype) const {
+    expect(name, t, shape, dtype);
+    if (!t.is_contiguous()) refuse(std::string(name) + " must be contiguous");
+    return static_cast<const T*>(t.const_data_ptr());
+  }
+
+  // Makes the arguments' GPU current until the call ends, and returns its current stream.
+  Stream enter_gpu() {
+    if (!first_.is_cuda()) refuse("the tensors must be on a CUDA device");
+    guard_.emplace(first_.get_device_index());
+    Stream stream = nullptr;
+    TORCH_ERROR_CODE_CHECK(aoti_torch_get_current_cuda_stream(first_.get_device_index(), &stream));
+    return stream;
+  }
+
+  Tensor empty(Shape shape, ScalarType dtype = ScalarType::Float) const {
+    return torch::stable::new_empty(first_, std::vector<int64_t>(shape), dtype);
+  }
+
+ private:
+  static const float* data(const Tensor& t) {
+    return static_cast<const float*>(t.const_data_ptr());
+  }
+
+  template <typename Sizes>
+  static std::string spell(const Sizes& sizes) {
+    std::string text;
+    for (int64_t size : sizes) {
+      text += (text.empty() ? "" : ", ") + (size == kAnySize ? "any" : std::to_string(size));
+    }
+    return "(" + text + ")";
+  }
+
+  const char* op_;
+  const Tensor& first_;
+  std::optional<torch::stable::accelerator::DeviceGuard> guard_;
+};
+
+// Where a kernel writes `t`: null when it is empty, which is how an unwanted output is passed.
+template <typename T = float>
+T* target(const Tensor& t) {
+  return t.numel() ? static_cast<T*>(t.mutable_data_ptr()) : nullptr;
+}
+
+}  // namespace kg

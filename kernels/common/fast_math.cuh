@@ -1,0 +1,51 @@
+// The special-function unit's instructions: one cycle to issue, about 2^-22 of error.
+#pragma once
+
+namespace kg {
+
+constexpr float kLog2E = 1.4426950408889634f;
+constexpr float kLn2 = 0.6931471805599453f;
+
+__device__ inline float fast_exp2(float x) {
+  float y;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(x));
+  return y;
+}
+
+__device__ inline float fast_log2(float x) {
+  float y;
+  asm("lg2.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(x));
+  return y;
+}
+
+__device__ inline float fast_reciprocal(float x) {
+  float y;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(x));
+  return y;
+}
+
+__device__ inline float fast_sqrt(float x) {
+  float y;
+  asm("sqrt.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(x));
+  return y;
+}
+
+__device__ inline float fast_exp(float x) { return fast_exp2(x * kLog2E); }
+
+__device__ inline float fast_log(float x) { return fast_log2(x) * kLn2; }
+
+// log(sum of exp(x)) over the values added so far, which may include -inf.
+struct LogSumExp {
+  float top = -3e38f;
+  float sum = 0.0f;
+
+  __device__ void add(float x) {
+    const float raised = fmaxf(top, x);
+    sum = fmaf(sum, fast_exp(top - raised), fast_exp(x - raised));
+    top = raised;
+  }
+
+  __device__ float value() const { return top + fast_log(sum); }
+};
+
+}  // namespace kg

@@ -1,0 +1,36 @@
+// What the bindings call, and what the kernels of this folder hand each other.
+#pragma once
+
+#include "../common/views.h"
+
+namespace kg::importance {
+
+struct Problem {
+  Matrix samples;
+  Vector mix_weights;
+  Matrix mix_mus, mix_stds;
+  Vector q_mu, q_std;
+};
+
+// A block's partial result is one row of floats: these three, then the sum of w (x - q_mu) for
+// each column. Its weights are w = 2^(log2 weight - top).
+enum Field { kTop, kWeightSum, kSquareSum, kFields };
+
+// The top of a block that has met no weight yet: finite, so that differences with it are too.
+constexpr float kLowestTop = -3e38f;
+
+// The first pass: `blocks` partial results.
+struct Pass {
+  int64_t (*blocks)(const Problem& problem);
+  void (*launch)(const Problem& problem, int64_t blocks, float* partials, Stream stream);
+};
+
+constexpr int kNarrowDim = 128, kNarrowComponents = 8;
+
+extern const Pass kNarrow;   // up to kNarrowDim columns and kNarrowComponents components
+extern const Pass kGeneral;  // any problem
+
+void merge(const float* partials, int64_t blocks, const Vector& q_mu, float* mean, float* ess,
+           Stream stream);
+
+}  // namespace kg::importance

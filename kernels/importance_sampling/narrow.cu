@@ -1,0 +1,284 @@
+// w[n] = sum over k of pi[k] N(x[n]; mu[k], std[k]) / N(x[n]; q_mu, q_std), and the sums of w,
+// w^2 and w x, in one pass over the samples, for up to 128 columns and 8 components.
+//
+// kLanes lanes share a row, four columns each, and keep their columns' parameters in registers:
+// a component costs two multiply-adds a value. The grid is persistent, and each thread streams
+// its values through a ring of its own in shared memory, so the loop has no barrier. Weights are
+// relative to the warp's largest so far, which seldom changes. Memory bounds it.
+
+#include "../common/async_copy.cuh"
+#include "../common/fast_math.cuh"
+#include "../common/team.cuh"
+#include "importance.h"
+
+namespace kg::importance {
+namespace {
+
+constexpr int kWarps = 4, kThreads = kWarps * kWarp;
+constexpr int kRows = 4;    // rows that a thread holds at once
+constexpr int kStages = 4;  // tiles in its ring
+
+__host__ __device__ constexpr int blocks_per_sm(int slots) { return slots == 4 ? 4 : 3; }
+
+// Adding a table of kRows x kSlots values over the lanes of a row would take a shuffle for each
+// value and lane bit. Instead each step halves the table: a lane keeps the entries with one index
+// bit clear and takes its partner's with that bit set. Every lane numbers its rows and components
+// XOR its own lane bits, so those are the same entries, and no step needs a select.
+template <int kLanes, int kSlots>
+struct Fold {
+  static constexpr int kRowSplit = clamp(kLanes, 1, kRows);
+  static constexpr int kSlotSplit = clamp(kLanes / kRowSplit, 1, kSlots);
+
+  __device__ static int row(int r) { return r ^ (threadIdx.x % kRowSplit); }
+  __device__ static int component(int s) { return s ^ (threadIdx.x / kRowSplit % kSlotSplit); }
+
+  // Leaves whole sums where r is a multiple of kRowSplit and s of kSlotSplit.
+  __device__ static void add(float (&table)[kRows][kSlots]) {
+#pragma unroll
+    for (int bit = 1; bit < kLanes; bit *= 2) {
+      const int r_bit = bit < kRowSplit ? bit : 0;
+      const int s_bit = !r_bit && bit < kRowSplit * kSlotSplit ? bit / kRowSplit : 0;
+      const int r_step = r_bit ? 2 * r_bit : kRowSplit;
+      const int s_step = r_bit ? 1 : s_bit ? 2 * s_bit : kSlotSplit;
+#pragma unroll
+      for (int r = 0; r < kRows; ++r) {
+#pragma unroll
+        for (int s = 0; s < kSlots; ++s) {
+          if (r % r_step || s % s_step) continue;
+          table[r][s] += __shfl_xor_sync(kAllLanes, table[r | r_bit][s | s_bit], bit);
+        }
+      }
+    }
+  }
+
+  // From each lane's share of the weights of the rows that it kept, to all weights in every lane.
+  __device__ static void spread(float (&weights)[kRows]) {
+#pragma unroll
+    for (int r = 0; r < kRows; r += kRowSplit) {
+      weights[r] = across_lanes(weights[r], Add{}, kRowSplit, kRowSplit * kSlotSplit);
+#pragma unroll
+      for (int i = 1; i < kRowSplit; ++i)
+        weights[r + i] = __shfl_xor_sync(kAllLanes, weights[r], i);
+    }
+  }
+};
+
+// A lane's four columns of every density, scaled so that log2 w = bias + |q|^2 - |t|^2, where
+// y = x - centre, q = y q_scale and t = y scale + shift. Unused columns and slots are all zero.
+template <int kLanes, int kSlots>
+struct Densities {
+  using Sum = Fold<kLanes, kSlots>;
+  float centre[4], q_scale[4], scale[kSlots][4], shift[kSlots][4], bias[kRows][kSlots];
+
+  __device__ Densities(const Problem& p, int col) {
+    constexpr float kRootHalfLog2E = 0.8493218002880191f;
+    const int dim = p.samples.cols, components = p.mix_weights.size;
+    float log_weight[kSlots], log_stds[kSlots] = {};
+#pragma unroll
+    for (int s = 0; s < kSlots; ++s) {
+      const int k = Sum::component(s);
+      log_weight[s] = fast_log2(k < components ? p.mix_weights.data[k * p.mix_weights.stride] : 0);
+    }
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      const int d = min(col + i, dim - 1);
+      const bool inside = col + i < dim;
+      const float q_inverse = fast_reciprocal(p.q_std.data[d * p.q_std.stride]);
+      centre[i] = p.q_mu.data[d * p.q_mu.stride];
+      q_scale[i] = inside ? kRootHalfLog2E * q_inverse : 0;
+#pragma unroll
+      for (int s = 0; s < kSlots; ++s) {
+        const int k = min(Sum::component(s), components - 1);
+        const float mu = p.mix_mus.data[k * p.mix_mus.row_stride + d * p.mix_mus.col_stride];
+        const float std = p.mix_stds.data[k * p.mix_stds.row_stride + d * p.mix_stds.col_stride];
+        scale[s][i] = inside ? kRootHalfLog2E * fast_reciprocal(std) : 0;
+        shift[s][i] = (centre[i] - mu) * scale[s][i];
+        log_stds[s] += inside ? fast_log2(std * q_inverse) : 0;
+      }
+    }
+#pragma unroll
+    for (int i = 0; i < kRows * kSlots; ++i) bias[i / kSlots][i % kSlots] = log_stds[i % kSlots];
+    Sum::add(bias);
+#pragma unroll
+    for (int s = 0; s < kSlots; ++s) bias[0][s] = log_weight[s] - bias[0][s];
+  }
+
+  // Centres `x`, and gives this lane's share of log2 w - bias for each component.
+  __device__ void score(Quad& x, float (&scores)[kSlots]) const {
+    float q = 0;
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      x[i] -= centre[i];
+      q = fmaf(x[i] * q_scale[i], x[i] * q_scale[i], q);
+    }
+#pragma unroll
+    for (int s = 0; s < kSlots; ++s) {
+      scores[s] = q;
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        const float t = fmaf(x[i], scale[s][i], shift[s][i]);
+        scores[s] = fmaf(-t, t, scores[s]);
+      }
+    }
+  }
+};
+
+struct Sums {
+  float top = kLowestTop, weight = 0, square = 0, weighted[4] = {};
+
+  __device__ void raise_top(float to) {
+    const float scale = fast_exp2(top - to);
+    top = to;
+    weight *= scale;
+    square *= scale * scale;
+#pragma unroll
+    for (int i = 0; i < 4; ++i) weighted[i] *= scale;
+  }
+
+  __device__ void add(const float (&w)[kRows], const Quad (&x)[kRows]) {
+    weight += (w[0] + w[1]) + (w[2] + w[3]);
+    square += w[0] * w[0] + w[1] * w[1] + w[2] * w[2] + w[3] * w[3];
+#pragma unroll
+    for (int i = 0; i < 4 * kRows; ++i) weighted[i % 4] += w[i / 4] * x[i / 4][i % 4];
+  }
+};
+
+template <int kLanes>
+__device__ void write_partial(Sums sums, int dim, float* partial) {
+  __shared__ float by_warp[kWarps][kFields + 4 * kLanes];
+  const int lane = threadIdx.x % kWarp;
+  float* mine = by_warp[threadIdx.x / kWarp];
+  sums.weight = across_lanes(sums.weight, Add{}, kLanes);
+  sums.square = across_lanes(sums.square, Add{}, kLanes);
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    const float sum = across_lanes(sums.weighted[i], Add{}, kLanes);
+    if (lane < kLanes) mine[kFields + 4 * lane + i] = sum;
+  }
+  if (lane == 0)
+    mine[kTop] = sums.top, mine[kWeightSum] = sums.weight, mine[kSquareSum] = sums.square;
+  __syncthreads();
+
+  float top = kLowestTop;
+  for (int w = 0; w < kWarps; ++w) top = fmaxf(top, by_warp[w][kTop]);
+#pragma unroll 1
+  for (int field = threadIdx.x; field < kFields + dim; field += kThreads) {
+    float sum = 0;
+    for (int w = 0; w < kWarps; ++w) {
+      const float scale = fast_exp2(by_warp[w][kTop] - top);
+      sum += by_warp[w][field] * (field == kSquareSum ? scale * scale : scale);
+    }
+    partial[field] = field == kTop ? top : sum;
+  }
+}
+
+template <int kLanes, int kSlots>
+__global__ void __launch_bounds__(kThreads, blocks_per_sm(kSlots))
+    weigh_narrow(const __grid_constant__ Problem p, bool packed, float* partials) {
+  using Sum = Fold<kLanes, kSlots>;
+  constexpr int kTeams = kWarp / kLanes, kTileRows = kRows * kTeams;
+  __shared__ Quad ring[kStages][kRows][kThreads];
+  let_next_kernel_start();
+
+  const Matrix& x = p.samples;
+  const int col = threadIdx.x % kLanes * 4, dim = x.cols;
+  const int64_t tile = (int64_t{blockIdx.x} * kWarps + threadIdx.x / kWarp) * kTileRows;
+  const int64_t first_row = tile + threadIdx.x % kWarp / kLanes;
+  const int64_t sweep = int64_t{gridDim.x} * kWarps * kTileRows;
+
+  const float* source = x.data + first_row * x.row_stride + col * x.col_stride;
+  int64_t unfetched = col < dim ? x.rows - first_row : 0;
+  const auto fetch = [&](int stage) {
+    if (packed) {
+#pragma unroll
+      for (int r = 0; r < kRows; ++r) {
+        start_copy<16>(ring[stage][r][threadIdx.x].v, source + r * kTeams * x.row_stride,
+                       r * kTeams < unfetched);
+      }
+    } else {
+#pragma unroll 1
+      for (int r = 0; r < kRows; ++r) {
+#pragma unroll
+        for (int i = 0; i < 4; ++i) {
+          start_copy<4>(&ring[stage][r][threadIdx.x][i],
+                        source + r * kTeams * x.row_stride + i * x.col_stride,
+                        r * kTeams < unfetched && col + i < dim);
+        }
+      }
+    }
+    commit_copies();
+    source += sweep * x.row_stride;
+    unfetched -= sweep;
+  };
+#pragma unroll 1
+  for (int stage = 0; stage < kStages - 1; ++stage) fetch(stage);
+
+  const Densities<kLanes, kSlots> densities(p, col);
+  Sums sums;
+  int stage = 0;
+  for (int64_t left = x.rows - tile; left > 0; left -= sweep, stage = (stage + 1) % kStages) {
+    fetch((stage + kStages - 1) % kStages);
+    wait_for_copies<kStages - 1>();
+    Quad values[kRows];
+    float scores[kRows][kSlots];
+#pragma unroll
+    for (int r = 0; r < kRows; ++r) {
+      values[r] = ring[stage][Sum::row(r)][threadIdx.x];
+      densities.score(values[r], scores[r]);
+    }
+    Sum::add(scores);
+
+    float top = kLowestTop;
+#pragma unroll
+    for (int r = 0; r < kRows; r += Sum::kRowSplit) {
+      const bool inside = Sum::row(r) * kTeams + threadIdx.x % kWarp / kLanes < left;
+#pragma unroll
+      for (int s = 0; s < kSlots; s += Sum::kSlotSplit) {
+        scores[r][s] = inside ? scores[r][s] + densities.bias[0][s] : -INFINITY;
+        top = fmaxf(top, scores[r][s]);
+      }
+    }
+    if (__any_sync(kAllLanes, top > sums.top)) sums.raise_top(across_lanes(top, Max{}));
+
+    float weights[kRows] = {};
+#pragma unroll
+    for (int r = 0; r < kRows; r += Sum::kRowSplit) {
+#pragma unroll
+      for (int s = 0; s < kSlots; s += Sum::kSlotSplit) {
+        weights[r] += fast_exp2(scores[r][s] - sums.top);
+      }
+    }
+    Sum::spread(weights);
+    sums.add(weights, values);
+  }
+  wait_for_copies<0>();
+  write_partial<kLanes>(sums, dim, partials + int64_t{blockIdx.x} * (kFields + dim));
+}
+
+int lanes_for(const Problem& p) { return team_size(1, p.samples.cols, 1, kWarp); }
+
+int slots_for(const Problem& p) { return p.mix_weights.size <= 4 ? 4 : 8; }
+
+int64_t blocks_for(const Problem& p) {
+  const int64_t needed = ceil_div(p.samples.rows, kThreads / lanes_for(p) * kRows);
+  return clamp(needed, 1, sm_count() * blocks_per_sm(slots_for(p)));
+}
+
+template <int kLanes = 1>
+auto kernel_for(int lanes, int slots) {
+  if constexpr (kLanes < kWarp) {
+    if (lanes > kLanes) return kernel_for<2 * kLanes>(lanes, slots);
+  }
+  return slots == 4 ? weigh_narrow<kLanes, 4> : weigh_narrow<kLanes, 8>;
+}
+
+void launch_narrow(const Problem& p, int64_t blocks, float* partials, Stream stream) {
+  launch(kernel_for(lanes_for(p), slots_for(p)), {blocks, kThreads, stream}, p,
+         is_packed(p.samples), partials);
+}
+
+}  // namespace
+
+const Pass kNarrow{blocks_for, launch_narrow};
+
+}  // namespace kg::importance

@@ -1,0 +1,99 @@
+// c ~ softmax(logits), z = mu[c] + exp(log_var[c] / 2) eps, and
+// log q = log of the sum over k of pi[k] N(z; mu[k], exp(log_var[k])), for each row.
+//
+// A team takes a row. It goes through the components starting at the chosen one, so z is known
+// before any other is scored and each parameter is read once. Memory bounds it.
+
+#include "mixture.cuh"
+#include "random.cuh"
+
+namespace kg::reparam {
+namespace {
+
+constexpr float kLogTwoPi = 1.8378770664093453f;
+constexpr int kLargestTeam = 256;
+
+__device__ int choose_component(const Mixture& m, const LogWeights& weights, const Team& team,
+                                const RowNoise& noise) {
+  if (!m.logits.data) return 0;
+  float best = -INFINITY;
+  int chosen = 0;
+#pragma unroll 1
+  for (int k = team.lane; k < m.logits.size; k += team.size) {
+    const float key = weights.of(m, k) + noise.gumbel(k);
+    if (key > best) best = key, chosen = k;
+  }
+  return team.combine(best == team.combine(best, Max{}) ? chosen : 0, Max{});
+}
+
+template <bool kPacked>
+__global__ void __launch_bounds__(kLargestTeam, 3)
+    sample(const __grid_constant__ Forward args, int team_size) {
+  const Mixture& m = args.mixture;
+  const Team team(team_size);
+  const int64_t row = team.index();
+  // A team past the last row still takes part in its warp's shuffles.
+  const int64_t cols = row < m.mu.rows ? m.mu.cols : 0;
+  const bool writes = row < m.mu.rows && team.lane == 0;
+  const int components = m.mu.layers;
+
+  const RowNoise noise(*args.seed, row);
+  const LogWeights weights(m, team);
+  const int chosen = choose_component(m, weights, team, noise);
+  LogSumExp log_q;
+
+  for (int first = 0; first < components; first += kGroup) {
+    float sums[kGroup] = {};
+    for (int64_t col = 4 * team.lane; col < cols; col += 4 * team.size) {
+      Gaussian group[kGroup];
+#pragma unroll
+      for (int g = 0; g < kGroup; ++g) {
+        const int k = component_after(chosen, first + g, components);
+        if (first + g < components) group[g] = load_gaussian<kPacked>(m, row, k, col);
+      }
+      float* own_z = args.z + row * cols + col;
+      Quad z;
+      if (first == 0) {
+        z = noise.normals(col);
+#pragma unroll
+        for (int i = 0; i < 4; ++i) z[i] = fmaf(group[0].std(i), z[i], group[0].mu[i]);
+        store_quad<kPacked>(own_z, z, cols - col);
+      } else {
+        z = load_quad<kPacked>(own_z, 1, cols - col);
+      }
+#pragma unroll
+      for (int g = 0; g < kGroup; ++g) {
+        if (first + g >= components) break;
+        float sum = 0;
+#pragma unroll
+        for (int i = 0; i < 4; ++i) {
+          const float t = (z[i] - group[g].mu[i]) * group[g].inverse_std(i);
+          if (kPacked || i < cols - col) sum += fmaf(t, t, group[g].log_var[i] + kLogTwoPi);
+        }
+        sums[g] += sum;
+      }
+    }
+    team.reduce(sums, Add{});
+#pragma unroll
+    for (int g = 0; g < kGroup; ++g) {
+      if (first + g >= components) break;
+      const int k = component_after(chosen, first + g, components);
+      const float log_joint = fmaf(-0.5f, sums[g], weights.of(m, k));
+      log_q.add(log_joint);
+      if (writes && args.log_joint) args.log_joint[row * components + k] = log_joint;
+    }
+  }
+  if (writes) args.log_q[row] = log_q.value();
+  if (writes && args.chosen) args.chosen[row] = chosen;
+}
+
+}  // namespace
+
+void forward(const Forward& args, Stream stream) {
+  const Mixture& m = args.mixture;
+  const int size = team_size(m.mu.rows, m.mu.cols, 1, kLargestTeam);
+  launch(is_packed(m.mu) && is_packed(m.log_var) ? sample<true> : sample<false>,
+         team_grid(m.mu.rows, size, stream), args, size);
+}
+
+}  // namespace kg::reparam

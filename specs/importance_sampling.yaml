@@ -1,0 +1,39 @@
+# yaml-language-server: $schema=schema.json
+version: 1
+reference: importance_sampling.py
+candidate: ../kernels/importance_sampling/model.py
+init: {dim: dim, num_components: components}
+state:
+  q_mu: {normal: {std: 0.5}}
+  q_std: {uniform: {low: 2.5, high: 3.5}}
+  mix_weights: {uniform: {low: 0.1, high: 1}}
+  mix_mus: {normal: {std: 2}}
+  mix_stds: {uniform: {low: 0.8, high: 1.25}}
+inputs:
+  samples: {shape: [samples, dim], python: from_proposal}
+outputs: [mean, ess]
+jitter: {samples: 0.25, dim: 0.25}
+# A log-weight is a sum in the hundreds, so float32 leaves each weight about 1e-4 of error.
+tolerance: {atol: 1e-3, rtol: 1e-4, outputs: {ess: {atol: 0, rtol: 5e-4}}}
+properties: {deterministic: true}
+cases:
+  small: {sizes: {samples: 4096, dim: 16, components: 3}}
+  long: {sizes: {samples: 4194304, dim: 16, components: 3}, needs_gpu: true}
+  wide: {sizes: {samples: 1048576, dim: 128, components: 8}, needs_gpu: true}
+  # Above, a few samples take all the weight. With the target near the proposal, all of them count.
+  near:
+    sizes: {samples: 5003, dim: 100, components: 8}
+    state: &near
+      mix_mus: {python: means_near_proposal}
+      mix_stds: {python: stds_near_proposal}
+    benchmark: false
+  many_components:
+    sizes: {samples: 1021, dim: 301, components: 11}
+    state: *near
+    benchmark: false
+  one_sample: {sizes: {samples: 1, dim: 1, components: 1}, trials: 2, benchmark: false}
+  general:  # past the sizes whose parameters stay in registers
+    sizes: {samples: 131072, dim: 256, components: 16}
+    state: *near
+    needs_gpu: true
+    suites: [nightly]

@@ -1,0 +1,15 @@
+# yaml-language-server: $schema=schema.json
+version: 1
+reference: rms_norm_cpu.py
+candidate: ../kernels/rms_norm_cpu/model.py
+device: cpu
+init: {dim: dim}
+state:
+  weight: {normal: {mean: 0, std: 1}}
+inputs:
+  x: {shape: [batch, dim], normal: {mean: 0, std: 1}}
+jitter: {batch: 0.25, dim: 0.25}
+tolerance: {atol: 1e-5, rtol: 1e-5}
+properties: {deterministic: true}
+cases:
+  small: {sizes: {batch: 64, dim: 256}}
