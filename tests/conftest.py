@@ -1,0 +1,21 @@
+import os
+import subprocess
+import sys
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def kernelgate(tmp_path):
+    """Runs the command line in the test's own folder."""
+
+    def run(*words, **env):
+        command = [sys.executable, "-m", "kernelgate", *map(str, words)]
+        env = os.environ | {name: str(value) for name, value in env.items()}
+        return subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
+
+    return run
