@@ -21,7 +21,11 @@ def test_cpu_tensors_are_refused(name):
 @every_operator
 @pytest.mark.parametrize(
     ("spoil", "cause"),
-    [(torch.Tensor.double, "dtype"), (lambda t: t[..., :-1], "shape"), (lambda t: t[None], "shape")],
+    [
+        (torch.Tensor.double, "dtype"),
+        (lambda t: t[..., :-1], "shape"),
+        (lambda t: t[None], "shape"),
+    ],
 )
 def test_a_wrong_dtype_or_shape_of_any_argument_is_refused(name, spoil, cause):
     args = ARGS[name](device="cpu")

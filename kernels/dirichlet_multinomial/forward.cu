@@ -22,67 +22,95 @@ struct Step {
   Quad log_alpha, counts[kRows];
 };
 
-template <typename Real>
-struct RowSums {
-  Real terms, counts, largest, alpha;
-};
-
-// The sums of the row `first_row + lane % kRows`. Rows past the end repeat the last one.
-template <typename Real, int kRows, bool kPacked>
-__device__ RowSums<Real> sum_rows(const Forward& args, const Team& team, int64_t first_row) {
-  const Matrix& counts = args.counts;
-  const float* rows[kRows];
-#pragma unroll
-  for (int r = 0; r < kRows; ++r) {
-    rows[r] = counts.data + min(first_row + r, counts.rows - 1) * counts.row_stride;
-  }
-  const auto load = [&](int64_t col) {
-    Step<kRows> step;
-    const int64_t left = counts.cols - col, stride = args.log_alpha.stride;
+// One thread's way along its rows, four columns at a step. Rows past the end repeat the last one.
+template <int kRows, bool kPacked>
+class Walk {
+ public:
+  __device__ Walk(const Forward& args, const Team& team, int64_t first_row)
+      : args_(args), span_(4 * team.size), unread_(args.counts.cols - 4 * team.lane) {
+    const Matrix& counts = args.counts;
+    const float* column = counts.data + column_offset<kPacked>(4 * team.lane, counts.col_stride);
 #pragma unroll
     for (int r = 0; r < kRows; ++r) {
-      const float* first = rows[r] + column_offset<kPacked>(col, counts.col_stride);
-      step.counts[r] = stream_quad<kPacked>(first, counts.col_stride, left);
+      rows_[r] = column + min(first_row + r, counts.rows - 1) * counts.row_stride;
     }
-    step.log_alpha =
-        load_quad<kPacked>(args.log_alpha.data + column_offset<kPacked>(col, stride), stride, left);
-    return step;
-  };
+    log_alpha_ = args.log_alpha.data + column_offset<kPacked>(4 * team.lane, args.log_alpha.stride);
+  }
 
+  // Starts the next step's loads, and returns how many of its columns exist.
+  __device__ int load(Step<kRows>& step) {
+    if (unread_ <= 0) return 0;
+    const int present = kPacked ? 4 : static_cast<int>(min(unread_, int64_t{4}));
+#pragma unroll
+    for (int r = 0; r < kRows; ++r) {
+      step.counts[r] = stream_quad<kPacked>(rows_[r], args_.counts.col_stride, present);
+      rows_[r] += column_offset<kPacked>(span_, args_.counts.col_stride);
+    }
+    step.log_alpha = load_quad<kPacked>(log_alpha_, args_.log_alpha.stride, present);
+    log_alpha_ += column_offset<kPacked>(span_, args_.log_alpha.stride);
+    unread_ -= span_;
+    return present;
+  }
+
+ private:
+  const Forward& args_;
+  const float *rows_[kRows], *log_alpha_;
+  int span_;
+  int64_t unread_;
+};
+
+// `moved` and `base` add the lifted lgamma of n + a and of a, over the counts that are not zero:
+// the others would cancel, and only leave their rounding behind.
+template <typename Real>
+struct RowSums {
+  Real moved, base, counts, alpha;
+};
+
+// The sums of the row `first_row + lane % kRows`.
+template <typename Real, int kRows, bool kPacked>
+__device__ RowSums<Real> sum_rows(const Forward& args, const Team& team, int64_t first_row) {
   Real sums[3 * kRows + 1] = {};
-  Real *terms = sums, *total = sums + kRows, *largest = sums + 2 * kRows, &alpha = sums[3 * kRows];
-  int64_t col = 4 * team.lane;
-  Step<kRows> next;
-  if (col < counts.cols) next = load(col);
-  while (col < counts.cols) {
-    const Step<kRows> step = next;
-    const int64_t left = counts.cols - col;
-    col += 4 * team.size;
-    if (col < counts.cols) next = load(col);
+  Real *moved = sums, *base = sums + kRows, *total = sums + 2 * kRows, &alpha = sums[3 * kRows];
+  const auto add = [&](const Step<kRows>& step, int present) {
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
-      const Real a = exponential(Real(step.log_alpha[i]));
-      const Real base = LiftedLgamma<Real>(a).value;
-      if (kPacked || i < left) alpha += a;
+      const Real a = exponential(Real(step.log_alpha[i])), lifted = lifted_lgamma(a);
+      if (kPacked || i < present) alpha += a;
 #pragma unroll
       for (int r = 0; r < kRows; ++r) {
-        const Real n = step.counts[r][i];
-        const LiftedLgamma<Real> moved(a + n);
-        terms[r] += moved.value - base;
+        const float n = step.counts[r][i];
+        const Real nonzero = __saturatef(fabsf(n) * 0x1p100f);
+        moved[r] += nonzero * lifted_lgamma(a + n);
+        base[r] += nonzero * lifted;
         total[r] += n;
-        if (n != 0) largest[r] += moved.largest;
       }
     }
+  };
+
+  Walk<kRows, kPacked> walk(args, team, first_row);
+  Step<kRows> even, odd;
+  if constexpr (sizeof(Real) == 4 && kPacked) {
+    // One step's loads are in flight while the other is added.
+    for (int present = walk.load(even); present;) {
+      present = walk.load(odd);
+      add(even, 4);
+      if (!present) break;
+      present = walk.load(even);
+      add(odd, 4);
+    }
+  } else {
+    while (const int present = walk.load(even)) add(even, present);
   }
   team.reduce(sums, Add{});
 
-  RowSums<Real> mine{terms[0], total[0], largest[0], alpha};
+  RowSums<Real> mine{moved[0], base[0], total[0], alpha};
 #pragma unroll
   for (int r = 1; r < kRows; ++r) {
-    if (team.lane % kRows == r) mine = {terms[r], total[r], largest[r], alpha};
+    // Written as `== r`, this becomes an indexed read and moves the sums to local memory.
+    if (team.lane % kRows >= r) mine = {moved[r], base[r], total[r], alpha};
   }
-  mine.terms *= LiftedLgamma<Real>::kUnit;
-  mine.largest *= LiftedLgamma<Real>::kUnit;
+  mine.moved *= kLiftedUnit<Real>;
+  mine.base *= kLiftedUnit<Real>;
   return mine;
 }
 
@@ -97,7 +125,7 @@ __device__ __noinline__ void redo_in_float64(const Forward& args, Team team, int
                                              bool writes) {
   const RowSums<double> sums = sum_rows<double, kRows, kPacked>(args, team, first_row);
   if (!writes) return;
-  const double value = sums.terms - lifted_lgamma_step(sums.alpha, sums.counts);
+  const double value = sums.moved - sums.base - lifted_lgamma_step(sums.alpha, sums.counts);
   write_row(args, first_row + team.lane, value, sums);
 }
 
@@ -105,15 +133,17 @@ template <int kRows>
 constexpr int kLargestTeam = kRows == 1 ? 1024 : 256;
 
 template <int kRows, bool kPacked>
-__global__ void __launch_bounds__(kLargestTeam<kRows>, kRows == 1 ? 1 : 3)
+__global__ void __launch_bounds__(kLargestTeam<kRows>, kRows == 1 ? 1
+                                                       : kPacked  ? 3
+                                                                  : 2)
     log_likelihood(const __grid_constant__ Forward args, int team_size, float rounding) {
   const Team team(team_size);
   const int64_t first_row = team.index() * kRows;
   const RowSums<float> sums = sum_rows<float, kRows, kPacked>(args, team, first_row);
 
   const float whole = lifted_lgamma_step(sums.alpha, sums.counts);
-  const float value = sums.terms - whole;
-  const float error = rounding * (sums.largest + fabsf(whole));
+  const float value = sums.moved - sums.base - whole;
+  const float error = rounding * (sums.moved + sums.base + fabsf(whole));
   const bool stands = error <= kErrorAllowed * (1.0f + fabsf(value)) && isfinite(value);
   const bool writes = team.lane < kRows && first_row + team.lane < args.counts.rows;
   if (writes && stands) write_row(args, first_row + team.lane, value, sums);

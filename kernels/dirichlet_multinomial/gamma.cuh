@@ -6,15 +6,9 @@
 // With u = x (x+3), the product is u (u+2) and the four fractions are (2x+3) (1/u + 1/(u+2)).
 #pragma once
 
-#include "../common/fast_math.cuh"
+#include "elementary.cuh"
 
 namespace kg::dirichlet {
-
-__device__ inline float reciprocal(float x) { return fast_reciprocal(x); }
-__device__ inline double reciprocal(double x) { return 1.0 / x; }
-
-__device__ inline float exponential(float x) { return fast_exp(x); }
-__device__ inline double exponential(double x) { return exp(x); }
 
 // lgamma(y) - (y - 1/2) log y + y - log(2 pi)/2 for y >= 4, given r = 1/y. Error below 1e-10.
 template <typename Real>
@@ -28,36 +22,25 @@ __device__ Real stirling_rest(Real r) {
   return (p * s + Real(1.0 / 12)) * r;
 }
 
-// lgamma(x) + x up to a constant, in units of `kUnit`. `largest` bounds the terms that were added,
-// and so the rounding error. Equal arguments give equal bits: a count of zero contributes nothing.
-// The absolute values make the product negative, and the result NaN, for any x < 0.
+// lgamma(x) + x up to a constant, in units of kLiftedUnit. It is above 2 for all x > 0, and its
+// rounding error is a few ulp. The absolute values make the product negative, and the result NaN,
+// for any x < 0.
 template <typename Real>
-struct LiftedLgamma;
+constexpr Real kLiftedUnit = sizeof(Real) == 4 ? kLn2 : 1;
 
-template <>
-struct LiftedLgamma<float> {
-  static constexpr float kUnit = kLn2;
-  float value, largest;
+// A shift of two is enough for float32, with a polynomial fitted to the series within 3e-8.
+__device__ inline float lifted_lgamma(float x) {
+  const float y = x + 2.0f, r = fast_reciprocal(y);
+  float rest = fmaf(r, 6.8730842e-4f * kLog2E, -3.0128071e-3f * kLog2E);
+  rest = fmaf(r, rest, 3.3694504e-5f * kLog2E);
+  rest = fmaf(r, rest, 8.3331789e-2f * kLog2E);
+  return fmaf(x + 1.5f, fast_log2(y), fmaf(r, rest, -fast_log2(x * fabsf(x + 1.0f))));
+}
 
-  __device__ explicit LiftedLgamma(float x) {
-    const float u = __fmul_rn(x, fabsf(x + 3.0f)), y = x + 4.0f, r = fast_reciprocal(y);
-    // Two terms, fitted to the series on y >= 4 within 5e-8.
-    const float rest = fmaf(r * r, -0.00271871f * kLog2E, 0.08333243f * kLog2E);
-    largest = __fmul_rn(x + 3.5f, fast_log2(y));
-    value = __fadd_rn(largest, fmaf(rest, r, -fast_log2(u * fabsf(u + 2.0f))));
-  }
-};
-
-template <>
-struct LiftedLgamma<double> {
-  static constexpr double kUnit = 1.0;
-  double value, largest = 0.0;
-
-  __device__ explicit LiftedLgamma(double x) {
-    const double u = __dmul_rn(x, fabs(x + 3.0)), y = x + 4.0;
-    value = fma(x + 3.5, log(y), __dsub_rn(stirling_rest(1.0 / y), log(u * fabs(u + 2.0))));
-  }
-};
+__device__ inline double lifted_lgamma(double x) {
+  const double u = x * fabs(x + 3.0), y = x + 4.0;
+  return fma(x + 3.5, logarithm(y), stirling_rest(reciprocal(y)) - logarithm(u * fabs(u + 2.0)));
+}
 
 // lgamma(a + n) - lgamma(a) + n, arranged so that nothing cancels when a is large.
 template <typename Real>
@@ -81,14 +64,6 @@ __device__ Real digamma_rest(Real x) {
   p = p * s + Real(-1.0 / 12);
   return (p * r - Real(0.5)) * r - (2 * x + 3) * (reciprocal(u) + reciprocal(u + 2));
 }
-
-// log(1 + w). The hardware logarithm's error is absolute, so small w takes the series.
-__device__ inline float log_one_plus(float w) {
-  const float series = w * (1.0f + w * (-0.5f + w * (1.0f / 3 + w * (-0.25f + w * 0.2f))));
-  return fabsf(w) < 0.0625f ? series : fast_log(1.0f + w);
-}
-
-__device__ inline double log_one_plus(double w) { return log1p(w); }
 
 // Digamma at a + n for a fixed a and many n.
 template <typename Real>

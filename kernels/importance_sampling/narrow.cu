@@ -177,7 +177,8 @@ __global__ void __launch_bounds__(kThreads, blocks_per_sm(kSlots))
     weigh_narrow(const __grid_constant__ Problem p, bool packed, float* partials) {
   using Sum = Fold<kLanes, kSlots>;
   constexpr int kTeams = kWarp / kLanes, kTileRows = kRows * kTeams;
-  __shared__ Quad ring[kStages][kRows][kThreads];
+  // Off a 128-byte line, each copy is split and reads its sectors from L2 twice.
+  alignas(128) __shared__ Quad ring[kStages][kRows][kThreads];
   let_next_kernel_start();
 
   const Matrix& x = p.samples;

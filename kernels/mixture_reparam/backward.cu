@@ -1,4 +1,4 @@
-// With r[k] = exp(log_joint[k] - log q), t = (z - mu[k]) / std[k] and g the gradient of log q:
+// With r[k] the component's share of q, t = (z - mu[k]) / std[k] and g the gradient of log q:
 //
 //   k != c:  grad_mu[k] = g r[k] t / std[k]               grad_log_var[k] = g r[k] (t^2 - 1) / 2
 //   k == c:  grad_mu[c] = grad_z - the sum of the others  grad_log_var[c] =
@@ -15,10 +15,10 @@
 namespace kg::reparam {
 namespace {
 
-constexpr int kThreads = 128;
+constexpr int kThreads = 128, kGroup = kComponentsInFlight;
 
 __device__ float responsibility(const Backward& args, int64_t row, int k) {
-  return fast_exp(args.log_joint[row * args.mixture.mu.layers + k] - args.log_q[row]);
+  return args.responsibilities[row * args.mixture.mu.layers + k];
 }
 
 __device__ void sum_logit_gradient(const Backward& args) {

@@ -30,15 +30,14 @@ std::tuple<Tensor, Tensor, Tensor, Tensor> run_forward(Tensor mu, Tensor log_var
   const int64_t rows = m.mu.rows, kept = training ? rows : 0;
   const Tensor z = call.empty({rows, m.mu.cols}), log_q = call.empty({rows});
   const Tensor chosen = call.empty({kept}, ScalarType::Long);
-  const Tensor log_joint = call.empty({kept, m.mu.layers});
-  forward({m, key, target(z), target(log_q), target<int64_t>(chosen), target(log_joint)}, stream);
-  return {z, log_q, chosen, log_joint};
+  const Tensor shares = call.empty({kept, m.mu.layers});
+  forward({m, key, target(z), target(log_q), target<int64_t>(chosen), target(shares)}, stream);
+  return {z, log_q, chosen, shares};
 }
 
 std::tuple<Tensor, Tensor, Tensor> run_backward(Tensor grad_z, Tensor grad_log_q, Tensor mu,
                                                 Tensor log_var, std::optional<Tensor> logits,
-                                                Tensor z, Tensor log_q, Tensor chosen,
-                                                Tensor log_joint) {
+                                                Tensor z, Tensor chosen, Tensor shares) {
   Call call(kName, mu);
   const Mixture m = read_mixture(call, mu, log_var, logits);
   const int64_t rows = m.mu.rows, components = m.mu.layers, cols = m.mu.cols;
@@ -46,8 +45,7 @@ std::tuple<Tensor, Tensor, Tensor> run_backward(Tensor grad_z, Tensor grad_log_q
                 call.matrix("grad_z", grad_z, rows, cols),
                 call.vector("grad_log_q", grad_log_q, rows),
                 call.saved<float>("z", z, {rows, cols}, ScalarType::Float),
-                call.saved<float>("log_q", log_q, {rows}, ScalarType::Float),
-                call.saved<float>("log_joint", log_joint, {rows, components}, ScalarType::Float),
+                call.saved<float>("shares", shares, {rows, components}, ScalarType::Float),
                 call.saved<int64_t>("chosen", chosen, {rows}, ScalarType::Long)};
   const Stream stream = call.enter_gpu();
   args.chunks = backward_chunks(rows);
@@ -71,7 +69,7 @@ KERNELGATE_LIBRARY(m) {
       " -> (Tensor, Tensor, Tensor, Tensor)");
   m.def(
       "backward(Tensor grad_z, Tensor grad_log_q, Tensor mu, Tensor log_var, Tensor? logits,"
-      " Tensor z, Tensor log_q, Tensor chosen, Tensor log_joint) -> (Tensor, Tensor, Tensor)");
+      " Tensor z, Tensor chosen, Tensor shares) -> (Tensor, Tensor, Tensor)");
 }
 
 KERNELGATE_LIBRARY_IMPL(CompositeExplicitAutograd, m) {

@@ -26,8 +26,8 @@ __device__ int choose_component(const Mixture& m, const LogWeights& weights, con
   return team.combine(best == team.combine(best, Max{}) ? chosen : 0, Max{});
 }
 
-template <bool kPacked>
-__global__ void __launch_bounds__(kLargestTeam, 3)
+template <int kGroup, bool kPacked>
+__global__ void __launch_bounds__(kLargestTeam, kGroup == 1 ? 5 : 3)
     sample(const __grid_constant__ Forward args, int team_size) {
   const Mixture& m = args.mixture;
   const Team team(team_size);
@@ -40,10 +40,16 @@ __global__ void __launch_bounds__(kLargestTeam, 3)
   const RowNoise noise(*args.seed, row);
   const LogWeights weights(m, team);
   const int chosen = choose_component(m, weights, team, noise);
-  LogSumExp log_q;
+  // Scores are summed in float64 and then taken relative to the chosen component's. A long row's
+  // scores are large, and the weight of a component hangs on their differences.
+  double own_chosen_score = 0;
+  float chosen_score = 0;
+  LogSumExp relative_log_q;
+  float* shares =
+      writes && args.responsibilities ? args.responsibilities + row * components : nullptr;
 
   for (int first = 0; first < components; first += kGroup) {
-    float sums[kGroup] = {};
+    double sums[kGroup] = {};
     for (int64_t col = 4 * team.lane; col < cols; col += 4 * team.size) {
       Gaussian group[kGroup];
 #pragma unroll
@@ -73,27 +79,48 @@ __global__ void __launch_bounds__(kLargestTeam, 3)
         sums[g] += sum;
       }
     }
-    team.reduce(sums, Add{});
+    if (first == 0) own_chosen_score = sums[0];
+    float scores[kGroup];
+#pragma unroll
+    for (int g = 0; g < kGroup; ++g) {
+      scores[g] = static_cast<float>(first + g == 0 ? sums[g] : sums[g] - own_chosen_score);
+    }
+    team.reduce(scores, Add{});
+    if (first == 0) chosen_score = scores[0], scores[0] = 0;
 #pragma unroll
     for (int g = 0; g < kGroup; ++g) {
       if (first + g >= components) break;
       const int k = component_after(chosen, first + g, components);
-      const float log_joint = fmaf(-0.5f, sums[g], weights.of(m, k));
-      log_q.add(log_joint);
-      if (writes && args.log_joint) args.log_joint[row * components + k] = log_joint;
+      const float log_joint = fmaf(-0.5f, scores[g], weights.of(m, k));
+      relative_log_q.add(log_joint);
+      if (shares) shares[k] = log_joint;
     }
   }
-  if (writes) args.log_q[row] = log_q.value();
-  if (writes && args.chosen) args.chosen[row] = chosen;
+  if (writes) args.log_q[row] = fmaf(-0.5f, chosen_score, relative_log_q.value());
+  if (!shares) return;
+  args.chosen[row] = chosen;
+  for (int k = 0; k < components; ++k) shares[k] = fast_exp(shares[k] - relative_log_q.value());
+}
+
+template <int kGroup>
+void launch_groups(const Forward& args, int team, Stream stream) {
+  const Mixture& m = args.mixture;
+  launch(is_packed(m.mu) && is_packed(m.log_var) ? sample<kGroup, true> : sample<kGroup, false>,
+         team_grid(m.mu.rows, team, stream), args, team);
 }
 
 }  // namespace
 
 void forward(const Forward& args, Stream stream) {
-  const Mixture& m = args.mixture;
-  const int size = team_size(m.mu.rows, m.mu.cols, 1, kLargestTeam);
-  launch(is_packed(m.mu) && is_packed(m.log_var) ? sample<true> : sample<false>,
-         team_grid(m.mu.rows, size, stream), args, size);
+  const Cube& mu = args.mixture.mu;
+  int team = team_size(mu.rows, mu.cols, 1, kLargestTeam);
+  // A row's fixed costs are paid by each lane, so short rows share a warp when there are many.
+  if (mu.rows >= 256 * sm_count() && mu.layers * mu.cols <= 512) team = min(team, 8);
+  if (mu.layers == 1) {
+    launch_groups<1>(args, team, stream);
+  } else {
+    launch_groups<kComponentsInFlight>(args, team, stream);
+  }
 }
 
 }  // namespace kg::reparam

@@ -8,8 +8,7 @@
 
 namespace kg::reparam {
 
-// Components whose loads are in flight together.
-constexpr int kGroup = 4;
+constexpr int kComponentsInFlight = 4;
 
 // Four columns of one component.
 struct Gaussian {

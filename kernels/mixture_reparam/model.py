@@ -17,8 +17,8 @@ def _forward_shapes(
 ) -> tuple[Tensor, ...]:
     rows, components, cols = mu.shape
     kept = rows if training else 0
-    chosen, log_joint = mu.new_empty(kept, dtype=torch.int64), mu.new_empty(kept, components)
-    return mu.new_empty(rows, cols), mu.new_empty(rows), chosen, log_joint
+    chosen, shares = mu.new_empty(kept, dtype=torch.int64), mu.new_empty(kept, components)
+    return mu.new_empty(rows, cols), mu.new_empty(rows), chosen, shares
 
 
 @torch.library.register_fake(_backward, allow_override=True)
@@ -32,8 +32,8 @@ def _backward_shapes(
 class _Differentiable(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, mu: Tensor, log_var: Tensor, logits: Tensor | None, seed: Tensor) -> Any:
-        z, log_q, chosen, log_joint = _forward(mu, log_var, logits, seed, True)
-        ctx.save_for_backward(mu, log_var, logits, z, log_q, chosen, log_joint)
+        z, log_q, chosen, shares = _forward(mu, log_var, logits, seed, True)
+        ctx.save_for_backward(mu, log_var, logits, z, chosen, shares)
         return z, log_q
 
     @staticmethod

@@ -14,17 +14,17 @@ struct Forward {
   Mixture mixture;
   const int64_t* seed;
   float *z, *log_q;
-  // For the backward pass, and null without one: each row's component, and its log of
-  // pi[k] N(z; mu[k], var[k]) for every k.
+  // For the backward pass, and null without one: each row's component, and every component's
+  // share of its density.
   int64_t* chosen;
-  float* log_joint;
+  float* responsibilities;
 };
 
 struct Backward {
   Mixture mixture;
   Matrix grad_z;
   Vector grad_log_q;
-  const float *z, *log_q, *log_joint;
+  const float *z, *responsibilities;
   const int64_t* chosen;
   float *grad_mu, *grad_log_var, *grad_logits;
   double* partials;  // `chunks` rows of one value per logit

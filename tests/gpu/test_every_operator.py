@@ -164,6 +164,8 @@ def test_compute_sanitizer_finds_nothing(tool):
     # Without the caching allocator, each tensor ends where its allocation does.
     path = os.pathsep.join([str(here.parent), *sys.path])
     env = os.environ | {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1", "PYTHONPATH": path}
-    done = subprocess.run([*command, here / "every_path.py"], env=env, capture_output=True, text=True)
+    done = subprocess.run(
+        [*command, here / "every_path.py"], env=env, capture_output=True, text=True
+    )
     assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
     assert "every path ran" in done.stdout

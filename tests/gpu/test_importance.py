@@ -20,7 +20,9 @@ def test_any_size_is_right(dim, components):
 
 
 @pytest.mark.parametrize(
-    "sizes", [(1000003, 3, 2), (500009, 16, 3), (50021, 128, 8), (70001, 130, 3), (99, 5001, 40)], ids=str
+    "sizes",
+    [(1000003, 3, 2), (500009, 16, 3), (50021, 128, 8), (70001, 130, 3), (99, 5001, 40)],
+    ids=str,
 )
 def test_many_sweeps_of_the_grid_are_right(sizes):
     assert_right(importance_args(*sizes))

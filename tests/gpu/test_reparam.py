@@ -14,7 +14,7 @@ from kernelgate.check.randomness import judge_uniforms
 from kernelgate.ops import mixture_reparam
 
 SIZES = [(1, 1, 1), (0, 3, 4), (131, 2, 3), (33, 4, 128), (65, 5, 129), (9, 300, 8), (3, 3, 9001)]
-SIZES += [(5003, 8, 16), (9001, 2, 260)]
+SIZES += [(5003, 8, 16), (9001, 2, 260), (40001, 1, 100), (40001, 3, 65)]
 
 
 def chosen_components(z, mu):
@@ -57,11 +57,11 @@ def test_no_columns_give_a_density_of_one():
 
 
 def test_two_dimensional_inputs_are_one_gaussian_whatever_the_logits():
-    mu, log_var, _ = reparam_args(9, 1, 6)
+    mu, log_var, logits = *reparam_args(9, 1, 6)[:2], torch.randn(4, device="cuda")
     torch.manual_seed(1)
     stacked = mixture_reparam(mu, log_var)
     torch.manual_seed(1)
-    flat = mixture_reparam(mu[:, 0], log_var[:, 0], torch.randn(4, device="cuda"))
+    flat = mixture_reparam(mu[:, 0], log_var[:, 0], logits)
     assert all(map(torch.equal, flat, stacked))
 
 

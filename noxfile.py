@@ -1,0 +1,94 @@
+"""The project's jobs. `nox` alone is the main one. Arguments after `--` go to pytest."""
+
+import os
+import subprocess
+from functools import cache
+from pathlib import Path
+
+import nox
+
+# The sessions share the environment that ci/setup makes: PyTorch is too large to install for each.
+nox.options.default_venv_backend = "none"
+nox.options.sessions = ["build", "bench"]
+nox.options.stop_on_first_error = True
+
+
+@cache
+def _python() -> str:
+    return subprocess.check_output(["ci/setup"], text=True).strip()
+
+
+def _run(session: nox.Session, *command: str) -> None:
+    path = os.pathsep.join([str(Path(_python()).parent), os.environ["PATH"]])
+    session.run(*command, env={"PATH": path})
+
+
+def _module(session: nox.Session, *arguments: str) -> None:
+    _run(session, _python(), "-m", *arguments)
+
+
+def _gate(session: nox.Session, suite: str, *pytest_arguments: str) -> None:
+    results = Path("results", session.name)
+    _module(
+        session,
+        *("kernelgate", "run", "--suite", suite, "--json", f"{results}/record.json", "--"),
+        f"--junitxml={results}/junit.xml",
+        *pytest_arguments,
+        *session.posargs,
+    )
+
+
+def _benchmark_json(session: nox.Session) -> str:
+    return f"--benchmark-json=results/{session.name}/benchmarks.json"
+
+
+def _files(*patterns: str) -> list[str]:
+    return sorted(str(path) for pattern in patterns for path in Path().glob(pattern))
+
+
+@nox.session
+def lint(session: nox.Session) -> None:
+    """Check the style of the Python and the CUDA, and the direction of imports."""
+    _module(session, "ruff", "check", ".")
+    _module(session, "ruff", "format", "--check", ".")
+    tools = Path(_python()).parent
+    _run(session, f"{tools}/lint-imports")
+    sources = _files(*(f"kernels/*/*.{suffix}" for suffix in ("cu", "cuh", "cpp", "h")))
+    _run(session, f"{tools}/clang-format", "--dry-run", "--Werror", *sources)
+
+
+@nox.session
+def types(session: nox.Session) -> None:
+    """Run mypy --strict on the source."""
+    sources = _files("specs/*.py", "kernels/*/model.py")
+    _module(session, "mypy", "--strict", "src", "noxfile.py", *sources)
+
+
+@nox.session
+def tests(session: nox.Session) -> None:
+    """Test the harness, and with a GPU the operators too."""
+    _module(session, "pytest", *session.posargs)
+
+
+@nox.session
+def build(session: nox.Session) -> None:
+    """Compile every spec's kernel, in parallel."""
+    _module(session, "kernelgate", "build")
+
+
+@nox.session
+def correctness(session: nox.Session) -> None:
+    """Check every spec, and time nothing."""
+    _gate(session, "pr", "-m", "not kernelgate_bench")
+
+
+@nox.session
+def bench(session: nox.Session) -> None:
+    """Check every spec, then time it beside PyTorch."""
+    _gate(session, "pr", _benchmark_json(session))
+
+
+@nox.session
+def nightly(session: nox.Session) -> None:
+    """The same, on the nightly suite's cases."""
+    _gate(session, "nightly", _benchmark_json(session))
