@@ -1,6 +1,7 @@
 """The project's jobs. `nox` alone is the main one. Arguments after `--` go to pytest."""
 
 import os
+import shutil
 import subprocess
 from functools import cache
 from pathlib import Path
@@ -29,6 +30,8 @@ def _module(session: nox.Session, *arguments: str) -> None:
 
 def _gate(session: nox.Session, suite: str, *pytest_arguments: str) -> None:
     results = Path("results", session.name)
+    # pytest-benchmark writes nothing when nothing was timed, and an old file would look new.
+    shutil.rmtree(results, ignore_errors=True)
     _module(
         session,
         *("kernelgate", "run", "--suite", suite, "--json", f"{results}/record.json", "--"),
@@ -67,7 +70,7 @@ def types(session: nox.Session) -> None:
 @nox.session
 def tests(session: nox.Session) -> None:
     """Test the harness, and with a GPU the operators too."""
-    _module(session, "pytest", *session.posargs)
+    _module(session, "pytest", "--numprocesses=2", "--dist=loadgroup", *session.posargs)
 
 
 @nox.session

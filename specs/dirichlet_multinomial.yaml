@@ -17,6 +17,7 @@ cases:
   small: {sizes: {batch: 512, vocab: 256}}
   tall: {sizes: {batch: 65536, vocab: 1024}, needs_gpu: true}
   wide: {sizes: {batch: 4096, vocab: 32768}, needs_gpu: true}
+  # The formula itself, in float32, loses too many digits to pass the next two.
   sparse:
     sizes: {batch: 67, vocab: 5003}
     state: &any_alpha  # from 1e-4 to 1e4

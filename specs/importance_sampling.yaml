@@ -31,6 +31,10 @@ cases:
     sizes: {samples: 1021, dim: 301, components: 11}
     state: *near
     benchmark: false
+  few:  # so few that one sample left out shows
+    sizes: {samples: 37, dim: 7, components: 5}
+    state: *near
+    benchmark: false
   one_sample: {sizes: {samples: 1, dim: 1, components: 1}, trials: 2, benchmark: false}
   general:  # past the sizes whose parameters stay in registers
     sizes: {samples: 131072, dim: 256, components: 16}

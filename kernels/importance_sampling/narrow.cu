@@ -16,7 +16,7 @@ namespace {
 
 constexpr int kWarps = 4, kThreads = kWarps * kWarp;
 constexpr int kRows = 4;    // rows that a thread holds at once
-constexpr int kStages = 4;  // tiles in its ring
+constexpr int kStages = 2;  // tiles in its ring
 
 __host__ __device__ constexpr int blocks_per_sm(int slots) { return slots == 4 ? 4 : 3; }
 

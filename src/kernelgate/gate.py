@@ -108,7 +108,12 @@ class Gate:
             self._start(baseline)
 
     def result(self) -> Result:
-        parts = [*self._checks.values(), *self._benchmarks.values()] or [self.build()]
+        parts: list[Verdict] = [*self._checks.values(), *self._benchmarks.values()]
+        if self._built and self._built.status is not Status.PASSED:
+            parts.insert(0, self._built)
+        elif not parts:
+            unchecked = Finding(code="not_checked", message="no case was run", severity="warning")
+            parts.append(Verdict(status=Status.NOT_RUN, findings=(unchecked,)))
         return Result(
             **dict(overall(parts)),
             spec=self.problem.name,

@@ -15,6 +15,8 @@ from kernelgate.errors import MachineError, NeedsGpuError
 
 Device = Literal["cuda", "cpu"]
 
+# An input and an output of its size, for the candidate, the reference and (twice) the truth.
+_COPIES_IN_A_CHECK = 8
 # Multiply-adds for each SM and clock, in float32, from NVIDIA's programming guide.
 _FLOAT32_LANES = {(7, 5): 64, (8, 0): 64}
 
@@ -76,6 +78,16 @@ def memory_bytes(device: Device) -> int:
     with suppress(OSError, ValueError):
         return min(total, int(Path("/sys/fs/cgroup/memory.max").read_text()))
     return total
+
+
+def require_room(input_bytes: int, device: Device, where: str) -> None:
+    """A GPU raises when it is full. Linux kills a process, so a CPU's room is judged ahead."""
+    needed = input_bytes * (_COPIES_IN_A_CHECK if device == "cpu" else 1)
+    if needed > memory_bytes(device):
+        raise MachineError(
+            f"{where} checking {input_bytes / 2**30:.1f} GiB of input needs about "
+            f"{needed / 2**30:.0f} GiB, more than this {device} device has. Use smaller sizes."
+        )
 
 
 def is_out_of_memory(error: BaseException) -> bool:

@@ -1,5 +1,4 @@
 import pytest
-import torch
 from operators import assert_close, importance_args, need_memory, true_importance, wide
 
 from kernelgate.ops import importance_sampling

@@ -8,7 +8,7 @@ import torch
 from kernelgate.check.trial import STAGE, TrialRun
 from kernelgate.check.truth import Oracle
 from kernelgate.errors import MachineError
-from kernelgate.machine import Device, is_out_of_memory
+from kernelgate.machine import Device, is_out_of_memory, require_room
 from kernelgate.record import CaseCheck, Finding, Status, TrialCheck, Verdict, VerdictError
 from kernelgate.spec.problem import Case, Problem, Trial
 from kernelgate.spec.pyfile import describe
@@ -25,6 +25,7 @@ def check_case(
         with tempfile.TemporaryDirectory(prefix="kernelgate-") as folder:
             for index in range(case.trials):
                 draw = problem.draw(Trial(case.name, index, seed), device)
+                require_room(draw.nbytes, device, f"{problem.path}:")
                 run = TrialRun(problem, draw, worker, oracle, Path(folder))
                 verdict = _judge(run)
                 trials.append(run.record())

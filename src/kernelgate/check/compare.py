@@ -56,6 +56,10 @@ def compare(got: Tensor, expected: Expected) -> tuple[OutputCheck, Finding | Non
         f"{name}{index or ''} is {value:.9g} and should be {true_value:.9g} within "
         f"{bounds.allowed(abs(true_value)):.3g}; {wrong} of {got.numel() * parts} values are wrong"
     )
+    if check.reference_error and check.reference_error.max_abs >= abs(value - true_value):
+        message += (
+            f" (the reference in {got.dtype} is itself off by {check.reference_error.max_abs:.3g})"
+        )
     code = "wrong_value" if math.isfinite(value) else "not_finite"
     return check, Finding(code=code, message=message)
 

@@ -10,12 +10,13 @@ import torch
 from kernelgate.check.compare import Expected, compare
 from kernelgate.check.randomness import judge_uniforms
 from kernelgate.check.truth import Oracle
-from kernelgate.errors import InputError
+from kernelgate.errors import InputError, MachineError
+from kernelgate.machine import memory_bytes
 from kernelgate.record import Finding, OutputCheck, Status, TrialCheck, VerdictError
 from kernelgate.spec.problem import Draw, Problem
 from kernelgate.spec.subject import Answer, bits_of, digests
 from kernelgate.worker.process import Worker
-from kernelgate.worker.protocol import Call, Prepare
+from kernelgate.worker.protocol import Call, Prepare, ReplyT, Request
 
 STAGE = "check"
 
@@ -57,7 +58,7 @@ class TrialRun:
 
     def _prepare(self) -> None:
         draw = self._draw
-        prepared = self._worker.call(STAGE, Prepare(draw.trial))
+        prepared = self._ask(Prepare(draw.trial))
         self.unmatched = prepared.unmatched
         if prepared.digests != self._digests:
             if digests(self._problem.draw(draw.trial, draw.device).inputs) != self._digests:
@@ -101,7 +102,7 @@ class TrialRun:
     def _call(self, seed: int | None, wrt: Sequence[str], reference: Answer) -> Answer:
         """The candidate's answer, which has the reference's form and left the inputs alone."""
         file = next(self._files)
-        called = self._worker.call(STAGE, Call(seed, tuple(wrt), file))
+        called = self._ask(Call(seed, tuple(wrt), file))
         got = Answer(*torch.load(file, weights_only=True, mmap=True))
         file.unlink()
 
@@ -123,6 +124,20 @@ class TrialRun:
         if missing := [name for name in reference.gradients if name not in got.gradients]:
             _fail("no_gradient", f"no gradient reaches {', '.join(missing)}")
         return Answer(got.outputs, {name: got.gradients[name] for name in reference.gradients})
+
+    def _ask(self, request: Request[ReplyT]) -> ReplyT:
+        """Running out of memory is the candidate's fault only if the check left it most of it."""
+        draw, memory = self._draw, memory_bytes(self._draw.device)
+        if draw.device == "cuda" and torch.cuda.memory_reserved() > memory / 8:
+            torch.cuda.empty_cache()
+        try:
+            return self._worker.call(STAGE, request)
+        except VerdictError as error:
+            held = torch.cuda.memory_reserved() if draw.device == "cuda" else 3 * draw.nbytes
+            if error.verdict.findings[0].code == "out_of_memory" and held > memory / 4:
+                cause = f"the check itself holds {held / 2**30:.0f} GiB, and too little was left"
+                raise MachineError(f"{cause}: {error}") from None
+            raise
 
     def _compare(self, got: Answer, expected: list[Expected]) -> None:
         findings: list[Finding] = []

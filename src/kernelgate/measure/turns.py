@@ -4,7 +4,6 @@ import statistics
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Literal
 
 from kernelgate.errors import MachineError
 from kernelgate.measure.stopping import StoppingRule
@@ -13,7 +12,7 @@ from kernelgate.spec.problem import Case, Trial
 from kernelgate.worker.process import Worker
 from kernelgate.worker.protocol import Prepare, Release, Sample, Warm
 
-STAGE: Literal["measure"] = "measure"
+STAGE = "measure"
 
 # History compares runs, so every run times the same values.
 _DATA_SEED = 0

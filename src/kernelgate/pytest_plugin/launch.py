@@ -5,9 +5,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import pytest
+from pytest_benchmark.session import PerformanceRegression
 
+from kernelgate.errors import ExitCode, InputError
 from kernelgate.pytest_plugin.nodes import SpecFile
 from kernelgate.pytest_plugin.run import Run
+from kernelgate.record import Status
 
 _ARGUMENTS = (
     *("-c", os.devnull, "--noconftest", "--disable-plugin-autoload", "--no-header", "-rfEs"),
@@ -40,4 +43,10 @@ class _Given:
 def run_specs(specs: Sequence[Path], run: Run, pytest_arguments: Sequence[str]) -> int:
     """Returns pytest's exit code. The record is left in `run`."""
     arguments = [*_ARGUMENTS, "--rootdir=.", *pytest_arguments]
-    return pytest.main(arguments, plugins=[run, _Given(specs)])
+    try:
+        return pytest.main(arguments, plugins=[run, _Given(specs)])
+    except PerformanceRegression:
+        run.amend(Status.REJECTED, "slower", "--benchmark-compare-fail found a regression")
+        return ExitCode.FAILED
+    except pytest.UsageError as error:
+        raise InputError(str(error)) from None

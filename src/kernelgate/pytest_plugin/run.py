@@ -9,7 +9,7 @@ import pytest
 
 from kernelgate.errors import ExitCode, InputError, MachineError
 from kernelgate.gate import Gate, Settings, exit_code, make_record, make_settings
-from kernelgate.record import Record
+from kernelgate.record import MACHINE_FAULT, Finding, Record, Status, Verdict, overall
 from kernelgate.report import terminal
 from kernelgate.report.json_file import check_target, write_json
 from kernelgate.spec.schema import Suite
@@ -56,6 +56,16 @@ class Run:
             if self.gates:
                 self.record = make_record([gate.result() for gate in self.gates], self.settings)
 
+    def pytest_keyboard_interrupt(self) -> None:
+        if self.record and not self.record.status.against_kernel:
+            self.amend(Status.NOT_RUN, MACHINE_FAULT, "the run was interrupted")
+
+    def amend(self, status: Status, code: str, message: str) -> None:
+        """Adds a verdict on the run as a whole, which no one spec has."""
+        assert self.record is not None
+        own = Verdict(status=status, findings=(Finding(code=code, message=message),))
+        self.record = self.record.model_copy(update=dict(overall([self.record, own])))
+
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         if self.record and self._json_file:
             write_json(self._json_file, self.record.model_dump_json(indent=2))
@@ -73,8 +83,10 @@ class Run:
     def pytest_terminal_summary(
         self, terminalreporter: pytest.TerminalReporter
     ) -> Generator[None, None, None]:
-        yield
-        if self.record and (lines := terminal.speed_table(self.record)):
-            terminalreporter.section("kernelgate: median times")
-            for line in lines:
-                terminalreporter.write_line(line)
+        try:
+            yield
+        finally:  # pytest-benchmark reports a regression by raising
+            if self.record and (lines := terminal.speed_table(self.record)):
+                terminalreporter.section("kernelgate: median times")
+                for line in lines:
+                    terminalreporter.write_line(line)

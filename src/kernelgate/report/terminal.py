@@ -10,7 +10,16 @@ from rich.table import Table
 from rich.text import Text
 
 from kernelgate.machine import Gpu
-from kernelgate.record import Benchmark, CaseCheck, Finding, Record, Result, Status, Timing
+from kernelgate.record import (
+    NEEDS_GPU,
+    Benchmark,
+    CaseCheck,
+    Finding,
+    Record,
+    Result,
+    Status,
+    Timing,
+)
 
 _NOT_RUN = "not run"
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
@@ -83,7 +92,9 @@ def last_line(record: Record) -> str:
     passed = [result for result in record.results if result.status is Status.PASSED]
     if left := [c.name for result in passed for c in result.cases if c.status is Status.NOT_RUN]:
         parts.append(f"cases {_NOT_RUN}: {', '.join(left)}")
-    lacks_gpu = any(finding.code == "needs_gpu" for finding in record.findings)
+    of_specs = {finding for result in record.results for finding in result.findings}
+    parts += [f"but {finding.message}" for finding in record.findings if finding not in of_specs]
+    lacks_gpu = any(finding.code == NEEDS_GPU for finding in record.findings)
     why = f" ({record.environment.gpu_reason or 'the device is cpu'})" if lacks_gpu else ""
     return f"kernelgate, seed {record.seed}: {'; '.join(parts)}{why}"
 

@@ -112,10 +112,10 @@ def _read_text(path: Path) -> str:
         raise InputError.at(path, None, f"cannot be read: {error.strerror}") from None
     if len(data) > MAX_BYTES:
         raise InputError.at(path, 1, f"a spec may have at most {MAX_BYTES // 1024} KiB")
-    return decode(data).translate(_LOOKALIKES)
+    return _decode(data).translate(_LOOKALIKES)
 
 
-def decode(data: bytes) -> str:
+def _decode(data: bytes) -> str:
     wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
         return data.decode("utf-16" if wide else "utf-8-sig")

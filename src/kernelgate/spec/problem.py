@@ -65,6 +65,11 @@ class Draw:
     state: dict[str, Tensor]
     inputs: dict[str, Any]
 
+    @property
+    def nbytes(self) -> int:
+        values = [*self.inputs.values(), *self.state.values()]
+        return sum(value.nbytes for value in values if isinstance(value, Tensor))
+
 
 @dataclass(frozen=True)
 class Case:

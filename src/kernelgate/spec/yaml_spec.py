@@ -11,8 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from kernelgate.errors import MachineError
-from kernelgate.machine import Device, memory_bytes
+from kernelgate.machine import Device, require_room
 from kernelgate.spec.document import Document, Place
 from kernelgate.spec.fields import torch_dtype
 from kernelgate.spec.generators import Generator
@@ -89,9 +88,7 @@ class _Loader:
                 generator, place, like.shape, like.dtype, device, sizes | state
             )
         for name, tensor, place in self._generators(trial.case, "inputs"):
-            if (size := largest_bytes(spec, case, tensor)) > memory_bytes(device):
-                cause = f"needs {size / 2**30:.0f} GiB, more than this {device} device has"
-                raise MachineError(f"{self.document.where(place)} {cause}")
+            require_room(largest_bytes(spec, case, tensor), device, self.document.where(place))
             shape = torch.Size(_substitute(tensor.shape, sizes))
             wanted, known = torch_dtype(input_dtype(spec, case, tensor)), sizes | state | inputs
             inputs[name] = self._fill(tensor, place, shape, wanted, device, known)

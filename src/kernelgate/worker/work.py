@@ -29,7 +29,7 @@ def forward_work(subject: Subject, model: Callable[..., Any]) -> Work:
         torch.set_grad_enabled(False)
         return lambda: model(*inputs)
 
-    return Work(setup, _argument_bytes(subject) + _bytes(flatten(setup()())))
+    return Work(setup, subject.draw.nbytes + _bytes(flatten(setup()())))
 
 
 def backward_work(subject: Subject, model: Callable[..., Any], wrt: Sequence[str]) -> Work:
@@ -41,7 +41,7 @@ def backward_work(subject: Subject, model: Callable[..., Any], wrt: Sequence[str
         outputs = flatten(model(*inputs))
         return lambda: gradients(outputs, cotangents, leaves)
 
-    return Work(setup, _argument_bytes(subject) + _bytes([*cotangents, *leaves.values()]))
+    return Work(setup, subject.draw.nbytes + _bytes([*cotangents, *leaves.values()]))
 
 
 def copy_work(device: Device) -> Work:
@@ -50,9 +50,5 @@ def copy_work(device: Device) -> Work:
     return Work(lambda: lambda: target.copy_(source), 2 * source.nbytes)
 
 
-def _argument_bytes(subject: Subject) -> int:
-    return _bytes([*subject.inputs.values(), *subject.draw.state.values()])
-
-
-def _bytes(values: Iterable[object]) -> int:
-    return sum(value.nbytes for value in values if isinstance(value, Tensor))
+def _bytes(tensors: Iterable[Tensor]) -> int:
+    return sum(tensor.nbytes for tensor in tensors)

@@ -1,0 +1,137 @@
+"""The command line and the pytest plugin, as users run them."""
+
+import json
+import shlex
+import signal
+import subprocess
+import sys
+import time
+from xml.etree import ElementTree
+
+import pytest
+from workbench import SPEC, model, write_spec
+
+from kernelgate.record import Record
+
+NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
+ON_CPU = SPEC + "device: cpu\n"
+
+
+def test_run_feeds_pytest_benchmark_and_compares_with_a_saved_run(tmp_path, kernelgate):
+    write_spec(tmp_path / "specs", ON_CPU + "properties: {differentiable: [x]}\n")
+    done = kernelgate("run", "--json", "-", "--", "--benchmark-save=base", "--junitxml=junit.xml")
+    assert done.returncode == 0, done.stderr
+    assert "of copy rate" in done.stderr
+    forward, backward = Record.model_validate_json(done.stdout).results[0].benchmarks
+    assert (forward.moved_bytes, backward.direction) == ((2 * 16 + 1) * 24 * 4, "backward")
+
+    saved = json.loads(next(tmp_path.glob(".benchmarks/*/*.json")).read_text())
+    stats = {one["fullname"]: one["stats"] for one in saved["benchmarks"]}
+    assert len(stats) == 4
+    for timing in forward.timings:
+        theirs = stats[f"bench[scale-small-{timing.contender}]"]
+        assert theirs["median"] * 1e6 == pytest.approx(timing.median_us, abs=1e-3)
+        assert theirs["rounds"] == len(timing.samples_us)
+    assert len(list(ElementTree.parse(tmp_path / "junit.xml").iter("testcase"))) == 6
+
+    (tmp_path / "specs/candidate.py").write_text(model("time.sleep(0.02)\nreturn x * self.weight"))
+    gate = ["--benchmark-compare", "--benchmark-compare-fail=median:0.01", "-k", "small-candidate"]
+    slower = kernelgate("run", "--", *gate)
+    assert slower.returncode == 1
+    assert "regression" in slower.stdout.splitlines()[-1]
+    assert "Traceback" not in slower.stderr
+
+
+def test_a_failure_ends_with_a_command_that_reproduces_it(tmp_path, kernelgate):
+    wrong = model("y = x * self.weight\ny[-1, 3] += len(x) != 16\nreturn y")
+    write_spec(tmp_path / "a [b]::c", ON_CPU, candidate=wrong)
+    done = kernelgate("run", "a [b]::c", "--json=first.json")
+    (finding,) = json.loads((tmp_path / "first.json").read_text())["findings"]
+    assert done.returncode == 1
+    assert finding["reproduce"] in done.stdout
+    assert "1 failed, 1 passed, 2 skipped" in done.stdout
+    assert json.loads((tmp_path / "first.json").read_text())["results"][0]["benchmarks"] == []
+
+    again = kernelgate(*shlex.split(finding["reproduce"])[1:])
+    assert again.returncode == 1
+    assert finding["message"] in again.stdout
+
+
+def test_a_baseline_that_fails_is_not_run_and_the_candidate_is_still_timed(tmp_path, kernelgate):
+    forward = "if sys.argv[0].endswith('worker/__main__.py'): os._exit(1)\nreturn x * self.weight"
+    write_spec(tmp_path / "specs", ON_CPU, model(forward, name="Model", top="import sys"))
+    done = kernelgate("run", "--json", "-")
+    own, eager = json.loads(done.stdout)["results"][0]["benchmarks"][0]["timings"]
+    assert done.returncode == 0
+    assert own["median_us"] > 0
+    assert eager["median_us"] is None
+    assert "exit code 1" in eager["reason"]
+
+
+def test_without_a_gpu_run_skips_and_says_so(tmp_path, kernelgate):
+    write_spec(tmp_path / "specs", SPEC + "device: cuda\n")
+    done = kernelgate("run", **NO_GPU)
+    assert done.returncode == 0
+    assert "4 skipped" in done.stdout
+    assert "not run: scale (no GPU" in done.stdout.splitlines()[-1]
+
+
+@pytest.mark.parametrize("words", ["gpu", "run --device cuda", "check rms_norm_cpu --device cuda"])
+def test_asking_for_a_missing_gpu_exits_3(kernelgate, words):
+    done = kernelgate(*words.split(), "--json", "-", **NO_GPU)
+    assert (done.returncode, json.loads(done.stdout)["status"]) == (3, "not_run")
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        ("run", "no spec was found"),
+        ("run bad", "bad/scale.yaml:11: trails: unknown key"),
+        ("run late", "late/scale.yaml:6: state.wait: unknown parameter"),
+        ("run good -- -k nothing", "nothing ran"),
+        ("check rms_norm", "did you mean `rms_norm_cpu`"),
+        ("check rms_norm_cpu gone.py", "gone.py: no such file"),
+        ("check rms_norm_cpu --json good", "cannot be written"),
+    ],
+)
+def test_bad_input_exits_2_without_a_traceback(tmp_path, kernelgate, words, cause):
+    (tmp_path / "specs").mkdir()
+    write_spec(tmp_path / "good")
+    write_spec(tmp_path / "bad", SPEC.replace("baselines", "trails"))
+    write_spec(tmp_path / "late", ON_CPU.replace("weight", "wait"))
+    done = kernelgate(*words.split())
+    assert done.returncode == 2
+    assert cause in done.stderr
+    assert "Traceback" not in done.stdout + done.stderr
+
+
+def test_an_interrupted_run_is_not_a_pass(tmp_path):
+    waits = model("if len(x) < 3: open('began', 'w'); time.sleep(600)\nreturn x * self.weight")
+    spec = ON_CPU.replace("device", "  tiny: {sizes: {batch: 1, dim: 2}}\ndevice")
+    write_spec(tmp_path / "specs", spec, candidate=waits)
+    command = [sys.executable, "-m", "kernelgate", "run", "--json=record.json"]
+    running = subprocess.Popen(
+        command,
+        cwd=tmp_path,
+        stdout=subprocess.DEVNULL,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
+    while not (tmp_path / "began").exists() and running.poll() is None:
+        time.sleep(0.05)
+    running.send_signal(signal.SIGINT)
+    assert running.wait() == 3
+    assert json.loads((tmp_path / "record.json").read_text())["status"] == "not_run"
+
+
+def test_plain_pytest_collects_a_folder_of_specs_and_no_other_yaml(tmp_path):
+    later = "  later: {sizes: {batch: 2, dim: 2}, suites: [nightly]}\ndevice"
+    write_spec(tmp_path / "specs", ON_CPU.replace("device", later))
+    (tmp_path / "compose.yaml").write_text("services: {}\n")
+
+    def pytest_says(*words):
+        command = [sys.executable, "-m", "pytest", "-q", *words]
+        return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stdout
+
+    assert "2 passed, 5 deselected" in pytest_says("-k", "check", "--kernelgate-suite=nightly")
+    (tmp_path / "specs/broken.yaml").write_text("a: [\n")
+    assert "broken.yaml:2: not YAML" in pytest_says()

@@ -1,0 +1,78 @@
+import pytest
+import torch
+
+from kernelgate.check.compare import CHUNK, Expected, compare
+from kernelgate.spec.tolerance import Allowance
+
+NAN, INF = float("nan"), float("inf")
+
+
+def judge(got, truth, reference=None, lenient=False):
+    got = torch.as_tensor(got)
+    truth = truth if isinstance(truth, torch.Tensor) else torch.tensor(truth, dtype=torch.float64)
+    reference = None if reference is None else torch.as_tensor(reference)
+    return compare(got, Expected("y", got.dtype, truth, reference, Allowance(1e-4, 1e-4, lenient)))
+
+
+@pytest.mark.parametrize(
+    ("got", "truth", "code"),
+    [
+        (1.00019, 1.0, None),
+        (1.00021, 1.0, "wrong_value"),
+        (NAN, 1.0, "not_finite"),
+        (INF, 1.0, "not_finite"),
+        (NAN, NAN, None),
+        (1.0, NAN, "wrong_value"),
+        (-INF, -INF, None),
+        (INF, -INF, "not_finite"),
+        (3e38, INF, "wrong_value"),
+        (INF, 1e60, None),
+    ],
+)
+def test_nan_and_infinity_must_be_where_the_truth_has_them(got, truth, code):
+    _, finding = judge([1.0, got], [1.0, truth])
+    assert (finding and finding.code) == code
+
+
+def test_errors_are_measured_beside_the_references():
+    check, _ = judge([1.5, 4.0, 0.25], [1.0, 4.0, 0.0], reference=[1.0, 5.0, 0.0])
+    assert dict(check.error) == {"max_abs": 0.5, "mean_abs": 0.25, "max_rel": 0.5, "mean_rel": 0.25}
+    assert check.reference_error.max_abs == 1
+
+
+def test_the_first_wrong_element_is_named_across_chunks():
+    truth = torch.ones(3, CHUNK // 2 + 1, dtype=torch.float64)
+    got = truth.float()
+    got[2, 5:7] = 3
+    assert judge(got, truth)[1].message.startswith(
+        "y[2, 5] is 3 and should be 1 within 0.0002; 2 of"
+    )
+
+
+def test_zeros_do_not_pass_for_a_wide_softmax():
+    x = torch.rand(2, 400_000, generator=torch.Generator().manual_seed(0))
+    truth, reference = x.double().softmax(1), x.softmax(1)
+    assert judge(reference, truth, reference)[1] is None
+    assert judge(torch.zeros_like(x), truth, reference, lenient=True)[1].code == "wrong_value"
+
+
+def test_an_output_that_cancels_to_nothing_keeps_its_absolute_tolerance():
+    assert judge([1e-7], [1e-17], reference=[0.0])[1] is None
+
+
+def test_twice_the_references_error_passes_only_on_request():
+    assert judge([100.9], [100.0], reference=[100.5], lenient=True)[1] is None
+    assert judge([101.1], [100.0], reference=[100.5], lenient=True)[1]
+    assert "itself off by 0.5" in judge([100.4], [100.0], reference=[100.5])[1].message
+
+
+def test_integers_are_exact_at_any_size():
+    truth = torch.tensor([2**60])
+    assert judge(truth, truth)[1] is None
+    assert judge(truth + 1, truth)[1].code == "wrong_value"
+
+
+def test_both_parts_of_a_complex_value_count():
+    truth = torch.tensor([1 + 1j, 2 + 2j], dtype=torch.complex128)
+    assert judge(truth.cfloat(), truth)[1] is None
+    assert judge([1 + 1j, 2 - 2j], truth)[1].message.startswith("y[1] is -2")
