@@ -1,5 +1,6 @@
 import json
 import re
+from itertools import count
 
 import jsonschema
 import pytest
@@ -69,6 +70,7 @@ NORMAL = "dtype: float32, normal: {mean: 0, std: 1}"
         ("[eager]", "&loop [*loop]", 11, "aliases expand"),
         ("[eager]", "\0", 11, "not text"),
         (SPEC, BOMB, 6, "aliases expand"),
+        (SPEC, f"```yaml\n{SPEC}```", 1, "Remove the Markdown fence"),
         (SPEC, "", 1, "the file is empty"),
         (SPEC, "- a", 1, "must be a mapping"),
         (SPEC, "#" * 300_000, 1, "at most 256 KiB"),
@@ -99,12 +101,13 @@ def test_an_error_in_the_reference_names_its_line_too(tmp_path):
         SPEC.replace("float32", "fp32"),
         SPEC.replace("float32", "torch.Float32"),
         SPEC.replace("1e-4", "0.0001"),
+        SPEC.replace("version: 1", "version: '1'").replace("16", "'16'"),
         SPEC.replace("1e-4", "'1E-4'"),
         SPEC.replace("16", "016").replace("24", "2.4e1"),
         SPEC.replace("{mean: 0, std: 1}", ""),
         SPEC.replace("{sizes: {batch: 16,", "{sizes: {<<: {batch: 16, dim: 1},"),
     ],
-    ids=range(13),
+    ids=count(),
 )
 def test_a_file_as_people_save_it_reads_like_a_clean_one(tmp_path, saved):
     clean = validate(Document.read(write_spec(tmp_path)))

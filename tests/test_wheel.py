@@ -18,4 +18,4 @@ def test_the_wheel_has_one_top_level_name_and_works_outside_the_checkout(tmp_pat
     env = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
     done = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    assert str(tmp_path / "site/kernelgate/bundled/kernels") in done.stdout
+    assert "site/kernelgate/bundled/kernels" in done.stdout

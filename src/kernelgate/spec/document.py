@@ -26,6 +26,7 @@ _WORDS: dict[str, object] = {
     **{f"{sign}.inf": float(f"{sign}inf") for sign in ("", "+", "-")},
     ".nan": float("nan"),
 }
+_HINTS = {r"'\t'": ". Indent with spaces", "'`'": ". Remove the Markdown fence"}
 # What a copy from a web page or a word processor brings along.
 _LOOKALIKES = str.maketrans({"\u00a0": " ", "\u2212": "-", "\u200b": None, "\ufeff": None})
 
@@ -45,7 +46,7 @@ class Document:
             root = yaml.compose(text, Loader=yaml.BaseLoader)
         except yaml.MarkedYAMLError as error:
             cause = ", ".join(filter(None, [error.context, error.problem]))
-            cause += ". Indent with spaces" if r"'\t'" in cause else ""
+            cause += "".join(hint for sign, hint in _HINTS.items() if sign in cause)
             line = error.problem_mark.line + 1 if error.problem_mark else 1
             raise InputError.at(path, line, f"not YAML: {cause}") from None
         except yaml.reader.ReaderError as error:

@@ -3,9 +3,9 @@
 # ruff: noqa: RUF012 (pydantic copies mutable defaults)
 
 import json
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from kernelgate.spec.fields import Dtype, Fraction, Section, Size, TrialCount
 from kernelgate.spec.generators import Generator, Input
@@ -51,7 +51,7 @@ class CaseSection(Section):
 class Spec(Section):
     """A kernelgate spec. Paths are relative to its file."""
 
-    version: Literal[1]
+    version: Annotated[Literal[1], BeforeValidator(lambda value: 1 if value == "1" else value)]
     reference: str
     """A Python file that defines Model."""
     candidate: str | None = None

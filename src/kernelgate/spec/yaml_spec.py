@@ -186,7 +186,9 @@ class _Loader:
         path = self.document.path.resolve().parent / name.replace("\\", "/")
         if not os.path.isfile(path):  # noqa: PTH113 (Path.is_file raises on some bad names)
             raise self.document.error(place, f"no such file: {path}")
-        return path.resolve()
+        # Relative where it can be, so that records and commands hold on another machine.
+        path = path.resolve()
+        return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
 
 
 def _substitute(value: Any, sizes: dict[str, int]) -> Any:
