@@ -8,6 +8,7 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 from workbench import check, codes, model, write_spec
@@ -94,6 +95,26 @@ def test_the_key_follows_headers_flags_and_compiler_but_not_the_place(folder, tm
     assert len(set(keys)) == 4
     (tmp_path / "elsewhere").mkdir()
     assert folder_recipe(folder.rename(tmp_path / "elsewhere" / folder.name)).key() == keys[-1]
+
+
+@pytest.mark.parametrize(
+    ("source", "flags"),
+    [
+        ("#include <size.h>", ["-I{}"]),
+        ('#define NAME "size.h"\n#include NAME', ["-isystem", "{}"]),
+        ("", ["-include", "{}/size.h"]),
+    ],
+)
+def test_the_key_follows_headers_that_flags_and_macros_name(folder, source, flags):
+    recipe = replace(
+        folder_recipe(folder),
+        sources=(Path("main.cpp"),),
+        generated={"main.cpp": source},
+        cxx_flags=tuple(flag.format(folder) for flag in flags),
+    )
+    before = recipe.key()
+    (folder / "size.h").write_text("#define SIZE 32\n")
+    assert recipe.key() != before
 
 
 def test_runs_that_share_the_cache_compile_once(folder, tmp_path, slow_compiler):

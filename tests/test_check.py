@@ -43,7 +43,6 @@ def test_a_right_candidate_passes_with_its_errors_recorded(tmp_path):
         ("return None", "incorrect", "wrong_type"),
         ("return torch.empty_like(x)", "incorrect", None),
         ("return x.zero_()", "incorrect", "input_modified"),
-        (CACHES, "incorrect", "wrong_value"),
         ("return torch.empty(2**58)", "crashed", "out_of_memory"),
         ("os._exit(0)", "crashed", "died"),
         ("import ctypes; ctypes.string_at(0)", "crashed", "died"),
@@ -98,6 +97,27 @@ def test_a_declared_property_is_checked(tmp_path, properties, forward, code):
     assert (result.status, codes(result)) == ("incorrect", [code])
 
 
+def test_a_cached_weight_is_caught_and_explained_even_in_two_trials(tmp_path):
+    result = check(write_spec(tmp_path, SPEC + "trials: 2\n", candidate=model(CACHES)))
+    assert (result.status, codes(result)) == ("incorrect", ["wrong_value", "stale_state"])
+
+
+def test_a_gradient_of_another_shape_is_incorrect(tmp_path):
+    spec = with_properties("{differentiable: [weight]}").replace(
+        "normal: {mean: 0, std: 1}}\ni", "constant: 1}\ni"
+    )
+    padded = model("return x * self.weight[:-8]", WEIGHT.replace("dim", "dim + 8"))
+    assert codes(check(write_spec(tmp_path, spec, candidate=padded)))[0] == "wrong_shape"
+
+
+def test_inputs_and_state_that_the_reference_changes_are_restored_between_calls(tmp_path):
+    spec = with_properties("{deterministic: true, differentiable: [weight]}")
+    init = WEIGHT + "\nself.total = nn.Buffer(torch.zeros(dim))"
+    forward = "self.total += 1\nreturn x.{}(2) * self.weight + self.total"
+    pair = model(forward.format("mul_"), init, "Model"), model(forward.format("mul"), init)
+    assert check(write_spec(tmp_path, spec, *pair)).findings == ()
+
+
 def test_a_weight_that_cannot_be_set_is_named(tmp_path):
     candidate = model("return x * self.w", WEIGHT.replace("weight", "w"))
     result = check(write_spec(tmp_path, candidate=candidate))
@@ -134,6 +154,27 @@ def test_a_problem_files_candidate_may_use_its_globals_and_rename_its_weights(tm
         model(flags + "return x * self.w * ONE", RANDOM_WEIGHT.replace("weight", "w"))
     )
     assert check(problem, candidate).status == "passed"
+
+
+def test_a_problem_file_may_hold_unusual_tensors_and_each_is_watched(tmp_path):
+    problem, candidate = tmp_path / "problem.py", tmp_path / "new.py"
+    init = "self.lazy = nn.LazyLinear(3)\nself.wide = nn.Buffer(torch.randn(dim).expand(5, dim))"
+    forward = "a, b = x\nreturn self.lazy(a + self.wide), None, torch.fft.fft(a).conj(), 2 * b"
+    problem.write_text(
+        model(forward, init, "Model")
+        + "def get_inputs(): return [[torch.rand(5, 4), torch.rand(3).to_sparse()]]\n"
+        + "def get_init_inputs(): return [4]\n"
+    )
+    candidate.write_text(model(forward, init))
+    assert check(problem, candidate).findings == ()
+    candidate.write_text(model(forward.replace("a + self.wide", "a.add_(self.wide)"), init))
+    assert codes(check(problem, candidate)) == ["input_modified"]
+
+
+def test_a_fault_of_the_harness_is_no_verdict(tmp_path, monkeypatch):
+    monkeypatch.setattr("kernelgate.check.trial.compare", None)
+    result = check(write_spec(tmp_path))
+    assert (result.status, codes(result)) == ("not_run", ["machine_fault"])
 
 
 def test_inputs_that_ignore_the_seed_are_a_bad_spec(tmp_path):

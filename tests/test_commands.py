@@ -60,7 +60,7 @@ def test_a_failure_ends_with_a_command_that_reproduces_it(tmp_path, kernelgate):
 def test_a_baseline_that_fails_is_not_run_and_the_candidate_is_still_timed(tmp_path, kernelgate):
     forward = "if sys.argv[0].endswith('worker/__main__.py'): os._exit(1)\nreturn x * self.weight"
     write_spec(tmp_path / "specs", ON_CPU, model(forward, name="Model", top="import sys"))
-    done = kernelgate("run", "--json", "-")
+    done = kernelgate("run", "--json", "-", PYTEST_XDIST_WORKER="gw0", PYTEST_ADDOPTS="-k nothing")
     own, eager = json.loads(done.stdout)["results"][0]["benchmarks"][0]["timings"]
     assert done.returncode == 0
     assert own["median_us"] > 0
@@ -130,8 +130,13 @@ def test_plain_pytest_collects_a_folder_of_specs_and_no_other_yaml(tmp_path):
 
     def pytest_says(*words):
         command = [sys.executable, "-m", "pytest", "-q", *words]
-        return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stdout
+        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+        return done.stdout + done.stderr
 
     assert "2 passed, 5 deselected" in pytest_says("-k", "check", "--kernelgate-suite=nightly")
+    assert "needs one process" in pytest_says("-n2", "--kernelgate-json=record.json")
+    (tmp_path / "specs/candidate.py").write_text(model("return x.clone()"))
+    assert "1 failed, 1 passed" in pytest_says("-p", "no:benchmark")
+    assert "1 failed" in pytest_says("-x", "-k", "bench", "--benchmark-disable")
     (tmp_path / "specs/broken.yaml").write_text("a: [\n")
     assert "broken.yaml:2: not YAML" in pytest_says()

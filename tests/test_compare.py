@@ -1,7 +1,8 @@
 import pytest
 import torch
 
-from kernelgate.check.compare import CHUNK, Expected, compare
+from kernelgate.check.bounds import CHUNK, Expected
+from kernelgate.check.compare import compare
 from kernelgate.spec.tolerance import Allowance
 
 NAN, INF = float("nan"), float("inf")
@@ -76,3 +77,27 @@ def test_both_parts_of_a_complex_value_count():
     truth = torch.tensor([1 + 1j, 2 + 2j], dtype=torch.complex128)
     assert judge(truth.cfloat(), truth)[1] is None
     assert judge([1 + 1j, 2 - 2j], truth)[1].message.startswith("y[1] is -2")
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_the_references_error_on_huge_values_does_not_excuse_the_others(dtype):
+    x = torch.randn(4000, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
+    truth = x.masked_fill(x < 0.5, -1e30)
+    reference = (truth * 1.001).to(dtype)
+    assert judge(reference, truth, reference, lenient=True)[1] is None
+    assert judge(reference.clamp(max=0), truth, reference, lenient=True)[1]
+
+
+def test_noise_like_the_references_passes_on_values_near_zero_too():
+    source = torch.Generator().manual_seed(0)
+    for size in (3, 300, 300_000):
+        truth, ours, theirs = torch.randn(3, size, dtype=torch.float64, generator=source)
+        got, reference = (truth + 0.01 * noise.sign() for noise in (ours, theirs))
+        assert judge(got.float(), truth, reference.float(), lenient=True)[1] is None
+
+
+def test_a_reference_that_means_something_else_in_float64_does_not_excuse_zeros():
+    x = 1e-4 * torch.randn(9, 32, generator=torch.Generator().manual_seed(0))
+    truth, reference = (torch.rms_norm(x.to(dtype), [32]) for dtype in (torch.double, torch.float))
+    assert judge(reference * 1.00001, truth, reference, lenient=True)[1] is None
+    assert judge(0 * reference, truth, reference, lenient=True)[1]

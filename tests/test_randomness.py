@@ -24,6 +24,11 @@ FAULTS = {
         spoil((slice(None), slice(700, 800)), lambda e: e[:, 3:103]),
         "dependent_draws",
     ),
+    "every other pair of rows repeats": (
+        lambda e: e[:, torch.arange(1024) & ~2],
+        "dependent_draws",
+    ),
+    "one call repeats": (spoil(2, lambda e: e[0]), "dependent_draws"),
     "two columns agree": (spoil((..., 29), lambda e: e[..., 2]), "dependent_draws"),
     "pairs share a magnitude": (
         spoil((..., 1), lambda e: e[..., 0] * e[..., 1].sign()),
@@ -62,6 +67,14 @@ def test_true_uniforms_fail_no_more_often_than_the_stated_rate(shape):
     """At a rate high enough to observe. The same bounds give the rate in use."""
     runs = (torch.rand(shape, dtype=torch.float64) for _ in range(200))
     assert sum(judge_uniforms(run, false_alarm=0.05) is not None for run in runs) <= 10
+
+
+def test_rows_that_repeat_between_the_paired_ones_fail():
+    noise = normals(3, 8192, 4)
+    noise[:, 3::8] = noise[:, 1::8]
+    assert (
+        "0 calls, 2 rows and 0 columns apart" in judge_uniforms(torch.special.ndtr(noise)).message
+    )
 
 
 def test_many_true_uniforms_pass():

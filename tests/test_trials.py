@@ -80,3 +80,11 @@ def test_a_problem_file_may_use_jitter_int(tmp_path, top):
     assert len(inputs[0]) == 100
     assert len({len(x) for x in inputs}) > 2
     assert all(80 <= len(x) <= 120 and x.dtype == torch.int64 for x in inputs)
+
+
+def test_each_reference_gets_the_helper_beside_it(tmp_path):
+    for number in (1, 2, 1):
+        reference = model("return sibling.NUMBER", name="Model", top="import sibling")
+        path = write_spec(tmp_path / str(number), reference=reference)
+        (path.parent / "sibling.py").write_text(f"NUMBER = {number}\n")
+        assert load_problem(path).reference(1)(None) == number

@@ -4,7 +4,8 @@
 //
 // A block owns 128 columns of a chunk of rows, and each of its warps a share of those rows. A
 // second launch adds the chunks. A warp that holds a large a works in float64, because the factor
-// a magnifies what the differences lose. Memory bounds the float32 path.
+// a magnifies what the differences lose. So does one whose a makes up much of A, where the two
+// differences nearly cancel. Memory bounds the float32 path.
 
 #include "../common/column_sum.cuh"
 #include "../common/quad.cuh"
@@ -21,6 +22,7 @@ constexpr float kLargeLogAlpha = 4.6f;
 
 struct Share {
   int64_t first_row, end_row, col;
+  double alpha_total;  // zero to take the forward pass's
 };
 
 struct ColumnSums {
@@ -44,7 +46,9 @@ __device__ ColumnSums sum_share(const Backward& args, const Share& share, const 
     const int64_t my_row = batch + min(static_cast<int>(threadIdx.x % kWarp), rows - 1);
     const Totals totals = args.totals[my_row];
     const float my_grad = args.grad.data[my_row * args.grad.stride];
-    const auto my_whole = DigammaFrom<Real>(totals.alpha).at(totals.counts);
+    const bool exact = sizeof(Real) == 8 && share.alpha_total > 0;
+    const auto my_whole =
+        DigammaFrom<Real>(exact ? share.alpha_total : totals.alpha).at(totals.counts);
 
     Real batch_sums[4] = {};
 #pragma unroll 1
@@ -69,7 +73,7 @@ __device__ ColumnSums sum_share(const Backward& args, const Share& share, const 
           batch_sums[i] += grad * (own.step - whole_step);
           grad_counts[i] = static_cast<float>(grad * (own.value - whole));
         }
-        if (kCounts && left > 0) {
+        if (kCounts && args.grad_counts && left > 0) {
           float* to = args.grad_counts + (batch + first + r) * counts.cols + share.col;
           store_quad<kPacked>(to, grad_counts, left);
         }
@@ -81,14 +85,23 @@ __device__ ColumnSums sum_share(const Backward& args, const Share& share, const 
   return sums;
 }
 
-template <bool kPacked, bool kCounts>
+// Bound by arithmetic, so one form serves every layout.
 __device__ __noinline__ ColumnSums sum_share_in_float64(const Backward& args, Share share,
-                                                        Quad log_alpha) {
-  return sum_share<double, kPacked, kCounts>(args, share, log_alpha);
+                                                        Quad log_alpha, bool dominant) {
+  // The forward pass may have rounded A to float32, and alike for every row. At most four tiles
+  // hold a dominant a, so few warps add it up again.
+  if (dominant) {
+    const Vector& all = args.log_alpha;
+    for (int64_t v = threadIdx.x % kWarp; v < all.size; v += kWarp) {
+      share.alpha_total += exp(double{all.data[v * all.stride]});
+    }
+    share.alpha_total = across_lanes(share.alpha_total, Add{});
+  }
+  return sum_share<double, false, true>(args, share, log_alpha);
 }
 
 template <bool kPacked, bool kCounts>
-__global__ void __launch_bounds__(kWarps* kWarp, 6)
+__global__ void __launch_bounds__(kWarps* kWarp, 5)
     gradients(const __grid_constant__ Backward args, unsigned tiles, int64_t rows_per_warp) {
   __shared__ double by_warp[kWarps][kTileCols];
   let_next_kernel_start();
@@ -102,9 +115,13 @@ __global__ void __launch_bounds__(kWarps* kWarp, 6)
     const Vector& all = args.log_alpha;
     log_alpha = load_quad<kPacked>(all.data + share.col * all.stride, all.stride, cols - share.col);
   }
-  const float top = fmaxf(fmaxf(log_alpha[0], log_alpha[1]), fmaxf(log_alpha[2], log_alpha[3]));
-  const ColumnSums sums = __any_sync(kAllLanes, top > kLargeLogAlpha)
-                              ? sum_share_in_float64<kPacked, kCounts>(args, share, log_alpha)
+  float top = -INFINITY;
+#pragma unroll
+  for (int i = 0; i < 4; ++i) top = share.col + i < cols ? fmaxf(top, log_alpha[i]) : top;
+  top = across_lanes(top, Max{});
+  const bool dominant = args.counts.rows > 0 && 4 * fast_exp(top) > args.totals[0].alpha;
+  const ColumnSums sums = dominant || top > kLargeLogAlpha
+                              ? sum_share_in_float64(args, share, log_alpha, dominant)
                               : sum_share<float, kPacked, kCounts>(args, share, log_alpha);
 #pragma unroll
   for (int i = 0; i < 4; ++i) by_warp[warp][4 * lane + i] = sums.v[i];
@@ -114,7 +131,11 @@ __global__ void __launch_bounds__(kWarps* kWarp, 6)
   if (tile + threadIdx.x >= cols) return;
   double sum = 0;
   for (int w = 0; w < kWarps; ++w) sum += by_warp[w][threadIdx.x];
-  args.partials[chunk * cols + tile + threadIdx.x] = sum;
+  if (args.chunks == 1) {
+    args.grad_log_alpha[tile + threadIdx.x] = static_cast<float>(sum);
+  } else {
+    args.partials[chunk * cols + tile + threadIdx.x] = sum;
+  }
 }
 
 }  // namespace
@@ -132,7 +153,8 @@ void backward(const Backward& args, Stream stream) {
                           : (packed ? gradients<true, false> : gradients<false, false>);
   launch(kernel, {tiles * args.chunks, kWarps * kWarp, stream}, args, static_cast<unsigned>(tiles),
          ceil_div(args.counts.rows, args.chunks * kWarps));
-  launch_column_sum(args.partials, args.chunks, cols, args.grad_log_alpha, stream);
+  if (args.chunks > 1)
+    launch_column_sum(args.partials, args.chunks, cols, args.grad_log_alpha, stream);
 }
 
 }  // namespace kg::dirichlet

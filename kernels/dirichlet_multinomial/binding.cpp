@@ -31,7 +31,7 @@ std::tuple<Tensor, Tensor> run_backward(Tensor grad, Tensor counts, Tensor log_a
   const int64_t chunks = backward_chunks(n.rows, n.cols);
   const Tensor grad_counts = call.empty({for_counts ? n.rows : 0, n.cols});
   const Tensor grad_log_alpha = call.empty({n.cols});
-  const Tensor partials = call.empty({chunks, n.cols}, ScalarType::Double);
+  const Tensor partials = call.empty({chunks > 1 ? chunks : 0, n.cols}, ScalarType::Double);
   backward({g, n, a, sums, target(grad_counts), target(grad_log_alpha), target<double>(partials),
             chunks},
            stream);

@@ -24,7 +24,7 @@ struct Backward {
   const Totals* totals;
   float* grad_counts;  // null when it is not wanted
   float* grad_log_alpha;
-  double* partials;  // `chunks` rows of one value per column
+  double* partials;  // `chunks` rows of one value per column, if there are several
   int64_t chunks;
 };
 

@@ -120,10 +120,11 @@ __device__ void write_row(const Forward& args, int64_t row, Real value, const Ro
   if (args.totals) args.totals[row] = {sums.counts, sums.alpha};
 }
 
-template <int kRows, bool kPacked>
+// Bound by arithmetic, so one form serves every layout.
+template <int kRows>
 __device__ __noinline__ void redo_in_float64(const Forward& args, Team team, int64_t first_row,
                                              bool writes) {
-  const RowSums<double> sums = sum_rows<double, kRows, kPacked>(args, team, first_row);
+  const RowSums<double> sums = sum_rows<double, kRows, false>(args, team, first_row);
   if (!writes) return;
   const double value = sums.moved - sums.base - lifted_lgamma_step(sums.alpha, sums.counts);
   write_row(args, first_row + team.lane, value, sums);
@@ -149,7 +150,7 @@ __global__ void __launch_bounds__(kLargestTeam<kRows>, kRows == 1 ? 1
   if (writes && stands) write_row(args, first_row + team.lane, value, sums);
   // Every warp of a team holds the same sums, so they all vote alike.
   if (__any_sync(kAllLanes, !stands)) {
-    redo_in_float64<kRows, kPacked>(args, team, first_row, writes && !stands);
+    redo_in_float64<kRows>(args, team, first_row, writes && !stands);
   }
 }
 

@@ -53,36 +53,46 @@ __device__ Real lifted_lgamma_step(Real a, Real n) {
   return (b - Real(0.5)) * log1p(n * r) + n * log(b + n) + (rest - log(shifts));
 }
 
-// digamma(x) - log(x + 4). Error below 2e-9.
+// digamma(y) - log y + 1/(2y) for y >= 4, given r = 1/y. Error below 2e-9.
 template <typename Real>
-__device__ Real digamma_rest(Real x) {
-  const Real u = x * (x + 3), r = reciprocal(x + 4), s = r * r;
+__device__ Real digamma_rest(Real r) {
+  const Real s = r * r;
   Real p = Real(-1.0 / 132);
   p = p * s + Real(1.0 / 240);
   p = p * s + Real(-1.0 / 252);
   p = p * s + Real(1.0 / 120);
-  p = p * s + Real(-1.0 / 12);
-  return (p * r - Real(0.5)) * r - (2 * x + 3) * (reciprocal(u) + reciprocal(u + 2));
+  return (p * s + Real(-1.0 / 12)) * s;
 }
 
 // Digamma at a + n for a fixed a and many n.
 template <typename Real>
 struct DigammaFrom {
   Real a, inverse, log_base, rest;
+  // 1/(a+i) - 1/(x+i) = n / ((a+i) (x+i)). Over i of 0 and 3 that adds up to n (outer[0] x +
+  // outer[1]) / u, and over i of 1 and 2 to n (inner[0] x + inner[1]) / (u+2).
+  Real outer[2], inner[2];
 
   struct At {
     Real value;  // digamma(a + n)
-    Real step;   // digamma(a + n) - digamma(a), with no cancellation when a is large
+    Real step;   // digamma(a + n) - digamma(a), with no cancellation however small n is
   };
 
   DigammaFrom() = default;
 
   __device__ explicit DigammaFrom(Real a)
-      : a(a), inverse(reciprocal(a + 4)), log_base(log(a + 4)), rest(digamma_rest(a)) {}
+      : a(a), inverse(reciprocal(a + 4)), log_base(log(a + 4)), rest(digamma_rest(inverse)) {
+    const Real c[] = {reciprocal(a), reciprocal(a + 1), reciprocal(a + 2), reciprocal(a + 3)};
+    outer[0] = c[0] + c[3], outer[1] = 3 * c[0];
+    inner[0] = c[1] + c[2], inner[1] = 2 * c[1] + c[2];
+  }
 
   __device__ At at(Real n) const {
-    const Real growth = log_one_plus(n * inverse), moved = digamma_rest(a + n);
-    return {log_base + growth + moved, growth + (moved - rest)};
+    const Real x = a + n, u = x * (x + 3), r = reciprocal(x + 4);
+    const Real by_u = reciprocal(u), by_v = reciprocal(u + 2);
+    const Real w = n * inverse, growth = log_one_plus(w), moved = digamma_rest(r);
+    const Real shifts = n * by_u * (outer[0] * x + outer[1]) + n * by_v * (inner[0] * x + inner[1]);
+    return {log_base + growth + moved - r / 2 - (2 * x + 3) * (by_u + by_v),
+            growth + (moved - rest) + w * r / 2 + shifts};
   }
 };
 

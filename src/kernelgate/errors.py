@@ -1,5 +1,6 @@
 """The two ways a run ends without a verdict, and the exit codes."""
 
+import traceback
 from enum import IntEnum
 from pathlib import Path
 
@@ -21,6 +22,11 @@ class InputError(Exception):
 
 class MachineError(RuntimeError):
     """This machine cannot do what was asked, which says nothing about the kernel."""
+
+
+def unexpected(error: Exception) -> MachineError:
+    """A fault in kernelgate or a library, which must never pass for a verdict on a kernel."""
+    return MachineError(f"kernelgate itself failed:\n{''.join(traceback.format_exception(error))}")
 
 
 class NeedsGpuError(MachineError):

@@ -11,7 +11,7 @@ from typing import TypeVar
 
 from kernelgate.build.cache import Build
 from kernelgate.check.case import check_case
-from kernelgate.errors import ExitCode, InputError, MachineError
+from kernelgate.errors import ExitCode, InputError, MachineError, unexpected
 from kernelgate.machine import Device, choose_device, describe_environment, pin_float32, why_no_gpu
 from kernelgate.measure.stopping import StoppingRule
 from kernelgate.measure.turns import measure_case, measure_copy_rate
@@ -210,8 +210,11 @@ def attempt(stage: Callable[[], VerdictT], blank: VerdictT) -> VerdictT:
         return stage()
     except VerdictError as error:
         return blank.model_copy(update=dict(error.verdict))
-    except MachineError as error:
-        finding = Finding(code=MACHINE_FAULT, message=str(error))
+    except InputError:
+        raise
+    except Exception as error:
+        fault = error if isinstance(error, MachineError) else unexpected(error)
+        finding = Finding(code=MACHINE_FAULT, message=str(fault))
         return blank.model_copy(update={"status": Status.NOT_RUN, "findings": (finding,)})
 
 

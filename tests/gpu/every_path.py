@@ -4,7 +4,7 @@ import torch
 from operators import dirichlet_args, importance_args, reparam_args
 
 from kernelgate import ops
-from kernelgate.spec.subject import flatten
+from kernelgate.spec.tensors import flatten
 
 
 def call(function, args, trained=()):
@@ -16,7 +16,7 @@ def call(function, args, trained=()):
     assert all(result.cpu().isfinite().all() for result in results)
 
 
-for sizes in [(5, 1), (9, 8), (3, 516), (3, 4099), (1059, 2052), (1059, 2051)]:
+for sizes in [(5, 1), (9, 8), (41, 2), (3, 516), (3, 4099), (1059, 2052), (1059, 2051)]:
     for shift, trained in [(0, [1]), (8, [0, 1])]:
         counts, log_alpha = dirichlet_args(*sizes, device="cpu")
         call(ops.dirichlet_multinomial, [counts, log_alpha + shift], trained)

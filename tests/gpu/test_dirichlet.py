@@ -32,7 +32,8 @@ def assert_right(counts, log_alpha):
     args = [counts.requires_grad_(), log_alpha.requires_grad_()]
     got, truth = dirichlet_multinomial(*args), true_dirichlet(*(exact := wide(args)))
     assert_close(got, truth, atol=5e-5, rtol=5e-5)
-    grad = torch.randn_like(got)
+    # Not centred on zero, so that an error which all rows share adds up.
+    grad = 1 + torch.randn_like(got)
     true_gradients = torch.autograd.grad(truth, exact, grad.double())
     assert_gradients_close(torch.autograd.grad(got, args, grad), true_gradients)
     alone = dirichlet_multinomial(counts.detach(), log_alpha)
@@ -50,6 +51,17 @@ def test_any_size_is_right(sizes):
 def test_the_whole_range_of_values_is_right(counts, log_alpha, shape):
     values = torch.empty(shape[1], device="cuda").uniform_(*LOG_ALPHAS[log_alpha])
     assert_right(COUNTS[counts](shape), values)
+
+
+@pytest.mark.parametrize("most", [4, 1000])
+@pytest.mark.parametrize("log_alpha", [(4.5, -9.0), (4.5, -5.0), (1.0, -9.0)], ids=str)
+def test_the_gradient_is_right_where_one_word_makes_up_nearly_everything(log_alpha, most):
+    counts = torch.zeros(65536, 2, device="cuda")
+    counts[:, 0].random_(1, most)
+    log_alpha = torch.tensor(log_alpha, device="cuda", requires_grad=True)
+    got = torch.autograd.grad(dirichlet_multinomial(counts, log_alpha).sum(), log_alpha)
+    exact = wide([counts, log_alpha])
+    assert_gradients_close(got, torch.autograd.grad(true_dirichlet(*exact).sum(), exact[1]))
 
 
 def test_a_row_outside_the_domain_is_nan_and_leaves_the_others_alone():

@@ -12,7 +12,7 @@ from operators import ARGS
 from torch.profiler import ProfilerActivity, profile
 
 from kernelgate import ops
-from kernelgate.spec.subject import flatten
+from kernelgate.spec.tensors import flatten
 
 TRAINED = {"dirichlet_multinomial", "mixture_reparam"}
 SMALL = {

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -13,7 +14,11 @@ from kernelgate.build.toolchain import Compiler, Toolkit
 
 TORCH_ROOT = Path(torch.__file__).parent
 
-_INCLUDE = re.compile(rb'^[ \t]*#[ \t]*include[ \t]*["<]([^">\n]+)[">]', re.MULTILINE)
+# A macro's value counts too, since it may be what an #include names.
+_INCLUDE = re.compile(
+    rb'^[ \t]*#[ \t]*(?:include|define[ \t]+\w+)[ \t]*["<]([^">\n]+)[">]', re.MULTILINE
+)
+_PATH_IN_FLAG = re.compile(r"/[^,]*")
 _LAYOUT_VERSION = 1
 
 
@@ -46,18 +51,25 @@ class Recipe:
         return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:24]
 
     def _files(self) -> Iterator[tuple[Path, bytes]]:
-        """The sources and the headers that they reach. The versions stand for the system's."""
-        pending, seen = list(self.sources), set(self.sources)
+        """The sources, the files that flags name, and the headers that these reach.
+
+        The versions stand for the headers of the system, the toolkit and PyTorch.
+        """
+        flags = (*self.cxx_flags, *self.nvcc_flags, *(self.link_flags or ()))
+        named = [Path(path) for flag in flags for path in _PATH_IN_FLAG.findall(flag)]
+        searched = [*self.include_folders, *filter(os.path.isdir, named)]
+        archives = [f"lib{flag[2:]}.a" for flag in flags if flag.startswith("-l")]
+        named += [folder / archive for folder in searched for archive in archives]
+        pending = list(dict.fromkeys([*self.sources, *filter(os.path.isfile, named)]))
+        seen = set(pending)
         for path in pending:
             generated = not path.is_absolute()
             text = self.generated[path.name].encode() if generated else path.read_bytes()
             yield path, text
-            folders = self.include_folders if generated else (path.parent, *self.include_folders)
-            for name in _INCLUDE.findall(text):
-                places = (
-                    folder / name.decode(errors="replace") for folder in (*folders, Path("/"))
-                )
-                header = next((place.resolve() for place in places if place.is_file()), None)
+            folders = searched if generated else [path.parent, *searched]
+            for name in map(os.fsdecode, _INCLUDE.findall(text)):
+                places = [Path(name)] if name.startswith("/") else [f / name for f in folders]
+                header = next(map(Path.resolve, filter(os.path.isfile, places)), None)
                 if header and header not in seen:
                     seen.add(header)
                     pending.append(header)

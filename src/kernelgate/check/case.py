@@ -15,24 +15,39 @@ from kernelgate.spec.pyfile import describe
 from kernelgate.worker.process import Worker
 from kernelgate.worker.protocol import Release
 
+_STALE = Finding(
+    code="stale_state",
+    message="a new instance passes this trial, so the old one kept something that it made from "
+    "earlier weights or inputs. It must follow weights that change in place",
+)
+
 
 def check_case(
     problem: Problem, case: Case, worker: Worker, device: Device, seed: int
 ) -> CaseCheck:
     oracle, verdict = Oracle(problem), Verdict()
     trials: list[TrialCheck] = []
+
+    def attempt(index: int, folder: str, rebuild: bool) -> tuple[Verdict, TrialCheck, bool]:
+        """Also says whether the candidate's instance had its state changed in place."""
+        draw = problem.draw(Trial(case.name, index, seed), device)
+        require_room(draw.nbytes, device, f"{problem.path}:")
+        run = TrialRun(problem, draw, worker, oracle, Path(folder))
+        verdict = _judge(run, rebuild)
+        oracle.release()
+        return verdict, run.record(), bool(draw.state) and not run.rebuilt
+
     try:
         with tempfile.TemporaryDirectory(prefix="kernelgate-") as folder:
             for index in range(case.trials):
-                draw = problem.draw(Trial(case.name, index, seed), device)
-                require_room(draw.nbytes, device, f"{problem.path}:")
-                run = TrialRun(problem, draw, worker, oracle, Path(folder))
-                verdict = _judge(run)
-                trials.append(run.record())
-                oracle.release()
-                del draw, run
-                if verdict.status is not Status.PASSED:
-                    break
+                verdict, trial, reused = attempt(index, folder, rebuild=False)
+                trials.append(trial)
+                if verdict.status is Status.PASSED:
+                    continue
+                suspect = reused and worker.alive and verdict.findings[0].code == "wrong_value"
+                if suspect and attempt(index, folder, rebuild=True)[0].status is Status.PASSED:
+                    verdict = Verdict(status=verdict.status, findings=(*verdict.findings, _STALE))
+                break
         if worker.alive:
             worker.call(STAGE, Release())
     except (RuntimeError, MemoryError) as error:
@@ -45,9 +60,9 @@ def check_case(
     return CaseCheck(name=case.name, trials=tuple(trials), **dict(verdict))
 
 
-def _judge(run: TrialRun) -> Verdict:
+def _judge(run: TrialRun, rebuild: bool) -> Verdict:
     try:
-        run.run()
+        run.run(rebuild)
     except VerdictError as error:
         status, findings, trial = error.verdict.status, error.verdict.findings, run.record()
         if not status.against_kernel:

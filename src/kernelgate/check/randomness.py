@@ -17,7 +17,7 @@ from kernelgate.record import Finding
 
 FALSE_ALARM = 1e-9
 
-_MOST_COLUMNS_PAIRED = 1024
+_MOST_PAIRED = 1024
 _AXES = ("calls", "rows", "columns")
 
 
@@ -104,43 +104,49 @@ def _tails(uniforms: Tensor) -> Iterator[Evidence]:
         yield Evidence("wrong_distribution", what, 2 * float(min(at_most, at_least)))
 
 
-def _independence(uniforms: Tensor) -> Iterator[Evidence]:
-    """For independent normal vectors a and b, a·b / |a| is standard normal whatever a is.
+def _signed_and_unsigned(uniforms: Tensor) -> Iterator[tuple[str, Tensor]]:
+    """Draws can share a magnitude and differ in sign, which leaves them uncorrelated."""
+    yield "", _scores(uniforms)
+    yield "the magnitudes of ", _scores((2 * uniforms - 1).abs())
 
-    Magnitudes are tested apart from values, since draws can share one and differ in sign.
-    """
-    for kind, values in (("", uniforms), ("the magnitudes of ", (2 * uniforms - 1).abs())):
-        scores = _scores(values)
+
+def _pairs(uniforms: Tensor) -> Iterator[Evidence]:
+    """For independent normal vectors a and b, a·b / |a| is standard normal whatever a is."""
+    for kind, scores in _signed_and_unsigned(uniforms):
         for axis, name in enumerate(_AXES):
-            along = scores.movedim(axis, 0)
-            half = len(along) // 2
-            if half == 0:
-                continue
-            neighbours = _lagged(along[0 : 2 * half : 2], along[1 : 2 * half : 2])
-            chance = 2 * min(neighbours, _lagged(along[:half], along[half : 2 * half]))
-            yield Evidence("dependent_draws", f"{kind}different {name} are correlated", chance)
-
-        stride = math.ceil(scores.shape[2] / _MOST_COLUMNS_PAIRED)
-        columns = scores.flatten(0, 1)[:, ::stride]
-        products = columns.T @ columns
-        pairs = (products / products.diagonal().sqrt()).nan_to_num(0).triu(1)
-        score, at = _largest(pairs.abs())
-        first, second = (stride * index for index in divmod(at, len(pairs)))
-        what = f"{kind}columns {first} and {second} are correlated"
-        yield Evidence("dependent_draws", what, _normal_chance(score, pairs.numel()))
+            stride = math.ceil(scores.shape[axis] / _MOST_PAIRED)
+            vectors = scores.movedim(axis, 0)[::stride].flatten(1)
+            products = vectors @ vectors.T
+            pairs = (products / products.diagonal().sqrt()).nan_to_num(0).triu(1)
+            score, at = _largest(pairs.abs())
+            first, second = (stride * index for index in divmod(at, len(pairs)))
+            what = f"{kind}{name} {first} and {second} are correlated"
+            yield Evidence("dependent_draws", what, _normal_chance(score, pairs.numel()))
 
 
-def _lagged(a: Tensor, b: Tensor) -> float:
-    """The chance of the largest correlation at any offset. Padding only lowers the variance."""
-    length = 1 << a.numel().bit_length()
-    spectra = [torch.fft.rfft(side.flatten(), length) for side in (a, b)]
-    products = torch.fft.irfft(spectra[0].conj() * spectra[1], length)
-    return _normal_chance(float((products.abs().max() / a.norm()).nan_to_num(0)), length)
+def _offsets(uniforms: Tensor) -> Iterator[Evidence]:
+    """The sum of z[i] z[i + k] over the whole array, for every k > 0.
+
+    It is a quadratic form with no trace, a norm of at most 1 and a squared Frobenius norm of at
+    most n / 2, so it passes sqrt(2 n t) + 2 t with a probability below 2 exp(-t) (Laurent and
+    Massart, 2000).
+    """
+    size, (_, rows, columns) = uniforms.numel(), uniforms.shape
+    length = 2 << size.bit_length()
+    for kind, scores in _signed_and_unsigned(uniforms):
+        sums = torch.fft.irfft(torch.fft.rfft(scores.flatten(), length).abs().square(), length)
+        total, at = _largest(sums[1 : size + 1].abs())
+        t = (math.sqrt(2 * size + 8 * total) - math.sqrt(2 * size)) ** 2 / 16
+        calls, rest = divmod(at + 1, rows * columns)
+        apart = f"{calls} calls, {rest // columns} rows and {rest % columns} columns apart"
+        what = f"{kind}draws {apart} are correlated"
+        yield Evidence("dependent_draws", what, size * 2 * math.exp(-t))
 
 
 _TESTS: tuple[Callable[[Tensor], Iterator[Evidence]], ...] = (
     _shape,
     _moments,
     _tails,
-    _independence,
+    _pairs,
+    _offsets,
 )

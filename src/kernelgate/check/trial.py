@@ -7,14 +7,16 @@ from typing import NoReturn
 
 import torch
 
-from kernelgate.check.compare import Expected, compare
+from kernelgate.check.bounds import Expected
+from kernelgate.check.compare import compare
 from kernelgate.check.randomness import judge_uniforms
 from kernelgate.check.truth import Oracle
 from kernelgate.errors import InputError, MachineError
 from kernelgate.machine import memory_bytes
 from kernelgate.record import Finding, OutputCheck, Status, TrialCheck, VerdictError
-from kernelgate.spec.problem import Draw, Problem
-from kernelgate.spec.subject import Answer, bits_of, digests
+from kernelgate.spec.problem import Draw, Problem, state_of
+from kernelgate.spec.subject import Answer
+from kernelgate.spec.tensors import bits_of, digests
 from kernelgate.worker.process import Worker
 from kernelgate.worker.protocol import Call, Prepare, ReplyT, Request
 
@@ -35,10 +37,13 @@ class TrialRun:
         self._seed = draw.trial.seed_for("call")
         self._digests = digests(draw.inputs)
         self._outputs: dict[str, OutputCheck] = {}
+        self._changed_by_reference: set[str] = set()
+        self._spent = False
         self.unmatched: list[str] = []
+        self.rebuilt = False
 
-    def run(self) -> None:
-        self._prepare()
+    def run(self, rebuild: bool = False) -> None:
+        self._prepare(rebuild)
         reference, got = self._check_values(())
         if self._problem.randomness:
             self._check_distribution(reference, got)
@@ -56,10 +61,10 @@ class TrialRun:
             outputs=tuple(self._outputs.values()),
         )
 
-    def _prepare(self) -> None:
+    def _prepare(self, rebuild: bool) -> None:
         draw = self._draw
-        prepared = self._ask(Prepare(draw.trial))
-        self.unmatched = prepared.unmatched
+        prepared = self._ask(Prepare(draw.trial, rebuild))
+        self.unmatched, self.rebuilt, self._spent = prepared.unmatched, prepared.rebuilt, False
         if prepared.digests != self._digests:
             if digests(self._problem.draw(draw.trial, draw.device).inputs) != self._digests:
                 cause = "its inputs do not follow the seed; draw from the global generators"
@@ -67,8 +72,18 @@ class TrialRun:
             _fail("inputs_differ", "the candidate changed how PyTorch draws the trial's inputs")
         self._oracle.prepare(draw, prepared.rebuilt)
 
+    def _restore(self) -> None:
+        """An operator that changes its inputs or state gets them back before each call."""
+        if self._spent and self._changed_by_reference:
+            self._draw = self._problem.draw(self._draw.trial, self._draw.device)
+            self._prepare(rebuild=False)
+
     def _check_values(self, wrt: Sequence[str]) -> tuple[Answer, Answer]:
-        reference = self._oracle.reference_answer(self._seed, wrt)
+        self._restore()
+        reference, working = self._oracle.reference_answer(self._seed, wrt), self._oracle.working
+        before = digests(self._draw.state) | self._digests
+        after = digests(state_of(working.model) | working.inputs)
+        self._changed_by_reference |= {name for name in before if after.get(name) != before[name]}
         got = self._call(self._seed, wrt, reference)
         if self._problem.randomness:
             self._compare(got, self._oracle.expect_replay(reference, got, wrt))
@@ -101,28 +116,27 @@ class TrialRun:
 
     def _call(self, seed: int | None, wrt: Sequence[str], reference: Answer) -> Answer:
         """The candidate's answer, which has the reference's form and left the inputs alone."""
-        file = next(self._files)
+        self._restore()
+        file, self._spent = next(self._files), True
         called = self._ask(Call(seed, tuple(wrt), file))
         got = Answer(*torch.load(file, weights_only=True, mmap=True))
         file.unlink()
 
-        if changed := [n for n, d in self._digests.items() if called.digests.get(n) != d]:
-            theirs = digests(self._oracle.working.inputs)
-            if own := [name for name in changed if theirs[name] == self._digests[name]]:
-                _fail("input_modified", f"it changed {own[0]}, which the reference leaves alone")
+        for name, digest in self._digests.items():
+            if called.digests.get(name) != digest and name not in self._changed_by_reference:
+                _fail("input_modified", f"it changed {name}, which the reference leaves alone")
         total = len(reference.outputs)
         if len(got.outputs) != total:
             _fail("wrong_output_count", f"it returns {len(got.outputs)} outputs, not {total}")
         for index, (ours, true) in enumerate(zip(got.outputs, reference.outputs, strict=True)):
             name = self._oracle.output_name(index, total)
-            if ours.shape != true.shape:
-                _fail("wrong_shape", f"{name} has shape {list(ours.shape)}, not {list(true.shape)}")
-            if ours.dtype != true.dtype:
-                _fail("wrong_dtype", f"{name} has dtype {ours.dtype}, not {true.dtype}")
+            _check_form(name, ours, true)
             if called.devices[index] != true.device.type:
                 _fail("wrong_device", f"{name} is on {called.devices[index]}, not {true.device}")
         if missing := [name for name in reference.gradients if name not in got.gradients]:
             _fail("no_gradient", f"no gradient reaches {', '.join(missing)}")
+        for name, true in reference.gradients.items():
+            _check_form(f"grad_{name}", got.gradients[name], true)
         return Answer(got.outputs, {name: got.gradients[name] for name in reference.gradients})
 
     def _ask(self, request: Request[ReplyT]) -> ReplyT:
@@ -148,6 +162,13 @@ class TrialRun:
             findings += [finding] if finding else []
         if findings:
             raise VerdictError(Status.INCORRECT, *findings)
+
+
+def _check_form(name: str, ours: torch.Tensor, true: torch.Tensor) -> None:
+    if ours.shape != true.shape:
+        _fail("wrong_shape", f"{name} has shape {list(ours.shape)}, not {list(true.shape)}")
+    if ours.dtype != true.dtype:
+        _fail("wrong_dtype", f"{name} has dtype {ours.dtype}, not {true.dtype}")
 
 
 def _fail(code: str, message: str) -> NoReturn:

@@ -8,12 +8,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from kernelgate.check.compare import Expected
+from kernelgate.check.bounds import Expected
 from kernelgate.errors import InputError
 from kernelgate.machine import is_out_of_memory
 from kernelgate.spec.problem import Draw, Problem, seed_everything
 from kernelgate.spec.pyfile import blaming, describe
-from kernelgate.spec.subject import Answer, Subject, widen
+from kernelgate.spec.subject import Answer, Subject
+from kernelgate.spec.tensors import widen
 
 
 class Oracle:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import typer
 
-from kernelgate.errors import ExitCode, InputError, MachineError, NeedsGpuError
+from kernelgate.errors import ExitCode, InputError, MachineError, NeedsGpuError, unexpected
 from kernelgate.record import MACHINE_FAULT, NEEDS_GPU, Finding, Status, Verdict
 from kernelgate.report.json_file import check_target, write_json
 
@@ -36,6 +36,8 @@ def session(json_target: str | None) -> Iterator[Output]:
         except MachineError as error:
             code = NEEDS_GPU if isinstance(error, NeedsGpuError) else MACHINE_FAULT
             _refuse(out, ExitCode.MACHINE, code, error)
+        except Exception as error:
+            _refuse(out, ExitCode.MACHINE, MACHINE_FAULT, unexpected(error))
     if out.json_text and json_target == "-":
         print(out.json_text)
     elif out.json_text and file:

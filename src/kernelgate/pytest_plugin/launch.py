@@ -42,6 +42,9 @@ class _Given:
 
 def run_specs(specs: Sequence[Path], run: Run, pytest_arguments: Sequence[str]) -> int:
     """Returns pytest's exit code. The record is left in `run`."""
+    # The last would make pytest-benchmark turn itself off, when we are called from a test.
+    for name in ("PYTEST_ADDOPTS", "PYTEST_PLUGINS", "PYTEST_XDIST_WORKER"):
+        os.environ.pop(name, None)
     arguments = [*_ARGUMENTS, "--rootdir=.", *pytest_arguments]
     try:
         return pytest.main(arguments, plugins=[run, _Given(specs)])

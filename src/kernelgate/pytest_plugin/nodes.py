@@ -32,6 +32,8 @@ class SpecFile(pytest.File):
             yield self._test("build", problem.name, lambda: _enforce(self.gate.build()))
         for case in cases:
             yield self._check(case)
+        if "benchmark_skip" not in self.config.option:  # run with `-p no:benchmark`
+            return
         contenders: list[Contender] = ["candidate", *problem.baselines]
         for case in filter(lambda case: case.benchmark, cases):
             directions: list[Direction] = ["forward", "backward"]
@@ -58,11 +60,11 @@ class SpecFile(pytest.File):
 
         def test(benchmark: BenchmarkFixture) -> None:
             benchmark.skipped = True  # or the fixture warns that it went unused
-            if benchmark.disabled:
-                pytest.skip("pytest-benchmark is turned off, as it is under xdist")
             self._need_build()
             if not self._selected(f"check[{self.gate.problem.name}-{case.name}]"):
                 _enforce(self.gate.check(case))
+            if benchmark.disabled:
+                pytest.skip("pytest-benchmark is turned off, as it is under xdist")
             if (checked := self.gate.check(case)).status is not Status.PASSED:
                 pytest.skip(f"not timed, because its check ended as {checked.status}")
             measured = self.gate.measure(case, direction)

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from kernelgate.machine import Device
 from kernelgate.spec.schema import Baseline, Suite
+from kernelgate.spec.tensors import count_bytes
 from kernelgate.spec.tolerance import Tolerance
 
 Judge = Callable[[nn.Module, tuple[Any, ...], tuple[Tensor, ...]], Any]
@@ -67,8 +68,7 @@ class Draw:
 
     @property
     def nbytes(self) -> int:
-        values = [*self.inputs.values(), *self.state.values()]
-        return sum(value.nbytes for value in values if isinstance(value, Tensor))
+        return count_bytes([self.inputs, self.state])
 
 
 @dataclass(frozen=True)
@@ -107,4 +107,6 @@ class Problem:
 
 
 def state_of(model: nn.Module) -> dict[str, Tensor]:
-    return dict(model.named_parameters()) | dict(model.named_buffers())
+    """Without the tensors of lazy layers that have not been called yet."""
+    state = dict(model.named_parameters()) | dict(model.named_buffers())
+    return {name: tensor for name, tensor in state.items() if not nn.parameter.is_lazy(tensor)}

@@ -19,6 +19,7 @@ from kernelgate.spec.problem import (
     state_of,
 )
 from kernelgate.spec.pyfile import blaming, import_file
+from kernelgate.spec.tensors import map_tensors
 from kernelgate.spec.tolerance import Tolerance
 
 _JITTER = 0.2
@@ -54,7 +55,7 @@ def load_problem_file(path: Path) -> Problem:
             seed_everything(trial.seed_for("values"))
             _jitter.source = random.Random(trial.seed_for("sizes")) if trial.index else None
             try:
-                values = [v.to(device) if isinstance(v, Tensor) else v for v in module.get_inputs()]
+                values = map_tensors(lambda tensor: tensor.to(device), list(module.get_inputs()))
             finally:
                 _jitter.source = None
         inputs = {f"input{index}": value for index, value in enumerate(values)}

@@ -11,6 +11,8 @@ from types import ModuleType
 from kernelgate.errors import InputError, MachineError
 from kernelgate.machine import is_out_of_memory
 
+_folders: list[Path] = []  # those put on sys.path, the latest first
+
 
 def import_file(path: Path, names: Mapping[str, object] | None = None) -> ModuleType:
     """Always from the source: bytecode that is checked by the second can outlive an edit."""
@@ -18,10 +20,23 @@ def import_file(path: Path, names: Mapping[str, object] | None = None) -> Module
     module = ModuleType(f"kernelgate_file_{hashlib.sha256(bytes(path)).hexdigest()[:12]}")
     vars(module).update(names or {}, __file__=str(path))
     sys.modules[module.__name__] = module
-    if str(path.parent) not in sys.path:
-        sys.path.append(str(path.parent))
+    _prefer_siblings(path.parent)
     exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
     return module
+
+
+def _prefer_siblings(folder: Path) -> None:
+    """A file gets the `helper.py` beside it and not another file's, but shadows no package."""
+    if str(folder) in sys.path and folder not in _folders:
+        return
+    _folders[:] = [folder, *(other for other in _folders if other != folder)]
+    ours = [str(one) for one in _folders]
+    sys.path[:] = [entry for entry in sys.path if entry not in ours] + ours
+    for name, module in list(sys.modules.items()):
+        top, file = name.partition(".")[0], str(getattr(module, "__dict__", {}).get("__file__"))
+        elsewhere = any(file.startswith((f"{o}/{top}.py", f"{o}/{top}/")) for o in ours[1:])
+        if elsewhere and ((folder / f"{top}.py").is_file() or (folder / top).is_dir()):
+            del sys.modules[name]
 
 
 def line_in(error: BaseException, path: Path) -> int | None:

@@ -8,13 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from kernelgate.spec.problem import Draw, seed_everything, state_of
-
-_DIGEST_CHUNK = 1 << 22
-_SAME_WIDTH = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
-
-
-class NotATensorError(TypeError):
-    pass
+from kernelgate.spec.tensors import flatten, map_tensors, plain, widen
 
 
 @dataclass(frozen=True)
@@ -50,9 +44,9 @@ class Subject:
         ]
         with torch.no_grad():
             for name in draw.state.keys() - self.unmatched:
-                own[name].copy_(draw.state[name])
+                _assign(own[name], draw.state[name])
         self.draw = draw
-        self.inputs = {n: widen(v) if self._widen else v for n, v in draw.inputs.items()}
+        self.inputs = map_tensors(widen, draw.inputs) if self._widen else draw.inputs
         return rebuild
 
     def release(self) -> None:
@@ -70,7 +64,7 @@ class Subject:
         with torch.set_grad_enabled(bool(wrt)):
             outputs = flatten((forward or self.model)(*self.inputs.values()))
         found = gradients(outputs, self.cotangents(outputs), leaves) if wrt else {}
-        return Answer([output.detach() for output in outputs], found)
+        return Answer(map_tensors(plain, outputs), map_tensors(plain, found))
 
     def leaves(self, wrt: Sequence[str]) -> dict[str, Tensor]:
         """Marks the tensors `wrt`, and only those, as wanting a gradient."""
@@ -102,36 +96,8 @@ def gradients(
     return {name: grad for name, grad in zip(leaves, found, strict=True) if grad is not None}
 
 
-def flatten(value: Any) -> list[Tensor]:
-    if isinstance(value, Tensor | int | float):
-        return [torch.as_tensor(value)]
-    if isinstance(value, Mapping):
-        value = [value[key] for key in sorted(value)]
-    if isinstance(value, tuple | list):
-        return [tensor for item in value for tensor in flatten(item)]
-    raise NotATensorError(f"forward() returned {type(value).__name__} where a tensor belongs")
-
-
-def widen(value: Any) -> Any:
-    """A copy, in float64 if it is a floating-point tensor."""
-    if not isinstance(value, Tensor):
-        return value
-    return value.detach().to(torch.float64 if value.is_floating_point() else value.dtype, copy=True)
-
-
-def digests(values: Mapping[str, Any]) -> dict[str, int]:
-    """A checksum of each tensor's bits that depends on their order, made on its own device."""
-    return {name: _digest(value) for name, value in values.items() if isinstance(value, Tensor)}
-
-
-def bits_of(tensor: Tensor) -> Tensor:
-    plain = torch.view_as_real(tensor) if tensor.is_complex() else tensor
-    return plain.detach().view(_SAME_WIDTH[plain.element_size()])
-
-
-def _digest(tensor: Tensor) -> int:
-    total = 0
-    for chunk in bits_of(tensor).reshape(-1).split(_DIGEST_CHUNK):
-        weights = torch.arange(1, 2 * len(chunk) + 1, 2, device=chunk.device)
-        total = (total * 1_000_003 + int((chunk * weights).sum())) % 2**61
-    return total
+def _assign(target: Tensor, value: Tensor) -> None:
+    if 0 in target.stride():  # an expanded tensor cannot be written to
+        target.data = value.to(target.dtype, copy=True)
+    else:
+        target.copy_(value)

@@ -28,8 +28,8 @@ from kernelgate.spec.problem import (
 from kernelgate.spec.pyfile import blaming, import_file
 from kernelgate.spec.validation import input_dtype, largest_bytes, size_names, unknown, validate
 
-# This trial keeps the constructor's sizes of the one before it, so that a model lives to see its
-# state change in place.
+# This trial, or the last of fewer, keeps the constructor's sizes of the one before it, so that a
+# model lives to see its state change in place.
 _FOLLOW_UP_TRIAL = 2
 
 
@@ -139,7 +139,7 @@ class _Loader:
         for name, size in case.sizes.items():
             reach = int(size * jitter.get(name, 0))
             sizes[name] += random.Random(trial.seed_for(f"size {name}")).randint(-reach, reach)
-        if trial.index == _FOLLOW_UP_TRIAL:
+        if trial.index == min(_FOLLOW_UP_TRIAL, (case.trials or self.spec.trials) - 1):
             before = self._sizes(Trial(trial.case, trial.index - 1, trial.run_seed))
             sizes |= {n: before[n] for _, n in size_names(list(self.spec.init.values()), ())}
         return sizes

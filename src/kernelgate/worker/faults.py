@@ -10,7 +10,7 @@ from kernelgate.errors import MachineError, NeedsGpuError
 from kernelgate.machine import Device, is_out_of_memory
 from kernelgate.record import NEEDS_GPU, Finding, Status, VerdictError
 from kernelgate.spec.pyfile import describe, line_in
-from kernelgate.spec.subject import NotATensorError
+from kernelgate.spec.tensors import NotATensorError
 
 _GPU_PACKAGES = {"triton", "cupy", "numba", "cutlass", "tilelang", "flash_attn", "cuda"}
 _NO_GPU_WORDS = (

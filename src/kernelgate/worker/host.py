@@ -14,8 +14,9 @@ from kernelgate.machine import Device, is_out_of_memory, pin_float32
 from kernelgate.record import Contender, Finding, Status, Value, VerdictError
 from kernelgate.spec.problem import Problem
 from kernelgate.spec.pyfile import describe, import_file
-from kernelgate.spec.subject import Subject, digests
+from kernelgate.spec.subject import Subject
 from kernelgate.spec.suite import load_problem
+from kernelgate.spec.tensors import digests
 from kernelgate.worker import protocol as wire
 from kernelgate.worker.clocks import Clock, CpuClock, CudaClock
 from kernelgate.worker.faults import judging
@@ -62,7 +63,7 @@ class Host:
         draw = self._problem.draw(request.trial, self._device)
         before = digests(draw.inputs)
         with self._judging():
-            rebuilt = self._subject.prepare(draw)
+            rebuilt = self._subject.prepare(draw, request.rebuild)
         return wire.Prepared(rebuilt=rebuilt, unmatched=self._subject.unmatched, digests=before)
 
     @handle.register

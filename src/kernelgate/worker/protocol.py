@@ -63,6 +63,7 @@ class Load(Request[Value]):
 class Prepare(Request[Prepared]):
     reply = Prepared
     trial: Trial
+    rebuild: bool = False
 
 
 @dataclass(frozen=True)

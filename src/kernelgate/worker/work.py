@@ -1,14 +1,14 @@
 """The things that get timed: a forward pass, a backward pass, and a plain copy as the yardstick."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from kernelgate.machine import Device, memory_bytes
-from kernelgate.spec.subject import Subject, flatten, gradients
+from kernelgate.spec.subject import Subject, gradients
+from kernelgate.spec.tensors import count_bytes, flatten
 
 _COPY_BYTES = 1 << 30
 
@@ -29,7 +29,7 @@ def forward_work(subject: Subject, model: Callable[..., Any]) -> Work:
         torch.set_grad_enabled(False)
         return lambda: model(*inputs)
 
-    return Work(setup, subject.draw.nbytes + _bytes(flatten(setup()())))
+    return Work(setup, subject.draw.nbytes + count_bytes(flatten(setup()())))
 
 
 def backward_work(subject: Subject, model: Callable[..., Any], wrt: Sequence[str]) -> Work:
@@ -41,14 +41,10 @@ def backward_work(subject: Subject, model: Callable[..., Any], wrt: Sequence[str
         outputs = flatten(model(*inputs))
         return lambda: gradients(outputs, cotangents, leaves)
 
-    return Work(setup, subject.draw.nbytes + _bytes([*cotangents, *leaves.values()]))
+    return Work(setup, subject.draw.nbytes + count_bytes([*cotangents, *leaves.values()]))
 
 
 def copy_work(device: Device) -> Work:
     source = torch.rand(min(_COPY_BYTES, memory_bytes(device) // 64) // 4, device=device)
     target = torch.empty_like(source)
     return Work(lambda: lambda: target.copy_(source), 2 * source.nbytes)
-
-
-def _bytes(tensors: Iterable[Tensor]) -> int:
-    return sum(tensor.nbytes for tensor in tensors)

@@ -1,0 +1,76 @@
+"""Finding, copying and fingerprinting the tensors in a model's arguments and results."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+_DIGEST_CHUNK = 1 << 22
+_SAME_WIDTH = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+
+
+class NotATensorError(TypeError):
+    pass
+
+
+def map_tensors(change: Callable[[Tensor], Any], value: Any) -> Any:
+    """`value` with each tensor changed, inside lists, tuples and dicts too."""
+    if isinstance(value, Tensor):
+        return change(value)
+    if type(value) in (list, tuple):
+        return type(value)(map_tensors(change, item) for item in value)
+    if type(value) is dict:
+        return {key: map_tensors(change, item) for key, item in value.items()}
+    return value
+
+
+def tensors_in(value: Any) -> list[Tensor]:
+    found: list[Tensor] = []
+    map_tensors(found.append, value)
+    return found
+
+
+def count_bytes(value: Any) -> int:
+    return sum(tensor.numel() * tensor.element_size() for tensor in tensors_in(value))
+
+
+def flatten(result: Any) -> list[Tensor]:
+    """What `forward` returned, as a list: numbers count, and a dict goes by its sorted keys."""
+    if isinstance(result, Tensor | int | float):
+        return [torch.as_tensor(result)]
+    if isinstance(result, Mapping):
+        result = [result[key] for key in sorted(result)]
+    if isinstance(result, tuple | list):
+        return [tensor for item in result if item is not None for tensor in flatten(item)]
+    raise NotATensorError(f"forward() returned {type(result).__name__} where a tensor belongs")
+
+
+def plain(tensor: Tensor) -> Tensor:
+    """The same values as an ordinary dense tensor."""
+    return tensor.detach().to_dense().resolve_conj().resolve_neg()
+
+
+def widen(tensor: Tensor) -> Tensor:
+    """A copy, in float64 if it is a floating-point tensor."""
+    dtype = torch.float64 if tensor.is_floating_point() else tensor.dtype
+    return tensor.detach().to(dtype, copy=True)
+
+
+def bits_of(tensor: Tensor) -> Tensor:
+    real = torch.view_as_real(plain(tensor)) if tensor.is_complex() else plain(tensor)
+    return real.view(_SAME_WIDTH[real.element_size()])
+
+
+def digests(values: Mapping[str, Any]) -> dict[str, int]:
+    """A checksum of each value's bits that depends on their order, made on their own device."""
+    return {name: _digest(value) for name, value in values.items()}
+
+
+def _digest(value: Any) -> int:
+    total = 0
+    for tensor in tensors_in(value):
+        for chunk in bits_of(tensor).reshape(-1).split(_DIGEST_CHUNK):
+            weights = torch.arange(1, 2 * len(chunk) + 1, 2, device=chunk.device)
+            total = (total * 1_000_003 + int((chunk * weights).sum())) % 2**61
+    return total
