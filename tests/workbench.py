@@ -3,7 +3,8 @@
 from contextlib import closing
 from textwrap import dedent, indent
 
-from kernelgate.gate import Gate, make_settings
+from kernelgate.flow.gate import Gate
+from kernelgate.flow.settings import make_settings
 from kernelgate.spec.suite import load_problem
 
 SPEC = """\
@@ -50,9 +51,9 @@ def write_spec(folder, spec=SPEC, reference=None, candidate=None, name="scale"):
     return path
 
 
-def check(spec, candidate=None, cases=None, timeout=None, build_timeout=None):
-    """The result of checking on the CPU, with a real worker."""
-    problem, settings = load_problem(spec), make_settings("cpu", 7, timeout, build_timeout)
+def check(spec, candidate=None, cases=None, timeout=None, build_timeout=None, device="cpu"):
+    """The result of checking with a real worker."""
+    problem, settings = load_problem(spec), make_settings(device, 7, timeout, build_timeout)
     with closing(Gate(problem, candidate, settings)) as gate:
         for name in cases or problem.cases:
             gate.check(problem.cases[name])

@@ -85,7 +85,8 @@ __device__ ColumnSums sum_share(const Backward& args, const Share& share, const 
   return sums;
 }
 
-// Bound by arithmetic, so one form serves every layout.
+// Two forms keep the build short: one for the usual call, and one that serves all others.
+template <bool kUsual>
 __device__ __noinline__ ColumnSums sum_share_in_float64(const Backward& args, Share share,
                                                         Quad log_alpha, bool dominant) {
   // The forward pass may have rounded A to float32, and alike for every row. At most four tiles
@@ -97,7 +98,7 @@ __device__ __noinline__ ColumnSums sum_share_in_float64(const Backward& args, Sh
     }
     share.alpha_total = across_lanes(share.alpha_total, Add{});
   }
-  return sum_share<double, false, true>(args, share, log_alpha);
+  return sum_share<double, kUsual, !kUsual>(args, share, log_alpha);
 }
 
 template <bool kPacked, bool kCounts>
@@ -119,9 +120,10 @@ __global__ void __launch_bounds__(kWarps* kWarp, 5)
 #pragma unroll
   for (int i = 0; i < 4; ++i) top = share.col + i < cols ? fmaxf(top, log_alpha[i]) : top;
   top = across_lanes(top, Max{});
+  constexpr bool kUsual = kPacked && !kCounts;
   const bool dominant = args.counts.rows > 0 && 4 * fast_exp(top) > args.totals[0].alpha;
   const ColumnSums sums = dominant || top > kLargeLogAlpha
-                              ? sum_share_in_float64(args, share, log_alpha, dominant)
+                              ? sum_share_in_float64<kUsual>(args, share, log_alpha, dominant)
                               : sum_share<float, kPacked, kCounts>(args, share, log_alpha);
 #pragma unroll
   for (int i = 0; i < 4; ++i) by_warp[warp][4 * lane + i] = sums.v[i];

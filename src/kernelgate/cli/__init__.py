@@ -84,8 +84,9 @@ def run(
     build_timeout: BuildTimeout = None,
     json: Json = None,
 ) -> None:
-    """Build, check and time specs: those of ./specs by default, or else the bundled ones.
+    """Build, check and time specs.
 
+    With no SPEC, those of ./specs, or else the bundled ones.
     Arguments after -- go to pytest, such as -k, -x, --junitxml and --benchmark-compare.
     """
     from kernelgate.cli import commands
@@ -99,7 +100,9 @@ def run(
 def check(
     spec: Annotated[str, typer.Argument(help="A YAML file, a spec's name or a problem file.")],
     candidate: Annotated[str | None, typer.Argument(help="A file that defines ModelNew.")] = None,
-    case: Annotated[list[str] | None, typer.Option(help="Check this case alone.")] = None,
+    case: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Check this case alone.")
+    ] = None,
     suite: Suite = SuiteName.pr,
     device: Device = DeviceName.auto,
     seed: Seed = None,
@@ -122,7 +125,7 @@ def build(
     timeout: BuildTimeout = None,
     json: Json = None,
 ) -> None:
-    """Compile candidates into the cache, and list their kernels' registers, memory and spills."""
+    """Compile candidates, and list their kernels' resources."""
     from kernelgate.cli import commands
 
     with commands.session(json) as out:

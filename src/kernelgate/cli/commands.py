@@ -12,7 +12,9 @@ import pytest
 
 from kernelgate.cli.output import Output, session
 from kernelgate.errors import InputError
-from kernelgate.gate import Gate, Settings, build_alone, exit_code, make_record, make_settings
+from kernelgate.flow.gate import Gate, build_alone
+from kernelgate.flow.outcome import exit_code, make_record
+from kernelgate.flow.settings import Settings, make_settings
 from kernelgate.machine import describe_gpu
 from kernelgate.pytest_plugin.launch import run_specs
 from kernelgate.pytest_plugin.run import Run

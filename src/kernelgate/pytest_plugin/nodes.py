@@ -7,7 +7,7 @@ import pytest
 from pytest_benchmark.fixture import BenchmarkFixture
 
 from kernelgate.errors import InputError
-from kernelgate.gate import Gate
+from kernelgate.flow.gate import Gate
 from kernelgate.pytest_plugin.run import Run
 from kernelgate.pytest_plugin.samples import device_clock, feed
 from kernelgate.record import MACHINE_FAULT, Contender, Direction, Status, Verdict

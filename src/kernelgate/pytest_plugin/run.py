@@ -8,7 +8,9 @@ from typing import Any
 import pytest
 
 from kernelgate.errors import ExitCode, InputError, MachineError
-from kernelgate.gate import Gate, Settings, exit_code, make_record, make_settings
+from kernelgate.flow.gate import Gate
+from kernelgate.flow.outcome import exit_code, make_record
+from kernelgate.flow.settings import Settings, make_settings
 from kernelgate.record import MACHINE_FAULT, Finding, Record, Status, Verdict, overall
 from kernelgate.report import terminal
 from kernelgate.report.json_file import check_target, write_json

@@ -1,28 +1,24 @@
 """The flow for one candidate against one spec: build, check, measure, record."""
 
-import secrets
 import shlex
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
-from datetime import UTC, datetime
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
 
 from kernelgate.build.cache import Build
 from kernelgate.check.case import check_case
-from kernelgate.errors import ExitCode, InputError, MachineError, unexpected
-from kernelgate.machine import Device, choose_device, describe_environment, pin_float32, why_no_gpu
+from kernelgate.errors import InputError, MachineError
+from kernelgate.flow.outcome import VerdictT, attempt
+from kernelgate.flow.settings import Settings
+from kernelgate.machine import Device, pin_float32, why_no_gpu
 from kernelgate.measure.stopping import StoppingRule
 from kernelgate.measure.turns import measure_case, measure_copy_rate
 from kernelgate.record import (
-    MACHINE_FAULT,
     Benchmark,
     CaseCheck,
     Contender,
     Direction,
     Finding,
-    Record,
     Result,
     Status,
     Verdict,
@@ -33,29 +29,6 @@ from kernelgate.spec.problem import Case, Problem
 from kernelgate.worker.faults import needs_gpu
 from kernelgate.worker.process import Limits, Worker
 from kernelgate.worker.protocol import Load
-
-VerdictT = TypeVar("VerdictT", bound=Verdict)
-
-
-@dataclass(frozen=True)
-class Settings:
-    device: Device
-    limits: Limits
-    seed: int
-    started: datetime
-
-
-def make_settings(
-    device: str, seed: int | None, timeout_s: float | None, build_timeout_s: float | None
-) -> Settings:
-    if not all(limit is None or limit > 0 for limit in (timeout_s, build_timeout_s)):
-        raise InputError("a timeout must be a positive number of seconds")
-    return Settings(
-        device=choose_device(device),
-        limits=Limits(timeout_s or Limits.call_s, build_timeout_s or Limits.build_s),
-        seed=secrets.randbelow(2**31) if seed is None else seed,
-        started=datetime.now(UTC),
-    )
 
 
 class Gate:
@@ -169,19 +142,11 @@ class Gate:
         return outcome.model_copy(update={"findings": findings})
 
     def _command(self, case: Case | None, stage: Verdict) -> str:
-        settings, spec = self._settings, str(self.problem.path)
-        words = ["check", spec, str(self._candidate), *(["--case", case.name] if case else [])]
-        words = (
-            ["run", spec, "--suite", case.suites[0]]
-            if case and isinstance(stage, Benchmark)
-            else words
-        )
-        words += ["--seed", str(settings.seed), "--device", self._device]
-        if settings.limits.call_s != Limits.call_s:
-            words += ["--timeout", f"{settings.limits.call_s:g}"]
-        if settings.limits.build_s != Limits.build_s:
-            words += ["--build-timeout", f"{settings.limits.build_s:g}"]
-        return shlex.join(["kernelgate", *words])
+        spec = str(self.problem.path)
+        if case and isinstance(stage, Benchmark):
+            return self._settings.command("run", spec, "--suite", case.suites[0])
+        chosen = ["--case", case.name] if case else []
+        return self._settings.command("check", spec, str(self._candidate), *chosen)
 
     def _start(self, contender: Contender) -> Worker:
         if contender not in self._workers or not self._workers[contender].alive:
@@ -204,20 +169,6 @@ class Gate:
         return why_no_gpu() or "the device is set to cpu"
 
 
-def attempt(stage: Callable[[], VerdictT], blank: VerdictT) -> VerdictT:
-    """The stage's outcome, or `blank` with the verdict that ended it."""
-    try:
-        return stage()
-    except VerdictError as error:
-        return blank.model_copy(update=dict(error.verdict))
-    except InputError:
-        raise
-    except Exception as error:
-        fault = error if isinstance(error, MachineError) else unexpected(error)
-        finding = Finding(code=MACHINE_FAULT, message=str(fault))
-        return blank.model_copy(update={"status": Status.NOT_RUN, "findings": (finding,)})
-
-
 def build_alone(candidate: Path, spec: Path | None, settings: Settings) -> Result:
     """Imports a candidate, which builds it. That passes without a GPU too."""
     worker = Worker(settings.limits)
@@ -237,24 +188,3 @@ def build_alone(candidate: Path, spec: Path | None, settings: Settings) -> Resul
         device=settings.device,
         builds=tuple(worker.builds),
     )
-
-
-def make_record(results: Iterable[Result], settings: Settings) -> Record:
-    pin_float32()
-    results = tuple(results)
-    return Record(
-        **dict(overall(results)),
-        started=settings.started,
-        seed=settings.seed,
-        environment=describe_environment(),
-        results=results,
-    )
-
-
-def exit_code(record: Record, must_run: bool) -> ExitCode:
-    """`must_run` is false for a suite, which may skip what needs a GPU."""
-    if record.status.against_kernel:
-        return ExitCode.FAILED
-    faulted = any(finding.code == MACHINE_FAULT for finding in record.findings)
-    skipped = any(result.status is Status.NOT_RUN for result in record.results)
-    return ExitCode.MACHINE if faulted or (must_run and skipped) else ExitCode.PASSED

@@ -1,0 +1,55 @@
+"""From stages to verdicts, from results to a record, and from a record to an exit code."""
+
+from collections.abc import Callable, Iterable
+from typing import TypeVar
+
+from kernelgate.errors import ExitCode, InputError, MachineError, unexpected
+from kernelgate.flow.settings import Settings
+from kernelgate.machine import describe_environment, pin_float32
+from kernelgate.record import (
+    MACHINE_FAULT,
+    Finding,
+    Record,
+    Result,
+    Status,
+    Verdict,
+    VerdictError,
+    overall,
+)
+
+VerdictT = TypeVar("VerdictT", bound=Verdict)
+
+
+def attempt(stage: Callable[[], VerdictT], blank: VerdictT) -> VerdictT:
+    """The stage's outcome, or `blank` with the verdict that ended it."""
+    try:
+        return stage()
+    except VerdictError as error:
+        return blank.model_copy(update=dict(error.verdict))
+    except InputError:
+        raise
+    except Exception as error:
+        fault = error if isinstance(error, MachineError) else unexpected(error)
+        finding = Finding(code=MACHINE_FAULT, message=str(fault))
+        return blank.model_copy(update={"status": Status.NOT_RUN, "findings": (finding,)})
+
+
+def make_record(results: Iterable[Result], settings: Settings) -> Record:
+    pin_float32()
+    results = tuple(results)
+    return Record(
+        **dict(overall(results)),
+        started=settings.started,
+        seed=settings.seed,
+        environment=describe_environment(),
+        results=results,
+    )
+
+
+def exit_code(record: Record, must_run: bool) -> ExitCode:
+    """`must_run` is false for a suite, which may skip what needs a GPU."""
+    if record.status.against_kernel:
+        return ExitCode.FAILED
+    faulted = any(finding.code == MACHINE_FAULT for finding in record.findings)
+    skipped = any(result.status is Status.NOT_RUN for result in record.results)
+    return ExitCode.MACHINE if faulted or (must_run and skipped) else ExitCode.PASSED

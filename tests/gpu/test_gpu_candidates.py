@@ -1,0 +1,51 @@
+"""Verdicts that only a GPU can give."""
+
+import pytest
+from operators import need_memory
+from workbench import SPEC, check, codes, model, write_spec
+
+TRITON = """\
+import triton
+import triton.language as tl
+
+@triton.jit
+def scale(x, weight, y, dim, size, BLOCK: tl.constexpr):
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(y + {offset} + at, tl.load(x + at, at < size) * tl.load(weight + at % dim), at < size)
+"""
+LAUNCH = """\
+y = torch.empty_like(x)
+scale[(triton.cdiv(x.numel(), 128),)](x, self.weight, y, x.shape[1], x.numel(), 128)
+return y"""
+
+
+@pytest.mark.parametrize(
+    ("offset", "status"), [(0, "passed"), (1, "incorrect"), (2**44, "crashed")]
+)
+def test_a_triton_kernel_is_judged_and_an_illegal_address_ends_it_alone(tmp_path, offset, status):
+    pytest.importorskip("triton")
+    candidate = model(LAUNCH, top=TRITON.format(offset=offset))
+    assert check(write_spec(tmp_path, candidate=candidate), device="cuda").status == status
+
+
+def test_an_output_left_on_the_cpu_is_incorrect(tmp_path):
+    spec = write_spec(tmp_path, candidate=model("return (x * self.weight).cpu()"))
+    assert codes(check(spec, device="cuda")) == ["wrong_device"]
+
+
+def test_a_convolution_runs_in_true_float32(tmp_path):
+    init = "self.weight = nn.Parameter(torch.ones(64, 64, 3, 3))"
+    forward = "return nn.functional.conv2d(x, self.weight) / 24"
+    spec = SPEC.replace("[batch, dim]", "[batch, 64, dim, dim]")
+    path = write_spec(tmp_path, spec, model(forward, init, "Model"), model(forward, init))
+    result = check(path, device="cuda")
+    assert result.status == "passed"
+    assert result.cases[0].trials[0].outputs[0].reference_error.max_abs < 1e-4
+
+
+def test_the_last_element_of_6_gib_is_checked(tmp_path):
+    need_memory(60)
+    spec = SPEC.replace("batch: 16, dim: 24", "batch: 393216, dim: 4096")
+    candidate = model("y = x * self.weight\ny[-1, -1] += 1\nreturn y")
+    (finding,) = check(write_spec(tmp_path, spec, candidate=candidate), device="cuda").findings
+    assert "output[393215, 4095]" in finding.message
