@@ -14,7 +14,7 @@ every_operator = pytest.mark.parametrize("name", ARGS)
 
 @every_operator
 def test_cpu_tensors_are_refused(name):
-    with pytest.raises(ValueError, match=f"{name}: the tensors must be on a CUDA device"):
+    with pytest.raises(RuntimeError, match=f"{name}: the tensors must be on a CUDA device"):
         getattr(ops, name)(*ARGS[name](device="cpu"))
 
 
@@ -30,20 +30,20 @@ def test_cpu_tensors_are_refused(name):
 def test_a_wrong_dtype_or_shape_of_any_argument_is_refused(name, spoil, cause):
     args = ARGS[name](device="cpu")
     for index, arg in enumerate(args):
-        with pytest.raises(ValueError, match=f"{name}: .*{cause}"):
+        with pytest.raises(RuntimeError, match=f"{name}: .*{cause}"):
             getattr(ops, name)(*args[:index], spoil(arg), *args[index + 1 :])
 
 
 def test_importance_sampling_refuses_no_samples_and_gradients():
-    with pytest.raises(ValueError, match="at least one sample"):
+    with pytest.raises(RuntimeError, match="at least one sample"):
         ops.importance_sampling(*ARGS["importance_sampling"](0, device="cpu"))
     samples, *densities = ARGS["importance_sampling"](device="cpu")
-    with pytest.raises(ValueError, match="no gradient"):
+    with pytest.raises(RuntimeError, match="no gradient"):
         ops.importance_sampling(samples.requires_grad_(), *densities)
 
 
 def test_several_components_need_logits():
-    with pytest.raises(ValueError, match="need logits"):
+    with pytest.raises(RuntimeError, match="need logits"):
         ops.mixture_reparam(*ARGS["mixture_reparam"](device="cpu")[:2])
 
 

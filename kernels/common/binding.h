@@ -33,8 +33,9 @@ class Call {
 
   Call(const char* op, const Tensor& first) : op_(op), first_(first) {}
 
+  // Reaches Python as RuntimeError in every PyTorch, which other C++ exceptions do not.
   [[noreturn]] void refuse(const std::string& cause) const {
-    throw std::invalid_argument(std::string(op_) + ": " + cause);
+    throw std::runtime_error(std::string(op_) + ": " + cause);
   }
 
   void expect(const char* name, const Tensor& t, Shape shape,

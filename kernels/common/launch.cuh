@@ -41,7 +41,7 @@ struct Grid {
 template <typename... Params, typename... Args>
 void launch(void (*kernel)(Params...), const Grid& grid, const Args&... args) {
   if (grid.blocks == 0) return;
-  if (grid.blocks > INT32_MAX) throw std::invalid_argument("the input needs too large a grid");
+  if (grid.blocks > INT32_MAX) throw std::runtime_error("the input needs too large a grid");
   cudaLaunchAttribute early{};
   early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
   early.val.programmaticStreamSerializationAllowed = 1;

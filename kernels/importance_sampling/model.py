@@ -15,7 +15,7 @@ def _forward_shapes(samples: Tensor, *densities: Tensor) -> tuple[Tensor, Tensor
 
 def importance_sampling(samples: Tensor, *densities: Tensor) -> tuple[Tensor, Tensor]:
     if torch.is_grad_enabled() and any(t.requires_grad for t in (samples, *densities)):
-        raise ValueError(
+        raise RuntimeError(
             "importance_sampling has no gradient: detach its arguments, or call it under no_grad"
         )
     mean, ess = _forward(samples, *densities)

@@ -46,7 +46,7 @@ class _Differentiable(torch.autograd.Function):
 
 def mixture_reparam(mu: Tensor, log_var: Tensor, logits: Tensor | None) -> tuple[Tensor, Tensor]:
     if mu.dim() not in (2, 3) or mu.shape != log_var.shape:
-        raise ValueError(
+        raise RuntimeError(
             "mixture_reparam: mu and log_var must have the same shape, (B, K, D) or (B, D), "
             f"not {tuple(mu.shape)} and {tuple(log_var.shape)}"
         )
@@ -73,7 +73,7 @@ class ModelNew(nn.Module):
 
     def forward(self, mu: Tensor, log_var: Tensor) -> tuple[Tensor, Tensor]:
         if mu.shape[-1:] != (self.latent_dim,):
-            raise ValueError(
+            raise RuntimeError(
                 f"mixture_reparam: the shape of mu must end in {self.latent_dim}, "
                 f"not be {tuple(mu.shape)}"
             )

@@ -145,3 +145,7 @@ class VerdictError(Exception):
     @classmethod
     def of(cls, status: Status, code: str, message: str) -> "VerdictError":
         return cls(status, Finding(code=code, message=message))
+
+
+def needs_gpu(why: str) -> VerdictError:
+    return VerdictError(Status.NOT_RUN, Finding(code=NEEDS_GPU, message=why, severity="warning"))

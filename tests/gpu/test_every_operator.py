@@ -143,7 +143,7 @@ def test_no_temporary_is_the_size_of_the_input(name):
 @every_operator
 def test_an_argument_on_another_device_is_refused(name):
     *args, last = ARGS[name]()
-    with pytest.raises(ValueError, match="same device"):
+    with pytest.raises(RuntimeError, match="same device"):
         getattr(ops, name)(*args, last.cpu())
 
 

@@ -23,10 +23,10 @@ from kernelgate.record import (
     Status,
     Verdict,
     VerdictError,
+    needs_gpu,
     overall,
 )
 from kernelgate.spec.problem import Case, Problem
-from kernelgate.worker.faults import needs_gpu
 from kernelgate.worker.process import Limits, Worker
 from kernelgate.worker.protocol import Load
 

@@ -8,7 +8,7 @@ from kernelgate.build.diagnostics import CompileError
 from kernelgate.build.inline import InlineCompileError
 from kernelgate.errors import MachineError, NeedsGpuError
 from kernelgate.machine import Device, is_out_of_memory
-from kernelgate.record import NEEDS_GPU, Finding, Status, VerdictError
+from kernelgate.record import Finding, Status, VerdictError, needs_gpu
 from kernelgate.spec.pyfile import describe, line_in
 from kernelgate.spec.tensors import NotATensorError
 
@@ -21,10 +21,6 @@ _NO_GPU_WORDS = (
     "cannot be accessed from Triton",
 )
 _ERRORS_SHOWN = 10
-
-
-def needs_gpu(why: str) -> VerdictError:
-    return VerdictError(Status.NOT_RUN, Finding(code=NEEDS_GPU, message=why, severity="warning"))
 
 
 @contextmanager
