@@ -1,0 +1,42 @@
+import re
+
+from kernelgate import bundled
+from kernelgate.record import Record
+from kernelgate.spec.problem import Trial
+from kernelgate.spec.schema import CaseSection, Spec
+from kernelgate.spec.suite import load_problem
+
+ROOT = bundled.ROOT
+
+
+def page(name):
+    return (ROOT / "docs" / name).read_text()
+
+
+def test_the_example_spec_loads(tmp_path):
+    (tmp_path / "kernels").symlink_to(ROOT / "kernels")
+    specs, reference = tmp_path / "specs", "dirichlet_multinomial.py"
+    specs.mkdir()
+    (specs / reference).symlink_to(ROOT / "specs" / reference)
+    (specs / "example.yaml").write_text(re.search(r"```yaml\n(.*?)```", page("specs.md"), re.S)[1])
+    draw = load_problem(specs / "example.yaml").draw(Trial("small", 0, 0), "cpu")
+    assert draw.inputs["counts"].shape == (512, 256)
+
+
+def test_every_key_of_a_spec_is_documented():
+    keys = [*Spec.model_fields, *CaseSection.model_fields]
+    assert [key for key in keys if f"`{key}`" not in page("specs.md")] == []
+
+
+def test_every_link_leads_to_a_file():
+    for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+        for target in re.findall(r"\]\(([^)#]+)", path.read_text()):
+            assert (path.parent / target).exists(), (path, target)
+
+
+def test_the_figures_are_those_of_the_stored_run():
+    record = Record.model_validate_json((ROOT / "tests/data/h100_record.json").read_text())
+    for result in filter(lambda result: result.device == "cuda", record.results):
+        for benchmark in result.benchmarks:
+            medians = " | ".join(f"{timing.median_us:.1f}" for timing in benchmark.timings)
+            assert f"| {medians} |" in page("operators.md")
