@@ -24,8 +24,10 @@ class MachineError(RuntimeError):
     """This machine cannot do what was asked, which says nothing about the kernel."""
 
 
-def unexpected(error: Exception) -> MachineError:
-    """A fault in kernelgate or a library, which must never pass for a verdict on a kernel."""
+def as_machine_fault(error: Exception) -> MachineError:
+    """A fault in kernelgate or a library counts as one, so that it never passes for a verdict."""
+    if isinstance(error, MachineError):
+        return error
     return MachineError(f"kernelgate itself failed:\n{''.join(traceback.format_exception(error))}")
 
 

@@ -18,11 +18,11 @@ def compare(got: Tensor, expected: Expected) -> tuple[OutputCheck, Finding | Non
         if reference is not None:
             reference_errors.add(reference, true)
         bad = ~bounds.passes(ours, true, reference)
-        if count := int(bad.sum()):
+        wrong += int(bad.sum())
+        if wrong and first is None:
             at = int(bad.nonzero()[0])
             values = ours[at].item(), true[at].item(), bounds.allowed(true[at]).item()
-            first = first or (number * CHUNK + at, *values)
-            wrong += count
+            first = (number * CHUNK + at, *values)
     own = None if expected.reference is None else reference_errors.size()
     check = OutputCheck(
         name=expected.name,

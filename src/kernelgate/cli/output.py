@@ -10,7 +10,7 @@ from pathlib import Path
 
 import typer
 
-from kernelgate.errors import ExitCode, InputError, MachineError, NeedsGpuError, unexpected
+from kernelgate.errors import ExitCode, InputError, MachineError, NeedsGpuError, as_machine_fault
 from kernelgate.record import MACHINE_FAULT, NEEDS_GPU, Finding, Status, Verdict
 from kernelgate.report.json_file import check_target, write_json
 
@@ -33,11 +33,9 @@ def session(json_target: str | None) -> Iterator[Output]:
             yield out
         except InputError as error:
             _refuse(out, ExitCode.BAD_INPUT, "bad_input", error)
-        except MachineError as error:
-            code = NEEDS_GPU if isinstance(error, NeedsGpuError) else MACHINE_FAULT
-            _refuse(out, ExitCode.MACHINE, code, error)
         except Exception as error:
-            _refuse(out, ExitCode.MACHINE, MACHINE_FAULT, unexpected(error))
+            code = NEEDS_GPU if isinstance(error, NeedsGpuError) else MACHINE_FAULT
+            _refuse(out, ExitCode.MACHINE, code, as_machine_fault(error))
     if out.json_text and json_target == "-":
         print(out.json_text)
     elif out.json_text and file:

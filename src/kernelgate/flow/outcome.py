@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from typing import TypeVar
 
-from kernelgate.errors import ExitCode, InputError, MachineError, unexpected
+from kernelgate.errors import ExitCode, InputError, as_machine_fault
 from kernelgate.flow.settings import Settings
 from kernelgate.machine import describe_environment, pin_float32
 from kernelgate.record import (
@@ -29,8 +29,7 @@ def attempt(stage: Callable[[], VerdictT], blank: VerdictT) -> VerdictT:
     except InputError:
         raise
     except Exception as error:
-        fault = error if isinstance(error, MachineError) else unexpected(error)
-        finding = Finding(code=MACHINE_FAULT, message=str(fault))
+        finding = Finding(code=MACHINE_FAULT, message=str(as_machine_fault(error)))
         return blank.model_copy(update={"status": Status.NOT_RUN, "findings": (finding,)})
 
 

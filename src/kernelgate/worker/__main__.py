@@ -9,7 +9,7 @@ import time
 from multiprocessing.connection import Connection
 
 from kernelgate.build import cache
-from kernelgate.errors import InputError, MachineError, unexpected
+from kernelgate.errors import InputError, as_machine_fault
 from kernelgate.record import VerdictError
 from kernelgate.worker.host import Host
 from kernelgate.worker.protocol import Message
@@ -42,10 +42,8 @@ def serve(channel: Connection) -> None:
             message = Message(kind="verdict", verdict=error.verdict)
         except InputError as error:
             message = Message(kind="bad_input", text=str(error))
-        except MachineError as error:
-            message = Message(kind="machine_fault", text=str(error))
         except Exception as error:
-            message = Message(kind="machine_fault", text=str(unexpected(error)))
+            message = Message(kind="machine_fault", text=str(as_machine_fault(error)))
         parent.tell(message)
 
 
