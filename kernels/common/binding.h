@@ -26,8 +26,10 @@ using torch::stable::Tensor;
 // A size that `Call` accepts whatever it is.
 constexpr int64_t kAnySize = -1;
 
+__attribute__((used)) inline void fail(const char* cause) { throw std::runtime_error(cause); }
+
 // One call of an operator: its name for messages, and the tensor that decides its device.
-class Call {
+class Call : public Scratch {
  public:
   using Shape = std::initializer_list<int64_t>;
 
@@ -54,6 +56,15 @@ class Call {
     if (t.is_cuda() != first_.is_cuda() || t.get_device_index() != first_.get_device_index()) {
       refuse(std::string(name) + " must be on the same device as the first argument");
     }
+  }
+
+  Dtype floating(const char* name, const Tensor& t) const {
+    const ScalarType type = t.scalar_type();
+    if (type == ScalarType::Float) return Dtype::kFloat32;
+    if (type == ScalarType::Half) return Dtype::kFloat16;
+    if (type == ScalarType::BFloat16) return Dtype::kBfloat16;
+    refuse(std::string(name) + " must have dtype float32, bfloat16 or float16, not " +
+           toString(type));
   }
 
   Vector vector(const char* name, const Tensor& t, int64_t size) const {
@@ -88,8 +99,12 @@ class Call {
     return stream;
   }
 
-  Tensor empty(Shape shape, ScalarType dtype = ScalarType::Float) const {
-    return torch::stable::new_empty(first_, std::vector<int64_t>(shape), dtype);
+  Tensor empty(const std::vector<int64_t>& shape, ScalarType dtype = ScalarType::Float) const {
+    return torch::stable::new_empty(first_, shape, dtype);
+  }
+
+  void* take(int64_t bytes) override {
+    return scratch_.emplace_back(empty({bytes}, ScalarType::Byte)).mutable_data_ptr();
   }
 
  private:
@@ -109,6 +124,7 @@ class Call {
   const char* op_;
   const Tensor& first_;
   std::optional<torch::stable::accelerator::DeviceGuard> guard_;
+  std::vector<Tensor> scratch_;
 };
 
 // Where a kernel writes `t`: null when it is empty, which is how an unwanted output is passed.

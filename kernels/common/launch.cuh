@@ -4,20 +4,31 @@
 #include <cuda_runtime.h>
 
 #include <cstdint>
-#include <stdexcept>
 
 #include "views.h"
 
 namespace kg {
 
+// Whether this build is for Hopper, which is known to the host's code too.
+#define KG_HOPPER (__CUDA_ARCH_LIST__ == 900)
+
 __host__ __device__ constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
+
+__host__ __device__ constexpr int64_t round_up(int64_t a, int64_t b) { return ceil_div(a, b) * b; }
+
+// The smallest power of two that reaches `wanted`, or else `most`.
+constexpr int power_of_two(int64_t wanted, int most) {
+  int power = 1;
+  while (power < wanted && power < most) power *= 2;
+  return power;
+}
 
 __host__ __device__ constexpr int64_t clamp(int64_t x, int64_t low, int64_t high) {
   return x < low ? low : x > high ? high : x;
 }
 
 inline void check_cuda(cudaError_t status) {
-  if (status != cudaSuccess) throw std::runtime_error(cudaGetErrorString(status));
+  if (status != cudaSuccess) fail(cudaGetErrorString(status));
 }
 
 inline int device_attribute(cudaDeviceAttr attribute) {
@@ -29,6 +40,8 @@ inline int device_attribute(cudaDeviceAttr attribute) {
 
 inline int sm_count() { return device_attribute(cudaDevAttrMultiProcessorCount); }
 
+inline int most_shared_bytes() { return device_attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin); }
+
 struct Grid {
   int64_t blocks;
   int threads;
@@ -36,21 +49,39 @@ struct Grid {
   // Lets the kernel be scheduled while the one before it still runs, which hides its launch.
   // It must call `wait_for_previous_kernel` before it touches memory.
   bool early = false;
+  int shared_bytes = 0;
+  int cluster = 1;
 };
 
 template <typename... Params, typename... Args>
 void launch(void (*kernel)(Params...), const Grid& grid, const Args&... args) {
   if (grid.blocks == 0) return;
-  if (grid.blocks > INT32_MAX) throw std::runtime_error("the input needs too large a grid");
-  cudaLaunchAttribute early{};
-  early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
-  early.val.programmaticStreamSerializationAllowed = 1;
+  if (grid.blocks > INT32_MAX) fail("the input needs too large a grid");
+  cudaLaunchAttribute attributes[2]{};
   cudaLaunchConfig_t config{};
   config.gridDim = dim3(static_cast<unsigned>(grid.blocks));
   config.blockDim = dim3(grid.threads);
   config.stream = static_cast<cudaStream_t>(grid.stream);
-  config.attrs = &early;
-  config.numAttrs = grid.early && device_attribute(cudaDevAttrComputeCapabilityMajor) >= 9;
+  config.dynamicSmemBytes = grid.shared_bytes;
+  config.attrs = attributes;
+  if (grid.early && __CUDA_ARCH_LIST__ >= 900) {
+    cudaLaunchAttribute& early = attributes[config.numAttrs++];
+    early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+    early.val.programmaticStreamSerializationAllowed = 1;
+  }
+  if (grid.cluster > 1) {
+    cudaLaunchAttribute& cluster = attributes[config.numAttrs++];
+    cluster.id = cudaLaunchAttributeClusterDimension;
+    cluster.val.clusterDim = {static_cast<unsigned>(grid.cluster), 1, 1};
+  }
+  if (grid.cluster > 8) {
+    check_cuda(cudaFuncSetAttribute(kernel, cudaFuncAttributeNonPortableClusterSizeAllowed, 1));
+  }
+  if (grid.shared_bytes > 48 * 1024) {
+    // Always the same limit, so that one thread cannot lower it under another's launch.
+    check_cuda(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                                    most_shared_bytes()));
+  }
   check_cuda(cudaLaunchKernelEx(&config, kernel, args...));
 }
 

@@ -1,4 +1,4 @@
-// Strided float32 views, as the bindings hand them to the kernels. Strides count elements.
+// Strided views, as the bindings hand them to the kernels. Strides count elements.
 #pragma once
 
 #include <cstdint>
@@ -7,6 +7,22 @@ namespace kg {
 
 // The stream that a call runs on, opaque so that the bindings need no CUDA header.
 using Stream = void*;
+
+// Ends the call with a RuntimeError. Defined in binding.h: <stdexcept> costs nvcc a second a file.
+[[noreturn]] void fail(const char* cause);
+
+struct Scratch {
+  // Device memory that lasts until the call's kernels have run.
+  virtual void* take(int64_t bytes) = 0;
+};
+
+enum class Dtype { kFloat32, kFloat16, kBfloat16 };
+
+constexpr int bytes_of(Dtype dtype) { return dtype == Dtype::kFloat32 ? 4 : 2; }
+
+inline bool is_aligned(const void* address) {
+  return reinterpret_cast<uintptr_t>(address) % 16 == 0;
+}
 
 struct Vector {
   const float* data;
@@ -25,7 +41,7 @@ struct Cube {
 
 // A view is packed when each of its rows can be read in whole, aligned 16-byte pieces.
 inline bool is_packed(const Vector& v) {
-  return v.stride == 1 && v.size % 4 == 0 && reinterpret_cast<uintptr_t>(v.data) % 16 == 0;
+  return v.stride == 1 && v.size % 4 == 0 && is_aligned(v.data);
 }
 
 inline bool is_packed(const Matrix& m) {

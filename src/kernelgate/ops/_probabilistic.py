@@ -1,12 +1,6 @@
-"""The bundled kernels as functions of float32 CUDA tensors.
-
-A kernel is built, or taken from the cache, when it is first called. That is done by an `import`
-inside each function, because `torch.compile` carries out an import while it traces.
-"""
+"""The probabilistic operators, as functions of float32 CUDA tensors."""
 
 from torch import Tensor
-
-__all__ = ["dirichlet_multinomial", "importance_sampling", "mixture_reparam"]
 
 
 def dirichlet_multinomial(counts: Tensor, log_alpha: Tensor) -> Tensor:

@@ -1,0 +1,51 @@
+"""The batch-invariant log_softmax and softmax, from the CUDA sources in this folder."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from kernelgate import load_kernels
+
+_forward = load_kernels(__file__).forward.default
+_NARROW = (torch.bfloat16, torch.float16)
+
+
+@torch.library.register_fake(_forward, allow_override=True)
+def _shape(x: Tensor, logarithm: bool, widen: bool) -> Tensor:
+    return x.new_empty(x.shape, dtype=torch.float32 if widen else x.dtype)
+
+
+class _Differentiable(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, logarithm: bool, widen: bool) -> Any:
+        y = _forward(x, logarithm, widen)
+        ctx.save_for_backward(y)
+        ctx.logarithm, ctx.dtype = logarithm, x.dtype
+        return y
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        (y,) = ctx.saved_tensors
+        rule = torch._log_softmax_backward_data if ctx.logarithm else torch._softmax_backward_data
+        return rule(grad, y, -1, y.dtype).to(ctx.dtype), None, None
+
+
+def normalise(x: Tensor, dim: int, dtype: torch.dtype | None, logarithm: bool) -> Tensor:
+    if dim not in (-1, x.dim() - 1):
+        return normalise(x.transpose(dim, -1), -1, dtype, logarithm).transpose(dim, -1).contiguous()
+    widen = dtype == torch.float32 and x.dtype in _NARROW
+    if dtype is not None and not widen:
+        x = x.to(dtype)
+    trained = x.requires_grad and torch.is_grad_enabled()
+    y: Tensor = (_Differentiable.apply if trained else _forward)(x, logarithm, widen)
+    return y
+
+
+class ModelNew(nn.Module):
+    def __init__(self, logarithm: bool = True) -> None:
+        super().__init__()
+        self.logarithm = logarithm
+
+    def forward(self, x: Tensor) -> Tensor:
+        return normalise(x, -1, None, self.logarithm)

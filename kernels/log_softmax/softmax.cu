@@ -1,0 +1,165 @@
+// Each warp holds one segment of a row in registers from reading it to writing it, so the speed is
+// that of a copy. A row spans part of a warp, a block or, on Hopper, a cluster of up to 16 blocks.
+// A longer row is read twice: once for its segments' summaries, and once to be written.
+
+#include "softmax.h"
+
+#include "../common/cluster.cuh"
+#include "segment.cuh"
+
+namespace kg::softmax {
+namespace {
+
+constexpr int kMostBlocks = KG_HOPPER ? 16 : 1, kUsualWarps = 8;
+
+// Single loads of 16-bit values each take a register while they are in flight.
+__host__ __device__ constexpr int most_warps(bool packed) { return packed ? 32 : 16; }
+
+enum class Pass { kOnly, kSummarise, kWrite };
+
+struct Split {
+  int lanes;
+  unsigned blocks;  // for each row
+  int64_t segments;
+  Pass pass;
+  Summary *of_segments, *of_rows;
+};
+
+// Gathers the summaries of a row's segments in the shared memory of each of its blocks.
+class Exchange {
+ public:
+  __device__ Exchange(const Split& split) : blocks_(split.blocks), segments_(split.segments) {
+    __shared__ Summary summaries[kMostBlocks * 32];
+    __shared__ uint64_t arrived;
+    summaries_ = summaries, arrived_ = {shared_address(&arrived)};
+#if KG_HOPPER
+    if (split.pass != Pass::kOnly || blocks_ == 1) return;
+    if (threadIdx.x == 0) {
+      arrived_.init(1);
+      arrived_.arrive_expecting(blocks_ * blockDim.x / kWarp * sizeof(Summary));
+      Barrier::publish();
+    }
+    cluster_arrive();
+#endif
+  }
+
+  __device__ Summary whole_row(Summary own, int segment) const {
+    const int lane = threadIdx.x % kWarp;
+    if (blocks_ == 1) {
+      if (lane == 0) summaries_[segment] = own;
+      __syncthreads();
+    } else {
+#if KG_HOPPER
+      cluster_wait();
+      if (lane < blocks_) arrived_.send(own, shared_address(summaries_ + segment), lane);
+      arrived_.wait(0);
+#endif
+    }
+    return merge(summaries_, segments_);
+  }
+
+ private:
+  int blocks_, segments_;
+  Summary* summaries_;
+  Barrier arrived_;
+};
+
+template <typename Out, typename Held>
+__device__ __forceinline__ void write(Held& held, Summary row, bool logarithm, Out* out) {
+  if (logarithm) {
+    held.write(out, [top = row.x, shift = logf(row.y)](float x) { return x - top - shift; });
+  } else {
+    held.write(out,
+               [top = row.x, scale = 1.0f / row.y](float x) { return __expf(x - top) * scale; });
+  }
+}
+
+template <typename T, bool kPacked, int kStripes>
+__global__ void __launch_bounds__(most_warps(kPacked) * kWarp)
+    normalise_rows(const __grid_constant__ Rows rows, const Split split) {
+  constexpr int kStripeCols = kWarp * Word<T>::kSize, kSegmentCols = kSegmentStripes * kStripeCols;
+  const bool several = kStripes == kSegmentStripes && split.segments > 1;
+  const Exchange exchange(split);
+  int64_t row = Team(split.lanes).index(), segment = 0;
+  if (several) {
+    row = blockIdx.x / split.blocks;
+    segment = int64_t{blockIdx.x % split.blocks} * (blockDim.x / kWarp) + threadIdx.x / kWarp;
+  }
+  const int64_t first = segment * kSegmentCols;
+  const int cols = clamp(rows.cols - first, 0, kSegmentCols);
+  const T* from =
+      static_cast<const T*>(rows.data) + rows.axes.offset(row) + first * rows.col_stride;
+  Segment<T, kPacked, kStripes> held(from, rows.col_stride, row < rows.count ? cols : 0,
+                                     (cols + kStripeCols - 1) / kStripeCols, split.lanes);
+
+  Summary summary = several && split.pass == Pass::kWrite ? split.of_rows[row] : held.summarise();
+  if (several && split.pass == Pass::kSummarise) {
+    if (cols && threadIdx.x % kWarp == 0)
+      split.of_segments[row * split.segments + segment] = summary;
+    return;
+  }
+  if (several && split.pass == Pass::kOnly) summary = exchange.whole_row(summary, segment);
+  const int64_t at = row * rows.cols + first;
+  if (sizeof(T) == 4 || rows.widen) {
+    write(held, summary, rows.logarithm, static_cast<float*>(rows.out) + at);
+  } else if constexpr (sizeof(T) < 4) {
+    write(held, summary, rows.logarithm, static_cast<T*>(rows.out) + at);
+  }
+}
+
+__global__ void merge_segments(const Split split) {
+  const Summary row = merge(split.of_segments + blockIdx.x * split.segments, split.segments);
+  if (threadIdx.x == 0) split.of_rows[blockIdx.x] = row;
+}
+
+// The blocks that hold a row, or 0 if it does not fit on chip.
+int blocks_for(const Rows& rows, int64_t segments, int most_warps) {
+  if (segments > kMostBlocks * most_warps) return 0;
+  int blocks = power_of_two(ceil_div(segments, kUsualWarps), kMostBlocks);
+  // Few rows are spread further, because one SM alone moves little.
+  while (blocks > 1 && blocks < kMostBlocks && 2 * blocks * rows.count <= sm_count()) blocks *= 2;
+  return blocks;
+}
+
+template <typename T, bool kPacked>
+void run(const Rows& rows, Scratch& scratch, Stream stream) {
+  const int64_t stripes = ceil_div(rows.cols, stripe_cols(rows.dtype));
+  Split split{power_of_two(ceil_div(rows.cols, Word<T>::kSize), kWarp), 1,
+              ceil_div(stripes, kSegmentStripes)};
+  const auto kernel = stripes == 1   ? normalise_rows<T, kPacked, 1>
+                      : stripes <= 4 ? normalise_rows<T, kPacked, 4>
+                                     : normalise_rows<T, kPacked, kSegmentStripes>;
+  if (split.segments == 1)
+    return launch(kernel, team_grid(rows.count, split.lanes, stream), rows, split);
+
+  if (const int blocks = blocks_for(rows, split.segments, most_warps(kPacked))) {
+    split.blocks = blocks;
+    Grid grid{rows.count * blocks, int(ceil_div(split.segments, blocks)) * kWarp, stream};
+    grid.cluster = blocks;
+    return launch(kernel, grid, rows, split);
+  }
+  split.blocks = ceil_div(split.segments, kUsualWarps);
+  split.of_rows =
+      static_cast<Summary*>(scratch.take(rows.count * (split.segments + 1) * sizeof(Summary)));
+  split.of_segments = split.of_rows + rows.count;
+  const Grid grid{rows.count * split.blocks, kUsualWarps * kWarp, stream};
+  split.pass = Pass::kSummarise;
+  launch(kernel, grid, rows, split);
+  launch(merge_segments, {rows.count, kWarp, stream}, split);
+  split.pass = Pass::kWrite;
+  launch(kernel, grid, rows, split);
+}
+
+}  // namespace
+
+void normalise(const Rows& rows, Scratch& scratch, Stream stream) {
+  if (rows.count == 0 || rows.cols == 0) return;
+  with_element(rows.dtype, [&]<typename T>(T) {
+    constexpr int kSize = Word<T>::kSize;
+    const bool packed = rows.col_stride == 1 && rows.cols % kSize == 0 && is_aligned(rows.data) &&
+                        rows.axes.strides_divide_by(kSize);
+    packed ? run<T, true>(rows, scratch, stream) : run<T, false>(rows, scratch, stream);
+  });
+}
+
+}  // namespace kg::softmax

@@ -1,0 +1,20 @@
+// y = x - max x - log Σ exp(x - max x) along each row, or the exponential of that.
+#pragma once
+
+#include "../common/axes.h"
+
+namespace kg::softmax {
+
+// The result is contiguous, in the dtype of x or, with `widen`, in float32.
+struct Rows {
+  const void* data;
+  Dtype dtype;
+  int64_t count, cols, col_stride;
+  void* out;
+  bool widen, logarithm;
+  Axes axes;
+};
+
+void normalise(const Rows& rows, Scratch& scratch, Stream stream);
+
+}  // namespace kg::softmax

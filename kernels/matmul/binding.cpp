@@ -1,0 +1,48 @@
+// Checks the arguments and registers the operator.
+
+#include "../common/binding.h"
+
+#include "matmul.h"
+
+namespace kg::matmul {
+namespace {
+
+// The kernels count along K in 32 bits, and a stage may reach past its end.
+constexpr int64_t kMostDepth = (int64_t{1} << 31) - 1024;
+
+// `a` is (M, K) or (batch, M, K), and `b` has as many axes.
+Tensor run(Tensor a, Tensor b, std::optional<Tensor> bias, double scale) {
+  Call call("matmul", a);
+  const Dtype dtype = call.floating("a", a);
+  const ScalarType type = a.scalar_type();
+  const bool batched = a.dim() == 3;
+  if (!batched) call.expect("a", a, {kAnySize, kAnySize}, type);
+  const int down = batched, across = down + 1;
+  const int64_t batch = batched ? a.size(0) : 1, rows = a.size(down), depth = a.size(across);
+  batched ? call.expect("b", b, {batch, depth, kAnySize}, type)
+          : call.expect("b", b, {depth, kAnySize}, type);
+  const int64_t cols = b.size(across);
+  if (bias) call.expect("bias", *bias, {cols}, type);
+  if (depth > kMostDepth) call.refuse("K must be at most " + std::to_string(kMostDepth));
+
+  const Stream stream = call.enter_gpu();
+  const Tensor out =
+      batched ? call.empty({batch, rows, cols}, type) : call.empty({rows, cols}, type);
+  const auto operand = [&](const Tensor& t, int lines, int steps) {
+    return Operand{t.const_data_ptr(), t.size(lines), t.stride(lines), t.stride(steps),
+                   batched ? t.stride(0) : 0};
+  };
+  multiply({dtype, operand(a, down, across), operand(b, across, down), batch, depth,
+            static_cast<float>(scale), bias ? bias->const_data_ptr() : nullptr,
+            bias ? bias->stride(0) : 0, target<void>(out), cols, rows * cols},
+           call, stream);
+  return out;
+}
+
+}  // namespace
+
+KERNELGATE_LIBRARY(m) { m.def("forward(Tensor a, Tensor b, Tensor? bias, float scale) -> Tensor"); }
+
+KERNELGATE_LIBRARY_IMPL(CompositeExplicitAutograd, m) { m.impl("forward", TORCH_BOX(&run)); }
+
+}  // namespace kg::matmul

@@ -1,0 +1,44 @@
+// What the two float32 kernels share: where a lane stands in its warp, and how a sum is finished.
+#pragma once
+
+#include "../common/element.cuh"
+#include "../common/team.cuh"
+#include "tile_order.cuh"
+
+namespace kg::matmul {
+
+constexpr int kLanesDown = 4, kLanesAcross = 8;
+
+// Lanes 1 apart share a row and lanes 2 apart a column. Shared memory then serves a warp's 16-byte
+// reads of either operand in two passes instead of four.
+__device__ inline int lane_row() { return (threadIdx.x >> 1 & 1) | (threadIdx.x >> 3 & 2); }
+__device__ inline int lane_col() { return (threadIdx.x & 1) | (threadIdx.x >> 1 & 6); }
+
+template <typename Out>
+__device__ float bias_of(const Product& p, int col) {
+  const Out* bias = static_cast<const Out*>(p.bias);
+  return bias && col < p.b.lines ? float(bias[col * p.bias_stride]) : 0.0f;
+}
+
+// Adding zero turns -0 into 0, so that the zeros which pad K leave no trace.
+template <typename Out>
+__device__ float finish(const Product& p, float sum, float bias) {
+  return float(Out(fmaf(sum, p.scale, 0.0f))) + bias;
+}
+
+template <typename Out>
+__device__ Out* row_of_result(const Product& p, int matrix, int row) {
+  return static_cast<Out*>(p.out) + matrix * p.out_batch_stride + row * p.out_row_stride;
+}
+
+// Calls `f` with a value of the result's type. On Hopper only float32 comes this way.
+template <typename F>
+void with_result_type(const Product& p, F f) {
+#if KG_HOPPER
+  f(float{});
+#else
+  with_element(p.dtype, f);
+#endif
+}
+
+}  // namespace kg::matmul

@@ -1,0 +1,63 @@
+"""The batch-invariant matrix product, from the CUDA sources in this folder."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from kernelgate import load_kernels
+
+# (a, b, bias, scale), for two matrices or two batches of them. It has no gradient.
+product = load_kernels(__file__).forward.default
+
+
+@torch.library.register_fake(product, allow_override=True)
+def _shape(a: Tensor, b: Tensor, bias: Tensor | None, scale: float) -> Tensor:
+    return a.new_empty(*a.shape[:-1], b.shape[-1])
+
+
+class _Differentiable(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, a: Tensor, b: Tensor, bias: Tensor | None) -> Any:
+        ctx.save_for_backward(a, b)
+        return product(a, b, bias, 1.0)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        a, b = ctx.saved_tensors
+        of_a, of_b, of_bias = ctx.needs_input_grad
+        return (
+            _multiply(grad, b.mT, None) if of_a else None,
+            _multiply(a.mT, grad, None) if of_b else None,
+            grad.flatten(0, -2).sum(0) if of_bias else None,
+        )
+
+
+def _multiply(a: Tensor, b: Tensor, bias: Tensor | None) -> Tensor:
+    trained = a.requires_grad or b.requires_grad or (bias is not None and bias.requires_grad)
+    if trained and torch.is_grad_enabled():
+        result: Tensor = _Differentiable.apply(a, b, bias)
+    else:
+        result = product(a, b, bias, 1.0)
+    return result
+
+
+def matmul(a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tensor:
+    if a.dim() < 2 or b.dim() < 2:
+        raise RuntimeError(
+            "matmul: a and b must have the shapes (..., M, K) and (..., K, N), "
+            f"not {tuple(a.shape)} and {tuple(b.shape)}"
+        )
+    if a.dim() <= 3 and a.shape[:-2] == b.shape[:-2]:
+        return _multiply(a, b, bias)
+    if b.dim() == 2:
+        return _multiply(a.flatten(0, -2), b, bias).view(*a.shape[:-1], b.shape[1])
+    batch = torch.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    a, b = (x.expand(*batch, -1, -1).reshape(math.prod(batch), *x.shape[-2:]) for x in (a, b))
+    return _multiply(a, b, bias).view(*batch, a.shape[1], b.shape[2])
+
+
+class ModelNew(nn.Module):
+    def forward(self, a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tensor:
+        return matmul(a, b, bias)

@@ -1,0 +1,112 @@
+// Picks the kernel for a product, and copies an operand that it could not read.
+
+#include "../common/element.cuh"
+#include "../common/launch.cuh"
+#include "matmul.h"
+
+namespace kg::matmul {
+namespace {
+
+// One launch takes no more than this, so that its kernel can count in 32 bits.
+constexpr int64_t kMostLines = 1 << 30, kMostMatrices = 1 << 15;
+constexpr int kPackThreads = 256;
+
+struct Runs {
+  int64_t length, step, per_matrix, stride, batch_stride, words_per_run, words;
+};
+
+template <typename From, typename To>
+__global__ void __launch_bounds__(kPackThreads) pack(const From* from, To* to, Runs runs) {
+  const int64_t word = int64_t{blockIdx.x} * kPackThreads + threadIdx.x;
+  if (word >= runs.words) return;
+  const int64_t run = word / runs.words_per_run;
+  const int64_t first = word % runs.words_per_run * Word<To>::kSize;
+  from += run / runs.per_matrix * runs.batch_stride + run % runs.per_matrix * runs.stride;
+  Word<To>::of([&](int i) {
+    return first + i < runs.length ? float(from[(first + i) * runs.step]) : 0.0f;
+  }).store(to + word * Word<To>::kSize);
+}
+
+// Whether the kernels can read it in aligned 16-byte words, along K or across it.
+bool is_readable(const Operand& x, int64_t depth, Dtype dtype) {
+  const int per_word = 16 / bytes_of(dtype);
+  const bool along = x.depth_stride == 1;
+  const int64_t pitch = along ? x.line_stride : x.depth_stride, run = along ? depth : x.lines;
+  // TMA stops at the end of a run by itself. The float32 kernels read whole words.
+  const bool whole = dtype != Dtype::kFloat32 || run % per_word == 0;
+  return (along || x.line_stride == 1) && whole && pitch >= run && pitch % per_word == 0 &&
+         x.batch_stride % per_word == 0 && is_aligned(x.data);
+}
+
+// A readable copy, in the same dtype or in float32, with zeros after the end of each run.
+Operand repack(const Operand& x, const Product& p, Dtype to, Scratch& scratch, Stream stream) {
+  // The copy runs the way the source does, unless that would pad short runs to a word each.
+  const bool source_along = x.depth_stride <= x.line_stride;
+  const bool along = p.depth == 0 || (min(x.lines, p.depth) < 8 ? p.depth > x.lines : source_along);
+  Runs runs = along ? Runs{p.depth, x.depth_stride, x.lines, x.line_stride, x.batch_stride}
+                    : Runs{x.lines, x.line_stride, p.depth, x.depth_stride, x.batch_stride};
+  const int per_word = 16 / bytes_of(to);
+  runs.words_per_run = ceil_div(max(runs.length, int64_t{1}), per_word);
+  runs.words = (x.batch_stride ? p.batch : 1) * runs.per_matrix * runs.words_per_run;
+  void* copy = scratch.take(runs.words * 16);
+  const Grid grid{ceil_div(runs.words, kPackThreads), kPackThreads, stream};
+  with_element(p.dtype, [&]<typename From>(From) {
+    using To = std::conditional_t<KG_HOPPER, From, float>;
+    launch(pack<From, To>, grid, static_cast<const From*>(x.data), static_cast<To*>(copy), runs);
+  });
+  const int64_t pitch = runs.words_per_run * per_word;
+  return {copy, x.lines, along ? pitch : 1, along ? 1 : pitch,
+          x.batch_stride ? runs.per_matrix * pitch : 0};
+}
+
+template <typename T>
+T* advance(T* data, int64_t elements, Dtype dtype) {
+  return data ? reinterpret_cast<T*>(reinterpret_cast<uintptr_t>(data) + elements * bytes_of(dtype))
+              : nullptr;
+}
+
+Operand slice(Operand x, int64_t matrix, int64_t line, Dtype dtype) {
+  x.data = advance(x.data, matrix * x.batch_stride + line * x.line_stride, dtype);
+  x.lines = min(x.lines - line, kMostLines);
+  return x;
+}
+
+void multiply_slice(Product p, Scratch& scratch, Stream stream) {
+  const bool tensor_cores = KG_HOPPER && p.dtype != Dtype::kFloat32;
+  const bool wide = !tensor_cores && prefers_wide_tiles(p);
+  const Dtype wanted = tensor_cores ? p.dtype : Dtype::kFloat32;
+  for (Operand* x : {&p.a, &p.b}) {
+    // The stride of a lone line or matrix means nothing.
+    if (x->lines == 1 && x->depth_stride == 1) x->line_stride = round_up(p.depth, 8);
+    if (p.batch == 1) x->batch_stride = 0;
+    const bool unreadable = (tensor_cores || wide) && !is_readable(*x, p.depth, wanted);
+    if (unreadable || wanted != p.dtype || p.depth == 0) {
+      *x = repack(*x, p, wanted, scratch, stream);
+    }
+  }
+  p.depth = max(p.depth, int64_t{1});
+#if KG_HOPPER
+  if (tensor_cores) return multiply_on_tensor_cores(p, stream);
+#endif
+  wide ? multiply_in_wide_tiles(p, stream) : multiply_in_narrow_tiles(p, stream);
+}
+
+}  // namespace
+
+void multiply(Product whole, Scratch& scratch, Stream stream) {
+  for (int64_t matrix = 0; matrix < whole.batch; matrix += kMostMatrices) {
+    for (int64_t row = 0; row < whole.a.lines; row += kMostLines) {
+      for (int64_t col = 0; col < whole.b.lines; col += kMostLines) {
+        Product p = whole;
+        p.batch = min(whole.batch - matrix, kMostMatrices);
+        p.a = slice(whole.a, matrix, row, p.dtype);
+        p.b = slice(whole.b, matrix, col, p.dtype);
+        p.bias = advance(p.bias, col * p.bias_stride, p.dtype);
+        p.out = advance(p.out, matrix * p.out_batch_stride + row * p.out_row_stride + col, p.dtype);
+        multiply_slice(p, scratch, stream);
+      }
+    }
+  }
+}
+
+}  // namespace kg::matmul

@@ -1,0 +1,248 @@
+// The 16-bit product on Hopper: one persistent block on each SM.
+//
+// Two warps, one for each operand, keep a ring of stages full through TMA. Each warpgroup
+// multiplies 64 rows of the tile, 16 steps along K at a time and in order, into one set of sums. A
+// pair of blocks that needs the same tile of an operand loads half each and multicasts it. Large
+// products are bound by the tensor cores, and those of few rows by reading B.
+#pragma once
+
+#include "../common/team.cuh"
+#include "tile_order.cuh"
+#include "tma.cuh"
+
+namespace kg::matmul {
+
+constexpr int kGroupRows = 64, kGroupWarps = 4, kWarpRows = 16, kLoaders = 2;
+// A warp's results leave through two boxes of its 16 rows.
+constexpr int kBoxBytes = kWarpRows * kRowBytes, kWarpBoxes = 2;
+constexpr int kBarrierBytes = 1024, kMostStages = kBarrierBytes / 16;
+
+// A stage holds kSlices slices of 64 steps along K: small tiles take several, to pass fewer
+// barriers.
+template <int kRows_, int kCols_, int kSlices_>
+struct TileShape {
+  static constexpr int kRows = kRows_, kCols = kCols_, kSlices = kSlices_;
+  static constexpr int kWarps = kRows / kWarpRows, kThreads = (kWarps + kLoaders) * kWarp;
+};
+
+// How one operand reaches shared memory.
+struct Feed {
+  CUtensorMap map;
+  bool along_depth, batched;
+  int slice_bytes;  // of the tile, for 64 steps along K
+  int sharers;      // the blocks of the cluster that need the same tile
+  int box_runs;     // what one of them loads of each panel
+};
+
+struct Plan {
+  Feed feeds[kLoaders];
+  CUtensorMap out_map;
+  bool out_is_mapped;
+  TileOrder order;  // of the clusters' tiles
+  int cluster, stages, stage_bytes, steps;
+  Product product;
+};
+
+// A place in the ring of stages.
+struct Ring {
+  uint32_t barriers, first_stage;
+  int stages, stage_bytes;
+  int index = 0, parity = 0;
+
+  __device__ Barrier full() const { return {barriers + 16 * index}; }
+  __device__ Barrier empty() const { return {barriers + 16 * index + 8}; }
+  __device__ uint32_t stage() const { return first_stage + index * stage_bytes; }
+
+  __device__ void advance() {
+    if (++index == stages) index = 0, parity ^= 1;
+  }
+};
+
+// Calls `f` with the corner of each of this block's tiles.
+template <typename Tile, typename F>
+__device__ __forceinline__ void for_each_tile(const Plan& plan, F f) {
+  const int shift = plan.cluster - 1, rank = blockIdx.x & shift;
+#pragma unroll 1
+  for (uint32_t tile = blockIdx.x >> shift; tile < plan.order.count; tile += gridDim.x >> shift) {
+    Corner corner = plan.order[tile];
+    corner.col += plan.feeds[0].sharers > 1 ? rank * Tile::kCols : 0;
+    corner.row += plan.feeds[1].sharers > 1 ? rank * Tile::kRows : 0;
+    f(corner);
+  }
+}
+
+template <typename Tile>
+__device__ __forceinline__ void load_operand(const Plan& plan, int which, Ring ring) {
+  const Feed& feed = plan.feeds[which];
+  const uint16_t blocks = feed.sharers > 1 ? 0b11 : 0;
+  const int first_run = blockIdx.x % feed.sharers * feed.box_runs;
+  const int offset = which * Tile::kSlices * plan.feeds[0].slice_bytes + first_run * kRowBytes;
+  for_each_tile<Tile>(plan, [&](Corner corner) {
+    const int line = which ? corner.col : corner.row, matrix = feed.batched ? corner.matrix : 0;
+#pragma unroll 1
+    for (int step = 0; step < plan.steps; ++step, ring.advance()) {
+      ring.empty().wait(ring.parity ^ 1);
+      ring.full().arrive_expecting(Tile::kSlices * feed.slice_bytes);
+#pragma unroll
+      for (int slice = 0; slice < Tile::kSlices; ++slice) {
+        const int k = (step * Tile::kSlices + slice) * kRowElements;
+        const uint32_t to = ring.stage() + offset + slice * feed.slice_bytes;
+        if (feed.along_depth) {
+          load_box(feed.map, {k, line + first_run, matrix}, to, ring.full(), blocks);
+          continue;
+        }
+#pragma unroll 1
+        for (int panel = 0; panel * kPanelBytes < feed.slice_bytes; ++panel) {
+          const int3 at{line + panel * kRowElements, k + first_run, matrix};
+          load_box(feed.map, at, to + panel * kPanelBytes, ring.full(), blocks);
+        }
+      }
+    }
+  });
+}
+
+template <typename T, typename Tile, bool kAlongA, bool kAlongB>
+__device__ __forceinline__ void sum_tile(const Plan& plan, int warp, Ring& ring,
+                                         float (&sums)[Tile::kCols / 2]) {
+  const int lane = threadIdx.x % kWarp, a_bytes = plan.feeds[0].slice_bytes;
+  Barrier last{};
+#pragma unroll 1
+  for (int step = 0; step < plan.steps; ++step, ring.advance()) {
+    ring.full().wait(ring.parity);
+    begin_multiplies();
+#pragma unroll
+    for (int slice = 0; slice < Tile::kSlices; ++slice) {
+      const uint32_t a = ring.stage() + slice * a_bytes + warp / kGroupWarps * kPanelBytes;
+      const uint32_t b = ring.stage() + Tile::kSlices * a_bytes + slice * Tile::kCols * kRowBytes;
+#pragma unroll
+      for (int group = 0; group < kRowElements / 16; ++group) {
+        start_multiply<T, kAlongA, kAlongB>(sums, describe_tile<kAlongA>(a, group),
+                                            describe_tile<kAlongB>(b, group),
+                                            step || slice || group);
+      }
+    }
+    commit_multiplies();
+    wait_for_multiplies<1>();
+    if (step && lane < plan.cluster) last.arrive_in_block(lane);
+    last = ring.empty();
+  }
+  wait_for_multiplies<0>();
+  pin(sums);
+  if (lane < plan.cluster) last.arrive_in_block(lane);
+}
+
+// Copies a box of results that TMA cannot take, or that is narrower than its boxes.
+template <int kCols>
+__device__ void copy_box(const Product& p, Corner corner, const uint8_t* box) {
+  uint16_t* out = static_cast<uint16_t*>(p.out) + corner.matrix * p.out_batch_stride;
+#pragma unroll 8
+  for (int i = threadIdx.x % kWarp; i < kWarpRows * kCols; i += kWarp) {
+    const int row = i / kCols, col = i % kCols;
+    const uint16_t value =
+        *reinterpret_cast<const uint16_t*>(box + row * kRowBytes + (2 * col ^ row % 8 * 16));
+    if (corner.row + row < p.a.lines && corner.col + col < p.b.lines) {
+      out[(corner.row + row) * p.out_row_stride + corner.col + col] = value;
+    }
+  }
+}
+
+template <typename T>
+__device__ uint32_t add_pairs(uint32_t a, uint32_t b) {
+  const Pair<T> sum = __hadd2(reinterpret_cast<Pair<T>&>(a), reinterpret_cast<Pair<T>&>(b));
+  return reinterpret_cast<const uint32_t&>(sum);
+}
+
+// Writes a warp's 16 rows, whose corner this is.
+template <typename T, int kCols>
+__device__ __forceinline__ void write_rows(const Plan& plan, Corner corner, uint8_t* boxes,
+                                           const float (&sums)[kCols / 2]) {
+  constexpr int kBoxCols = kCols < kRowElements ? kCols : kRowElements, kCount = kCols / kBoxCols;
+  const Product& p = plan.product;
+  const int lane = threadIdx.x % kWarp;
+#pragma unroll
+  for (int number = 0; number < kCount; ++number, corner.col += kBoxCols) {
+    uint32_t pairs[kBoxCols / 16][4];
+#pragma unroll
+    for (int i = 0; i < kBoxCols / 4; ++i) {
+      // Adding zero turns -0 into 0, so that the zeros which pad K leave no trace.
+      const float* two = &sums[number * kBoxCols / 2 + 2 * i];
+      pairs[i / 4][i % 4] = round_pair<T>(fmaf(two[0], p.scale, 0.0f), fmaf(two[1], p.scale, 0.0f));
+    }
+    if (p.bias) {
+      // Each lane fetches two of the box's columns, and hands them to the lanes that hold them.
+      const auto bias = [&](int col) {
+        const T* values = static_cast<const T*>(p.bias);
+        return col < p.b.lines ? float(values[col * p.bias_stride]) : 0.0f;
+      };
+      const uint32_t own =
+          round_pair<T>(bias(corner.col + 2 * lane), bias(corner.col + 2 * lane + 1));
+#pragma unroll
+      for (int i = 0; i < kBoxCols / 4; ++i) {
+        const uint32_t two = __shfl_sync(kAllLanes, own, i / 2 * 4 + lane % 4);
+        pairs[i / 4][i % 4] = add_pairs<T>(pairs[i / 4][i % 4], two);
+      }
+    }
+    uint8_t* box = boxes + number % kWarpBoxes * kBoxBytes;
+    wait_for_stores<kCount == 1 ? 0 : kWarpBoxes - 1>();
+    __syncwarp();
+#pragma unroll
+    for (int i = 0; i < kBoxCols / 16; ++i) {
+      const int word = (2 * i + lane / 16) ^ lane % 8;
+      store_fragment(shared_address(box) + lane % 16 * kRowBytes + 16 * word, pairs[i]);
+    }
+    publish_to_copies();
+    __syncwarp();
+    if (kCols < kRowElements || !plan.out_is_mapped) {
+      copy_box<kBoxCols>(p, corner, box);
+    } else if (lane == 0) {
+      store_box(plan.out_map, {corner.col, corner.row, corner.matrix}, shared_address(box));
+    }
+  }
+}
+
+// Shared memory holds the stages, the warps' boxes and the barriers, in that order. Of an A with
+// under 64 rows only those are loaded: the multiply reads on into whatever follows them, and those
+// rows of its result are dropped.
+template <typename T, typename Tile>
+__global__ void __launch_bounds__(Tile::kThreads, 1)
+    multiply_tiles(const __grid_constant__ Plan plan) {
+  extern __shared__ __align__(kSwizzleBytes) uint8_t shared[];
+  uint8_t* boxes = shared + plan.stages * plan.stage_bytes;
+  Ring ring{shared_address(boxes + Tile::kWarps * kWarpBoxes * kBoxBytes), shared_address(shared),
+            plan.stages, plan.stage_bytes};
+  const int warp = __shfl_sync(kAllLanes, threadIdx.x / kWarp, 0);
+  if (warp >= Tile::kWarps) prefetch_map(plan.feeds[warp - Tile::kWarps].map);
+  if (threadIdx.x < plan.stages) {
+    Ring own = ring;
+    own.index = threadIdx.x;
+    own.full().init(kLoaders);
+    own.empty().init(Tile::kWarps * plan.cluster);
+    Barrier::publish();
+  }
+  __syncthreads();
+  if (plan.cluster > 1) cluster_arrive(), cluster_wait();
+
+  if (warp >= Tile::kWarps) {
+    if (elect_one()) load_operand<Tile>(plan, warp - Tile::kWarps, ring);
+    __syncwarp();
+  } else {
+    for_each_tile<Tile>(plan, [&](Corner corner) {
+      float sums[Tile::kCols / 2];
+      with_flag(plan.feeds[0].along_depth, [&](auto along_a) {
+        if (Tile::kCols < kRowElements || plan.feeds[1].along_depth) {
+          sum_tile<T, Tile, along_a, true>(plan, warp, ring, sums);
+        } else if constexpr (Tile::kCols >= kRowElements) {
+          sum_tile<T, Tile, along_a, false>(plan, warp, ring, sums);
+        }
+      });
+      corner.row += warp * kWarpRows;
+      if (corner.row >= plan.product.a.lines) return;
+      write_rows<T, Tile::kCols>(plan, corner, boxes + warp * kWarpBoxes * kBoxBytes, sums);
+    });
+    wait_for_stores<0>();
+  }
+  // A block's barriers must outlive its partner's last arrival at them.
+  if (plan.cluster > 1) cluster_arrive(), cluster_wait();
+}
+
+}  // namespace kg::matmul

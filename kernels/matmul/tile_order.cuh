@@ -1,0 +1,38 @@
+// The order in which tiles are taken: down a band of rows, then across, so that the tiles in flight
+// share their operands in L2.
+#pragma once
+
+#include "../common/launch.cuh"
+#include "matmul.h"
+
+namespace kg::matmul {
+
+struct Corner {
+  int matrix, row, col;
+};
+
+struct TileOrder {
+  uint32_t rows, cols, down, across, band, count;
+
+  TileOrder() = default;
+
+  TileOrder(const Product& p, int tile_rows, int tile_cols, int band_rows = 2048)
+      : rows(tile_rows),
+        cols(tile_cols),
+        down(ceil_div(p.a.lines, tile_rows)),
+        across(ceil_div(p.b.lines, tile_cols)),
+        band(clamp(band_rows / tile_rows, 1, down)),
+        count(p.batch * down * across) {}
+
+  __device__ Corner operator[](uint32_t tile) const {
+    const uint32_t matrix = tile / (down * across), in_matrix = tile % (down * across);
+    const uint32_t top = in_matrix / (band * across) * band, in_band = in_matrix - top * across;
+    const uint32_t height = min(band, down - top);
+    return {int(matrix), int((top + in_band % height) * rows), int(in_band / height * cols)};
+  }
+
+  // How many tiles the busiest SM gets.
+  int64_t waves() const { return ceil_div(count, sm_count()); }
+};
+
+}  // namespace kg::matmul

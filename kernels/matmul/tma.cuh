@@ -1,0 +1,97 @@
+// Hopper's copy engine, which moves swizzled boxes of 16-bit matrices to and from shared memory.
+#pragma once
+
+#include <cuda.h>
+
+#include "../common/cluster.cuh"
+#include "../common/launch.cuh"
+#include "wgmma.cuh"
+
+namespace kg::matmul {
+
+// `count` matrices of `runs` contiguous runs of `length` elements.
+struct Layout {
+  const void* data;
+  int64_t length, runs, count, run_stride, batch_stride;
+};
+
+// For boxes of `box_runs` runs of 64 elements. What lies outside the matrix reads as zero.
+inline CUtensorMap map_boxes(const Layout& m, int box_runs) {
+  static const auto encode = [] {
+    void* function = nullptr;
+    check_cuda(cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &function, 12000,
+                                                cudaEnableDefault));
+    if (!function) fail("this driver has no cuTensorMapEncodeTiled");
+    return reinterpret_cast<decltype(&cuTensorMapEncodeTiled)>(function);
+  }();
+  const auto bytes = [](int64_t elements) { return static_cast<cuuint64_t>(2 * elements); };
+  const cuuint64_t sizes[]{cuuint64_t(m.length), cuuint64_t(m.runs), cuuint64_t(m.count)};
+  const cuuint64_t strides[]{bytes(m.run_stride),
+                             bytes(m.count > 1 ? m.batch_stride : m.run_stride)};
+  const cuuint32_t box[]{kRowElements, cuuint32_t(box_runs), 1}, steps[]{1, 1, 1};
+  CUtensorMap map;
+  const CUresult status =
+      encode(&map, CU_TENSOR_MAP_DATA_TYPE_UINT16, 3, const_cast<void*>(m.data), sizes, strides,
+             box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+             CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+  if (status != CUDA_SUCCESS) fail("cuTensorMapEncodeTiled refused a matrix");
+  return map;
+}
+
+// A new thread has no current context until it asks for one, and `map_boxes` needs it.
+inline void bind_context() {
+  int device;
+  check_cuda(cudaGetDevice(&device));
+  check_cuda(cudaSetDevice(device));
+}
+
+__device__ inline void prefetch_map(const CUtensorMap& map) {
+  asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
+}
+
+// Loads a box to this block, or to the same place in each block of the mask `blocks`.
+__device__ inline void load_box(const CUtensorMap& map, int3 at, uint32_t to, Barrier full,
+                                uint16_t blocks) {
+  if (blocks) {
+    asm volatile(
+        "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
+        ".multicast::cluster [%0], [%1, {%2, %3, %4}], [%5], %6;" ::"r"(to),
+        "l"(&map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(full.address), "h"(blocks)
+        : "memory");
+  } else {
+    asm volatile(
+        "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
+        " [%0], [%1, {%2, %3, %4}], [%5];" ::"r"(to),
+        "l"(&map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(full.address)
+        : "memory");
+  }
+}
+
+// Shows this thread's writes to shared memory to the copy engine.
+__device__ inline void publish_to_copies() {
+  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+}
+
+__device__ inline void store_box(const CUtensorMap& map, int3 at, uint32_t from) {
+  asm volatile(
+      "cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%0, {%1, %2, %3}], [%4];\n"
+      "cp.async.bulk.commit_group;" ::"l"(&map),
+      "r"(at.x), "r"(at.y), "r"(at.z), "r"(from)
+      : "memory");
+}
+
+// Waits until no more than the newest kPending of this thread's stores still read shared memory.
+template <int kPending>
+__device__ void wait_for_stores() {
+  asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(kPending) : "memory");
+}
+
+// True in one lane of the warp. The compiler then keeps that lane's work in uniform registers.
+__device__ inline bool elect_one() {
+  int elected;
+  asm volatile("{\n.reg .pred p;\nelect.sync _|p, 0xffffffff;\nselp.b32 %0, 1, 0, p;\n}"
+               : "=r"(elected));
+  return elected;
+}
+
+}  // namespace kg::matmul

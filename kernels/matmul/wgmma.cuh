@@ -1,0 +1,96 @@
+// Hopper's warpgroup multiply: four warps add 64×16 times 16×kCols, both in shared memory, to sums
+// in their registers.
+#pragma once
+
+#include "../common/element.cuh"
+
+namespace kg::matmul {
+
+// TMA lays a tile out in rows of 128 bytes, with their words swizzled within each eight rows. A row
+// is 64 steps along K of one line, or else 64 lines at one step: then 64 rows make a panel.
+constexpr int kRowBytes = 128, kRowElements = 64, kPanelBytes = 64 * kRowBytes;
+constexpr int kSwizzleBytes = 8 * kRowBytes;
+
+// Describes the `group`th 16 steps along K of the tile at `address`.
+template <bool kAlongDepth>
+__device__ uint64_t describe_tile(uint32_t address, int group) {
+  constexpr uint64_t kSwizzle128 = uint64_t{1} << 62;
+  constexpr uint64_t kStrides = uint64_t{kPanelBytes / 16} << 16 | uint64_t{kSwizzleBytes / 16}
+                                                                       << 32;
+  const uint32_t start = (address & 0x3ffff) / 16 + group * (kAlongDepth ? 2 : kRowBytes);
+  return kSwizzle128 | kStrides | start;
+}
+
+__device__ inline void begin_multiplies() {
+  asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+}
+
+__device__ inline void commit_multiplies() {
+  asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+}
+
+template <int kPending>
+__device__ void wait_for_multiplies() {
+  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kPending) : "memory");
+}
+
+// Keeps the compiler from reading the sums before the wait that comes before this.
+template <int N>
+__device__ void pin(float (&sums)[N]) {
+#pragma unroll
+  for (float& sum : sums) asm volatile("" : "+f"(sum)::"memory");
+}
+
+// clang-format off
+#define KG_NAMES_8 "%0, %1, %2, %3, %4, %5, %6, %7"
+#define KG_NAMES_16 KG_NAMES_8 ", %8, %9, %10, %11, %12, %13, %14, %15"
+#define KG_NAMES_32 KG_NAMES_16 \
+  ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29" \
+  ", %30, %31"
+#define KG_NAMES_64 KG_NAMES_32 \
+  ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45" \
+  ", %46, %47, %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59" \
+  ", %60, %61, %62, %63"
+#define KG_NAMES_128 KG_NAMES_64 \
+  ", %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77" \
+  ", %78, %79, %80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91" \
+  ", %92, %93, %94, %95, %96, %97, %98, %99, %100, %101, %102, %103, %104, %105" \
+  ", %106, %107, %108, %109, %110, %111, %112, %113, %114, %115, %116, %117, %118, %119" \
+  ", %120, %121, %122, %123, %124, %125, %126, %127"
+#define KG_SUMS_4(i) "+f"(sums[i]), "+f"(sums[i + 1]), "+f"(sums[i + 2]), "+f"(sums[i + 3])
+#define KG_SUMS_8(i) KG_SUMS_4(i), KG_SUMS_4(i + 4)
+#define KG_SUMS_16(i) KG_SUMS_8(i), KG_SUMS_8(i + 8)
+#define KG_SUMS_32(i) KG_SUMS_16(i), KG_SUMS_16(i + 16)
+#define KG_SUMS_64(i) KG_SUMS_32(i), KG_SUMS_32(i + 32)
+#define KG_SUMS_128(i) KG_SUMS_64(i), KG_SUMS_64(i + 64)
+#define KG_WGMMA(type, cols, n, a_, b_, keep_, flip_a, flip_b)                                \
+  asm volatile("{\n.reg .pred keep;\nsetp.ne.b32 keep, %" #keep_ ", 0;\n"                     \
+               "wgmma.mma_async.sync.aligned.m64n" #cols "k16.f32." type "." type             \
+               " {" KG_NAMES_##n "}, %" #a_ ", %" #b_ ", keep, 1, 1, %" #flip_a ", %" #flip_b \
+               ";\n}"                                                                         \
+               : KG_SUMS_##n(0)                                                               \
+               : "l"(a), "l"(b), "r"(int{keep}), "n"(int{!kAlongA}), "n"(int{!kAlongB}))
+#define KG_MULTIPLY(cols, n, ...)                                                     \
+  template <typename T, bool kAlongA, bool kAlongB>                                   \
+  __device__ void start_multiply(float (&sums)[n], uint64_t a, uint64_t b, bool keep) { \
+    if constexpr (std::is_same_v<T, Half>) KG_WGMMA("f16", cols, n, __VA_ARGS__);     \
+    else KG_WGMMA("bf16", cols, n, __VA_ARGS__);                                      \
+  }
+// clang-format on
+
+// sums = a b + (keep ? sums : 0). The numbers after the second name the operands after the sums.
+KG_MULTIPLY(16, 8, 8, 9, 10, 11, 12)
+KG_MULTIPLY(32, 16, 16, 17, 18, 19, 20)
+KG_MULTIPLY(64, 32, 32, 33, 34, 35, 36)
+KG_MULTIPLY(128, 64, 64, 65, 66, 67, 68)
+KG_MULTIPLY(256, 128, 128, 129, 130, 131, 132)
+
+// Stores a warp's 16×16 values, held as the multiply leaves them. Lane i gives the address of row
+// i % 16 in the left (i < 16) or right half.
+__device__ inline void store_fragment(uint32_t address, const uint32_t (&pairs)[4]) {
+  asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(address),
+               "r"(pairs[0]), "r"(pairs[1]), "r"(pairs[2]), "r"(pairs[3])
+               : "memory");
+}
+
+}  // namespace kg::matmul

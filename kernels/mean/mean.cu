@@ -1,0 +1,233 @@
+// Reads each value once, eight words at a time in each thread, so the speed is that of reading.
+//
+// Neighbouring lanes follow whichever runs faster in memory: the summed axis, or the results. Where
+// results are few, several blocks share each, and their subtrees are summed by another launch.
+
+#include "mean.h"
+
+#include "../common/element.cuh"
+#include "../common/team.cuh"
+
+namespace kg::mean {
+namespace {
+
+constexpr int kThreads = 256, kLoads = 8, kLevels = 4, kMostSteps = 1 << kLevels;
+
+struct Split {
+  int lanes;  // along rows, those of a warp that share a result; across, those that do not
+  int warps;  // that share a result, along rows
+  int steps;  // of kLoads loads each
+  unsigned parts;
+  float* subtrees;  // where there are several parts
+};
+
+// Takes 2^n subtrees of one size in order. After the last, `value` is their tree.
+struct Cascade {
+  float waiting[kLevels];
+
+  __device__ void add(int step, float& value) {
+#pragma unroll
+    for (int level = 0; level < kLevels; ++level) {
+      const int done = (1 << level) - 1;
+      if ((step & done) != done) continue;
+      if (step >> level & 1) {
+        value += waiting[level];
+      } else {
+        waiting[level] = value;
+      }
+    }
+  }
+};
+
+// A word where the view is packed, and otherwise one element. It reads as zero if not `wanted`.
+template <typename T, bool kPacked>
+struct Load {
+  static constexpr int kSize = kPacked ? Word<T>::kSize : 1;
+  std::conditional_t<kPacked, Word<T>, T> held;
+
+  __device__ void start(const T* at, bool wanted) {
+    if constexpr (kPacked) {
+      held = wanted ? Word<T>::stream(at) : Word<T>{};
+    } else {
+      held = wanted ? *at : T(0.0f);
+    }
+  }
+
+  __device__ float operator[](int i) const {
+    if constexpr (kPacked) {
+      return held[i];
+    } else {
+      return held;
+    }
+  }
+};
+
+__device__ void write_mean(const Reduction& r, int64_t index, float sum) {
+  // Adding zero turns -0 into 0, so that the zeros which fill the tree leave no trace.
+  const float mean = (sum + 0.0f) / r.divisor;
+  if (r.out_dtype == Dtype::kFloat32) static_cast<float*>(r.out)[index] = mean;
+  if (r.out_dtype == Dtype::kFloat16) static_cast<Half*>(r.out)[index] = mean;
+  if (r.out_dtype == Dtype::kBfloat16) static_cast<Bfloat16*>(r.out)[index] = mean;
+}
+
+template <typename T, bool kPacked>
+__global__ void __launch_bounds__(kThreads)
+    sum_along(const __grid_constant__ Reduction r, const Split split) {
+  constexpr int kSize = Load<T, kPacked>::kSize;
+  const int team = split.lanes * split.warps, member = threadIdx.x & (team - 1);
+  const int64_t part = blockIdx.x % split.parts;
+  const int64_t index =
+      (int64_t{blockIdx.x / split.parts} * kThreads + threadIdx.x) >> (__ffs(team) - 1);
+  const int stripe = split.lanes * kSize;
+  const int64_t first = (part * split.warps + member / kWarp) * split.steps * kLoads * stripe +
+                        member % kWarp * kSize;
+  const int64_t stride = kPacked ? 1 : r.stride;
+  const T* next = static_cast<const T*>(r.data) + r.kept.offset(index) + first * stride;
+  int left = index < r.count ? clamp(r.length - first, 0, INT32_MAX) : 0;
+  let_next_kernel_start();
+  wait_for_previous_kernel();
+
+  Cascade cascade;
+  float sum;
+#pragma unroll 1
+  for (int step = 0; step < split.steps; ++step) {
+    Load<T, kPacked> loads[kLoads];
+#pragma unroll
+    for (auto& load : loads) load.start(next, left > 0), next += stripe * stride, left -= stripe;
+    float sums[kLoads];
+#pragma unroll
+    for (int n = 0; n < kLoads; ++n) {
+      float values[kSize];
+#pragma unroll
+      for (int i = 0; i < kSize; ++i) values[i] = loads[n][i];
+      sums[n] = pairwise_sum<kSize>(values);
+    }
+    Team(split.lanes).reduce_in_warp(sums, Add{});
+    cascade.add(step, sum = pairwise_sum<kLoads>(sums));
+  }
+  if (split.warps > 1) {
+    __shared__ float by_warp[kThreads / kWarp];
+    if (member % kWarp == 0) by_warp[threadIdx.x / kWarp] = sum;
+    __syncthreads();
+    sum = by_warp[(threadIdx.x - member) / kWarp + (member & (split.warps - 1))];
+    sum = across_first_lanes(sum, Add{}, split.warps);
+  }
+  if (member || index >= r.count) return;
+  split.parts > 1 ? void(split.subtrees[index * split.parts + part] = sum)
+                  : write_mean(r, index, sum);
+}
+
+template <typename T, bool kPacked>
+__global__ void __launch_bounds__(kThreads)
+    sum_across(const __grid_constant__ Reduction r, const Split split) {
+  constexpr int kSize = Load<T, kPacked>::kSize;
+  const int down = kThreads / split.lanes, rank = threadIdx.x / split.lanes;
+  const unsigned tiles = gridDim.x / split.parts;
+  const int64_t part = blockIdx.x / tiles, first = (part * down + rank) * split.steps * kLoads;
+  const int64_t index =
+      (int64_t{blockIdx.x % tiles} * split.lanes + threadIdx.x % split.lanes) * kSize;
+  const T* next = static_cast<const T*>(r.data) + r.kept.offset(index) + first * r.stride;
+  int left = index < r.count ? clamp(r.length - first, 0, INT32_MAX) : 0;
+  let_next_kernel_start();
+  wait_for_previous_kernel();
+
+  Cascade cascades[kSize];
+  float sums[kSize];
+#pragma unroll 1
+  for (int step = 0; step < split.steps; ++step) {
+    Load<T, kPacked> loads[kLoads];
+#pragma unroll
+    for (auto& load : loads) load.start(next, left > 0), next += r.stride, --left;
+#pragma unroll
+    for (int i = 0; i < kSize; ++i) {
+      float values[kLoads];
+#pragma unroll
+      for (int n = 0; n < kLoads; ++n) values[n] = loads[n][i];
+      cascades[i].add(step, sums[i] = pairwise_sum<kLoads>(values));
+    }
+  }
+  // A thread hands its sums over once, to a place of its own, and then rests.
+  __shared__ float handed[kSize][kThreads];
+#pragma unroll 1
+  for (int apart = 1; apart < down; apart *= 2) {
+    const int place = rank & (2 * apart - 1);
+#pragma unroll
+    for (int i = 0; i < kSize; ++i) {
+      if (place == apart) handed[i][threadIdx.x] = sums[i];
+    }
+    __syncthreads();
+#pragma unroll
+    for (int i = 0; i < kSize; ++i) {
+      if (place == 0) sums[i] += handed[i][threadIdx.x + apart * split.lanes];
+    }
+  }
+  if (rank || index >= r.count) return;
+#pragma unroll
+  for (int i = 0; i < kSize; ++i) {
+    split.parts > 1 ? void(split.subtrees[part * r.count + index + i] = sums[i])
+                    : write_mean(r, index + i, sums[i]);
+  }
+}
+
+// Threads take several steps only while that leaves the GPU enough blocks.
+void share_out(Split& split, int64_t tiles, int64_t steps_per_tile) {
+  const int64_t enough = 4 * sm_count();
+  split.steps = power_of_two(steps_per_tile, kMostSteps);
+  while (split.steps > 1 && tiles * ceil_div(steps_per_tile, split.steps) < enough)
+    split.steps /= 2;
+  split.parts = clamp(ceil_div(steps_per_tile, split.steps), 1, INT32_MAX);
+}
+
+// Launches one level of the tree, and leaves in `r` what remains to be summed. Returns its parts.
+template <typename T, bool kPacked>
+int64_t sum_level(Reduction& r, bool along, bool early, Scratch& scratch, Stream stream) {
+  constexpr int kSize = Load<T, kPacked>::kSize;
+  Split split{};
+  int64_t tiles, per_step;
+  if (along) {
+    const int team = power_of_two(ceil_div(r.length, kLoads * kSize), kThreads);
+    split.lanes = min(team, kWarp), split.warps = team / split.lanes;
+    tiles = ceil_div(r.count, kThreads / team), per_step = team * kLoads * kSize;
+  } else {
+    const int down = power_of_two(ceil_div(r.length, kLoads), kThreads);
+    split.lanes = max(power_of_two(r.count / kSize, kWarp), kThreads / down);
+    tiles = ceil_div(r.count / kSize, split.lanes), per_step = kThreads / split.lanes * kLoads;
+  }
+  share_out(split, tiles, ceil_div(r.length, per_step));
+  if (split.parts > 1)
+    split.subtrees = static_cast<float*>(scratch.take(r.count * split.parts * sizeof(float)));
+  launch(along ? sum_along<T, kPacked> : sum_across<T, kPacked>,
+         {tiles * split.parts, kThreads, stream, early}, r, split);
+
+  r.data = split.subtrees, r.dtype = Dtype::kFloat32, r.length = split.parts;
+  r.stride = along ? 1 : r.count;
+  r.kept = {};
+  r.kept.push(r.count, along ? split.parts : 1);
+  return split.parts;
+}
+
+bool is_packed(Reduction r, bool along) {
+  const int size = 16 / bytes_of(r.dtype);
+  if (!along) {  // the last kept axis changes places with the summed one
+    const int last = r.kept.used - 1;
+    const int64_t stride = r.stride;
+    r.length = r.kept.sizes[last], r.stride = r.kept.strides[last], r.kept.strides[last] = stride;
+  }
+  return r.stride == 1 && r.length % size == 0 && r.kept.strides_divide_by(size) &&
+         is_aligned(r.data);
+}
+
+}  // namespace
+
+void reduce(Reduction r, Scratch& scratch, Stream stream) {
+  for (int64_t parts = 0; r.count && parts != 1;) {
+    const bool along =
+        r.kept.used == 0 || (r.length > 1 && r.stride <= r.kept.strides[r.kept.used - 1]);
+    with_element(r.dtype, [&]<typename T>(T) {
+      const auto level = is_packed(r, along) ? sum_level<T, true> : sum_level<T, false>;
+      parts = level(r, along, parts > 1, scratch, stream);
+    });
+  }
+}
+
+}  // namespace kg::mean

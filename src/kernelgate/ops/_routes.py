@@ -1,0 +1,124 @@
+"""ATen's operators in terms of the batch-invariant kernels.
+
+They run below autograd, which keeps PyTorch's own rules for the gradients.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from kernelgate.ops._invariant import log_softmax, mean, softmax
+
+Route = Callable[..., Tensor]
+
+_DTYPES = (torch.float32, torch.bfloat16, torch.float16)
+
+
+def routes() -> dict[str, Route]:
+    """By ATen's name. `mv` and `mean` of a whole tensor reach these by themselves."""
+    table: dict[str, Route] = {"dot": _dot, "vdot": _dot, "mean.dim": _mean, "mean.out": _mean_into}
+    for name, route in {
+        "mm": partial(_product, 2, None),
+        "bmm": partial(_product, 3, None),
+        "addmm": partial(_product, 2),
+        "baddbmm": partial(_product, 3),
+        "addmv": _addmv,
+        "addbmm": _addbmm,
+        "_addmm_activation": _addmm_activation,
+        "_softmax": partial(_normalise, softmax),
+        "_log_softmax": partial(_normalise, log_softmax),
+    }.items():
+        table |= {name: route, f"{name}.out": partial(_into, route)}
+    for name in ("addmm", "baddbmm", "addmv", "addbmm"):
+        table[f"{name}_"] = partial(_in_place, table[name])
+    for name in ("mm", "bmm", "addmm", "baddbmm"):
+        table[f"{name}.dtype"] = route = partial(_in_dtype, table[name])
+        table[f"{name}.dtype_out"] = partial(_into, route)
+    return table
+
+
+def _require(dtype: torch.dtype, what: str) -> None:
+    if dtype not in _DTYPES:
+        raise RuntimeError(
+            f"batch-invariant mode has no {what} for {dtype}, only for float32, bfloat16 and "
+            "float16. Put this call inside `with set_batch_invariant_mode(False):`"
+        )
+
+
+def _product(
+    rank: int, added: Tensor | None, a: Tensor, b: Tensor, beta: float = 1, alpha: float = 1
+) -> Tensor:
+    from kernelgate.bundled.matmul.model import product
+
+    _require(a.dtype, "matrix product")
+    if a.dim() != rank:
+        raise RuntimeError(f"matmul: a must have {rank} dimensions, not shape {tuple(a.shape)}")
+    fused = added is not None and beta == 1 and added.shape == b.shape[-1:]
+    result: Tensor = product(a, b, added if fused else None, alpha)
+    if added is None or fused:
+        return result
+    if added.dtype != a.dtype:
+        raise RuntimeError(f"matmul: the added tensor must have dtype {a.dtype}, not {added.dtype}")
+    added = added.expand(result.shape)
+    # A fused bias is added to the rounded product too, so the bits are the same.
+    return result.add_(added, alpha=beta) if beta else result
+
+
+def _dot(a: Tensor, b: Tensor) -> Tensor:
+    return _product(2, None, a[None], b[..., None]).view(())
+
+
+def _addmv(added: Tensor, matrix: Tensor, vector: Tensor, **scales: float) -> Tensor:
+    return _product(2, added[..., None], matrix, vector[..., None], **scales).squeeze(1)
+
+
+def _addbmm(added: Tensor, a: Tensor, b: Tensor, **scales: float) -> Tensor:
+    if a.dim() != 3 or b.dim() != 3 or len(a) != len(b):
+        shapes = f"{tuple(a.shape)} and {tuple(b.shape)}"
+        raise RuntimeError(f"addbmm: a and b must be batches of one size, not of shapes {shapes}")
+    return _product(2, added, a.transpose(0, 1).flatten(1), b.flatten(0, 1), **scales)
+
+
+def _addmm_activation(*tensors: Tensor, use_gelu: bool = False, **scales: Any) -> Tensor:
+    added, a, b = tensors
+    result = _product(2, added, a, b, **scales)
+    return torch.nn.functional.gelu(result, approximate="tanh") if use_gelu else result.relu_()
+
+
+def _normalise(kernel: Route, x: Tensor, dim: int, half_to_float: bool) -> Tensor:
+    _require(x.dtype, kernel.__name__)
+    return kernel(x.detach(), dim, torch.float32 if half_to_float else None)
+
+
+def _mean(x: Tensor, dim: Any, keepdim: bool = False, dtype: torch.dtype | None = None) -> Tensor:
+    _require(dtype or x.dtype, "mean")
+    return mean(x.detach(), dim, keepdim, dtype)
+
+
+def _mean_into(*args: Any, out: Tensor, dtype: torch.dtype | None = None) -> Tensor:
+    return _into(_mean, *args, out=out, dtype=dtype or out.dtype)
+
+
+def _in_dtype(route: Route, *args: Any, **scales: float) -> Tensor:
+    """The last argument is `out_dtype`. Float32 holds 16-bit values and their products exactly."""
+    *tensors, dtype = args
+    if dtype not in (torch.float32, tensors[-1].dtype):
+        raise RuntimeError(f"matmul: out_dtype must be the operands' or float32, not {dtype}")
+    _require(tensors[-1].dtype, "matrix product")
+    return route(*(tensor.to(dtype) for tensor in tensors), **scales)
+
+
+def _into(route: Route, *args: Any, out: Tensor, **kwargs: Any) -> Tensor:
+    result = route(*args, **kwargs)
+    if (out.dtype, out.device) != (result.dtype, result.device):
+        raise RuntimeError(
+            f"out must be {result.dtype} on {result.device}, not {out.dtype} on {out.device}"
+        )
+    return (out if out.shape == result.shape else out.resize_(result.shape)).copy_(result)
+
+
+def _in_place(route: Route, added: Tensor, *args: Any, **scales: float) -> Tensor:
+    return added.copy_(route(added, *args, **scales))

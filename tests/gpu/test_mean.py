@@ -1,0 +1,84 @@
+import itertools
+
+import pytest
+import torch
+from invariant import assert_rounded, every_dtype, layouts, randn, same_bits
+from operators import need_memory
+
+from kernelgate import ops
+
+
+def tree_mean(x):
+    """The documented order, over the last dimension."""
+    count, x = x.shape[-1], x.float()
+    while x.shape[-1] > 1:
+        x = torch.nn.functional.pad(x, (0, x.shape[-1] % 2))
+        x = x[..., 0::2] + x[..., 1::2]
+    return x[..., 0] / x.new_tensor(count)
+
+
+@every_dtype
+@pytest.mark.parametrize("length", [1, 2, 7, 8, 49, 256, 1000, 4096, 8200, 70001, 2**21 + 8])
+def test_every_layout_and_batch_gives_the_bits_of_the_balanced_tree(length, dtype):
+    for rows in (1, 3, 8, 40, 1031, 4104, 70000):
+        if rows * length > 2**27:
+            continue
+        x = randn(rows, length, dtype=dtype)
+        expected = tree_mean(x)
+        for view in [x, *layouts(x)]:
+            assert same_bits(ops.mean(view, 1, dtype=torch.float32), expected), (
+                rows,
+                view.stride(),
+            )
+        assert same_bits(ops.mean(x, -1), expected.to(dtype))
+
+
+@every_dtype
+def test_any_dimensions_in_any_layout(dtype):
+    x = randn(5, 1, 24, 9, 16, dtype=dtype) + 1
+    for dims in (c for count in range(6) for c in itertools.combinations(range(5), count)):
+        expected = ops.mean(x, dims, keepdim=True)
+        assert_rounded(expected, x.double().mean(dims, keepdim=True), atol=1e-6)
+        for view in layouts(x):
+            assert same_bits(ops.mean(view, dims[::-1]), expected.view(x.mean(dims).shape))
+        for kept in set(range(5)) - set(dims) if dims else ():
+            assert same_bits(
+                ops.mean(x.narrow(kept, -1, 1), dims, True), expected.narrow(kept, -1, 1)
+            )
+
+
+def test_scalars_empty_tensors_and_expanded_ones():
+    for x, dim in [
+        (randn(), None),
+        (randn(), -1),
+        (randn(0, 5), 0),
+        (randn(0, 5), 1),
+        (randn(3, 0, 5), (0, 2)),
+        (randn(0), None),
+        (randn(1, 8).expand(300, 8), 0),
+        (randn(1, 8).expand(300, 8), 1),
+    ]:
+        assert_rounded(ops.mean(x, dim), x.double().mean(dim), atol=1e-6)
+
+
+def test_dtype_casts_the_input_first():
+    counts = torch.randint(100, (7, 300), device="cuda")
+    assert same_bits(ops.mean(counts, 1, dtype=torch.float32), ops.mean(counts.float(), 1))
+    x = randn(7, 300)
+    assert same_bits(ops.mean(x, 1, dtype=torch.bfloat16), ops.mean(x.bfloat16(), 1))
+
+
+def test_a_float16_sum_may_pass_the_largest_float16():
+    x = torch.full((4, 3, 5000), 60000.0, device="cuda", dtype=torch.float16)
+    assert (ops.mean(x, (0, 2)) == 60000).all()
+
+
+def test_more_than_2_to_the_32_elements():
+    need_memory(24)
+    x = torch.zeros(2**16 + 8, 2**16, device="cuda", dtype=torch.bfloat16)
+    x[-1] = 2.0**16
+    assert ops.mean(x, 1)[-2:].tolist() == [0, 2**16]
+    share = 2**16 / len(x)
+    for dim in (0, None):
+        assert (ops.mean(x, dim, dtype=torch.float32) - share).abs().max() < 1e-6
+    assert ops.mean(x.view(-1, 2), 1)[-1] == 2**16

@@ -1,0 +1,90 @@
+import pytest
+import torch
+from invariant import assert_rounded, every_dtype, layouts, randn, same_bits
+from operators import need_memory
+
+from kernelgate import ops
+
+both = pytest.mark.parametrize("name", ["log_softmax", "softmax"])
+
+# On both sides of part of a warp, a warp, a block, a cluster and the chip.
+WIDTHS = [1, 2, 7, 8, 33, 128, 136, 256, 264, 513, 1024, 1032, 2048, 2056, 8192, 8200, 16392]
+WIDTHS += [50257, 131072, 151936, 262152, 524288, 524296, 1_000_000, 2**20 + 8]
+
+
+def assert_right(name, got, x, dim=-1):
+    truth = getattr(torch, name)(x.double(), dim)
+    if name == "softmax" and got.dtype == torch.float32:
+        torch.testing.assert_close(got.double(), truth, atol=1e-37, rtol=1e-5, equal_nan=True)
+    else:
+        assert_rounded(
+            got,
+            truth,
+            atol=4e-6 if name == "log_softmax" else 2e-6 * float(truth.nan_to_num().max()),
+        )
+
+
+@both
+@every_dtype
+def test_it_is_right_and_every_layout_and_batch_gives_the_same_bits(name, dtype):
+    kernel = getattr(ops, name)
+    for width in WIDTHS:
+        x = 3 * randn(37 if width < 2**18 else 11, width, dtype=dtype)
+        x[1, 1::3] = x[2, : width // 2] = -torch.inf
+        expected = kernel(x)
+        assert_right(name, expected, x)
+        for view in layouts(x):
+            assert same_bits(kernel(view), expected), (width, view.stride())
+        for rows in (slice(2, 3), slice(1, 6), slice(3, None)):
+            assert same_bits(kernel(x[rows]), expected[rows]), (width, rows)
+
+
+@both
+@every_dtype
+def test_masked_columns_after_a_row_keep_its_bits(name, dtype):
+    kernel = getattr(ops, name)
+    for width in (5, 100, 1500, 40000):
+        x = randn(9, width, dtype=dtype)
+        for longer in filter(lambda other: other > width, WIDTHS):
+            for mask in (-torch.inf, torch.finfo(dtype).min):
+                padded = torch.nn.functional.pad(x, (0, longer - width), value=mask)
+                assert same_bits(kernel(padded)[:, :width], kernel(x)), (width, longer)
+
+
+@both
+@every_dtype
+@pytest.mark.parametrize("width", [3, 1000, 40000, 2**20 + 8])
+def test_extreme_rows_give_what_pytorch_gives(name, width, dtype):
+    x, info = randn(6, width, dtype=dtype), torch.finfo(dtype)
+    x[0], x[1], x[2, :-1] = -torch.inf, info.min, -torch.inf
+    x[3, -1], x[4, 0] = torch.nan, torch.inf
+    x[5] += 10000
+    assert_right(name, getattr(ops, name)(x), x)
+
+
+@both
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
+@pytest.mark.parametrize("width", [24, 1001, 151936])
+def test_a_float32_result_of_16_bit_rows(name, width, dtype):
+    x, kernel = randn(70, width, dtype=dtype), getattr(ops, name)
+    got = kernel(x, dtype=torch.float32)
+    assert got.dtype == torch.float32
+    assert_right(name, got, x)
+    assert same_bits(kernel(x[5:6], dtype=torch.float32), got[5:6])
+
+
+@both
+def test_any_dimension_of_any_shape(name):
+    x = randn(3, 4, 5, 6, 7)[:, ::2, 1:, ::3]
+    for dim in range(-5, 5):
+        assert_right(name, getattr(ops, name)(x, dim), x, dim)
+    assert_right(name, getattr(ops, name)(randn(), 0), randn(), 0)
+    for shape in [(0, 5), (5, 0), (0,)]:
+        assert getattr(ops, name)(randn(*shape)).shape == shape
+
+
+@pytest.mark.parametrize("shape", [(2**22 + 1, 1024), (2**15 + 1, 2**17), (2**31 + 9, 2)])
+def test_more_than_2_to_the_32_elements(shape):
+    need_memory(20)
+    x = torch.empty(shape, device="cuda", dtype=torch.bfloat16).normal_()
+    assert_right("log_softmax", ops.log_softmax(x)[-3:], x[-3:])

@@ -1,0 +1,48 @@
+"""Layouts and comparisons for the tests of the batch-invariant operators."""
+
+import pytest
+import torch
+
+from kernelgate.spec.tensors import bits_of
+
+DTYPES = [torch.float32, torch.bfloat16, torch.float16]
+every_dtype = pytest.mark.parametrize("dtype", DTYPES, ids=str)
+
+VIEWS = {
+    "misaligned": lambda t: t.new_empty(t.numel() + 1)[1:].view(t.shape),
+    "every_other": lambda t: t.new_empty(*t.shape, 2)[..., 1],
+    "padded": lambda t: t.new_empty(*t.shape[:-1], t.shape[-1] + 4)[..., :-4],
+    "reversed_axes": lambda t: t.new_empty(t.shape[::-1]).permute(*range(t.dim())[::-1]),
+}
+
+
+def randn(*shape, dtype=torch.float32):
+    return torch.randn(shape, device="cuda").to(dtype)
+
+
+def in_aligned_rows(tensor):
+    """With NaN between the rows, which a kernel that reads past a row's end would pick up."""
+    cols = tensor.shape[-1]
+    room = tensor.new_full((*tensor.shape[:-1], cols // 8 * 8 + 8), torch.nan)
+    return room[..., :cols].copy_(tensor)
+
+
+def layouts(tensor):
+    """The same values, laid out in each way that takes another path through a kernel."""
+    yield from (make(tensor).copy_(tensor) for make in VIEWS.values())
+    yield in_aligned_rows(tensor)
+    if tensor.dim() > 1:
+        yield tensor.mT.contiguous().mT
+        yield in_aligned_rows(tensor.mT).mT
+
+
+def same_bits(a, b):
+    return a.dtype == b.dtype and torch.equal(bits_of(a), bits_of(b))
+
+
+def assert_rounded(got, truth, atol):
+    """Within `atol`, for the float32 arithmetic, of the truth rounded once to the dtype."""
+    info = torch.finfo(got.dtype)
+    atol += info.smallest_normal * info.eps
+    rtol = max(info.eps / 2, 1e-6)
+    torch.testing.assert_close(got.double(), truth, atol=atol, rtol=rtol, equal_nan=True)
