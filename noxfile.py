@@ -63,7 +63,7 @@ def lint(session: nox.Session) -> None:
 @nox.session
 def types(session: nox.Session) -> None:
     """Run mypy --strict on the source."""
-    sources = _files("specs/*.py", "kernels/*/model.py")
+    sources = _files("specs/**/*.py", "kernels/*/model.py", "examples/*.py")
     _module(session, "mypy", "--strict", "src", "noxfile.py", *sources)
 
 

@@ -10,6 +10,6 @@ inputs:
   x: {shape: [batch, dim], normal: {mean: 0, std: 1}}
 jitter: {batch: 0.25, dim: 0.25}
 tolerance: {atol: 1e-5, rtol: 1e-5}
-properties: {deterministic: true}
+properties: {deterministic: true, batch_invariant: batch}
 cases:
   small: {sizes: {batch: 64, dim: 256}}

@@ -39,11 +39,22 @@ def reparam_args(batch=37, components=5, dim=20, device="cuda"):
     return [mu, log_var, torch.randn(components, device=device)]
 
 
-ARGS = {
+def matmul_args(m=37, n=72, k=136, device="cuda"):
+    shapes = [(m, k), (k, n), (n,)]
+    return [torch.randn(shape, device=device, dtype=torch.bfloat16) for shape in shapes]
+
+
+def row_args(batch=37, width=260, device="cuda"):
+    return [torch.randn(batch, width, device=device)]
+
+
+PROBABILISTIC = {
     "dirichlet_multinomial": dirichlet_args,
     "importance_sampling": importance_args,
     "mixture_reparam": reparam_args,
 }
+INVARIANT = {"matmul": matmul_args, "log_softmax": row_args, "softmax": row_args, "mean": row_args}
+ARGS = PROBABILISTIC | INVARIANT
 
 
 def wide(tensors):

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 import torch
-from operators import ARGS
+from operators import ARGS, PROBABILISTIC
 
 from kernelgate import ops
 
@@ -18,7 +18,7 @@ def test_cpu_tensors_are_refused(name):
         getattr(ops, name)(*ARGS[name](device="cpu"))
 
 
-@every_operator
+@pytest.mark.parametrize("name", PROBABILISTIC)
 @pytest.mark.parametrize(
     ("spoil", "cause"),
     [
@@ -47,6 +47,30 @@ def test_several_components_need_logits():
         ops.mixture_reparam(*ARGS["mixture_reparam"](device="cpu")[:2])
 
 
+@pytest.mark.parametrize(
+    ("call", "cause"),
+    [
+        (lambda x: ops.matmul(x, x), r"b must have shape \(5, any\), not \(4, 5\)"),
+        (lambda x: ops.matmul(x, x.T.half()), "b must have dtype Float, not Half"),
+        (lambda x: ops.matmul(x, x.T, x[0]), r"bias must have shape \(4\)"),
+        (lambda x: ops.matmul(x, x.T, x[:, 0].half()), "bias must have dtype"),
+        (lambda x: ops.matmul(x, x[0]), "must have the shapes"),
+        (lambda x: ops.matmul(x.expand(2, 4, 5), x.T.expand(3, 5, 4)), "broadcast"),
+        (lambda x: ops.matmul(x.double(), x.T.double()), "float32, bfloat16 or float16"),
+        (lambda x: ops.matmul(*(x[0, 0].expand(s) for s in [(1, 2**31), (2**31, 1)])), "at most"),
+        (lambda x: ops.softmax(x.long()), "float32, bfloat16 or float16, not Long"),
+        (lambda x: ops.log_softmax(x, dtype=torch.float64), "not Double"),
+        (lambda x: ops.log_softmax(x, 2), "out of range"),
+        (lambda x: ops.mean(x.int(), 0), "not Int"),
+        (lambda x: ops.mean(x, -3), "out of range"),
+        (lambda x: ops.mean(x, (1, -1)), "twice"),
+    ],
+)
+def test_the_batch_invariant_operators_name_what_is_wrong(call, cause):
+    with pytest.raises((RuntimeError, IndexError), match=cause):
+        call(torch.ones(4, 5))
+
+
 def test_the_first_call_may_be_inside_a_full_graph_and_loads_no_harness():
     script = """
 import sys, torch
@@ -57,7 +81,8 @@ def step(counts, log_alpha, mu, logits):
     single, _ = ops.mixture_reparam(z, z + 1)
     with torch.no_grad():
         mean, ess = ops.importance_sampling(z, logits, mu[0], mu[1], z[0], z[1])
-    return ops.dirichlet_multinomial(counts, log_alpha) + log_q + single @ mean * ess
+    rows = ops.mean(ops.matmul(ops.softmax(mu), ops.log_softmax(z).T, log_q), (1, 2))
+    return ops.dirichlet_multinomial(counts, log_alpha) + rows + single @ mean * ess
 
 shapes = [(5, 7), (7,), (5, 3, 4), (3,)]
 args = [torch.empty(shape, device="meta", requires_grad=True) for shape in shapes]

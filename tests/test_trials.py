@@ -88,3 +88,14 @@ def test_each_reference_gets_the_helper_beside_it(tmp_path):
         path = write_spec(tmp_path / str(number), reference=reference)
         (path.parent / "sibling.py").write_text(f"NUMBER = {number}\n")
         assert load_problem(path).reference(1)(None) == number
+
+
+def test_a_case_may_transpose_an_input_drop_one_and_change_the_constructor(tmp_path):
+    changes = "inputs: {x: {shape: [batch, dim], normal: {}, transposed: true}, y: null}"
+    spec = SPEC.replace("jitter", "  y: {shape: [dim], constant: 1}\njitter")
+    (draw,) = draws(
+        write_spec(tmp_path, spec.replace("24}}", f"24}}, init: {{dim: 3}}, {changes}}}")), 1
+    )
+    assert (draw.inputs["x"].shape, draw.inputs["x"].stride()) == ((16, 24), (1, 16))
+    assert draw.inputs["y"] is None
+    assert draw.state["weight"].shape == (3,)

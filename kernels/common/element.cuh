@@ -17,8 +17,9 @@ template <typename T>
 using Pair = std::conditional_t<std::is_same_v<T, Half>, __half2, __nv_bfloat162>;
 
 // Calls `f` with a value of the type that `dtype` names.
+#pragma nv_exec_check_disable
 template <typename F>
-void with_element(Dtype dtype, F f) {
+__host__ __device__ __forceinline__ void with_element(Dtype dtype, F f) {
   if (dtype == Dtype::kFloat32) return f(float{});
   if (dtype == Dtype::kFloat16) return f(Half{});
   f(Bfloat16{});

@@ -32,26 +32,6 @@ __device__ T across_lanes(T value, Op op, int low = 1, int high = kWarp) {
   return value;
 }
 
-// The same for groups of `lanes` neighbours, where that is known only at run time.
-template <typename T, typename Op>
-__device__ T across_first_lanes(T value, Op op, int lanes) {
-#pragma unroll
-  for (int offset = 1; offset < kWarp; offset *= 2) {
-    if (offset < lanes) value = op(value, __shfl_xor_sync(kAllLanes, value, offset));
-  }
-  return value;
-}
-
-// A balanced tree: neighbours first, then neighbouring pairs, and so on.
-template <int N>
-__device__ float pairwise_sum(const float* values) {
-  if constexpr (N == 1) {
-    return values[0];
-  } else {
-    return pairwise_sum<N / 2>(values) + pairwise_sum<N / 2>(values + N / 2);
-  }
-}
-
 struct Team {
   int size;
   int lane;
@@ -63,15 +43,10 @@ struct Team {
     return (int64_t{blockIdx.x} * blockDim.x + threadIdx.x) >> (__ffs(size) - 1);
   }
 
-  template <typename T, int N, typename Op>
-  __device__ void reduce_in_warp(T (&values)[N], Op op) const {
-    butterfly(values, op, min(size, kWarp));
-  }
-
   // Gives every member the same bits. All threads of the block must call it together.
   template <typename T, int N, typename Op>
   __device__ void reduce(T (&values)[N], Op op) const {
-    reduce_in_warp(values, op);
+    butterfly(values, op, min(size, kWarp));
     if (size <= kWarp) return;
     __shared__ T by_warp[N][kWarp];
     const int warps = size / kWarp;

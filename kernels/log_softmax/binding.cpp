@@ -13,10 +13,13 @@ Tensor run(Tensor x, bool logarithm, bool widen) {
   const Dtype dtype = call.floating("the input", x);
   const Stream stream = call.enter_gpu();
   const auto sizes = x.sizes(), strides = x.strides();
+  if (x.numel() && !sizes.empty() && sizes.back() > 1 && strides.back() != 1) {
+    return run(torch::stable::contiguous(x), logarithm, widen);
+  }
   const Tensor out = call.empty(sizes.vec(), widen ? ScalarType::Float : x.scalar_type());
-  Rows rows{x.const_data_ptr(), dtype, 1, 1, 1, target<void>(out), widen, logarithm};
+  Rows rows{x.const_data_ptr(), dtype, 1, 1, target<void>(out), widen, logarithm};
   for (size_t axis = 0; axis + 1 < sizes.size(); ++axis) rows.axes.push(sizes[axis], strides[axis]);
-  if (!sizes.empty()) rows.cols = sizes.back(), rows.col_stride = strides.back();
+  if (!sizes.empty()) rows.cols = sizes.back();
   rows.count = rows.axes.count();
   normalise(rows, call, stream);
   return out;

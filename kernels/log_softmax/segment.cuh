@@ -10,7 +10,7 @@
 
 #include "../common/element.cuh"
 #include "../common/fast_math.cuh"
-#include "../common/team.cuh"
+#include "../common/tree.cuh"
 
 namespace kg::softmax {
 
@@ -38,11 +38,11 @@ template <typename T, bool kPacked, int kStripes>
 class Segment {
  public:
   // `cols` of the segment exist. The rest read as -inf.
-  __device__ Segment(const T* first, int64_t stride, int cols, int stripes, int lanes)
+  __device__ Segment(const T* first, int cols, int stripes, int lanes)
       : lanes_(kStripes > 1 ? kWarp : lanes), stripes_(stripes) {
     own_ = (threadIdx.x & (lanes_ - 1)) * (kPacked ? kSize : 1);
     left_ = cols - own_;
-    first += kPacked ? own_ : own_ * stride;
+    first += own_;
 #pragma unroll
     for (int s = 0; s < kStripes; ++s) {
       if constexpr (kPacked) {
@@ -50,26 +50,20 @@ class Segment {
                                       : Word<T>::of([](int) { return -INFINITY; });
       } else {
         words_[s] = Word<T>::gather(
-            [&](int i) { return col(s, i) < left_ ? first[col(s, i) * stride] : T(-INFINITY); });
+            [&](int i) { return col(s, i) < left_ ? first[col(s, i)] : T(-INFINITY); });
       }
     }
   }
 
   __device__ Summary summarise() {
-    const float top = among_lanes(own_top(), Max{});
+    const float top = tree_of_lanes(own_top(), Max{}, lanes_);
     float sums[kSize] = {};
     for_each_stripe([&](int s) {
 #pragma unroll
       for (int i = 0; i < kSize; ++i) sums[i] += fast_exp(words_[s][i] - top);
     });
-    // The tree joins the lowest bits of the column first, wherever those lie.
-    if constexpr (kPacked) {
-      return {top, among_lanes(pairwise_sum<kSize>(sums), Add{})};
-    } else {
-#pragma unroll
-      for (float& sum : sums) sum = among_lanes(sum, Add{});
-      return {top, pairwise_sum<kSize>(sums)};
-    }
+    return {top, kPacked ? tree_of_lanes(tree_of_values<kSize>(sums), Add{}, lanes_)
+                         : tree_of_interleaved(sums, lanes_)};
   }
 
   template <typename Out, typename F>
@@ -117,11 +111,6 @@ class Segment {
 #pragma unroll
     for (int i = 0; i < kSize; ++i) largest = fmaxf(largest, top[i]);
     return largest;
-  }
-
-  template <typename Op>
-  __device__ float among_lanes(float value, Op op) const {
-    return across_first_lanes(value, op, lanes_);
   }
 
   Word<T> words_[kStripes];

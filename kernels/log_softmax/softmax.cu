@@ -10,10 +10,10 @@
 namespace kg::softmax {
 namespace {
 
-constexpr int kMostBlocks = KG_HOPPER ? 16 : 1, kUsualWarps = 8;
+constexpr int kMostBlocks = KG_HOPPER ? 16 : 1, kUsualWarps = 4;
 
 // Single loads of 16-bit values each take a register while they are in flight.
-__host__ __device__ constexpr int most_warps(bool packed) { return packed ? 32 : 16; }
+__host__ __device__ constexpr int most_warps(bool packed) { return packed ? 32 : 20; }
 
 enum class Pass { kOnly, kSummarise, kWrite };
 
@@ -87,9 +87,8 @@ __global__ void __launch_bounds__(most_warps(kPacked) * kWarp)
   }
   const int64_t first = segment * kSegmentCols;
   const int cols = clamp(rows.cols - first, 0, kSegmentCols);
-  const T* from =
-      static_cast<const T*>(rows.data) + rows.axes.offset(row) + first * rows.col_stride;
-  Segment<T, kPacked, kStripes> held(from, rows.col_stride, row < rows.count ? cols : 0,
+  const T* from = static_cast<const T*>(rows.data) + rows.axes.offset(row) + first;
+  Segment<T, kPacked, kStripes> held(from, row < rows.count ? cols : 0,
                                      (cols + kStripeCols - 1) / kStripeCols, split.lanes);
 
   Summary summary = several && split.pass == Pass::kWrite ? split.of_rows[row] : held.summarise();
@@ -113,12 +112,9 @@ __global__ void merge_segments(const Split split) {
 }
 
 // The blocks that hold a row, or 0 if it does not fit on chip.
-int blocks_for(const Rows& rows, int64_t segments, int most_warps) {
+int blocks_for(int64_t segments, int most_warps) {
   if (segments > kMostBlocks * most_warps) return 0;
-  int blocks = power_of_two(ceil_div(segments, kUsualWarps), kMostBlocks);
-  // Few rows are spread further, because one SM alone moves little.
-  while (blocks > 1 && blocks < kMostBlocks && 2 * blocks * rows.count <= sm_count()) blocks *= 2;
-  return blocks;
+  return power_of_two(ceil_div(segments, kUsualWarps), kMostBlocks);
 }
 
 template <typename T, bool kPacked>
@@ -132,7 +128,7 @@ void run(const Rows& rows, Scratch& scratch, Stream stream) {
   if (split.segments == 1)
     return launch(kernel, team_grid(rows.count, split.lanes, stream), rows, split);
 
-  if (const int blocks = blocks_for(rows, split.segments, most_warps(kPacked))) {
+  if (const int blocks = blocks_for(split.segments, most_warps(kPacked))) {
     split.blocks = blocks;
     Grid grid{rows.count * blocks, int(ceil_div(split.segments, blocks)) * kWarp, stream};
     grid.cluster = blocks;
@@ -156,8 +152,8 @@ void normalise(const Rows& rows, Scratch& scratch, Stream stream) {
   if (rows.count == 0 || rows.cols == 0) return;
   with_element(rows.dtype, [&]<typename T>(T) {
     constexpr int kSize = Word<T>::kSize;
-    const bool packed = rows.col_stride == 1 && rows.cols % kSize == 0 && is_aligned(rows.data) &&
-                        rows.axes.strides_divide_by(kSize);
+    const bool packed =
+        rows.cols % kSize == 0 && is_aligned(rows.data) && rows.axes.strides_divide_by(kSize);
     packed ? run<T, true>(rows, scratch, stream) : run<T, false>(rows, scratch, stream);
   });
 }

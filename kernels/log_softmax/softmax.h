@@ -5,11 +5,12 @@
 
 namespace kg::softmax {
 
-// The result is contiguous, in the dtype of x or, with `widen`, in float32.
+// Each row is contiguous, and so is the result, which is in the dtype of x or, with `widen`, in
+// float32.
 struct Rows {
   const void* data;
   Dtype dtype;
-  int64_t count, cols, col_stride;
+  int64_t count, cols;
   void* out;
   bool widen, logarithm;
   Axes axes;

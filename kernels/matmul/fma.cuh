@@ -33,7 +33,7 @@ __device__ Out* row_of_result(const Product& p, int matrix, int row) {
 
 // Calls `f` with a value of the result's type. On Hopper only float32 comes this way.
 template <typename F>
-void with_result_type(const Product& p, F f) {
+__device__ __forceinline__ void with_result_type(const Product& p, F f) {
 #if KG_HOPPER
   f(float{});
 #else

@@ -1,7 +1,7 @@
-// The float32 product in small tiles, for results too small to fill the GPU with large ones.
+// The float32 product of few rows, bound by reading B.
 //
-// With few rows it is bound by reading B, so several stages of both operands are always on their
-// way to shared memory. They lie there as lines along K, whatever their strides.
+// Several stages of both operands are always on their way to shared memory. They lie there as lines
+// along K, except for a B that can be copied in words only across K.
 
 #include "../common/async_copy.cuh"
 #include "fma.cuh"
@@ -20,45 +20,55 @@ struct TileShape {
   static constexpr int kStage = (kRows + kCols) * kPitch;
 };
 
+enum class Copy { kElements, kWordsAlong, kWordsAcross };
+
+// Starts the copy of kRuns runs of kLength floats. Past `runs` and `length` it writes zeros.
+template <int kRuns, int kLength, int kPitch>
+__device__ __forceinline__ void start_words(float* to, const float* from, int64_t stride, int runs,
+                                            int length) {
+  constexpr int kPerRun = kLength / 4, kAtOnce = kThreads / kPerRun;
+  static_assert(kRuns % kAtOnce == 0);
+  const int place = threadIdx.x % kPerRun * 4, top = threadIdx.x / kPerRun;
+  from += top * stride + place;
+#pragma unroll
+  for (int down = 0; down < kRuns; down += kAtOnce, from += kAtOnce * stride) {
+    start_copy<16>(to + (top + down) * kPitch + place, from, top + down < runs && place < length);
+  }
+}
+
 // Starts the copy of `kLines` lines from step `k` on. What lies outside the operand becomes zero.
 template <typename Tile, int kLines>
-__device__ __forceinline__ void start_tile(float* tile, const Operand& x, bool in_words, int matrix,
+__device__ __forceinline__ void start_tile(float* tile, const Operand& x, Copy how, int matrix,
                                            int first_line, int k, int depth) {
-  const float* data = static_cast<const float*>(x.data);
-  const float* first = data + matrix * x.batch_stride + first_line * x.line_stride;
-  const int lines = static_cast<int>(x.lines) - first_line;
-  if (in_words) {
-    constexpr int kPerLine = Tile::kDepth / 4, kLinesAtOnce = kThreads / kPerLine;
-    const int step = threadIdx.x % kPerLine * 4, top = threadIdx.x / kPerLine;
-    const float* from = first + top * x.line_stride + k + step;
-#pragma unroll
-    for (int down = 0; down < kLines; down += kLinesAtOnce, from += kLinesAtOnce * x.line_stride) {
-      if (kLines < kLinesAtOnce && top >= kLines) break;
-      start_copy<16>(tile + (top + down) * Tile::kPitch + step, from,
-                     top + down < lines && k + step < depth);
-    }
-    return;
-  }
+  const float* first = static_cast<const float*>(x.data) + matrix * x.batch_stride +
+                       first_line * x.line_stride + k * x.depth_stride;
+  const int lines = static_cast<int>(x.lines) - first_line, steps = depth - k;
+  if (how == Copy::kWordsAlong)
+    return start_words<kLines, Tile::kDepth, Tile::kPitch>(tile, first, x.line_stride, lines,
+                                                           steps);
+  if constexpr (kLines == kCols)
+    if (how == Copy::kWordsAcross)
+      return start_words<Tile::kDepth, kCols, kCols>(tile, first, x.depth_stride, steps, lines);
   const bool along = x.depth_stride <= x.line_stride;
 #pragma unroll 4
   for (unsigned i = threadIdx.x; i < kLines * Tile::kDepth; i += kThreads) {
     const int line = along ? i / Tile::kDepth : i % kLines,
               step = along ? i % Tile::kDepth : i / kLines;
     start_copy<4>(tile + line * Tile::kPitch + step,
-                  first + line * x.line_stride + (k + step) * x.depth_stride,
-                  line < lines && k + step < depth);
+                  first + line * x.line_stride + step * x.depth_stride,
+                  line < lines && step < steps);
   }
 }
 
-template <typename Out, typename Tile>
-__global__ void __launch_bounds__(kThreads)
-    multiply_narrow(Product p, TileOrder order, bool a_in_words, bool b_in_words) {
+template <typename Tile, bool kAcrossB>
+__global__ void __launch_bounds__(kThreads, 1)
+    multiply_narrow(Product p, TileOrder order, Copy a_copy, Copy b_copy) {
   constexpr int kOwn = Tile::kOwn, kWarpsAcross = kCols / (kLanesAcross * kOwn);
   extern __shared__ __align__(128) float tiles[];
   const Corner corner = order[blockIdx.x];
   const int warp = threadIdx.x / kWarp, depth = p.depth, steps = ceil_div(depth, Tile::kDepth);
   const int row = warp / kWarpsAcross * kLanesDown * kOwn + lane_row();
-  const int col = warp % kWarpsAcross * kLanesAcross * kOwn + lane_col();
+  const int col = warp % kWarpsAcross * kLanesAcross * kOwn + lane_col() * (kAcrossB ? kOwn : 1);
 
   float sums[kOwn][kOwn] = {};
 #pragma unroll 1
@@ -71,20 +81,23 @@ __global__ void __launch_bounds__(kThreads)
       float* a = tiles + ahead % Tile::kStages * Tile::kStage;
       float* b = a + Tile::kRows * Tile::kPitch;
       const int k = ahead * Tile::kDepth;
-      start_tile<Tile, kCols>(b, p.b, b_in_words, corner.matrix, corner.col, k, depth);
-      start_tile<Tile, Tile::kRows>(a, p.a, a_in_words, corner.matrix, corner.row, k, depth);
+      start_tile<Tile, kCols>(b, p.b, kAcrossB ? Copy::kWordsAcross : b_copy, corner.matrix,
+                              corner.col, k, depth);
+      start_tile<Tile, Tile::kRows>(a, p.a, a_copy, corner.matrix, corner.row, k, depth);
     }
     commit_copies();
     if (step < 0) continue;
-    const float* a = tiles + step % Tile::kStages * Tile::kStage + row * Tile::kPitch;
-    const float* b = a + (Tile::kRows + col - row) * Tile::kPitch;
+    const float* a = tiles + step % Tile::kStages * Tile::kStage;
+    const float* b = a + Tile::kRows * Tile::kPitch;
 #pragma unroll
     for (int k = 0; k < Tile::kDepth; k += 4) {
       Quad a_words[kOwn], b_words[kOwn];
 #pragma unroll
       for (int i = 0; i < kOwn; ++i) {
-        a_words[i] = load_quad<true>(a + i * kLanesDown * Tile::kPitch + k, 1, 4);
-        b_words[i] = load_quad<true>(b + i * kLanesAcross * Tile::kPitch + k, 1, 4);
+        a_words[i] = load_quad<true>(a + (row + i * kLanesDown) * Tile::kPitch + k, 1, 4);
+        b_words[i] = kAcrossB
+                         ? load_quad<false>(b + k * kCols + col + i, kCols, 4)
+                         : load_quad<true>(b + (col + i * kLanesAcross) * Tile::kPitch + k, 1, 4);
       }
 #pragma unroll
       for (int n = 0; n < 4 * kOwn * kOwn; ++n) {
@@ -97,48 +110,50 @@ __global__ void __launch_bounds__(kThreads)
 #pragma unroll
   for (int n = 0; n < kOwn * kOwn; ++n) {
     const int own_row = corner.row + row + n / kOwn * kLanesDown;
-    const int own_col = corner.col + col + n % kOwn * kLanesAcross;
-    if (own_row < p.a.lines && own_col < p.b.lines) {
-      row_of_result<Out>(p, corner.matrix, own_row)[own_col] =
-          Out(finish<Out>(p, sums[n / kOwn][n % kOwn], bias_of<Out>(p, own_col)));
-    }
+    const int own_col = corner.col + col + n % kOwn * (kAcrossB ? 1 : kLanesAcross);
+    if (own_row >= p.a.lines || own_col >= p.b.lines) continue;
+    with_result_type(p, [&]<typename Out>(Out) {
+      const float value = finish<Out>(p, sums[n / kOwn][n % kOwn], bias_of<Out>(p, own_col));
+      row_of_result<Out>(p, corner.matrix, own_row)[own_col] = Out(value);
+    });
   }
 }
 
 template <typename Tile>
 void run(const Product& p, Stream stream) {
-  const auto in_words = [&](const Operand& x) {
-    const Cube cube{static_cast<const float*>(x.data),
-                    p.batch,
-                    x.lines,
-                    p.depth,
-                    x.batch_stride,
-                    x.line_stride,
-                    x.depth_stride};
-    return is_packed(cube);
+  const auto in_words = [&](const Operand& x, bool along) {
+    const float* data = static_cast<const float*>(x.data);
+    return is_packed(
+        along
+            ? Cube{data, p.batch, x.lines, p.depth, x.batch_stride, x.line_stride, x.depth_stride}
+            : Cube{data, p.batch, p.depth, x.lines, x.batch_stride, x.depth_stride, x.line_stride});
+  };
+  const auto copy = [&](const Operand& x) {
+    return in_words(x, true) ? Copy::kWordsAlong : Copy::kElements;
   };
   const TileOrder order(p, Tile::kRows, kCols);
   Grid grid{order.count, kThreads, stream};
   grid.shared_bytes = Tile::kStages * Tile::kStage * sizeof(float);
-  with_result_type(p, [&]<typename Out>(Out) {
-    launch(multiply_narrow<Out, Tile>, grid, p, order, in_words(p.a), in_words(p.b));
-  });
+  const auto kernel =
+      in_words(p.b, false) ? multiply_narrow<Tile, true> : multiply_narrow<Tile, false>;
+  launch(kernel, grid, p, order, copy(p.a), copy(p.b));
 }
 
 // Other GPUs have as little as 64 KiB of shared memory.
 using Small = TileShape<1, 128, KG_HOPPER ? 4 : 3>;
-using Medium = TileShape<2, 64, KG_HOPPER ? 6 : 4>;
-using Large = TileShape<4, 32, KG_HOPPER ? 6 : 4>;
+using Medium = TileShape<2, 128, KG_HOPPER ? 4 : 2>;
 
 }  // namespace
 
+bool prefers_narrow_tiles(const Product& p) {
+  return p.a.lines <= Medium::kRows || TileOrder(p, Medium::kRows, kCols).waves() == 1;
+}
+
 void multiply_in_narrow_tiles(const Product& p, Stream stream) {
-  // Rough times of one tile, in proportion.
-  const int64_t small = 3 * TileOrder(p, Small::kRows, kCols).waves();
-  const int64_t medium = 5 * TileOrder(p, Medium::kRows, kCols).waves();
-  const int64_t large = 11 * TileOrder(p, Large::kRows, kCols).waves();
-  if (small <= min(medium, large)) return run<Small>(p, stream);
-  medium <= large ? run<Medium>(p, stream) : run<Large>(p, stream);
+  // An SM finishes a medium tile in the time of about two small ones.
+  const int64_t small = TileOrder(p, Small::kRows, kCols).waves();
+  const int64_t medium = 2 * TileOrder(p, Medium::kRows, kCols).waves();
+  small < medium ? run<Small>(p, stream) : run<Medium>(p, stream);
 }
 
 }  // namespace kg::matmul

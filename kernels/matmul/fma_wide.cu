@@ -1,7 +1,7 @@
-// The float32 product in large tiles, bound by the rate of fused multiply-adds.
+// The float32 product of many rows, bound by the rate of fused multiply-adds.
 //
-// A block turns 16 steps along K of each operand into rows of shared memory while it multiplies the
-// 16 before. A thread sums an outer product of a few words of each row.
+// A block turns some steps along K of each operand into rows of shared memory while it multiplies
+// those before. A thread sums an outer product of a few words of each row.
 
 #include "../common/quad.cuh"
 #include "fma.cuh"
@@ -9,21 +9,27 @@
 namespace kg::matmul {
 namespace {
 
-constexpr int kDepth = 16;
-constexpr int kRows = 128, kCols = 128, kOwnRows = 8, kOwnCols = 8, kBlocksPerSm = 1;
-constexpr int kWarpRows = kLanesDown * kOwnRows, kWarpCols = kLanesAcross * kOwnCols;
-constexpr int kThreads = kRows / kWarpRows * (kCols / kWarpCols) * kWarp;
+// A thread sums kOwnRows × kOwnCols elements.
+template <int kRows_, int kCols_, int kDepth_, int kOwnRows_, int kOwnCols_>
+struct TileShape {
+  static constexpr int kRows = kRows_, kCols = kCols_, kDepth = kDepth_;
+  static constexpr int kOwnRows = kOwnRows_, kOwnCols = kOwnCols_;
+  static constexpr int kThreads = kRows * kCols / (kOwnRows * kOwnCols);
+  // A warp reads this many neighbouring words of a line that runs along K. Each four rows of shared
+  // memory are shifted by the lines that it covers, so that turning the words has no bank
+  // conflicts.
+  static constexpr int kRun = kDepth < 32 ? kDepth / 4 : 8, kShift = kWarp / kRun;
+  static constexpr int kStage = kDepth * (kRows + kCols) + kDepth / 2 * kShift;
+};
 
 // One operand's way into shared memory, through registers.
-template <int kLines, bool kAlongDepth>
+template <typename Tile, int kLines, bool kAlongDepth>
 class Loader {
  public:
-  // Each four rows are shifted by eight banks, so that turning words into columns has no conflicts.
-  __device__ static constexpr int row_start(int k) { return k * kLines + k / 4 * 8; }
-  static constexpr int kFloats = kDepth * kLines + kDepth / 4 * 8;
+  __device__ static constexpr int row_start(int k) { return k * kLines + k / 4 * Tile::kShift; }
 
   __device__ Loader(const Operand& x, int matrix, int first_line)
-      : step_(kAlongDepth ? kDepth : kDepth * x.depth_stride) {
+      : step_(kAlongDepth ? Tile::kDepth : Tile::kDepth * x.depth_stride) {
     const float* data = static_cast<const float*>(x.data) + matrix * x.batch_stride;
 #pragma unroll
     for (int i = 0; i < kWords; ++i) {
@@ -33,13 +39,17 @@ class Loader {
     }
   }
 
-  // `left` counts the steps along K from here on.
-  __device__ void fetch(int left) {
+  __device__ void fetch(bool wanted) {
 #pragma unroll
     for (int i = 0; i < kWords; ++i) {
-      words_[i] = k(i) < left ? load_quad<true>(next_[i], 1, 4) : Quad{};
-      next_[i] += step_;
+      if (wanted) words_[i] = load_quad<true>(next_[i], 1, 4), next_[i] += step_;
     }
+  }
+
+  __device__ void fetch_last(int steps) {
+#pragma unroll
+    for (int i = 0; i < kWords; ++i)
+      words_[i] = k(i) < steps ? load_quad<true>(next_[i], 1, 4) : Quad{};
   }
 
   __device__ void put(float* tile) const {
@@ -56,15 +66,21 @@ class Loader {
   }
 
  private:
-  static constexpr int kWords = kLines * kDepth / 4 / kThreads;
-  static constexpr int kPerRun = (kAlongDepth ? kDepth : kLines) / 4;
+  static constexpr int kWords = kLines * Tile::kDepth / 4 / Tile::kThreads;
+  static constexpr int kPerRun = kAlongDepth ? Tile::kRun : kLines / 4;
+  static constexpr int kRuns = Tile::kThreads / kPerRun;  // that the block reads at once
 
-  __device__ static int run(int i) { return threadIdx.x / kPerRun + i * (kThreads / kPerRun); }
-  __device__ static int k(int i) { return kAlongDepth ? threadIdx.x % kPerRun * 4 : run(i); }
-  __device__ static int line(int i) { return kAlongDepth ? run(i) : threadIdx.x % kPerRun * 4; }
+  __device__ static int k(int i) {
+    if (kAlongDepth) return (threadIdx.x % kPerRun + i * kRuns / kLines * kPerRun) * 4;
+    return threadIdx.x / kPerRun + i * kRuns;
+  }
+
+  __device__ static int line(int i) {
+    return kAlongDepth ? threadIdx.x / kPerRun + i * kRuns % kLines : threadIdx.x % kPerRun * 4;
+  }
 
   const float* next_[kWords];
-  Quad words_[kWords];
+  Quad words_[kWords] = {};
   int64_t step_;
 };
 
@@ -86,93 +102,118 @@ __device__ __noinline__ void write_quad(Out* out, Quad quad, int left) {
   }
 }
 
-template <typename Out, bool kAlongA, bool kAlongB>
-__global__ void __launch_bounds__(kThreads, kBlocksPerSm)
-    multiply_wide(Product p, TileOrder order) {
-  using A = Loader<kRows, kAlongA>;
-  using B = Loader<kCols, kAlongB>;
-  constexpr int kStage = A::kFloats + B::kFloats;
+// Writes a thread's sums, of which the first is at `own`.
+template <typename Out, int kOwnRows, int kOwnCols>
+__device__ __forceinline__ void write_sums(const Product& p, Corner own,
+                                           const float (&sums)[kOwnRows][kOwnCols]) {
+#pragma unroll
+  for (int j = 0; j < kOwnCols; j += 4) {
+    const int col = own.col + j * kLanesAcross;
+    Quad bias;
+#pragma unroll
+    for (int n = 0; n < 4; ++n) bias[n] = bias_of<Out>(p, col + n);
+#pragma unroll
+    for (int i = 0; i < kOwnRows; ++i) {
+      const int row = own.row + i / 4 * kLanesDown * 4 + i % 4;
+      Quad quad;
+#pragma unroll
+      for (int n = 0; n < 4; ++n) quad[n] = finish<Out>(p, sums[i][j + n], bias[n]);
+      Out* out = row_of_result<Out>(p, own.matrix, row) + col;
+      if (row < p.a.lines) write_quad(out, quad, int(p.b.lines) - col);
+    }
+  }
+}
+
+template <typename Tile, bool kAlongA, bool kAlongB>
+__global__ void __launch_bounds__(Tile::kThreads, 1) multiply_wide(Product p, TileOrder order) {
+  using A = Loader<Tile, Tile::kRows, kAlongA>;
+  using B = Loader<Tile, Tile::kCols, kAlongB>;
+  constexpr int kOwnRows = Tile::kOwnRows, kOwnCols = Tile::kOwnCols;
+  constexpr int kDepth = Tile::kDepth, kStartOfB = A::row_start(kDepth);
+  constexpr int kWarpsAcross = Tile::kCols / (kLanesAcross * kOwnCols);
   extern __shared__ __align__(128) float tiles[];
   const Corner corner = order[blockIdx.x];
   const int warp = threadIdx.x / kWarp;
-  const int row = warp / (kCols / kWarpCols) * kWarpRows + lane_row() * 4;
-  const int col = warp % (kCols / kWarpCols) * kWarpCols + lane_col() * 4;
+  const int row = warp / kWarpsAcross * kLanesDown * kOwnRows + lane_row() * 4;
+  const int col = warp % kWarpsAcross * kLanesAcross * kOwnCols + lane_col() * 4;
 
   A a(p.a, corner.matrix, corner.row);
   B b(p.b, corner.matrix, corner.col);
   float sums[kOwnRows][kOwnCols] = {};
   Quad a_words[2][kOwnRows / 4], b_words[2][kOwnCols / 4];
   int stage = 0;
-  const auto read_step = [&](int k) {
-    read_words(a_words[k % 2], tiles + stage + A::row_start(k) + row, kLanesDown);
-    read_words(b_words[k % 2], tiles + stage + A::kFloats + B::row_start(k) + col, kLanesAcross);
+  const auto read = [&](int k, int slot) {
+    read_words(a_words[slot], tiles + stage + A::row_start(k) + row, kLanesDown);
+    read_words(b_words[slot], tiles + stage + kStartOfB + B::row_start(k) + col, kLanesAcross);
+  };
+  const auto add = [&](int slot) {
+#pragma unroll
+    for (int n = 0; n < kOwnRows * kOwnCols; ++n) {
+      // Back and forth, so that each multiply reuses a register of the one before.
+      const int i = n / kOwnCols, j = i % 2 ? kOwnCols - 1 - n % kOwnCols : n % kOwnCols;
+      sums[i][j] = fmaf(a_words[slot][i / 4][i % 4], b_words[slot][j / 4][j % 4], sums[i][j]);
+    }
   };
   // The fetch stands before the barrier, or the compiler would put it off until it is needed.
-  const auto turn_over = [&](int left) {
-    stage = kStage - stage;
-    a.put(tiles + stage), b.put(tiles + stage + A::kFloats);
-    a.fetch(left), b.fetch(left);
+  const auto turn_over = [&](bool more) {
+    stage = Tile::kStage - stage;
+    a.put(tiles + stage), b.put(tiles + stage + kStartOfB);
+    b.fetch(more), a.fetch(more);
     __syncthreads();
-    read_step(0);
+    read(0, 0);
   };
 
-  a.fetch(p.depth), b.fetch(p.depth);
-  turn_over(p.depth - kDepth);
+  int left = p.depth;
+  a.fetch(left >= kDepth), b.fetch(left >= kDepth);
+  turn_over(left >= 2 * kDepth);
 #pragma unroll 1
-  for (int left = p.depth; left > 0; left -= kDepth) {
+  for (; left >= kDepth; left -= kDepth) {
 #pragma unroll
     for (int k = 0; k < kDepth; ++k) {
-      k + 1 < kDepth ? read_step(k + 1) : turn_over(left - 2 * kDepth);
-#pragma unroll
-      for (int i = 0; i < kOwnRows; ++i) {
-#pragma unroll
-        for (int turn = 0; turn < kOwnCols; ++turn) {
-          // Back and forth, so that each multiply reuses a register of the one before.
-          const int j = i % 2 ? kOwnCols - 1 - turn : turn;
-          sums[i][j] = fmaf(a_words[k % 2][i / 4][i % 4], b_words[k % 2][j / 4][j % 4], sums[i][j]);
-        }
-      }
+      k + 1 < kDepth ? read(k + 1, (k + 1) % 2) : turn_over(left >= 3 * kDepth);
+      add(k % 2);
     }
   }
-
-#pragma unroll
-  for (int j = 0; j < kOwnCols; j += 4) {
-    const int first_col = corner.col + col + j * kLanesAcross;
-    Quad bias;
-#pragma unroll
-    for (int n = 0; n < 4; ++n) bias[n] = bias_of<Out>(p, first_col + n);
-#pragma unroll
-    for (int i = 0; i < kOwnRows; ++i) {
-      const int own_row = corner.row + row + i / 4 * kLanesDown * 4 + i % 4;
-      Quad quad;
-#pragma unroll
-      for (int n = 0; n < 4; ++n) quad[n] = finish<Out>(p, sums[i][j + n], bias[n]);
-      Out* out = row_of_result<Out>(p, corner.matrix, own_row) + first_col;
-      if (own_row < p.a.lines) write_quad(out, quad, int(p.b.lines) - first_col);
-    }
+  if (left) {
+    a.fetch_last(left), b.fetch_last(left);
+    turn_over(false);
+#pragma unroll 1
+    for (int k = 0; k < left; ++k) read(k, 0), add(0);
   }
+  with_result_type(p, [&]<typename Out>(Out) {
+    write_sums<Out>(p, {corner.matrix, corner.row + row, corner.col + col}, sums);
+  });
 }
+
+template <typename Tile>
+void run(const Product& p, Stream stream) {
+  const TileOrder order(p, Tile::kRows, Tile::kCols);
+  Grid grid{order.count, Tile::kThreads, stream};
+  grid.shared_bytes = 2 * Tile::kStage * sizeof(float);
+  with_flag(p.a.depth_stride == 1, [&]<bool kAlongA>(std::bool_constant<kAlongA>) {
+    with_flag(p.b.depth_stride == 1, [&]<bool kAlongB>(std::bool_constant<kAlongB>) {
+      launch(multiply_wide<Tile, kAlongA, kAlongB>, grid, p, order);
+    });
+  });
+}
+
+// Rough time of the product, from the share of the peak rate that the tile reaches.
+template <typename Tile>
+int64_t cost(const Product& p, int percent) {
+  return TileOrder(p, Tile::kRows, Tile::kCols).waves() * Tile::kRows * Tile::kCols * 100 / percent;
+}
+
+using Large = TileShape<128, 256, 16, 8, 16>;
+using Medium = TileShape<128, 128, 16, 8, 8>;
+using Small = TileShape<64, 32, 64, 4, 4>;
 
 }  // namespace
 
-bool prefers_wide_tiles(const Product& p) {
-  // An SM finishes a wide tile in the time of about six narrow ones of 64×32.
-  return 6 * TileOrder(p, kRows, kCols).waves() <= TileOrder(p, 64, 32).waves() && p.a.lines > 16;
-}
-
 void multiply_in_wide_tiles(const Product& p, Stream stream) {
-  const TileOrder order(p, kRows, kCols);
-  Grid grid{order.count, kThreads, stream};
-  grid.shared_bytes =
-      2 * sizeof(float) * (Loader<kRows, true>::kFloats + Loader<kCols, true>::kFloats);
-  with_result_type(p, [&]<typename Out>(Out) {
-    with_flag(p.a.depth_stride == 1, [&](auto along_a) {
-      with_flag(p.b.depth_stride == 1, [&](auto along_b) {
-        launch(multiply_wide<Out, decltype(along_a)::value, decltype(along_b)::value>, grid, p,
-               order);
-      });
-    });
-  });
+  const int64_t large = cost<Large>(p, 78), medium = cost<Medium>(p, 73),
+                small = cost<Small>(p, 53);
+  if (small < min(medium, large)) return run<Small>(p, stream);
+  medium < large ? run<Medium>(p, stream) : run<Large>(p, stream);
 }
 
 }  // namespace kg::matmul

@@ -31,7 +31,7 @@ void multiply(Product product, Scratch& scratch, Stream stream);
 void multiply_on_tensor_cores(const Product& product, Stream stream);
 
 // Float32 operands, whatever the result's dtype. The wide tiles need them in aligned runs.
-bool prefers_wide_tiles(const Product& product);
+bool prefers_narrow_tiles(const Product& product);
 void multiply_in_wide_tiles(const Product& product, Stream stream);
 void multiply_in_narrow_tiles(const Product& product, Stream stream);
 

@@ -73,7 +73,7 @@ Operand slice(Operand x, int64_t matrix, int64_t line, Dtype dtype) {
 
 void multiply_slice(Product p, Scratch& scratch, Stream stream) {
   const bool tensor_cores = KG_HOPPER && p.dtype != Dtype::kFloat32;
-  const bool wide = !tensor_cores && prefers_wide_tiles(p);
+  const bool wide = !tensor_cores && !prefers_narrow_tiles(p);
   const Dtype wanted = tensor_cores ? p.dtype : Dtype::kFloat32;
   for (Operand* x : {&p.a, &p.b}) {
     // The stride of a lone line or matrix means nothing.

@@ -21,41 +21,51 @@ int loaded_rows(const Product& p, int tile_rows) {
   return few ? round_up(p.a.lines, 8) : tile_rows;
 }
 
-// Rough cycles for 64 steps along K: of the tensor cores, or of the loads at 48 bytes a cycle.
+// Rough cycles for the product: those of the tensor cores, of an SM's loads, or of reading B from
+// memory. Where memory is the limit the larger tile wins, since it reads A less often.
 template <typename Tile>
 int64_t cost(const Product& p) {
+  constexpr int kLoadedPerCycle = 52, kReadPerCycle = 1600;  // bytes
   if (Tile::kCols < kRowElements && p.b.depth_stride != 1) return INT64_MAX;
-  const int multiplying = Tile::kRows / kGroupRows * max(2 * Tile::kCols, 96);
-  const int loading = (loaded_rows(p, Tile::kRows) + Tile::kCols) * kRowBytes / 48;
-  const int padded = round_up(p.depth, Tile::kSlices * kRowElements) / kRowElements;
-  return TileOrder(p, Tile::kRows, Tile::kCols).waves() * padded * max(multiplying, loading);
+  if (Tile::kRows > kGroupRows && p.a.lines <= kGroupRows) return INT64_MAX;
+  const int multiplying = Tile::kRows / kGroupRows * max(Tile::kCols * 23 / 10, 96);
+  const int loading = (loaded_rows(p, Tile::kRows) + Tile::kCols) * kRowBytes / kLoadedPerCycle;
+  const int64_t waves = TileOrder(p, Tile::kRows, Tile::kCols).waves();
+  const int64_t reading = (p.b.batch_stride ? p.batch : 1) * p.b.lines * kRowBytes / kReadPerCycle;
+  const int64_t slices = round_up(p.depth, Tile::kSlices * kRowElements) / kRowElements;
+  return slices * max(waves * max(multiplying, loading), reading);
 }
 
-Feed feed(const Operand& x, const Product& p, int lines, int sharers) {
+Feed feed(const Operand& x, const Product& p, int lines, int slices, bool halved) {
   const bool along = x.depth_stride == 1, batched = x.batch_stride != 0;
   const int64_t count = batched ? p.batch : 1;
   const Layout layout =
       along ? Layout{x.data, p.depth, x.lines, count, x.line_stride, x.batch_stride}
             : Layout{x.data, x.lines, p.depth, count, x.depth_stride, x.batch_stride};
-  const int box_runs = (along ? lines : kRowElements) / sharers;
-  return {map_boxes(layout, box_runs), along, batched, lines * kRowBytes, sharers, box_runs};
+  const bool whole_stage = along && slices > 1 && p.depth % kRowElements == 0;
+  const int box_runs = (along ? lines : kRowElements) >> halved;
+  return {map_boxes(layout, box_runs, whole_stage ? slices : 1),
+          along,
+          batched,
+          halved,
+          whole_stage,
+          lines * kRowBytes,
+          box_runs};
 }
 
 template <typename T, typename Tile>
 void run(const Product& p, Stream stream) {
   const int rows = loaded_rows(p, Tile::kRows);
-  const TileOrder alone(p, Tile::kRows, Tile::kCols);
-  // A pair shares the larger operand, where the tiles pair up with little left over.
-  const auto pairs_up = [](uint32_t tiles) { return tiles % 2 == 0 || tiles > 32; };
-  bool share_b = Tile::kCols >= rows && Tile::kCols >= 64 && pairs_up(alone.down);
-  bool share_a = !share_b && rows >= 32 && rows % 16 == 0 && pairs_up(alone.across);
+  // A tile that is left without a partner costs an idle block in each column of tiles.
+  const int64_t down = ceil_div(p.a.lines, Tile::kRows);
+  const bool paired = Tile::kRows > kGroupRows && (down % 2 == 0 || down > 32);
 
   Plan plan{};
   plan.product = p;
-  plan.feeds[0] = feed(p.a, p, rows, 1 + share_a);
-  plan.feeds[1] = feed(p.b, p, Tile::kCols, 1 + share_b);
-  plan.cluster = 1 + (share_a || share_b);
-  plan.order = TileOrder(p, Tile::kRows << share_b, Tile::kCols << share_a);
+  plan.feeds[0] = feed(p.a, p, rows, Tile::kSlices, false);
+  plan.feeds[1] = feed(p.b, p, Tile::kCols, Tile::kSlices, paired);
+  plan.cluster = paired ? 2 : 1;
+  plan.order = TileOrder(p, plan.cluster * Tile::kRows, Tile::kCols);
   plan.out_is_mapped = Tile::kCols >= kRowElements && p.out_row_stride % 8 == 0;
   if (plan.out_is_mapped) {
     const Layout out{p.out, p.b.lines, p.a.lines, p.batch, p.out_row_stride, p.out_batch_stride};
@@ -66,7 +76,9 @@ void run(const Product& p, Stream stream) {
   plan.stage_bytes = Tile::kSlices * (rows + Tile::kCols) * kRowBytes;
   plan.stages = min((most_shared_bytes() - rest) / plan.stage_bytes, kMostStages);
 
-  const int64_t clusters = clamp(plan.order.count, 1, sm_count() / plan.cluster);
+  // No more blocks than finish in as many waves: idle SMs leave their power to the others.
+  const int64_t waves = ceil_div(plan.order.count, sm_count() / plan.cluster);
+  const int64_t clusters = ceil_div(plan.order.count, waves);
   Grid grid{clusters * plan.cluster, Tile::kThreads, stream};
   grid.shared_bytes = plan.stages * plan.stage_bytes + rest;
   grid.cluster = plan.cluster;

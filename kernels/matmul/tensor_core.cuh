@@ -1,9 +1,9 @@
 // The 16-bit product on Hopper: one persistent block on each SM.
 //
 // Two warps, one for each operand, keep a ring of stages full through TMA. Each warpgroup
-// multiplies 64 rows of the tile, 16 steps along K at a time and in order, into one set of sums. A
-// pair of blocks that needs the same tile of an operand loads half each and multicasts it. Large
-// products are bound by the tensor cores, and those of few rows by reading B.
+// multiplies 64 rows of the tile, 16 steps along K at a time and in order, into one set of sums.
+// Two blocks with large tiles, one above the other, load half of B's tile each and multicast it.
+// Large products are bound by the tensor cores, and those of few rows by reading B.
 #pragma once
 
 #include "../common/team.cuh"
@@ -15,7 +15,7 @@ namespace kg::matmul {
 constexpr int kGroupRows = 64, kGroupWarps = 4, kWarpRows = 16, kLoaders = 2;
 // A warp's results leave through two boxes of its 16 rows.
 constexpr int kBoxBytes = kWarpRows * kRowBytes, kWarpBoxes = 2;
-constexpr int kBarrierBytes = 1024, kMostStages = kBarrierBytes / 16;
+constexpr int kMostStages = 8, kBarrierBytes = 16 * kMostStages;
 
 // A stage holds kSlices slices of 64 steps along K: small tiles take several, to pass fewer
 // barriers.
@@ -29,9 +29,9 @@ struct TileShape {
 struct Feed {
   CUtensorMap map;
   bool along_depth, batched;
-  int slice_bytes;  // of the tile, for 64 steps along K
-  int sharers;      // the blocks of the cluster that need the same tile
-  int box_runs;     // what one of them loads of each panel
+  bool halved;       // between the two blocks of a cluster
+  bool whole_stage;  // in one box: TMA spends some 90 cycles on a box, however small
+  int slice_bytes, box_runs;
 };
 
 struct Plan {
@@ -65,8 +65,7 @@ __device__ __forceinline__ void for_each_tile(const Plan& plan, F f) {
 #pragma unroll 1
   for (uint32_t tile = blockIdx.x >> shift; tile < plan.order.count; tile += gridDim.x >> shift) {
     Corner corner = plan.order[tile];
-    corner.col += plan.feeds[0].sharers > 1 ? rank * Tile::kCols : 0;
-    corner.row += plan.feeds[1].sharers > 1 ? rank * Tile::kRows : 0;
+    corner.row += rank * Tile::kRows;
     f(corner);
   }
 }
@@ -74,8 +73,7 @@ __device__ __forceinline__ void for_each_tile(const Plan& plan, F f) {
 template <typename Tile>
 __device__ __forceinline__ void load_operand(const Plan& plan, int which, Ring ring) {
   const Feed& feed = plan.feeds[which];
-  const uint16_t blocks = feed.sharers > 1 ? 0b11 : 0;
-  const int first_run = blockIdx.x % feed.sharers * feed.box_runs;
+  const int first_run = feed.halved ? blockIdx.x % 2 * feed.box_runs : 0;
   const int offset = which * Tile::kSlices * plan.feeds[0].slice_bytes + first_run * kRowBytes;
   for_each_tile<Tile>(plan, [&](Corner corner) {
     const int line = which ? corner.col : corner.row, matrix = feed.batched ? corner.matrix : 0;
@@ -83,18 +81,23 @@ __device__ __forceinline__ void load_operand(const Plan& plan, int which, Ring r
     for (int step = 0; step < plan.steps; ++step, ring.advance()) {
       ring.empty().wait(ring.parity ^ 1);
       ring.full().arrive_expecting(Tile::kSlices * feed.slice_bytes);
+      if (Tile::kSlices > 1 && feed.whole_stage) {
+        load_box(feed.map, {0, line, step * Tile::kSlices, matrix}, ring.stage() + offset,
+                 ring.full(), false);
+        continue;
+      }
 #pragma unroll
       for (int slice = 0; slice < Tile::kSlices; ++slice) {
         const int k = (step * Tile::kSlices + slice) * kRowElements;
         const uint32_t to = ring.stage() + offset + slice * feed.slice_bytes;
         if (feed.along_depth) {
-          load_box(feed.map, {k, line + first_run, matrix}, to, ring.full(), blocks);
+          load_box(feed.map, {k, line + first_run, 0, matrix}, to, ring.full(), feed.halved);
           continue;
         }
 #pragma unroll 1
         for (int panel = 0; panel * kPanelBytes < feed.slice_bytes; ++panel) {
-          const int3 at{line + panel * kRowElements, k + first_run, matrix};
-          load_box(feed.map, at, to + panel * kPanelBytes, ring.full(), blocks);
+          const int4 at{line + panel * kRowElements, k + first_run, 0, matrix};
+          load_box(feed.map, at, to + panel * kPanelBytes, ring.full(), feed.halved);
         }
       }
     }
@@ -104,20 +107,21 @@ __device__ __forceinline__ void load_operand(const Plan& plan, int which, Ring r
 template <typename T, typename Tile, bool kAlongA, bool kAlongB>
 __device__ __forceinline__ void sum_tile(const Plan& plan, int warp, Ring& ring,
                                          float (&sums)[Tile::kCols / 2]) {
-  const int lane = threadIdx.x % kWarp, a_bytes = plan.feeds[0].slice_bytes;
+  const int lane = threadIdx.x % kWarp, a_size = plan.feeds[0].slice_bytes >> 4;
   Barrier last{};
 #pragma unroll 1
   for (int step = 0; step < plan.steps; ++step, ring.advance()) {
+    const uint32_t stage = describe_tile(ring.stage());
     ring.full().wait(ring.parity);
     begin_multiplies();
 #pragma unroll
     for (int slice = 0; slice < Tile::kSlices; ++slice) {
-      const uint32_t a = ring.stage() + slice * a_bytes + warp / kGroupWarps * kPanelBytes;
-      const uint32_t b = ring.stage() + Tile::kSlices * a_bytes + slice * Tile::kCols * kRowBytes;
+      const uint32_t a = stage + slice * a_size + warp / kGroupWarps * (kPanelBytes / 16);
+      const uint32_t b = stage + Tile::kSlices * a_size + slice * Tile::kCols * (kRowBytes / 16);
 #pragma unroll
       for (int group = 0; group < kRowElements / 16; ++group) {
-        start_multiply<T, kAlongA, kAlongB>(sums, describe_tile<kAlongA>(a, group),
-                                            describe_tile<kAlongB>(b, group),
+        start_multiply<T, kAlongA, kAlongB>(sums, describe_group<kAlongA>(a, group),
+                                            describe_group<kAlongB>(b, group),
                                             step || slice || group);
       }
     }
@@ -195,7 +199,7 @@ __device__ __forceinline__ void write_rows(const Plan& plan, Corner corner, uint
     if (kCols < kRowElements || !plan.out_is_mapped) {
       copy_box<kBoxCols>(p, corner, box);
     } else if (lane == 0) {
-      store_box(plan.out_map, {corner.col, corner.row, corner.matrix}, shared_address(box));
+      store_box(plan.out_map, {corner.col, corner.row, 0, corner.matrix}, shared_address(box));
     }
   }
 }

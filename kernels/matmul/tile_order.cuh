@@ -12,16 +12,17 @@ struct Corner {
 };
 
 struct TileOrder {
+  static constexpr int kBandRows = 2048;
   uint32_t rows, cols, down, across, band, count;
 
   TileOrder() = default;
 
-  TileOrder(const Product& p, int tile_rows, int tile_cols, int band_rows = 2048)
+  TileOrder(const Product& p, int tile_rows, int tile_cols)
       : rows(tile_rows),
         cols(tile_cols),
         down(ceil_div(p.a.lines, tile_rows)),
         across(ceil_div(p.b.lines, tile_cols)),
-        band(clamp(band_rows / tile_rows, 1, down)),
+        band(clamp(kBandRows / tile_rows, 1, down)),
         count(p.batch * down * across) {}
 
   __device__ Corner operator[](uint32_t tile) const {

@@ -16,7 +16,11 @@ struct Layout {
 };
 
 // For boxes of `box_runs` runs of 64 elements. What lies outside the matrix reads as zero.
-inline CUtensorMap map_boxes(const Layout& m, int box_runs) {
+//
+// A box may also hold several `slices` of 64 elements of those runs, one after the other, if the
+// length divides by 64. Its corner is then {0, run, slice, matrix}, and else {element, run, 0,
+// matrix}.
+inline CUtensorMap map_boxes(const Layout& m, int box_runs, int slices = 1) {
   static const auto encode = [] {
     void* function = nullptr;
     check_cuda(cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &function, 12000,
@@ -24,14 +28,14 @@ inline CUtensorMap map_boxes(const Layout& m, int box_runs) {
     if (!function) fail("this driver has no cuTensorMapEncodeTiled");
     return reinterpret_cast<decltype(&cuTensorMapEncodeTiled)>(function);
   }();
-  const auto bytes = [](int64_t elements) { return static_cast<cuuint64_t>(2 * elements); };
-  const cuuint64_t sizes[]{cuuint64_t(m.length), cuuint64_t(m.runs), cuuint64_t(m.count)};
-  const cuuint64_t strides[]{bytes(m.run_stride),
-                             bytes(m.count > 1 ? m.batch_stride : m.run_stride)};
-  const cuuint32_t box[]{kRowElements, cuuint32_t(box_runs), 1}, steps[]{1, 1, 1};
+  const cuuint64_t length = slices > 1 ? kRowElements : m.length, run_bytes = 2 * m.run_stride;
+  const cuuint64_t sizes[]{length, cuuint64_t(m.runs), m.length / length, cuuint64_t(m.count)};
+  const cuuint64_t strides[]{run_bytes, kRowBytes, m.count > 1 ? 2 * m.batch_stride : run_bytes};
+  const cuuint32_t box[]{kRowElements, cuuint32_t(box_runs), cuuint32_t(slices), 1};
+  const cuuint32_t steps[]{1, 1, 1, 1};
   CUtensorMap map;
   const CUresult status =
-      encode(&map, CU_TENSOR_MAP_DATA_TYPE_UINT16, 3, const_cast<void*>(m.data), sizes, strides,
+      encode(&map, CU_TENSOR_MAP_DATA_TYPE_UINT16, 4, const_cast<void*>(m.data), sizes, strides,
              box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
              CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   if (status != CUDA_SUCCESS) fail("cuTensorMapEncodeTiled refused a matrix");
@@ -49,20 +53,21 @@ __device__ inline void prefetch_map(const CUtensorMap& map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
 }
 
-// Loads a box to this block, or to the same place in each block of the mask `blocks`.
-__device__ inline void load_box(const CUtensorMap& map, int3 at, uint32_t to, Barrier full,
-                                uint16_t blocks) {
-  if (blocks) {
+// Loads a box to this block, or to the same place in both blocks of its cluster.
+__device__ inline void load_box(const CUtensorMap& map, int4 at, uint32_t to, Barrier full,
+                                bool both) {
+  if (both) {
     asm volatile(
-        "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
-        ".multicast::cluster [%0], [%1, {%2, %3, %4}], [%5], %6;" ::"r"(to),
-        "l"(&map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(full.address), "h"(blocks)
+        "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
+        ".multicast::cluster [%0], [%1, {%2, %3, %4, %5}], [%6], %7;" ::"r"(to),
+        "l"(&map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(at.w), "r"(full.address),
+        "h"(uint16_t{0b11})
         : "memory");
   } else {
     asm volatile(
-        "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
-        " [%0], [%1, {%2, %3, %4}], [%5];" ::"r"(to),
-        "l"(&map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(full.address)
+        "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
+        " [%0], [%1, {%2, %3, %4, %5}], [%6];" ::"r"(to),
+        "l"(&map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(at.w), "r"(full.address)
         : "memory");
   }
 }
@@ -72,11 +77,11 @@ __device__ inline void publish_to_copies() {
   asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }
 
-__device__ inline void store_box(const CUtensorMap& map, int3 at, uint32_t from) {
+__device__ inline void store_box(const CUtensorMap& map, int4 at, uint32_t from) {
   asm volatile(
-      "cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%0, {%1, %2, %3}], [%4];\n"
+      "cp.async.bulk.tensor.4d.global.shared::cta.bulk_group [%0, {%1, %2, %3, %4}], [%5];\n"
       "cp.async.bulk.commit_group;" ::"l"(&map),
-      "r"(at.x), "r"(at.y), "r"(at.z), "r"(from)
+      "r"(at.x), "r"(at.y), "r"(at.z), "r"(at.w), "r"(from)
       : "memory");
 }
 

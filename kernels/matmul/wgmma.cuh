@@ -11,14 +11,21 @@ namespace kg::matmul {
 constexpr int kRowBytes = 128, kRowElements = 64, kPanelBytes = 64 * kRowBytes;
 constexpr int kSwizzleBytes = 8 * kRowBytes;
 
-// Describes the `group`th 16 steps along K of the tile at `address`.
+// The low half of the descriptor of the tile at `address`. An offset within shared memory adds to
+// it in units of 16 bytes.
+__device__ inline uint32_t describe_tile(uint32_t address) {
+  return kPanelBytes / 16 << 16 | (address & 0x3ffff) / 16;
+}
+
+// The descriptor of the `group`th 16 steps along K of that tile.
 template <bool kAlongDepth>
-__device__ uint64_t describe_tile(uint32_t address, int group) {
-  constexpr uint64_t kSwizzle128 = uint64_t{1} << 62;
-  constexpr uint64_t kStrides = uint64_t{kPanelBytes / 16} << 16 | uint64_t{kSwizzleBytes / 16}
-                                                                       << 32;
-  const uint32_t start = (address & 0x3ffff) / 16 + group * (kAlongDepth ? 2 : kRowBytes);
-  return kSwizzle128 | kStrides | start;
+__device__ uint64_t describe_group(uint32_t tile, int group) {
+  constexpr uint32_t kSwizzle128 = 1u << 30, kHigh = kSwizzle128 | kSwizzleBytes / 16;
+  uint64_t descriptor;
+  asm("mov.b64 %0, {%1, %2};"
+      : "=l"(descriptor)
+      : "r"(tile + group * (kAlongDepth ? 2 : kRowBytes)), "n"(kHigh));
+  return descriptor;
 }
 
 __device__ inline void begin_multiplies() {

@@ -6,7 +6,7 @@
 #include "mean.h"
 
 #include "../common/element.cuh"
-#include "../common/team.cuh"
+#include "../common/tree.cuh"
 
 namespace kg::mean {
 namespace {
@@ -21,13 +21,13 @@ struct Split {
   float* subtrees;  // where there are several parts
 };
 
-// Takes 2^n subtrees of one size in order. After the last, `value` is their tree.
+// Takes up to 2^kLevels subtrees of one size in order, and keeps one for each bit of their count.
 struct Cascade {
-  float waiting[kLevels];
+  float waiting[kLevels + 1];
 
-  __device__ void add(int step, float& value) {
+  __device__ void add(int step, float value) {
 #pragma unroll
-    for (int level = 0; level < kLevels; ++level) {
+    for (int level = 0; level <= kLevels; ++level) {
       const int done = (1 << level) - 1;
       if ((step & done) != done) continue;
       if (step >> level & 1) {
@@ -36,6 +36,15 @@ struct Cascade {
         waiting[level] = value;
       }
     }
+  }
+
+  // Starting from zero also turns -0 into 0, so the zeros that fill the tree leave no trace.
+  __device__ float total(int steps) const {
+    float sum = 0.0f;
+#pragma unroll
+    for (int level = 0; level <= kLevels; ++level)
+      sum += steps >> level & 1 ? waiting[level] : 0.0f;
+    return sum;
   }
 };
 
@@ -63,15 +72,12 @@ struct Load {
 };
 
 __device__ void write_mean(const Reduction& r, int64_t index, float sum) {
-  // Adding zero turns -0 into 0, so that the zeros which fill the tree leave no trace.
-  const float mean = (sum + 0.0f) / r.divisor;
-  if (r.out_dtype == Dtype::kFloat32) static_cast<float*>(r.out)[index] = mean;
-  if (r.out_dtype == Dtype::kFloat16) static_cast<Half*>(r.out)[index] = mean;
-  if (r.out_dtype == Dtype::kBfloat16) static_cast<Bfloat16*>(r.out)[index] = mean;
+  with_element(r.out_dtype,
+               [&]<typename T>(T) { static_cast<T*>(r.out)[index] = T(sum / r.divisor); });
 }
 
 template <typename T, bool kPacked>
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(kThreads, 1)
     sum_along(const __grid_constant__ Reduction r, const Split split) {
   constexpr int kSize = Load<T, kPacked>::kSize;
   const int team = split.lanes * split.warps, member = threadIdx.x & (team - 1);
@@ -88,9 +94,9 @@ __global__ void __launch_bounds__(kThreads)
   wait_for_previous_kernel();
 
   Cascade cascade;
-  float sum;
+  int step = 0;
 #pragma unroll 1
-  for (int step = 0; step < split.steps; ++step) {
+  for (; step < split.steps && __any_sync(kAllLanes, left > 0); ++step) {
     Load<T, kPacked> loads[kLoads];
 #pragma unroll
     for (auto& load : loads) load.start(next, left > 0), next += stripe * stride, left -= stripe;
@@ -100,17 +106,17 @@ __global__ void __launch_bounds__(kThreads)
       float values[kSize];
 #pragma unroll
       for (int i = 0; i < kSize; ++i) values[i] = loads[n][i];
-      sums[n] = pairwise_sum<kSize>(values);
+      sums[n] = tree_of_values<kSize>(values);
     }
-    Team(split.lanes).reduce_in_warp(sums, Add{});
-    cascade.add(step, sum = pairwise_sum<kLoads>(sums));
+    cascade.add(step, tree_of_interleaved(sums, split.lanes));
   }
+  float sum = cascade.total(step);
   if (split.warps > 1) {
     __shared__ float by_warp[kThreads / kWarp];
     if (member % kWarp == 0) by_warp[threadIdx.x / kWarp] = sum;
     __syncthreads();
     sum = by_warp[(threadIdx.x - member) / kWarp + (member & (split.warps - 1))];
-    sum = across_first_lanes(sum, Add{}, split.warps);
+    sum = tree_of_lanes(sum, Add{}, split.warps);
   }
   if (member || index >= r.count) return;
   split.parts > 1 ? void(split.subtrees[index * split.parts + part] = sum)
@@ -118,7 +124,7 @@ __global__ void __launch_bounds__(kThreads)
 }
 
 template <typename T, bool kPacked>
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(kThreads, 1)
     sum_across(const __grid_constant__ Reduction r, const Split split) {
   constexpr int kSize = Load<T, kPacked>::kSize;
   const int down = kThreads / split.lanes, rank = threadIdx.x / split.lanes;
@@ -132,9 +138,9 @@ __global__ void __launch_bounds__(kThreads)
   wait_for_previous_kernel();
 
   Cascade cascades[kSize];
-  float sums[kSize];
+  int step = 0;
 #pragma unroll 1
-  for (int step = 0; step < split.steps; ++step) {
+  for (; step < split.steps && left > 0; ++step) {
     Load<T, kPacked> loads[kLoads];
 #pragma unroll
     for (auto& load : loads) load.start(next, left > 0), next += r.stride, --left;
@@ -143,9 +149,12 @@ __global__ void __launch_bounds__(kThreads)
       float values[kLoads];
 #pragma unroll
       for (int n = 0; n < kLoads; ++n) values[n] = loads[n][i];
-      cascades[i].add(step, sums[i] = pairwise_sum<kLoads>(values));
+      cascades[i].add(step, tree_of_values<kLoads>(values));
     }
   }
+  float sums[kSize];
+#pragma unroll
+  for (int i = 0; i < kSize; ++i) sums[i] = cascades[i].total(step);
   // A thread hands its sums over once, to a place of its own, and then rests.
   __shared__ float handed[kSize][kThreads];
 #pragma unroll 1
@@ -185,7 +194,9 @@ int64_t sum_level(Reduction& r, bool along, bool early, Scratch& scratch, Stream
   Split split{};
   int64_t tiles, per_step;
   if (along) {
-    const int team = power_of_two(ceil_div(r.length, kLoads * kSize), kThreads);
+    // Single elements are too little work to pay for a block's barrier, where rows are many.
+    const int most = !kPacked && r.count > 64 * sm_count() ? kWarp : kThreads;
+    const int team = power_of_two(ceil_div(r.length, kLoads * kSize), most);
     split.lanes = min(team, kWarp), split.warps = team / split.lanes;
     tiles = ceil_div(r.count, kThreads / team), per_step = team * kLoads * kSize;
   } else {

@@ -11,7 +11,7 @@ from kernelgate.build.cache import Build
 from kernelgate.machine import Device, Environment
 
 Direction = Literal["forward", "backward"]
-Contender = Literal["candidate", "eager", "compile"]
+Contender = str  # "candidate", "eager", "compile" or the name of one of the spec's rivals
 
 
 class Status(StrEnum):
@@ -64,6 +64,14 @@ class OutputCheck(Value):
     reference_error: ErrorSize | None
 
 
+class BatchCheck(Value):
+    """The rows kept their bits in `count` other batches along `size`, of up to `largest` rows."""
+
+    size: str
+    count: int
+    largest: int
+
+
 class TrialCheck(Value):
     index: int
     seed: int
@@ -71,6 +79,7 @@ class TrialCheck(Value):
     truth: Literal["float64", "reference"]
     truth_reason: str | None
     outputs: tuple[OutputCheck, ...]
+    batches: tuple[BatchCheck, ...] = ()
 
 
 class CaseCheck(Verdict):
@@ -145,6 +154,11 @@ class VerdictError(Exception):
     @classmethod
     def of(cls, status: Status, code: str, message: str) -> "VerdictError":
         return cls(status, Finding(code=code, message=message))
+
+    def prefixed(self, where: str) -> "VerdictError":
+        findings = self.verdict.findings
+        placed = (f.model_copy(update={"message": f"{where}: {f.message}"}) for f in findings)
+        return VerdictError(self.verdict.status, *placed)
 
 
 def needs_gpu(why: str) -> VerdictError:

@@ -27,4 +27,23 @@ for sizes in [(40003, 128, 3), (35003, 4, 9)]:
     call(ops.importance_sampling, importance_args(*sizes, device="cpu"))
 for sizes in [(3, 1, 1), (35, 5, 7), (2051, 9, 8), (3, 2, 1028), (3, 6, 1029)]:
     call(ops.mixture_reparam, reparam_args(*sizes, device="cpu"), [0, 1, 2])
+
+
+def randn(*shape, dtype):
+    return torch.randn(shape).to(dtype)
+
+
+PRODUCTS = [(3, 40, 320), (9, 2200, 136), (40, 4400, 1152), (64, 9000, 72), (500, 4096, 72)]
+PRODUCTS += [(1024, 4096, 328), (130, 67, 21), (2, 3, 0)]
+for dtype in (torch.float32, torch.bfloat16):
+    for m, n, k in PRODUCTS:
+        a, b, bias = (randn(*shape, dtype=dtype) for shape in [(m, k), (n, k), (n,)])
+        call(ops.matmul, [a, b.T, bias])
+        call(ops.matmul, [a.T.contiguous().T, b.T.contiguous()])
+    call(ops.matmul, [randn(3, 9, 16, dtype=dtype), randn(3, 16, 72, dtype=dtype)])
+    for width in (1, 8, 77, 520, 1001, 4096, 5003, 40000, 50257, 2**20 + 8, 2**20 + 9):
+        call(ops.log_softmax, [randn(3, width, dtype=dtype)])
+    call(lambda x: ops.softmax(x, dtype=torch.float32), [randn(5, 264, dtype=dtype)])
+    for shape in [(5, 3, 1), (7, 1032, 1), (2, 70001, 1), (2, 70000, 1), (3, 900, 8), (3, 9001, 5)]:
+        call(lambda x: ops.mean(x, 1), [randn(*shape, dtype=dtype)])
 print("every path ran")

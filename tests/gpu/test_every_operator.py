@@ -8,29 +8,26 @@ from pathlib import Path
 
 import pytest
 import torch
-from operators import ARGS
+from invariant import VIEWS
+from operators import ARGS, INVARIANT, PROBABILISTIC
 from torch.profiler import ProfilerActivity, profile
 
 from kernelgate import ops
 from kernelgate.spec.tensors import flatten
 
-TRAINED = {"dirichlet_multinomial", "mixture_reparam"}
+TRAINED = ARGS.keys() - {"importance_sampling"}
 SMALL = {
     "dirichlet_multinomial": (512, 256),
     "importance_sampling": (4096, 16, 3),
     "mixture_reparam": (512, 4, 64),
-}
+    "matmul": (16, 4096, 4096),
+} | dict.fromkeys(["log_softmax", "softmax", "mean"], (8, 4096))
 LARGE = {
     "dirichlet_multinomial": (65536, 1024),
     "importance_sampling": (1 << 22, 16, 3),
     "mixture_reparam": (65536, 8, 128),
-}
-VIEWS = {
-    "misaligned": lambda t: t.new_empty(t.numel() + 1)[1:].view(t.shape),
-    "every_other": lambda t: t.new_empty(*t.shape, 2)[..., 1],
-    "padded": lambda t: t.new_empty(*t.shape[:-1], t.shape[-1] + 4)[..., :-4],
-    "reversed_axes": lambda t: t.new_empty(t.shape[::-1]).permute(*range(t.dim())[::-1]),
-}
+    "matmul": (4096, 4096, 4096),
+} | dict.fromkeys(["log_softmax", "softmax", "mean"], (512, 131072))
 
 every_operator = pytest.mark.parametrize("name", ARGS)
 
@@ -100,7 +97,17 @@ def test_a_cuda_graph_replays_it_on_new_values(name):
     assert torch.equal(captured[0], first[0]) == (name != "mixture_reparam")
 
 
-@every_operator
+@pytest.mark.parametrize("name", INVARIANT)
+def test_compiled_it_gives_the_same_bits_and_close_gradients(name):
+    compiled = torch.compile(getattr(ops, name), fullgraph=True, dynamic=True)
+    for sizes in ((), SMALL[name]):
+        args = ARGS[name](*sizes)
+        got, expected = run(name, args, compiled), run(name, args)
+        assert_same_bits(got[:1], expected[:1])
+        torch.testing.assert_close(got[1:], expected[1:])
+
+
+@pytest.mark.parametrize("name", PROBABILISTIC)
 def test_it_compiles_as_one_graph(name):
     compiled = torch.compile(getattr(ops, name), fullgraph=True, dynamic=True)
     for sizes in ((), SMALL[name]):
@@ -129,7 +136,7 @@ def test_a_small_case_takes_at_most_two_launches(name):
     assert 1 <= len(launches) <= 2, launches
 
 
-@every_operator
+@pytest.mark.parametrize("name", PROBABILISTIC)
 def test_no_temporary_is_the_size_of_the_input(name):
     args = ARGS[name](*LARGE[name])
     args[0] = VIEWS["misaligned"](args[0]).copy_(args[0])
@@ -140,14 +147,14 @@ def test_no_temporary_is_the_size_of_the_input(name):
     assert extra <= results[0].nbytes + args[0].nbytes // 32
 
 
-@every_operator
+@pytest.mark.parametrize("name", [*PROBABILISTIC, "matmul"])
 def test_an_argument_on_another_device_is_refused(name):
     *args, last = ARGS[name]()
     with pytest.raises(RuntimeError, match="same device"):
         getattr(ops, name)(*args, last.cpu())
 
 
-@pytest.mark.parametrize("name", sorted(TRAINED))
+@pytest.mark.parametrize("name", sorted(TRAINED & PROBABILISTIC.keys()))
 def test_a_second_derivative_is_refused(name):
     args = [arg.requires_grad_() for arg in ARGS[name]()]
     output = flatten(getattr(ops, name)(*args))[0]

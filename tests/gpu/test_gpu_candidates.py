@@ -1,7 +1,7 @@
 """Verdicts that only a GPU can give."""
 
 import pytest
-from operators import need_memory
+from operators import SPECS, need_memory
 from workbench import SPEC, check, codes, model, write_spec
 
 TRITON = """\
@@ -49,3 +49,15 @@ def test_the_last_element_of_6_gib_is_checked(tmp_path):
     candidate = model("y = x * self.weight\ny[-1, -1] += 1\nreturn y")
     (finding,) = check(write_spec(tmp_path, spec, candidate=candidate), device="cuda").findings
     assert "output[393215, 4095]" in finding.message
+
+
+@pytest.mark.parametrize("case", ["fp32_m16", "bf16_m16"])
+def test_plain_torch_mm_is_right_but_not_batch_invariant(tmp_path, case):
+    candidate = tmp_path / "candidate.py"
+    candidate.write_text(
+        "import torch\n"
+        "class ModelNew(torch.nn.Module):\n"
+        "    def forward(self, a, b, bias): return torch.mm(a, b)\n"
+    )
+    result = check(SPECS / "matmul.yaml", candidate, [case], device="cuda")
+    assert codes(result) == ["not_batch_invariant"]

@@ -78,7 +78,7 @@ def test_any_dimension_of_any_shape(name):
     x = randn(3, 4, 5, 6, 7)[:, ::2, 1:, ::3]
     for dim in range(-5, 5):
         assert_right(name, getattr(ops, name)(x, dim), x, dim)
-    assert_right(name, getattr(ops, name)(randn(), 0), randn(), 0)
+    assert_right(name, getattr(ops, name)(scalar := randn(), 0), scalar, 0)
     for shape in [(0, 5), (5, 0), (0,)]:
         assert getattr(ops, name)(randn(*shape)).shape == shape
 

@@ -64,12 +64,12 @@ def _judge(run: TrialRun, rebuild: bool) -> Verdict:
     try:
         run.run(rebuild)
     except VerdictError as error:
-        status, findings, trial = error.verdict.status, error.verdict.findings, run.record()
+        status, trial = error.verdict.status, run.record()
         if not status.against_kernel:
             return error.verdict
         sizes = ", ".join(f"{name}={size}" for name, size in trial.sizes.items())
         where = f"trial {trial.index}" + (f" ({sizes})" if sizes else "")
-        placed = [f.model_copy(update={"message": f"{where}: {f.message}"}) for f in findings]
+        placed = list(error.prefixed(where).verdict.findings)
         if status is Status.INCORRECT and run.unmatched:
             names = ", ".join(run.unmatched[:8])
             message = (

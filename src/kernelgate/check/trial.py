@@ -9,21 +9,25 @@ import torch
 
 from kernelgate.check.bounds import Expected
 from kernelgate.check.compare import compare
+from kernelgate.check.invariance import check_invariance
 from kernelgate.check.randomness import judge_uniforms
 from kernelgate.check.truth import Oracle
 from kernelgate.errors import InputError, MachineError
 from kernelgate.machine import memory_bytes
-from kernelgate.record import Finding, OutputCheck, Status, TrialCheck, VerdictError
+from kernelgate.record import BatchCheck, Finding, OutputCheck, Status, TrialCheck, VerdictError
+from kernelgate.spec.batch import Batch
 from kernelgate.spec.problem import Draw, Problem, state_of
 from kernelgate.spec.subject import Answer
 from kernelgate.spec.tensors import bits_of, digests
 from kernelgate.worker.process import Worker
-from kernelgate.worker.protocol import Call, Prepare, ReplyT, Request
+from kernelgate.worker.protocol import Call, CallOnRows, Prepare, ReplyT, Request, Rows
 
 STAGE = "check"
 
 # Random outputs are drawn until the tests have this many rows, within two limits on the cost.
 _ROWS_WANTED, _MOST_CALLS, _MOST_DRAWS = 16384, 256, 1 << 22
+# Each of these takes some hundred calls: the case's exact sizes, and one draw of them.
+_TRIALS_IN_OTHER_BATCHES = 2
 
 
 class TrialRun:
@@ -37,6 +41,7 @@ class TrialRun:
         self._seed = draw.trial.seed_for("call")
         self._digests = digests(draw.inputs)
         self._outputs: dict[str, OutputCheck] = {}
+        self._batches: list[BatchCheck] = []
         self._changed_by_reference: set[str] = set()
         self._spent = False
         self.unmatched: list[str] = []
@@ -47,8 +52,12 @@ class TrialRun:
         reference, got = self._check_values(())
         if self._problem.randomness:
             self._check_distribution(reference, got)
-        if wrt := self._problem.cases[self._draw.trial.case].differentiable:
-            self._check_values(wrt)
+        case = self._problem.cases[self._draw.trial.case]
+        for batch in case.batches if self._draw.trial.index < _TRIALS_IN_OTHER_BATCHES else ():
+            if self._draw.sizes[batch.size]:
+                self._check_batches(batch, reference, got)
+        if case.differentiable:
+            self._check_values(case.differentiable)
 
     def record(self) -> TrialCheck:
         reason = self._oracle.why_not_float64
@@ -59,6 +68,7 @@ class TrialRun:
             truth="reference" if reason else "float64",
             truth_reason=reason,
             outputs=tuple(self._outputs.values()),
+            batches=tuple(self._batches),
         )
 
     def _prepare(self, rebuild: bool) -> None:
@@ -98,6 +108,17 @@ class TrialRun:
         if not all(torch.equal(bits_of(a), bits_of(b)) for a, b in pairs):
             code = "seed_ignored" if self._problem.randomness else "not_deterministic"
             _fail(code, "two calls with the same inputs and torch.manual_seed gave different bits")
+
+    def _check_batches(self, batch: Batch, reference: Answer, got: Answer) -> None:
+        axes, total = self._oracle.output_axes(reference, batch, self._seed), len(got.outputs)
+
+        def call(rows: list[int]) -> Rows:
+            self._restore()
+            self._spent = True
+            return self._ask(CallOnRows(self._seed, batch, rows, axes))
+
+        named = {self._oracle.output_name(i, total): output for i, output in enumerate(got.outputs)}
+        self._batches.append(check_invariance(self._draw, batch, named, axes, call))
 
     def _check_distribution(self, reference: Answer, got: Answer) -> None:
         trial = self._draw.trial

@@ -11,6 +11,7 @@ from torch import Tensor
 from kernelgate.check.bounds import Expected
 from kernelgate.errors import InputError
 from kernelgate.machine import is_out_of_memory
+from kernelgate.spec.batch import Batch
 from kernelgate.spec.problem import Draw, Problem, seed_everything
 from kernelgate.spec.pyfile import blaming, describe
 from kernelgate.spec.subject import Answer, Subject
@@ -77,6 +78,25 @@ class Oracle:
         if not isinstance(values, Tensor) or values.dim() != 2:
             raise InputError.at(self._problem.reference_path, None, "`uniforms` must give a matrix")
         return values.double()
+
+    def output_axes(self, reference: Answer, batch: Batch, seed: int) -> dict[int, int]:
+        """For each output that has one, the axis that grows with the batch."""
+        rows = self.working.draw.sizes[batch.size]
+        with self._blaming():
+            others = self.working.outputs_for(seed, batch, [0] * (3 if rows == 2 else 2))
+        axes = {}
+        for index, (whole, other) in enumerate(zip(reference.outputs, others, strict=False)):
+            moved = [a for a, size in enumerate(whole.shape) if other.shape[a : a + 1] != (size,)]
+            if len(moved) == 1 and whole.shape[moved[0]] == rows and whole.dim() == other.dim():
+                axes[index] = moved[0]
+            elif moved:
+                name = self.output_name(index, len(reference.outputs))
+                cause = f"batch_invariant: no one axis of {name} has a row for each `{batch.size}`"
+                raise InputError.at(self._problem.path, None, cause)
+        if not axes:
+            cause = f"batch_invariant: no output has a row for each `{batch.size}`"
+            raise InputError.at(self._problem.path, None, cause)
+        return axes
 
     def output_name(self, index: int, count: int) -> str:
         if self._problem.outputs:

@@ -43,6 +43,7 @@ class Gate:
         self._device: Device = "cpu" if problem.device == "cpu" else settings.device
         self._workers: dict[Contender, Worker] = {}
         self._loaded: set[Worker] = set()
+        self._unloadable: dict[Contender, MachineError] = {}
         self._built: Verdict | None = None
         self._builds: tuple[Build, ...] = ()
         self._checks: dict[str, CaseCheck] = {}
@@ -77,8 +78,10 @@ class Gate:
 
     def start_baselines(self) -> None:
         """Starts their processes ahead, so that they are ready when the checks end."""
-        for baseline in self.problem.baselines:
-            self._start(baseline)
+        for case in filter(lambda case: case.benchmark, self.problem.cases.values()):
+            for baseline in case.baselines:
+                if baseline not in self._unloadable:
+                    self._start(baseline)
 
     def result(self) -> Result:
         parts: list[Verdict] = [*self._checks.values(), *self._benchmarks.values()]
@@ -121,7 +124,7 @@ class Gate:
                 self._copy_rate = measure_copy_rate(self._worker("eager"))
             except VerdictError as error:
                 raise MachineError(f"a plain copy could not be timed: {error}") from None
-        contenders: list[Contender] = ["candidate", *self.problem.baselines]
+        contenders: list[Contender] = ["candidate", *case.baselines]
         workers = {contender: partial(self._worker, contender) for contender in contenders}
         benchmark = measure_case(case, direction, workers, StoppingRule())
         return benchmark.model_copy(update={"copy_rate_gb_per_s": self._copy_rate})
@@ -158,10 +161,17 @@ class Gate:
 
     def _worker(self, contender: Contender) -> Worker:
         """Its worker with the model loaded, which is a new one if the last has ended."""
+        if contender in self._unloadable:
+            raise self._unloadable[contender]
         if (worker := self._start(contender)) not in self._loaded:
             candidate = self._candidate.absolute() if contender == "candidate" else None
             spec = self.problem.path.absolute()
-            worker.call("import", Load(contender, spec, candidate, self._device))
+            try:
+                worker.call("import", Load(contender, spec, candidate, self._device))
+            except MachineError as error:
+                if contender in self.problem.rivals:  # or each case would start it to no end
+                    self._unloadable[contender] = error
+                raise
             self._loaded.add(worker)
         return worker
 

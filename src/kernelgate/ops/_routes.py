@@ -20,7 +20,7 @@ _DTYPES = (torch.float32, torch.bfloat16, torch.float16)
 def routes() -> dict[str, Route]:
     """By ATen's name. `mv` and `mean` of a whole tensor reach these by themselves."""
     table: dict[str, Route] = {"dot": _dot, "vdot": _dot, "mean.dim": _mean, "mean.out": _mean_into}
-    for name, route in {
+    with_out: dict[str, Route] = {
         "mm": partial(_product, 2, None),
         "bmm": partial(_product, 3, None),
         "addmm": partial(_product, 2),
@@ -30,7 +30,8 @@ def routes() -> dict[str, Route]:
         "_addmm_activation": _addmm_activation,
         "_softmax": partial(_normalise, softmax),
         "_log_softmax": partial(_normalise, log_softmax),
-    }.items():
+    }
+    for name, route in with_out.items():
         table |= {name: route, f"{name}.out": partial(_into, route)}
     for name in ("addmm", "baddbmm", "addmv", "addbmm"):
         table[f"{name}_"] = partial(_in_place, table[name])

@@ -34,8 +34,8 @@ class SpecFile(pytest.File):
             yield self._check(case)
         if "benchmark_skip" not in self.config.option:  # run with `-p no:benchmark`
             return
-        contenders: list[Contender] = ["candidate", *problem.baselines]
         for case in filter(lambda case: case.benchmark, cases):
+            contenders = ["candidate", *case.baselines]
             directions: list[Direction] = ["forward", "backward"]
             for direction in directions if case.differentiable else directions[:1]:
                 yield from (self._bench(case, direction, contender) for contender in contenders)

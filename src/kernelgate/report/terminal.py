@@ -64,15 +64,28 @@ def accuracy_table(record: Record) -> list[str]:
 
 def speed_table(record: Record) -> list[str]:
     """Medians in µs. `host` is what a call costs the CPU, which the other times leave out."""
-    heads = ["spec", "case", "sizes", "kernel us", "eager us", "compile us", "vs eager"]
-    heads += ["vs compile", "of copy rate", "host us"]
     timed = [(r, b) for r in record.results for b in r.benchmarks if b.timings]
-    lines = _table(heads, [(result.spec, *_speed_row(benchmark)) for result, benchmark in timed], 3)
+    baselines = {
+        id(result): tuple(
+            dict.fromkeys(t.contender for b in result.benchmarks for t in b.timings[1:])
+        )
+        for result, _ in timed
+    }
+    lines = []
+    # A table for each set of baselines, or most of its cells would be empty.
+    for names in dict.fromkeys(baselines.values()):
+        heads = ["spec", "case", "sizes", "kernel us", *(f"{name} us" for name in names)]
+        heads += [*(f"vs {name}" for name in names), "of copy rate", "host us"]
+        rows = [(r.spec, *_speed_row(b, names)) for r, b in timed if baselines[id(r)] == names]
+        lines += [*_table(heads, rows, 3), ""]
+    absent: dict[tuple[str | None, str, str], list[str]] = {}
     for result, benchmark in timed:
         for timing in benchmark.timings:
             if timing.reason:
-                name = f"{result.spec} {_label(benchmark)}"
-                lines.append(f"{name}: {timing.contender} was {_NOT_RUN}: {timing.reason}")
+                key = (result.spec, timing.contender, timing.reason)
+                absent.setdefault(key, []).append(_label(benchmark))
+    for (spec, contender, reason), cases in absent.items():
+        lines.append(f"{spec} {', '.join(cases)}: {contender} was {_NOT_RUN}: {reason}")
     rates = {r.device: b.copy_rate_gb_per_s for r, b in timed}
     gpu = record.environment.gpu
     for device, rate in rates.items():
@@ -116,8 +129,8 @@ def _accuracy_rows(case: CaseCheck) -> Iterator[tuple[object, ...]]:
         yield ("-",) * 7
 
 
-def _speed_row(benchmark: Benchmark) -> tuple[str, ...]:
-    own, *rivals = (benchmark.timing(name) for name in ("candidate", "eager", "compile"))
+def _speed_row(benchmark: Benchmark, baselines: Sequence[str]) -> tuple[str, ...]:
+    own, *rivals = (benchmark.timing(name) for name in ("candidate", *baselines))
     assert own is not None
     own_us = own.median_us or float("nan")
     ratios = [f"{r.median_us / own_us:.2f}x" if r and r.median_us else "-" for r in rivals]

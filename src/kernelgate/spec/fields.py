@@ -1,9 +1,10 @@
 """The kinds of value that a spec holds, and the spellings that each accepts."""
 
+import re
 from typing import Annotated, Any
 
 import torch
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema
 
 _DTYPE_SPELLINGS = {
     "float64": ("fp64", "f64", "double"),
@@ -49,6 +50,21 @@ def _extent(value: Any) -> Any:
     return int(value)
 
 
+def _batch_sizes(value: Any) -> Any:
+    names = [value] if isinstance(value, str) else value
+    if isinstance(names, bool):
+        return names
+    if isinstance(names, list | tuple) and all(isinstance(name, str) for name in names):
+        return tuple(names)
+    raise ValueError(f"must be true, false, a size's name or a list of them, not {value!r:.60}")
+
+
+def _label(value: str) -> str:
+    if not re.fullmatch(r"[A-Za-z]\w{0,39}", value, re.ASCII):
+        raise ValueError("a name is a letter and up to 39 more letters, digits or underscores")
+    return value
+
+
 Dtype = Annotated[str, BeforeValidator(_dtype), WithJsonSchema({"enum": list(_DTYPES)})]
 Number = Annotated[float, BeforeValidator(_no_bool)]
 Finite = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_no_bool)]
@@ -58,3 +74,5 @@ Whole = Annotated[int, Field(ge=-(2**53), le=2**53), BeforeValidator(_no_bool)]
 Size = Annotated[int, Field(ge=0, le=2**53), BeforeValidator(_no_bool)]
 TrialCount = Annotated[int, Field(ge=1, le=1000), BeforeValidator(_no_bool)]
 Extent = Annotated[str | int, BeforeValidator(_extent)]
+BatchSizes = Annotated[bool | str | tuple[str, ...], BeforeValidator(_batch_sizes)]
+Label = Annotated[str, AfterValidator(_label)]

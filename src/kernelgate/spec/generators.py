@@ -74,3 +74,11 @@ class Generator(Section):
 class Input(Generator):
     shape: tuple[Extent, ...]
     dtype: Dtype | None = None
+    transposed: bool = False
+    """Stored with its last two axes swapped, as `weight.T` is."""
+
+    @model_validator(mode="after")
+    def _has_two_axes_to_swap(self) -> Self:
+        if self.transposed and len(self.shape) < 2:
+            raise ValueError("`transposed` needs a shape of two or more axes")
+        return self

@@ -12,7 +12,8 @@ import torch
 from torch import Tensor, nn
 
 from kernelgate.machine import Device
-from kernelgate.spec.schema import Baseline, Suite
+from kernelgate.spec.batch import Batch
+from kernelgate.spec.schema import BUILT_IN_BASELINES, Suite
 from kernelgate.spec.tensors import count_bytes
 from kernelgate.spec.tolerance import Tolerance
 
@@ -80,6 +81,8 @@ class Case:
     benchmark: bool = True
     needs_gpu: bool = False
     differentiable: tuple[str, ...] = ()
+    batches: tuple[Batch, ...] = ()
+    baselines: tuple[str, ...] = BUILT_IN_BASELINES
 
 
 @dataclass(frozen=True)
@@ -103,7 +106,7 @@ class Problem:
     outputs: tuple[str, ...] = ()
     deterministic: bool = False
     randomness: Randomness | None = None
-    baselines: tuple[Baseline, ...] = ("eager", "compile")
+    rivals: Mapping[str, Callable[[], type[nn.Module]]] = field(default_factory=dict)
 
 
 def state_of(model: nn.Module) -> dict[str, Tensor]:

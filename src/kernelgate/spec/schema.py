@@ -7,12 +7,12 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
-from kernelgate.spec.fields import Dtype, Fraction, Section, Size, TrialCount
+from kernelgate.spec.fields import BatchSizes, Dtype, Fraction, Label, Section, Size, TrialCount
 from kernelgate.spec.generators import Generator, Input
 from kernelgate.spec.tolerance import Tolerance
 
 Suite = Literal["pr", "nightly"]
-Baseline = Literal["eager", "compile"]
+BUILT_IN_BASELINES = ("eager", "compile")
 
 
 class Stochastic(Section):
@@ -30,6 +30,8 @@ class Properties(Section):
     differentiable: tuple[str, ...] = ()
     """The inputs and parameters whose gradients are checked and timed."""
     stochastic: Stochastic | None = None
+    batch_invariant: BatchSizes = False
+    """The sizes that count rows whose bits ignore the batch. True is the first input's first."""
 
 
 class CaseSection(Section):
@@ -44,8 +46,12 @@ class CaseSection(Section):
     jitter: dict[str, Fraction] = {}
     state: dict[str, Generator | None] = {}
     """Replaces the spec's generators by name; null leaves the constructor's values."""
-    inputs: dict[str, Input] = {}
+    inputs: dict[str, Input | None] = {}
+    """Replaces the spec's inputs by name; null passes None."""
+    init: dict[str, Any] = {}
     differentiable: tuple[str, ...] | None = None
+    batch_invariant: BatchSizes | None = None
+    baselines: tuple[str, ...] | None = None
 
 
 class Spec(Section):
@@ -73,7 +79,10 @@ class Spec(Section):
     trials: TrialCount = 5
     tolerance: Tolerance = Tolerance()
     properties: Properties = Properties()
-    baselines: tuple[Baseline, ...] = ("eager", "compile")
+    rivals: dict[Label, str] = {}
+    """Other implementations to time, each as `file.py:Class`, with the reference's interface."""
+    baselines: tuple[str, ...] = BUILT_IN_BASELINES
+    """What is timed beside the candidate: eager, compile, or a rival's name."""
     cases: dict[str, CaseSection] = Field(min_length=1)
 
 

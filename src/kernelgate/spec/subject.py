@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from kernelgate.spec.batch import Batch
 from kernelgate.spec.problem import Draw, seed_everything, state_of
 from kernelgate.spec.tensors import flatten, map_tensors, plain, widen
 
@@ -65,6 +66,11 @@ class Subject:
             outputs = flatten((forward or self.model)(*self.inputs.values()))
         found = gradients(outputs, self.cotangents(outputs), leaves) if wrt else {}
         return Answer(map_tensors(plain, outputs), map_tensors(plain, found))
+
+    def outputs_for(self, seed: int, batch: Batch, rows: Sequence[int]) -> list[Tensor]:
+        return self.answer(
+            seed, (), lambda *_: self.model(*batch.select(self.inputs, rows))
+        ).outputs
 
     def leaves(self, wrt: Sequence[str]) -> dict[str, Tensor]:
         """Marks the tensors `wrt`, and only those, as wanting a gradient."""

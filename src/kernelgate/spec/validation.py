@@ -12,7 +12,7 @@ from kernelgate.errors import InputError
 from kernelgate.spec.document import Document, Place
 from kernelgate.spec.fields import Section, torch_dtype
 from kernelgate.spec.generators import Input
-from kernelgate.spec.schema import CaseSection, Spec
+from kernelgate.spec.schema import BUILT_IN_BASELINES, CaseSection, Spec
 
 MAX_TENSOR_BYTES = 256 * 2**30
 _SHOWN = 10
@@ -50,6 +50,17 @@ def largest_bytes(spec: Spec, case: CaseSection, tensor: Input) -> int:
     sizes = {name: size + int(size * jitter.get(name, 0)) for name, size in case.sizes.items()}
     shape = [sizes.get(extent, 0) if isinstance(extent, str) else extent for extent in tensor.shape]
     return math.prod(shape) * torch_dtype(input_dtype(spec, case, tensor)).itemsize
+
+
+def batch_sizes(spec: Spec, case: CaseSection) -> tuple[str | int, ...]:
+    """The sizes that the case is batch-invariant in. A number among them is a fault of the spec."""
+    chosen = (
+        spec.properties.batch_invariant if case.batch_invariant is None else case.batch_invariant
+    )
+    if chosen is True:
+        first = next(filter(None, (spec.inputs | case.inputs).values()), None)
+        return first.shape[:1] if first and first.shape else (1,)
+    return tuple(dict.fromkeys(chosen or ()))
 
 
 def size_names(value: Any, place: Place) -> Iterator[tuple[Place, str]]:
@@ -101,13 +112,41 @@ def _cross_check(spec: Spec) -> Iterator[Complaint]:
             yield ("tolerance", "outputs", name), cause
     if len(set(spec.outputs)) < len(spec.outputs):
         yield ("outputs",), "two outputs have the same name"
-    for name, value in spec.init.items():
-        if isinstance(value, dict) and list(value) != ["literal"]:
-            yield ("init", name), "a mapping is passed as {literal: {...}}"
+    for name in spec.rivals.keys() & {"candidate", *BUILT_IN_BASELINES}:
+        yield ("rivals", name), f"the name `{name}` is taken"
+    yield from _check_baselines(spec, spec.baselines, ("baselines",))
     everywhere = dict.fromkeys(size for case in spec.cases.values() for size in case.sizes)
     yield from _check_jitter(spec.jitter, ("jitter",), everywhere)
     for name, case in spec.cases.items():
         yield from _check_case(spec, case, ("cases", name), everywhere)
+        yield from _check_baselines(spec, case.baselines or (), ("cases", name, "baselines"))
+        yield from _check_batches(spec, case, name)
+
+
+def _check_baselines(spec: Spec, names: Iterable[str], at: Place) -> Iterator[Complaint]:
+    known = [*BUILT_IN_BASELINES, *spec.rivals]
+    for index, name in enumerate(names):
+        if name not in known:
+            yield (*at, index), unknown("baseline", name, known) + " (`rivals` adds others)"
+
+
+def _check_batches(spec: Spec, case: CaseSection, name: str) -> Iterator[Complaint]:
+    own = case.batch_invariant is not None
+    at = ("cases", name, "batch_invariant") if own else ("properties", "batch_invariant")
+    shapes = [tensor.shape for tensor in (spec.inputs | case.inputs).values() if tensor]
+    named = dict.fromkeys(size for shape in shapes for _, size in size_names(shape, ()))
+    built_from = {size for _, size in size_names(list((spec.init | case.init).values()), ())}
+    for size in batch_sizes(spec, case):
+        if spec.properties.stochastic:
+            yield at, "random outputs cannot be compared across batches"
+        elif isinstance(size, int):
+            yield at, "`true` needs a size's name as the first axis of the first input"
+        elif size not in named:
+            yield at, f"in the inputs of the case {name}: {unknown('size', size, named)}"
+        elif size in built_from:
+            yield at, f"`{size}` is an argument of the constructor, so it cannot count a batch"
+        elif any(shape.count(size) > 1 for shape in shapes):
+            yield at, f"an input has `{size}` on two axes, so it cannot count a batch"
 
 
 def _check_jitter(
@@ -120,12 +159,20 @@ def _check_case(
     spec: Spec, case: CaseSection, at: Place, everywhere: Mapping[str, None]
 ) -> Iterator[Complaint]:
     yield from _check_jitter(case.jitter, (*at, "jitter"), case.sizes)
-    used = [found for key, value in spec.init.items() for found in size_names(value, ("init", key))]
+    used: list[tuple[Place, str]] = []
+    for name, value in (spec.init | case.init).items():
+        place: Place = (*at, "init", name) if name in case.init else ("init", name)
+        used += size_names(value, place)
+        if isinstance(value, dict) and list(value) != ["literal"]:
+            yield place, "a mapping is passed as {literal: {...}}"
+    arguments = list(used)
     for name, tensor in (spec.inputs | case.inputs).items():
         place = (*at, "inputs", name) if name in case.inputs else ("inputs", name)
-        used += size_names(tensor.shape, (*place, "shape"))
         if name not in spec.inputs:
             yield place, unknown("input", name, spec.inputs)
+        if tensor is None:
+            continue
+        used += size_names(tensor.shape, (*place, "shape"))
         dtype = input_dtype(spec, case, tensor)
         if (tensor.normal or tensor.uniform) and not torch_dtype(dtype).is_floating_point:
             yield place, f"normal and uniform cannot draw {dtype}; use randint"
@@ -134,7 +181,7 @@ def _check_case(
             yield (*at, "sizes"), f"{cause} {MAX_TENSOR_BYTES >> 30} GiB"
     for place, name in used:
         if name not in everywhere:
-            hint = " (text is passed as {literal: text})" if place[0] == "init" else ""
+            hint = " (text is passed as {literal: text})" if (place, name) in arguments else ""
             yield place, unknown("size", name, everywhere) + hint
         elif name not in case.sizes:
             yield (*at, "sizes"), f"the size `{name}` is missing"

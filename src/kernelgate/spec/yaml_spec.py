@@ -11,7 +11,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from kernelgate.errors import MachineError
 from kernelgate.machine import Device, require_room
+from kernelgate.spec.batch import Batch
 from kernelgate.spec.document import Document, Place
 from kernelgate.spec.fields import torch_dtype
 from kernelgate.spec.generators import Generator
@@ -25,8 +27,15 @@ from kernelgate.spec.problem import (
     seed_everything,
     state_of,
 )
-from kernelgate.spec.pyfile import blaming, import_file
-from kernelgate.spec.validation import input_dtype, largest_bytes, size_names, unknown, validate
+from kernelgate.spec.pyfile import blaming, describe, import_file
+from kernelgate.spec.validation import (
+    batch_sizes,
+    input_dtype,
+    largest_bytes,
+    size_names,
+    unknown,
+    validate,
+)
 
 # This trial, or the last of fewer, keeps the constructor's sizes of the one before it, so that a
 # model lives to see its state change in place.
@@ -42,11 +51,8 @@ class _Loader:
         self.document, self.spec = document, validate(document)
         self.modules: dict[Path, ModuleType] = {}
         self.reference_path = self._file(self.spec.reference, ("reference",))
-        model = getattr(self._module(self.reference_path, ("reference",)), "Model", None)
-        if not (isinstance(model, type) and issubclass(model, nn.Module)):
-            cause = f"{self.reference_path} must define `Model`, a torch.nn.Module"
-            raise document.error(("reference",), cause)
-        self.model = model
+        module = self._module(self.reference_path, ("reference",))
+        self.model = self._model(module, self.reference_path, "Model", ("reference",))
 
     def problem(self) -> Problem:
         spec, randomness = self.spec, None
@@ -66,18 +72,22 @@ class _Loader:
             outputs=spec.outputs,
             deterministic=spec.properties.deterministic,
             randomness=randomness,
-            baselines=tuple(dict.fromkeys(spec.baselines)),
+            rivals={
+                name: self._rival(text, ("rivals", name)) for name, text in spec.rivals.items()
+            },
         )
 
     def draw(self, trial: Trial, device: Device) -> Draw:
         spec, case, sizes = self.spec, self.spec.cases[trial.case], self._sizes(trial)
         dtype = case.dtype or spec.dtype
-        kwargs = {name: _substitute(value, sizes) for name, value in spec.init.items()}
+        kwargs = {
+            name: _substitute(value, sizes) for name, value in (spec.init | case.init).items()
+        }
         construction = Construction((), kwargs, torch_dtype(dtype) if dtype else None)
         with blaming(self.document.where(("init",)), self.reference_path):
             made = state_of(construction.make(self.model, trial, device))
         state = {name: tensor.detach() for name, tensor in made.items()}
-        inputs: dict[str, Tensor] = {}
+        drawn: dict[str, Tensor] = {}
 
         seed_everything(trial.seed_for("values"))
         for name, generator, place in self._generators(trial.case, "state"):
@@ -90,9 +100,11 @@ class _Loader:
         for name, tensor, place in self._generators(trial.case, "inputs"):
             require_room(largest_bytes(spec, case, tensor), device, self.document.where(place))
             shape = torch.Size(_substitute(tensor.shape, sizes))
-            wanted, known = torch_dtype(input_dtype(spec, case, tensor)), sizes | state | inputs
-            inputs[name] = self._fill(tensor, place, shape, wanted, device, known)
-        self._check_differentiable(trial.case, state | inputs)
+            wanted, known = torch_dtype(input_dtype(spec, case, tensor)), sizes | state | drawn
+            values = self._fill(tensor, place, shape, wanted, device, known)
+            drawn[name] = values.mT.contiguous().mT if tensor.transposed else values
+        self._check_differentiable(trial.case, state | drawn)
+        inputs = {name: drawn.get(name) for name in spec.inputs}
         return Draw(trial, device, sizes, construction, state, inputs)
 
     def _case(self, name: str) -> Case:
@@ -109,7 +121,38 @@ class _Loader:
             benchmark=case.benchmark,
             needs_gpu=case.needs_gpu,
             differentiable=self._differentiable(name)[0],
+            batches=tuple(self._batch(name, str(size)) for size in batch_sizes(spec, case)),
+            baselines=tuple(
+                dict.fromkeys(spec.baselines if case.baselines is None else case.baselines)
+            ),
         )
+
+    def _batch(self, case: str, size: str) -> Batch:
+        shapes = {name: tensor.shape for name, tensor, _ in self._generators(case, "inputs")}
+        return Batch(size, {n: shape.index(size) for n, shape in shapes.items() if size in shape})
+
+    def _rival(self, text: str, place: Place) -> Callable[[], type[nn.Module]]:
+        """Imported only in its own worker: it may lack a package, or change PyTorch's settings."""
+        file, _, name = text.rpartition(":")
+        if not file:
+            raise self.document.error(place, f"must be `file.py:Class`, not {text!r:.60}")
+        path = self._file(file, place)
+
+        def load() -> type[nn.Module]:
+            with blaming(self.document.where(place), path):
+                try:
+                    module = import_file(path)
+                except ImportError as error:
+                    raise MachineError(f"it needs a package: {describe(error)}") from None
+            return self._model(module, path, name, place)
+
+        return load
+
+    def _model(self, module: ModuleType, path: Path, name: str, place: Place) -> type[nn.Module]:
+        model = getattr(module, name, None)
+        if not (isinstance(model, type) and issubclass(model, nn.Module)):
+            raise self.document.error(place, f"{path} must define `{name}`, a torch.nn.Module")
+        return model
 
     def _differentiable(self, case: str) -> tuple[tuple[str, ...], Place]:
         if (own := self.spec.cases[case].differentiable) is not None:
@@ -141,7 +184,9 @@ class _Loader:
             sizes[name] += random.Random(trial.seed_for(f"size {name}")).randint(-reach, reach)
         if trial.index == min(_FOLLOW_UP_TRIAL, (case.trials or self.spec.trials) - 1):
             before = self._sizes(Trial(trial.case, trial.index - 1, trial.run_seed))
-            sizes |= {n: before[n] for _, n in size_names(list(self.spec.init.values()), ())}
+            sizes |= {
+                n: before[n] for _, n in size_names(list((self.spec.init | case.init).values()), ())
+            }
         return sizes
 
     def _fill(

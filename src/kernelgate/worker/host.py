@@ -12,6 +12,7 @@ from kernelgate.build import inline
 from kernelgate.errors import MachineError
 from kernelgate.machine import Device, is_out_of_memory, pin_float32
 from kernelgate.record import Contender, Finding, Status, Value, VerdictError
+from kernelgate.spec.batch import row_digests
 from kernelgate.spec.problem import Problem
 from kernelgate.spec.pyfile import describe, import_file
 from kernelgate.spec.subject import Subject
@@ -45,7 +46,8 @@ class Host:
             self._problem = load_problem(request.spec)
         if request.candidate is None:
             self._source = self._problem.reference_path
-            self._subject = Subject(self._problem.reference)
+            rival = self._problem.rivals.get(request.contender, lambda: self._problem.reference)
+            self._subject = Subject(rival())
             return Value()
         self._source = request.candidate
         with judging(self._source, self._device, importing=True):
@@ -83,6 +85,19 @@ class Host:
                 f"cannot hand over the outputs: {describe(error)}.{remedy}"
             ) from None
         return wire.Called(devices=[o.device.type for o in answer.outputs], digests=after)
+
+    @handle.register
+    def _call_on_rows(self, request: wire.CallOnRows) -> Value:
+        with self._judging():
+            outputs = self._subject.outputs_for(request.seed, request.batch, request.rows)
+            if self._device == "cuda":
+                torch.cuda.synchronize()
+        found = {
+            index: row_digests(outputs[index], axis, self._device)
+            for index, axis in request.output_axes.items()
+            if index < len(outputs) and axis < outputs[index].dim()
+        }
+        return wire.Rows(shapes=[list(output.shape) for output in outputs], digests=found)
 
     @handle.register
     def _warm(self, request: wire.Warm) -> Value:

@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Generic, Literal, TypeVar
 from kernelgate.build.cache import Build
 from kernelgate.machine import Device
 from kernelgate.record import Contender, Direction, Value, Verdict
+from kernelgate.spec.batch import Batch
 from kernelgate.spec.problem import Trial
 
 ReplyT = TypeVar("ReplyT", bound=Value)
@@ -38,6 +39,13 @@ class Prepared(Value):
 class Called(Value):
     devices: list[str]
     digests: dict[str, int]
+
+
+class Rows(Value):
+    """For each output: its shape, and a checksum of each of its rows if it has the asked axis."""
+
+    shapes: list[list[int]]
+    digests: dict[int, list[int]]
 
 
 class Warmed(Value):
@@ -74,6 +82,17 @@ class Call(Request[Called]):
     seed: int | None
     wrt: tuple[str, ...]
     file: Path
+
+
+@dataclass(frozen=True)
+class CallOnRows(Request[Rows]):
+    """One call on a batch made of these rows of the prepared trial."""
+
+    reply = Rows
+    seed: int
+    batch: Batch
+    rows: list[int]
+    output_axes: dict[int, int]
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,22 @@
+"""log_softmax, or softmax, over the last dimension."""
+
+import torch
+from torch import Tensor, nn
+
+
+class Model(nn.Module):
+    def __init__(self, logarithm: bool = True) -> None:
+        super().__init__()
+        self.logarithm = logarithm
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x.log_softmax(-1) if self.logarithm else x.softmax(-1)
+
+
+def masked(shape: torch.Size, device: str) -> Tensor:
+    """Logits far from zero, with a random start of each row and a third of the rest at -inf."""
+    rows, cols = shape
+    start = torch.randint(cols, (rows, 1), device=device)
+    column = torch.arange(cols, device=device)
+    hidden = (column < start) | (torch.rand(shape, device=device) < 1 / 3) & (column != start)
+    return (100 + 5 * torch.randn(shape, device=device)).masked_fill(hidden, -torch.inf)

@@ -1,0 +1,44 @@
+# yaml-language-server: $schema=schema.json
+version: 1
+reference: log_softmax.py
+candidate: ../kernels/log_softmax/model.py
+inputs:
+  x: {shape: [batch, width], normal: {std: 3}}
+jitter: {batch: 0.25, width: 0.25}
+tolerance:
+  atol: 2e-6
+  rtol: 2e-6
+  dtypes: {bfloat16: {rtol: 4e-3}, float16: {rtol: 5e-4}}  # one rounding
+  gradients: {atol: 1e-4, rtol: 1e-4}
+properties: {batch_invariant: batch}
+rivals:
+  batch_invariant_ops: rivals/thinking_machines.py:LogSoftmax
+baselines: [eager, batch_invariant_ops]
+cases:
+  short: {sizes: {batch: 199, width: 13}, differentiable: [x], benchmark: false}
+  single: {sizes: {batch: 7, width: 1}, trials: 1, benchmark: false}
+  masked: &masked
+    sizes: {batch: 19, width: 50257}
+    inputs:
+      x: {shape: [batch, width], python: masked}
+    trials: 2
+    benchmark: false
+  masked_fp16: {<<: *masked, sizes: {batch: 67, width: 1128}, dtype: float16}
+  million: {<<: *masked, sizes: {batch: 3, width: 1000000}}
+  softmax:
+    sizes: {batch: 67, width: 3001}
+    init: {logarithm: false}
+    differentiable: [x]
+    benchmark: false
+  empty: {sizes: {batch: 0, width: 8}, trials: 1, benchmark: false}
+
+  fp32_small: &fp32 {sizes: {batch: 8, width: 4096}, trials: 2, needs_gpu: true}
+  fp32_few: {<<: *fp32, sizes: {batch: 8, width: 131072}}
+  fp32_tall: {<<: *fp32, sizes: {batch: 65536, width: 1024}}
+  fp32_wide: {<<: *fp32, sizes: {batch: 4096, width: 32768}, suites: [nightly]}
+  fp32_vocab: {<<: *fp32, sizes: {batch: 2048, width: 131072}, suites: [nightly]}
+  bf16_small: &bf16 {<<: *fp32, dtype: bfloat16}
+  bf16_few: {<<: *bf16, sizes: {batch: 8, width: 131072}}
+  bf16_tall: {<<: *bf16, sizes: {batch: 65536, width: 1024}, suites: [nightly]}
+  bf16_wide: {<<: *bf16, sizes: {batch: 4096, width: 32768}}
+  bf16_vocab: {<<: *bf16, sizes: {batch: 2048, width: 131072}, suites: [nightly]}

@@ -1,0 +1,61 @@
+# yaml-language-server: $schema=schema.json
+version: 1
+reference: matmul.py
+candidate: ../kernels/matmul/model.py
+inputs:
+  a: {shape: [m, k], normal: {}}
+  b: {shape: [k, n], python: weights, transposed: true}
+  bias: {shape: [n], normal: {}}
+jitter: {m: 0.25, n: 0.25, k: 0.25}
+tolerance:
+  atol: 5e-5
+  rtol: 1e-5
+  # Two roundings, the first of a product of up to 4 that the bias may then cancel.
+  dtypes: {bfloat16: {atol: 2e-2, rtol: 8e-3}, float16: {atol: 2.5e-3, rtol: 1e-3}}
+  gradients: {atol: 1e-4, rtol: 1e-4}
+properties: {batch_invariant: m}
+rivals:
+  cublaslt: rivals/cublaslt.py:Matmul
+  batch_invariant_ops: rivals/thinking_machines.py:Matmul
+baselines: [eager, cublaslt, batch_invariant_ops]
+cases:
+  odd: &checked
+    sizes: {m: 199, n: 1128, k: 333}
+    differentiable: [a, b, bias]
+    benchmark: false
+  odd_bf16: {<<: *checked, dtype: bfloat16, differentiable: []}
+  odd_fp16: {<<: *checked, dtype: float16, differentiable: []}
+  batched:
+    sizes: {batch: 12, m: 77, n: 136, k: 64}
+    dtype: bfloat16
+    inputs:
+      a: {shape: [batch, m, k], normal: {}}
+      b: {shape: [batch, k, n], python: weights}
+    batch_invariant: [batch, m]
+    benchmark: false
+  empty: {sizes: {m: 0, n: 8, k: 8}, trials: 1, benchmark: false}
+  no_depth: {sizes: {m: 5, n: 8, k: 0}, trials: 1, benchmark: false}
+
+  bf16_m1: &bf16
+    sizes: {m: 1, n: 4096, k: 4096}
+    dtype: bfloat16
+    inputs: {bias: null}
+    trials: 2
+    needs_gpu: true
+  bf16_m16: {<<: *bf16, sizes: {m: 16, n: 4096, k: 4096}}
+  bf16_m64: {<<: *bf16, sizes: {m: 64, n: 4096, k: 4096}}
+  bf16_m512: {<<: *bf16, sizes: {m: 512, n: 4096, k: 4096}}
+  bf16_deep: {<<: *bf16, sizes: {m: 16, n: 4096, k: 14336}, suites: [nightly]}
+  bf16_narrow: {<<: *bf16, sizes: {m: 16, n: 1024, k: 4096}}
+  bf16_cube4096: {<<: *bf16, sizes: {m: 4096, n: 4096, k: 4096}}
+  bf16_cube8192: {<<: *bf16, sizes: {m: 8192, n: 8192, k: 8192}, suites: [nightly]}
+
+  # Neither rival applies: the split-K switch is for 16 bits, and batch_invariant_ops uses TF32.
+  fp32_m1: &fp32 {<<: *bf16, dtype: float32, baselines: [eager]}
+  fp32_m16: {<<: *fp32, sizes: {m: 16, n: 4096, k: 4096}}
+  fp32_m64: {<<: *fp32, sizes: {m: 64, n: 4096, k: 4096}}
+  fp32_m512: {<<: *fp32, sizes: {m: 512, n: 4096, k: 4096}}
+  fp32_deep: {<<: *fp32, sizes: {m: 16, n: 4096, k: 14336}, suites: [nightly]}
+  fp32_narrow: {<<: *fp32, sizes: {m: 16, n: 1024, k: 4096}, suites: [nightly]}
+  fp32_cube4096: {<<: *fp32, sizes: {m: 4096, n: 4096, k: 4096}}
+  fp32_cube8192: {<<: *fp32, sizes: {m: 8192, n: 8192, k: 8192}, suites: [nightly]}

@@ -1,0 +1,43 @@
+# yaml-language-server: $schema=schema.json
+version: 1
+reference: mean.py
+candidate: ../kernels/mean/model.py
+init: {dim: 1}
+inputs:
+  # Not centred, so that a value left out or a wrong divisor shows.
+  x: {shape: [batch, length], normal: {mean: 1}}
+jitter: {batch: 0.25, length: 0.25}
+tolerance:
+  atol: 5e-7
+  rtol: 1e-6
+  dtypes: {bfloat16: {rtol: 4e-3}, float16: {rtol: 5e-4}}  # one rounding
+properties: {batch_invariant: batch}
+rivals:
+  batch_invariant_ops: rivals/thinking_machines.py:Mean
+baselines: [eager, batch_invariant_ops]
+cases:
+  odd: {sizes: {batch: 199, length: 1128}, differentiable: [x], benchmark: false}
+  columns:
+    sizes: {batch: 24, length: 3001}
+    dtype: bfloat16
+    init: {dim: 0}
+    inputs:
+      x: {shape: [length, batch], normal: {mean: 1}}
+    benchmark: false
+  several:
+    sizes: {batch: 9, length: 33}
+    dtype: float16
+    init: {dim: [0, 2, 3], keepdim: true}
+    inputs:
+      x: {shape: [5, batch, length, 7], normal: {mean: 1}, transposed: true}
+    benchmark: false
+  empty: {sizes: {batch: 0, length: 8}, trials: 1, benchmark: false}
+
+  small: &timed {sizes: {batch: 8, length: 4096}, trials: 2, needs_gpu: true}
+  tall: {<<: *timed, sizes: {batch: 16384, length: 4096}}
+  middle:
+    <<: *timed
+    sizes: {batch: 64, length: 4096, inner: 256}
+    inputs:
+      x: {shape: [batch, length, inner], normal: {mean: 1}}
+  long: {<<: *timed, sizes: {batch: 16, length: 4194304}}

@@ -1,0 +1,163 @@
+import copy
+from functools import partial
+
+import pytest
+import torch
+from invariant import every_dtype, randn, same_bits
+from torch import nn
+from torch.nn.functional import linear
+from torch.profiler import ProfilerActivity, profile
+
+from kernelgate import ops
+
+# Each takes a (7, 24), b (24, 40), c (7, 40), and batches of three of a and b.
+CALLS = {
+    "mm": lambda a, b, c, aa, bb: a @ b,
+    "mm_out": lambda a, b, c, aa, bb: torch.mm(a, b, out=c.new_empty(0)),
+    "mm_strided_out": lambda a, b, c, aa, bb: torch.mm(a, b, out=c.new_empty(40, 7).T),
+    "addmm": lambda a, b, c, aa, bb: torch.addmm(c[0], a, b),
+    "addmm_scaled": lambda a, b, c, aa, bb: torch.addmm(c, a, b, beta=0.5, alpha=-2),
+    "addmm_column": lambda a, b, c, aa, bb: torch.addmm(c[:, :1], a, b),
+    "addmm_ignoring_nan": lambda a, b, c, aa, bb: torch.addmm(c * torch.nan, a, b, beta=0),
+    "addmm_": lambda a, b, c, aa, bb: c.clone().addmm_(a, b, alpha=3),
+    "addmm_out": lambda a, b, c, aa, bb: torch.addmm(c, a, b, beta=2, out=torch.empty_like(c)),
+    "addmm_relu": lambda a, b, c, aa, bb: torch._addmm_activation(c[0], a, b),
+    "bmm": lambda a, b, c, aa, bb: aa @ bb,
+    "baddbmm": lambda a, b, c, aa, bb: torch.baddbmm(c, aa, bb, alpha=0.25),
+    "addbmm": lambda a, b, c, aa, bb: torch.addbmm(c, aa, bb, beta=2),
+    "mv": lambda a, b, c, aa, bb: a @ b[:, 0],
+    "addmv": lambda a, b, c, aa, bb: torch.addmv(c[:, 0], a, b[:, 0], beta=3),
+    "dot": lambda a, b, c, aa, bb: a[0] @ a[1],
+    "vdot": lambda a, b, c, aa, bb: torch.vdot(a[0], a[1]),
+    "einsum": lambda a, b, c, aa, bb: torch.einsum("bij,bjk->bki", aa, bb),
+    "linear": lambda a, b, c, aa, bb: linear(aa.transpose(0, 1), b.T, c[0]),
+    "softmax": lambda a, b, c, aa, bb: aa.softmax(1),
+    "softmax_out": lambda a, b, c, aa, bb: torch.softmax(c, -1, out=torch.empty_like(c)),
+    "log_softmax": lambda a, b, c, aa, bb: c.log_softmax(-1),
+    "cross_entropy": lambda a, b, c, aa, bb: nn.functional.cross_entropy(c, c.argmax(1)),
+    "mean": lambda a, b, c, aa, bb: aa.mean(),
+    "mean_dims": lambda a, b, c, aa, bb: aa.mean((0, -1), keepdim=True),
+    "mean_out": lambda a, b, c, aa, bb: torch.mean(c, 1, out=c.new_empty(7)),
+}
+
+
+def operands(dtype):
+    return [
+        randn(*s, dtype=dtype) / 2 for s in [(7, 24), (24, 40), (7, 40), (3, 7, 24), (3, 24, 40)]
+    ]
+
+
+def kernels_of(call):
+    with profile(activities=[ProfilerActivity.CUDA]) as recorded:
+        call()
+        torch.cuda.synchronize()
+    return [event.name for event in recorded.events() if event.device_type.name == "CUDA"]
+
+
+@every_dtype
+@pytest.mark.parametrize("name", CALLS)
+def test_a_routed_call_gives_what_pytorch_gives(name, dtype):
+    args = operands(dtype)
+    truth = CALLS[name](*(arg.double() for arg in args))
+    with ops.set_batch_invariant_mode():
+        got = CALLS[name](*args)
+    assert (got.dtype, got.stride()) == (dtype, truth.stride())
+    torch.testing.assert_close(got.double(), truth, atol=(e := 8 * torch.finfo(dtype).eps), rtol=e)
+
+
+@pytest.mark.filterwarnings("ignore:.*Profiler clears events")
+def test_each_routed_call_launches_our_kernels_inside_the_mode_alone():
+    args = operands(torch.float32)
+    for name, call in CALLS.items():
+        for enabled in (True, False):
+            with ops.set_batch_invariant_mode(enabled):
+                launched = kernels_of(partial(call, *args))
+            assert any("kg::" in kernel for kernel in launched) == enabled, (name, launched)
+
+
+@every_dtype
+def test_every_route_of_a_linear_layer_gives_the_same_bits(dtype):
+    x, layer = randn(6, 50, 1024, dtype=dtype), nn.Linear(1024, 520).to("cuda", dtype)
+    expected = ops.matmul(x, layer.weight.T, layer.bias)
+    strided = x.transpose(0, 1).contiguous().transpose(0, 1)
+    for training in (True, False):
+        with ops.set_batch_invariant_mode(), torch.inference_mode(not training):
+            assert same_bits(layer(x), expected)
+            assert same_bits(layer(strided), expected)
+            assert same_bits(layer(x[:, -1:]), expected[:, -1:])
+            assert same_bits(layer(x[2, 3]), expected[2, 3])
+            assert same_bits(strided @ layer.weight.detach().T + layer.bias, expected)
+            assert same_bits(layer.weight @ x[2, 3] + layer.bias, expected[2, 3])
+            assert same_bits((layer.weight @ x.mT).mT + layer.bias, expected)
+
+
+def test_a_wider_result_can_be_asked_for():
+    x, y = randn(33, 151936, dtype=torch.float16), randn(64, 64, dtype=torch.bfloat16)
+    with ops.set_batch_invariant_mode():
+        whole = x.softmax(-1, dtype=torch.float32)
+        assert whole.dtype == torch.float32
+        assert same_bits(x[4:5].softmax(-1, dtype=torch.float32), whole[4:5])
+        assert same_bits(x.mean(1, dtype=torch.float32), ops.mean(x.float(), 1))
+        assert same_bits(torch.mm(y, y, out_dtype=torch.float32), ops.matmul(y.float(), y.float()))
+
+
+@pytest.mark.parametrize("name", ["mm", "addmm", "bmm", "mv", "dot", "softmax", "mean"])
+def test_float64_is_refused_with_the_way_out(name):
+    with ops.set_batch_invariant_mode():
+        with pytest.raises(RuntimeError, match=r"float64.*set_batch_invariant_mode\(False\)"):
+            CALLS[name](*operands(torch.float64))
+        with ops.set_batch_invariant_mode(False):
+            assert CALLS[name](*operands(torch.float64)).isfinite().all()
+
+
+def test_first_and_second_derivatives_are_right():
+    def derivatives(model, x):
+        loss = (model(x).softmax(-1) @ x.mT).log_softmax(-1).square().mean((1, 2)).mean()
+        first = torch.autograd.grad(loss, [*model.parameters()], create_graph=True)
+        return [*first, *torch.autograd.grad(first[0].square().sum(), [*model.parameters()])]
+
+    model = nn.Sequential(nn.Linear(40, 72), nn.Tanh(), nn.Linear(72, 40)).cuda()
+    x = randn(3, 9, 40)
+    with ops.set_batch_invariant_mode():
+        got = derivatives(model, x)
+    truth = derivatives(copy.deepcopy(model).double(), x.double())
+    torch.testing.assert_close([one.double() for one in got], truth, atol=1e-6, rtol=1e-4)
+
+
+@pytest.mark.filterwarnings("ignore:TensorFloat32 tensor cores")
+def test_autocast_graphs_and_compiled_products_stay_inside():
+    x, layer = randn(300, 1024), nn.Linear(1024, 520).cuda().requires_grad_(False)
+    expected = ops.matmul(x, layer.weight.T, layer.bias)
+    narrow = ops.matmul(*(t.bfloat16() for t in (x, layer.weight.T, layer.bias)))
+    with ops.set_batch_invariant_mode():
+        with torch.autocast("cuda", torch.bfloat16):
+            assert same_bits(layer(x), narrow)
+        with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+            captured = layer(x)
+        assert same_bits(torch.compile(layer, fullgraph=True)(x), expected)
+    graph.replay()
+    assert same_bits(captured, expected)
+
+
+@every_dtype
+def test_a_llama_gives_a_prompt_the_same_logits_in_any_batch_only_inside(dtype):
+    transformers = pytest.importorskip("transformers")
+    sizes = {"hidden_size": 2048, "intermediate_size": 8192, "num_key_value_heads": 8}
+    config = transformers.LlamaConfig(num_hidden_layers=2, attn_implementation="eager", **sizes)
+    with torch.device("cuda"):
+        model = transformers.LlamaForCausalLM(config).to(dtype).eval()
+        prompt, others = torch.randint(32000, (13,)), torch.randint(32000, (64, 50))
+
+    @torch.inference_mode()
+    def logits(batch, place, length=13):
+        tokens = others[:batch, :length].clone()
+        tokens[place, :13] = prompt
+        return model(tokens).logits[place, :13]
+
+    with ops.set_batch_invariant_mode():
+        alone = logits(1, 0)
+        assert same_bits(logits(7, 3), alone)
+        assert same_bits(logits(64, 63), alone)
+        assert same_bits(logits(7, 0, length=50), alone)
+    assert not same_bits(logits(64, 63), logits(1, 0))
+    torch.testing.assert_close(logits(1, 0), alone, atol=0.2, rtol=0)

@@ -1,0 +1,68 @@
+"""The check of batch invariance, on candidates that are all within the tolerance."""
+
+import random
+
+import pytest
+import torch
+from workbench import SPEC, check, codes, model, write_spec
+
+from kernelgate.check.invariance import batch_sizes
+from kernelgate.errors import InputError
+from kernelgate.spec.batch import row_digests
+
+INVARIANT = SPEC + "properties: {batch_invariant: true}\n"
+RIGHT = "return (x * self.weight).cumsum(1)[:, -1]"
+
+
+def verdict(folder, forward, reference=RIGHT, spec=INVARIANT):
+    return check(write_spec(folder, spec, model(reference, name="Model"), model(forward)))
+
+
+def test_an_invariant_candidate_passes_wherever_its_outputs_have_their_rows(tmp_path):
+    forward = "return (x.mul_(2) * self.weight).T, self.weight.sum()"
+    result = verdict(tmp_path, forward, forward, INVARIANT + "trials: 1\n")
+    assert result.status == "passed"
+    (batches,) = result.cases[0].trials[0].batches
+    assert (batches.size, batches.largest) == ("batch", 8193)
+
+
+@pytest.mark.parametrize(
+    ("change", "code", "where"),
+    [
+        ("if len(x) >= 256: return backwards", "not_batch_invariant", "batch=256, output has"),
+        ("if len(x) > 70: y[64:] = backwards[64:]", "not_batch_invariant", "other bits in row 6"),
+        ("y = y[:1024]", "wrong_shape", "with batch=1025"),
+        ("assert len(x) != 33", "exception", "with batch=33: AssertionError"),
+    ],
+)
+def test_a_candidate_that_changes_beyond_the_cases_size_fails(tmp_path, change, code, where):
+    forward = f"""\
+terms = list((x * self.weight).T)
+y, backwards = sum(terms), sum(terms[::-1])
+{change}
+return y"""
+    result = verdict(tmp_path, forward)
+    assert codes(result) == [code]
+    assert where in result.findings[0].message
+
+
+def test_a_reference_without_rows_is_a_bad_spec(tmp_path):
+    forward = "return (x * self.weight).sum()"
+    with pytest.raises(InputError, match="no output has a row for each `batch`"):
+        verdict(tmp_path, forward, forward)
+
+
+def test_the_batches_lie_on_both_sides_of_each_power_of_two_and_of_the_cases_size():
+    sizes = batch_sizes(3000, 8193, random.Random(0))
+    for edge in [3000, *(2**n for n in range(1, 14))]:
+        assert {edge - 1, edge, edge + 1} <= set(sizes)
+    assert (sizes[0], sizes[-1]) == (1, 8193)
+
+
+def test_a_rows_checksum_follows_each_bit_and_not_its_neighbours():
+    bits = torch.full((4, 8), 1000, dtype=torch.int16)
+    bits[1, :4] += torch.tensor([1, -1, -1, 1])
+    bits[2, 7] ^= -(2**15)
+    digests = row_digests(bits.view(torch.float16), 0, "cpu")
+    assert len(set(digests)) == 3
+    assert digests[1:] == row_digests(bits[1:].T.view(torch.float16), 1, "cpu")
