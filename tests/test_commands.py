@@ -68,18 +68,20 @@ def test_a_baseline_that_fails_is_not_run_and_the_candidate_is_still_timed(tmp_p
     assert "exit code 1" in eager["reason"]
 
 
-def test_rivals_are_timed_and_one_that_lacks_its_package_is_not_run(tmp_path, kernelgate):
-    rivals = "rivals: {other: candidate.py:ModelNew, absent: absent.py:Model}\n"
-    spec = ON_CPU.replace("24}}", "24}, baselines: [other, absent]}") + rivals
+def test_rivals_are_timed_and_one_that_cannot_be_imported_is_not_run(tmp_path, kernelgate):
+    rivals = "rivals: {other: candidate.py:ModelNew, absent: absent.py:Model, ill: ill.py:M}\n"
+    spec = ON_CPU.replace("24}}", "24}, baselines: [other, absent, ill]}") + rivals
     write_spec(tmp_path / "specs", spec.replace("[eager]", "[]"))
     (tmp_path / "specs/absent.py").write_text("import no_such_package")
+    (tmp_path / "specs/ill.py").write_text("\nraise OSError('no libcudnn')")
     done = kernelgate("run", "--json", "-")
-    _, other, absent = json.loads(done.stdout)["results"][0]["benchmarks"][0]["timings"]
+    _, other, absent, ill = json.loads(done.stdout)["results"][0]["benchmarks"][0]["timings"]
     assert done.returncode == 0
     assert (other["contender"], other["median_us"] > 0) == ("other", True)
     assert "vs other" in done.stderr
     assert absent["median_us"] is None
     assert "absent was not run: it needs a package" in done.stderr
+    assert ill["reason"].endswith("ill.py:2: OSError: no libcudnn")
 
 
 def test_without_a_gpu_run_skips_and_says_so(tmp_path, kernelgate):

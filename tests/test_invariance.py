@@ -8,7 +8,8 @@ from workbench import SPEC, check, codes, model, write_spec
 
 from kernelgate.check.invariance import batch_sizes
 from kernelgate.errors import InputError
-from kernelgate.spec.batch import row_digests
+from kernelgate.spec.batch import Batch, row_digests
+from kernelgate.spec.tensors import digests
 
 INVARIANT = SPEC + "properties: {batch_invariant: true}\n"
 RIGHT = "return (x * self.weight).cumsum(1)[:, -1]"
@@ -46,10 +47,27 @@ return y"""
     assert where in result.findings[0].message
 
 
-def test_a_reference_without_rows_is_a_bad_spec(tmp_path):
-    forward = "return (x * self.weight).sum()"
-    with pytest.raises(InputError, match="no output has a row for each `batch`"):
+@pytest.mark.parametrize(
+    ("forward", "cause"),
+    [
+        ("return x.sum()", "no output has a row for each `batch`"),
+        ("return x.squeeze()", r"batch=1, no one axis of output .*: its shape is \[24\]"),
+        ("return x - x[5]", "batch_invariant: with batch=1, the reference failed: IndexError"),
+    ],
+)
+def test_a_reference_without_rows_in_every_batch_is_a_bad_spec(tmp_path, forward, cause):
+    with pytest.raises(InputError, match=cause):
         verdict(tmp_path, forward, forward)
+
+
+def test_other_batches_keep_the_inputs_memory_order():
+    image = torch.randn(2, 3, 4, 5).contiguous(memory_format=torch.channels_last)
+    inputs = {"image": image, "row": torch.randn(1, 6)}
+    batch = Batch("n", {"image": 0, "row": 0}, transposed=frozenset(["row"]))
+    images, rows = batch.select(inputs, [0, 0, 0])
+    assert images.is_contiguous(memory_format=torch.channels_last)
+    assert rows.stride() == (1, 3)
+    assert torch.equal(images[2], image[0])
 
 
 def test_the_batches_lie_on_both_sides_of_each_power_of_two_and_of_the_cases_size():
@@ -66,3 +84,10 @@ def test_a_rows_checksum_follows_each_bit_and_not_its_neighbours():
     digests = row_digests(bits.view(torch.float16), 0, "cpu")
     assert len(set(digests)) == 3
     assert digests[1:] == row_digests(bits[1:].T.view(torch.float16), 1, "cpu")
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32, torch.float64, torch.complex128])
+def test_a_checksum_notices_changed_signs(dtype):
+    x = torch.arange(1, 17).view(4, 4).to(dtype).T
+    assert digests({"x": x}) != digests({"x": -x})
+    assert len({*row_digests(x, 0, "cpu"), *row_digests(-x, 0, "cpu")}) == 8

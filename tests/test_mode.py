@@ -1,6 +1,7 @@
 """The batch-invariant mode's switch. What it computes is tested under gpu/."""
 
 import re
+from contextlib import ExitStack
 
 import pytest
 import torch
@@ -47,8 +48,19 @@ def test_enable_and_disable_may_be_repeated_and_a_block_undoes_them():
     assert not is_on()
 
 
+def test_blocks_that_overlap_as_in_threads_keep_it_on_until_the_last_ends():
+    first, second = ExitStack(), ExitStack()
+    with first, second:
+        first.enter_context(ops.set_batch_invariant_mode())
+        second.enter_context(ops.set_batch_invariant_mode())
+        first.close()
+        assert is_on()
+    assert not is_on()
+
+
 def test_no_form_of_a_routed_operator_keeps_pytorchs_cuda_kernel():
-    family = r"aten::(b?add)?(b?mm|mv|v?dot|mean|(_log)?_softmax|_addmm_activation)_?(\..*)?"
+    stems = "(b?add)?(b?mm|mv)|v?dot|mean|(_log)?_softmax|_addmm_activation|(_scaled|_grouped)+_mm"
+    family = rf"aten::({stems})(_v2|_)?(\..*)?"
     names = [n for n in torch._C._dispatch_get_all_op_names() if re.fullmatch(family, n)]
     own = [n for n in names if torch._C._dispatch_has_kernel_for_dispatch_key(n, "CUDA")]
     assert len(names) > 30

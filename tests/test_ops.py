@@ -6,6 +6,7 @@ import sys
 import pytest
 import torch
 from operators import ARGS, PROBABILISTIC
+from torch.autograd import forward_ad
 
 from kernelgate import ops
 
@@ -40,6 +41,13 @@ def test_importance_sampling_refuses_no_samples_and_gradients():
     samples, *densities = ARGS["importance_sampling"](device="cpu")
     with pytest.raises(RuntimeError, match="no gradient"):
         ops.importance_sampling(samples.requires_grad_(), *densities)
+
+
+@every_operator
+def test_a_forward_mode_tangent_is_refused_and_not_dropped(name):
+    first, *others = ARGS[name](device="meta")
+    with forward_ad.dual_level(), pytest.raises(RuntimeError, match=r"jvp|no gradient"):
+        getattr(ops, name)(forward_ad.make_dual(first, first.clone()), *others)
 
 
 def test_several_components_need_logits():

@@ -71,6 +71,8 @@ NORMAL = "dtype: float32, normal: {mean: 0, std: 1}"
         ("baselines: [eager]", "rivals: {eager: scale.py:Model}", 11, "`eager` is taken"),
         ("baselines: [eager]", "rivals: {a b: scale.py:Model}", 11, "a name is a letter"),
         ("baselines: [eager]", "rivals: {other: scale.py}", 11, "must be `file.py:Class`"),
+        ("baselines: [eager]", "rivals: {other: 'scale.py:'}", 11, "must be `file.py:Class`"),
+        ("baselines: [eager]", "rivals: {other: scale.yaml:M}", 11, "must be `file.py:Class`"),
         ("baselines: [eager]", "rivals: {other: gone.py:Model}", 11, "no such file"),
         ("version: 1", "version: 2", 1, "reads version 1, not 2"),
         ("version: 1\n", "", 1, "the key `version` is missing"),

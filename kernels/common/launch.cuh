@@ -53,11 +53,11 @@ struct Grid {
   int cluster = 1;
 };
 
-template <typename... Params, typename... Args>
-void launch(void (*kernel)(Params...), const Grid& grid, const Args&... args) {
-  if (grid.blocks == 0) return;
+// Allows `kernel` what the grid asks for. The result points into `attributes`.
+template <typename... Params>
+cudaLaunchConfig_t configure(void (*kernel)(Params...), const Grid& grid,
+                             cudaLaunchAttribute (&attributes)[2]) {
   if (grid.blocks > INT32_MAX) fail("the input needs too large a grid");
-  cudaLaunchAttribute attributes[2]{};
   cudaLaunchConfig_t config{};
   config.gridDim = dim3(static_cast<unsigned>(grid.blocks));
   config.blockDim = dim3(grid.threads);
@@ -82,7 +82,26 @@ void launch(void (*kernel)(Params...), const Grid& grid, const Args&... args) {
     check_cuda(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
                                     most_shared_bytes()));
   }
+  return config;
+}
+
+template <typename... Params, typename... Args>
+void launch(void (*kernel)(Params...), const Grid& grid, const Args&... args) {
+  if (grid.blocks == 0) return;
+  cudaLaunchAttribute attributes[2]{};
+  const cudaLaunchConfig_t config = configure(kernel, grid, attributes);
   check_cuda(cudaLaunchKernelEx(&config, kernel, args...));
+}
+
+// A part of a GPU, such as a MIG slice or a green context, may have no room for a large cluster.
+template <typename... Params>
+bool cluster_fits(void (*kernel)(Params...), const Grid& grid) {
+  if (grid.cluster == 1) return true;
+  cudaLaunchAttribute attributes[2]{};
+  const cudaLaunchConfig_t config = configure(kernel, grid, attributes);
+  int clusters = 0;
+  if (cudaOccupancyMaxActiveClusters(&clusters, kernel, &config) != cudaSuccess) cudaGetLastError();
+  return clusters > 0;
 }
 
 __device__ inline void let_next_kernel_start() {

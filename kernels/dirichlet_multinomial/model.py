@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from kernelgate import load_kernels
+from kernelgate.build.derivatives import wants_derivative
 
 native = load_kernels(__file__)
 _forward, _backward = native.forward.default, native.backward.default
@@ -43,7 +44,7 @@ class _Differentiable(torch.autograd.Function):
 
 def dirichlet_multinomial(counts: Tensor, log_alpha: Tensor) -> Tensor:
     out: Tensor
-    if torch.is_grad_enabled() and (counts.requires_grad or log_alpha.requires_grad):
+    if wants_derivative(counts, log_alpha):
         out = _Differentiable.apply(counts, log_alpha)
     else:
         out, _ = _forward(counts, log_alpha, False)

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from kernelgate import load_kernels
+from kernelgate.build.derivatives import wants_derivative
 
 _forward = load_kernels(__file__).forward.default
 
@@ -14,7 +15,7 @@ def _forward_shapes(samples: Tensor, *densities: Tensor) -> tuple[Tensor, Tensor
 
 
 def importance_sampling(samples: Tensor, *densities: Tensor) -> tuple[Tensor, Tensor]:
-    if torch.is_grad_enabled() and any(t.requires_grad for t in (samples, *densities)):
+    if wants_derivative(samples, *densities):
         raise RuntimeError(
             "importance_sampling has no gradient: detach its arguments, or call it under no_grad"
         )

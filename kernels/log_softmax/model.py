@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from kernelgate import load_kernels
+from kernelgate.build.derivatives import wants_derivative
 
 _forward = load_kernels(__file__).forward.default
 _NARROW = (torch.bfloat16, torch.float16)
@@ -37,7 +38,7 @@ def normalise(x: Tensor, dim: int, dtype: torch.dtype | None, logarithm: bool) -
     widen = dtype == torch.float32 and x.dtype in _NARROW
     if dtype is not None and not widen:
         x = x.to(dtype)
-    trained = x.requires_grad and torch.is_grad_enabled()
+    trained = wants_derivative(x)
     y: Tensor = (_Differentiable.apply if trained else _forward)(x, logarithm, widen)
     return y
 

@@ -132,7 +132,7 @@ void run(const Rows& rows, Scratch& scratch, Stream stream) {
     split.blocks = blocks;
     Grid grid{rows.count * blocks, int(ceil_div(split.segments, blocks)) * kWarp, stream};
     grid.cluster = blocks;
-    return launch(kernel, grid, rows, split);
+    if (cluster_fits(kernel, grid)) return launch(kernel, grid, rows, split);
   }
   split.blocks = ceil_div(split.segments, kUsualWarps);
   split.of_rows =

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from kernelgate import load_kernels
+from kernelgate.build.derivatives import wants_derivative
 
 # (a, b, bias, scale), for two matrices or two batches of them. It has no gradient.
 product = load_kernels(__file__).forward.default
@@ -35,8 +36,7 @@ class _Differentiable(torch.autograd.Function):
 
 
 def _multiply(a: Tensor, b: Tensor, bias: Tensor | None) -> Tensor:
-    trained = a.requires_grad or b.requires_grad or (bias is not None and bias.requires_grad)
-    if trained and torch.is_grad_enabled():
+    if wants_derivative(a, b, bias):
         result: Tensor = _Differentiable.apply(a, b, bias)
     else:
         result = product(a, b, bias, 1.0)

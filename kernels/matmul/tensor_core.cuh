@@ -156,6 +156,15 @@ __device__ uint32_t add_pairs(uint32_t a, uint32_t b) {
   return reinterpret_cast<const uint32_t&>(sum);
 }
 
+// So that the bias waits in L1 when the tile's sums are done.
+template <typename T, int kCols>
+__device__ void prefetch_bias(const Product& p, int first_col) {
+  const int col = first_col + threadIdx.x % kWarp * kCols / kWarp;
+  if (!p.bias || col >= p.b.lines) return;
+  asm volatile(
+      "prefetch.global.L1 [%0];" ::"l"(static_cast<const T*>(p.bias) + col * p.bias_stride));
+}
+
 // Writes a warp's 16 rows, whose corner this is.
 template <typename T, int kCols>
 __device__ __forceinline__ void write_rows(const Plan& plan, Corner corner, uint8_t* boxes,
@@ -231,6 +240,7 @@ __global__ void __launch_bounds__(Tile::kThreads, 1)
     __syncwarp();
   } else {
     for_each_tile<Tile>(plan, [&](Corner corner) {
+      prefetch_bias<T, Tile::kCols>(plan.product, corner.col);
       float sums[Tile::kCols / 2];
       with_flag(plan.feeds[0].along_depth, [&](auto along_a) {
         if (Tile::kCols < kRowElements || plan.feeds[1].along_depth) {

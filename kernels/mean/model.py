@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from kernelgate import load_kernels
+from kernelgate.build.derivatives import wants_derivative
 
 _forward = load_kernels(__file__).forward.default
 _NARROW = (torch.bfloat16, torch.float16)
@@ -65,7 +66,7 @@ def mean(x: Tensor, dim: Dims, keepdim: bool = False, dtype: torch.dtype | None 
     axes = _axes(dim, x.dim())
     if dtype is not None and not (dtype == torch.float32 and x.dtype in _NARROW):
         x = x.to(dtype)
-    trained = x.requires_grad and torch.is_grad_enabled()
+    trained = wants_derivative(x)
     result: Tensor = (_Differentiable.apply if trained else _reduce)(x, axes, dtype or x.dtype)
     return result.view(_with_ones(x.shape, axes)) if keepdim else result
 

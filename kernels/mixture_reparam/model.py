@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from kernelgate import load_kernels
+from kernelgate.build.derivatives import wants_derivative
 
 native = load_kernels(__file__)
 _forward, _backward = native.forward.default, native.backward.default
@@ -55,10 +56,7 @@ def mixture_reparam(mu: Tensor, log_var: Tensor, logits: Tensor | None) -> tuple
     # PyTorch's own generator makes the seed, on the device: that is what follows manual_seed,
     # and what a CUDA graph draws again on each replay.
     seed = torch.randint(1 << 62, (1,), device=mu.device)
-    trained = (
-        mu.requires_grad or log_var.requires_grad or (logits is not None and logits.requires_grad)
-    )
-    if trained and torch.is_grad_enabled():
+    if wants_derivative(mu, log_var, logits):
         z, log_q = _Differentiable.apply(mu, log_var, logits, seed)
     else:
         z, log_q, _, _ = _forward(mu, log_var, logits, seed, False)

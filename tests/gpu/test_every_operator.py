@@ -167,7 +167,8 @@ def test_compute_sanitizer_finds_nothing(tool):
     if not shutil.which("compute-sanitizer"):
         pytest.skip("compute-sanitizer is not installed")
     here = Path(__file__).parent
-    command = ["compute-sanitizer", f"--tool={tool}", "--error-exitcode=1", sys.executable]
+    options = [f"--tool={tool}", "--error-exitcode=1", "--print-limit=5", "--show-backtrace=device"]
+    command = ["compute-sanitizer", *options, sys.executable]
     # Without the caching allocator, each tensor ends where its allocation does.
     path = os.pathsep.join([str(here.parent), *sys.path])
     env = os.environ | {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1", "PYTHONPATH": path}

@@ -19,6 +19,7 @@ CALLS = {
     "addmm_scaled": lambda a, b, c, aa, bb: torch.addmm(c, a, b, beta=0.5, alpha=-2),
     "addmm_column": lambda a, b, c, aa, bb: torch.addmm(c[:, :1], a, b),
     "addmm_ignoring_nan": lambda a, b, c, aa, bb: torch.addmm(c * torch.nan, a, b, beta=0),
+    "addmm_of_nothing": lambda a, b, c, aa, bb: torch.addmm(c[0], a, b, alpha=0),
     "addmm_": lambda a, b, c, aa, bb: c.clone().addmm_(a, b, alpha=3),
     "addmm_out": lambda a, b, c, aa, bb: torch.addmm(c, a, b, beta=2, out=torch.empty_like(c)),
     "addmm_relu": lambda a, b, c, aa, bb: torch._addmm_activation(c[0], a, b),
@@ -108,6 +109,32 @@ def test_float64_is_refused_with_the_way_out(name):
             CALLS[name](*operands(torch.float64))
         with ops.set_batch_invariant_mode(False):
             assert CALLS[name](*operands(torch.float64)).isfinite().all()
+
+
+def test_a_product_with_no_kernel_here_is_refused():
+    *_, aa, bb = operands(torch.bfloat16)
+    with ops.set_batch_invariant_mode(), pytest.raises(RuntimeError, match="has no _grouped_mm"):
+        torch._grouped_mm(aa, bb)
+
+
+def test_a_product_scaled_by_zero_leaves_no_nan():
+    a, b, c, *_ = operands(torch.float32)
+    with ops.set_batch_invariant_mode():
+        assert torch.equal(torch.addmm(c, a * torch.nan, b, alpha=0), c)
+
+
+def test_function_transforms_work_inside():
+    a, b, *_ = operands(torch.float32)
+
+    def results():
+        def loss(x):
+            return (x @ b).log_softmax(-1).mean()
+
+        return torch.func.grad(loss)(a), torch.func.jvp(loss, (a,), (a,)), torch.vmap(loss)(a)
+
+    with ops.set_batch_invariant_mode():
+        got = results()
+    torch.testing.assert_close(got, results())
 
 
 def test_first_and_second_derivatives_are_right():

@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import pytest
 import torch
 from invariant import assert_rounded, every_dtype, layouts, randn, same_bits
@@ -81,6 +84,29 @@ def test_any_dimension_of_any_shape(name):
     assert_right(name, getattr(ops, name)(scalar := randn(), 0), scalar, 0)
     for shape in [(0, 5), (5, 0), (0,)]:
         assert getattr(ops, name)(randn(*shape)).shape == shape
+
+
+def test_a_row_that_spans_a_cluster_can_be_captured():
+    expected = ops.log_softmax(x := randn(3, 131072))
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        captured = ops.log_softmax(x)
+    graph.replay()
+    assert same_bits(captured, expected)
+
+
+def test_a_part_of_the_gpu_too_small_for_a_cluster_gives_the_same_bits():
+    script = """
+import torch
+from torch.cuda.green_contexts import GreenContext
+from kernelgate import ops
+x = torch.randn(3, 524288, device="cuda")
+expected = ops.log_softmax(x).cpu()
+part = GreenContext.create(num_sms=8, device_id=0)
+with torch.cuda.stream(part.Stream()):
+    assert torch.equal(ops.log_softmax(x).cpu(), expected)
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
 
 
 @pytest.mark.parametrize("shape", [(2**22 + 1, 1024), (2**15 + 1, 2**17), (2**31 + 9, 2)])

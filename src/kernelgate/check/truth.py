@@ -81,18 +81,21 @@ class Oracle:
 
     def output_axes(self, reference: Answer, batch: Batch, seed: int) -> dict[int, int]:
         """For each output that has one, the axis that grows with the batch."""
-        rows = self.working.draw.sizes[batch.size]
-        with self._blaming():
-            others = self.working.outputs_for(seed, batch, [0] * (3 if rows == 2 else 2))
-        axes = {}
-        for index, (whole, other) in enumerate(zip(reference.outputs, others, strict=False)):
-            moved = [a for a, size in enumerate(whole.shape) if other.shape[a : a + 1] != (size,)]
-            if len(moved) == 1 and whole.shape[moved[0]] == rows and whole.dim() == other.dim():
-                axes[index] = moved[0]
-            elif moved:
-                name = self.output_name(index, len(reference.outputs))
-                cause = f"batch_invariant: no one axis of {name} has a row for each `{batch.size}`"
-                raise InputError.at(self._problem.path, None, cause)
+        rows, axes = self.working.draw.sizes[batch.size], {}
+        # One row is tried too, because `squeeze()` then loses the axis.
+        for count in sorted({1, 2, 3} - {rows})[:2]:
+            where = f"{self._problem.path}: batch_invariant: with {batch.size}={count},"
+            with blaming(f"{where} the reference failed:", self._problem.reference_path):
+                others = self.working.outputs_for(seed, batch, [0] * count)
+            for index, (whole, other) in enumerate(zip(reference.outputs, others, strict=False)):
+                if whole.shape == other.shape:
+                    continue
+                axis = _grown_axis(whole.shape, other.shape, rows, count)
+                if axis is None:
+                    name = self.output_name(index, len(reference.outputs))
+                    cause = f"no one axis of {name} has a row for each `{batch.size}`"
+                    raise InputError(f"{where} {cause}: its shape is {list(other.shape)}")
+                axes[index] = axis
         if not axes:
             cause = f"batch_invariant: no output has a row for each `{batch.size}`"
             raise InputError.at(self._problem.path, None, cause)
@@ -141,6 +144,13 @@ class Oracle:
     def _blaming(self) -> AbstractContextManager[None]:
         where = f"{self._problem.path}: the reference failed:"
         return blaming(where, self._problem.reference_path)
+
+
+def _grown_axis(before: torch.Size, after: torch.Size, rows: int, count: int) -> int | None:
+    for axis, size in enumerate(before):
+        if size == rows and after == (*before[:axis], count, *before[axis + 1 :]):
+            return axis
+    return None
 
 
 def _shapes(answer: Answer) -> object:

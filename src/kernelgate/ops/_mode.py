@@ -14,6 +14,9 @@ from kernelgate.ops._routes import routes
 
 _lock = threading.Lock()
 _library: torch.library.Library | None = None
+# What the process and each open block want, and the newest decides. Blocks in threads or tasks
+# may end in any order, so none can simply restore what it found.
+_wishes: dict[object, bool] = {"process": False}
 
 
 def is_batch_invariant_mode_enabled() -> bool:
@@ -22,40 +25,49 @@ def is_batch_invariant_mode_enabled() -> bool:
 
 def enable_batch_invariant_mode() -> None:
     """Routes products, softmax, log_softmax and mean of CUDA tensors to kernelgate's kernels."""
-    global _library
-    with _lock, warnings.catch_warnings():
-        if _library is not None:
-            return
-        warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
-        library = torch.library.Library("aten", "IMPL")
-        try:
-            for name, route in routes().items():
-                library.impl(name, route, "CUDA", allow_override=True)
-        except BaseException:
-            library._destroy()
-            raise
-        _library = library
+    with _changing_wishes():
+        _wishes[next(reversed(_wishes))] = True
 
 
 def disable_batch_invariant_mode() -> None:
     """Gives PyTorch its kernels back, however often the mode was enabled."""
-    global _library
-    with _lock:
-        if _library is not None:
-            _library._destroy()
-        _library = None
+    with _changing_wishes():
+        _wishes[next(reversed(_wishes))] = False
 
 
 @contextmanager
 def set_batch_invariant_mode(enabled: bool = True) -> Iterator[None]:
     """Turns the mode on or off for a block, and then back to what it was."""
-    before = is_batch_invariant_mode_enabled()
+    block = object()
     try:
-        _switch(enabled)
+        with _changing_wishes():
+            _wishes[block] = enabled
         yield
     finally:
-        _switch(before)
+        with _changing_wishes():
+            _wishes.pop(block, None)
 
 
-def _switch(enabled: bool) -> None:
-    (enable_batch_invariant_mode if enabled else disable_batch_invariant_mode)()
+@contextmanager
+def _changing_wishes() -> Iterator[None]:
+    global _library
+    with _lock:
+        yield
+        if next(reversed(_wishes.values())):
+            _library = _library or _register()
+        elif _library:
+            _library._destroy()
+            _library = None
+
+
+def _register() -> torch.library.Library:
+    library = torch.library.Library("aten", "IMPL")
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
+            for name, route in routes().items():
+                library.impl(name, route, "CUDA", allow_override=True)
+    except BaseException:
+        library._destroy()
+        raise
+    return library

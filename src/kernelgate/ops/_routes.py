@@ -5,7 +5,7 @@ They run below autograd, which keeps PyTorch's own rules for the gradients.
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
@@ -15,6 +15,14 @@ from kernelgate.ops._invariant import log_softmax, mean, softmax
 Route = Callable[..., Tensor]
 
 _DTYPES = (torch.float32, torch.bfloat16, torch.float16)
+# Products with no kernel here, whose rounding would follow the batch.
+_REFUSED = (
+    "_grouped_mm",
+    "_scaled_mm",
+    "_scaled_mm_v2",
+    "_scaled_grouped_mm",
+    "_scaled_grouped_mm_v2",
+)
 
 
 def routes() -> dict[str, Route]:
@@ -38,15 +46,22 @@ def routes() -> dict[str, Route]:
     for name in ("mm", "bmm", "addmm", "baddbmm"):
         table[f"{name}.dtype"] = route = partial(_in_dtype, table[name])
         table[f"{name}.dtype_out"] = partial(_into, route)
+    for name in filter(partial(hasattr, torch.ops.aten), _REFUSED):
+        for form in getattr(torch.ops.aten, name).overloads():
+            table[f"{name}.{form}".removesuffix(".default")] = partial(_refuse, name)
     return table
+
+
+def _refuse(what: str, *_: Any, **__: Any) -> NoReturn:
+    raise RuntimeError(
+        f"batch-invariant mode has no {what}. "
+        "Put this call inside `with set_batch_invariant_mode(False):`"
+    )
 
 
 def _require(dtype: torch.dtype, what: str) -> None:
     if dtype not in _DTYPES:
-        raise RuntimeError(
-            f"batch-invariant mode has no {what} for {dtype}, only for float32, bfloat16 and "
-            "float16. Put this call inside `with set_batch_invariant_mode(False):`"
-        )
+        _refuse(f"{what} for {dtype}, only for float32, bfloat16 and float16")
 
 
 def _product(
@@ -57,15 +72,17 @@ def _product(
     _require(a.dtype, "matrix product")
     if a.dim() != rank:
         raise RuntimeError(f"matmul: a must have {rank} dimensions, not shape {tuple(a.shape)}")
-    fused = added is not None and beta == 1 and added.shape == b.shape[-1:]
+    fused = added is not None and beta == 1 and alpha != 0 and added.shape == b.shape[-1:]
     result: Tensor = product(a, b, added if fused else None, alpha)
+    if alpha == 0:  # as in BLAS, NaN in a term with a zero factor is ignored
+        result.zero_()
     if added is None or fused:
         return result
     if added.dtype != a.dtype:
         raise RuntimeError(f"matmul: the added tensor must have dtype {a.dtype}, not {added.dtype}")
     added = added.expand(result.shape)
     # A fused bias is added to the rounded product too, so the bits are the same.
-    return result.add_(added, alpha=beta) if beta else result
+    return result.add_(added, alpha=float(beta)) if beta else result
 
 
 def _dot(a: Tensor, b: Tensor) -> Tensor:

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from kernelgate.spec.tensors import bits_of
+from kernelgate.spec.tensors import words_of
 
 _CHUNK = 1 << 24
 
@@ -16,6 +16,7 @@ _CHUNK = 1 << 24
 class Batch:
     size: str
     axes: Mapping[str, int]  # by input
+    transposed: frozenset[str]  # which the strides of a single row would not show
 
     def select(self, inputs: Mapping[str, Any], rows: Sequence[int]) -> list[Any]:
         """The arguments for a batch of these rows, in the memory order that they had."""
@@ -23,14 +24,18 @@ class Batch:
         for name, axis in self.axes.items():
             tensor = inputs[name].detach()
             picked = tensor.index_select(axis, torch.tensor(rows, device=tensor.device))
-            swapped = not tensor.is_contiguous() and tensor.dim() > 1 and tensor.mT.is_contiguous()
-            chosen[name] = picked.mT.contiguous().mT if swapped else picked
+            if name in self.transposed:
+                chosen[name] = picked.mT.contiguous().mT
+            else:
+                like = {"dtype": tensor.dtype, "device": tensor.device}
+                room = torch.empty_permuted(picked.shape, tensor.dim_order(), **like)
+                chosen[name] = room.copy_(picked)
         return list(chosen.values())
 
 
 def row_digests(tensor: Tensor, axis: int, device: str) -> list[int]:
     """A checksum of the bits of each row along `axis`, which two rows share only if they do."""
-    bits = bits_of(tensor).to(device).movedim(axis, 0)
+    bits = words_of(tensor).to(device).movedim(axis, 0)
     width = bits[:1].numel()
     # Random weights: under regular ones, errors of one bit up and one bit down can cancel.
     source = torch.Generator(device).manual_seed(0)

@@ -62,6 +62,12 @@ def bits_of(tensor: Tensor) -> Tensor:
     return real.view(_SAME_WIDTH[real.element_size()])
 
 
+def words_of(tensor: Tensor) -> Tensor:
+    """Its bits in at most 32 at a time, so that a 64-bit checksum has room for each of them."""
+    bits = bits_of(tensor)
+    return bits.unsqueeze(-1).view(torch.int32) if bits.element_size() > 4 else bits
+
+
 def digests(values: Mapping[str, Any]) -> dict[str, int]:
     """A checksum of each value's bits that depends on their order, made on their own device."""
     return {name: _digest(value) for name, value in values.items()}
@@ -70,7 +76,7 @@ def digests(values: Mapping[str, Any]) -> dict[str, int]:
 def _digest(value: Any) -> int:
     total = 0
     for tensor in tensors_in(value):
-        for chunk in bits_of(tensor).reshape(-1).split(_DIGEST_CHUNK):
+        for chunk in words_of(tensor).reshape(-1).split(_DIGEST_CHUNK):
             weights = torch.arange(1, 2 * len(chunk) + 1, 2, device=chunk.device)
             total = (total * 1_000_003 + int((chunk * weights).sum())) % 2**61
     return total

@@ -27,7 +27,7 @@ from kernelgate.spec.problem import (
     seed_everything,
     state_of,
 )
-from kernelgate.spec.pyfile import blaming, describe, import_file
+from kernelgate.spec.pyfile import blaming, describe, import_file, line_in
 from kernelgate.spec.validation import (
     batch_sizes,
     input_dtype,
@@ -84,7 +84,8 @@ class _Loader:
             name: _substitute(value, sizes) for name, value in (spec.init | case.init).items()
         }
         construction = Construction((), kwargs, torch_dtype(dtype) if dtype else None)
-        with blaming(self.document.where(("init",)), self.reference_path):
+        init: Place = ("cases", trial.case, "init") if case.init else ("init",)
+        with blaming(self.document.where(init), self.reference_path):
             made = state_of(construction.make(self.model, trial, device))
         state = {name: tensor.detach() for name, tensor in made.items()}
         drawn: dict[str, Tensor] = {}
@@ -128,22 +129,25 @@ class _Loader:
         )
 
     def _batch(self, case: str, size: str) -> Batch:
-        shapes = {name: tensor.shape for name, tensor, _ in self._generators(case, "inputs")}
-        return Batch(size, {n: shape.index(size) for n, shape in shapes.items() if size in shape})
+        inputs = {n: one for n, one, _ in self._generators(case, "inputs") if size in one.shape}
+        axes = {name: tensor.shape.index(size) for name, tensor in inputs.items()}
+        return Batch(size, axes, frozenset(name for name in inputs if inputs[name].transposed))
 
     def _rival(self, text: str, place: Place) -> Callable[[], type[nn.Module]]:
         """Imported only in its own worker: it may lack a package, or change PyTorch's settings."""
         file, _, name = text.rpartition(":")
-        if not file:
+        if not file.endswith(".py") or not name.isidentifier():
             raise self.document.error(place, f"must be `file.py:Class`, not {text!r:.60}")
         path = self._file(file, place)
 
         def load() -> type[nn.Module]:
-            with blaming(self.document.where(place), path):
-                try:
-                    module = import_file(path)
-                except ImportError as error:
-                    raise MachineError(f"it needs a package: {describe(error)}") from None
+            try:
+                module = import_file(path)
+            except ImportError as error:
+                raise MachineError(f"it needs a package: {describe(error)}") from None
+            except (Exception, SystemExit) as error:
+                line = line_in(error, path) or 1
+                raise MachineError(f"{path}:{line}: {describe(error)}") from None
             return self._model(module, path, name, place)
 
         return load
