@@ -99,3 +99,9 @@ def test_a_case_may_transpose_an_input_drop_one_and_change_the_constructor(tmp_p
     assert (draw.inputs["x"].shape, draw.inputs["x"].stride()) == ((16, 24), (1, 16))
     assert draw.inputs["y"] is None
     assert draw.state["weight"].shape == (3,)
+
+
+def test_a_cases_bad_constructor_argument_is_blamed_on_that_case(tmp_path):
+    path = write_spec(tmp_path, SPEC.replace("24}}", "24}, init: {dim: -1}}"))
+    with pytest.raises(InputError, match=r"cases\.small\.init"):
+        draws(path)
