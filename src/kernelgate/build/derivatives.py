@@ -10,6 +10,12 @@ def wants_derivative(*tensors: Tensor | None) -> bool:
     given = [tensor for tensor in tensors if tensor is not None]
     if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in given):
         return True
-    return forward_ad._current_level >= 0 and any(
-        forward_ad.unpack_dual(tensor).tangent is not None for tensor in given
-    )
+    # The mode calls from below autograd, which has the tangents in hand and refuses to show them.
+    if forward_ad._current_level < 0 or _is_below_autograd():
+        return False
+    return any(forward_ad.unpack_dual(tensor).tangent is not None for tensor in given)
+
+
+def _is_below_autograd() -> bool:
+    key = torch._C.DispatchKey.AutogradFunctionality
+    return torch._C._dispatch_tls_is_dispatch_key_excluded(key)
