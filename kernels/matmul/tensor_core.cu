@@ -66,12 +66,9 @@ void run(const Product& p, Stream stream) {
   plan.feeds[1] = feed(p.b, p, Tile::kCols, Tile::kSlices, paired);
   plan.cluster = paired ? 2 : 1;
   plan.order = TileOrder(p, plan.cluster * Tile::kRows, Tile::kCols);
-  plan.out_is_mapped = Tile::kCols >= kRowElements && p.out_row_stride % 8 == 0;
-  if (plan.out_is_mapped) {
-    const Layout out{p.out, p.b.lines, p.a.lines, p.batch, p.out_row_stride, p.out_batch_stride};
-    plan.out_map = map_boxes(out, kWarpRows);
-  }
-  const int rest = Tile::kWarps * kWarpBoxes * kBoxBytes + kBarrierBytes;
+  plan.in_words =
+      p.out_row_stride % 8 == 0 && (!p.bias || (p.bias_stride == 1 && is_aligned(p.bias)));
+  const int rest = Tile::kWarps * kBoxBytes + kBarrierBytes;
   plan.steps = ceil_div(p.depth, Tile::kSlices * kRowElements);
   plan.stage_bytes = Tile::kSlices * (rows + Tile::kCols) * kRowBytes;
   plan.stages = min((most_shared_bytes() - rest) / plan.stage_bytes, kMostStages);

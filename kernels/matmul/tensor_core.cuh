@@ -13,8 +13,8 @@
 namespace kg::matmul {
 
 constexpr int kGroupRows = 64, kGroupWarps = 4, kWarpRows = 16, kLoaders = 2;
-// A warp's results leave through two boxes of its 16 rows.
-constexpr int kBoxBytes = kWarpRows * kRowBytes, kWarpBoxes = 2;
+// A warp's results leave through a box of its 16 rows.
+constexpr int kBoxBytes = kWarpRows * kRowBytes;
 constexpr int kMostStages = 8, kBarrierBytes = 16 * kMostStages;
 
 // A stage holds kSlices slices of 64 steps along K: small tiles take several, to pass fewer
@@ -36,8 +36,7 @@ struct Feed {
 
 struct Plan {
   Feed feeds[kLoaders];
-  CUtensorMap out_map;
-  bool out_is_mapped;
+  bool in_words;    // the result and the bias, 16 bytes at a time
   TileOrder order;  // of the clusters' tiles
   int cluster, stages, stage_bytes, steps;
   Product product;
@@ -135,25 +134,47 @@ __device__ __forceinline__ void sum_tile(const Plan& plan, int warp, Ring& ring,
   if (lane < plan.cluster) last.arrive_in_block(lane);
 }
 
-// Copies a box of results that TMA cannot take, or that is narrower than its boxes.
-template <int kCols>
-__device__ void copy_box(const Product& p, Corner corner, const uint8_t* box) {
-  uint16_t* out = static_cast<uint16_t*>(p.out) + corner.matrix * p.out_batch_stride;
-#pragma unroll 8
-  for (int i = threadIdx.x % kWarp; i < kWarpRows * kCols; i += kWarp) {
-    const int row = i / kCols, col = i % kCols;
-    const uint16_t value =
-        *reinterpret_cast<const uint16_t*>(box + row * kRowBytes + (2 * col ^ row % 8 * 16));
-    if (corner.row + row < p.a.lines && corner.col + col < p.b.lines) {
-      out[(corner.row + row) * p.out_row_stride + corner.col + col] = value;
-    }
-  }
+template <typename T>
+__device__ T add(T a, T b) {
+  return a + b;
 }
 
 template <typename T>
-__device__ uint32_t add_pairs(uint32_t a, uint32_t b) {
-  const Pair<T> sum = __hadd2(reinterpret_cast<Pair<T>&>(a), reinterpret_cast<Pair<T>&>(b));
-  return reinterpret_cast<const uint32_t&>(sum);
+__device__ uint4 add(uint4 a, uint4 b) {
+  const auto pair = [](uint32_t x, uint32_t y) {
+    const Pair<T> sum = reinterpret_cast<Pair<T>&>(x) + reinterpret_cast<Pair<T>&>(y);
+    return reinterpret_cast<const uint32_t&>(sum);
+  };
+  return {pair(a.x, b.x), pair(a.y, b.y), pair(a.z, b.z), pair(a.w, b.w)};
+}
+
+// Adds the bias to a box of rounded results and copies it to memory, kWidth elements to a lane.
+// A TMA store would save about 1% on large products, but compute-sanitizer's initcheck does not see
+// one, and reports every later read of the result.
+template <typename T, int kWidth, int kCols>
+__device__ void copy_box(const Product& p, Corner corner, const uint8_t* box) {
+  using Bits = std::conditional_t<kWidth == 1, T, uint4>;
+  constexpr int kAcross = kCols / kWidth < kWarp ? kCols / kWidth : kWarp, kDown = kWarp / kAcross;
+  const int lane = threadIdx.x % kWarp;
+  const int rows = p.a.lines - corner.row, cols = p.b.lines - corner.col;
+  T* out = static_cast<T*>(p.out) + corner.matrix * p.out_batch_stride +
+           corner.row * p.out_row_stride + corner.col;
+#pragma unroll
+  for (int first = 0; first < kCols; first += kAcross * kWidth) {
+    const int col = first + lane % kAcross * kWidth;
+    if (col >= cols) continue;
+    const T* from = static_cast<const T*>(p.bias) + (corner.col + col) * p.bias_stride;
+    const Bits bias = p.bias ? *reinterpret_cast<const Bits*>(from) : Bits{};
+#pragma unroll 4
+    for (int pass = 0; pass < kWarpRows / kDown; ++pass) {
+      const int row = pass * kDown + lane / kAcross;
+      const Bits value =
+          *reinterpret_cast<const Bits*>(box + row * kRowBytes + (2 * col ^ row % 8 * 16));
+      if (row >= rows) continue;
+      *reinterpret_cast<Bits*>(out + row * p.out_row_stride + col) =
+          p.bias ? add<T>(value, bias) : value;
+    }
+  }
 }
 
 // So that the bias waits in L1 when the tile's sums are done.
@@ -167,7 +188,7 @@ __device__ void prefetch_bias(const Product& p, int first_col) {
 
 // Writes a warp's 16 rows, whose corner this is.
 template <typename T, int kCols>
-__device__ __forceinline__ void write_rows(const Plan& plan, Corner corner, uint8_t* boxes,
+__device__ __forceinline__ void write_rows(const Plan& plan, Corner corner, uint8_t* box,
                                            const float (&sums)[kCols / 2]) {
   constexpr int kBoxCols = kCols < kRowElements ? kCols : kRowElements, kCount = kCols / kBoxCols;
   const Product& p = plan.product;
@@ -181,35 +202,15 @@ __device__ __forceinline__ void write_rows(const Plan& plan, Corner corner, uint
       const float* two = &sums[number * kBoxCols / 2 + 2 * i];
       pairs[i / 4][i % 4] = round_pair<T>(fmaf(two[0], p.scale, 0.0f), fmaf(two[1], p.scale, 0.0f));
     }
-    if (p.bias) {
-      // Each lane fetches two of the box's columns, and hands them to the lanes that hold them.
-      const auto bias = [&](int col) {
-        const T* values = static_cast<const T*>(p.bias);
-        return col < p.b.lines ? float(values[col * p.bias_stride]) : 0.0f;
-      };
-      const uint32_t own =
-          round_pair<T>(bias(corner.col + 2 * lane), bias(corner.col + 2 * lane + 1));
-#pragma unroll
-      for (int i = 0; i < kBoxCols / 4; ++i) {
-        const uint32_t two = __shfl_sync(kAllLanes, own, i / 2 * 4 + lane % 4);
-        pairs[i / 4][i % 4] = add_pairs<T>(pairs[i / 4][i % 4], two);
-      }
-    }
-    uint8_t* box = boxes + number % kWarpBoxes * kBoxBytes;
-    wait_for_stores<kCount == 1 ? 0 : kWarpBoxes - 1>();
     __syncwarp();
 #pragma unroll
     for (int i = 0; i < kBoxCols / 16; ++i) {
       const int word = (2 * i + lane / 16) ^ lane % 8;
       store_fragment(shared_address(box) + lane % 16 * kRowBytes + 16 * word, pairs[i]);
     }
-    publish_to_copies();
     __syncwarp();
-    if (kCols < kRowElements || !plan.out_is_mapped) {
-      copy_box<kBoxCols>(p, corner, box);
-    } else if (lane == 0) {
-      store_box(plan.out_map, {corner.col, corner.row, 0, corner.matrix}, shared_address(box));
-    }
+    plan.in_words ? copy_box<T, 8, kBoxCols>(p, corner, box)
+                  : copy_box<T, 1, kBoxCols>(p, corner, box);
   }
 }
 
@@ -221,8 +222,8 @@ __global__ void __launch_bounds__(Tile::kThreads, 1)
     multiply_tiles(const __grid_constant__ Plan plan) {
   extern __shared__ __align__(kSwizzleBytes) uint8_t shared[];
   uint8_t* boxes = shared + plan.stages * plan.stage_bytes;
-  Ring ring{shared_address(boxes + Tile::kWarps * kWarpBoxes * kBoxBytes), shared_address(shared),
-            plan.stages, plan.stage_bytes};
+  Ring ring{shared_address(boxes + Tile::kWarps * kBoxBytes), shared_address(shared), plan.stages,
+            plan.stage_bytes};
   const int warp = __shfl_sync(kAllLanes, threadIdx.x / kWarp, 0);
   if (warp >= Tile::kWarps) prefetch_map(plan.feeds[warp - Tile::kWarps].map);
   if (threadIdx.x < plan.stages) {
@@ -251,9 +252,8 @@ __global__ void __launch_bounds__(Tile::kThreads, 1)
       });
       corner.row += warp * kWarpRows;
       if (corner.row >= plan.product.a.lines) return;
-      write_rows<T, Tile::kCols>(plan, corner, boxes + warp * kWarpBoxes * kBoxBytes, sums);
+      write_rows<T, Tile::kCols>(plan, corner, boxes + warp * kBoxBytes, sums);
     });
-    wait_for_stores<0>();
   }
   // A block's barriers must outlive its partner's last arrival at them.
   if (plan.cluster > 1) cluster_arrive(), cluster_wait();

@@ -1,4 +1,4 @@
-// Hopper's copy engine, which moves swizzled boxes of 16-bit matrices to and from shared memory.
+// Hopper's copy engine, which moves swizzled boxes of 16-bit matrices to shared memory.
 #pragma once
 
 #include <cuda.h>
@@ -70,25 +70,6 @@ __device__ inline void load_box(const CUtensorMap& map, int4 at, uint32_t to, Ba
         "l"(&map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(at.w), "r"(full.address)
         : "memory");
   }
-}
-
-// Shows this thread's writes to shared memory to the copy engine.
-__device__ inline void publish_to_copies() {
-  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
-}
-
-__device__ inline void store_box(const CUtensorMap& map, int4 at, uint32_t from) {
-  asm volatile(
-      "cp.async.bulk.tensor.4d.global.shared::cta.bulk_group [%0, {%1, %2, %3, %4}], [%5];\n"
-      "cp.async.bulk.commit_group;" ::"l"(&map),
-      "r"(at.x), "r"(at.y), "r"(at.z), "r"(at.w), "r"(from)
-      : "memory");
-}
-
-// Waits until no more than the newest kPending of this thread's stores still read shared memory.
-template <int kPending>
-__device__ void wait_for_stores() {
-  asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(kPending) : "memory");
 }
 
 // True in one lane of the warp. The compiler then keeps that lane's work in uniform registers.
