@@ -21,7 +21,8 @@ def _python() -> str:
 
 def _run(session: nox.Session, *command: str) -> None:
     path = os.pathsep.join([str(Path(_python()).parent), os.environ["PATH"]])
-    session.run(*command, env={"PATH": path})
+    # An interrupted run needs a moment to end its workers and write its record.
+    session.run(*command, env={"PATH": path}, interrupt_timeout=30)
 
 
 def _module(session: nox.Session, *arguments: str) -> None:

@@ -1,5 +1,7 @@
 import re
 
+import pytest
+
 from kernelgate import bundled
 from kernelgate.record import Record
 from kernelgate.spec.problem import Trial
@@ -30,13 +32,17 @@ def test_every_key_of_a_spec_is_documented():
 
 def test_every_link_leads_to_a_file():
     for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
-        for target in re.findall(r"\]\(([^)#]+)", path.read_text()):
+        for target in re.findall(r"\]\((?!https:)([^)#]+)", path.read_text()):
             assert (path.parent / target).exists(), (path, target)
 
 
-def test_the_figures_are_those_of_the_stored_run():
-    record = Record.model_validate_json((ROOT / "tests/data/h100_record.json").read_text())
+@pytest.mark.parametrize(
+    ("name", "run"),
+    [("operators.md", "h100_record.json"), ("batch-invariance.md", "h100_invariant_record.json")],
+)
+def test_the_figures_are_those_of_the_stored_run(name, run):
+    record = Record.model_validate_json((ROOT / "tests/data" / run).read_text())
     for result in filter(lambda result: result.device == "cuda", record.results):
         for benchmark in result.benchmarks:
             medians = " | ".join(f"{timing.median_us:.1f}" for timing in benchmark.timings)
-            assert f"| {medians} |" in page("operators.md")
+            assert f"| {medians} |" in page(name)

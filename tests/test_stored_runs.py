@@ -13,7 +13,7 @@ from kernelgate.report import terminal
 DATA = Path(__file__).parent / "data"
 
 
-@pytest.mark.parametrize("name", ["h100_record.json", "h100_nightly_record.json"])
+@pytest.mark.parametrize("name", sorted(path.name for path in DATA.glob("*_record.json")))
 def test_a_version_1_record_opens_whole(name):
     text = (DATA / name).read_text()
     again = Record.model_validate_json(text).model_dump_json(exclude_unset=True)
