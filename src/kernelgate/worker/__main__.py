@@ -1,61 +1,17 @@
-"""A worker's main loop."""
+"""`fork FD` is the fork server, and `serve FD` a single worker."""
 
 import os
-import pickle
-import signal
+import socket
 import sys
-import threading
-import time
 from multiprocessing.connection import Connection
 
-from kernelgate.build import cache
-from kernelgate.errors import InputError, as_machine_fault
-from kernelgate.record import VerdictError
-from kernelgate.worker.host import Host
-from kernelgate.worker.protocol import Message
-
-
-class _Parent(cache.Observer):
-    def __init__(self, channel: Connection) -> None:
-        self._channel, self._lock = channel, threading.Lock()
-
-    def tell(self, message: Message) -> None:
-        with self._lock:
-            self._channel.send_bytes(message.model_dump_json().encode())
-
-    def compiling(self, active: bool) -> None:
-        self.tell(Message(kind="compiling" if active else "idle"))
-
-    def obtained(self, build: cache.Build) -> None:
-        self.tell(Message(kind="built", build=build))
-
-
-def serve(channel: Connection) -> None:
-    cache.observer = parent = _Parent(channel)
-    host = Host()
-    parent.tell(Message(kind="idle"))
-    while True:
-        request = pickle.loads(channel.recv_bytes())
-        try:
-            message = Message(kind="reply", reply=host.handle(request).model_dump())
-        except VerdictError as error:
-            message = Message(kind="verdict", verdict=error.verdict)
-        except InputError as error:
-            message = Message(kind="bad_input", text=str(error))
-        except Exception as error:
-            message = Message(kind="machine_fault", text=str(as_machine_fault(error)))
-        parent.tell(message)
-
-
-def _die_with(parent: int) -> None:
-    """A parent that is killed cannot clean up, and a hung candidate would hold the GPU."""
-    while os.getppid() == parent:
-        time.sleep(0.5)
-    os.killpg(0, signal.SIGKILL)
-
+from kernelgate.worker.forkserver import fork_on_request
+from kernelgate.worker.loop import serve
 
 if __name__ == "__main__":
-    threading.Thread(target=_die_with, args=[os.getppid()], daemon=True).start()
-    descriptor = int(sys.argv.pop())
+    descriptor, role = int(sys.argv.pop()), sys.argv.pop()
     os.set_inheritable(descriptor, False)
-    serve(Connection(descriptor))
+    if role == "fork":
+        fork_on_request(socket.socket(fileno=descriptor), serve)
+    else:
+        serve(Connection(descriptor))

@@ -1,16 +1,16 @@
-"""The parent's handle on a worker: requests, time limits, and ending its process group."""
+"""The parent's handle on a worker: requests, time limits, and its last output."""
 
 import os
 import pickle
 import signal
-import subprocess
-import sys
 import threading
 import time
 from collections import deque
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from multiprocessing import Pipe
+from pathlib import Path
 from typing import cast
 
 from pydantic import ValidationError
@@ -18,6 +18,7 @@ from pydantic import ValidationError
 from kernelgate.build.cache import Build
 from kernelgate.errors import InputError, MachineError
 from kernelgate.record import Status, VerdictError
+from kernelgate.worker.launcher import Child, Order
 from kernelgate.worker.protocol import Message, ReplyT, Request
 
 _START_LIMIT_S = 600
@@ -34,24 +35,24 @@ class Limits:
 
 
 class Worker:
-    """Starts at once, and imports PyTorch while the parent goes on."""
+    """Starts while the parent goes on."""
 
-    def __init__(self, limits: Limits) -> None:
+    def __init__(
+        self,
+        limits: Limits,
+        wrapper: Sequence[str] = (),
+        environment: Mapping[str, str] | None = None,
+    ) -> None:
         self.builds: list[Build] = []
         self._limits, self._started = limits, False
         self._channel, theirs = Pipe()
-        self._process = subprocess.Popen(
-            # -P: a `random.py` in the user's folder must not shadow the real one.
-            [sys.executable, "-P", "-u", "-m", "kernelgate.worker", str(theirs.fileno())],
-            pass_fds=[theirs.fileno()],
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            start_new_session=True,
-        )
+        reading, writing = os.pipe()
+        order = Order(Path.cwd(), {**os.environ, **(environment or {})}, wrapper)
+        self._child = Child(order, theirs.fileno(), writing)
         theirs.close()
+        os.close(writing)
         self._output: deque[int] = deque(maxlen=_OUTPUT_KEPT_BYTES)
-        self._reader = threading.Thread(target=self._keep_last_output, daemon=True)
+        self._reader = threading.Thread(target=self._keep_last_output, args=[reading], daemon=True)
         self._reader.start()
 
     @property
@@ -72,14 +73,21 @@ class Worker:
             self.close()
             raise
 
-    def close(self) -> None:
-        if not self.alive:
-            return
-        self._channel.close()
-        with suppress(ProcessLookupError):
-            os.killpg(self._process.pid, signal.SIGKILL)
-        self._process.wait()
-        self._reader.join(timeout=1)
+    def close(self, patience_s: float = 0) -> None:
+        """With `patience_s`, the worker first has that long to end by itself."""
+        if self.alive:
+            self._channel.close()
+            self._child.ended(patience_s)
+            self._child.end()
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Nothing that it left running can take the processor from another worker's turn."""
+        self._child.send_signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self._child.send_signal(signal.SIGCONT)
 
     def _wait_until_started(self) -> None:
         if not self._started:
@@ -113,7 +121,7 @@ class Worker:
         deadline = time.monotonic() + left_s
         with suppress(EOFError, ConnectionError):
             while time.monotonic() < deadline:
-                ended = self._process.poll() is not None
+                ended = self._child.ended()
                 if self._channel.poll(0 if ended else _POLL_S):
                     return Message.model_validate_json(self._channel.recv_bytes())
                 if ended:
@@ -123,18 +131,17 @@ class Worker:
         raise self._death(stage)
 
     def _death(self, stage: str) -> VerdictError:
-        with suppress(subprocess.TimeoutExpired):
-            self._process.wait(timeout=2)
-        self.close()
-        code = self._process.returncode
+        self.close(patience_s=2)
+        self._reader.join(timeout=1)
+        self._output.extend(self._child.server_output())
+        code = self._child.exit_code or 0
         how = f"on a signal ({signal.strsignal(-code)})" if code < 0 else f"with exit code {code}"
         output = bytes(self._output).decode(errors="replace").strip()
         said = f". Its last output:\n{output}" if output else ""
         message = f"the process ended {how} in the {stage} stage{said}"
         return VerdictError.of(Status.CRASHED, "died", message)
 
-    def _keep_last_output(self) -> None:
-        assert self._process.stdout is not None
-        with self._process.stdout as stream:
-            while data := os.read(stream.fileno(), 1 << 16):
-                self._output.extend(data[-_OUTPUT_KEPT_BYTES:])
+    def _keep_last_output(self, descriptor: int) -> None:
+        while data := os.read(descriptor, 1 << 16):
+            self._output.extend(data[-_OUTPUT_KEPT_BYTES:])
+        os.close(descriptor)

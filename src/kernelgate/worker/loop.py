@@ -1,0 +1,46 @@
+"""A worker's main loop."""
+
+import pickle
+import threading
+from multiprocessing.connection import Connection
+
+from kernelgate.build import cache
+from kernelgate.errors import InputError, as_machine_fault
+from kernelgate.record import VerdictError
+from kernelgate.worker.host import Host
+from kernelgate.worker.protocol import Message
+
+
+class _Parent(cache.Observer):
+    def __init__(self, channel: Connection) -> None:
+        self._channel, self._lock = channel, threading.Lock()
+
+    def tell(self, message: Message) -> None:
+        with self._lock:
+            self._channel.send_bytes(message.model_dump_json().encode())
+
+    def compiling(self, active: bool) -> None:
+        self.tell(Message(kind="compiling" if active else "idle"))
+
+    def obtained(self, build: cache.Build) -> None:
+        self.tell(Message(kind="built", build=build))
+
+
+def serve(channel: Connection) -> None:
+    cache.observer = parent = _Parent(channel)
+    host = Host()
+    parent.tell(Message(kind="idle"))
+    while True:
+        try:
+            request = pickle.loads(channel.recv_bytes())
+        except EOFError:
+            return
+        try:
+            message = Message(kind="reply", reply=host.handle(request).model_dump())
+        except VerdictError as error:
+            message = Message(kind="verdict", verdict=error.verdict)
+        except InputError as error:
+            message = Message(kind="bad_input", text=str(error))
+        except Exception as error:
+            message = Message(kind="machine_fault", text=str(as_machine_fault(error)))
+        parent.tell(message)
