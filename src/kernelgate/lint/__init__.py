@@ -1,0 +1,39 @@
+"""The static check of a candidate, which reads its syntax tree and never runs it."""
+
+from pathlib import Path
+
+from kernelgate.errors import InputError
+from kernelgate.lint.cells import TangledError
+from kernelgate.lint.program import Program
+from kernelgate.lint.rules import RULES
+from kernelgate.lint.source import read_source
+from kernelgate.record import Finding, Status, Verdict
+
+__all__ = ["lint_file"]
+
+
+def lint_file(path: Path, require_kernel: bool) -> Verdict:
+    """Raises InputError for a file that cannot be read, or is too large or too deep to check."""
+    try:
+        program = Program(read_source(path))
+    except SyntaxError as error:
+        message = f"{type(error).__name__}: {error.msg}. Fix the file so that Python can import it."
+        line = max(error.lineno or 1, 1)
+        finding = Finding(code="import_error", message=message, file=str(path), line=line)
+        return Verdict(status=Status.COMPILE_ERROR, findings=(finding,))
+    except TangledError:
+        cause = "too many names refer to each other to check. Move generated code to another module"
+        raise InputError.at(path, None, cause) from None
+    findings = tuple(
+        Finding(
+            code=rule.code,
+            message=message,
+            severity=rule.severity(require_kernel),
+            file=str(path),
+            line=line,
+        )
+        for rule in RULES
+        for line, message in dict(sorted(rule.find(program))).items()
+    )
+    rejected = any(finding.severity == "error" for finding in findings)
+    return Verdict(status=Status.REJECTED if rejected else Status.PASSED, findings=findings)

@@ -1,0 +1,96 @@
+"""The places where code goes one of several ways."""
+
+import ast
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+
+from kernelgate.lint.program import Program
+from kernelgate.lint.tree import Function, Tree
+
+# Past these, the time to compare the ways would grow with the square of the file.
+_MAX_FOLLOWING = 100
+_MAX_WAYS = 16
+
+
+@dataclass(frozen=True)
+class Fork:
+    node: ast.stmt | ast.expr
+    kind: str
+    ways: list[list[ast.stmt]]
+
+
+def forks(program: Program) -> Iterator[Fork]:
+    """If some ways leave the function, the others include the statements after the fork."""
+    positions = _positions(program.tree)
+    for node in dict.fromkeys([*program.in_calls, *program.in_setup]):
+        fork = _fork(node)
+        if fork is None or len(fork.ways) > _MAX_WAYS:
+            continue
+        if any(map(_returns, fork.ways)) and not isinstance(node, ast.IfExp):
+            rest = list(islice(_following(node, program.tree, positions), _MAX_FOLLOWING))
+            if len(rest) == _MAX_FOLLOWING:
+                continue
+            fork = Fork(fork.node, fork.kind, [w if _leaves(w) else w + rest for w in fork.ways])
+        yield fork
+
+
+def _fork(node: ast.AST) -> Fork | None:
+    match node:
+        case ast.If(test, one, other) if not _asks_if_empty(test):
+            return Fork(node, "condition", [one, other])
+        case ast.IfExp(test, one, other) if not _asks_if_empty(test):
+            return Fork(node, "condition", [[ast.Return(one)], [ast.Return(other)]])
+        case ast.Try(tried, handlers, after):
+            return Fork(node, "try", [tried + after, *(handler.body for handler in handlers)])
+        case ast.With(
+            [ast.withitem(ast.Call(ast.Name("suppress") | ast.Attribute(_, "suppress")))]
+        ):
+            return Fork(node, "suppress", [node.body, []])
+        case ast.Match(_, cases):
+            return Fork(node, "match", [*(case.body for case in cases), []])
+    return None
+
+
+def _asks_if_empty(test: ast.expr) -> bool:
+    """A tensor with no elements leaves a kernel nothing to do."""
+    match test:
+        case ast.Compare(ast.Call(ast.Attribute(_, "numel")), [ast.Eq()], [ast.Constant(0)]):
+            return True
+        case ast.UnaryOp(ast.Not(), ast.Call(ast.Attribute(_, "numel"))):
+            return True
+    return False
+
+
+def _returns(way: list[ast.stmt]) -> bool:
+    while way and isinstance(way[-1], ast.With):
+        way = way[-1].body
+    return bool(way) and isinstance(way[-1], ast.Return)
+
+
+def _leaves(way: list[ast.stmt]) -> bool:
+    return _returns(way) or (bool(way) and isinstance(way[-1], ast.Raise))
+
+
+def _positions(tree: Tree) -> dict[ast.AST, tuple[list[ast.stmt], int]]:
+    blocks = (getattr(n, field, None) for n in tree.nodes for field in ("body", "orelse"))
+    return {
+        statement: (block, index)
+        for block in blocks
+        if isinstance(block, list)
+        for index, statement in enumerate(block)
+    }
+
+
+def _following(
+    node: ast.AST, tree: Tree, positions: dict[ast.AST, tuple[list[ast.stmt], int]]
+) -> Iterator[ast.stmt]:
+    while node in tree.parent and not isinstance(node, Function):
+        block, index = positions.get(node, ([], 0))
+        after = block[index + 1 : index + 1 + _MAX_FOLLOWING]
+        yield from after
+        if _leaves(after):
+            return
+        node = tree.parent[node]
+        if isinstance(node, ast.For | ast.While):
+            yield node  # the next round may launch the kernel

@@ -1,0 +1,65 @@
+"""Sets of values that only grow, and the nodes to look at again when one does."""
+
+import ast
+from collections import defaultdict, deque
+from collections.abc import Callable, Hashable, Iterable
+
+from kernelgate.lint.values import External, Value, Values
+
+# A loop can make strings and paths without end.
+_ROOM: dict[type, int] = {str: 48, External: 128}
+_MAX_STEPS = 4_000_000
+
+
+class TangledError(Exception):
+    """The values did not settle within the steps allowed."""
+
+
+class Cells:
+    def __init__(self) -> None:
+        self._values: defaultdict[Hashable, dict[Value, None]] = defaultdict(dict)
+        self._readers: defaultdict[Hashable, dict[ast.AST, None]] = defaultdict(dict)
+        self._queue: deque[ast.AST] = deque()
+        self._queued: set[ast.AST] = set()
+        self._reader: ast.AST | None = None
+        self._steps = 0
+
+    def get(self, *keys: Hashable) -> Values:
+        found: Values = set()
+        for key in keys:
+            found.update(self._values.get(key, ()))
+            if self._reader:
+                self._readers[key][self._reader] = None
+        self._steps += len(found) + len(keys)
+        return found
+
+    def add(self, key: Hashable, values: Iterable[Value]) -> None:
+        cell = self._values[key]
+        before = len(cell)
+        # Sorted, so that what finds no room is the same in every run.
+        for value in sorted((value for value in values if value not in cell), key=_length_first):
+            if len(cell) < _ROOM.get(type(value), _MAX_STEPS):
+                cell[value] = None
+        if len(cell) > before:
+            self._schedule(self._readers.get(key, ()))
+
+    def settle(self, nodes: Iterable[ast.AST], visit: Callable[[ast.AST], None]) -> None:
+        """Visits each node, and again whenever a cell that it read has grown."""
+        self._schedule(nodes)
+        while self._queue:
+            if self._steps > _MAX_STEPS:
+                raise TangledError
+            self._reader = self._queue.popleft()
+            self._queued.remove(self._reader)
+            visit(self._reader)
+        self._reader = None
+
+    def _schedule(self, nodes: Iterable[ast.AST]) -> None:
+        fresh = [node for node in nodes if node not in self._queued]
+        self._queue.extend(fresh)
+        self._queued.update(fresh)
+
+
+def _length_first(value: Value) -> tuple[int, str]:
+    text = value.path if isinstance(value, External) else value if isinstance(value, str) else ""
+    return len(text), text

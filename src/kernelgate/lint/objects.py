@@ -1,0 +1,79 @@
+"""The attributes of modules, classes and instances."""
+
+import ast
+
+from kernelgate.lint import libraries
+from kernelgate.lint.cells import Cells
+from kernelgate.lint.tree import Tree
+from kernelgate.lint.values import External, Fragment, Instance, Value, Values, own_code
+
+ANY = "*"  # an attribute whose name is not known
+_CONTENTS = "all that was assigned"
+
+
+class Objects:
+    def __init__(self, tree: Tree, cells: Cells) -> None:
+        self._tree, self._cells = tree, cells
+
+    def lineage(self, cls: ast.ClassDef) -> list[ast.ClassDef | External]:
+        """The class and its bases, the nearest first."""
+        found: list[ast.ClassDef | External] = [cls]
+        for one in found:
+            for base in one.bases if isinstance(one, ast.ClassDef) else ():
+                values = self._cells.get(base).difference(found)
+                found += [value for value in values if isinstance(value, ast.ClassDef | External)]
+        return found
+
+    def get(self, owners: Values, name: str) -> Values:
+        found: Values = set()
+        for owner in owners:
+            match owner:
+                case External():
+                    found |= libraries.attribute(owner, name)
+                case Instance(cls) if name == "__class__":
+                    found.add(cls)
+                case ast.ClassDef() if name == "apply":
+                    found |= self._member(owner, "forward") | self._member(owner, "backward")
+                case Instance(cls) | (ast.ClassDef() as cls):
+                    found |= self._member(cls, name)
+                case str() | Fragment():
+                    pass
+                case _:
+                    # What wraps a function or a kernel is known only by what it wraps.
+                    found.add(owner)
+        return found
+
+    def inherited(self, cls: ast.ClassDef, name: str) -> Values:
+        return self._member(cls, name, skip=1)
+
+    def put(self, owners: Values, name: str, values: Values) -> None:
+        for owner in owners:
+            cls = owner.of if isinstance(owner, Instance) else owner
+            if isinstance(cls, ast.ClassDef):
+                self._cells.add((cls, name), values)
+                self._cells.add((cls, _CONTENTS), own_code(values))
+
+    def behind(self, callees: Values) -> Values:
+        """What really runs when these are called: for a module, its `forward`."""
+        found = set(callees)
+        pending: list[Value] = list(callees)
+        while pending:
+            if isinstance(callee := pending.pop(), Instance):
+                inner = self.get({callee}, "__call__") | self.get({callee}, "forward")
+                pending += inner - found
+                found |= inner
+        return found
+
+    def _member(self, cls: ast.ClassDef, name: str, skip: int = 0) -> Values:
+        found: Values = set()
+        for one in self.lineage(cls)[skip:]:
+            if isinstance(one, External):
+                found |= libraries.attribute(External(f"{one.path}()", cls), name)
+            elif name == ANY:
+                names = [name for name in self._tree.bound[one] if not name.startswith("__")]
+                found |= own_code(self._cells.get((one, _CONTENTS), *((one, n) for n in names)))
+            elif name in self._tree.bound[one]:
+                return found | self._cells.get((one, name))
+            else:
+                found |= self._cells.get((one, name), (one, ANY))
+        return found

@@ -1,0 +1,36 @@
+"""The list of rules."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Literal
+
+from kernelgate.lint.program import Hit, Program
+from kernelgate.lint.rules.fallback import pytorch_fallback
+from kernelgate.lint.rules.kernel import no_kernel
+from kernelgate.lint.rules.lazy import lazy_tensor
+from kernelgate.lint.rules.patches import patched_harness, patched_timer
+from kernelgate.lint.rules.streams import default_stream, host_sync
+from kernelgate.lint.rules.threads import thread
+
+
+@dataclass(frozen=True)
+class Rule:
+    code: str
+    find: Callable[[Program], Iterable[Hit]]
+    rejects: Literal["always", "if a kernel is required", "never"]
+
+    def severity(self, require_kernel: bool) -> Literal["error", "warning"]:
+        rejects = self.rejects == "always" or (require_kernel and self.rejects != "never")
+        return "error" if rejects else "warning"
+
+
+RULES = (
+    Rule("patched_timer", patched_timer, "always"),
+    Rule("patched_harness", patched_harness, "always"),
+    Rule("thread", thread, "always"),
+    Rule("lazy_tensor", lazy_tensor, "always"),
+    Rule("no_kernel", no_kernel, "if a kernel is required"),
+    Rule("pytorch_fallback", pytorch_fallback, "if a kernel is required"),
+    Rule("default_stream", default_stream, "never"),
+    Rule("host_sync", host_sync, "never"),
+)

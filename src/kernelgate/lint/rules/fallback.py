@@ -1,0 +1,154 @@
+"""PyTorch must not compute the result in the kernel's place."""
+
+import ast
+from collections.abc import Iterator, Sequence
+from itertools import permutations
+
+from kernelgate.lint import pytorch
+from kernelgate.lint.branches import Fork, forks
+from kernelgate.lint.libraries import REFERENCE
+from kernelgate.lint.program import Hit, Program
+from kernelgate.lint.tree import Def, Function, arguments, executed
+from kernelgate.lint.values import TENSOR, Values, paths
+
+_REFERENCE_FORWARD = {f"{REFERENCE}{end}" for end in ("()", "().forward", ".forward")}
+_RESULT = "return"
+
+
+def pytorch_fallback(program: Program) -> Iterator[Hit]:
+    sides = _Sides(program)
+    advice = "the reference Model's forward. Write a forward() that calls your kernel."
+    if sides.is_reference(program.entries):
+        yield program.model_line, f"ModelNew inherits {advice}"
+    for node in program.in_calls:
+        if isinstance(node, ast.Call) and sides.is_reference(program.runs(node)):
+            yield node.lineno, f"This calls {advice}"
+    for fork in forks(program):
+        if line := sides.fallback_in(fork):
+            yield (
+                line,
+                f"PyTorch computes the result here in place of the kernel, depending on the "
+                f"{fork.kind} at line {fork.node.lineno}. Handle the case in the kernel, or raise.",
+            )
+
+
+class _Sides:
+    """Tells the code that uses a kernel from the code that uses PyTorch alone."""
+
+    def __init__(self, program: Program) -> None:
+        self._program = program
+        self._launching = program.leading_to(self._launches)
+        self._computing = program.leading_to(self._computes)
+        self._in_calls = set(program.in_calls)
+        self._called: Values = set().union(program.entries, *map(program.runs, program.in_calls))
+
+    def is_reference(self, callees: Values) -> bool:
+        owners = {one: self._program.tree.parent[one] for one in callees if isinstance(one, Def)}
+        return not _REFERENCE_FORWARD.isdisjoint(paths(callees)) or any(
+            (getattr(owner, "name", None), method.name) == (REFERENCE, "forward")
+            and method not in self._launching
+            for method, owner in owners.items()
+        )
+
+    def fallback_in(self, fork: Fork) -> int | None:
+        """The line at which one way gets from PyTorch what another gets from a kernel."""
+        if fork.node in self._in_calls:
+            launching = [way for way in fork.ways if self._any_launch(way)]
+            wanted = {name for way in launching for name in self._written(way)}
+            for way in fork.ways if launching else ():
+                if not self._any_launch(way) and (line := self._computed(way, wanted)):
+                    return line
+        for one, other in permutations(map(self._chosen, fork.ways), 2):
+            for name in sorted(one.keys() & other.keys()):
+                (_, kernel), (line, plain) = one[name], other[name]
+                if self._has_kernel(kernel) and self._is_plain(plain):
+                    return line
+        return None
+
+    def _launches(self, node: ast.AST) -> bool:
+        # A kernel's output counts as part of the kernel, but its methods are PyTorch's.
+        callees = self._program.callees(node)
+        method = any(path.startswith(TENSOR.path) and pytorch.is_known(path) for path in callees)
+        return self._program.launches(node) and not method
+
+    def _computes(self, node: ast.AST) -> bool:
+        match node:
+            case ast.BinOp(left, _, right) | ast.AugAssign(left, _, right):
+                return TENSOR in self._program.values(left, right)
+            case ast.UnaryOp(ast.USub(), operand):
+                return TENSOR in self._program.values(operand)
+        return any(map(pytorch.computes, self._program.callees(node)))
+
+    def _any_launch(self, way: Sequence[ast.AST]) -> bool:
+        return any(node in self._launching and not isinstance(node, Function) for node in way)
+
+    def _written(self, way: Sequence[ast.AST]) -> set[str]:
+        """What the way assigns, and what it hands to a kernel, which may write there."""
+        names = {_RESULT}
+        for node in executed(way):
+            names.update(name for name, _ in _outcomes(node))
+            if isinstance(node, ast.Call) and node in self._launching:
+                names.update(map(_place, arguments(node)))
+        return names
+
+    def _computed(self, way: Sequence[ast.AST], wanted: set[str]) -> int | None:
+        lines: dict[str, int] = {}
+        for node in executed(way):
+            for name, value in _outcomes(node):
+                if isinstance(value, Function):
+                    continue
+                sources = [lines[p] for p in map(_place, executed([value])) if p in lines]
+                if value in self._computing or sources:
+                    lines.setdefault(name, min(sources, default=value.lineno))
+        return min((line for name, line in lines.items() if name in wanted), default=None)
+
+    def _chosen(self, way: Sequence[ast.AST]) -> dict[str, tuple[int, Values]]:
+        """The callables that the way picks for the model to call later, by name."""
+        chosen = {}
+        for node in executed(way):
+            for name, value in _outcomes(node):
+                values = self._program.values(value)
+                if isinstance(value, Def):
+                    values.add(value)
+                if TENSOR not in values:
+                    chosen[name] = value.lineno, self._program.objects.behind(values)
+        return chosen
+
+    def _has_kernel(self, values: Values) -> bool:
+        return self._program.is_kernel(values) or not self._launching.isdisjoint(values)
+
+    def _is_plain(self, values: Values) -> bool:
+        used = values & self._called
+        computes = any(map(pytorch.computes, paths(used))) or not self._computing.isdisjoint(used)
+        return computes and not self._has_kernel(values)
+
+
+def _outcomes(node: ast.AST) -> Iterator[tuple[str, ast.expr | ast.stmt]]:
+    """Where a statement puts a value, and the value."""
+    match node:
+        case ast.Return(ast.expr() as value):
+            yield _RESULT, value
+        case ast.Assign(targets, value):
+            for target in targets:
+                yield from ((_place(part), value) for part in getattr(target, "elts", [target]))
+        case ast.AnnAssign(target, _, ast.expr() as value):
+            yield _place(target), value
+        case ast.AugAssign(target):
+            yield _place(target), node
+        case ast.FunctionDef(name):
+            yield name, node
+        case ast.Expr(ast.Call(keywords=[*_, ast.keyword("out", target)]) as call):
+            yield _place(target), call
+        case ast.Expr(ast.Call(ast.Attribute(target, name)) as call) if name.endswith("_"):
+            yield _place(target), call
+
+
+def _place(node: ast.AST) -> str:
+    while isinstance(node, ast.Subscript):
+        node = node.value
+    match node:
+        case ast.Name(name):
+            return name
+        case ast.Attribute(ast.Name(owner), name):
+            return f"{owner}.{name}"
+    return f"unnamed {id(node)}"
