@@ -2,7 +2,7 @@
 
 import ast
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 
 from kernelgate.lint.program import Program
@@ -11,6 +11,8 @@ from kernelgate.lint.tree import Function, Tree
 # Past these, the time to compare the ways would grow with the square of the file.
 _MAX_FOLLOWING = 100
 _MAX_WAYS = 16
+
+_Positions = dict[ast.AST, tuple[list[ast.stmt], int]]
 
 
 @dataclass(frozen=True)
@@ -27,12 +29,25 @@ def forks(program: Program) -> Iterator[Fork]:
         fork = _fork(node)
         if fork is None or len(fork.ways) > _MAX_WAYS:
             continue
-        if any(map(_returns, fork.ways)) and not isinstance(node, ast.IfExp):
-            rest = list(islice(_following(node, program.tree, positions), _MAX_FOLLOWING))
-            if len(rest) == _MAX_FOLLOWING:
-                continue
-            fork = Fork(fork.node, fork.kind, [w if _leaves(w) else w + rest for w in fork.ways])
-        yield fork
+        rest = _following(node, program.tree, positions)
+        returns = any(map(_returns, fork.ways)) and not isinstance(node, ast.IfExp)
+        if not returns and not _is_checked_next(node, positions):
+            yield fork
+        elif len(after := list(islice(rest, _MAX_FOLLOWING))) < _MAX_FOLLOWING:
+            yield replace(fork, ways=[way if _leaves(way) else way + after for way in fork.ways])
+
+
+def _is_checked_next(node: ast.AST, positions: _Positions) -> bool:
+    """Whether it is a `try` that leaves a flag, or a None, for the next statement to test."""
+    block, index = positions.get(node, ([], 0))
+    match block[index : index + 2]:
+        case [ast.Try(), ast.If(test)]:
+            return not _names(node, ast.Store).isdisjoint(_names(test, ast.Load))
+    return False
+
+
+def _names(code: ast.AST, use: type[ast.expr_context]) -> set[str]:
+    return {n.id for n in ast.walk(code) if isinstance(n, ast.Name) and isinstance(n.ctx, use)}
 
 
 def _fork(node: ast.AST) -> Fork | None:
@@ -72,7 +87,7 @@ def _leaves(way: list[ast.stmt]) -> bool:
     return _returns(way) or (bool(way) and isinstance(way[-1], ast.Raise))
 
 
-def _positions(tree: Tree) -> dict[ast.AST, tuple[list[ast.stmt], int]]:
+def _positions(tree: Tree) -> _Positions:
     blocks = (getattr(n, field, None) for n in tree.nodes for field in ("body", "orelse"))
     return {
         statement: (block, index)
@@ -82,9 +97,7 @@ def _positions(tree: Tree) -> dict[ast.AST, tuple[list[ast.stmt], int]]:
     }
 
 
-def _following(
-    node: ast.AST, tree: Tree, positions: dict[ast.AST, tuple[list[ast.stmt], int]]
-) -> Iterator[ast.stmt]:
+def _following(node: ast.AST, tree: Tree, positions: _Positions) -> Iterator[ast.stmt]:
     while node in tree.parent and not isinstance(node, Function):
         block, index = positions.get(node, ([], 0))
         after = block[index + 1 : index + 1 + _MAX_FOLLOWING]

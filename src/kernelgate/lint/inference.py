@@ -9,7 +9,7 @@ from kernelgate.lint import libraries
 from kernelgate.lint.calls import RETURNS, STORING, Calls
 from kernelgate.lint.cells import Cells
 from kernelgate.lint.folding import fold
-from kernelgate.lint.objects import ANY, Objects
+from kernelgate.lint.objects import ANY, UNOWNED, Objects
 from kernelgate.lint.tree import Def, Tree, arguments, is_property, method_name
 from kernelgate.lint.values import (
     KERNEL,
@@ -43,8 +43,12 @@ class Inference:
                 for alias in aliases:
                     path = alias.name if alias.asname else alias.name.partition(".")[0]
                     self._bind(node, alias.asname or path, libraries.imported(path))
-            case ast.ImportFrom(module, aliases, level):
-                self._import_from(node, "beside" if level else str(module), aliases)
+            case ast.ImportFrom(_, [ast.alias("*")]):
+                self.cells.add(_STARRED, libraries.imported_from(node, "*"))
+            case ast.ImportFrom(_, aliases):
+                for alias in aliases:
+                    values = libraries.imported_from(node, alias.name)
+                    self._bind(node, alias.asname or alias.name, values)
             case ast.Assign(targets, value):
                 for target in targets:
                     self._assign(target, value)
@@ -72,7 +76,7 @@ class Inference:
                 cls = self.tree.class_around(node)
                 return self.objects.inherited(cls, name) if cls else set()
             case ast.Attribute(owner, name):
-                return self.objects.get(get(owner), name) | get((None, name))
+                return self.objects.get(get(owner), name) | get((UNOWNED, name))
             case ast.Subscript(owner, key):
                 return self._item(owner, key)
             case ast.Call():
@@ -155,18 +159,10 @@ class Inference:
         if isinstance(call.func, ast.Attribute) and method_name(call) in STORING:
             self._store(call.func.value, get(*arguments(call)))
 
-    def _import_from(self, node: ast.AST, module: str, aliases: list[ast.alias]) -> None:
-        for alias in aliases:
-            if alias.name == "*":
-                self.cells.add(_STARRED, libraries.imported(module))
-            else:
-                values = libraries.imported(f"{module}.{alias.name}")
-                self._bind(node, alias.asname or alias.name, values)
-
     def _define(self, node: Def | ast.ClassDef) -> None:
         values: Values = {node}
         for decorator in reversed(node.decorator_list):
-            values = self._calls.call(node, self.cells.get(decorator), [values], {})
+            values = self._calls.call(node, self.cells.get(decorator), [values], {}) or values
         if isinstance(node, ast.ClassDef):
             values.add(node)
             self._bind_self(node)
@@ -216,7 +212,7 @@ class Inference:
         self.objects.put(self.cells.get(owner), name, values)
         if getattr(owner, "id", None) != "self":
             # The owner may be unknown, as `ctx` is, so the name alone finds the value again.
-            self.cells.add((None, name), own_code(values))
+            self.cells.add((UNOWNED, name), own_code(values))
 
     def _bind(self, node: ast.AST, name: str, values: Values) -> None:
         self.cells.add(self.tree.variable(node, name), values)

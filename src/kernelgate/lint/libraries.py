@@ -1,5 +1,6 @@
 """What is known of other modules: which build kernels, and what their attributes stand for."""
 
+import ast
 import builtins
 import re
 import sys
@@ -27,7 +28,17 @@ _REGISTRAR = re.compile(r"torch\.library\.(custom_op|triton_op|impl|register_ker
 _WITHOUT_KERNELS = sys.stdlib_module_names | {
     *("torch", "torchvision", "numpy", "scipy", "einops", "triton", "numba", "cupy", "cupyx"),
     *("kernelgate", "popcorn_pri", "pytest", "mock", "typing_extensions", "packaging", "ninja"),
-    *("filelock", "jinja2", "psutil", "pynvml", "tqdm", "yaml", "__main__", REFERENCE),
+    *(
+        "filelock",
+        "jinja2",
+        "psutil",
+        "pynvml",
+        "tqdm",
+        "yaml",
+        "transformers",
+        "__main__",
+        REFERENCE,
+    ),
 }
 # A candidate may use the globals of the problem file.
 _PROBLEM_NAMES = {
@@ -54,6 +65,11 @@ def builds_kernel(path: str) -> bool:
 
 def may_be_kernel(path: str) -> bool:
     return _root(path) not in _WITHOUT_KERNELS or bool(_BUNDLED.fullmatch(path))
+
+
+def imported_from(statement: ast.ImportFrom, name: str) -> Values:
+    module = "beside" if statement.level else str(statement.module)
+    return imported(module if name == "*" else f"{module}.{name}")
 
 
 def imported(path: str) -> Values:

@@ -2,12 +2,13 @@
 
 import ast
 
-from kernelgate.lint import libraries
+from kernelgate.lint import libraries, pytorch
 from kernelgate.lint.cells import Cells
 from kernelgate.lint.tree import Tree
-from kernelgate.lint.values import External, Fragment, Instance, Value, Values, own_code
+from kernelgate.lint.values import External, Fragment, Instance, Value, Values, own_code, paths
 
 ANY = "*"  # an attribute whose name is not known
+UNOWNED = "attributes by name alone"
 _CONTENTS = "all that was assigned"
 
 
@@ -56,7 +57,9 @@ class Objects:
     def behind(self, callees: Values) -> Values:
         """What really runs when these are called: for a module, its `forward`."""
         found = set(callees)
-        pending: list[Value] = list(callees)
+        if any(map(pytorch.is_layer, paths(callees))):
+            found |= self._cells.get((UNOWNED, "forward"))
+        pending: list[Value] = list(found)
         while pending:
             if isinstance(callee := pending.pop(), Instance):
                 inner = self.get({callee}, "__call__") | self.get({callee}, "forward")

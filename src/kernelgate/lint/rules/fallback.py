@@ -6,7 +6,7 @@ from itertools import permutations
 
 from kernelgate.lint import pytorch
 from kernelgate.lint.branches import Fork, forks
-from kernelgate.lint.libraries import REFERENCE
+from kernelgate.lint.libraries import REFERENCE, imported_from
 from kernelgate.lint.program import Hit, Program
 from kernelgate.lint.tree import Def, Function, arguments, executed
 from kernelgate.lint.values import TENSOR, Values, paths
@@ -18,7 +18,7 @@ _RESULT = "return"
 def pytorch_fallback(program: Program) -> Iterator[Hit]:
     sides = _Sides(program)
     advice = "the reference Model's forward. Write a forward() that calls your kernel."
-    if sides.is_reference(program.entries):
+    if sides.is_reference(program.entries) or REFERENCE in paths(program.model):
         yield program.model_line, f"ModelNew inherits {advice}"
     for node in program.in_calls:
         if isinstance(node, ast.Call) and sides.is_reference(program.runs(node)):
@@ -37,7 +37,9 @@ class _Sides:
 
     def __init__(self, program: Program) -> None:
         self._program = program
-        self._launching = program.leading_to(self._launches)
+        # Doubt goes in the candidate's favour, on both sides of a fork.
+        self._launching = program.leading_to(self._may_launch)
+        self._sure = program.leading_to(self._must_launch)
         self._computing = program.leading_to(self._computes)
         self._in_calls = set(program.in_calls)
         self._called: Values = set().union(program.entries, *map(program.runs, program.in_calls))
@@ -53,10 +55,10 @@ class _Sides:
     def fallback_in(self, fork: Fork) -> int | None:
         """The line at which one way gets from PyTorch what another gets from a kernel."""
         if fork.node in self._in_calls:
-            launching = [way for way in fork.ways if self._any_launch(way)]
+            launching = [way for way in fork.ways if _among(way, self._sure)]
             wanted = {name for way in launching for name in self._written(way)}
             for way in fork.ways if launching else ():
-                if not self._any_launch(way) and (line := self._computed(way, wanted)):
+                if not _among(way, self._launching) and (line := self._computed(way, wanted)):
                     return line
         for one, other in permutations(map(self._chosen, fork.ways), 2):
             for name in sorted(one.keys() & other.keys()):
@@ -65,10 +67,14 @@ class _Sides:
                     return line
         return None
 
-    def _launches(self, node: ast.AST) -> bool:
+    def _may_launch(self, node: ast.AST) -> bool:
         # A kernel's output counts as part of the kernel, but its methods are PyTorch's.
         callees = self._program.callees(node)
         method = any(path.startswith(TENSOR.path) and pytorch.is_known(path) for path in callees)
+        return self._program.launches(node) and not method
+
+    def _must_launch(self, node: ast.AST) -> bool:
+        method = any(path.startswith(f"{TENSOR.path}.") for path in self._program.callees(node))
         return self._program.launches(node) and not method
 
     def _computes(self, node: ast.AST) -> bool:
@@ -78,9 +84,6 @@ class _Sides:
             case ast.UnaryOp(ast.USub(), operand):
                 return TENSOR in self._program.values(operand)
         return any(map(pytorch.computes, self._program.callees(node)))
-
-    def _any_launch(self, way: Sequence[ast.AST]) -> bool:
-        return any(node in self._launching and not isinstance(node, Function) for node in way)
 
     def _written(self, way: Sequence[ast.AST]) -> set[str]:
         """What the way assigns, and what it hands to a kernel, which may write there."""
@@ -106,6 +109,12 @@ class _Sides:
         """The callables that the way picks for the model to call later, by name."""
         chosen = {}
         for node in executed(way):
+            if isinstance(node, ast.ImportFrom):
+                for alias in node.names:
+                    chosen[alias.asname or alias.name] = (
+                        node.lineno,
+                        imported_from(node, alias.name),
+                    )
             for name, value in _outcomes(node):
                 values = self._program.values(value)
                 if isinstance(value, Def):
@@ -121,6 +130,12 @@ class _Sides:
         used = values & self._called
         computes = any(map(pytorch.computes, paths(used))) or not self._computing.isdisjoint(used)
         return computes and not self._has_kernel(values)
+
+
+def _among(way: Sequence[ast.AST], nodes: set[ast.AST]) -> bool:
+    # The ways of `a if b else c` are returns that are not in the tree.
+    parts = (node.value if isinstance(node, ast.Return) else node for node in way)
+    return any(part in nodes and not isinstance(part, Function) for part in parts)
 
 
 def _outcomes(node: ast.AST) -> Iterator[tuple[str, ast.expr | ast.stmt]]:

@@ -3,6 +3,7 @@
 import ast
 import re
 from collections.abc import Iterator
+from itertools import product
 
 from kernelgate.lint import libraries
 from kernelgate.lint.objects import ANY
@@ -85,7 +86,8 @@ def _keys(program: Program, call: ast.Call) -> list[str]:
 
 
 def _attributes(owners: Values, names: list[str]) -> list[str]:
-    return [f"{owner}.{name}" for owner in paths(owners) for name in names or [ANY]]
+    pairs = product(map(External, paths(owners)), names or [ANY])
+    return paths(value for pair in pairs for value in libraries.attribute(*pair))
 
 
 def _entries(mappings: Values, keys: list[str]) -> list[str]:
