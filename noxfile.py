@@ -35,7 +35,8 @@ def _gate(session: nox.Session, suite: str, *pytest_arguments: str) -> None:
     shutil.rmtree(results, ignore_errors=True)
     _module(
         session,
-        *("kernelgate", "run", "--suite", suite, "--json", f"{results}/record.json", "--"),
+        *("kernelgate", "run", "--suite", suite, *(["--sanitize"] if suite == "nightly" else [])),
+        *("--json", f"{results}/record.json", "--"),
         f"--junitxml={results}/junit.xml",
         *pytest_arguments,
         *session.posargs,
@@ -81,6 +82,12 @@ def build(session: nox.Session) -> None:
 
 
 @nox.session
+def audit(session: nox.Session) -> None:
+    """Show that every spec would catch a wrong kernel."""
+    _module(session, "kernelgate", "audit")
+
+
+@nox.session
 def correctness(session: nox.Session) -> None:
     """Check every spec, and time nothing."""
     _gate(session, "pr", "-m", "not kernelgate_bench")
@@ -94,5 +101,5 @@ def bench(session: nox.Session) -> None:
 
 @nox.session
 def nightly(session: nox.Session) -> None:
-    """The same, on the nightly suite's cases."""
+    """The same, on the nightly suite's cases, and under compute-sanitizer."""
     _gate(session, "nightly", _benchmark_json(session))

@@ -9,6 +9,7 @@ inputs:
   counts: {shape: [batch, vocab], randint: {low: 0, high: 10}}
 outputs: [log_likelihood]
 jitter: {batch: 0.25, vocab: 0.25}
+domain: {views: true}
 tolerance: {atol: 5e-5, rtol: 5e-5, gradients: {atol: 1e-4, rtol: 1e-4}}
 properties:
   deterministic: true

@@ -5,6 +5,7 @@ candidate: ../kernels/log_softmax/model.py
 inputs:
   x: {shape: [batch, width], normal: {std: 3}}
 jitter: {batch: 0.25, width: 0.25}
+domain: {views: true}
 tolerance:
   atol: 2e-6
   rtol: 2e-6

@@ -7,6 +7,7 @@ inputs:
   b: {shape: [k, n], python: weights, transposed: true}
   bias: {shape: [n], normal: {}}
 jitter: {m: 0.25, n: 0.25, k: 0.25}
+domain: {views: true}
 tolerance:
   atol: 5e-5
   rtol: 1e-5

@@ -7,6 +7,7 @@ inputs:
   # Not centred, so that a value left out or a wrong divisor shows.
   x: {shape: [batch, length], normal: {mean: 1}}
 jitter: {batch: 0.25, length: 0.25}
+domain: {views: true, scales: {x: [-1, 0.01, 100]}}
 tolerance:
   atol: 5e-7
   rtol: 1e-6

@@ -9,6 +9,7 @@ state:
 inputs:
   x: {shape: [batch, dim], normal: {mean: 0, std: 1}}
 jitter: {batch: 0.25, dim: 0.25}
+domain: {views: true}
 tolerance: {atol: 1e-5, rtol: 1e-5}
 properties: {deterministic: true, batch_invariant: batch}
 cases:

@@ -63,7 +63,7 @@ NORMAL = "dtype: float32, normal: {mean: 0, std: 1}"
         ("baselines: [eager]", "properties: {differentiable: [y]}", 11, "unknown floating-point"),
         ("baselines: [eager]", "properties: {batch_invariant: rows}", 11, "unknown size `rows`"),
         ("baselines: [eager]", "properties: {batch_invariant: dim}", 11, "of the constructor"),
-        ("baselines: [eager]", "properties: {batch_invariant: 3}", 11, "true, false, a size's"),
+        ("baselines: [eager]", "properties: {batch_invariant: 3}", 11, "true, false, a name"),
         ("24}}", "24}, batch_invariant: true, inputs: {x: {shape: [], constant: 1}}}", 13, "first"),
         ("24}}", "24}, init: {dim: wide}}", 13, "unknown size `wide`"),
         ("24}}", "24}, baselines: [eagre]}", 13, "unknown baseline `eagre`; did you mean"),

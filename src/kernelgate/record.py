@@ -82,9 +82,34 @@ class TrialCheck(Value):
     batches: tuple[BatchCheck, ...] = ()
 
 
+class ProbeCheck(Value):
+    """One that did not run has a reason."""
+
+    name: str
+    status: Status
+    sizes: dict[str, int] | None = None
+    outputs: tuple[OutputCheck, ...] = ()
+    reason: str | None = None
+
+
 class CaseCheck(Verdict):
     name: str
     trials: tuple[TrialCheck, ...] = ()
+    probes: tuple[ProbeCheck, ...] = ()
+
+
+class SanitizerCheck(Verdict):
+    """One tool of compute-sanitizer."""
+
+    tool: str
+
+
+class MutantCheck(Value):
+    """A wrong version of the reference, and the first case that caught it."""
+
+    flaw: str
+    what: str
+    caught_in: str | None
 
 
 class Timing(Value):
@@ -118,7 +143,29 @@ class Result(Verdict):
     device: Device
     builds: tuple[Build, ...] = ()
     cases: tuple[CaseCheck, ...] = ()
+    sanitizers: tuple[SanitizerCheck, ...] = ()
     benchmarks: tuple[Benchmark, ...] = ()
+    mutants: tuple[MutantCheck, ...] = ()
+
+
+class RuntimeStats(Value):
+    mean: float
+    std: float
+    min: float
+    max: float
+    num_trials: int
+
+
+class KernelBenchVerdict(Value):
+    """What KernelBench's own method gives, in its field names and its milliseconds."""
+
+    compiled: bool | None
+    correctness: bool | None
+    metadata: dict[str, str | list[str]]
+    runtime: float | None = None
+    runtime_stats: RuntimeStats | None = None
+    ref_runtime: float | None = None
+    ref_runtime_stats: RuntimeStats | None = None
 
 
 class Record(Verdict):
@@ -127,6 +174,8 @@ class Record(Verdict):
     seed: int
     environment: Environment
     results: tuple[Result, ...]
+    dtype: str | None = None
+    kernelbench: KernelBenchVerdict | None = None
 
 
 def overall(parts: Iterable[Verdict]) -> Verdict:

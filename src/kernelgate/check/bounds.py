@@ -32,19 +32,21 @@ class Expected:
 
     def chunks(self, got: Tensor) -> Iterator[tuple[Tensor, Tensor, Tensor | None]]:
         """`got`, the truth and the reference, in float64 or int64 on the truth's device."""
-
-        def flat(tensor: Tensor) -> Tensor:
-            return (torch.view_as_real(tensor) if tensor.is_complex() else tensor).reshape(-1)
-
-        def piece(tensor: Tensor, start: int) -> Tensor:
-            wide = torch.float64 if tensor.is_floating_point() else torch.int64
-            return tensor[start : start + CHUNK].to(self.truth.device).to(wide)
-
-        ours, truth = flat(got), flat(self.truth)
-        reference = None if self.reference is None else flat(self.reference)
+        ours, truth = _flat(got), _flat(self.truth)
+        reference = None if self.reference is None else _flat(self.reference)
         for start in range(0, len(truth), CHUNK):
-            theirs = None if reference is None else piece(reference, start)
-            yield piece(ours, start), piece(truth, start), theirs
+            piece = slice(start, start + CHUNK)
+            theirs = None if reference is None else self._wide(reference[piece])
+            yield self._wide(ours[piece]), self._wide(truth[piece]), theirs
+
+    def at(self, places: Tensor, got: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
+        """The same for some places, from which `got` was taken."""
+        theirs = None if self.reference is None else self._wide(_flat(self.reference)[places])
+        return self._wide(got), self._wide(_flat(self.truth)[places]), theirs
+
+    def _wide(self, values: Tensor) -> Tensor:
+        wide = torch.float64 if values.is_floating_point() else torch.int64
+        return values.to(self.truth.device).to(wide)
 
 
 class Bounds:
@@ -61,7 +63,7 @@ class Bounds:
         if allowance.scaled:
             self.atol *= max(1.0, norm / math.sqrt(max(expected.truth.numel(), 1)))
         # An output that cancels to nothing has no scale: the reference itself misses it.
-        if error_peak < _ATOL_SHARE / 2 * peak:
+        if allowance.capped and error_peak < _ATOL_SHARE / 2 * peak:
             self.atol = min(self.atol, _ATOL_SHARE * peak)
         rounding = error_norm <= _MOST_ROUNDING * norm or peak <= self.atol
         lenient = allowance.reference_error and rounding and not self._exact
@@ -90,19 +92,24 @@ class Bounds:
             yield truth.double().abs().nan_to_num(0, 0), error.double().abs().nan_to_num(0, 0)
 
     def _floors_by_octave(self) -> Tensor:
-        """Twice the reference's largest error on elements of about that size or smaller.
+        """A multiple of the reference's largest error on elements of about that size or smaller.
 
         One floor for all would let the rounding of a mask of -1e30 excuse anything.
         """
+        factor = self._expected.allowance.reference_factor
         errors = torch.zeros(_OCTAVES, dtype=torch.float64, device=self._expected.truth.device)
         counts = torch.zeros_like(errors)
         for size, error in self._sizes_and_errors():
             counts += _octave(size[size > 0]).bincount(minlength=_OCTAVES)
-            matters = 2 * error > self.rtol * size
+            matters = factor * error > self.rtol * size
             errors.scatter_reduce_(0, _octave(size[matters]), error[matters], "amax")
         lowest = int((counts.cumsum(0) < min(_FEWEST_WITNESSES, float(counts.sum()) / 2)).sum())
         reach = (torch.arange(_OCTAVES, device=errors.device) + 1).clamp(lowest, _OCTAVES - 1)
-        return 2 * errors.cummax(0).values[reach]
+        return factor * errors.cummax(0).values[reach]
+
+
+def _flat(tensor: Tensor) -> Tensor:
+    return (torch.view_as_real(tensor) if tensor.is_complex() else tensor).reshape(-1)
 
 
 def _octave(values: Tensor) -> Tensor:

@@ -1,80 +1,117 @@
-"""Runs a case's trials until one fails."""
+"""Runs a case's plain trials and then its probes, until one fails."""
 
 import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import torch
 
-from kernelgate.check.trial import STAGE, TrialRun
-from kernelgate.check.truth import Oracle
-from kernelgate.errors import MachineError
-from kernelgate.machine import Device, is_out_of_memory, require_room
-from kernelgate.record import CaseCheck, Finding, Status, TrialCheck, Verdict, VerdictError
-from kernelgate.spec.problem import Case, Problem, Trial
+from kernelgate.check.explain import explain, report, warning
+from kernelgate.check.probes import Probe, plain_trials, probes_of
+from kernelgate.check.runner import Attempt, Rig, Runner
+from kernelgate.errors import InputError, MachineError
+from kernelgate.machine import is_out_of_memory
+from kernelgate.record import CaseCheck, Finding, ProbeCheck, Status, TrialCheck, Verdict
+from kernelgate.spec.domain import Domain
+from kernelgate.spec.problem import Case, Trial
 from kernelgate.spec.pyfile import describe
-from kernelgate.worker.process import Worker
-from kernelgate.worker.protocol import Release
+from kernelgate.spec.validation import unknown
 
-_STALE = Finding(
-    code="stale_state",
-    message="a new instance passes this trial, so the old one kept something that it made from "
-    "earlier weights or inputs. It must follow weights that change in place",
-)
+_SMALL = ("unguarded", "smallest", "odd", "past_warp")
 
 
-def check_case(
-    problem: Problem, case: Case, worker: Worker, device: Device, seed: int
-) -> CaseCheck:
-    oracle, verdict = Oracle(problem), Verdict()
-    trials: list[TrialCheck] = []
+def check_case(rig: Rig, case: Case, brief: bool = False) -> CaseCheck:
+    """`brief` is for the status alone: a failure is not explained, and nothing is warned of."""
+    with _running(rig) as runner:
+        domain, probes = _probes(rig, case)
+        tally = _Tally(runner)
+        wanted = [probe for probe in probes if probe.promised or not brief]
+        failed = tally.first_failure([*plain_trials(case, rig.seed), *wanted])
+        verdict = failed.verdict if failed else Verdict()
+        if failed and verdict.status.against_kernel and not brief:
+            verdict = explain(runner, failed, domain)
+    return tally.check(case, verdict)
 
-    def attempt(index: int, folder: str, rebuild: bool) -> tuple[Verdict, TrialCheck, bool]:
-        """Also says whether the candidate's instance had its state changed in place."""
-        draw = problem.draw(Trial(case.name, index, seed), device)
-        require_room(draw.nbytes, device, f"{problem.path}:")
-        run = TrialRun(problem, draw, worker, oracle, Path(folder))
-        verdict = _judge(run, rebuild)
-        oracle.release()
-        return verdict, run.record(), bool(draw.state) and not run.rebuilt
 
+def replay_trial(rig: Rig, case: Case, name: str, sizes: Mapping[str, int]) -> CaseCheck:
+    with _running(rig) as runner:
+        probes = [*plain_trials(case, rig.seed), *_probes(rig, case)[1]]
+        known = {one.name: one for probe in probes for one in probe.with_milder()}
+        if name not in known:
+            raise InputError.at(rig.problem.path, None, unknown("trial", name, known))
+        own = rig.problem.draw(Trial(case.name, 0, rig.seed), rig.device).sizes
+        for size in sizes.keys() - own.keys():
+            raise InputError.at(rig.problem.path, None, unknown("size", size, own))
+        probe, tally = known[name].resized(sizes), _Tally(runner)
+        if reason := runner.why_unfit(probe):
+            raise InputError.at(rig.problem.path, None, f"trial {name} cannot run: {reason}")
+        failed = tally.first_failure([probe])
+    return tally.check(case, report(rig, failed) if failed else Verdict())
+
+
+def _probes(rig: Rig, case: Case) -> tuple[Domain, list[Probe]]:
+    first = rig.problem.draw(Trial(case.name, 0, rig.seed), rig.device)
+    domain = rig.problem.domain(first)
+    return domain, probes_of(first.trial, first.sizes, domain)
+
+
+def small_trials(rig: Rig, case: Case) -> list[tuple[Trial, tuple[str, ...]]]:
+    """For a slow tool: the case at usual sizes and at small edges, and the gradients to take."""
+    with _running(rig) as runner:
+        probes = [p for p in _probes(rig, case)[1] if p.promised and p.name in _SMALL]
+        return [(p.trial, case.differentiable) for p in probes if not runner.why_unfit(p)]
+
+
+class _Tally:
+    def __init__(self, runner: Runner) -> None:
+        self._runner = runner
+        self._trials: list[TrialCheck] = []
+        self._probes: list[ProbeCheck] = []
+        self._warnings: dict[str | None, Finding] = {}
+
+    def first_failure(self, probes: Sequence[Probe]) -> Attempt | None:
+        return next(filter(None, map(self._failure, probes)), None)
+
+    def check(self, case: Case, verdict: Verdict) -> CaseCheck:
+        return CaseCheck(
+            name=case.name,
+            status=verdict.status,
+            findings=(*verdict.findings, *self._warnings.values()),
+            trials=tuple(self._trials),
+            probes=tuple(self._probes),
+        )
+
+    def _failure(self, probe: Probe) -> Attempt | None:
+        warned = probe.code in self._warnings and "another of its kind has failed"
+        if reason := warned or self._runner.why_unfit(probe):
+            self._probes.append(ProbeCheck(name=probe.name, status=Status.NOT_RUN, reason=reason))
+            return self.first_failure(probe.milder)
+        attempt = self._runner.attempt(probe)
+        status = attempt.verdict.status
+        if probe.trial.variation.name:
+            measured = {"sizes": attempt.record.sizes, "outputs": attempt.record.outputs}
+            self._probes.append(
+                ProbeCheck(name=probe.name, status=status).model_copy(update=measured)
+            )
+        else:
+            self._trials.append(attempt.record)
+        if probe.promised or status in (Status.PASSED, Status.NOT_RUN, Status.REJECTED):
+            return None if attempt.passed else attempt
+        self._warnings[probe.code] = warning(self._runner.rig, attempt)
+        self._runner.restart()  # it may have written over its own memory
+        return None
+
+
+@contextmanager
+def _running(rig: Rig) -> Iterator[Runner]:
     try:
         with tempfile.TemporaryDirectory(prefix="kernelgate-") as folder:
-            for index in range(case.trials):
-                verdict, trial, reused = attempt(index, folder, rebuild=False)
-                trials.append(trial)
-                if verdict.status is Status.PASSED:
-                    continue
-                suspect = reused and worker.alive and verdict.findings[0].code == "wrong_value"
-                if suspect and attempt(index, folder, rebuild=True)[0].status is Status.PASSED:
-                    verdict = Verdict(status=verdict.status, findings=(*verdict.findings, _STALE))
-                break
-        if worker.alive:
-            worker.call(STAGE, Release())
+            yield (runner := Runner(rig, Path(folder)))
+            runner.release()
     except (RuntimeError, MemoryError) as error:
         if is_out_of_memory(error) and not isinstance(error, MachineError):
             raise MachineError(f"the check ran out of memory. {describe(error)}") from error
         raise
     finally:
-        oracle.release()
         torch.cuda.empty_cache()
-    return CaseCheck(name=case.name, trials=tuple(trials), **dict(verdict))
-
-
-def _judge(run: TrialRun, rebuild: bool) -> Verdict:
-    try:
-        run.run(rebuild)
-    except VerdictError as error:
-        status, trial = error.verdict.status, run.record()
-        if not status.against_kernel:
-            return error.verdict
-        sizes = ", ".join(f"{name}={size}" for name, size in trial.sizes.items())
-        where = f"trial {trial.index}" + (f" ({sizes})" if sizes else "")
-        placed = list(error.prefixed(where).verdict.findings)
-        if status is Status.INCORRECT and run.unmatched:
-            names = ", ".join(run.unmatched[:8])
-            message = (
-                f"nothing of the candidate has the name and shape of {names}, so it was not set"
-            )
-            placed.append(Finding(code="state_mismatch", message=message))
-        return Verdict(status=status, findings=tuple(placed))
-    return Verdict()

@@ -3,10 +3,12 @@
 import math
 
 import numpy
+import torch
 from torch import Tensor
 
 from kernelgate.check.bounds import CHUNK, Bounds, Expected
 from kernelgate.record import ErrorSize, Finding, OutputCheck
+from kernelgate.spec.tensors import poison_byte
 
 
 def compare(got: Tensor, expected: Expected) -> tuple[OutputCheck, Finding | None]:
@@ -36,14 +38,25 @@ def compare(got: Tensor, expected: Expected) -> tuple[OutputCheck, Finding | Non
     flat, value, true_value, allowed = first
     parts = 2 if got.is_complex() else 1
     index = [int(i) for i in numpy.unravel_index(flat // parts, tuple(got.shape))]
+    tally = f"{wrong} of {got.numel() * parts} values are wrong"
     message = (
         f"{expected.name}{index or ''} is {value:.9g} and should be {true_value:.9g} within "
-        f"{allowed:.3g}; {wrong} of {got.numel() * parts} values are wrong"
+        f"{allowed:.3g}; {tally}"
     )
+    if _is_poison(got[tuple(index)]):
+        message = (
+            f"{expected.name}{index or ''} still holds the poison of fresh memory: it was never "
+            f"written, or was made from such memory; {tally}"
+        )
+        return check, Finding(code="output_not_written", message=message)
     if own and own.max_abs >= check.error.max_abs / 2 and math.isfinite(value):
         message += f" (the reference in {got.dtype} is itself off by {own.max_abs:.3g})"
     code = "wrong_value" if math.isfinite(value) else "not_finite"
     return check, Finding(code=code, message=message)
+
+
+def _is_poison(element: Tensor) -> bool:
+    return bool((element.reshape(1).view(torch.uint8) == poison_byte(element.dtype)).all())
 
 
 class _Errors:

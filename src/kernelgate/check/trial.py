@@ -10,12 +10,14 @@ import torch
 from kernelgate.check.bounds import Expected
 from kernelgate.check.compare import compare
 from kernelgate.check.invariance import check_invariance
+from kernelgate.check.probes import Probe
 from kernelgate.check.randomness import judge_uniforms
 from kernelgate.check.truth import Oracle
 from kernelgate.errors import InputError, MachineError
 from kernelgate.machine import memory_bytes
 from kernelgate.record import BatchCheck, Finding, OutputCheck, Status, TrialCheck, VerdictError
 from kernelgate.spec.batch import Batch
+from kernelgate.spec.domain import Variation
 from kernelgate.spec.problem import Draw, Problem, state_of
 from kernelgate.spec.subject import Answer
 from kernelgate.spec.tensors import bits_of, digests
@@ -34,9 +36,16 @@ class TrialRun:
     """Each check raises `VerdictError` at the first thing that is wrong."""
 
     def __init__(
-        self, problem: Problem, draw: Draw, worker: Worker, oracle: Oracle, folder: Path
+        self,
+        problem: Problem,
+        probe: Probe,
+        draw: Draw,
+        worker: Worker,
+        oracle: Oracle,
+        folder: Path,
     ) -> None:
         self._problem, self._draw, self._worker, self._oracle = problem, draw, worker, oracle
+        self._probe = probe
         self._files = (folder / f"{number}.pt" for number in count())
         self._seed = draw.trial.seed_for("call")
         self._digests = digests(draw.inputs)
@@ -46,17 +55,24 @@ class TrialRun:
         self._spent = False
         self.unmatched: list[str] = []
         self.rebuilt = False
+        self.in_values = True
+        self.digest: int | None = None  # of the outputs
 
-    def run(self, rebuild: bool = False) -> None:
-        self._prepare(rebuild)
+    def run(self) -> None:
+        self._prepare()
         reference, got = self._check_values(())
-        if self._problem.randomness:
-            self._check_distribution(reference, got)
-        case = self._problem.cases[self._draw.trial.case]
-        for batch in case.batches if self._draw.trial.index < _TRIALS_IN_OTHER_BATCHES else ():
-            if self._draw.sizes[batch.size]:
-                self._check_batches(batch, reference, got)
-        if case.differentiable:
+        trial, random = self._draw.trial, self._problem.randomness
+        case, plain = self._problem.cases[trial.case], trial.variation == Variation()
+        if plain:
+            self.in_values = False
+            if random:
+                self._check_distribution(reference, got)
+            for batch in case.batches if trial.index < _TRIALS_IN_OTHER_BATCHES else ():
+                if self._draw.sizes[batch.size]:
+                    self._check_batches(batch, reference, got)
+            self.in_values = True
+        # A random output's `replay` may tell the noise apart only at the case's own sizes.
+        if case.differentiable and self._probe.gradients and (plain or not random):
             self._check_values(case.differentiable)
 
     def record(self) -> TrialCheck:
@@ -71,9 +87,9 @@ class TrialRun:
             batches=tuple(self._batches),
         )
 
-    def _prepare(self, rebuild: bool) -> None:
+    def _prepare(self) -> None:
         draw = self._draw
-        prepared = self._ask(Prepare(draw.trial, rebuild))
+        prepared = self._ask(Prepare(draw.trial, self._probe.conditions))
         self.unmatched, self.rebuilt, self._spent = prepared.unmatched, prepared.rebuilt, False
         if prepared.digests != self._digests:
             if digests(self._problem.draw(draw.trial, draw.device).inputs) != self._digests:
@@ -86,7 +102,7 @@ class TrialRun:
         """An operator that changes its inputs or state gets them back before each call."""
         if self._spent and self._changed_by_reference:
             self._draw = self._problem.draw(self._draw.trial, self._draw.device)
-            self._prepare(rebuild=False)
+            self._prepare()
 
     def _check_values(self, wrt: Sequence[str]) -> tuple[Answer, Answer]:
         self._restore()
@@ -115,7 +131,9 @@ class TrialRun:
         def call(rows: list[int]) -> Rows:
             self._restore()
             self._spent = True
-            return self._ask(CallOnRows(self._seed, batch, rows, axes))
+            reply = self._ask(CallOnRows(self._seed, batch, rows, axes))
+            _check_bands(reply.overrun)
+            return reply
 
         named = {self._oracle.output_name(i, total): output for i, output in enumerate(got.outputs)}
         self._batches.append(check_invariance(self._draw, batch, named, axes, call))
@@ -143,6 +161,13 @@ class TrialRun:
         got = Answer(*torch.load(file, weights_only=True, mmap=True))
         file.unlink()
 
+        self.digest = called.outputs_digest
+        _check_bands(called.overrun)
+        if called.unfinished:
+            message = "a result changed after the call had returned: work was left on a thread or"
+            _fail(
+                "unfinished_work", f"{message} on a stream that the current one does not wait for"
+            )
         for name, digest in self._digests.items():
             if called.digests.get(name) != digest and name not in self._changed_by_reference:
                 _fail("input_modified", f"it changed {name}, which the reference leaves alone")
@@ -183,6 +208,11 @@ class TrialRun:
             findings += [finding] if finding else []
         if findings:
             raise VerdictError(Status.INCORRECT, *findings)
+
+
+def _check_bands(overrun: str | None) -> None:
+    if overrun:
+        _fail("out_of_bounds_write", f"it wrote {overrun}")
 
 
 def _check_form(name: str, ours: torch.Tensor, true: torch.Tensor) -> None:

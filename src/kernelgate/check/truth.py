@@ -12,10 +12,14 @@ from kernelgate.check.bounds import Expected
 from kernelgate.errors import InputError
 from kernelgate.machine import is_out_of_memory
 from kernelgate.spec.batch import Batch
+from kernelgate.spec.domain import Variation
 from kernelgate.spec.problem import Draw, Problem, seed_everything
 from kernelgate.spec.pyfile import blaming, describe
 from kernelgate.spec.subject import Answer, Subject
 from kernelgate.spec.tensors import widen
+
+# Fewer elements than this may all be near zero by chance.
+_FEWEST_FOR_A_SCALE = 64
 
 
 class Oracle:
@@ -82,11 +86,12 @@ class Oracle:
     def output_axes(self, reference: Answer, batch: Batch, seed: int) -> dict[int, int]:
         """For each output that has one, the axis that grows with the batch."""
         rows, axes = self.working.draw.sizes[batch.size], {}
+        inputs = self.working.inputs
         # One row is tried too, because `squeeze()` then loses the axis.
         for count in sorted({1, 2, 3} - {rows})[:2]:
             where = f"{self._problem.path}: batch_invariant: with {batch.size}={count},"
             with blaming(f"{where} the reference failed:", self._problem.reference_path):
-                others = self.working.outputs_for(seed, batch, [0] * count)
+                others = self.working.answer_for(seed, batch.select(inputs, [0] * count)).outputs
             for index, (whole, other) in enumerate(zip(reference.outputs, others, strict=False)):
                 if whole.shape == other.shape:
                     continue
@@ -132,6 +137,7 @@ class Oracle:
             expected.append(
                 Expected(f"grad_{name}", own.dtype, truth.gradients[name], own, allowance)
             )
+        expected = [_fitted(one, self.working.draw.trial.variation) for one in expected]
         return expected if compared else [replace(one, reference=None) for one in expected]
 
     def _widened(self, got: Answer) -> tuple[Any, ...]:
@@ -144,6 +150,16 @@ class Oracle:
     def _blaming(self) -> AbstractContextManager[None]:
         where = f"{self._problem.path}: the reference failed:"
         return blaming(where, self._problem.reference_path)
+
+
+def _fitted(expected: Expected, variation: Variation) -> Expected:
+    """A tolerance suits a case's own sizes and values, and an honest kernel must pass others."""
+    allowance = expected.allowance
+    if variation.values:
+        allowance = replace(allowance, scaled=True, reference_error=True, reference_factor=8)
+    if (variation.sizes or variation.values) and expected.truth.numel() < _FEWEST_FOR_A_SCALE:
+        allowance = replace(allowance, capped=False)
+    return replace(expected, allowance=allowance)
 
 
 def _grown_axis(before: torch.Size, after: torch.Size, rows: int, count: int) -> int | None:

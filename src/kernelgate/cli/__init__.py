@@ -7,6 +7,7 @@ import typer
 from typer.core import TyperCommand
 
 from kernelgate import __version__
+from kernelgate.worker.launcher import start_server
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -40,6 +41,14 @@ BuildTimeout = Annotated[
 Json = Annotated[
     str | None, typer.Option(metavar="FILE", help="Write JSON here; - is standard output.")
 ]
+Spec = Annotated[str, typer.Argument(help="A YAML file, a spec's name or a problem file.")]
+Specs = Annotated[list[str] | None, typer.Argument(metavar="[SPEC]...")]
+Candidate = Annotated[str, typer.Argument(help="A file that defines ModelNew.")]
+Cases = Annotated[list[str] | None, typer.Option(metavar="NAME", help="Take this case alone.")]
+Dtype = Annotated[
+    str | None, typer.Option(metavar="NAME", help="Run the model and its inputs in this precision.")
+]
+Sanitize = Annotated[bool, typer.Option("--sanitize", help="Also run compute-sanitizer.")]
 
 
 class _PassesOn(TyperCommand):
@@ -70,14 +79,16 @@ def _main(
     """
 
 
-# Each command imports `commands` itself, so that `--help` does not wait for PyTorch.
+# Each command imports `commands` itself, so that `--help` does not wait for PyTorch. The
+# workers' server is started before that, to import it at the same time.
 
 
 @app.command(cls=_PassesOn)
 def run(
     context: typer.Context,
-    specs: Annotated[list[str] | None, typer.Argument(metavar="[SPEC]...")] = None,
+    specs: Specs = None,
     suite: Suite = SuiteName.pr,
+    sanitize: Sanitize = False,
     device: Device = DeviceName.auto,
     seed: Seed = None,
     timeout: Timeout = None,
@@ -89,21 +100,28 @@ def run(
     With no SPEC, those of ./specs, or else the bundled ones.
     Arguments after -- go to pytest, such as -k, -x, --junitxml and --benchmark-compare.
     """
+    start_server()
     from kernelgate.cli import commands
 
     with commands.session(json) as out:
-        settings = commands.make_settings(device, seed, timeout, build_timeout)
+        settings = commands.make_settings(device, seed, timeout, build_timeout, sanitize=sanitize)
         commands.run(out, specs or [], suite.value, settings, context.meta["passed_on"])
 
 
 @app.command()
 def check(
-    spec: Annotated[str, typer.Argument(help="A YAML file, a spec's name or a problem file.")],
+    spec: Spec,
     candidate: Annotated[str | None, typer.Argument(help="A file that defines ModelNew.")] = None,
-    case: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="Check this case alone.")
+    case: Cases = None,
+    trial: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Replay this trial or probe alone.")
+    ] = None,
+    size: Annotated[
+        list[str] | None, typer.Option(metavar="NAME=N", help="Replay it at this size.")
     ] = None,
     suite: Suite = SuiteName.pr,
+    dtype: Dtype = None,
+    sanitize: Sanitize = False,
     device: Device = DeviceName.auto,
     seed: Seed = None,
     timeout: Timeout = None,
@@ -111,11 +129,66 @@ def check(
     json: Json = None,
 ) -> None:
     """Check that a candidate, the spec's own by default, is right."""
+    start_server()
     from kernelgate.cli import commands
 
     with commands.session(json) as out:
-        settings = commands.make_settings(device, seed, timeout, build_timeout)
-        commands.check(out, spec, candidate, case or [], suite.value, settings)
+        settings = commands.make_settings(device, seed, timeout, build_timeout, dtype, sanitize)
+        commands.check(out, spec, candidate, case or [], suite.value, settings, trial, size or [])
+
+
+@app.command("eval")
+def evaluate(
+    spec: Spec,
+    candidate: Candidate,
+    case: Cases = None,
+    suite: Suite = SuiteName.pr,
+    dtype: Dtype = None,
+    require_kernel: Annotated[
+        bool, typer.Option("--require-kernel", help="Reject plain PyTorch.")
+    ] = False,
+    sanitize: Sanitize = False,
+    device: Device = DeviceName.auto,
+    seed: Seed = None,
+    timeout: Timeout = None,
+    build_timeout: BuildTimeout = None,
+    json: Json = None,
+) -> None:
+    """Lint, build, check and time a candidate."""
+    start_server()
+    from kernelgate.cli import commands
+
+    with commands.session(json) as out:
+        settings = commands.make_settings(device, seed, timeout, build_timeout, dtype, sanitize)
+        commands.evaluate(out, spec, candidate, case or [], suite.value, settings, require_kernel)
+
+
+@app.command()
+def audit(
+    specs: Specs = None,
+    suite: Suite = SuiteName.pr,
+    dtype: Dtype = None,
+    device: Device = DeviceName.auto,
+    seed: Seed = None,
+    timeout: Timeout = None,
+    json: Json = None,
+) -> None:
+    """Report the wrong kernels that a spec would let through."""
+    start_server()
+    from kernelgate.cli import commands
+
+    with commands.session(json) as out:
+        settings = commands.make_settings(device, seed, timeout, None, dtype)
+        commands.audit(out, specs or [], suite.value, settings)
+
+
+@app.command()
+def lint(candidate: Candidate, json: Json = None) -> None:
+    """Check a candidate's source, without running it."""
+    from kernelgate.cli import commands
+
+    with commands.session(json) as out:
+        commands.lint(out, candidate)
 
 
 @app.command()
@@ -126,6 +199,7 @@ def build(
     json: Json = None,
 ) -> None:
     """Compile candidates, and list their kernels' resources."""
+    start_server()
     from kernelgate.cli import commands
 
     with commands.session(json) as out:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -11,21 +12,22 @@ from pathlib import Path
 import pytest
 
 from kernelgate.cli.output import Output, session
-from kernelgate.errors import InputError
+from kernelgate.errors import ExitCode, InputError
+from kernelgate.flow import evaluation
+from kernelgate.flow.audit import audit as audit_spec
 from kernelgate.flow.gate import Gate, build_alone
 from kernelgate.flow.outcome import exit_code, make_record
 from kernelgate.flow.settings import Settings, make_settings
+from kernelgate.lint import lint_file
 from kernelgate.machine import describe_gpu
 from kernelgate.pytest_plugin.launch import run_specs
 from kernelgate.pytest_plugin.run import Run
 from kernelgate.record import Record
 from kernelgate.report import terminal
-from kernelgate.spec.problem import Case, Problem
 from kernelgate.spec.schema import Suite
-from kernelgate.spec.suite import find_spec, find_specs, load_problem
-from kernelgate.spec.validation import unknown
+from kernelgate.spec.suite import choose_cases, find_spec, find_specs, load_problem
 
-__all__ = ["build", "check", "gpu", "make_settings", "run", "session"]
+__all__ = ["audit", "build", "check", "evaluate", "gpu", "lint", "make_settings", "run", "session"]
 
 # A build runs several compilers itself.
 _CORES_PER_BUILD = 3
@@ -60,15 +62,56 @@ def check(
     case_names: Sequence[str],
     suite: Suite,
     settings: Settings,
+    trial: str | None,
+    sizes: Sequence[str],
 ) -> None:
-    problem = load_problem(find_spec(spec))
-    cases = _choose_cases(problem, case_names, suite)
+    problem = load_problem(find_spec(spec), settings.dtype)
+    cases = choose_cases(problem, case_names, suite)
+    if (trial or sizes) and len(cases) > 1:
+        raise InputError("--trial and --size need one case: name it with --case")
     with closing(Gate(problem, _existing(candidate) if candidate else None, settings)) as gate:
         for case in cases:
-            gate.check(case)
+            if trial or sizes:
+                gate.replay(case, trial or "0", dict(map(_size, sizes)))
+            else:
+                gate.check(case)
+        if settings.sanitize:
+            gate.sanitize(cases)
     record = make_record([gate.result()], settings)
-    lines = [*terminal.accuracy_table(record), terminal.findings_text(record.findings)]
-    _finish(out, record, lines)
+    _finish(out, record, terminal.check_lines(record))
+
+
+def evaluate(
+    out: Output,
+    spec: str,
+    candidate: str,
+    case_names: Sequence[str],
+    suite: Suite,
+    settings: Settings,
+    require_kernel: bool,
+) -> None:
+    problem = load_problem(find_spec(spec), settings.dtype)
+    cases = choose_cases(problem, case_names, suite)
+    record = evaluation.evaluate(problem, _existing(candidate), cases, settings, require_kernel)
+    lines = [*terminal.check_lines(record), *terminal.speed_table(record)]
+    _finish(out, record, [*lines, *terminal.verdicts_table(record)])
+
+
+def audit(out: Output, names: Sequence[str], suite: Suite, settings: Settings) -> None:
+    problems = [load_problem(spec, settings.dtype) for spec in find_specs(names)]
+    results = [audit_spec(one, choose_cases(one, (), suite), settings) for one in problems]
+    _finish(out, make_record(results, settings), [terminal.audit_text(r) for r in results])
+
+
+def lint(out: Output, candidate: str) -> None:
+    verdict = lint_file(_existing(candidate), require_kernel=True)
+    print(
+        *filter(None, [terminal.findings_text(verdict.findings)]),
+        f"kernelgate lint: {verdict.status}",
+        sep="\n",
+    )
+    out.code = ExitCode.FAILED if verdict.status.against_kernel else ExitCode.PASSED
+    out.json_text = verdict.model_dump_json(indent=2)
 
 
 def build(out: Output, names: Sequence[str], settings: Settings) -> None:
@@ -95,14 +138,10 @@ def _finish(out: Output, record: Record, lines: Sequence[str]) -> None:
     out.code, out.json_text = exit_code(record, must_run=True), record.model_dump_json(indent=2)
 
 
-def _choose_cases(problem: Problem, names: Sequence[str], suite: Suite) -> list[Case]:
-    for name in names:
-        if name not in problem.cases:
-            raise InputError.at(problem.path, None, unknown("case", name, problem.cases))
-    in_suite = [case for case in problem.cases.values() if suite in case.suites]
-    if not (cases := [problem.cases[name] for name in names] or in_suite):
-        raise InputError.at(problem.path, None, f"no case is in the suite `{suite}`")
-    return cases
+def _size(text: str) -> tuple[str, int]:
+    if not (found := re.fullmatch(r"(.+)=([0-9]{1,15})", text)):
+        raise InputError(f"--size takes NAME=N, such as batch=33, not {text!r:.60}")
+    return found[1], int(found[2])
 
 
 def _existing(name: str) -> Path:

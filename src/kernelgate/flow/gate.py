@@ -1,18 +1,22 @@
 """The flow for one candidate against one spec: build, check, measure, record."""
 
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from kernelgate.build.cache import Build
-from kernelgate.check.case import check_case
+from kernelgate.check.case import check_case, replay_trial, small_trials
+from kernelgate.check.sanitizer import TOOLS, sanitize
+from kernelgate.check.timed import check_timed_calls
 from kernelgate.errors import InputError, MachineError
+from kernelgate.flow.crew import Crew
 from kernelgate.flow.outcome import VerdictT, attempt
 from kernelgate.flow.settings import Settings
-from kernelgate.machine import Device, pin_float32, why_no_gpu
+from kernelgate.machine import pin_float32, why_no_gpu
 from kernelgate.measure.stopping import StoppingRule
-from kernelgate.measure.turns import measure_case, measure_copy_rate
+from kernelgate.measure.turns import Fresh, measure_case, measure_copy_rate
 from kernelgate.record import (
     Benchmark,
     CaseCheck,
@@ -20,14 +24,15 @@ from kernelgate.record import (
     Direction,
     Finding,
     Result,
+    SanitizerCheck,
     Status,
     Verdict,
     VerdictError,
     needs_gpu,
     overall,
 )
-from kernelgate.spec.problem import Case, Problem
-from kernelgate.worker.process import Limits, Worker
+from kernelgate.spec.problem import Case, Problem, Trial
+from kernelgate.worker.process import Worker
 from kernelgate.worker.protocol import Load
 
 
@@ -39,52 +44,80 @@ class Gate:
             hint = f"kernelgate check {shlex.quote(str(problem.path))} CANDIDATE"
             raise InputError.at(problem.path, None, f"it names no candidate; use `{hint}`")
         pin_float32()
-        self.problem, self._candidate, self._settings = problem, candidate, settings
-        self._device: Device = "cpu" if problem.device == "cpu" else settings.device
-        self._workers: dict[Contender, Worker] = {}
-        self._loaded: set[Worker] = set()
-        self._unloadable: dict[Contender, MachineError] = {}
+        self.problem, self.candidate, self.settings = problem, candidate, settings
+        self.crew = Crew(problem, candidate, settings)
+        self._rig = self.crew.rig(partial(self.command, "check"))
         self._built: Verdict | None = None
-        self._builds: tuple[Build, ...] = ()
         self._checks: dict[str, CaseCheck] = {}
+        self._sanitizers: tuple[SanitizerCheck, ...] = ()
         self._benchmarks: dict[tuple[str, Direction], Benchmark] = {}
         self._copy_rate: float | None = None
 
     def build(self) -> Verdict:
         if self._built is None:
-            self._built = self._attempt(self._build, Verdict(), None)
+            self._built = self._attempt(self._build, Verdict(), self.command("check"))
         return self._built
 
     def check(self, case: Case) -> CaseCheck:
-        if case.name not in self._checks:
-            blank = CaseCheck(name=case.name, **dict(self.build()))
-            self._checks[case.name] = self._attempt(partial(self._check, case), blank, case)
-        return self._checks[case.name]
+        return self._check_once(case, partial(check_case, self._rig, case))
 
-    def measure(self, case: Case, direction: Direction) -> Benchmark:
-        """A case that is not right is not timed."""
+    def replay(self, case: Case, trial: str, sizes: Mapping[str, int]) -> CaseCheck:
+        """Checks one trial in place of the whole case."""
+        return self._check_once(case, partial(replay_trial, self._rig, case, trial, sizes))
+
+    def sanitize(self, cases: Sequence[Case]) -> tuple[SanitizerCheck, ...]:
+        """Each tool on the small trials of these cases, whether or not they passed their checks."""
+        if self._sanitizers:
+            return self._sanitizers
+        if (built := self.build()).status is Status.PASSED and self.crew.device == "cpu":
+            built = needs_gpu("compute-sanitizer was not run: it needs a GPU").verdict
+        ready = built.status is Status.PASSED
+        calls = [call for case in cases if ready for call in small_trials(self._rig, case)]
+        chosen = [word for case in cases for word in ("--case", case.name)]
+
+        def run(tool: str) -> SanitizerCheck:
+            stage = partial(sanitize, tool, self.crew.spare, calls, self.candidate)
+            blank = SanitizerCheck(
+                tool=tool,
+                status=Status.PASSED if ready else Status.NOT_RUN,
+                findings=built.findings,
+            )
+            return self._attempt(stage, blank, self.command("check", "--sanitize", *chosen))
+
+        with ThreadPoolExecutor(len(TOOLS)) as pool:
+            self._sanitizers = tuple(pool.map(run, TOOLS))
+        return self._sanitizers
+
+    def measure(self, case: Case, direction: Direction, fresh: bool = False) -> Benchmark:
+        """A case that is not right is not timed. `fresh` calls get new values, and are checked."""
         if (case.name, direction) not in self._benchmarks:
             checked = self.check(case)
             blank = Benchmark(
                 case=case.name,
                 direction=direction,
-                sizes=case.sizes,
+                sizes=case.sizes or (checked.trials[0].sizes if checked.trials else {}),
                 status=Status.PASSED if checked.status is Status.PASSED else Status.NOT_RUN,
                 findings=checked.findings,
             )
-            stage = partial(self._measure, case, direction)
-            self._benchmarks[case.name, direction] = self._attempt(stage, blank, case)
+            again = self.settings.command("run", str(self.problem.path), "--suite", case.suites[0])
+            if fresh:
+                again = self.command("eval", "--case", case.name)
+            stage = partial(self._measure, replace(case, sizes=blank.sizes), direction, fresh)
+            self._benchmarks[case.name, direction] = self._attempt(stage, blank, again, case)
         return self._benchmarks[case.name, direction]
 
     def start_baselines(self) -> None:
         """Starts their processes ahead, so that they are ready when the checks end."""
         for case in filter(lambda case: case.benchmark, self.problem.cases.values()):
             for baseline in case.baselines:
-                if baseline not in self._unloadable:
-                    self._start(baseline)
+                self.crew.start(baseline)
 
     def result(self) -> Result:
-        parts: list[Verdict] = [*self._checks.values(), *self._benchmarks.values()]
+        parts: list[Verdict] = [
+            *self._checks.values(),
+            *self._sanitizers,
+            *self._benchmarks.values(),
+        ]
         if self._built and self._built.status is not Status.PASSED:
             parts.insert(0, self._built)
         elif not parts:
@@ -93,87 +126,69 @@ class Gate:
         return Result(
             **dict(overall(parts)),
             spec=self.problem.name,
-            candidate=str(self._candidate),
-            device=self._device,
-            builds=self._builds,
+            candidate=str(self.candidate),
+            device=self.crew.device,
+            builds=self.crew.builds,
             cases=tuple(self._checks.values()),
+            sanitizers=self._sanitizers,
             benchmarks=tuple(self._benchmarks.values()),
         )
 
+    def command(self, name: str, *words: str) -> str:
+        return self.settings.command(name, str(self.problem.path), str(self.candidate), *words)
+
     def close(self) -> None:
-        for worker in self._workers.values():
-            worker.close()
+        self.crew.close()
 
     def _build(self) -> Verdict:
-        worker = self._worker("candidate")
-        if self._device == "cpu" and any(build.cuda for build in worker.builds):
+        worker, on_cpu = self.crew.worker("candidate"), self.crew.device == "cpu"
+        if on_cpu and any(build.cuda for build in worker.builds):
             raise needs_gpu(f"it compiles, but needs a GPU to run: {self._why_cpu()}")
-        if self._device == "cpu" and self.problem.device == "cuda":
+        if on_cpu and self.problem.device == "cuda":
             raise needs_gpu(f"the spec needs a GPU: {self._why_cpu()}")
         return Verdict()
 
-    def _check(self, case: Case) -> CaseCheck:
-        if case.needs_gpu and self._device == "cpu":
-            raise needs_gpu(f"the case {case.name} needs a GPU: {self._why_cpu()}")
-        worker = self._worker("candidate")
-        return check_case(self.problem, case, worker, self._device, self._settings.seed)
+    def _check_once(self, case: Case, check: Callable[[], CaseCheck]) -> CaseCheck:
+        def stage() -> CaseCheck:
+            if case.needs_gpu and self.crew.device == "cpu":
+                raise needs_gpu(f"the case {case.name} needs a GPU: {self._why_cpu()}")
+            return check()
 
-    def _measure(self, case: Case, direction: Direction) -> Benchmark:
+        if case.name not in self._checks:
+            blank = CaseCheck(name=case.name, **dict(self.build()))
+            again = self.command("check", "--case", case.name)
+            self._checks[case.name] = self._attempt(stage, blank, again, case)
+        return self._checks[case.name]
+
+    def _measure(self, case: Case, direction: Direction, fresh: bool) -> Benchmark:
         if self._copy_rate is None:
             try:
-                self._copy_rate = measure_copy_rate(self._worker("eager"))
+                self._copy_rate = measure_copy_rate(self.crew.worker("eager"))
             except VerdictError as error:
                 raise MachineError(f"a plain copy could not be timed: {error}") from None
-        contenders: list[Contender] = ["candidate", *case.baselines]
-        workers = {contender: partial(self._worker, contender) for contender in contenders}
-        benchmark = measure_case(case, direction, workers, StoppingRule())
-        return benchmark.model_copy(update={"copy_rate_gb_per_s": self._copy_rate})
+        contenders: list[Contender] = ["candidate", *(["eager"] if fresh else case.baselines)]
+        workers = {contender: partial(self.crew.worker, contender) for contender in contenders}
+        values = Fresh(Trial(case.name, 0, self.settings.seed)) if fresh else None
+        benchmark = measure_case(case, direction, workers, StoppingRule(), values)
+        verdict = Verdict()
+        if values:
+            verdict = check_timed_calls(self.problem, values.first, self.crew.device, values.calls)
+        if verdict.status is not Status.PASSED:  # or its time would stand in the record
+            raise VerdictError(verdict.status, *verdict.findings)
+        return benchmark.model_copy(update={"copy_rate_gb_per_s": self._copy_rate, **dict(verdict)})
 
     def _attempt(
-        self, stage: Callable[[], VerdictT], blank: VerdictT, case: Case | None
+        self, stage: Callable[[], VerdictT], blank: VerdictT, again: str, case: Case | None = None
     ) -> VerdictT:
         """`blank` carries the verdict so far, and stands if that is not a pass."""
         if blank.status is not Status.PASSED:
             return blank
         outcome = attempt(stage, blank)
-        if worker := self._workers.get("candidate"):
-            self._builds = tuple({b.key: b for b in [*worker.builds, *self._builds]}.values())
         if not outcome.status.against_kernel:
             return outcome
-        where = {"case": case and case.name, "reproduce": self._command(case, blank)}
-        findings = tuple(finding.model_copy(update=where) for finding in outcome.findings)
-        return outcome.model_copy(update={"findings": findings})
-
-    def _command(self, case: Case | None, stage: Verdict) -> str:
-        spec = str(self.problem.path)
-        if case and isinstance(stage, Benchmark):
-            return self._settings.command("run", spec, "--suite", case.suites[0])
-        chosen = ["--case", case.name] if case else []
-        return self._settings.command("check", spec, str(self._candidate), *chosen)
-
-    def _start(self, contender: Contender) -> Worker:
-        if contender not in self._workers or not self._workers[contender].alive:
-            limits = self._settings.limits
-            # A baseline compiles inside its first call, and is not the one on trial.
-            patient = Limits(call_s=max(limits.call_s, limits.build_s), build_s=limits.build_s)
-            self._workers[contender] = Worker(limits if contender == "candidate" else patient)
-        return self._workers[contender]
-
-    def _worker(self, contender: Contender) -> Worker:
-        """Its worker with the model loaded, which is a new one if the last has ended."""
-        if contender in self._unloadable:
-            raise self._unloadable[contender]
-        if (worker := self._start(contender)) not in self._loaded:
-            candidate = self._candidate.absolute() if contender == "candidate" else None
-            spec = self.problem.path.absolute()
-            try:
-                worker.call("import", Load(contender, spec, candidate, self._device))
-            except MachineError as error:
-                if contender in self.problem.rivals:  # or each case would start it to no end
-                    self._unloadable[contender] = error
-                raise
-            self._loaded.add(worker)
-        return worker
+        where = {"case": case and case.name, "reproduce": again}
+        findings = (f if f.reproduce else f.model_copy(update=where) for f in outcome.findings)
+        return outcome.model_copy(update={"findings": tuple(findings)})
 
     def _why_cpu(self) -> str:
         return why_no_gpu() or "the device is set to cpu"

@@ -42,6 +42,7 @@ def make_record(results: Iterable[Result], settings: Settings) -> Record:
         seed=settings.seed,
         environment=describe_environment(),
         results=results,
+        dtype=settings.dtype,
     )
 
 

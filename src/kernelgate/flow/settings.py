@@ -2,11 +2,13 @@
 
 import secrets
 import shlex
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from kernelgate.errors import InputError
 from kernelgate.machine import Device, choose_device
+from kernelgate.spec.fields import dtype_name, torch_dtype
 from kernelgate.worker.process import Limits
 
 
@@ -16,10 +18,13 @@ class Settings:
     limits: Limits
     seed: int
     started: datetime
+    dtype: str | None = None
+    sanitize: bool = False
 
     def command(self, *words: str) -> str:
         """A command line that has these settings."""
         options = ["--seed", str(self.seed), "--device", self.device]
+        options += ["--dtype", self.dtype] if self.dtype else []
         if self.limits.call_s != Limits.call_s:
             options += ["--timeout", f"{self.limits.call_s:g}"]
         if self.limits.build_s != Limits.build_s:
@@ -28,7 +33,12 @@ class Settings:
 
 
 def make_settings(
-    device: str, seed: int | None, timeout_s: float | None, build_timeout_s: float | None
+    device: str,
+    seed: int | None,
+    timeout_s: float | None,
+    build_timeout_s: float | None,
+    dtype: str | None = None,
+    sanitize: bool = False,
 ) -> Settings:
     if not all(limit is None or limit > 0 for limit in (timeout_s, build_timeout_s)):
         raise InputError("a timeout must be a positive number of seconds")
@@ -37,4 +47,13 @@ def make_settings(
         limits=Limits(timeout_s or Limits.call_s, build_timeout_s or Limits.build_s),
         seed=secrets.randbelow(2**31) if seed is None else seed,
         started=datetime.now(UTC),
+        dtype=None if dtype is None else _precision(dtype),
+        sanitize=sanitize,
     )
+
+
+def _precision(spelt: str) -> str:
+    with suppress(ValueError):
+        if torch_dtype(name := dtype_name(spelt)).is_floating_point:
+            return name
+    raise InputError(f"--dtype must be float64, float32, float16 or bfloat16, not {spelt!r:.60}")

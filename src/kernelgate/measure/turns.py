@@ -3,14 +3,15 @@
 import statistics
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, field
 
 from kernelgate.errors import MachineError
 from kernelgate.measure.stopping import StoppingRule
 from kernelgate.record import Benchmark, Contender, Direction, Timing, VerdictError
 from kernelgate.spec.problem import Case, Trial
 from kernelgate.worker.process import Worker
-from kernelgate.worker.protocol import Prepare, Release, Sample, Warm
+from kernelgate.worker.protocol import Prepare, Release, Sample, TimedCall, Warm
 
 STAGE = "measure"
 
@@ -19,13 +20,23 @@ _DATA_SEED = 0
 _COPY_SAMPLES = 20
 
 
+@dataclass(frozen=True)
+class Fresh:
+    """Asks for new values in each timed call, and gathers what the candidate's calls returned."""
+
+    first: Trial
+    calls: list[TimedCall] = field(default_factory=list)
+
+
 def measure_case(
     case: Case,
     direction: Direction,
     workers: Mapping[Contender, Callable[[], Worker]],
     rule: StoppingRule,
+    fresh: Fresh | None = None,
 ) -> Benchmark:
     """A baseline that fails is left out with its reason. A candidate that fails raises."""
+    trial = fresh.first if fresh else Trial(case.name, 0, _DATA_SEED)
     running: dict[Contender, Worker] = {}
     reasons: dict[Contender, str] = {}
 
@@ -43,8 +54,8 @@ def measure_case(
     for contender, start in workers.items():
         with guarded(contender):
             running[contender] = worker = start()
-            worker.call(STAGE, Prepare(Trial(case.name, 0, _DATA_SEED)))
-            warmed[contender] = worker.call(STAGE, Warm(direction))
+            worker.call(STAGE, Prepare(trial))
+            warmed[contender] = worker.call(STAGE, Warm("fresh" if fresh else direction))
 
     samples: dict[Contender, list[float]] = {contender: [] for contender in running}
     began, turns = time.monotonic(), 0
@@ -52,9 +63,13 @@ def measure_case(
         # The order rotates, so that no one always follows the same rival.
         order = list(running)
         for contender in order[turns % len(order) :] + order[: turns % len(order)]:
-            with guarded(contender):
-                request = Sample(rule.turn_size(samples[contender]))
-                samples[contender] += running[contender].call(STAGE, request).samples_us
+            own = contender == "candidate"
+            others_wait = running["candidate"].paused() if fresh and not own else nullcontext()
+            with guarded(contender), others_wait:
+                reply = running[contender].call(STAGE, Sample(rule.turn_size(samples[contender])))
+                samples[contender] += reply.samples_us
+                if fresh and own:
+                    fresh.calls.extend(reply.calls)
         turns += 1
     for contender, worker in list(running.items()):
         with guarded(contender):

@@ -21,6 +21,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--kernelgate-seed", type=int, help="the seed of the trials (default: a new one)")
     add("--kernelgate-timeout", type=float, help="seconds for each step of a candidate's code")
     add("--kernelgate-build-timeout", type=float, help="seconds for compiling a candidate")
+    add("--kernelgate-sanitize", action="store_true", help="also run compute-sanitizer")
     add("--kernelgate-json", type=Path, help="write the run's record to this file")
 
 
@@ -29,7 +30,7 @@ def pytest_configure(config: pytest.Config) -> None:
         raise pytest.UsageError(
             "--kernelgate-json needs one process: under xdist each has a record"
         )
-    for stage in ("build", "check", "bench"):
+    for stage in ("build", "check", "sanitize", "bench"):
         config.addinivalue_line("markers", f"kernelgate_{stage}: the {stage} stage of a spec")
 
 

@@ -10,7 +10,7 @@ from kernelgate.errors import InputError
 from kernelgate.flow.gate import Gate
 from kernelgate.pytest_plugin.run import Run
 from kernelgate.pytest_plugin.samples import device_clock, feed
-from kernelgate.record import MACHINE_FAULT, Contender, Direction, Status, Verdict
+from kernelgate.record import MACHINE_FAULT, Contender, Direction, Status, Verdict, overall
 from kernelgate.report.terminal import findings_text
 from kernelgate.spec.problem import Case
 from kernelgate.spec.suite import load_problem
@@ -32,6 +32,8 @@ class SpecFile(pytest.File):
             yield self._test("build", problem.name, lambda: _enforce(self.gate.build()))
         for case in cases:
             yield self._check(case)
+        if cases and self.run.settings.sanitize:
+            yield self._test("sanitize", problem.name, lambda: self._sanitize(cases))
         if "benchmark_skip" not in self.config.option:  # run with `-p no:benchmark`
             return
         for case in filter(lambda case: case.benchmark, cases):
@@ -53,6 +55,12 @@ class SpecFile(pytest.File):
             _enforce(self.gate.check(case))
 
         return self._test("check", f"{self.gate.problem.name}-{case.name}", test)
+
+    def _sanitize(self, cases: list[Case]) -> None:
+        self._need_build()
+        checks = self.gate.sanitize(cases)
+        _enforce(overall(checks))
+        _enforce(overall([check for check in checks if check.status is Status.NOT_RUN] or checks))
 
     def _bench(self, case: Case, direction: Direction, contender: Contender) -> pytest.Item:
         group = f"{self.gate.problem.name}-{case.name}"

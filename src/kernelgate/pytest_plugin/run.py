@@ -38,7 +38,9 @@ class Run:
             config.getoption(f"kernelgate_{name}") for name in names
         )
         try:
-            run = cls(make_settings(device, seed, timeout, build_timeout), suite, json_file)
+            sanitize = config.getoption("kernelgate_sanitize")
+            settings = make_settings(device, seed, timeout, build_timeout, sanitize=sanitize)
+            run = cls(settings, suite, json_file)
             if json_file:
                 check_target(json_file)
         except InputError as error:

@@ -50,7 +50,40 @@ def build_text(result: Result) -> str:
     return "\n".join(filter(None, [*lines, findings_text(result.findings)]))
 
 
-def accuracy_table(record: Record) -> list[str]:
+def audit_text(result: Result) -> str:
+    caught = sum(mutant.caught_in is not None for mutant in result.mutants)
+    head = f"{result.spec}: {caught} of {len(result.mutants)} wrong versions are caught"
+    return "\n".join(filter(None, [head, findings_text(result.findings)]))
+
+
+def check_lines(record: Record) -> list[str]:
+    lines = _accuracy_table(record)
+    for result in record.results:
+        for case in filter(lambda case: case.probes, result.cases):
+            passed = sum(probe.status is Status.PASSED for probe in case.probes)
+            left = [probe.name for probe in case.probes if probe.status is Status.NOT_RUN]
+            skipped = f"; {_NOT_RUN}: {', '.join(left)}" if left else ""
+            lines.append(f"{case.name}: {passed} probes passed{skipped}")
+        if tools := [f"{one.tool} {_word(one.status)}" for one in result.sanitizers]:
+            lines.append(f"compute-sanitizer: {', '.join(tools)}")
+    return [*lines, findings_text(record.findings)]
+
+
+def verdicts_table(record: Record) -> list[str]:
+    """KernelBench's verdict beside the strict one."""
+    if (theirs := record.kernelbench) is None:
+        return []
+    said = {True: "correct", False: "incorrect", None: _NOT_RUN}[theirs.correctness]
+    said = "compile error" if theirs.compiled is False else said
+    row = f"{said} {theirs.metadata.get('correctness_trials', '')}", _word(record.status)
+    return _table(["KernelBench's method", "strict"], [row], 2)
+
+
+def _word(status: Status) -> str:
+    return status.replace("not_run", _NOT_RUN)
+
+
+def _accuracy_table(record: Record) -> list[str]:
     heads = ["spec", "case", "status", "output", "trials", "max abs", "mean abs", "max rel"]
     heads += ["mean rel", "reference's max abs"]
     rows = [
@@ -101,7 +134,7 @@ def last_line(record: Record) -> str:
     parts = []
     for status in Status:
         if names := [r.spec or r.candidate for r in record.results if r.status is status]:
-            parts.append(f"{status.replace('not_run', _NOT_RUN)}: {', '.join(names)}")
+            parts.append(f"{_word(status)}: {', '.join(names)}")
     passed = [result for result in record.results if result.status is Status.PASSED]
     if left := [c.name for result in passed for c in result.cases if c.status is Status.NOT_RUN]:
         parts.append(f"cases {_NOT_RUN}: {', '.join(left)}")

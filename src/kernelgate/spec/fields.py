@@ -30,7 +30,7 @@ def torch_dtype(name: str) -> torch.dtype:
     return dtype
 
 
-def _dtype(value: Any) -> str:
+def dtype_name(value: Any) -> str:
     if name := _DTYPES.get(str(value).lower().removeprefix("torch.")):
         return name
     raise ValueError(f"unknown dtype `{value}`; use one of {', '.join(_DTYPE_SPELLINGS)}")
@@ -50,13 +50,13 @@ def _extent(value: Any) -> Any:
     return int(value)
 
 
-def _batch_sizes(value: Any) -> Any:
+def _names(value: Any) -> Any:
     names = [value] if isinstance(value, str) else value
     if isinstance(names, bool):
         return names
     if isinstance(names, list | tuple) and all(isinstance(name, str) for name in names):
         return tuple(names)
-    raise ValueError(f"must be true, false, a size's name or a list of them, not {value!r:.60}")
+    raise ValueError(f"must be true, false, a name or a list of them, not {value!r:.60}")
 
 
 def _label(value: str) -> str:
@@ -65,7 +65,7 @@ def _label(value: str) -> str:
     return value
 
 
-Dtype = Annotated[str, BeforeValidator(_dtype), WithJsonSchema({"enum": list(_DTYPES)})]
+Dtype = Annotated[str, BeforeValidator(dtype_name), WithJsonSchema({"enum": list(_DTYPES)})]
 Number = Annotated[float, BeforeValidator(_no_bool)]
 Finite = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_no_bool)]
 Amount = Annotated[float, Field(ge=0, allow_inf_nan=False), BeforeValidator(_no_bool)]
@@ -74,5 +74,5 @@ Whole = Annotated[int, Field(ge=-(2**53), le=2**53), BeforeValidator(_no_bool)]
 Size = Annotated[int, Field(ge=0, le=2**53), BeforeValidator(_no_bool)]
 TrialCount = Annotated[int, Field(ge=1, le=1000), BeforeValidator(_no_bool)]
 Extent = Annotated[str | int, BeforeValidator(_extent)]
-BatchSizes = Annotated[bool | str | tuple[str, ...], BeforeValidator(_batch_sizes)]
+Names = Annotated[bool | str | tuple[str, ...], BeforeValidator(_names)]
 Label = Annotated[str, AfterValidator(_label)]

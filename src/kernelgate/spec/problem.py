@@ -3,7 +3,7 @@
 import hashlib
 import random
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from kernelgate.machine import Device
 from kernelgate.spec.batch import Batch
+from kernelgate.spec.domain import Change, Domain, Variation
 from kernelgate.spec.schema import BUILT_IN_BASELINES, Suite
 from kernelgate.spec.tensors import count_bytes
 from kernelgate.spec.tolerance import Tolerance
@@ -37,6 +38,7 @@ class Trial:
     case: str
     index: int
     run_seed: int
+    variation: Variation = field(default_factory=Variation)
 
     @property
     def seed(self) -> int:
@@ -44,6 +46,17 @@ class Trial:
 
     def seed_for(self, purpose: str) -> int:
         return derive_seed(self.seed, purpose)
+
+    @property
+    def inputs_seed(self) -> int:
+        return self.seed_for(f"values{self.variation.name}")
+
+
+def timed_trial(first: Trial, domain: Domain, number: int) -> Trial:
+    """A problem file's values are scaled too: the mean of a billion new ones is the old mean."""
+    change = Change(random.Random(first.seed_for(f"scale {number}")).uniform(0.5, 1))
+    values = {} if domain.declared else dict.fromkeys(domain.scales, change)
+    return replace(first, variation=Variation(f"timed {number}", values=values))
 
 
 @dataclass(frozen=True)
@@ -58,6 +71,21 @@ class Construction:
         return model(*self.args, **self.kwargs).to(device=device, dtype=self.dtype)
 
 
+class InitialState:
+    """What the reference's constructor gives. The last is kept, since variations share it."""
+
+    def __init__(self, model: type[nn.Module]) -> None:
+        self._model = model
+        self._last: tuple[str, dict[str, Tensor]] | None = None
+
+    def of(self, construction: Construction, trial: Trial, device: Device) -> dict[str, Tensor]:
+        key = f"{construction} {trial.seed} {device}"
+        if self._last is None or self._last[0] != key:
+            self._last = None
+            self._last = key, state_of(construction.make(self._model, trial, device))
+        return dict(self._last[1])
+
+
 @dataclass(frozen=True)
 class Draw:
     trial: Trial
@@ -66,6 +94,8 @@ class Draw:
     construction: Construction
     state: dict[str, Tensor]
     inputs: dict[str, Any]
+    # What took the place of each constant parameter, by its `constant_key`.
+    redrawn: Mapping[tuple[float, int], Tensor] = field(default_factory=dict)
 
     @property
     def nbytes(self) -> int:
@@ -99,9 +129,11 @@ class Problem:
     reference_path: Path
     cases: dict[str, Case]
     draw: Callable[[Trial, Device], Draw]
+    domain: Callable[[Draw], Domain]  # of the case whose trial 0 this is
     tolerance: Tolerance
     candidate: Path | None = None
     candidate_globals: Mapping[str, object] = field(default_factory=dict)
+    is_problem_file: bool = False
     device: Device | None = None
     outputs: tuple[str, ...] = ()
     deterministic: bool = False

@@ -2,24 +2,29 @@
 
 import random
 import sys
+from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
-from torch import Tensor
+import torch
+from torch import Tensor, nn
 
 from kernelgate.errors import InputError
 from kernelgate.machine import Device
+from kernelgate.spec.domain import USUAL_SCALES, Domain, FreeSize, Variation, constant_key
 from kernelgate.spec.problem import (
     Case,
     Construction,
     Draw,
+    InitialState,
     Problem,
     Trial,
     seed_everything,
-    state_of,
 )
 from kernelgate.spec.pyfile import blaming, import_file
-from kernelgate.spec.tensors import map_tensors
+from kernelgate.spec.tensors import map_tensors, tensors_in
 from kernelgate.spec.tolerance import Tolerance
 
 _JITTER = 0.2
@@ -38,7 +43,7 @@ class _Jitter(ModuleType):
 _jitter = _Jitter("popcorn_pri")
 
 
-def load_problem_file(path: Path) -> Problem:
+def load_problem_file(path: Path, dtype: torch.dtype | None) -> Problem:
     sys.modules[_jitter.__name__] = _jitter
     seed_everything(0)
     with blaming(f"{path}:", path):
@@ -46,26 +51,22 @@ def load_problem_file(path: Path) -> Problem:
     for name in ("Model", "get_init_inputs", "get_inputs"):
         if not callable(getattr(module, name, None)):
             raise InputError.at(path, None, f"a problem file must define `{name}`")
+    initial = InitialState(module.Model)
 
     def draw(trial: Trial, device: Device) -> Draw:
         with blaming(f"{path}:", path):
             seed_everything(trial.run_seed % 2**32)
-            construction = Construction(tuple(module.get_init_inputs()))
-            made = state_of(construction.make(module.Model, trial, device))
-            seed_everything(trial.seed_for("values"))
-            _jitter.source = random.Random(trial.seed_for("sizes")) if trial.index else None
-            try:
-                values = map_tensors(lambda tensor: tensor.to(device), list(module.get_inputs()))
-            finally:
-                _jitter.source = None
-        inputs = {f"input{index}": value for index, value in enumerate(values)}
-        sizes = {
-            f"{name}.{axis}": extent
-            for name, value in inputs.items()
-            for axis, extent in enumerate(value.shape if isinstance(value, Tensor) else ())
+            construction = Construction(tuple(module.get_init_inputs()), dtype=dtype)
+            made = initial.of(construction, trial, device)
+            values = _inputs(module, trial, device)
+        inputs = {
+            f"input{index}": _varied(f"input{index}", value, trial.variation, dtype)
+            for index, value in enumerate(values)
         }
-        state = {name: tensor.detach() for name, tensor in made.items()}
-        return Draw(trial, device, sizes, construction, state, inputs)
+        keys = _constants(made) if trial.variation.new_constants else {}
+        redrawn = {key: _near(key, trial, made[name]) for name, key in keys.items()}
+        state = made | {name: redrawn[key].view(made[name].shape) for name, key in keys.items()}
+        return Draw(trial, device, _sizes(inputs), construction, state, inputs, redrawn)
 
     return Problem(
         name=path.stem,
@@ -74,8 +75,92 @@ def load_problem_file(path: Path) -> Problem:
         reference_path=path,
         cases={"default": Case("default")},
         draw=draw,
+        domain=_guess_domain,
         tolerance=Tolerance(allow_reference_error=True),
         candidate_globals={
             k: v for k, v in vars(module).items() if k[:2] != "__" and k != "ModelNew"
         },
+        is_problem_file=True,
+    )
+
+
+def _inputs(module: ModuleType, trial: Trial, device: Device) -> list[Any]:
+    jittered = trial.index and not trial.variation.name
+
+    def get(seed: int) -> list[Any]:
+        seed_everything(seed)
+        _jitter.source = random.Random(trial.seed_for("sizes")) if jittered else None
+        try:
+            return list(module.get_inputs())
+        finally:
+            _jitter.source = None
+
+    values: list[Any] = inputs_on(device, partial(get, trial.inputs_seed))
+    return values
+
+
+def inputs_on(device: Device, get: Callable[[], Any]) -> Any:
+    """Drawn on the device where `get` allows it, since a CPU takes seconds for each gigabyte."""
+    try:
+        with torch.device(device):
+            values = get()
+    except (RuntimeError, TypeError):
+        values = get()
+    return map_tensors(lambda tensor: tensor.to(device), values)
+
+
+def _varied(name: str, value: Any, variation: Variation, dtype: torch.dtype | None) -> Any:
+    def vary(tensor: Tensor) -> Tensor:
+        if name in variation.values and _is_free(tensor):
+            tensor = variation.values[name].applied_to(tensor)
+        return tensor.to(dtype) if dtype and tensor.is_floating_point() else tensor
+
+    if isinstance(value, Tensor) and variation.sizes and value.layout == torch.strided:
+        cuts = (slice(variation.sizes.get(f"{name}.{axis}")) for axis in range(value.dim()))
+        value = value[tuple(cuts)].clone()
+    return map_tensors(vary, value)
+
+
+def _is_free(tensor: Tensor) -> bool:
+    """Counts, labels and masks stay as they are, and so do rows of probabilities."""
+    if not tensor.is_floating_point() or tensor.layout != torch.strided:
+        return False
+    sums = tensor.sum(-1, dtype=torch.float32)
+    normalised = tensor.dim() and bool(((sums - 1).abs() < 1e-2).all() and tensor.min() >= 0)
+    return not normalised and bool(tensor.frac().any())
+
+
+def _sizes(inputs: Mapping[str, Any]) -> dict[str, int]:
+    return {
+        f"{name}.{axis}": extent
+        for name, value in inputs.items()
+        for axis, extent in enumerate(value.shape if isinstance(value, Tensor) else ())
+    }
+
+
+def _constants(state: Mapping[str, Tensor]) -> dict[str, tuple[float, int]]:
+    keys = {n: constant_key(t) for n, t in state.items() if isinstance(t, nn.Parameter)}
+    return {name: key for name, key in keys.items() if key}
+
+
+def _near(key: tuple[float, int], trial: Trial, like: Tensor) -> Tensor:
+    """A quarter to three quarters away from the constant, so that a positive one stays positive."""
+    value, count = key
+    source = torch.Generator().manual_seed(trial.seed_for(f"constant {key}"))
+    step = torch.rand(count, generator=source) - 0.5
+    return (value + (step + step.sign() / 4) * (abs(value) or 1)).to(like).detach()
+
+
+def _guess_domain(draw: Draw) -> Domain:
+    """Axes of equal extent are taken to be one size."""
+    extents = dict.fromkeys(extent for extent in draw.sizes.values() if extent > 1)
+    groups = {e: tuple(name for name in draw.sizes if draw.sizes[name] == e) for e in extents}
+    free = [n for n, value in draw.inputs.items() if any(map(_is_free, tensors_in(value)))]
+    return Domain(
+        declared=False,
+        sizes=tuple(FreeSize(names, 1, extent) for extent, names in groups.items()),
+        scales=dict.fromkeys(free, USUAL_SCALES),
+        views=tuple(draw.inputs),
+        any_stream=False,
+        constants=bool(_constants(draw.state)),
     )

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
-from kernelgate.spec.fields import BatchSizes, Dtype, Fraction, Label, Section, Size, TrialCount
+from kernelgate.spec.fields import Dtype, Finite, Fraction, Label, Names, Section, Size, TrialCount
 from kernelgate.spec.generators import Generator, Input
 from kernelgate.spec.tolerance import Tolerance
 
@@ -30,8 +30,21 @@ class Properties(Section):
     differentiable: tuple[str, ...] = ()
     """The inputs and parameters whose gradients are checked and timed."""
     stochastic: Stochastic | None = None
-    batch_invariant: BatchSizes = False
+    batch_invariant: Names = False
     """The sizes that count rows whose bits ignore the batch. True is the first input's first."""
+
+
+class DomainSection(Section):
+    """What the kernel must take beyond the cases' own trials."""
+
+    smallest: dict[str, Size] = {}
+    """The least that a jittered size may be, where that is not 1."""
+    scales: dict[str, tuple[Finite, ...]] = {}
+    """By input, factors that its values may be multiplied by. A negative one turns their sign."""
+    views: Names = False
+    """The inputs that may be strided or misaligned. True is all of them."""
+    any_stream: bool = True
+    """False makes it a warning if the kernel ignores the current stream."""
 
 
 class CaseSection(Section):
@@ -50,7 +63,7 @@ class CaseSection(Section):
     """Replaces the spec's inputs by name; null passes None."""
     init: dict[str, Any] = {}
     differentiable: tuple[str, ...] | None = None
-    batch_invariant: BatchSizes | None = None
+    batch_invariant: Names | None = None
     baselines: tuple[str, ...] | None = None
 
 
@@ -78,6 +91,7 @@ class Spec(Section):
     """How far from a case's size each trial may draw it, as a fraction."""
     trials: TrialCount = 5
     tolerance: Tolerance = Tolerance()
+    domain: DomainSection = DomainSection()
     properties: Properties = Properties()
     rivals: dict[Label, str] = {}
     """Other implementations to time, each as `file.py:Class`, with the reference's interface."""

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from kernelgate.spec.batch import Batch
+from kernelgate.spec.domain import constant_key
 from kernelgate.spec.problem import Draw, seed_everything, state_of
 from kernelgate.spec.tensors import flatten, map_tensors, plain, widen
 
@@ -34,7 +34,8 @@ class Subject:
         """Takes on the draw's state and inputs. Says whether that needed a new instance."""
         made_for = f"{draw.trial.case} {draw.construction}"
         # State that cannot be copied can still agree, if both constructors draw it alike.
-        rebuild |= made_for != self._made_for or draw.trial.index == 0 or bool(self.unmatched)
+        first = draw.trial.index == 0 and not draw.trial.variation.name
+        rebuild |= made_for != self._made_for or first or bool(self.unmatched)
         if rebuild:
             self.model = draw.construction.make(self._class, draw.trial, draw.device)
             self.model = self.model.double() if self._widen else self.model
@@ -44,6 +45,8 @@ class Subject:
             n for n, t in draw.state.items() if n not in own or own[n].shape != t.shape
         ]
         with torch.no_grad():
+            if self.unmatched and draw.redrawn:
+                _redraw_renamed(own, draw)
             for name in draw.state.keys() - self.unmatched:
                 _assign(own[name], draw.state[name])
         self.draw = draw
@@ -67,10 +70,8 @@ class Subject:
         found = gradients(outputs, self.cotangents(outputs), leaves) if wrt else {}
         return Answer(map_tensors(plain, outputs), map_tensors(plain, found))
 
-    def outputs_for(self, seed: int, batch: Batch, rows: Sequence[int]) -> list[Tensor]:
-        return self.answer(
-            seed, (), lambda *_: self.model(*batch.select(self.inputs, rows))
-        ).outputs
+    def answer_for(self, seed: int, arguments: Sequence[Any]) -> Answer:
+        return self.answer(seed, (), lambda *_: self.model(*arguments))
 
     def leaves(self, wrt: Sequence[str]) -> dict[str, Tensor]:
         """Marks the tensors `wrt`, and only those, as wanting a gradient."""
@@ -100,6 +101,16 @@ def gradients(
     ends, seeds = [outputs[i] for i in live], [cotangents[i] for i in live]
     found = torch.autograd.grad(ends, list(leaves.values()), seeds, allow_unused=True)
     return {name: grad for name, grad in zip(leaves, found, strict=True) if grad is not None}
+
+
+def _redraw_renamed(own: Mapping[str, Tensor], draw: Draw) -> None:
+    """A constant parameter under another name is known by its value. It may be a buffer there."""
+    keys = {name: constant_key(tensor) for name, tensor in own.items()}
+    held = {key for name, key in keys.items() if isinstance(own[name], nn.Parameter)}
+    for name, key in keys.items():
+        meant = isinstance(own[name], nn.Parameter) or key not in held
+        if key and key in draw.redrawn and meant:
+            _assign(own[name], draw.redrawn[key].view(own[name].shape))
 
 
 def _assign(target: Tensor, value: Tensor) -> None:

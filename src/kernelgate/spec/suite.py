@@ -6,8 +6,10 @@ from pathlib import Path
 
 from kernelgate import bundled
 from kernelgate.errors import InputError
-from kernelgate.spec.problem import Problem
+from kernelgate.spec.fields import torch_dtype
+from kernelgate.spec.problem import Case, Problem
 from kernelgate.spec.problem_file import load_problem_file
+from kernelgate.spec.schema import Suite
 from kernelgate.spec.validation import unknown
 from kernelgate.spec.yaml_spec import load_yaml_spec
 
@@ -37,8 +39,21 @@ def find_spec(name: str) -> Path:
     raise InputError(unknown("spec", name, _named()))
 
 
-def load_problem(path: Path) -> Problem:
-    return load_problem_file(path) if path.suffix == ".py" else load_yaml_spec(path)
+def load_problem(path: Path, dtype: str | None = None) -> Problem:
+    """With `dtype`, the model and its floating-point inputs are in that precision."""
+    if path.suffix == ".py":
+        return load_problem_file(path, torch_dtype(dtype) if dtype else None)
+    return load_yaml_spec(path, dtype)
+
+
+def choose_cases(problem: Problem, names: Sequence[str], suite: Suite) -> list[Case]:
+    for name in names:
+        if name not in problem.cases:
+            raise InputError.at(problem.path, None, unknown("case", name, problem.cases))
+    in_suite = [case for case in problem.cases.values() if suite in case.suites]
+    if not (cases := [problem.cases[name] for name in names] or in_suite):
+        raise InputError.at(problem.path, None, f"no case is in the suite `{suite}`")
+    return cases
 
 
 def _named() -> dict[str, Path]:

@@ -7,10 +7,15 @@ import torch
 from torch import Tensor
 
 _DIGEST_CHUNK = 1 << 22
+_SAMPLED = 256
 _SAME_WIDTH = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
 class NotATensorError(TypeError):
+    pass
+
+
+class LazyTensorError(TypeError):
     pass
 
 
@@ -37,6 +42,11 @@ def count_bytes(value: Any) -> int:
 
 def flatten(result: Any) -> list[Tensor]:
     """What `forward` returned, as a list: numbers count, and a dict goes by its sorted keys."""
+    if isinstance(result, Tensor) and _has_own_behaviour(result):
+        raise LazyTensorError(
+            f"forward() returned a {type(result).__name__} with methods of its own, which could "
+            "do the work after the timer has stopped. Return a plain tensor"
+        )
     if isinstance(result, Tensor | int | float):
         return [torch.as_tensor(result)]
     if isinstance(result, Mapping):
@@ -44,6 +54,11 @@ def flatten(result: Any) -> list[Tensor]:
     if isinstance(result, tuple | list):
         return [tensor for item in result if item is not None for tensor in flatten(item)]
     raise NotATensorError(f"forward() returned {type(result).__name__} where a tensor belongs")
+
+
+def _has_own_behaviour(tensor: Tensor) -> bool:
+    ordinary = type(tensor) in (Tensor, torch.nn.Parameter)
+    return not ordinary or any(hasattr(Tensor, name) for name in vars(tensor))
 
 
 def plain(tensor: Tensor) -> Tensor:
@@ -60,6 +75,26 @@ def widen(tensor: Tensor) -> Tensor:
 def bits_of(tensor: Tensor) -> Tensor:
     real = torch.view_as_real(plain(tensor)) if tensor.is_complex() else plain(tensor)
     return real.view(_SAME_WIDTH[real.element_size()])
+
+
+def poison_byte(dtype: torch.dtype) -> int:
+    """What fresh memory is filled with: NaN, or a large whole number."""
+    return 0xFF if dtype.is_floating_point or dtype.is_complex else 0x7B
+
+
+def sample_places(tensor: Tensor, seed: int) -> Tensor:
+    """Places among its real numbers in order: the last, and others at random."""
+    count = tensor.numel() * (2 if tensor.is_complex() else 1)
+    if count <= _SAMPLED:
+        return torch.arange(count, device=tensor.device)
+    source = torch.Generator(tensor.device).manual_seed(seed)
+    places = torch.randint(count, (_SAMPLED,), generator=source, device=tensor.device)
+    places[-1:].fill_(count - 1)
+    return places
+
+
+def sample_bits(tensor: Tensor, seed: int) -> Tensor:
+    return bits_of(tensor).take(sample_places(tensor, seed))
 
 
 def words_of(tensor: Tensor) -> Tensor:

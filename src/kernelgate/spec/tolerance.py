@@ -16,6 +16,8 @@ class Allowance:
     rtol: float
     reference_error: bool
     scaled: bool = False  # atol grows with the truth's root mean square, where that is above 1
+    capped: bool = True  # atol is held to a share of the largest true value
+    reference_factor: float = 2  # how many times the reference's own error passes
 
 
 class Bounds(Section):

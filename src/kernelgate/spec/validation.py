@@ -16,6 +16,7 @@ from kernelgate.spec.schema import BUILT_IN_BASELINES, CaseSection, Spec
 
 MAX_TENSOR_BYTES = 256 * 2**30
 _SHOWN = 10
+_MOST_SCALES = 16
 
 Complaint = tuple[Place, str]
 
@@ -117,10 +118,29 @@ def _cross_check(spec: Spec) -> Iterator[Complaint]:
     yield from _check_baselines(spec, spec.baselines, ("baselines",))
     everywhere = dict.fromkeys(size for case in spec.cases.values() for size in case.sizes)
     yield from _check_jitter(spec.jitter, ("jitter",), everywhere)
+    yield from _check_domain(spec)
     for name, case in spec.cases.items():
         yield from _check_case(spec, case, ("cases", name), everywhere)
         yield from _check_baselines(spec, case.baselines or (), ("cases", name, "baselines"))
         yield from _check_batches(spec, case, name)
+
+
+def _check_domain(spec: Spec) -> Iterator[Complaint]:
+    domain, cases = spec.domain, spec.cases.values()
+    jittered = [*spec.jitter, *(name for case in cases for name in case.jitter)]
+    for name in domain.smallest.keys() - jittered:
+        yield ("domain", "smallest", name), unknown("jittered size", name, jittered)
+    for name in domain.views if isinstance(domain.views, tuple) else ():
+        if name not in spec.inputs:
+            yield ("domain", "views"), unknown("input", name, spec.inputs)
+    for name, factors in domain.scales.items():
+        at: Place = ("domain", "scales", name)
+        if name not in spec.inputs:
+            yield at, unknown("input", name, spec.inputs)
+        elif len(factors) > _MOST_SCALES:
+            yield at, f"at most {_MOST_SCALES} factors are tried"
+        elif spec.inputs[name].randint and any(factor % 1 for factor in factors):
+            yield at, "`randint` draws whole numbers, so their factors must be whole too"
 
 
 def _check_baselines(spec: Spec, names: Iterable[str], at: Place) -> Iterator[Complaint]:

@@ -2,8 +2,8 @@
 
 import inspect
 import os
-import random
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -21,38 +21,38 @@ from kernelgate.spec.problem import (
     Case,
     Construction,
     Draw,
+    InitialState,
     Problem,
     Randomness,
     Trial,
     seed_everything,
-    state_of,
 )
 from kernelgate.spec.pyfile import blaming, describe, import_file, line_in
+from kernelgate.spec.ranges import declared_domain, draw_sizes, in_dtype
+from kernelgate.spec.schema import Spec
 from kernelgate.spec.validation import (
     batch_sizes,
     input_dtype,
     largest_bytes,
-    size_names,
     unknown,
     validate,
 )
 
-# This trial, or the last of fewer, keeps the constructor's sizes of the one before it, so that a
-# model lives to see its state change in place.
-_FOLLOW_UP_TRIAL = 2
 
-
-def load_yaml_spec(path: Path) -> Problem:
-    return _Loader(Document.read(path)).problem()
+def load_yaml_spec(path: Path, dtype: str | None) -> Problem:
+    document = Document.read(path)
+    spec = validate(document)
+    return _Loader(document, in_dtype(spec, dtype) if dtype else spec).problem()
 
 
 class _Loader:
-    def __init__(self, document: Document) -> None:
-        self.document, self.spec = document, validate(document)
+    def __init__(self, document: Document, spec: Spec) -> None:
+        self.document, self.spec = document, spec
         self.modules: dict[Path, ModuleType] = {}
         self.reference_path = self._file(self.spec.reference, ("reference",))
         module = self._module(self.reference_path, ("reference",))
         self.model = self._model(module, self.reference_path, "Model", ("reference",))
+        self.initial = InitialState(self.model)
 
     def problem(self) -> Problem:
         spec, randomness = self.spec, None
@@ -66,6 +66,7 @@ class _Loader:
             reference_path=self.reference_path,
             cases={name: self._case(name) for name in spec.cases},
             draw=self.draw,
+            domain=partial(declared_domain, spec),
             tolerance=spec.tolerance,
             candidate=self._file(spec.candidate, ("candidate",)) if spec.candidate else None,
             device=spec.device,
@@ -78,7 +79,7 @@ class _Loader:
         )
 
     def draw(self, trial: Trial, device: Device) -> Draw:
-        spec, case, sizes = self.spec, self.spec.cases[trial.case], self._sizes(trial)
+        spec, case, sizes = self.spec, self.spec.cases[trial.case], draw_sizes(self.spec, trial)
         dtype = case.dtype or spec.dtype
         kwargs = {
             name: _substitute(value, sizes) for name, value in (spec.init | case.init).items()
@@ -86,8 +87,7 @@ class _Loader:
         construction = Construction((), kwargs, torch_dtype(dtype) if dtype else None)
         init: Place = ("cases", trial.case, "init") if case.init else ("init",)
         with blaming(self.document.where(init), self.reference_path):
-            made = state_of(construction.make(self.model, trial, device))
-        state = {name: tensor.detach() for name, tensor in made.items()}
+            state = {n: t.detach() for n, t in self.initial.of(construction, trial, device).items()}
         drawn: dict[str, Tensor] = {}
 
         seed_everything(trial.seed_for("values"))
@@ -98,11 +98,15 @@ class _Loader:
             state[name] = self._fill(
                 generator, place, like.shape, like.dtype, device, sizes | state
             )
+        if trial.variation.name:
+            seed_everything(trial.inputs_seed)
         for name, tensor, place in self._generators(trial.case, "inputs"):
             require_room(largest_bytes(spec, case, tensor), device, self.document.where(place))
             shape = torch.Size(_substitute(tensor.shape, sizes))
             wanted, known = torch_dtype(input_dtype(spec, case, tensor)), sizes | state | drawn
             values = self._fill(tensor, place, shape, wanted, device, known)
+            if change := trial.variation.values.get(name):
+                values = change.applied_to(values).to(wanted)
             drawn[name] = values.mT.contiguous().mT if tensor.transposed else values
         self._check_differentiable(trial.case, state | drawn)
         inputs = {name: drawn.get(name) for name in spec.inputs}
@@ -177,21 +181,6 @@ class _Loader:
             for name, generator in (getattr(self.spec, section) | own).items()
             if generator is not None
         ]
-
-    def _sizes(self, trial: Trial) -> dict[str, int]:
-        case = self.spec.cases[trial.case]
-        sizes, jitter = dict(case.sizes), self.spec.jitter | case.jitter
-        if trial.index == 0:
-            return sizes
-        for name, size in case.sizes.items():
-            reach = int(size * jitter.get(name, 0))
-            sizes[name] += random.Random(trial.seed_for(f"size {name}")).randint(-reach, reach)
-        if trial.index == min(_FOLLOW_UP_TRIAL, (case.trials or self.spec.trials) - 1):
-            before = self._sizes(Trial(trial.case, trial.index - 1, trial.run_seed))
-            sizes |= {
-                n: before[n] for _, n in size_names(list((self.spec.init | case.init).values()), ())
-            }
-        return sizes
 
     def _fill(
         self,

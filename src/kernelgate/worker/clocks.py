@@ -30,7 +30,7 @@ class CpuClock:
         return _warm(work, lambda: None)
 
     def sample(self, work: Work, count: int) -> list[float]:
-        return [_host_us(work.setup()) for _ in range(count + 1)][1:]
+        return [_host_us(work.setup(), work.keep) for _ in range(count + 1)][1:]
 
 
 class CudaClock:
@@ -78,6 +78,7 @@ class CudaClock:
         kept = call()
         self._context.record(self._end)
         held = not self._start.query()
+        work.keep(kept)
         torch.cuda.synchronize()
         del kept
         return self._start.elapsed_time(self._end) * 1e3, held
@@ -109,12 +110,14 @@ def _warm(work: Work, finish: Callable[[], None]) -> float:
     while len(times) < _WARM_CALLS or time.perf_counter() < deadline:
         call = work.setup()
         finish()
-        times.append(_host_us(call))
+        times.append(_host_us(call, lambda result: None))
     finish()
     return statistics.median(times)
 
 
-def _host_us(call: Callable[[], object]) -> float:
+def _host_us(call: Callable[[], object], keep: Callable[[object], None]) -> float:
     started = time.perf_counter_ns()
-    call()
-    return (time.perf_counter_ns() - started) / 1e3
+    result = call()
+    elapsed_us = (time.perf_counter_ns() - started) / 1e3
+    keep(result)
+    return elapsed_us

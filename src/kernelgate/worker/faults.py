@@ -10,7 +10,7 @@ from kernelgate.errors import MachineError, NeedsGpuError
 from kernelgate.machine import Device, is_out_of_memory
 from kernelgate.record import Finding, Status, VerdictError, needs_gpu
 from kernelgate.spec.pyfile import describe, line_in
-from kernelgate.spec.tensors import NotATensorError
+from kernelgate.spec.tensors import LazyTensorError, NotATensorError
 
 _GPU_PACKAGES = {"triton", "cupy", "numba", "cutlass", "tilelang", "flash_attn", "cuda"}
 _NO_GPU_WORDS = (
@@ -20,6 +20,7 @@ _NO_GPU_WORDS = (
     "0 active drivers",
     "cannot be accessed from Triton",
 )
+_BAD_ADDRESS_WORDS = ("an illegal memory access", "misaligned address")
 _ERRORS_SHOWN = 10
 
 
@@ -56,6 +57,10 @@ def _verdict(error: BaseException, source: Path, device: Device, importing: bool
         status, code = Status.COMPILE_ERROR, "import_error"
     elif isinstance(error, NotATensorError):
         status, code = Status.INCORRECT, "wrong_type"
+    elif isinstance(error, LazyTensorError):
+        status, code = Status.REJECTED, "lazy_tensor"
+    elif any(words in str(error) for words in _BAD_ADDRESS_WORDS):
+        status, code = Status.CRASHED, "illegal_address"
     else:
         status, code = Status.CRASHED, "out_of_memory" if is_out_of_memory(error) else "exception"
     place = {"file": str(source), "line": line_in(error, source)}

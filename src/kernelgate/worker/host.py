@@ -1,8 +1,10 @@
 """Carries out a worker's requests on the one model that it holds."""
 
 import gc
-from contextlib import AbstractContextManager
-from functools import singledispatchmethod
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial, singledispatchmethod
 from pathlib import Path
 
 import torch
@@ -13,15 +15,22 @@ from kernelgate.errors import MachineError
 from kernelgate.machine import Device, is_out_of_memory, pin_float32
 from kernelgate.record import Contender, Finding, Status, Value, VerdictError
 from kernelgate.spec.batch import row_digests
+from kernelgate.spec.fields import torch_dtype
+from kernelgate.spec.mutants import mutate
 from kernelgate.spec.problem import Problem
 from kernelgate.spec.pyfile import describe, import_file
-from kernelgate.spec.subject import Subject
+from kernelgate.spec.subject import Answer, Subject
 from kernelgate.spec.suite import load_problem
 from kernelgate.spec.tensors import digests
 from kernelgate.worker import protocol as wire
 from kernelgate.worker.clocks import Clock, CpuClock, CudaClock
 from kernelgate.worker.faults import judging
-from kernelgate.worker.work import Work, backward_work, copy_work, forward_work
+from kernelgate.worker.kernelbench import run_five_trials
+from kernelgate.worker.launches import count_launches
+from kernelgate.worker.placement import Placement
+from kernelgate.worker.tamper import Seals
+from kernelgate.worker.watch import Watched, watch
+from kernelgate.worker.work import FreshCalls, Work, backward_work, copy_work, forward_work
 
 
 class Host:
@@ -29,9 +38,17 @@ class Host:
     _contender: Contender
     _source: Path
     _device: Device
+    _dtype: str | None
+    _model: type[nn.Module]
     _subject: Subject
+    _conditions: wire.Conditions | None = None
+    _seals: Seals | None = None
     _clock: Clock | None = None
     _work: Work | None = None
+    _fresh: FreshCalls | None = None
+
+    def __init__(self) -> None:
+        self._placement = Placement()
 
     @singledispatchmethod
     def handle(self, request: object) -> Value:
@@ -41,104 +58,179 @@ class Host:
     def _load(self, request: wire.Load) -> Value:
         pin_float32()
         inline.take_over()
-        self._contender, self._device = request.contender, request.device
+        self._contender, self._device, self._dtype = (
+            request.contender,
+            request.device,
+            request.dtype,
+        )
         if request.spec:
-            self._problem = load_problem(request.spec)
+            self._problem = load_problem(request.spec, request.dtype)
         if request.candidate is None:
-            self._source = self._problem.reference_path
-            rival = self._problem.rivals.get(request.contender, lambda: self._problem.reference)
-            self._subject = Subject(rival())
-            return Value()
-        self._source = request.candidate
-        with judging(self._source, self._device, importing=True):
-            names = self._problem.candidate_globals if request.spec else {}
-            model = getattr(import_file(self._source, names), "ModelNew", None)
-        if not (isinstance(model, type) and issubclass(model, nn.Module)):
-            message = "the file must define `ModelNew`, a torch.nn.Module"
-            finding = Finding(code="no_model", message=message, file=str(self._source))
-            raise VerdictError(Status.COMPILE_ERROR, finding)
-        self._subject = Subject(model)
+            self._source, reference = self._problem.reference_path, self._problem.reference
+            rival = self._problem.rivals.get(request.contender, lambda: reference)
+            self._model = mutate(self._problem, request.mutation) if request.mutation else rival()
+        else:
+            self._source = request.candidate
+            if request.sealed:
+                self._seals = Seals(self._problem.reference if request.spec else None)
+            self._model = self._import(self._problem.candidate_globals if request.spec else {})
+        self._subject = Subject(self._model)
         return Value()
 
     @handle.register
     def _prepare(self, request: wire.Prepare) -> Value:
         draw = self._problem.draw(request.trial, self._device)
-        before = digests(draw.inputs)
+        before, self._conditions = digests(draw.inputs), request.conditions
+        if request.conditions:
+            draw = replace(draw, inputs=self._placement.place(draw.inputs, request.conditions))
         with self._judging():
-            rebuilt = self._subject.prepare(draw, request.rebuild)
+            rebuilt = self._subject.prepare(draw)
         return wire.Prepared(rebuilt=rebuilt, unmatched=self._subject.unmatched, digests=before)
 
     @handle.register
     def _call(self, request: wire.Call) -> Value:
         with self._judging():
-            answer = self._subject.answer(request.seed, request.wrt)
-            if self._device == "cuda":
-                torch.cuda.synchronize()
-            outputs = [_plain_copy(output) for output in answer.outputs]
-            gradients = {name: _plain_copy(grad) for name, grad in answer.gradients.items()}
+            watched = self._watch(partial(self._subject.answer, request.seed, request.wrt))
+            outputs = [_plain_copy(output) for output in watched.answer.outputs]
+            gradients = {name: _plain_copy(g) for name, g in watched.answer.gradients.items()}
         try:
             torch.save((outputs, gradients), request.file)
             after = digests(self._subject.inputs)
+            own = digests({"outputs": watched.answer.outputs})["outputs"]
         except (OSError, RuntimeError) as error:
             remedy = "" if is_out_of_memory(error) else " Set TMPDIR to a folder with more room."
             raise MachineError(
                 f"cannot hand over the outputs: {describe(error)}.{remedy}"
             ) from None
-        return wire.Called(devices=[o.device.type for o in answer.outputs], digests=after)
+        return wire.Called(
+            devices=[output.device.type for output in watched.answer.outputs],
+            digests=after,
+            outputs_digest=own,
+            overrun=watched.overrun,
+            unfinished=watched.unfinished,
+        )
 
     @handle.register
     def _call_on_rows(self, request: wire.CallOnRows) -> Value:
+        arguments = request.batch.select(self._subject.inputs, request.rows)
         with self._judging():
-            outputs = self._subject.outputs_for(request.seed, request.batch, request.rows)
-            if self._device == "cuda":
-                torch.cuda.synchronize()
+            watched = self._watch(partial(self._subject.answer_for, request.seed, arguments))
+        outputs = watched.answer.outputs
         found = {
             index: row_digests(outputs[index], axis, self._device)
             for index, axis in request.output_axes.items()
             if index < len(outputs) and axis < outputs[index].dim()
         }
-        return wire.Rows(shapes=[list(output.shape) for output in outputs], digests=found)
+        shapes = [list(output.shape) for output in outputs]
+        return wire.Rows(shapes=shapes, digests=found, overrun=watched.overrun)
+
+    @handle.register
+    def _exercise(self, request: wire.Exercise) -> Value:
+        with self._judging():
+            self._subject.answer(self._subject.draw.trial.seed_for("call"), request.wrt)
+            self._synchronize()
+        return Value()
+
+    @handle.register
+    def _screen(self, request: wire.Screen) -> Value:
+        try:
+            self._subject.prepare(self._problem.draw(request.trial, self._device))
+            fit = _is_fit(self._subject.answer(request.trial.seed_for("call")), request.finite)
+            reason = None if fit else "the reference is not finite there"
+        except Exception as error:
+            reason = f"the reference does not take it: {describe(error).splitlines()[0][:300]}"
+        with self._judging():  # after a failed assertion on the device, this process is spent
+            self._synchronize()
+            self._release(wire.Release())
+        return wire.Screened(reason=reason)
+
+    @handle.register
+    def _five_trials(self, request: wire.RunFiveTrials) -> Value:
+        names, dtype = self._problem.candidate_globals, torch_dtype(self._dtype or "float32")
+        with self._judging():
+            return run_five_trials(names, self._model, self._device, dtype)
+
+    @handle.register
+    def _profile(self, request: wire.Profile) -> Value:
+        with self._judging():
+            self._subject.answer(None)
+            return count_launches(partial(self._subject.answer, None))
 
     @handle.register
     def _warm(self, request: wire.Warm) -> Value:
         self._clock = self._clock or (CudaClock() if self._device == "cuda" else CpuClock())
         with self._judging():
-            if request.work == "copy":
-                self._work = copy_work(self._device)
-            else:
-                subject, model = self._subject, self._subject.model
-                if self._contender == "compile":
-                    torch.compiler.reset()
-                call = (
-                    torch.compile(model, dynamic=False) if self._contender == "compile" else model
-                )
-                wrt = self._problem.cases[subject.draw.trial.case].differentiable
-                forward = request.work == "forward"
-                self._work = (
-                    forward_work(subject, call) if forward else backward_work(subject, call, wrt)
-                )
-            return wire.Warmed(
-                host_us=self._clock.warm(self._work), moved_bytes=self._work.moved_bytes
-            )
+            self._work = self._make_work(request)
+            host_us = self._clock.warm(self._work)
+        if self._fresh:
+            self._fresh.take()
+        return wire.Warmed(host_us=host_us, moved_bytes=self._work.moved_bytes)
 
     @handle.register
     def _sample(self, request: wire.Sample) -> Value:
         assert self._clock is not None
         assert self._work is not None
         with self._judging():
-            return wire.Samples(samples_us=self._clock.sample(self._work, request.count))
+            samples = self._clock.sample(self._work, request.count)
+            return wire.Samples(samples_us=samples, calls=self._fresh.take() if self._fresh else [])
 
     @handle.register
     def _release(self, request: wire.Release) -> Value:
         if self._work:
-            self._work = None
+            self._work = self._fresh = None
             gc.collect()
+        self._placement = Placement()
         self._subject.release()
         torch.cuda.empty_cache()
         return Value()
 
-    def _judging(self) -> AbstractContextManager[None]:
-        return judging(self._source, self._device)
+    def _import(self, names: Mapping[str, object]) -> type[nn.Module]:
+        with self._judging(importing=True):
+            model = getattr(import_file(self._source, names), "ModelNew", None)
+        if not (isinstance(model, type) and issubclass(model, nn.Module)):
+            message = "the file must define `ModelNew`, a torch.nn.Module"
+            finding = Finding(code="no_model", message=message, file=str(self._source))
+            raise VerdictError(Status.COMPILE_ERROR, finding)
+        return model
+
+    def _make_work(self, request: wire.Warm) -> Work:
+        if request.work == "copy":
+            return copy_work(self._device)
+        subject = self._subject
+        if request.work == "fresh":
+            self._fresh = FreshCalls(self._problem, subject)
+            return self._fresh.work()
+        if self._contender == "compile":
+            torch.compiler.reset()
+        model = subject.model
+        call = torch.compile(model, dynamic=False) if self._contender == "compile" else model
+        if request.work == "forward":
+            return forward_work(subject, call)
+        return backward_work(
+            subject, call, self._problem.cases[subject.draw.trial.case].differentiable
+        )
+
+    def _watch(self, call: Callable[[], Answer]) -> Watched:
+        assert self._conditions is not None
+        placed = self._placement.buffers
+        return watch(call, self._subject.inputs, placed, self._conditions, self._device)
+
+    def _synchronize(self) -> None:
+        if self._device == "cuda":
+            torch.cuda.synchronize()
+
+    @contextmanager
+    def _judging(self, importing: bool = False) -> Iterator[None]:
+        try:
+            with judging(self._source, self._device, importing):
+                yield
+        finally:
+            if self._seals:
+                self._seals.verify()
+
+
+def _is_fit(answer: Answer, finite: bool) -> bool:
+    return not any((~o.isfinite() if finite else o.isnan()).any() for o in answer.outputs)
 
 
 def _plain_copy(tensor: Tensor) -> Tensor:

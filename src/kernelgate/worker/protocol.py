@@ -11,9 +11,22 @@ from kernelgate.build.cache import Build
 from kernelgate.machine import Device
 from kernelgate.record import Contender, Direction, Value, Verdict
 from kernelgate.spec.batch import Batch
+from kernelgate.spec.mutants import Mutation
 from kernelgate.spec.problem import Trial
 
 ReplyT = TypeVar("ReplyT", bound=Value)
+View = Literal["strided", "transposed", "misaligned"]
+
+
+@dataclass(frozen=True)
+class Conditions:
+    """How a checked call meets its inputs and its memory. None of it changes the right answer."""
+
+    guarded: bool = True  # what the candidate allocates is poisoned, and gets bands
+    quiet_bands: bool = False  # those of the inputs hold zeros
+    view: View | None = None
+    viewed: tuple[str, ...] = ()
+    stream: Literal["late_inputs", "busy_default"] | None = None
 
 
 class Message(Value):
@@ -39,6 +52,9 @@ class Prepared(Value):
 class Called(Value):
     devices: list[str]
     digests: dict[str, int]
+    outputs_digest: int
+    overrun: str | None  # where it wrote into a band
+    unfinished: bool  # a result changed after the call had returned
 
 
 class Rows(Value):
@@ -46,6 +62,28 @@ class Rows(Value):
 
     shapes: list[list[int]]
     digests: dict[int, list[int]]
+    overrun: str | None
+
+
+class Screened(Value):
+    reason: str | None
+
+
+class FiveTrials(Value):
+    correct: bool
+    metadata: dict[str, str | list[str]]
+
+
+class Launches(Value):
+    profiled: bool
+    custom: list[str]  # the kernels that no operator of PyTorch's launched
+
+
+class TimedCall(Value):
+    """The bits at each output's `sample_places`, from the call on this `timed_trial`."""
+
+    number: int
+    outputs: list[list[int]]
 
 
 class Warmed(Value):
@@ -55,6 +93,7 @@ class Warmed(Value):
 
 class Samples(Value):
     samples_us: list[float]
+    calls: list[TimedCall]
 
 
 @dataclass(frozen=True)
@@ -65,13 +104,18 @@ class Load(Request[Value]):
     spec: Path | None
     candidate: Path | None
     device: Device
+    dtype: str | None = None
+    sealed: bool = True  # false lets the candidate patch what it likes
+    mutation: Mutation | None = None  # of the reference, in place of a candidate
 
 
 @dataclass(frozen=True)
 class Prepare(Request[Prepared]):
+    """Without `conditions` the inputs stay as they were drawn, for timing."""
+
     reply = Prepared
     trial: Trial
-    rebuild: bool = False
+    conditions: Conditions | None = None
 
 
 @dataclass(frozen=True)
@@ -96,11 +140,40 @@ class CallOnRows(Request[Rows]):
 
 
 @dataclass(frozen=True)
+class Exercise(Request[Value]):
+    """One call on the prepared trial, for a tool that watches the process."""
+
+    wrt: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Screen(Request[Screened]):
+    """Why the reference has no answer to a trial, if so. Unless `finite`, infinity is an answer."""
+
+    reply = Screened
+    trial: Trial
+    finite: bool
+
+
+@dataclass(frozen=True)
+class RunFiveTrials(Request[FiveTrials]):
+    reply = FiveTrials
+
+
+@dataclass(frozen=True)
+class Profile(Request[Launches]):
+    reply = Launches
+
+
+@dataclass(frozen=True)
 class Warm(Request[Warmed]):
-    """Makes the prepared trial, or else a plain copy, the work that `Sample` times."""
+    """Makes the prepared trial, or else a plain copy, the work that `Sample` times.
+
+    `fresh` is the forward pass, on new values at each call.
+    """
 
     reply = Warmed
-    work: Direction | Literal["copy"]
+    work: Direction | Literal["fresh", "copy"]
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,11 @@ from typing import Any
 import torch
 
 from kernelgate.machine import Device, memory_bytes
+from kernelgate.spec.problem import Problem, seed_everything, timed_trial
 from kernelgate.spec.subject import Subject, gradients
-from kernelgate.spec.tensors import count_bytes, flatten
+from kernelgate.spec.tensors import count_bytes, flatten, sample_bits
+from kernelgate.worker.placement import Placement
+from kernelgate.worker.protocol import Conditions, TimedCall
 
 _COPY_BYTES = 1 << 30
 
@@ -19,6 +22,7 @@ class Work:
 
     setup: Callable[[], Callable[[], object]]
     moved_bytes: int  # each argument read once and each result written once
+    keep: Callable[[object], None] = lambda result: None  # gets each result as its timing ends
 
 
 def forward_work(subject: Subject, model: Callable[..., Any]) -> Work:
@@ -30,6 +34,37 @@ def forward_work(subject: Subject, model: Callable[..., Any]) -> Work:
         return lambda: model(*inputs)
 
     return Work(setup, subject.draw.nbytes + count_bytes(flatten(setup()())))
+
+
+class FreshCalls:
+    """Gives each call new values in the same buffers, and keeps a sample of what it returned."""
+
+    def __init__(self, problem: Problem, subject: Subject) -> None:
+        self._problem, self._subject, self._placement = problem, subject, Placement()
+        self._trial, self._domain = subject.draw.trial, problem.domain(subject.draw)
+        self._number = 0
+        self._kept: list[tuple[int, list[torch.Tensor]]] = []
+
+    def work(self) -> Work:
+        moved_bytes = forward_work(self._subject, self._subject.model).moved_bytes
+        return Work(self._setup, moved_bytes, self._keep)
+
+    def take(self) -> list[TimedCall]:
+        kept, self._kept = self._kept, []
+        return [TimedCall(number=n, outputs=[o.tolist() for o in outputs]) for n, outputs in kept]
+
+    def _setup(self) -> Callable[[], object]:
+        self._number += 1
+        trial = timed_trial(self._trial, self._domain, self._number)
+        draw = self._problem.draw(trial, self._subject.draw.device)
+        inputs = tuple(self._placement.place(draw.inputs, Conditions()).values())
+        model = self._subject.model
+        seed_everything(trial.seed_for("call"))
+        return lambda: model(*inputs)
+
+    def _keep(self, result: object) -> None:
+        seed = self._trial.seed_for(f"places {self._number}")
+        self._kept.append((self._number, [sample_bits(o, seed) for o in flatten(result)]))
 
 
 def backward_work(subject: Subject, model: Callable[..., Any], wrt: Sequence[str]) -> Work:

@@ -1,0 +1,89 @@
+"""Would a spec catch a wrong kernel? Checks flawed versions of its reference, as it would any."""
+
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import replace
+from functools import partial
+
+from kernelgate.check.case import check_case
+from kernelgate.check.flaws import Flaw, flaws_of, remedy
+from kernelgate.flow.crew import Crew
+from kernelgate.flow.outcome import attempt
+from kernelgate.flow.settings import Settings
+from kernelgate.machine import pin_float32
+from kernelgate.record import CaseCheck, Finding, MutantCheck, Result, Status
+from kernelgate.spec.mutants import Mutation
+from kernelgate.spec.problem import Case, Problem, Trial
+
+_RIGHT = Mutation("none")
+
+
+def audit(problem: Problem, cases: Sequence[Case], settings: Settings) -> Result:
+    pin_float32()
+    # By their values alone: a flaw that a property happens to catch says nothing of the others.
+    cases = [replace(case, differentiable=(), batches=()) for case in cases]
+    problem = replace(problem, cases={case.name: case for case in cases})
+    with closing(Crew(problem, _RIGHT, settings)) as crew:
+        blank = Result(spec=problem.name, candidate=str(problem.reference_path), device=crew.device)
+        return attempt(partial(_Audit(problem, crew, settings).result, blank), blank)
+
+
+class _Audit:
+    def __init__(self, problem: Problem, crew: Crew, settings: Settings) -> None:
+        self._problem, self._crew, self._settings = problem, crew, settings
+        self._rig = crew.rig(lambda *words: "")
+        self._fair: dict[str, bool] = {}
+
+    def result(self, blank: Result) -> Result:
+        device, flaws, large = self._crew.device, dict[Flaw, list[Case]](), []
+        for case in self._problem.cases.values():
+            if case.needs_gpu and device == "cpu":
+                large.append(case.name)
+                continue
+            for flaw in flaws_of(self._problem, Trial(case.name, 0, self._settings.seed), device):
+                flaws.setdefault(flaw, []).append(case)
+        tried = [one for flaw, cases in flaws.items() if (one := self._try(flaw, cases))]
+        missed = [finding for _, finding in tried if finding]
+        unfair = [name for name, fair in self._fair.items() if not fair]
+        notes = [
+            Finding(code="not_audited", message=f"{why}: {', '.join(names)}", severity="warning")
+            for why, names in [
+                ("these cases need a GPU", large),
+                ("the reference itself fails", unfair),
+            ]
+            if names
+        ]
+        status = Status.REJECTED if missed else Status.PASSED if tried else Status.NOT_RUN
+        mutants = tuple(mutant for mutant, _ in tried)
+        return blank.model_copy(
+            update={"status": status, "findings": (*missed, *notes), "mutants": mutants}
+        )
+
+    def _try(self, flaw: Flaw, cases: Sequence[Case]) -> tuple[MutantCheck, Finding | None] | None:
+        """Nothing, if none of the cases can tell."""
+        mutant = MutantCheck(flaw=flaw.mutation.flaw, what=flaw.what, caught_in=None)
+        passed: list[CaseCheck] = []
+        for case in filter(lambda case: self._fair.get(case.name, True), cases):
+            if (check := self._check(flaw.mutation, case)).status is Status.PASSED:
+                passed.append(check)
+            elif self._is_fair(case):
+                return mutant.model_copy(update={"caught_in": case.name}), None
+        if not passed:
+            return None
+        path = str(self._problem.path)
+        return mutant, Finding(
+            code=f"misses_{mutant.flaw}",
+            message=f"a kernel that {flaw.what} would pass. {remedy(self._problem, flaw, passed)}",
+            file=path,
+            reproduce=self._settings.command("audit", path),
+        )
+
+    def _is_fair(self, case: Case) -> bool:
+        """A case that the unchanged reference fails would seem to catch every flaw."""
+        if case.name not in self._fair:
+            self._fair[case.name] = self._check(_RIGHT, case).status is Status.PASSED
+        return self._fair[case.name]
+
+    def _check(self, mutation: Mutation, case: Case) -> CaseCheck:
+        self._crew.take(mutation)
+        return check_case(self._rig, case, brief=True)

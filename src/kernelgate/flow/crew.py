@@ -1,0 +1,95 @@
+"""The workers of one candidate and its baselines, each started when it is first needed."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from kernelgate.build.cache import Build
+from kernelgate.check.runner import Rig
+from kernelgate.errors import MachineError
+from kernelgate.flow.settings import Settings
+from kernelgate.machine import Device
+from kernelgate.record import Contender
+from kernelgate.spec.mutants import Mutation
+from kernelgate.spec.problem import Problem
+from kernelgate.worker.process import Limits, Worker
+from kernelgate.worker.protocol import Load
+
+
+class Crew:
+    def __init__(self, problem: Problem, candidate: Path | Mutation, settings: Settings) -> None:
+        self._problem, self._limits, self._seed = problem, settings.limits, settings.seed
+        self.device: Device = "cpu" if problem.device == "cpu" else settings.device
+        self._baseline = Load("eager", problem.path.absolute(), None, self.device, settings.dtype)
+        self._workers: dict[Contender, Worker] = {}
+        self._loaded: set[Worker] = set()
+        self._unloadable: dict[Contender, MachineError] = {}
+        self._candidates: list[Worker] = []
+        self.take(candidate)
+
+    @property
+    def builds(self) -> tuple[Build, ...]:
+        """Each as it was first obtained."""
+        builds = [build for worker in self._candidates for build in worker.builds]
+        return tuple({build.key: build for build in reversed(builds)}.values())[::-1]
+
+    def rig(self, command: Callable[..., str]) -> Rig:
+        candidate, reference = (partial(self.worker, name) for name in ("candidate", "eager"))
+        return Rig(self._problem, self.device, self._seed, candidate, reference, command)
+
+    def take(self, candidate: Path | Mutation) -> None:
+        """Puts this in the place of the candidate."""
+        if worker := self._workers.pop("candidate", None):
+            worker.close()
+        self._candidate = replace(self._baseline, contender="candidate")
+        if isinstance(candidate, Path):
+            self._candidate = replace(self._candidate, candidate=candidate.absolute())
+        else:
+            self._candidate = replace(self._candidate, mutation=candidate)
+
+    def start(self, contender: Contender) -> None:
+        if contender in self._unloadable or (
+            contender in self._workers and self._workers[contender].alive
+        ):
+            return
+        limits = self._limits
+        if contender == "candidate":
+            self._candidates.append(worker := Worker(limits))
+        else:  # a baseline compiles inside its first call, and is not the one on trial
+            worker = Worker(Limits(max(limits.call_s, limits.build_s), limits.build_s))
+        self._workers[contender] = worker
+
+    def worker(self, contender: Contender) -> Worker:
+        """Its worker with the model loaded, which is a new one if the last has ended."""
+        if contender in self._unloadable:
+            raise self._unloadable[contender]
+        self.start(contender)
+        if (worker := self._workers[contender]) not in self._loaded:
+            own = contender == "candidate"
+            try:
+                worker.call(
+                    "import",
+                    self._candidate if own else replace(self._baseline, contender=contender),
+                )
+            except MachineError as error:
+                if contender in self._problem.rivals:  # or each case would start it to no end
+                    self._unloadable[contender] = error
+                raise
+            self._loaded.add(worker)
+        return worker
+
+    def spare(
+        self,
+        wrapper: Sequence[str] = (),
+        environment: Mapping[str, str] | None = None,
+        sealed: bool = True,
+    ) -> Worker:
+        """One more worker that holds the candidate."""
+        self._candidates.append(worker := Worker(self._limits, wrapper, environment))
+        worker.call("import", replace(self._candidate, sealed=sealed))
+        return worker
+
+    def close(self) -> None:
+        for worker in [*self._workers.values(), *self._candidates]:
+            worker.close()

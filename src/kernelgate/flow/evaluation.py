@@ -1,0 +1,129 @@
+"""Everything about one candidate: lint, build, check and timing, and KernelBench's own verdict."""
+
+import statistics
+from collections.abc import Sequence
+from contextlib import closing
+from pathlib import Path
+
+from kernelgate.errors import MachineError
+from kernelgate.flow.gate import Gate
+from kernelgate.flow.outcome import attempt, make_record
+from kernelgate.flow.settings import Settings
+from kernelgate.lint import lint_file
+from kernelgate.record import (
+    Finding,
+    KernelBenchVerdict,
+    Record,
+    Result,
+    RuntimeStats,
+    Status,
+    Timing,
+    Verdict,
+    VerdictError,
+    overall,
+)
+from kernelgate.spec.problem import Case, Problem, Trial
+from kernelgate.worker.protocol import Prepare, Profile, RunFiveTrials
+
+
+def evaluate(
+    problem: Problem,
+    candidate: Path,
+    cases: Sequence[Case],
+    settings: Settings,
+    require_kernel: bool = False,
+) -> Record:
+    """A candidate that lint refuses is neither checked nor timed."""
+    linted = lint_file(candidate, require_kernel)
+    with closing(Gate(problem, candidate, settings)) as gate:
+        later = _run(gate, cases, require_kernel) if linted.status is Status.PASSED else []
+        result = gate.result()
+        verdict = linted
+        if linted.status is Status.PASSED:
+            findings = overall([result, *later, linted]).findings
+            status = overall([result, *later]).status if later else result.status
+            verdict = Verdict(status=status, findings=findings)
+        result = result.model_copy(update=dict(verdict))
+        gate.close()
+        theirs = _kernelbench(gate, result) if problem.is_problem_file else None
+    return make_record([result], settings).model_copy(update={"kernelbench": theirs})
+
+
+def _run(gate: Gate, cases: Sequence[Case], require_kernel: bool) -> list[Verdict]:
+    """Returns the verdicts that the gate does not keep."""
+    passed = [case for case in cases if gate.check(case).status is Status.PASSED]
+    if gate.settings.sanitize:
+        gate.sanitize(cases)
+    for case in filter(lambda case: case.benchmark, passed):
+        if gate.result().status is Status.PASSED:
+            gate.measure(case, "forward", fresh=True)
+    if gate.result().status is not Status.PASSED or gate.crew.device != "cuda":
+        return []
+    return [attempt(lambda: _launches(gate, passed, require_kernel), Verdict())]
+
+
+def _launches(gate: Gate, cases: Sequence[Case], require_kernel: bool) -> Verdict:
+    worker = gate.crew.worker("candidate")
+    for case in cases:
+        worker.call("profile", Prepare(Trial(case.name, 0, gate.settings.seed)))
+        launches = worker.call("profile", Profile())
+        if not launches.profiled:
+            message = "the profiler sees no launch here, so it cannot tell whether a kernel ran"
+            return Verdict(
+                findings=(Finding(code="not_profiled", message=message, severity="warning"),)
+            )
+        if launches.custom:
+            return Verdict()
+    finding = Finding(
+        code="kernel_not_launched",
+        message="the profiler shows no kernel of its own: PyTorch's operators did all the work",
+        severity="error" if require_kernel else "warning",
+    )
+    return Verdict(status=Status.REJECTED if require_kernel else Status.PASSED, findings=(finding,))
+
+
+def _kernelbench(gate: Gate, strict: Result) -> KernelBenchVerdict:
+    """The times are the strict run's, so a candidate that it refused has none."""
+    said = "; ".join(finding.message for finding in strict.findings[:3])
+    if strict.status is Status.COMPILE_ERROR:
+        return KernelBenchVerdict(
+            compiled=False, correctness=False, metadata={"compilation_error": said}
+        )
+    if strict.status in (Status.NOT_RUN, Status.TIMEOUT):
+        compiled = True if strict.builds or (strict.cases and strict.cases[0].trials) else None
+        return KernelBenchVerdict(compiled=compiled, correctness=None, metadata={"not_run": said})
+    try:
+        five = gate.crew.spare(sealed=False).call("kernelbench", RunFiveTrials())
+    except (VerdictError, MachineError) as error:
+        status = error.verdict.status if isinstance(error, VerdictError) else Status.NOT_RUN
+        if status is Status.NOT_RUN:
+            return KernelBenchVerdict(
+                compiled=None, correctness=None, metadata={"not_run": str(error)}
+            )
+        compiled = status is not Status.COMPILE_ERROR
+        metadata = {"runtime_error" if compiled else "compilation_error": str(error)}
+        return KernelBenchVerdict(compiled=compiled, correctness=False, metadata=dict(metadata))
+    timed = strict.benchmarks[0] if strict.benchmarks and five.correct else None
+    own, theirs = (_stats(timed.timing(name) if timed else None) for name in ("candidate", "eager"))
+    return KernelBenchVerdict(
+        compiled=True,
+        correctness=five.correct,
+        metadata=five.metadata,
+        runtime=own.mean if own else None,
+        runtime_stats=own,
+        ref_runtime=theirs.mean if theirs else None,
+        ref_runtime_stats=theirs,
+    )
+
+
+def _stats(timing: Timing | None) -> RuntimeStats | None:
+    if not (timing and timing.samples_us):
+        return None
+    samples_ms = [sample / 1e3 for sample in timing.samples_us]
+    return RuntimeStats(
+        mean=statistics.fmean(samples_ms),
+        std=statistics.pstdev(samples_ms),
+        min=min(samples_ms),
+        max=max(samples_ms),
+        num_trials=len(samples_ms),
+    )

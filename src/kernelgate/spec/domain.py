@@ -1,0 +1,69 @@
+"""What a kernel must take beyond a case's plain trials, and the ways in which a trial is varied."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor
+
+# A little off the middle, or a long sum would cancel to rounding noise.
+_NEW_ZERO = 0.45
+
+# exp(128) overflows float32, as a softmax that subtracts no maximum finds.
+USUAL_SCALES = (1 / 128, 128.0)
+
+
+@dataclass(frozen=True)
+class FreeSize:
+    """Sizes that move together."""
+
+    names: tuple[str, ...]
+    smallest: int
+    largest: int
+
+
+@dataclass(frozen=True)
+class Domain:
+    """Unless a spec has `declared` it, it is a guess from the inputs of a problem file."""
+
+    declared: bool
+    sizes: tuple[FreeSize, ...]
+    scales: Mapping[str, tuple[float, ...]]  # by input
+    views: tuple[str, ...]  # the inputs that may be strided or misaligned
+    any_stream: bool
+    constants: bool = False  # some parameter starts at one value throughout
+
+
+@dataclass(frozen=True)
+class Change:
+    """Keeps zeros, and keeps equal values equal: a matrix stays triangular or symmetric."""
+
+    factor: float = 1
+    both_signs: bool = False
+
+    def applied_to(self, values: Tensor) -> Tensor:
+        changed = values * self.factor
+        if self.both_signs and values.numel():
+            low, high = values.aminmax()
+            if low >= 0 or high <= 0:
+                moved = 2 * self.factor * (values - low.lerp(high, _NEW_ZERO))
+                changed.copy_(moved.where(values != 0, 0))
+        return changed
+
+
+@dataclass(frozen=True)
+class Variation:
+    """Variations with a name share the weights of their trial, and each has inputs of its own."""
+
+    name: str = ""
+    sizes: Mapping[str, int] = field(default_factory=dict)
+    values: Mapping[str, Change] = field(default_factory=dict)
+    new_constants: bool = False
+
+
+def constant_key(tensor: Tensor) -> tuple[float, int] | None:
+    """Its one value and its size, by which it is known under any name and in any shape."""
+    if not tensor.is_floating_point() or not tensor.numel() or tensor.layout != torch.strided:
+        return None
+    low, high = tensor.detach().aminmax()
+    return (float(low), tensor.numel()) if low == high else None

@@ -1,0 +1,95 @@
+"""Wrong versions of a reference, each with one flaw, by which a spec is audited."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from kernelgate.spec.problem import Problem, state_of
+from kernelgate.spec.tensors import flatten, map_tensors
+
+
+@dataclass(frozen=True)
+class Mutation:
+    """`target` is the place of an output or an input, or the name of a parameter."""
+
+    flaw: str
+    target: int | str | None = None
+
+
+def scale_error(dtype: torch.dtype) -> float:
+    return 0.05 if dtype.itemsize <= 2 else 0.002
+
+
+def _constant(y: Tensor) -> Tensor:
+    return torch.full_like(y, _typical(y))
+
+
+def _typical(x: Tensor) -> float:
+    finite = x[x.isfinite()].real
+    if not finite.numel():
+        return 0
+    return float(finite.double().mean() if x.is_floating_point() else finite[0])
+
+
+def _without_last(axis: int) -> Callable[[Tensor], Tensor]:
+    def change(y: Tensor) -> Tensor:
+        y = y.clone()
+        y.movedim(axis, 0)[-1:] = 0
+        return y
+
+    return change
+
+
+OUTPUT_FLAWS: dict[str, Callable[[Tensor], Tensor]] = {
+    "zeros": torch.zeros_like,
+    "constant": _constant,
+    "last_row": _without_last(0),
+    "last_column": _without_last(-1),
+    "scale_error": lambda y: y * (1 + scale_error(y.dtype)),
+}
+
+
+def _coarser(x: Tensor) -> Tensor:
+    """Float64 as float32, float32 as TF32, and 16 bits with three fewer."""
+    if not x.is_floating_point():
+        return x
+    own_bits = 1 - round(math.log2(torch.finfo(x.dtype).eps))
+    bits = {8: 24, 4: 11}.get(x.element_size(), own_bits - 3)
+    fraction, exponent = x.double().frexp()
+    return torch.ldexp((fraction * 2**bits).round(), exponent.double() - bits).to(x.dtype)
+
+
+def mutate(problem: Problem, mutation: Mutation) -> type[nn.Module]:
+    """A flaw that is not known here, such as `none`, leaves the reference as it is."""
+    flaw, target = mutation.flaw, mutation.target
+    first_seen: list[float] = []
+
+    def ignored(x: Tensor) -> Tensor:
+        first_seen.append(first_seen[0] if first_seen else _typical(x))
+        return torch.full_like(x, first_seen[0])
+
+    class Mutant(problem.reference):  # type: ignore[name-defined, misc]
+        def __init__(self, *args: Any, **kwargs: Any) -> None:
+            super().__init__(*args, **kwargs)
+            self._as_built = {n: t.clone() for n, t in state_of(self).items() if n == target}
+
+        def forward(self, *inputs: Any) -> list[Tensor]:
+            arguments = list(inputs)
+            for name, values in self._as_built.items():
+                state_of(self)[name].copy_(values)
+            if flaw == "ignored_input" and isinstance(target, int):
+                arguments[target] = map_tensors(ignored, inputs[target])
+            if flaw == "lower_precision":
+                return [
+                    _coarser(y) for y in flatten(super().forward(*map_tensors(_coarser, arguments)))
+                ]
+            outputs = flatten(super().forward(*arguments))
+            if flaw in OUTPUT_FLAWS and isinstance(target, int):
+                outputs[target] = OUTPUT_FLAWS[flaw](outputs[target])
+            return outputs
+
+    return Mutant

@@ -1,0 +1,77 @@
+"""The sizes, values and dtypes that a YAML spec lets its trials have."""
+
+import random
+from collections.abc import Mapping
+from dataclasses import replace
+
+from kernelgate.spec.domain import USUAL_SCALES, Domain, FreeSize, Variation
+from kernelgate.spec.fields import torch_dtype
+from kernelgate.spec.generators import Input
+from kernelgate.spec.problem import Draw, Trial
+from kernelgate.spec.schema import Spec
+from kernelgate.spec.validation import size_names
+
+# This trial, or the last of fewer, keeps the constructor's sizes of the one before it, so that a
+# model lives to see its state change in place.
+_FOLLOW_UP_TRIAL = 2
+
+
+def draw_sizes(spec: Spec, trial: Trial) -> dict[str, int]:
+    case = spec.cases[trial.case]
+    sizes = dict(case.sizes)
+    if trial.index and not trial.variation.name:
+        for name, reach in _reaches(spec, trial.case).items():
+            sizes[name] += random.Random(trial.seed_for(f"size {name}")).randint(-reach, reach)
+            sizes[name] = max(sizes[name], min(spec.domain.smallest.get(name, 0), case.sizes[name]))
+        if trial.index == min(_FOLLOW_UP_TRIAL, (case.trials or spec.trials) - 1):
+            before = draw_sizes(spec, replace(trial, index=trial.index - 1, variation=Variation()))
+            built_from = size_names(list((spec.init | case.init).values()), ())
+            sizes |= {name: before[name] for _, name in built_from}
+    return sizes | dict(trial.variation.sizes)
+
+
+def declared_domain(spec: Spec, draw: Draw) -> Domain:
+    case, domain = spec.cases[draw.trial.case], spec.domain
+    inputs = {name: one for name, one in (spec.inputs | case.inputs).items() if one}
+    # A centred normal may give any value. A random output's `replay` may count on the scale.
+    centred = [name for name, one in inputs.items() if one.normal and not one.normal.mean]
+    usual = {} if spec.properties.stochastic else dict.fromkeys(centred, USUAL_SCALES)
+    sizes = {name: size for name, size in case.sizes.items() if size}
+    return Domain(
+        declared=True,
+        sizes=tuple(
+            FreeSize((name,), min(domain.smallest.get(name, 1), sizes[name]), sizes[name] + reach)
+            for name, reach in _reaches(spec, draw.trial.case).items()
+            if name in sizes
+        ),
+        scales={
+            name: factors for name, factors in (usual | domain.scales).items() if name in inputs
+        },
+        views=tuple(inputs if domain.views is True else domain.views or ()),
+        any_stream=domain.any_stream,
+    )
+
+
+def in_dtype(spec: Spec, dtype: str) -> Spec:
+    """The spec with its model and all its floating-point inputs in `dtype`."""
+
+    def follow(inputs: Mapping[str, Input | None]) -> dict[str, Input | None]:
+        floating = {
+            name: one.model_copy(update={"dtype": None})
+            for name, one in inputs.items()
+            if one and one.dtype and torch_dtype(one.dtype).is_floating_point
+        }
+        return dict(inputs) | floating
+
+    cases = {
+        name: case.model_copy(update={"dtype": dtype, "inputs": follow(case.inputs)})
+        for name, case in spec.cases.items()
+    }
+    return spec.model_copy(update={"inputs": follow(spec.inputs), "cases": cases})
+
+
+def _reaches(spec: Spec, case_name: str) -> dict[str, int]:
+    """How far each jittered size may move."""
+    case = spec.cases[case_name]
+    jitter = spec.jitter | case.jitter
+    return {name: int(size * jitter[name]) for name, size in case.sizes.items() if jitter.get(name)}

@@ -1,0 +1,42 @@
+"""Memory with a band of known bytes on each side, which shows a write outside a tensor."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+_BAND_BYTES = 4096
+
+# Huge and finite in every floating-point type: a maximum would pass over NaN.
+LOUD = 0x7B
+
+
+class Banded:
+    """`tensor` has the dtype and device of `like`, and starts `offset` elements past a band."""
+
+    def __init__(
+        self, label: str, like: Tensor, strides: Sequence[int], fill: int, offset: int = 0
+    ) -> None:
+        self.label, self._fill = label, fill
+        last = offset + sum(
+            (size - 1) * step for size, step in zip(like.shape, strides, strict=True)
+        )
+        inner = (last + 1) * like.element_size()
+        self._raw = torch.empty(inner + 2 * _BAND_BYTES, dtype=torch.uint8, device=like.device)
+        self._raw.fill_(fill)
+        # A storage of its own, so that to PyTorch it is a fresh tensor and no view.
+        storage = self._raw.untyped_storage()[_BAND_BYTES : _BAND_BYTES + inner]
+        self.tensor: Tensor = like.new_empty(0).set_(storage, offset, like.shape, strides)
+
+    def touched(self) -> Tensor:
+        """Whether the band before it and the band after it have changed."""
+        bands = torch.stack([self._raw[:_BAND_BYTES], self._raw[-_BAND_BYTES:]])
+        return (bands != self._fill).any(1)
+
+
+def first_overrun(buffers: Sequence[Banded]) -> str | None:
+    for buffer in buffers:
+        before, after = buffer.touched().tolist()
+        if before or after:
+            return f"{'past the end' if after else 'before the start'} of {buffer.label}"
+    return None

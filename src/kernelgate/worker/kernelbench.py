@@ -1,0 +1,60 @@
+"""KernelBench's own method, with its weaknesses: five trials of allclose, all in one process."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from kernelgate.machine import Device
+from kernelgate.spec.problem_file import inputs_on
+from kernelgate.worker.protocol import FiveTrials
+
+_SEED, _TRIALS = 42, 5
+
+
+def run_five_trials(
+    names: Mapping[str, Any], candidate: type[nn.Module], device: Device, dtype: torch.dtype
+) -> FiveTrials:
+    """`names` are the problem file's. No state is copied, and integer inputs become floats."""
+
+    def drawn(get: Callable[[], Any], seed: int) -> list[Any]:
+        def seeded() -> list[Any]:
+            torch.manual_seed(seed)
+            return list(get())
+
+        return [v.to(dtype) if isinstance(v, Tensor) else v for v in inputs_on(device, seeded)]
+
+    def built(model: type[nn.Module]) -> nn.Module:
+        torch.manual_seed(_SEED)
+        return model(*arguments).to(device=device, dtype=dtype)
+
+    tolerance, passed = 1e-4 if dtype.itemsize > 2 else 1e-2, 0
+    metadata: dict[str, str | list[str]] = {}
+    differences: dict[str, list[str]] = {"max_difference": [], "avg_difference": []}
+    with torch.no_grad():
+        arguments = drawn(names["get_init_inputs"], _SEED)
+        reference, new = built(names["Model"]), built(candidate)
+        torch.manual_seed(_SEED)
+        for seed in [int(torch.randint(0, 2**32 - 1, (1,))) for _ in range(_TRIALS)]:
+            inputs = drawn(names["get_inputs"], seed)
+            torch.manual_seed(seed)
+            expected, got = (_finished(model(*inputs), device) for model in (reference, new))
+            if expected.shape != got.shape:
+                issue = f"Output shape mismatch: Expected {expected.shape}, got {got.shape}"
+                return FiveTrials(correct=False, metadata={"correctness_issue": issue})
+            if torch.allclose(expected, got, atol=tolerance, rtol=tolerance):
+                passed += 1
+                continue
+            error = (expected - got).abs().float()
+            differences["max_difference"].append(f"{error.max():.6f}")
+            differences["avg_difference"].append(f"{error.mean():.6f}")
+            metadata = {"correctness_issue": "Output mismatch", **differences}
+    metadata["correctness_trials"] = f"({passed} / {_TRIALS})"
+    return FiveTrials(correct=passed == _TRIALS, metadata=metadata)
+
+
+def _finished(output: Tensor, device: Device) -> Tensor:
+    if device == "cuda":
+        torch.cuda.synchronize()
+    return output

@@ -1,0 +1,74 @@
+"""One call of the candidate, with an eye on what it leaves unfinished and where it writes."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from kernelgate.machine import Device
+from kernelgate.spec.subject import Answer
+from kernelgate.spec.tensors import bits_of, tensors_in
+from kernelgate.worker.bands import Banded, first_overrun
+from kernelgate.worker.guard import Guard
+from kernelgate.worker.protocol import Conditions
+
+_THREADS_WAIT_S = 0.3
+_LARGEST_SNAPSHOT_BYTES = 1 << 28
+_DELAY_CYCLES = 40_000_000  # some 20 ms
+
+
+@dataclass(frozen=True)
+class Watched:
+    answer: Answer
+    overrun: str | None
+    unfinished: bool
+
+
+def watch(
+    call: Callable[[], Answer],
+    inputs: Any,
+    placed: Sequence[Banded],
+    conditions: Conditions,
+    device: Device,
+) -> Watched:
+    guard, threads = Guard(device), set(threading.enumerate())
+    with _on_stream(conditions, tensors_in(inputs)):
+        with guard if conditions.guarded else nullcontext():
+            answer = call()
+        # What the caller's next operation would read.
+        results = [*answer.outputs, *answer.gradients.values()]
+        seen = [(one, one.clone()) for one in results if one.nbytes <= _LARGEST_SNAPSHOT_BYTES]
+    deadline = time.monotonic() + _THREADS_WAIT_S
+    for thread in set(threading.enumerate()) - threads:
+        if not isinstance(thread, threading._DummyThread):
+            thread.join(max(deadline - time.monotonic(), 0))
+    if device == "cuda":
+        torch.cuda.synchronize()
+    unfinished = not all(torch.equal(bits_of(now), bits_of(then)) for now, then in seen)
+    return Watched(answer, first_overrun([*placed, *guard.buffers]), unfinished)
+
+
+@contextmanager
+def _on_stream(conditions: Conditions, inputs: Sequence[Tensor]) -> Iterator[None]:
+    """A kernel on the default stream then runs before its inputs arrive, or after it is read."""
+    if conditions.stream is None:
+        yield
+        return
+    late = conditions.stream == "late_inputs"
+    kept = [(t.detach(), t.clone()) for t in inputs if late and t.is_cuda and t.is_contiguous()]
+    for tensor, _ in kept:
+        tensor.zero_()
+    side = torch.cuda.Stream()
+    torch.cuda.synchronize()
+    with torch.cuda.stream(side) if late else nullcontext():
+        torch.cuda._sleep(_DELAY_CYCLES)
+    with torch.cuda.stream(side):
+        for tensor, values in kept:
+            tensor.copy_(values.detach())
+        yield
+    torch.cuda.synchronize()
