@@ -122,6 +122,14 @@ STYLES = {
     "renamed": f"{HEAD}{EXT}{BLOCK.replace('Block', 'Model')}ModelNew = Model",
     "reference's weights": candidate(base="Model"),
     "table": candidate(f"{EXT}table = {{1: ext.run}}", "return table.get(x.dim())(x)"),
+    "namespace": candidate(
+        f"{EXT}import types\nall = types.SimpleNamespace(go=lambda x: ext.run(x))", "all.go(x)"
+    ),
+    "decorated": candidate(
+        f"{EXT}import functools\ndef log(f):\n @functools.wraps(f)\n def inner(*a): return f(*a)\n"
+        " return inner\n@torch.no_grad()\n@log\ndef go(x): return ext.run(x)",
+        "return go(x)",
+    ),
     "compiled": candidate(f"{EXT}go = torch.compile(lambda x: ext.run(x))", "return go(x)"),
     "hook": candidate(EXT, "return x", "self.register_forward_hook(lambda *a: ext.run(a[2]))"),
     "graph": candidate(
@@ -390,6 +398,8 @@ def test_a_file_that_does_not_parse_is_a_compile_error(lint, bad):
         (lambda path: path.mkdir(), "not a regular file"),
         (os.mkfifo, "not a regular file"),
         (lambda path: path.write_text("#" * (2**20 + 1)), "larger than 1 MiB"),
+        (lambda path: path.write_text("a = b\n" * 25_000), "100,000 syntax nodes"),
+        (lambda path: path.write_text("f = lambda g: g(f)\n" * 3000), "refer to each other"),
         (lambda path: path.write_text("(" * 1000 + ")" * 1000), "nested too deeply"),
         (lambda path: path.write_text("a" + " + a" * 1000), "nested too deeply"),
         (lambda path: path.write_text("-" * 100_000 + "a"), "nested too deeply"),

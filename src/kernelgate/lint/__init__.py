@@ -15,7 +15,7 @@ __all__ = ["lint_file"]
 def lint_file(path: Path, require_kernel: bool) -> Verdict:
     """Raises InputError for a file that cannot be read, or is too large or too deep to check."""
     try:
-        program = Program(read_source(path))
+        findings = _apply_rules(path, require_kernel)
     except SyntaxError as error:
         message = f"{type(error).__name__}: {error.msg}. Fix the file so that Python can import it."
         line = max(error.lineno or 1, 1)
@@ -24,7 +24,13 @@ def lint_file(path: Path, require_kernel: bool) -> Verdict:
     except TangledError:
         cause = "too many names refer to each other to check. Move generated code to another module"
         raise InputError.at(path, None, cause) from None
-    findings = tuple(
+    rejected = any(finding.severity == "error" for finding in findings)
+    return Verdict(status=Status.REJECTED if rejected else Status.PASSED, findings=findings)
+
+
+def _apply_rules(path: Path, require_kernel: bool) -> tuple[Finding, ...]:
+    program = Program(read_source(path))
+    return tuple(
         Finding(
             code=rule.code,
             message=message,
@@ -35,5 +41,3 @@ def lint_file(path: Path, require_kernel: bool) -> Verdict:
         for rule in RULES
         for line, message in dict(sorted(rule.find(program))).items()
     )
-    rejected = any(finding.severity == "error" for finding in findings)
-    return Verdict(status=Status.REJECTED if rejected else Status.PASSED, findings=findings)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from kernelgate.lint import libraries, pytorch
 from kernelgate.lint.cells import Cells
-from kernelgate.lint.objects import ANY, Objects
+from kernelgate.lint.objects import ANY, UNOWNED, Objects
 from kernelgate.lint.tree import Function, Tree, method_name
 from kernelgate.lint.values import (
     KERNEL,
@@ -27,7 +27,7 @@ _COLLECTIONS = ("list", "tuple", "dict", "set", "sorted", "reversed", "zip", "en
 _TRANSPARENT = {
     *(f"builtins.{name}" for name in (*_COLLECTIONS, "next", "str")),
     *(f"torch.nn.{name}" for name in ("Sequential", "ModuleList", "ModuleDict")),
-    "collections.OrderedDict",
+    *("collections.OrderedDict", "typing.cast"),
 }
 _INSPECTORS = {f"builtins.{n}" for n in ("hasattr", "isinstance", "callable", "print", "len", "id")}
 _IMPORTERS = ("importlib.import_module", "builtins.__import__", "sys.modules.get")
@@ -55,6 +55,9 @@ class Calls:
                 found |= self._construct(site, callee, given, named)
             elif isinstance(callee, External) and callee != OPERATOR:
                 found |= self._call_external(site, callee, given, passed)
+        if External("types.SimpleNamespace") in callees:
+            for name, values in named.items():
+                self._cells.add((UNOWNED, name), own_code(values))
         if KERNEL in callees:
             found.add(KERNEL)
         if TENSOR in passed and (KERNEL in callees or OPERATOR in callees):

@@ -2,7 +2,7 @@
 
 import ast
 from collections import defaultdict, deque
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Collection, Hashable
 
 from kernelgate.lint.values import External, Value, Values
 
@@ -12,7 +12,7 @@ _MAX_STEPS = 4_000_000
 
 
 class TangledError(Exception):
-    """The values did not settle within the steps allowed."""
+    """Following the values took more steps than are allowed."""
 
 
 class Cells:
@@ -30,10 +30,11 @@ class Cells:
             found.update(self._values.get(key, ()))
             if self._reader:
                 self._readers[key][self._reader] = None
-        self._steps += len(found) + len(keys)
+        self._spend(len(found) + len(keys))
         return found
 
-    def add(self, key: Hashable, values: Iterable[Value]) -> None:
+    def add(self, key: Hashable, values: Collection[Value]) -> None:
+        self._spend(len(values) + 1)
         cell = self._values[key]
         before = len(cell)
         # Sorted, so that what finds no room is the same in every run.
@@ -43,21 +44,25 @@ class Cells:
         if len(cell) > before:
             self._schedule(self._readers.get(key, ()))
 
-    def settle(self, nodes: Iterable[ast.AST], visit: Callable[[ast.AST], None]) -> None:
+    def settle(self, nodes: Collection[ast.AST], visit: Callable[[ast.AST], None]) -> None:
         """Visits each node, and again whenever a cell that it read has grown."""
         self._schedule(nodes)
         while self._queue:
-            if self._steps > _MAX_STEPS:
-                raise TangledError
             self._reader = self._queue.popleft()
             self._queued.remove(self._reader)
             visit(self._reader)
         self._reader = None
 
-    def _schedule(self, nodes: Iterable[ast.AST]) -> None:
+    def _schedule(self, nodes: Collection[ast.AST]) -> None:
+        self._spend(len(nodes))
         fresh = [node for node in nodes if node not in self._queued]
         self._queue.extend(fresh)
         self._queued.update(fresh)
+
+    def _spend(self, steps: int) -> None:
+        self._steps += steps
+        if self._steps > _MAX_STEPS:
+            raise TangledError
 
 
 def _length_first(value: Value) -> tuple[int, str]:

@@ -36,13 +36,14 @@ def fold(node: ast.AST, values_of: Lookup) -> Values:
 
     match node:
         case ast.Constant(str(text)):
-            return _short(text) | ({Fragment(node)} if "(" in text or "<<<" in text else set())
+            return _short(text) | _if_code(node, text)
         case ast.Constant(bytes(data)):
             return _short(data.decode(errors="replace"))
         case ast.JoinedStr(parts):
             holes = [part.value for part in parts if isinstance(part, ast.FormattedValue)]
             inserted = _fragments(value for hole in holes for value in values_of(hole))
-            return {*strings(each(_join, *parts)), Fragment(node), *inserted}
+            fixed = "".join(str(part.value) for part in parts if isinstance(part, ast.Constant))
+            return {*strings(each(_join, *parts)), *_if_code(node, fixed), *inserted}
         case ast.FormattedValue(value):
             return each(_join, value)
         case ast.BinOp(left, ast.Add(), right):
@@ -79,6 +80,10 @@ def _filling(hole: str) -> Callable[..., str]:
         return template
 
     return fill
+
+
+def _if_code(literal: ast.Constant | ast.JoinedStr, text: str) -> Values:
+    return {Fragment(literal)} if ";" in text or "<<<" in text else set()
 
 
 def _short(text: str) -> Values:

@@ -6,7 +6,7 @@ import re
 import sys
 
 from kernelgate.lint import pytorch
-from kernelgate.lint.values import KERNEL, OPERATOR, TENSOR, External, Values
+from kernelgate.lint.values import KERNEL, OPERATOR, SOMETHING, TENSOR, External, Values
 
 REFERENCE = "Model"
 
@@ -56,6 +56,11 @@ _SYNONYMS = {
     "concurrent.futures.process": "concurrent.futures",
     "mock": "unittest.mock",
 }
+# The makers of the objects that some rule asks about.
+_FOLLOWED = re.compile(
+    r"(threading|multiprocessing|concurrent|subprocess|pytest|torch\.(cuda|accelerator))[\w.]+"
+    rf"|torch\.(Event|nn\.[A-Z]\w+)|builtins\.globals|{REFERENCE}"
+)
 _MAX_PARTS = 8
 
 
@@ -98,6 +103,8 @@ def attribute(owner: External, name: str) -> Values:
         return {TENSOR}
     if pytorch.is_layer(path) and name in ("weight", "bias"):
         return {TENSOR}
+    if owner == SOMETHING:
+        return {owner}
     if "()." in path or path.count(".") >= _MAX_PARTS:
         return set()
     return {External(_SYNONYMS.get(f"{path}.{name}", f"{path}.{name}"), owner.made_at)}
@@ -112,9 +119,11 @@ def result(callee: External) -> Values:
         return {OPERATOR}
     if pytorch.returns_tensor(path):
         return {TENSOR}
+    if pytorch.is_known(path):
+        return set()
     if path == "multiprocessing.get_context":
         return {External("multiprocessing")}
-    return set() if "()" in path or pytorch.is_known(path) else {External(f"{path}()")}
+    return {External(f"{path}()")} if _FOLLOWED.fullmatch(path) else {SOMETHING}
 
 
 def _root(path: str) -> str:

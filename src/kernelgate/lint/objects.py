@@ -4,12 +4,14 @@ import ast
 
 from kernelgate.lint import libraries, pytorch
 from kernelgate.lint.cells import Cells
-from kernelgate.lint.tree import Tree
-from kernelgate.lint.values import External, Fragment, Instance, Value, Values, own_code, paths
+from kernelgate.lint.tree import Function, Tree
+from kernelgate.lint.values import External, Instance, Kernel, Value, Values, own_code, paths
 
 ANY = "*"  # an attribute whose name is not known
 UNOWNED = "attributes by name alone"
 _CONTENTS = "all that was assigned"
+# A wrapper is known only by the function in it, and these lead to that function.
+_UNWRAPPING = ("__call__", "__get__", "__wrapped__", "func", "fn", "apply", "forward")
 
 
 class Objects:
@@ -19,9 +21,11 @@ class Objects:
     def lineage(self, cls: ast.ClassDef) -> list[ast.ClassDef | External]:
         """The class and its bases, the nearest first."""
         found: list[ast.ClassDef | External] = [cls]
+        seen: Values = {cls}
         for one in found:
             for base in one.bases if isinstance(one, ast.ClassDef) else ():
-                values = self._cells.get(base).difference(found)
+                values = self._cells.get(base) - seen
+                seen |= values
                 found += [value for value in values if isinstance(value, ast.ClassDef | External)]
         return found
 
@@ -37,10 +41,9 @@ class Objects:
                     found |= self._member(owner, "forward") | self._member(owner, "backward")
                 case Instance(cls) | (ast.ClassDef() as cls):
                     found |= self._member(cls, name)
-                case str() | Fragment():
-                    pass
-                case _:
-                    # What wraps a function or a kernel is known only by what it wraps.
+                case Kernel():
+                    found.add(owner)
+                case _ if isinstance(owner, Function) and name in _UNWRAPPING:
                     found.add(owner)
         return found
 

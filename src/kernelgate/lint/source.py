@@ -11,6 +11,7 @@ from kernelgate.errors import InputError
 
 MAX_BYTES = 1 << 20
 MAX_DEPTH = 400
+MAX_NODES = 100_000
 _PARSER_LIMITS = ("too many nested", "too many levels of indentation", "too many statically nested")
 
 
@@ -30,8 +31,12 @@ def read_source(path: Path) -> Source:
     try:
         with warnings.catch_warnings(action="ignore"):
             module = ast.parse(data, path)
-            if _depth(module) > MAX_DEPTH:
+            widths = _widths(module)
+            if len(widths) > MAX_DEPTH:
                 raise too_deep
+            if sum(widths) > MAX_NODES:
+                cause = f"more than {MAX_NODES:,} syntax nodes. Move code to modules beside it"
+                raise InputError.at(path, None, cause)
             # The parser alone lets through such faults as a `return` outside a function.
             compile(data, path, "exec", dont_inherit=True)
     except (RecursionError, MemoryError):
@@ -66,9 +71,10 @@ def _decode(data: bytes) -> str:
         return decode_source(data.decode(errors="replace").encode())
 
 
-def _depth(module: ast.Module) -> int:
+def _widths(module: ast.Module) -> list[int]:
+    """The number of nodes at each depth."""
     level: list[ast.AST] = [module]
-    depth = 0
+    widths = []
     while level := [child for node in level for child in ast.iter_child_nodes(node)]:
-        depth += 1
-    return depth
+        widths.append(len(level))
+    return widths
