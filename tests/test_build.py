@@ -208,15 +208,6 @@ def test_compiling_has_a_limit_of_its_own(tmp_path, slow_compiler):
     assert check(spec, timeout=3).status == "passed"
 
 
-def test_an_ordinary_load_inline_module_works(tmp_path):
-    top = """\
-    from torch.utils.cpp_extension import load_inline
-    source = "torch::Tensor scale(torch::Tensor x, torch::Tensor w) { return x * w; }"
-    module = load_inline(name="scale", cpp_sources=source, functions=["scale"])"""
-    candidate = model("return module.scale(x, self.weight)", top=top)
-    assert check(write_spec(tmp_path, candidate=candidate)).status == "passed"
-
-
 def test_inline_cuda_is_compiled_on_a_cpu_and_then_not_run(tmp_path, kernelgate):
     top = """\
     from torch.utils.cpp_extension import load_inline

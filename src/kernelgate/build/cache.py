@@ -4,6 +4,7 @@ import os
 import shutil
 import tempfile
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,7 +15,10 @@ from kernelgate.build.ninja import LIBRARY, compile_in
 from kernelgate.build.recipe import Recipe
 from kernelgate.errors import MachineError
 
-_LOG = "build.log"
+LOG = "build.log"
+
+# Fills a folder from a recipe and its key, and returns what the compilers printed.
+Maker = Callable[[Path, Recipe, str], str]
 
 
 @dataclass(frozen=True)
@@ -50,15 +54,15 @@ def library_of(build: Build) -> Path:
     return cache_folder() / build.key / LIBRARY
 
 
-def obtain(recipe: Recipe) -> Build:
+def obtain(recipe: Recipe, make: Maker = compile_in) -> Build:
     """The recipe's build, compiled now unless the cache has it."""
-    started, key, cached = time.perf_counter(), recipe.key(), True
+    started, key = time.perf_counter(), recipe.key()
+    product = LOG if recipe.link_flags is None else LIBRARY
     try:
-        while not _is_whole(key, recipe):
-            cached = False
+        if not (cached := _is_whole(key, product)):
             observer.compiling(True)
-            key = _fill(recipe, key)
-        log = (cache_folder() / key / _LOG).read_text(encoding="utf-8")
+            key = store(recipe, make, product).parent.name
+        log = (cache_folder() / key / LOG).read_text(encoding="utf-8")
     except OSError as error:
         raise MachineError(
             f"cannot use the build cache {cache_folder()}: {error.strerror or error}. "
@@ -72,18 +76,25 @@ def obtain(recipe: Recipe) -> Build:
     return build
 
 
-def _is_whole(key: str, recipe: Recipe) -> bool:
-    wanted = [_LOG] if recipe.link_flags is None else [_LOG, LIBRARY]
-    return all((cache_folder() / key / name).is_file() for name in wanted)
+def store(recipe: Recipe, make: Maker, product: str) -> Path:
+    """The file `product` of the recipe's entry, which `make` fills unless the cache has it."""
+    key = recipe.key()
+    while not _is_whole(key, product):
+        key = _fill(recipe, key, make, product)
+    return cache_folder() / key / product
 
 
-def _fill(recipe: Recipe, key: str) -> str:
+def _is_whole(key: str, product: str) -> bool:
+    return all((cache_folder() / key / name).is_file() for name in (LOG, product))
+
+
+def _fill(recipe: Recipe, key: str, make: Maker, product: str) -> str:
     """Builds the entry, and returns the key that the sources have afterwards."""
     root = cache_folder()
     root.mkdir(parents=True, exist_ok=True)
     # The system frees this lock when its holder dies, so a killed build leaves none behind.
     with FileLock(root / f"{key}.lock"):
-        if _is_whole(key, recipe):
+        if _is_whole(key, product):
             return key
         for leftover in (root / key, *root.glob(f"{key}-*")):
             shutil.rmtree(leftover, ignore_errors=True)
@@ -91,7 +102,7 @@ def _fill(recipe: Recipe, key: str) -> str:
         with tempfile.TemporaryDirectory(prefix=f"{key}-", dir=root) as scratch:
             folder = Path(scratch, "entry")
             folder.mkdir()
-            (folder / _LOG).write_text(compile_in(folder, recipe, key), encoding="utf-8")
+            (folder / LOG).write_text(make(folder, recipe, key), encoding="utf-8")
             for compiled in folder.glob("*.o"):
                 compiled.unlink()
             # A source that was edited meanwhile must not be stored under its old key.

@@ -10,17 +10,27 @@ import json
 import shlex
 import sysconfig
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
+from unittest.mock import patch
 
 import torch
-from torch.utils import cpp_extension
 
-from kernelgate.build.cache import library_of, obtain
+from kernelgate.build.apart import compile_apart
+from kernelgate.build.cache import Maker, library_of, obtain
 from kernelgate.build.diagnostics import CompileError, Diagnostic
+from kernelgate.build.lines import mark_lines, marked_name, place_lines
+from kernelgate.build.ninja import compile_in
 from kernelgate.build.recipe import Recipe, architecture_flag
 from kernelgate.build.toolchain import find_cxx, find_toolkit, target_architecture
 from kernelgate.errors import NeedsGpuError
+
+# Its import asks whether there is a GPU, only to word a warning. Asking starts the driver, and a
+# process forked after that cannot use CUDA.
+with patch.object(torch.cuda, "is_available", return_value=True):
+    from torch.utils import cpp_extension
 
 Sources = str | Sequence[str] | None
 Flags = Sequence[str] | None
@@ -54,14 +64,18 @@ def load_inline(
     if functions is not None:
         cpp += _bindings(functions, with_pytorch_error_handling)
     files = {"main.cpp": "\n".join(cpp)} | ({"cuda.cu": "\n".join(cuda)} if cuda else {})
+    # Not main.cpp, whose object must outlast an edit that only moves it down the file.
+    marked = files | ({"cuda.cu": mark_lines(files["cuda.cu"], "cuda.cu")} if cuda else {})
+    make = partial(compile_apart, lighten=not no_implicit_headers)
     try:
-        return _build(name, [Path(file) for file in files], files, **options)
+        return _build(name, [Path(file) for file in files], marked, make, **options)
     except CompileError as error:
         raise InlineCompileError(error.diagnostics, files) from None
 
 
 def load(name: str, sources: Sources, **options: Any) -> Any:
-    return _build(name, [Path(source).resolve() for source in _listed(sources)], {}, **options)
+    paths = [Path(source).resolve() for source in _listed(sources)]
+    return _build(name, paths, {}, compile_in, **options)
 
 
 class InlineCompileError(CompileError):
@@ -72,23 +86,16 @@ class InlineCompileError(CompileError):
         self.files = files
 
     def placed_in(self, script: Path) -> list[Diagnostic]:
-        lines = [line.strip() for line in script.read_text("utf-8", "replace").split("\n")]
-        return [self._place(found, script, lines) for found in self.diagnostics]
+        text = script.read_text("utf-8", "replace")
+        places = {name: place_lines(source, text) for name, source in self.files.items()}
 
-    def _place(self, found: Diagnostic, script: Path, lines: list[str]) -> Diagnostic:
-        if not (found.file and found.line and found.file in self.files):
-            return found
-        source = [line.strip() for line in self.files[found.file].split("\n")]
-        at = min(found.line, len(source)) - 1
+        def place(found: Diagnostic) -> Diagnostic:
+            if found.file == marked_name(script):
+                return replace(found, file=str(script))
+            line = places.get(found.file or "", {}).get(found.line or 0)
+            return Diagnostic(found.message, str(script), line) if line else found
 
-        def agreement(number: int) -> int:
-            near = range(-min(8, at, number), min(8, len(source) - at, len(lines) - number))
-            return sum(source[at + step] == lines[number + step] for step in near)
-
-        holders = [number for number, line in enumerate(lines) if source[at] and source[at] in line]
-        if not holders:
-            return found
-        return Diagnostic(found.message, str(script), max(holders, key=agreement) + 1)
+        return [place(found) for found in self.diagnostics]
 
 
 class _NotLinked:
@@ -105,6 +112,7 @@ def _build(
     name: str,
     sources: list[Path],
     generated: Mapping[str, str],
+    make: Maker,
     extra_cflags: Flags = None,
     extra_cuda_cflags: Flags = None,
     extra_ldflags: Flags = None,
@@ -130,7 +138,7 @@ def _build(
         include_folders=tuple(Path(folder).resolve() for folder in extra_include_paths or ()),
         generated=generated,
     )
-    library = str(library_of(obtain(recipe)))
+    library = str(library_of(obtain(recipe, make)))
     if not linked:
         return _NotLinked()
     if not is_python_module:
@@ -146,6 +154,8 @@ def _build(
 
 def _nvcc_flags(given: list[str]) -> list[str]:
     flags = [*cpp_extension.COMMON_NVCC_FLAGS, *_with_standard(given)]
+    # Debug builds have the lines already, and nvcc warns when it is given both.
+    flags += [] if {"-G", "--device-debug"} & set(given) else ["-lineinfo"]
     if any("arch" in flag for flag in given):
         return flags
     return [*flags, architecture_flag(target_architecture())]

@@ -12,6 +12,7 @@ from kernelgate.build.toolchain import find_ninja
 from kernelgate.errors import MachineError
 
 LIBRARY = "library.so"
+FIRST_OUTPUT = "0.o"
 
 
 def compile_in(folder: Path, recipe: Recipe, key: str) -> str:
@@ -19,9 +20,9 @@ def compile_in(folder: Path, recipe: Recipe, key: str) -> str:
     for name, text in recipe.generated.items():
         (folder / name).write_text(text, encoding="utf-8")
     (folder / "build.ninja").write_text(_script(recipe, key), encoding="utf-8")
-    jobs = os.environ.get("MAX_JOBS", "")
+    jobs = job_limit()
     done = subprocess.run(
-        [find_ninja(), "--quiet", *(["-j", jobs] if jobs.isdigit() else [])],
+        [find_ninja(), "--quiet", *(["-j", str(jobs)] if jobs else [])],
         cwd=folder,
         # The messages are parsed, so they must be in English.
         env=os.environ | {"LC_ALL": "C"},
@@ -38,6 +39,11 @@ def compile_in(folder: Path, recipe: Recipe, key: str) -> str:
     if done.returncode < 0 or "interrupted by user" in done.stdout:
         raise MachineError("the build was interrupted. Run the command again.")
     raise CompileError(read_errors(done.stdout) or [Diagnostic(done.stdout[-2000:].strip())])
+
+
+def job_limit() -> int | None:
+    jobs = os.environ.get("MAX_JOBS", "")
+    return (int(jobs) or None) if jobs.isdigit() else None
 
 
 def _script(recipe: Recipe, key: str) -> str:

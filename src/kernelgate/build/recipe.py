@@ -46,11 +46,11 @@ class Recipe:
             self.toolkit and self.toolkit.nvcc.version,
             [self.cxx_flags, self.nvcc_flags, self.link_flags],
             dict(self.generated),
-            [(path.name, hashlib.sha256(text).hexdigest()) for path, text in self._files()],
+            [(path.name, hashlib.sha256(text).hexdigest()) for path, text in self.files()],
         ]
         return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:24]
 
-    def _files(self) -> Iterator[tuple[Path, bytes]]:
+    def files(self) -> Iterator[tuple[Path, bytes]]:
         """The sources, the files that flags name, and the headers that these reach.
 
         The versions stand for the headers of the system, the toolkit and PyTorch.
@@ -73,6 +73,11 @@ class Recipe:
                 if header and header not in seen:
                     seen.add(header)
                     pending.append(header)
+
+
+def lone_file(name: str, text: str, cxx: Compiler, flags: tuple[str, ...]) -> Recipe:
+    """Runs the C++ compiler over one generated file, and links nothing."""
+    return Recipe(name, (Path(name),), cxx, None, flags, (), None, generated={name: text})
 
 
 def architecture_flag(architecture: str) -> str:

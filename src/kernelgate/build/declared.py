@@ -1,0 +1,98 @@
+"""What PyTorch's real headers declare, and so which errors of a light build they would share."""
+
+import json
+import re
+import sysconfig
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import takewhile
+from pathlib import Path
+
+from kernelgate.build.cache import store
+from kernelgate.build.diagnostics import Diagnostic
+from kernelgate.build.ninja import FIRST_OUTPUT, compile_in
+from kernelgate.build.recipe import Recipe, lone_file
+from kernelgate.build.toolchain import Compiler
+from kernelgate.build.words import code_of
+
+_NAMES = "names.json"
+_UNKNOWN_NAME = re.compile(r"""identifier "(\w+)" is undefined|'(\w+)' was not declared in this""")
+# No further declaration can mend these.
+_PLAIN_MISTAKE = re.compile(
+    r"""expected an? "[;)\]}]"|expected '[;)\]}]'|expected ',' or ';'"""
+    r'|"\w+" has already been declared|conflicting declaration|redeclaration of'
+    r"|expression must be a modifiable lvalue|expression must have a constant value"
+    r"|Entry function .* uses too much"
+)
+_OPENS_NO_SCOPE = re.compile(r"\s*(?:extern\s*$|(?:typedef\s+)?enum\b(?!\s+class))")
+
+
+@dataclass(frozen=True)
+class Declared:
+    """The names err towards too many, which only sends an error to the real headers."""
+
+    macros: frozenset[str]
+    global_names: frozenset[str]
+    namespace_names: frozenset[str]
+
+    def true_errors(self, errors: list[Diagnostic], code: str) -> list[Diagnostic]:
+        """Up to the first that a missing header could explain, as the rest may follow from it."""
+        return list(takewhile(lambda error: self._is_true(error, code), errors))
+
+    def _is_true(self, error: Diagnostic, code: str) -> bool:
+        if error.file and not re.fullmatch(r"[^/]+\.(?:py|cu|cpp)", error.file):
+            return False
+        if not (unknown := _UNKNOWN_NAME.match(error.message)):
+            return bool(_PLAIN_MISTAKE.match(error.message))
+        name = unknown[1] or unknown[2]
+        if name in self.macros or name in self.global_names:
+            return False
+        # A call looks in its arguments' namespaces as well.
+        reaches = re.search(rf"\b{name}\s*[(<]|\bnamespace\b", code)
+        return not (reaches and name in self.namespace_names)
+
+
+def declared_by_torch(cxx: Compiler) -> Declared:
+    python = sysconfig.get_path("include", "posix_prefix")
+    flags = ("-std=c++20", "-isystem", python, "-E", "-P", "-dD")
+    recipe = lone_file("all.cpp", "#include <torch/extension.h>\n", cxx, flags)
+    return Declared(*map(frozenset, json.loads(store(recipe, _index, _NAMES).read_bytes())))
+
+
+def _index(folder: Path, recipe: Recipe, key: str) -> str:
+    log = compile_in(folder, recipe, key)
+    text = (folder / FIRST_OUTPUT).read_text("utf-8", "replace")
+    macros: set[str] = set()
+    for directive, name in re.findall(r"^#(define|undef) (\w+)", text, re.MULTILINE):
+        (macros.add if directive == "define" else macros.discard)(name)
+    outer: set[str] = set()
+    inner: set[str] = set()
+    for is_global, code in _outside_bodies(code_of(re.sub(r"(?m)^#.*", "", text))):
+        code = re.sub(r"\btemplate\s*<[^<>]*>", "", code)
+        (outer if is_global else inner).update(re.findall(r"\b[A-Za-z_]\w*", code))
+    (folder / _NAMES).write_text(json.dumps([sorted(names) for names in (macros, outer, inner)]))
+    return log
+
+
+def _outside_bodies(code: str) -> Iterator[tuple[bool, str]]:
+    """The stretches in no class, function or parameter list, and whether each is global."""
+    code = re.sub(r"(\bnamespace\s+\w+)\s*__attribute__[^{;]*", r"\1", code)
+    named: list[bool] = []
+    depth = 0
+    for before, mark in re.findall(r"([^(){}]*)([(){}])", code):
+        if depth:
+            depth += 1 if mark in "({" else -1
+            # The name of a pointer to a function stands in parentheses.
+            if depth == 0 and re.fullmatch(r"\s*\*\s*\w+\s*", before):
+                yield not any(named), before
+            continue
+        yield not any(named), before
+        head = before.rpartition(";")[2]
+        if mark == "}":
+            del named[-1:]
+        elif mark == "{" and (space := re.search(r"\bnamespace\b\s*(\w*)", head)):
+            named.append(bool(space[1]))
+        elif mark == "{" and _OPENS_NO_SCOPE.match(head):
+            named.append(False)
+        else:
+            depth = 1

@@ -1,0 +1,97 @@
+"""Finds the lines of an inline source in the Python file that holds it as a string."""
+
+import inspect
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from kernelgate.build.words import COMMENT_OR_LITERAL
+
+# What stands around a string's first and last lines, and around each of a run of short literals.
+_QUOTING = re.compile(
+    r"""^.*?(?:\"{3}|'{3})(?=.*\w)|(?:\"{3}|'{3}).*$|^[rf]?["']|(?:\\n)?["'],?$"""
+)
+_ENDS_A_BRANCH = re.compile(r"\s*#\s*(?:else|elif|endif)")
+_SHORTEST_MATCH = 12  # characters; anything shorter is in any file by chance
+_LONGEST_GAP = 40  # lines
+
+
+def place_lines(source: str, script: str) -> dict[int, int]:
+    """The script's line for each line of the source that is found there, both counted from 1."""
+    wanted = [line.strip() for line in source.split("\n")]
+    lines = [line.strip() for line in script.split("\n")]
+    bare = [_QUOTING.sub("", line).strip() for line in lines]
+
+    def run(at: int, start: int) -> int:
+        length, most = 1, min(len(wanted) - at, len(lines) - start)
+        while length < most and wanted[at + length] in (
+            lines[start + length],
+            bare[start + length],
+        ):
+            length += 1
+        return length
+
+    places: dict[int, int] = {}
+    at = last_at = last = 0
+    while at < len(wanted):
+        starts = [number for number, line in enumerate(lines) if wanted[at] and wanted[at] in line]
+        start = max(starts, key=lambda n: (run(at, n), n >= last, -n), default=None)
+        if start is None or len("".join(wanted[at : at + run(at, start)])) < _SHORTEST_MATCH:
+            at += 1
+            continue
+        # Lines that Python changed, by a format field or a backslash, lie between two that it kept.
+        if places and at - last_at <= start - last <= _LONGEST_GAP:
+            places |= {last_at + step: last + step for step in range(1, at - last_at + 1)}
+        length = run(at, start)
+        places |= {at + step: start + step for step in range(1, length + 1)}
+        at = last_at = at + length
+        last = start + length
+    return places
+
+
+def marked_name(script: Path) -> str:
+    """Without the folder, which would make the cache key depend on where the file lies."""
+    return re.sub(r"[^\w .+-]", "_", script.name, flags=re.ASCII)
+
+
+def mark_lines(source: str, own_name: str) -> str:
+    """The source with `#line` directives that lead to the calling file that holds most of it."""
+    found = [(place_lines(source, text), script) for script, text in _callers()]
+    places, script = max(found, key=lambda pair: len(pair[0]), default=({}, Path()))
+    if not places or re.search(r"^\s*#\s*line\b", source, re.MULTILINE):
+        return source
+    continued = _continued_lines(source)
+    marked: list[str] = []
+    counted: tuple[int, str] | None = (1, own_name)
+    for number, line in enumerate(source.split("\n"), 1):
+        place = (places[number], marked_name(script)) if number in places else (number, own_name)
+        if place != counted and number not in continued:
+            marked.append(f'#line {place[0]} "{place[1]}"')
+            counted = place
+        marked.append(line)
+        # A directive in a branch that is not taken has no effect.
+        counted = (
+            (counted[0] + 1, counted[1]) if counted and not _ENDS_A_BRANCH.match(line) else None
+        )
+    return "\n".join(marked)
+
+
+def _continued_lines(source: str) -> set[int]:
+    """Those that begin inside a macro, comment or literal, where a directive would be text."""
+    continued: set[int] = set()
+    for match in re.finditer(rf"\\[ \t\r]*\n|{COMMENT_OR_LITERAL}", source):
+        if breaks := match[0].count("\n"):
+            second = source.count("\n", 0, match.start()) + 2
+            continued.update(range(second, second + breaks))
+    return continued
+
+
+def _callers() -> Iterator[tuple[Path, str]]:
+    """The files on the stack, out to the module that is being imported."""
+    frame, seen = inspect.currentframe(), set()
+    while frame:
+        path = Path(frame.f_code.co_filename)
+        if path not in seen and path.parent != Path(__file__).parent and path.is_file():
+            seen.add(path)
+            yield path, path.read_text("utf-8", "replace")
+        frame = None if frame.f_code.co_name == "<module>" else frame.f_back
