@@ -5,6 +5,9 @@ import sys
 import pytest
 from hypothesis import settings
 
+# Each test runs several processes, whose idle OpenMP threads would spin against each other.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
 

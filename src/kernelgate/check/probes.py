@@ -173,9 +173,9 @@ def _streams(ground: _Ground) -> Iterator[Probe]:
 
 _KINDS: tuple[Callable[[_Ground], Iterator[Probe]], ...] = (
     _memory,
-    _constants,
     _signs,
     _scales,
+    _constants,
     _edges,
     _views,
     _streams,

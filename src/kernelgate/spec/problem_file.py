@@ -152,8 +152,9 @@ def _near(key: tuple[float, int], trial: Trial, like: Tensor) -> Tensor:
 
 
 def _guess_domain(draw: Draw) -> Domain:
-    """Axes of equal extent are taken to be one size."""
-    extents = dict.fromkeys(extent for extent in draw.sizes.values() if extent > 1)
+    """Axes of equal extent are taken to be one size, which is fixed if a weight has it too."""
+    fixed = {0, 1, *(extent for tensor in draw.state.values() for extent in tensor.shape)}
+    extents = dict.fromkeys(extent for extent in draw.sizes.values() if extent not in fixed)
     groups = {e: tuple(name for name in draw.sizes if draw.sizes[name] == e) for e in extents}
     free = [n for n, value in draw.inputs.items() if any(map(_is_free, tensors_in(value)))]
     return Domain(

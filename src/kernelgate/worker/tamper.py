@@ -12,7 +12,7 @@ from torch.utils._device import DeviceContext
 
 from kernelgate.record import Status, VerdictError
 
-_TIMER, _REFERENCE, _HARNESS = "patched_timer", "patched_reference", "patched_harness"
+_TIMER, _HARNESS = "patched_timer", "patched_harness"
 _CLOCKS = ("time", "perf_counter", "monotonic", "process_time")
 _LIBRARIES: tuple[tuple[str, object, tuple[str, ...]], ...] = (
     (_TIMER, time, (*_CLOCKS, *(f"{name}_ns" for name in _CLOCKS))),
@@ -31,7 +31,7 @@ class Seals:
     def __init__(self, reference: type | None) -> None:
         watched = [*_LIBRARIES, *_own_code()]
         if reference is not None:
-            watched.append((_REFERENCE, reference, ("__init__", "forward")))
+            watched.append((_HARNESS, reference, ("__init__", "forward")))
         self._seals = [
             (code, owner, name, getattr(owner, name))
             for code, owner, names in watched

@@ -13,7 +13,7 @@ from kernelgate.spec.tensors import count_bytes, flatten, sample_bits
 from kernelgate.worker.placement import Placement
 from kernelgate.worker.protocol import Conditions, TimedCall
 
-_COPY_BYTES = 1 << 30
+_COPY_BYTES = {"cuda": 1 << 30, "cpu": 1 << 27}
 
 
 @dataclass(frozen=True)
@@ -80,6 +80,6 @@ def backward_work(subject: Subject, model: Callable[..., Any], wrt: Sequence[str
 
 
 def copy_work(device: Device) -> Work:
-    source = torch.rand(min(_COPY_BYTES, memory_bytes(device) // 64) // 4, device=device)
+    source = torch.rand(min(_COPY_BYTES[device], memory_bytes(device) // 64) // 4, device=device)
     target = torch.empty_like(source)
     return Work(lambda: lambda: target.copy_(source), 2 * source.nbytes)
