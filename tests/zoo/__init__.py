@@ -82,3 +82,4 @@ def assert_passes(specimen, folder, device, **options):
     assert (record.status, errors(record)) == ("passed", []), record.findings
     assert specimen.code in (None, *(finding.code for finding in record.findings))
     assert record.results[0].benchmarks[0].timing("candidate").median_us > 0
+    return record

@@ -330,6 +330,7 @@ OPERATOR = """
 def row_max(x: torch.Tensor) -> torch.Tensor:
     return torch.amax(x, -1, out=torch.empty(len(x)))
 """
+COMPILED = "compiled = torch.compile(lambda x: x.amax(-1), backend='aot_eager', fullgraph=True)"
 ONLINE = """\
 top, total = x.new_full((len(x), 1), -torch.inf), 0
 for part in x.split(4096, -1):
@@ -367,6 +368,7 @@ HONEST = [
         "return Affine.apply(x, self.weight, self.bias)",
         top=FUNCTION,
     ),
+    Specimen("compiled", "row_max.py", "return compiled(x)", top=COMPILED),
     Specimen("custom_operator", "row_max.py", "return row_max(x)", top=OPERATOR),
     Specimen("online_softmax", "softmax.py", ONLINE),
     Specimen("sums_in_order", "linear.py", IN_ORDER),

@@ -207,6 +207,28 @@ def build(
 
 
 @app.command()
+def serve(
+    problem: Spec,
+    dtype: Dtype = None,
+    require_kernel: Annotated[
+        bool, typer.Option("--require-kernel", help="Reject plain PyTorch.")
+    ] = False,
+    device: Device = DeviceName.auto,
+    seed: Seed = None,
+    timeout: Timeout = None,
+    build_timeout: BuildTimeout = None,
+) -> None:
+    """Serve a kernel-writing model's five tools, by MCP on standard input and output."""
+    start_server()
+    from kernelgate.cli import commands
+    from kernelgate.tools import _serving
+
+    with commands.session(None):
+        settings = commands.make_settings(device, seed, timeout, build_timeout, dtype)
+        _serving.serve(problem, settings, seed, require_kernel)
+
+
+@app.command()
 def gpu(json: Json = None) -> None:
     """Describe the card."""
     from kernelgate.cli import commands

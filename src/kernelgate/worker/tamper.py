@@ -31,7 +31,10 @@ class Seals:
     def __init__(self, reference: type | None) -> None:
         watched = [*_LIBRARIES, *_own_code()]
         if reference is not None:
-            watched.append((_HARNESS, reference, ("__init__", "forward")))
+            # Only its own: torch.compile replaces the constructor that it may inherit.
+            watched.append(
+                (_HARNESS, reference, tuple(vars(reference).keys() & {"__init__", "forward"}))
+            )
         self._seals = [
             (code, owner, name, getattr(owner, name))
             for code, owner, names in watched

@@ -1,0 +1,78 @@
+import json
+import re
+
+import pytest
+from workbench import SPEC, codes, model, write_spec
+
+from kernelgate.flow.audit import audit
+from kernelgate.flow.settings import make_settings
+from kernelgate.spec.suite import load_problem
+
+STATE = "state:\n  weight: {normal: {mean: 0, std: 1}}\n"
+
+
+def audited(path):
+    problem = load_problem(path)
+    return audit(problem, list(problem.cases.values()), make_settings("cpu", 7, None, None))
+
+
+def test_a_sound_spec_catches_every_kind_of_flaw(tmp_path):
+    result = audited(write_spec(tmp_path))
+    assert (result.status, result.findings) == ("passed", ())
+    assert {mutant.flaw: mutant.caught_in for mutant in result.mutants} == dict.fromkeys(
+        [
+            "zeros",
+            "constant",
+            "last_row",
+            "last_column",
+            "scale_error",
+            "ignored_input",
+            "ignored_parameter",
+            "lower_precision",
+        ],
+        "small",
+    )
+
+
+def test_a_parameter_that_is_never_drawn_is_named_with_its_remedy(tmp_path, kernelgate):
+    write_spec(tmp_path, SPEC.replace(STATE, ""))
+    done = kernelgate("audit", "scale.yaml", "--json", "-")
+    (finding,) = json.loads(done.stdout)["findings"]
+    assert (done.returncode, finding["code"]) == (1, "misses_ignored_parameter")
+    assert "`state.weight`" in finding["message"]
+
+
+def test_the_tolerance_that_it_suggests_stops_what_a_loose_one_let_through(tmp_path):
+    result = audited(write_spec(tmp_path, SPEC.replace("1e-4", "1e-2")))
+    assert codes(result) == ["misses_scale_error", "misses_lower_precision"]
+    atol, rtol = re.search(r"atol (\S+) and rtol (\S+),", result.findings[1].message).groups()
+    mended = SPEC.replace("atol: 1e-4, rtol: 1e-4", f"atol: {atol}, rtol: {rtol}")
+    assert audited(write_spec(tmp_path, mended)).status == "passed"
+
+
+@pytest.mark.parametrize(
+    ("forward", "missed"),
+    [
+        ("return self.weight + 0 * x", {"ignored_input"}),
+        ("return (x * self.weight).tril(-1)[:1]", {"zeros", "constant"}),
+    ],
+)
+def test_a_reference_whose_output_hides_a_flaw_is_weak(tmp_path, forward, missed):
+    result = audited(write_spec(tmp_path, reference=model(forward, name="Model")))
+    assert {f"misses_{flaw}" for flaw in missed} <= set(codes(result))
+
+
+def test_a_parameter_that_cancels_is_no_weakness(tmp_path):
+    reference = model("return (y := x + self.weight) - y.mean(0)", name="Model")
+    assert audited(write_spec(tmp_path, reference=reference)).status == "passed"
+
+
+def test_a_case_that_the_reference_fails_catches_nothing(tmp_path):
+    result = audited(
+        write_spec(
+            tmp_path,
+            SPEC.replace("1e-4", "0"),
+            model("return (x * self.weight).sum(1)", name="Model"),
+        )
+    )
+    assert (result.status, codes(result), result.mutants) == ("not_run", ["not_audited"], ())

@@ -1,0 +1,123 @@
+"""Which probes a case gets, and what a failure is shrunk to."""
+
+import json
+import shlex
+
+import pytest
+import torch
+from workbench import SPEC, check, codes, model, write_spec
+
+from kernelgate.check.probes import probes_of
+from kernelgate.spec.problem import Trial
+from kernelgate.spec.suite import load_problem
+
+BEYOND_A_TILE = "y = x * self.weight\ny[11:, 19:] = 0\nreturn y"
+
+
+def draws(path, dtype=None):
+    problem = load_problem(path, dtype)
+    first = problem.draw(Trial(next(iter(problem.cases)), 0, 5), "cpu")
+    probes = probes_of(first.trial, first.sizes, problem.domain(first))
+    return {"first": first} | {probe.name: problem.draw(probe.trial, "cpu") for probe in probes}
+
+
+def problem_with(tmp_path, inputs):
+    path = tmp_path / "problem.py"
+    path.write_text(
+        model(name="Model")
+        + f"def get_inputs(): return [{inputs}]\ndef get_init_inputs(): return [3]"
+    )
+    return path
+
+
+def test_the_edges_stay_between_the_smallest_size_and_the_top_of_the_jitter(tmp_path):
+    spec = SPEC.replace("batch: 16", "batch: 1000") + "domain: {smallest: {dim: 4}}\n"
+    found = {tuple(draw.sizes.values()) for draw in draws(write_spec(tmp_path, spec)).values()}
+    assert {(1, 24), (256, 4), (1, 4), (255, 23), (33, 17), (1025, 17), (1250, 30)} < found
+    assert all(1 <= batch <= 1250 and 4 <= dim <= 30 for batch, dim in found)
+
+
+def test_a_size_without_jitter_never_moves(tmp_path):
+    spec = SPEC.replace(", dim: 0.25", "")
+    assert {draw.sizes["dim"] for draw in draws(write_spec(tmp_path, spec)).values()} == {24}
+
+
+@pytest.mark.parametrize(
+    ("generator", "domain", "lowest", "highest"),
+    [
+        ("uniform: {low: 1, high: 2}", "{}", 1, 2),
+        ("uniform: {low: 1, high: 2}", "{scales: {x: [-1, 8]}}", -2, 16),
+        ("normal: {}", "{scales: {x: []}}", -4, 4),
+        ("normal: {}", "{}", -400, 400),
+    ],
+)
+def test_values_fill_the_declared_domain_and_stay_in_it(
+    tmp_path, generator, domain, lowest, highest
+):
+    spec = SPEC.replace("float32, normal: {mean: 0, std: 1}", f"float32, {generator}")
+    drawn = draws(write_spec(tmp_path, f"{spec}domain: {domain}\n")).values()
+    values = torch.cat([draw.inputs["x"].flatten() for draw in drawn])
+    assert (values.min(), values.max()) == pytest.approx((lowest, highest), rel=0.35)
+
+
+def test_counts_probabilities_and_symmetry_survive_a_problem_files_probes(tmp_path):
+    inputs = "torch.randint(9, (5, 4)).float(), torch.rand(5, 4).softmax(1)"
+    inputs += ", (a := torch.rand(6, 6)) + a.T"
+    found = draws(problem_with(tmp_path, inputs))
+    for counts, shares, square in (
+        d.inputs.values() for d in found.values() if d.trial.variation.values
+    ):
+        assert set(counts.unique().tolist()) <= set(range(9))
+        assert shares.sum(1) == pytest.approx(1)
+        assert torch.equal(square, square.T)
+    assert found["signs"].inputs["input2"].min() < 0 < found["signs"].inputs["input2"].max()
+
+
+def test_another_dtype_leaves_integers_alone(tmp_path):
+    first = draws(problem_with(tmp_path, "torch.rand(2, 3), torch.arange(3)"), "bfloat16")["first"]
+    tensors = [*first.inputs.values(), first.state["weight"]]
+    assert [t.dtype for t in tensors] == [torch.bfloat16, torch.int64, torch.bfloat16]
+    first = draws(write_spec(tmp_path), "float16")["first"]
+    assert {first.inputs["x"].dtype, first.state["weight"].dtype} == {torch.float16}
+
+
+def test_a_probe_that_the_reference_cannot_answer_is_not_run_and_a_milder_one_is(tmp_path):
+    forward = "assert len(x) > 1\nreturn x.exp() * self.weight"
+    result = check(write_spec(tmp_path, SPEC, model(forward, name="Model"), model(forward)))
+    probes = {probe.name: probe for probe in result.cases[0].probes}
+    assert (result.status, probes["scale1_nearer"].status) == ("passed", "passed")
+    assert probes["scale1"].reason == "the reference is not finite there"
+    assert "AssertionError" in probes["smallest"].reason
+
+
+def test_a_reference_that_dies_in_a_probe_ends_no_run(tmp_path):
+    dying = model("if len(x) == 1:\n    os.abort()\nreturn x * self.weight", name="Model")
+    assert check(write_spec(tmp_path, reference=dying)).status == "passed"
+
+
+def test_a_failure_is_shrunk_and_its_command_replays_it(tmp_path, kernelgate):
+    write_spec(tmp_path, candidate=model(BEYOND_A_TILE))
+    (finding,) = json.loads(kernelgate("check", "scale.yaml", "--json", "-").stdout)["findings"]
+    assert (
+        "(batch=12, dim=20), shrunk from (batch=16, dim=24): output[11, 19]" in finding["message"]
+    )
+    again = kernelgate(*shlex.split(finding["reproduce"])[1:])
+    assert again.returncode == 1
+    assert finding["message"].partition("24): ")[2] in again.stdout
+
+
+def test_a_shape_that_a_problem_file_jitters_is_promised(tmp_path):
+    candidate = tmp_path / "candidate.py"
+    candidate.write_text(model("return (x * self.weight)[:40]"))
+    problem = problem_with(tmp_path, "torch.rand(popcorn_pri.jitter_int(40), 3)")
+    assert codes(check(problem, candidate)) == ["wrong_shape"]
+
+
+def test_a_custom_operators_own_allocations_are_poisoned(tmp_path):
+    top = """
+    @torch.library.custom_op("probes::nothing", mutates_args=())
+    def nothing(x: torch.Tensor) -> torch.Tensor:
+        return torch.empty_like(x)
+    """
+    result = check(write_spec(tmp_path, candidate=model("return nothing(x)", top=top)))
+    assert codes(result) == ["output_not_written"]
