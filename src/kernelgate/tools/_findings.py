@@ -1,0 +1,66 @@
+"""Findings as a model reads them: few, short, at lines of its own source, and without our paths."""
+
+import re
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Literal
+
+from kernelgate.build.cache import cache_folder
+from kernelgate.record import Finding, Value
+
+CANDIDATE_FILE = "kernel_code.py"
+
+_LONGEST_MESSAGE = 700
+_CUT = " [...] "
+# The start of a worker's last output may be the end of a path.
+_CANDIDATE = re.compile(rf"(?<![\w./-])(?:[\w./-]*/)?{re.escape(CANDIDATE_FILE)}")
+_UNPRINTABLE = re.compile(r"\x1b\[[0-9;]*m|[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+
+
+class Note(Value):
+    code: str
+    severity: Literal["error", "warning"]
+    message: str
+    line: int | None
+
+
+def notes_of(findings: Iterable[Finding]) -> list[Note]:
+    """Errors come first. What several cases say alike is said once."""
+    distinct: dict[tuple[object, ...], Finding] = {}
+    for finding in sorted(findings, key=lambda finding: finding.severity != "error"):
+        distinct.setdefault((finding.code, finding.message, finding.file, finding.line), finding)
+    return [_note(finding) for finding in distinct.values()]
+
+
+def shortened(text: str, most: int) -> str:
+    """Keeps both ends, since a traceback or a crash's output ends with its cause."""
+    if len(text) <= most:
+        return text
+    tail = most // 3
+    return text[: most - tail - len(_CUT)] + _CUT + text[-tail:]
+
+
+def _note(finding: Finding) -> Note:
+    name = Path(finding.file or "").name
+    own, places = name == CANDIDATE_FILE, []
+    if finding.case not in (None, "default"):
+        places.append(f"case {finding.case}")
+    if name and not own:
+        places.append(f"{name}:{finding.line}" if finding.line else name)
+    message = _UNPRINTABLE.sub("", _without_paths(": ".join([*places, finding.message])))
+    return Note(
+        code=finding.code,
+        severity=finding.severity,
+        message=shortened(message, _LONGEST_MESSAGE),
+        line=finding.line if own else None,
+    )
+
+
+def _without_paths(text: str) -> str:
+    """A temporary file or one in the build cache keeps only its name."""
+    folders = [Path(tempfile.gettempdir()), cache_folder()]
+    roots = {str(spelling) for folder in folders for spelling in (folder, folder.resolve())}
+    either = "|".join(map(re.escape, sorted(roots, key=len, reverse=True)))
+    text = re.sub(rf"(?<![\w./-])(?:{either})/(?:[\w.+-]+/)*", "", text)
+    return _CANDIDATE.sub("kernel_code", text)

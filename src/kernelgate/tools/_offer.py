@@ -1,0 +1,121 @@
+"""What the server offers a model for one problem: the task, and the tools with set options."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from importlib.util import decode_source
+from typing import Any, cast
+
+from kernelgate.errors import InputError
+from kernelgate.flow.settings import Settings
+from kernelgate.machine import Device
+from kernelgate.spec.problem import Case, Problem, Trial
+from kernelgate.tools import _calls as calls
+
+_TASK = """\
+Write a faster version of the PyTorch module `Model` below: one Python file that defines \
+`ModelNew`, with the same constructor, parameters and `forward`. It may use CUDA or C++ through \
+`torch.utils.cpp_extension.load_inline`, or Triton. {rules}
+
+Pass the whole file as `kernel_code` in every call; nothing is kept between calls. Use \
+static_check and compile_kernel, then run_correctness, then submit_kernel.
+
+Each reply has `status` and `findings`. The status is passed, compile_error, incorrect, rejected, \
+crashed, timeout, or not_run when this machine could not judge the code. A finding's `line` is a \
+line of `kernel_code`. Errors must be fixed; warnings are advice.
+
+{source}"""
+_GET_GPU_SPECS = (
+    "Describe the GPU: name, architecture, memory, SMs, L2 cache, shared memory, clocks, and peak "
+    "memory and float32 rates. Without one, `gpu` is null and a finding says why."
+)
+_STATIC_CHECK = (
+    "Check the source without running it, for syntax errors and for what submit_kernel rejects or "
+    "warns of: patched timers, threads, lazy tensors, no custom kernel, a PyTorch fallback, the "
+    "default stream, host synchronisation. The quickest tool."
+)
+_COMPILE_KERNEL = (
+    "Import the file, which compiles its top-level load_inline sources, without running the model. "
+    "Returns the first compiler errors with their lines, or each CUDA kernel's registers, shared "
+    "memory and spills. Needs no GPU. Builds are cached for the other tools."
+)
+_RUN_CORRECTNESS = (
+    "Compile ModelNew and compare it with the reference on random inputs and weights, and on other "
+    "sizes, value ranges and memory layouts. Returns what went wrong and where, and the largest "
+    "error. Does not time it."
+)
+_SUBMIT_KERNEL = (
+    "The full verdict: static check, compilation and correctness, and then, if it is right, the "
+    "median times of ModelNew and the reference in microseconds. A `speedup` above 1 is faster "
+    "than the reference. `status` is the verdict that counts; `kernelbench` is that of "
+    "KernelBench's looser method. The slowest tool; it may be called again."
+)
+
+
+@dataclass(frozen=True)
+class Tool:
+    description: str
+    call: Callable[..., dict[str, Any]]
+    takes_code: bool = True
+
+
+@dataclass(frozen=True)
+class Offer:
+    instructions: str
+    source: str
+    tools: dict[str, Tool]
+
+
+def make_offer(spec: str, settings: Settings, seed: int | None, require_kernel: bool) -> Offer:
+    """Raises InputError for a bad problem. Without `seed`, each call draws its own."""
+    problem, cases = calls.load(spec, settings)
+    if problem.is_problem_file:
+        _try_drawing(problem, cases[0], settings)
+    building: dict[str, Any] = {
+        "problem": problem.path.absolute(),
+        "device": settings.device,
+        "timeout": settings.limits.call_s,
+        "build_timeout": settings.limits.build_s,
+    }
+    running: dict[str, Any] = building | {"dtype": settings.dtype, "seed": seed}
+    strictness: dict[str, Any] = {"require_kernel": require_kernel}
+    tools = {
+        "get_gpu_specs": Tool(_GET_GPU_SPECS, calls.get_gpu_specs, takes_code=False),
+        "static_check": Tool(_STATIC_CHECK, partial(calls.static_check, **strictness)),
+        "compile_kernel": Tool(_COMPILE_KERNEL, partial(calls.compile_kernel, **building)),
+        "run_correctness": Tool(_RUN_CORRECTNESS, partial(calls.run_correctness, **running)),
+        "submit_kernel": Tool(
+            _SUBMIT_KERNEL, partial(calls.submit_kernel, **running, **strictness)
+        ),
+    }
+    source, rules = _source(problem), _rules(problem, settings, require_kernel)
+    return Offer(_TASK.format(rules=rules, source=source), source, tools)
+
+
+def _try_drawing(problem: Problem, case: Case, settings: Settings) -> None:
+    """On the meta device where the file allows it, since real inputs may take gigabytes."""
+    trial = Trial(case.name, 0, settings.seed)
+    try:
+        problem.draw(trial, cast(Device, "meta"))
+    except InputError:
+        problem.draw(trial, settings.device)
+
+
+def _rules(problem: Problem, settings: Settings, require_kernel: bool) -> str:
+    on_cpu = "cpu" in (problem.device, settings.device)
+    where = "the CPU: CUDA code is compiled, and is then not_run" if on_cpu else "the GPU"
+    rules = [f"It runs on {where}."]
+    if settings.dtype:
+        rules.append(f"The model and its floating-point inputs are cast to {settings.dtype}.")
+    if require_kernel:
+        rules.append("A custom kernel must do the work: plain PyTorch or a fallback is rejected.")
+    return " ".join(rules)
+
+
+def _source(problem: Problem) -> str:
+    files = [("python", problem.reference_path, decode_source(problem.reference_path.read_bytes()))]
+    if not problem.is_problem_file:
+        files.append(("yaml", problem.path, problem.path.read_text("utf-8", "replace")))
+    return "\n\n".join(
+        f"{path.name}:\n```{kind}\n{text.rstrip()}\n```" for kind, path, text in files
+    )

@@ -1,0 +1,141 @@
+"""What each tool replies. A tool's reply has the same keys whatever happened."""
+
+import statistics
+from collections.abc import Iterator
+from typing import Self
+
+from kernelgate.build.diagnostics import KernelResources
+from kernelgate.machine import Device, Gpu
+from kernelgate.record import (
+    Benchmark,
+    CaseCheck,
+    Finding,
+    OutputCheck,
+    Record,
+    Result,
+    Status,
+    Value,
+    Verdict,
+)
+from kernelgate.tools._findings import Note, notes_of, shortened
+
+_MOST_FINDINGS = 6
+_MOST_KERNELS = 12
+_LONGEST_NAME = 120
+_NOTHING_COMPILED = Finding(
+    code="nothing_compiled",
+    message="the import compiled no C++ or CUDA. Triton kernels, and a load_inline inside the "
+    "model, compile when they first run: use run_correctness for those",
+    severity="warning",
+)
+
+
+class Reply(Value):
+    status: Status
+    findings: tuple[Note, ...]
+    findings_omitted: int
+
+    @classmethod
+    def of(cls, verdict: Verdict, **figures: object) -> Self:
+        notes = notes_of(verdict.findings)
+        shown = notes[:_MOST_FINDINGS]
+        said = {"findings": shown, "findings_omitted": len(notes) - len(shown)}
+        return cls.model_validate({"status": verdict.status, **said, **figures})
+
+
+class GpuReply(Reply):
+    gpu: Gpu | None = None
+
+
+class CompileReply(Reply):
+    kernels: tuple[KernelResources, ...] = ()
+    kernels_omitted: int = 0
+
+
+class CheckReply(Reply):
+    device: Device | None = None
+    seed: int | None = None
+    max_abs_error: float | None = None
+    max_rel_error: float | None = None
+
+
+class KernelBench(Value):
+    compiled: bool | None
+    correctness: bool | None
+
+
+class Times(Value):
+    case: str
+    candidate_us: float
+    reference_us: float | None
+    speedup: float | None
+
+
+class SubmitReply(CheckReply):
+    kernelbench: KernelBench | None = None
+    timings: tuple[Times, ...] = ()
+    speedup: float | None = None
+
+
+def compile_reply(result: Result) -> CompileReply:
+    verdict: Verdict = result
+    if result.status is Status.PASSED and not result.builds:
+        verdict = Verdict(findings=(*result.findings, _NOTHING_COMPILED))
+    kernels = [kernel for build in result.builds for kernel in build.kernels]
+    kernels.sort(key=lambda kernel: (-kernel.spill_bytes, -kernel.registers))
+    shown = [vars(k) | {"name": shortened(k.name, _LONGEST_NAME)} for k in kernels[:_MOST_KERNELS]]
+    return CompileReply.of(verdict, kernels=shown, kernels_omitted=len(kernels) - len(shown))
+
+
+def check_reply(result: Result, seed: int) -> CheckReply:
+    return CheckReply.of(result, **_accuracy(result, seed))
+
+
+def submit_reply(record: Record) -> SubmitReply:
+    [result], theirs = record.results, record.kernelbench
+    # A case may be timed before another is found wrong, and a wrong kernel earns no speed-up.
+    benchmarks = result.benchmarks if record.status is Status.PASSED else ()
+    timings = [times for benchmark in benchmarks if (times := _times(benchmark))]
+    ratios = [times.speedup for times in timings if times.speedup]
+    return SubmitReply.of(
+        record,
+        **_accuracy(result, record.seed),
+        kernelbench=theirs and theirs.model_dump(include=set(KernelBench.model_fields)),
+        timings=timings,
+        speedup=_rounded(statistics.geometric_mean(ratios)) if ratios else None,
+    )
+
+
+def _accuracy(result: Result, seed: int) -> dict[str, object]:
+    errors = [output.error for case in result.cases for output in _judged_outputs(case)]
+    return {
+        "device": result.device,
+        "seed": seed,
+        "max_abs_error": max((_rounded(error.max_abs) for error in errors), default=None),
+        "max_rel_error": max((_rounded(error.max_rel) for error in errors), default=None),
+    }
+
+
+def _judged_outputs(case: CaseCheck) -> Iterator[OutputCheck]:
+    """Not those of the probes that passed, whose huge inputs have errors to match."""
+    for trial in case.trials:
+        yield from trial.outputs
+    if case.status.against_kernel and case.probes and case.probes[-1].status.against_kernel:
+        yield from case.probes[-1].outputs
+
+
+def _times(benchmark: Benchmark) -> Times | None:
+    own, reference = (benchmark.timing(name) for name in ("candidate", "eager"))
+    if not (own and own.median_us):
+        return None
+    reference_us = reference.median_us if reference else None
+    return Times(
+        case=benchmark.case,
+        candidate_us=_rounded(own.median_us),
+        reference_us=reference_us and _rounded(reference_us),
+        speedup=reference_us and _rounded(reference_us / own.median_us),
+    )
+
+
+def _rounded(figure: float) -> float:
+    return float(f"{figure:.4g}")

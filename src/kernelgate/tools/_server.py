@@ -1,0 +1,90 @@
+"""Serves an offer by the Model Context Protocol. Only this module imports `mcp`."""
+
+import asyncio
+import json
+from concurrent.futures import Executor, ThreadPoolExecutor
+from functools import partial
+from typing import TextIO
+
+import anyio
+from mcp import MCPError, types
+from mcp.server.lowlevel import Server
+from mcp.server.stdio import stdio_server
+
+from kernelgate import __version__
+from kernelgate.tools._offer import Offer, Tool
+
+_PROBLEM = types.Resource(
+    uri="kernelgate://problem",
+    name="problem",
+    description="The source of the reference that ModelNew must match.",
+    mime_type="text/markdown",
+)
+_KERNEL_CODE = {
+    "type": "string",
+    "description": "The whole text of a Python file that defines ModelNew, without code fences.",
+}
+
+
+async def converse(offer: Offer, reading: TextIO, writing: TextIO) -> None:
+    """Returns when the client's input ends, even if a call is still running."""
+    # One thread, because a call that the client cancels runs on, and the next must wait for it.
+    server = _make_server(offer, ThreadPoolExecutor(1))
+    async with stdio_server(anyio.wrap_file(reading), anyio.wrap_file(writing)) as (inbox, outbox):
+        await server.run(inbox, outbox, server.create_initialization_options())
+
+
+def _make_server(offer: Offer, thread: Executor) -> Server[object]:
+    async def list_tools(context: object, params: object) -> types.ListToolsResult:
+        return types.ListToolsResult(tools=[_listed(*item) for item in offer.tools.items()])
+
+    async def call_tool(
+        context: object, params: types.CallToolRequestParams
+    ) -> types.CallToolResult:
+        if (tool := offer.tools.get(params.name)) is None:
+            known = ", ".join(offer.tools)
+            raise MCPError(types.INVALID_PARAMS, f"no tool {params.name!r:.60}; there are {known}")
+        arguments = params.arguments or {}
+        wanted = {"kernel_code": str} if tool.takes_code else {}
+        # Any other argument would take the place of an option of the command line.
+        if {name: type(value) for name, value in arguments.items()} != wanted:
+            takes = "one argument, the string kernel_code" if wanted else "no arguments"
+            text = types.TextContent(text=f"{params.name} takes {takes}")
+            return types.CallToolResult(content=[text], is_error=True)
+        reply = await asyncio.wrap_future(thread.submit(partial(tool.call, **arguments)))
+        text = types.TextContent(text=json.dumps(reply, ensure_ascii=False))
+        return types.CallToolResult(content=[text], structured_content=reply)
+
+    async def list_resources(context: object, params: object) -> types.ListResourcesResult:
+        return types.ListResourcesResult(resources=[_PROBLEM])
+
+    async def read_resource(
+        context: object, params: types.ReadResourceRequestParams
+    ) -> types.ReadResourceResult:
+        if params.uri != _PROBLEM.uri:
+            raise MCPError(types.INVALID_PARAMS, f"the only resource is {_PROBLEM.uri}")
+        source = types.TextResourceContents(
+            uri=_PROBLEM.uri, mime_type=_PROBLEM.mime_type, text=offer.source
+        )
+        return types.ReadResourceResult(contents=[source])
+
+    return Server(
+        "kernelgate",
+        version=__version__,
+        instructions=offer.instructions,
+        on_list_tools=list_tools,
+        on_call_tool=call_tool,
+        on_list_resources=list_resources,
+        on_read_resource=read_resource,
+    )
+
+
+def _listed(name: str, tool: Tool) -> types.Tool:
+    properties = {"kernel_code": _KERNEL_CODE} if tool.takes_code else {}
+    schema = {
+        "type": "object",
+        "properties": properties,
+        "required": list(properties),
+        "additionalProperties": False,
+    }
+    return types.Tool(name=name, description=tool.description, input_schema=schema)

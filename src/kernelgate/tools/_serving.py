@@ -1,0 +1,63 @@
+"""The server's process: keeps its standard streams for the protocol, and leaves nothing behind."""
+
+import asyncio
+import os
+import shutil
+import signal
+import sys
+import tempfile
+import traceback
+from collections.abc import Awaitable
+from contextlib import suppress
+from typing import NoReturn, TextIO
+
+from kernelgate.errors import ExitCode, MachineError
+from kernelgate.flow.settings import Settings
+from kernelgate.tools._offer import make_offer
+
+
+def serve(spec: str, settings: Settings, seed: int | None, require_kernel: bool) -> NoReturn:
+    reading, writing = _take_standard_streams()
+    offer = make_offer(spec, settings, seed, require_kernel)
+    try:
+        from kernelgate.tools._server import converse
+    except ImportError as error:
+        raise MachineError(
+            f"the server needs the mcp package ({error}). "
+            "Install it with `pip install 'mcp>=2.4,<3'`."
+        ) from None
+    # Every call's files go in here, so that those of an unfinished one can be removed.
+    scratch = tempfile.tempdir = tempfile.mkdtemp(prefix="kernelgate-")
+    asyncio.run(_until_the_end(converse(offer, reading, writing), scratch))
+
+
+def _take_standard_streams() -> tuple[TextIO, TextIO]:
+    """By descriptor and for good: the problem's code runs here, and C flushes when it likes."""
+    reading = os.fdopen(os.dup(0), encoding="utf-8", errors="replace")
+    writing = os.fdopen(os.dup(1), "w", encoding="utf-8")
+    with open(os.devnull) as nothing:  # noqa: PTH123
+        os.dup2(nothing.fileno(), 0)
+    os.dup2(2, 1)
+    return reading, writing
+
+
+async def _until_the_end(conversation: Awaitable[None], scratch: str) -> NoReturn:
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        asyncio.get_running_loop().add_signal_handler(number, _leave, scratch, 128 + number)
+    code = ExitCode.PASSED
+    try:
+        await conversation
+    except* ConnectionError:
+        pass  # the client went before its reply
+    except* Exception:
+        traceback.print_exc()
+        code = ExitCode.MACHINE
+    _leave(scratch, code)
+
+
+def _leave(scratch: str, code: int) -> NoReturn:
+    """A usual exit would wait for a running call. The keepers end its workers once we are gone."""
+    shutil.rmtree(scratch, ignore_errors=True)
+    with suppress(OSError, ValueError):
+        sys.stdout.flush()
+    os._exit(code)
