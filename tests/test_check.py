@@ -44,6 +44,7 @@ def test_a_right_candidate_passes_with_its_errors_recorded(tmp_path):
         ("return torch.empty_like(x)", "incorrect", None),
         ("return x.zero_()", "incorrect", "input_modified"),
         ("return torch.empty(2**58)", "crashed", "out_of_memory"),
+        ("raise OSError(chr(0xDC80))", "crashed", "exception"),
         ("os._exit(0)", "crashed", "died"),
         ("import ctypes; ctypes.string_at(0)", "crashed", "died"),
         ("return x *", "compile_error", "import_error"),

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from kernelgate.spec.tensors import words_of
+from kernelgate.spec.tensors import memory_order, words_of
 
 _CHUNK = 1 << 24
 
@@ -28,7 +28,7 @@ class Batch:
                 chosen[name] = picked.mT.contiguous().mT
             else:
                 like = {"dtype": tensor.dtype, "device": tensor.device}
-                room = torch.empty_permuted(picked.shape, tensor.dim_order(), **like)
+                room = torch.empty_permuted(picked.shape, memory_order(tensor), **like)
                 chosen[name] = room.copy_(picked)
         return list(chosen.values())
 

@@ -48,7 +48,8 @@ def line_in(error: BaseException, path: Path) -> int | None:
 
 
 def describe(error: BaseException) -> str:
-    return f"{type(error).__name__}: {str(error).strip()[:2000]}"
+    text = f"{type(error).__name__}: {str(error).strip()[:2000]}"
+    return text.encode(errors="backslashreplace").decode()  # JSON cannot hold a lone surrogate
 
 
 @contextmanager

@@ -61,6 +61,13 @@ def _has_own_behaviour(tensor: Tensor) -> bool:
     return not ordinary or any(hasattr(Tensor, name) for name in vars(tensor))
 
 
+def memory_order(tensor: Tensor) -> list[int]:
+    """Its axes from the outermost in. `Tensor.dim_order` takes a second to import its helpers."""
+    return sorted(
+        range(tensor.dim()), key=lambda axis: (-tensor.stride(axis), tensor.size(axis) == 1)
+    )
+
+
 def plain(tensor: Tensor) -> Tensor:
     """The same values as an ordinary dense tensor."""
     return tensor.detach().to_dense().resolve_conj().resolve_neg()

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from kernelgate.spec.tensors import map_tensors
+from kernelgate.spec.tensors import map_tensors, memory_order
 from kernelgate.worker.bands import LOUD, Banded
 from kernelgate.worker.protocol import Conditions, View
 
@@ -55,6 +55,6 @@ def _layout(tensor: Tensor, view: View | None) -> tuple[tuple[int, ...], int]:
     if view == "strided":
         return tuple(2 * step for step in tensor.stride()), 0
     if view == "transposed":
-        order = tensor.dim_order()[::-1]
+        order = memory_order(tensor)[::-1]
         return torch.empty_permuted(tensor.shape, order, device="meta").stride(), 0
     return tensor.stride(), int(view == "misaligned")
