@@ -21,6 +21,7 @@ _BINDINGS = ("torch/csrc/Exceptions.h", "torch/csrc/utils/pybind.h")
 _ON_DEMAND = {
     r"(?:Optional)?DeviceGuard": ("c10/core/DeviceGuard.h",),
     r"globalContext": ("ATen/Context.h",),
+    r"TORCH_LIBRARY\w*": ("torch/library.h",),
     r"parallel_(?:for|reduce)|get_num_threads|get_thread_num|omp_\w+": ("ATen/Parallel.h",),
     r"mt19937\w*|random_device": ("random",),
     r"py|pybind11|PYBIND11_MODULE": _BINDINGS,
