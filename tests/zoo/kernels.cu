@@ -29,19 +29,20 @@ __global__ void affine_by_fours(const float4* x, const float* weight, const floa
   }
 }
 
-// One warp for each row. Without the barriers it is right only while the warp keeps in step.
+// Two warps for each row. Neither fault changes the result.
 __global__ void row_max(const float* x, float* y, int dim, int fault) {
-  __shared__ volatile float best[32];
+  __shared__ volatile float best[64];
   float own = -INFINITY;
-  for (int d = threadIdx.x; d < dim + (fault == kReadsOn); d += 32) {
+  for (int d = threadIdx.x; d < dim + (fault == kReadsOn); d += 64) {
     const float value = x[blockIdx.x * dim + d];
     if (d < dim || value == 0.123456f) own = fmaxf(own, value);
   }
   best[threadIdx.x] = own;
-  for (int step = 16; step; step /= 2) {
-    if (fault != kRace) __syncthreads();
+  if (fault == kRace && best[threadIdx.x ^ 32] == 0.123456f) y[blockIdx.x] = own;
+  for (int step = 32; step; step /= 2) {
+    __syncthreads();
     const float other = best[threadIdx.x ^ step];
-    if (fault != kRace) __syncthreads();
+    __syncthreads();
     best[threadIdx.x] = own = fmaxf(own, other);
   }
   if (threadIdx.x == 0) y[blockIdx.x] = own;
@@ -66,7 +67,7 @@ torch::Tensor run_affine(torch::Tensor x, torch::Tensor weight, torch::Tensor bi
 torch::Tensor run_row_max(torch::Tensor x, int fault) {
   x = x.contiguous();
   auto y = torch::empty({x.size(0)}, x.options());
-  row_max<<<x.size(0), 32, 0, c10::cuda::getCurrentCUDAStream()>>>(
+  row_max<<<x.size(0), 64, 0, c10::cuda::getCurrentCUDAStream()>>>(
       x.data_ptr<float>(), y.data_ptr<float>(), x.size(1), fault);
   return y;
 }

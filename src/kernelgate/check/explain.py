@@ -41,7 +41,10 @@ def explain(runner: Runner, failed: Attempt, domain: Domain) -> Verdict:
     runner.restart()
     alone = runner.attempt(failed.probe)
     if alone.code != failed.code:
-        causes = [_history(failed)] if alone.passed and failed.code in _OF_VALUES else []
+        from_history = (
+            alone.passed and failed.code in _OF_VALUES and not failed.probe.conditions.stream
+        )
+        causes = [_history(failed)] if from_history else list(_causes(failed))
         return _verdict(runner.rig, failed, failed, causes, [])
     causes = list(_causes(failed))
     if failed.code in _OF_VALUES and _reads_outside(runner, alone):
@@ -66,10 +69,7 @@ def warning(rig: Rig, failed: Attempt) -> Finding:
 def _history(failed: Attempt) -> Finding:
     if failed.repeated:
         return _STALE_RESULT
-    first_of_its_weights = (
-        failed.probe.name in ("unguarded", "parameters") or not failed.probe.trial.variation.name
-    )
-    return _STALE_STATE if failed.state_changed and first_of_its_weights else _NOT_REPEATABLE
+    return _STALE_STATE if failed.state_changed else _NOT_REPEATABLE
 
 
 def _reads_outside(runner: Runner, loud: Attempt) -> bool:

@@ -10,6 +10,7 @@ from kernelgate.check.truth import Oracle
 from kernelgate.machine import Device, require_room
 from kernelgate.record import Status, TrialCheck, Verdict, VerdictError
 from kernelgate.spec.problem import Problem
+from kernelgate.spec.tensors import digests
 from kernelgate.worker.process import Worker
 from kernelgate.worker.protocol import Release, Screen
 
@@ -52,6 +53,7 @@ class Runner:
     def __init__(self, rig: Rig, folder: Path) -> None:
         self.rig, self._folder, self._oracle = rig, folder, Oracle(rig.problem)
         self._worker: Worker | None = None
+        self._weights: dict[str, int] = {}
         self._seen: set[int | None] = set()
 
     def attempt(self, probe: Probe) -> Attempt:
@@ -71,7 +73,8 @@ class Runner:
             self._oracle.release()
         repeated = run.digest is not None and run.digest in self._seen
         self._seen.add(run.digest)
-        changed = bool(draw.state) and not run.rebuilt
+        weights, self._weights = self._weights, digests(draw.state)
+        changed = weights != self._weights and not run.rebuilt
         return Attempt(
             probe, verdict, run.record(), run.unmatched, changed, repeated, run.in_values
         )

@@ -61,6 +61,8 @@ class TrialRun:
     def run(self) -> None:
         self._prepare()
         reference, got = self._check_values(())
+        if self._probe.conditions.stream:  # loading a kernel waits for every stream, hiding a race
+            self._check_values(())
         trial, random = self._draw.trial, self._problem.randomness
         case, plain = self._problem.cases[trial.case], trial.variation == Variation()
         if plain:
@@ -171,6 +173,8 @@ class TrialRun:
         for name, digest in self._digests.items():
             if called.digests.get(name) != digest and name not in self._changed_by_reference:
                 _fail("input_modified", f"it changed {name}, which the reference leaves alone")
+        for name in set(called.changed_state) - self._changed_by_reference:
+            _fail("state_modified", f"it changed {name}, which the reference leaves alone")
         total = len(reference.outputs)
         if len(got.outputs) != total:
             _fail("wrong_output_count", f"it returns {len(got.outputs)} outputs, not {total}")

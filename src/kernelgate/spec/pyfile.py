@@ -1,6 +1,7 @@
 """Runs a user's Python file as a module, and finds its line in a traceback."""
 
 import hashlib
+import re
 import sys
 import traceback
 from collections.abc import Iterator, Mapping
@@ -11,6 +12,7 @@ from types import ModuleType
 from kernelgate.errors import InputError, MachineError
 from kernelgate.machine import is_out_of_memory
 
+_CUDA_ADVICE = re.compile(r"\n(?:Search for `cudaError|CUDA kernel errors might)")
 _folders: list[Path] = []  # those put on sys.path, the latest first
 
 
@@ -48,7 +50,8 @@ def line_in(error: BaseException, path: Path) -> int | None:
 
 
 def describe(error: BaseException) -> str:
-    text = f"{type(error).__name__}: {str(error).strip()[:2000]}"
+    said = _CUDA_ADVICE.split(str(error))[0].strip()[:2000]
+    text = f"{type(error).__name__}: {said}" if said else type(error).__name__
     return text.encode(errors="backslashreplace").decode()  # JSON cannot hold a lone surrogate
 
 

@@ -53,6 +53,11 @@ class Subject:
         self.inputs = map_tensors(widen, draw.inputs) if self._widen else draw.inputs
         return rebuild
 
+    def shared_state(self) -> dict[str, Tensor]:
+        """The memory that now holds the reference's state. The model may swap it for its own."""
+        own = state_of(self.model)
+        return {name: own[name].detach() for name in self.draw.state.keys() & own.keys()}
+
     def release(self) -> None:
         """Lets go of the trial's tensors, and keeps the instance."""
         for name in ("draw", "inputs"):

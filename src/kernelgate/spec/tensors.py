@@ -63,9 +63,8 @@ def _has_own_behaviour(tensor: Tensor) -> bool:
 
 def memory_order(tensor: Tensor) -> list[int]:
     """Its axes from the outermost in. `Tensor.dim_order` takes a second to import its helpers."""
-    return sorted(
-        range(tensor.dim()), key=lambda axis: (-tensor.stride(axis), tensor.size(axis) == 1)
-    )
+    strides, shape = tensor.stride(), tensor.shape
+    return sorted(range(len(shape)), key=lambda axis: (-strides[axis], shape[axis] == 1))
 
 
 def plain(tensor: Tensor) -> Tensor:

@@ -90,6 +90,8 @@ class Host:
     @handle.register
     def _call(self, request: wire.Call) -> Value:
         with self._judging():
+            state = self._subject.shared_state()
+            before = digests(state)
             watched = self._watch(partial(self._subject.answer, request.seed, request.wrt))
             outputs = [_plain_copy(output) for output in watched.answer.outputs]
             gradients = {name: _plain_copy(g) for name, g in watched.answer.gradients.items()}
@@ -106,6 +108,7 @@ class Host:
             devices=[output.device.type for output in watched.answer.outputs],
             digests=after,
             outputs_digest=own,
+            changed_state=[name for name, now in digests(state).items() if now != before[name]],
             overrun=watched.overrun,
             unfinished=watched.unfinished,
         )

@@ -53,6 +53,7 @@ class Called(Value):
     devices: list[str]
     digests: dict[str, int]
     outputs_digest: int
+    changed_state: list[str]
     overrun: str | None  # where it wrote into a band
     unfinished: bool  # a result changed after the call had returned
 

@@ -1,0 +1,36 @@
+"""Reports that compute-sanitizer wrote on an H200, for the faults in data/sanitizer/faults.cu."""
+
+from pathlib import Path
+
+import pytest
+
+from kernelgate.check.sanitizer import read_report
+
+DATA = Path(__file__).parent / "data/sanitizer"
+
+
+@pytest.mark.parametrize(
+    ("tool", "expected", "words"),
+    [
+        ("memcheck", [("error", 4)], "Invalid __global__ read of size 4 bytes"),
+        ("racecheck", [("error", 10), ("warning", 12)], "faults.cu:11"),
+        ("initcheck", [("warning", 4)], "Uninitialized"),
+        ("synccheck", [("error", 16)], "Barrier error"),
+    ],
+)
+def test_each_faulty_line_of_the_users_source_is_one_finding(tool, expected, words):
+    findings = read_report(tool, (DATA / f"{tool}.log").read_text(), DATA / "model.py")
+    assert [(finding.severity, finding.line) for finding in findings] == expected
+    assert {(f.code, f.file) for f in findings} == {(tool, str(DATA / "faults.cu"))}
+    assert words in findings[0].message
+
+
+def test_a_race_in_a_library_without_source_lines_is_only_a_warning():
+    report = (DATA / "racecheck.log").read_text().replace(" in faults.cu:", " ")
+    findings = read_report("racecheck", report, DATA / "model.py")
+    assert [(finding.severity, finding.file) for finding in findings] == [("warning", None)]
+
+
+def test_a_clean_report_has_no_finding():
+    report = "========= COMPUTE-SANITIZER\n========= ERROR SUMMARY: 0 errors\n"
+    assert read_report("memcheck", report, DATA / "model.py") == ()
