@@ -84,8 +84,8 @@ def test_the_specs_describe_the_card():
 
 
 def test_plain_pytorch_is_rejected_only_where_a_kernel_is_required():
-    assert outcome(tools.static_check(RIGHT))[:2] == ("passed", "no_kernel")
-    assert outcome(tools.static_check(RIGHT, require_kernel=True))[:2] == ("rejected", "no_kernel")
+    assert outcome(tools.static_check(RIGHT, require_kernel=False))[:2] == ("passed", "no_kernel")
+    assert outcome(tools.static_check(RIGHT))[:2] == ("rejected", "no_kernel")
 
 
 def test_many_findings_are_counted_and_errors_come_first():

@@ -1,6 +1,7 @@
 """CI for GPU kernels.
 
-The public Python interface is `load_kernels` and `kernelgate.ops`. Every other module is internal.
+The public Python interface is `load_kernels`, `kernelgate.ops` and `kernelgate.tools`. Every other
+module is internal.
 """
 
 from os import PathLike

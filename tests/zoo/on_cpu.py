@@ -158,6 +158,13 @@ MEMORY = [
         "wipes_its_input", "affine.py", f"y = {RIGHT}\nx.zero_()\nreturn y", "input_modified", True
     ),
     Specimen(
+        "spends_its_weights",
+        "linear.py",
+        "y = self.layer(x)\nself.layer.bias.zero_()\nreturn y",
+        "state_modified",
+        False,
+    ),
+    Specimen(
         "cached_by_shape",
         "affine.py",
         CACHE.format("x.shape"),

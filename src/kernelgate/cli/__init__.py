@@ -48,6 +48,7 @@ Cases = Annotated[list[str] | None, typer.Option(metavar="NAME", help="Take this
 Dtype = Annotated[
     str | None, typer.Option(metavar="NAME", help="Run the model and its inputs in this precision.")
 ]
+RequireKernel = Annotated[bool, typer.Option(help="Reject plain PyTorch.")]
 Sanitize = Annotated[bool, typer.Option("--sanitize", help="Also run compute-sanitizer.")]
 
 
@@ -144,9 +145,7 @@ def evaluate(
     case: Cases = None,
     suite: Suite = SuiteName.pr,
     dtype: Dtype = None,
-    require_kernel: Annotated[
-        bool, typer.Option("--require-kernel", help="Reject plain PyTorch.")
-    ] = False,
+    require_kernel: RequireKernel = False,
     sanitize: Sanitize = False,
     device: Device = DeviceName.auto,
     seed: Seed = None,
@@ -183,12 +182,12 @@ def audit(
 
 
 @app.command()
-def lint(candidate: Candidate, json: Json = None) -> None:
+def lint(candidate: Candidate, require_kernel: RequireKernel = True, json: Json = None) -> None:
     """Check a candidate's source, without running it."""
     from kernelgate.cli import commands
 
     with commands.session(json) as out:
-        commands.lint(out, candidate)
+        commands.lint(out, candidate, require_kernel)
 
 
 @app.command()
@@ -210,9 +209,7 @@ def build(
 def serve(
     problem: Spec,
     dtype: Dtype = None,
-    require_kernel: Annotated[
-        bool, typer.Option("--require-kernel", help="Reject plain PyTorch.")
-    ] = False,
+    require_kernel: RequireKernel = False,
     device: Device = DeviceName.auto,
     seed: Seed = None,
     timeout: Timeout = None,

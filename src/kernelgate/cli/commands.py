@@ -103,8 +103,8 @@ def audit(out: Output, names: Sequence[str], suite: Suite, settings: Settings) -
     _finish(out, make_record(results, settings), [terminal.audit_text(r) for r in results])
 
 
-def lint(out: Output, candidate: str) -> None:
-    verdict = lint_file(_existing(candidate), require_kernel=True)
+def lint(out: Output, candidate: str, require_kernel: bool) -> None:
+    verdict = lint_file(_existing(candidate), require_kernel)
     print(
         *filter(None, [terminal.findings_text(verdict.findings)]),
         f"kernelgate lint: {verdict.status}",

@@ -27,7 +27,7 @@ def get_gpu_specs() -> dict[str, Any]:
     return _answer(replies.GpuReply, lambda: replies.GpuReply.of(Verdict(), gpu=describe_gpu()))
 
 
-def static_check(kernel_code: str, *, require_kernel: bool = False) -> dict[str, Any]:
+def static_check(kernel_code: str, *, require_kernel: bool = True) -> dict[str, Any]:
     """Check a candidate's source without running it. `require_kernel` rejects plain PyTorch."""
 
     def work(candidate: Path) -> replies.Reply:
