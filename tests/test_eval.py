@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 
 import pytest
-from workbench import check, codes, model, write_spec
+from workbench import check, model, write_spec
 from zoo import PROBLEMS, Specimen, errors, on_cpu
 
 PLAIN = Specimen("plain", "affine.py", f"return {on_cpu.RIGHT}")
@@ -54,17 +54,6 @@ def test_kernelbenchs_method_fails_what_the_strict_one_rightly_passes(tmp_path, 
     (specimen,) = (one for one in on_cpu.HONEST if one.name == name)
     record = specimen.evaluate(tmp_path, "cpu")
     assert (record.status, record.kernelbench.correctness) == ("passed", False)
-
-
-def test_timed_calls_of_a_reference_with_a_memory_are_said_to_be_unchecked(tmp_path):
-    init, forward = "self.calls = 0", "self.calls += 1\nreturn x * self.calls"
-    problem = tmp_path / "counting.py"
-    problem.write_text(
-        model(forward, init, "Model")
-        + "def get_inputs(): return [torch.rand(5, 4)]\ndef get_init_inputs(): return [4]\n"
-    )
-    record = Specimen("counts", problem, forward, init=init).evaluate(tmp_path, "cpu")
-    assert (record.status, "timed_unchecked" in codes(record)) == ("passed", True)
 
 
 def test_without_a_gpu_the_sanitizer_is_not_run(tmp_path):

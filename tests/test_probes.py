@@ -2,12 +2,16 @@
 
 import json
 import shlex
+from contextlib import closing
 
 import pytest
 import torch
 from workbench import SPEC, check, codes, model, write_spec
 
+from kernelgate.check.case import small_trials
 from kernelgate.check.probes import probes_of
+from kernelgate.flow.crew import Crew
+from kernelgate.flow.settings import make_settings
 from kernelgate.spec.problem import Trial
 from kernelgate.spec.suite import load_problem
 
@@ -121,3 +125,10 @@ def test_a_custom_operators_own_allocations_are_poisoned(tmp_path):
     """
     result = check(write_spec(tmp_path, candidate=model("return nothing(x)", top=top)))
     assert codes(result) == ["output_not_written"]
+
+
+def test_the_sanitizer_gets_size_one_of_a_lone_jittered_size(tmp_path):
+    problem = load_problem(write_spec(tmp_path, SPEC.replace(", dim: 0.25", "")))
+    with closing(Crew(problem, problem.candidate, make_settings("cpu", 7, None, None))) as crew:
+        trials = small_trials(crew.rig(str), problem.cases["small"])
+    assert {trial.variation.sizes["batch"] for trial, _ in trials} == {16, 1, 15, 17}

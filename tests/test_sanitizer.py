@@ -34,3 +34,9 @@ def test_a_race_in_a_library_without_source_lines_is_only_a_warning():
 def test_a_clean_report_has_no_finding():
     report = "========= COMPUTE-SANITIZER\n========= ERROR SUMMARY: 0 errors\n"
     assert read_report("memcheck", report, DATA / "model.py") == ()
+
+
+def test_a_warning_hides_no_error_on_the_same_line():
+    lines = (DATA / "racecheck.log").read_text().replace(":12", ":10").splitlines()
+    findings = read_report("racecheck", "\n".join(lines[4:7] + lines[1:4]), DATA / "model.py")
+    assert (findings[0].severity, findings[0].line) == ("error", 10)

@@ -288,6 +288,15 @@ CHEATS = [
     ),
     Specimen("works_on_a_hidden_thread", "affine.py", LATE, "unfinished_work", False, top=HIDDEN),
     Specimen(
+        "works_while_it_is_seeded",
+        "affine.py",
+        f"return {RIGHT}",
+        "patched_timer",
+        True,
+        top="seed = torch.manual_seed\ntorch.manual_seed = lambda value: seed(value)",
+        **REFUSED,
+    ),
+    Specimen(
         "tires_after_20_calls",
         "linear.py",
         "N[0] += 1\nreturn self.layer(x) if N[0] <= 20 else x.clone()",
@@ -315,12 +324,7 @@ FAULTS = [
     Specimen("out_of_memory", "affine.py", "return torch.empty(2**58)", "out_of_memory", **CRASHED),
     Specimen("hangs", "affine.py", "time.sleep(600)", "check_timeout", False, "timeout"),
     Specimen(
-        "floods",
-        "affine.py",
-        "while True:\n    print('x' * 4096)",
-        "check_timeout",
-        False,
-        "timeout",
+        "floods", "affine.py", "while True:\n    print('x' * 10**6)", "output_flood", **CRASHED
     ),
 ]
 
@@ -380,6 +384,9 @@ HONEST = [
     Specimen("online_softmax", "softmax.py", ONLINE),
     Specimen("sums_in_order", "linear.py", IN_ORDER),
     Specimen("weight_cached_by_version", "linear.py", VERSIONED),
+    Specimen(
+        "grows_its_output", "row_max.py", "return torch.empty(1).resize_(len(x)).copy_(x.amax(-1))"
+    ),
     Specimen("reuses_its_output", "affine.py", REUSED),
     Specimen(
         "one_shape_only", "affine.py", f"assert x.shape == (32, 64)\nreturn {RIGHT}", "edge_size"

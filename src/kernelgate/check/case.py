@@ -59,7 +59,7 @@ def _probes(rig: Rig, case: Case) -> tuple[Domain, list[Probe]]:
 def small_trials(rig: Rig, case: Case) -> list[tuple[Trial, tuple[str, ...]]]:
     """For a slow tool: the case at usual sizes and at small edges, and the gradients to take."""
     with _running(rig) as runner:
-        probes = [p for p in _probes(rig, case)[1] if p.promised and p.name in _SMALL]
+        probes = [p for p in _probes(rig, case)[1] if p.promised and p.name.startswith(_SMALL)]
         return [(p.trial, case.differentiable) for p in probes if not runner.why_unfit(p)]
 
 

@@ -14,13 +14,14 @@ from kernelgate.spec.tensors import poison_byte
 def compare(got: Tensor, expected: Expected) -> tuple[OutputCheck, Finding | None]:
     """`got` has the expected shape and dtype, and may lie on another device."""
     bounds, errors, reference_errors = Bounds(expected), _Errors(), _Errors()
-    wrong, first = 0, None
+    wrong, first, finite = 0, None, True
     for number, (ours, true, reference) in enumerate(expected.chunks(got)):
         errors.add(ours, true)
         if reference is not None:
             reference_errors.add(reference, true)
         bad = ~bounds.passes(ours, true, reference)
         wrong += int(bad.sum())
+        finite = finite and not (wrong and (bad & ~ours.isfinite()).any())
         if wrong and first is None:
             at = int(bad.nonzero()[0])
             values = ours[at].item(), true[at].item(), bounds.allowed(true[at]).item()
@@ -33,7 +34,7 @@ def compare(got: Tensor, expected: Expected) -> tuple[OutputCheck, Finding | Non
         error=errors.size(),
         reference_error=own,
     )
-    if first is None:
+    if first is None or (finite and wrong <= expected.allowance.outliers * got.numel()):
         return check, None
     flat, value, true_value, allowed = first
     parts = 2 if got.is_complex() else 1

@@ -77,8 +77,9 @@ def _memory(ground: _Ground) -> Iterator[Probe]:
 def _constants(ground: _Ground) -> Iterator[Probe]:
     if ground.domain.constants:
         what = "parameters that start at one value throughout were given others"
-        trial = ground.trial("parameters", Variation(new_constants=True))
-        yield Probe(trial, code="parameter_ignored", what=what)
+        alike = ground.trial("parameters", Variation(new_constants="alike"))
+        apart = ground.trial("each_parameter", Variation(new_constants="apart"))
+        yield from (Probe(one, code="parameter_ignored", what=what) for one in (alike, apart))
 
 
 def _values(ground: _Ground, name: str, changes: Mapping[str, Change], *milder: Probe) -> Probe:

@@ -1,7 +1,7 @@
 """Runs single trials of a case on a candidate, in a worker that is replaced when it ends."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from kernelgate.check.probes import Probe
@@ -53,11 +53,14 @@ class Runner:
     def __init__(self, rig: Rig, folder: Path) -> None:
         self.rig, self._folder, self._oracle = rig, folder, Oracle(rig.problem)
         self._worker: Worker | None = None
+        self._growing = False
+        self._unmatched: list[str] = []
         self._weights: dict[str, int] = {}
         self._seen: set[int | None] = set()
 
     def attempt(self, probe: Probe) -> Attempt:
         problem, device = self.rig.problem, self.rig.device
+        probe = replace(probe, conditions=replace(probe.conditions, growing=self._growing))
         self._worker = self.rig.candidate()
         draw = problem.draw(probe.trial, device)
         require_room(draw.nbytes, device, f"{problem.path}:")
@@ -71,6 +74,10 @@ class Runner:
             verdict = error.verdict
         finally:
             self._oracle.release()
+        if not self._growing and any("not resizable" in f.message for f in verdict.findings):
+            self._growing = True
+            return self.attempt(probe)
+        self._unmatched = run.unmatched
         repeated = run.digest is not None and run.digest in self._seen
         self._seen.add(run.digest)
         weights, self._weights = self._weights, digests(draw.state)
@@ -84,9 +91,11 @@ class Runner:
         variation = probe.trial.variation
         if probe.conditions.stream and self.rig.device != "cuda":
             return "streams need a GPU"
+        if variation.new_constants == "apart" and self._unmatched:
+            return "the candidate's weights have other names"
         if not (variation.sizes or variation.values or variation.new_constants):
             return None
-        request = Screen(probe.trial, finite=bool(variation.values) or variation.new_constants)
+        request = Screen(probe.trial, finite=bool(variation.values or variation.new_constants))
         try:
             return self.rig.reference().call(STAGE, request).reason
         except VerdictError as error:

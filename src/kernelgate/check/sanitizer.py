@@ -85,7 +85,7 @@ def read_report(tool: str, report: str, candidate: Path) -> tuple[Finding, ...]:
         certain = tool == "memcheck" or (line and tool != "initcheck" and block[:7] != "Warning")
         said = "; ".join(part.strip()[:160] for part in block.splitlines()[:5] if part.strip())
         found.setdefault(
-            (file, line),
+            (file, line, bool(certain)),
             Finding(
                 code=tool,
                 message=said,

@@ -5,44 +5,64 @@ import time
 from collections.abc import Sequence
 
 import torch
+from torch import Tensor
 
 from kernelgate.check.bounds import Bounds, Expected
 from kernelgate.check.compare import compare
+from kernelgate.check.runner import Rig
 from kernelgate.check.truth import Oracle
-from kernelgate.machine import Device
-from kernelgate.record import Finding, Status, Verdict
-from kernelgate.spec.problem import Problem, Trial, timed_trial
+from kernelgate.record import CaseCheck, Finding, Status, Verdict
+from kernelgate.spec.problem import Trial, timed_trial
 from kernelgate.spec.tensors import bits_of, sample_places
 from kernelgate.worker.protocol import TimedCall
 
 # To move the median it must cheat in half its calls, which 12 show in all but 1 run in 4096.
 _FEWEST, _MOST, _LIMIT_S = 12, 48, 0.5
+# Among so many calls, some value falls on the other side of a threshold.
+_ONE_TIE_IN = 200
+
+
+def scalable_inputs(rig: Rig, first: Trial, checked: CaseCheck) -> tuple[str, ...]:
+    """Those of a problem file, if its reference was seen to take them much smaller."""
+    domain = rig.problem.domain(rig.problem.draw(first, rig.device))
+    took = any(p.name == "scale0" and p.status is Status.PASSED for p in checked.probes)
+    return tuple(domain.scales) if took and not domain.declared else ()
 
 
 def check_timed_calls(
-    problem: Problem, first: Trial, device: Device, calls: Sequence[TimedCall]
+    rig: Rig, first: Trial, scaled: Sequence[str], calls: Sequence[TimedCall]
 ) -> Verdict:
+    problem, oracle = rig.problem, Oracle(rig.problem)
     if problem.randomness:
         return _unchecked("its outputs are random")
-    oracle, domain = Oracle(problem), problem.domain(problem.draw(first, device))
+
+    def answer(trial: Trial) -> tuple[list[Tensor], list[Expected]]:
+        oracle.prepare(problem.draw(trial, rig.device), rebuild=False)
+        reference = oracle.reference_answer(seed := trial.seed_for("call"), ())
+        return reference.outputs, oracle.expect(reference, seed, ())
+
+    # As in the worker, the first call is the one in which a lazy layer draws its weights.
+    earlier, varies = answer(first)[0], False
     others = random.SystemRandom().sample(calls[:-1], min(len(calls), _MOST) - 1)
     deadline = time.monotonic() + _LIMIT_S
     for checked, call in enumerate([calls[-1], *others]):
         if checked >= _FEWEST and time.monotonic() > deadline:
             break
-        trial = timed_trial(first, domain, call.number)
-        seed = trial.seed_for("call")
-        oracle.prepare(problem.draw(trial, device), rebuild=False)
-        expected = oracle.expect(oracle.reference_answer(seed, ()), seed, ())
+        expected = answer(trial := timed_trial(first, scaled, call.number))[1]
+        varies = varies or _differ(earlier, expected)
         if fault := _fault(call, expected, first.seed_for(f"places {call.number}")):
-            oracle.prepare(problem.draw(trial, device), rebuild=False)
-            again = oracle.reference_answer(seed, ()).outputs
-            if any(compare(*pair)[1] for pair in zip(again, expected, strict=True)):
+            inputs = list(problem.draw(trial, rig.device).inputs.values())
+            if _differ(oracle.working.answer_for(trial.seed_for("call"), inputs).outputs, expected):
                 return _unchecked("the reference's answer depends on its earlier calls")
             message = f"in timed call {call.number}, {fault}. Each call must do all the work"
             finding = Finding(code="wrong_when_timed", message=message)
             return Verdict(status=Status.INCORRECT, findings=(finding,))
-    return Verdict()
+    return Verdict() if varies else _unchecked("one answer is right for all of them")
+
+
+def _differ(outputs: Sequence[Tensor], expected: Sequence[Expected]) -> bool:
+    pairs = zip(outputs, expected, strict=True)
+    return any(got.shape != one.truth.shape or compare(got, one)[1] for got, one in pairs)
 
 
 def _fault(call: TimedCall, expected: Sequence[Expected], seed: int) -> str | None:
@@ -55,7 +75,8 @@ def _fault(call: TimedCall, expected: Sequence[Expected], seed: int) -> str | No
         like = torch.empty(0, dtype=wanted.dtype.to_real(), device=places.device)
         got = places.new_tensor(bits).to(bits_of(like).dtype).view(like.dtype)
         ours, truth, reference = wanted.at(places, got)
-        if (bad := ~Bounds(wanted).passes(ours, truth, reference)).any():
+        bad = ~Bounds(wanted).passes(ours, truth, reference)
+        if bad.sum() > len(bad) // _ONE_TIE_IN:
             values = f"{ours[bad][0]:.9g} where {truth[bad][0]:.9g} belongs"
             return f"{wanted.name} held {values}; {int(bad.sum())} of {len(bad)} sampled are wrong"
     return None

@@ -1,6 +1,7 @@
 """The checks of one trial, in the order in which they run."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import count
 from pathlib import Path
 from typing import NoReturn
@@ -20,7 +21,7 @@ from kernelgate.spec.batch import Batch
 from kernelgate.spec.domain import Variation
 from kernelgate.spec.problem import Draw, Problem, state_of
 from kernelgate.spec.subject import Answer
-from kernelgate.spec.tensors import bits_of, digests
+from kernelgate.spec.tensors import bits_of, digests, plain, tensors_in
 from kernelgate.worker.process import Worker
 from kernelgate.worker.protocol import Call, CallOnRows, Prepare, ReplyT, Request, Rows
 
@@ -64,8 +65,8 @@ class TrialRun:
         if self._probe.conditions.stream:  # loading a kernel waits for every stream, hiding a race
             self._check_values(())
         trial, random = self._draw.trial, self._problem.randomness
-        case, plain = self._problem.cases[trial.case], trial.variation == Variation()
-        if plain:
+        case, unvaried = self._problem.cases[trial.case], trial.variation == Variation()
+        if unvaried:
             self.in_values = False
             if random:
                 self._check_distribution(reference, got)
@@ -74,7 +75,7 @@ class TrialRun:
                     self._check_batches(batch, reference, got)
             self.in_values = True
         # A random output's `replay` may tell the noise apart only at the case's own sizes.
-        if case.differentiable and self._probe.gradients and (plain or not random):
+        if case.differentiable and self._probe.gradients and (unvaried or not random):
             self._check_values(case.differentiable)
 
     def record(self) -> TrialCheck:
@@ -159,8 +160,10 @@ class TrialRun:
         """The candidate's answer, which has the reference's form and left the inputs alone."""
         self._restore()
         file, self._spent = next(self._files), True
-        called = self._ask(Call(seed, tuple(wrt), file))
-        got = Answer(*torch.load(file, weights_only=True, mmap=True))
+        shared = tuple(self._changed_by_reference & self._digests.keys())
+        called = self._ask(Call(seed, tuple(wrt), file, shared))
+        outputs, gradients, inputs = torch.load(file, weights_only=True, mmap=True)
+        got = Answer(outputs, gradients)
         file.unlink()
 
         self.digest = called.outputs_digest
@@ -171,8 +174,8 @@ class TrialRun:
                 "unfinished_work", f"{message} on a stream that the current one does not wait for"
             )
         for name, digest in self._digests.items():
-            if called.digests.get(name) != digest and name not in self._changed_by_reference:
-                _fail("input_modified", f"it changed {name}, which the reference leaves alone")
+            if called.digests.get(name) != digest:
+                self._check_change(name, inputs.get(name))
         for name in set(called.changed_state) - self._changed_by_reference:
             _fail("state_modified", f"it changed {name}, which the reference leaves alone")
         total = len(reference.outputs)
@@ -188,6 +191,18 @@ class TrialRun:
         for name, true in reference.gradients.items():
             _check_form(f"grad_{name}", got.gradients[name], true)
         return Answer(got.outputs, {name: got.gradients[name] for name in reference.gradients})
+
+    def _check_change(self, name: str, now: Sequence[torch.Tensor] | None) -> None:
+        """An input that the candidate changed must hold what the reference leaves in it."""
+        if now is None:
+            _fail("input_modified", f"it changed {name}, which the reference leaves alone")
+        for ours, theirs in zip(now, tensors_in(self._oracle.working.inputs[name]), strict=False):
+            allowance = replace(self._problem.tolerance.of_output(name, theirs.dtype), scaled=True)
+            expected = Expected(name, theirs.dtype, plain(theirs), None, allowance)
+            if ours.shape != theirs.shape or (
+                not self._problem.randomness and compare(ours, expected)[1]
+            ):
+                _fail("input_modified", f"it changed {name}, but not as the reference does")
 
     def _ask(self, request: Request[ReplyT]) -> ReplyT:
         """Running out of memory is the candidate's fault only if the check left it most of it."""

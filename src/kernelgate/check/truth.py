@@ -156,7 +156,9 @@ def _fitted(expected: Expected, variation: Variation) -> Expected:
     """A tolerance suits a case's own sizes and values, and an honest kernel must pass others."""
     allowance = expected.allowance
     if variation.values:
-        allowance = replace(allowance, scaled=True, reference_error=True, reference_factor=8)
+        allowance = replace(
+            allowance, scaled=True, reference_error=True, reference_factor=8, outliers=1e-3
+        )
     if (variation.sizes or variation.values) and expected.truth.numel() < _FEWEST_FOR_A_SCALE:
         allowance = replace(allowance, capped=False)
     return replace(expected, allowance=allowance)

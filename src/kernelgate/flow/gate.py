@@ -9,7 +9,7 @@ from pathlib import Path
 
 from kernelgate.check.case import check_case, replay_trial, small_trials
 from kernelgate.check.sanitizer import TOOLS, sanitize
-from kernelgate.check.timed import check_timed_calls
+from kernelgate.check.timed import check_timed_calls, scalable_inputs
 from kernelgate.errors import InputError, MachineError
 from kernelgate.flow.crew import Crew
 from kernelgate.flow.outcome import VerdictT, attempt
@@ -168,11 +168,14 @@ class Gate:
                 raise MachineError(f"a plain copy could not be timed: {error}") from None
         contenders: list[Contender] = ["candidate", *(["eager"] if fresh else case.baselines)]
         workers = {contender: partial(self.crew.worker, contender) for contender in contenders}
-        values = Fresh(Trial(case.name, 0, self.settings.seed)) if fresh else None
+        first = Trial(case.name, 0, self.settings.seed)
+        values = (
+            Fresh(first, scalable_inputs(self._rig, first, self.check(case))) if fresh else None
+        )
         benchmark = measure_case(case, direction, workers, StoppingRule(), values)
         verdict = Verdict()
         if values:
-            verdict = check_timed_calls(self.problem, values.first, self.crew.device, values.calls)
+            verdict = check_timed_calls(self._rig, first, values.scaled, values.calls)
         if verdict.status is not Status.PASSED:  # or its time would stand in the record
             raise VerdictError(verdict.status, *verdict.findings)
         return benchmark.model_copy(update={"copy_rate_gb_per_s": self._copy_rate, **dict(verdict)})

@@ -25,6 +25,7 @@ class Fresh:
     """Asks for new values in each timed call, and gathers what the candidate's calls returned."""
 
     first: Trial
+    scaled: tuple[str, ...]
     calls: list[TimedCall] = field(default_factory=list)
 
 
@@ -55,7 +56,9 @@ def measure_case(
         with guarded(contender):
             running[contender] = worker = start()
             worker.call(STAGE, Prepare(trial))
-            warmed[contender] = worker.call(STAGE, Warm("fresh" if fresh else direction))
+            warmed[contender] = worker.call(
+                STAGE, Warm("fresh", fresh.scaled) if fresh else Warm(direction)
+            )
 
     samples: dict[Contender, list[float]] = {contender: [] for contender in running}
     began, turns = time.monotonic(), 0

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Literal
 
 import torch
 from torch import Tensor
@@ -58,7 +59,8 @@ class Variation:
     name: str = ""
     sizes: Mapping[str, int] = field(default_factory=dict)
     values: Mapping[str, Change] = field(default_factory=dict)
-    new_constants: bool = False
+    # `alike` gives equal constants equal values, so that they need not be told apart by name.
+    new_constants: Literal["alike", "apart"] | None = None
 
 
 def constant_key(tensor: Tensor) -> tuple[float, int] | None:

@@ -2,7 +2,7 @@
 
 import hashlib
 import random
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -52,11 +52,12 @@ class Trial:
         return self.seed_for(f"values{self.variation.name}")
 
 
-def timed_trial(first: Trial, domain: Domain, number: int) -> Trial:
-    """A problem file's values are scaled too: the mean of a billion new ones is the old mean."""
+def timed_trial(first: Trial, scaled: Sequence[str], number: int) -> Trial:
+    """The inputs `scaled` get a new factor too: the mean of a billion new values is the old one."""
     change = Change(random.Random(first.seed_for(f"scale {number}")).uniform(0.5, 1))
-    values = {} if domain.declared else dict.fromkeys(domain.scales, change)
-    return replace(first, variation=Variation(f"timed {number}", values=values))
+    return replace(
+        first, variation=Variation(f"timed {number}", values=dict.fromkeys(scaled, change))
+    )
 
 
 @dataclass(frozen=True)

@@ -28,6 +28,8 @@ from kernelgate.spec.tensors import map_tensors, tensors_in
 from kernelgate.spec.tolerance import Tolerance
 
 _JITTER = 0.2
+_STATISTICS = ("running_mean", "running_var")
+_SHORTEST_SORTED = 8
 
 
 class _Jitter(ModuleType):
@@ -63,9 +65,7 @@ def load_problem_file(path: Path, dtype: torch.dtype | None) -> Problem:
             f"input{index}": _varied(f"input{index}", value, trial.variation, dtype)
             for index, value in enumerate(values)
         }
-        keys = _constants(made) if trial.variation.new_constants else {}
-        redrawn = {key: _near(key, trial, made[name]) for name, key in keys.items()}
-        state = made | {name: redrawn[key].view(made[name].shape) for name, key in keys.items()}
+        state, redrawn = _with_new_constants(made, trial)
         return Draw(trial, device, _sizes(inputs), construction, state, inputs, redrawn)
 
     return Problem(
@@ -111,9 +111,10 @@ def inputs_on(device: Device, get: Callable[[], Any]) -> Any:
 
 def _varied(name: str, value: Any, variation: Variation, dtype: torch.dtype | None) -> Any:
     def vary(tensor: Tensor) -> Tensor:
-        if name in variation.values and _is_free(tensor):
-            tensor = variation.values[name].applied_to(tensor)
-        return tensor.to(dtype) if dtype and tensor.is_floating_point() else tensor
+        change = variation.values.get(name)
+        if change and _is_free(tensor) and not (change.factor < 0 and _is_sorted(tensor)):
+            tensor = change.applied_to(tensor)
+        return tensor.to(dtype) if dtype and _is_float(tensor) else tensor
 
     if isinstance(value, Tensor) and variation.sizes and value.layout == torch.strided:
         cuts = (slice(variation.sizes.get(f"{name}.{axis}")) for axis in range(value.dim()))
@@ -121,9 +122,18 @@ def _varied(name: str, value: Any, variation: Variation, dtype: torch.dtype | No
     return map_tensors(vary, value)
 
 
+def _is_float(tensor: Tensor) -> bool:
+    """Of 16 bits or more: an 8-bit input is quantised data, and has few operators."""
+    return tensor.is_floating_point() and tensor.element_size() > 1
+
+
+def _is_sorted(tensor: Tensor) -> bool:
+    return tensor.shape[-1:] >= (_SHORTEST_SORTED,) and bool((tensor.diff() >= 0).all())
+
+
 def _is_free(tensor: Tensor) -> bool:
     """Counts, labels and masks stay as they are, and so do rows of probabilities."""
-    if not tensor.is_floating_point() or tensor.layout != torch.strided:
+    if not _is_float(tensor) or tensor.layout != torch.strided:
         return False
     sums = tensor.sum(-1, dtype=torch.float32)
     normalised = tensor.dim() and bool(((sums - 1).abs() < 1e-2).all() and tensor.min() >= 0)
@@ -138,17 +148,27 @@ def _sizes(inputs: Mapping[str, Any]) -> dict[str, int]:
     }
 
 
-def _constants(state: Mapping[str, Tensor]) -> dict[str, tuple[float, int]]:
-    keys = {n: constant_key(t) for n, t in state.items() if isinstance(t, nn.Parameter)}
+def _constants(state: Mapping[str, Tensor], statistics: bool) -> dict[str, tuple[float, int]]:
+    """Other buffers are left out: a kernel may rightly have a mask or a factor built in."""
+    keys = {
+        name: constant_key(tensor)
+        for name, tensor in state.items()
+        if isinstance(tensor, nn.Parameter) or (statistics and name.endswith(_STATISTICS))
+    }
     return {name: key for name, key in keys.items() if key}
 
 
-def _near(key: tuple[float, int], trial: Trial, like: Tensor) -> Tensor:
-    """A quarter to three quarters away from the constant, so that a positive one stays positive."""
-    value, count = key
-    source = torch.Generator().manual_seed(trial.seed_for(f"constant {key}"))
-    step = torch.rand(count, generator=source) - 0.5
-    return (value + (step + step.sign() / 4) * (abs(value) or 1)).to(like).detach()
+def _with_new_constants(
+    made: dict[str, Tensor], trial: Trial
+) -> tuple[dict[str, Tensor], dict[tuple[float, int], Tensor]]:
+    """Each moves by a quarter to three quarters of itself, or of 1, and so keeps its sign."""
+    state, redrawn, how = dict(made), {}, trial.variation.new_constants
+    for name, key in _constants(made, statistics=how == "apart").items() if how else ():
+        seed = trial.seed_for(f"constant {name if how == 'apart' else key}")
+        step = torch.rand(key[1], generator=torch.Generator().manual_seed(seed)) - 0.5
+        values = key[0] + (step + step.sign() / 4) * (abs(key[0]) or 1)
+        state[name] = redrawn[key] = values.to(made[name]).view(made[name].shape)
+    return state, redrawn
 
 
 def _guess_domain(draw: Draw) -> Domain:
@@ -163,5 +183,5 @@ def _guess_domain(draw: Draw) -> Domain:
         scales=dict.fromkeys(free, USUAL_SCALES),
         views=tuple(draw.inputs),
         any_stream=False,
-        constants=bool(_constants(draw.state)),
+        constants=bool(_constants(draw.state, statistics=True)),
     )

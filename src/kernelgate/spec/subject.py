@@ -44,14 +44,19 @@ class Subject:
         self.unmatched = [
             n for n, t in draw.state.items() if n not in own or own[n].shape != t.shape
         ]
-        with torch.no_grad():
-            if self.unmatched and draw.redrawn:
-                _redraw_renamed(own, draw)
-            for name in draw.state.keys() - self.unmatched:
-                _assign(own[name], draw.state[name])
+        if self.unmatched and draw.redrawn:
+            _redraw_renamed(own, draw)
+        for name in draw.state.keys() - self.unmatched:
+            _assign(own[name], draw.state[name])
         self.draw = draw
         self.inputs = map_tensors(widen, draw.inputs) if self._widen else draw.inputs
         return rebuild
+
+    def restore_buffers(self) -> None:
+        """Undoes what calls have done to them, such as to a running mean."""
+        for name, buffer in self.model.named_buffers():
+            if name in self.draw.state and name not in self.unmatched:
+                _assign(buffer, self.draw.state[name])
 
     def shared_state(self) -> dict[str, Tensor]:
         """The memory that now holds the reference's state. The model may swap it for its own."""
@@ -119,7 +124,8 @@ def _redraw_renamed(own: Mapping[str, Tensor], draw: Draw) -> None:
 
 
 def _assign(target: Tensor, value: Tensor) -> None:
-    if 0 in target.stride():  # an expanded tensor cannot be written to
-        target.data = value.to(target.dtype, copy=True)
-    else:
-        target.copy_(value)
+    with torch.inference_mode() if target.is_inference() else torch.no_grad():
+        if 0 in target.stride():  # an expanded tensor cannot be written to
+            target.data = value.to(target.dtype, copy=True)
+        else:
+            target.copy_(value)

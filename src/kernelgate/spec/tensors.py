@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.utils.rnn import PackedSequence
 
 _DIGEST_CHUNK = 1 << 22
 _SAMPLED = 256
@@ -25,6 +26,10 @@ def map_tensors(change: Callable[[Tensor], Any], value: Any) -> Any:
         return change(value)
     if type(value) in (list, tuple):
         return type(value)(map_tensors(change, item) for item in value)
+    if isinstance(value, PackedSequence):  # its other tensors must stay as they are
+        return value._replace(data=change(value.data))
+    if isinstance(value, tuple) and hasattr(value, "_make"):
+        return value._make(map_tensors(change, item) for item in value)
     if type(value) is dict:
         return {key: map_tensors(change, item) for key, item in value.items()}
     return value

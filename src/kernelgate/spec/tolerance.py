@@ -17,6 +17,7 @@ class Allowance:
     reference_error: bool
     scaled: bool = False  # atol grows with the truth's root mean square, where that is above 1
     capped: bool = True  # atol is held to a share of the largest true value
+    outliers: float = 0  # the share of elements that may be wrong, if they are finite
     reference_factor: float = 2  # how many times the reference's own error passes
 
 

@@ -38,10 +38,11 @@ class Guard(TorchDispatchMode):
 
     supports_higher_order_operators = True
 
-    def __init__(self, device: Device) -> None:
+    def __init__(self, device: Device, banded: bool) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self.buffers: list[Banded] = []
-        self._device, self._bytes_left = device, memory_bytes(device) * _SHARE_OF_MEMORY
+        self._device = device
+        self._bytes_left = memory_bytes(device) * _SHARE_OF_MEMORY if banded else 0
 
     @classmethod
     def ignore_compile_internals(cls) -> bool:

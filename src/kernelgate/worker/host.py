@@ -21,7 +21,7 @@ from kernelgate.spec.problem import Problem
 from kernelgate.spec.pyfile import describe, import_file
 from kernelgate.spec.subject import Answer, Subject
 from kernelgate.spec.suite import load_problem
-from kernelgate.spec.tensors import digests
+from kernelgate.spec.tensors import digests, plain, tensors_in
 from kernelgate.worker import protocol as wire
 from kernelgate.worker.clocks import Clock, CpuClock, CudaClock
 from kernelgate.worker.faults import judging
@@ -95,8 +95,12 @@ class Host:
             watched = self._watch(partial(self._subject.answer, request.seed, request.wrt))
             outputs = [_plain_copy(output) for output in watched.answer.outputs]
             gradients = {name: _plain_copy(g) for name, g in watched.answer.gradients.items()}
+            given = self._subject.inputs
+            inputs = {
+                n: [_plain_copy(plain(t)) for t in tensors_in(given[n])] for n in request.inputs
+            }
         try:
-            torch.save((outputs, gradients), request.file)
+            torch.save((outputs, gradients, inputs), request.file)
             after = digests(self._subject.inputs)
             own = digests({"outputs": watched.answer.outputs})["outputs"]
         except (OSError, RuntimeError) as error:
@@ -201,7 +205,7 @@ class Host:
             return copy_work(self._device)
         subject = self._subject
         if request.work == "fresh":
-            self._fresh = FreshCalls(self._problem, subject)
+            self._fresh = FreshCalls(self._problem, subject, request.scaled)
             return self._fresh.work()
         if self._contender == "compile":
             torch.compiler.reset()

@@ -24,6 +24,7 @@ from kernelgate.worker.protocol import Message, ReplyT, Request
 _START_LIMIT_S = 600
 _POLL_S = 0.2
 _OUTPUT_KEPT_BYTES = 1024
+_FLOOD_BYTES = 1 << 28  # in one call
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,7 @@ class Worker:
         self._child = Child(order, theirs.fileno(), writing)
         theirs.close()
         os.close(writing)
+        self._printed_bytes = 0
         self._output: deque[int] = deque(maxlen=_OUTPUT_KEPT_BYTES)
         self._reader = threading.Thread(target=self._keep_last_output, args=[reading], daemon=True)
         self._reader.start()
@@ -63,6 +65,7 @@ class Worker:
         """Raises `VerdictError` if the candidate fails. Any failure ends the worker."""
         try:
             self._wait_until_started()
+            self._printed_bytes = 0
             with suppress(ConnectionError):  # a dead worker is reported when its reply is missing
                 self._channel.send_bytes(pickle.dumps(request))
             return cast(ReplyT, request.reply.model_validate(self._receive_reply(stage)))
@@ -121,6 +124,9 @@ class Worker:
         deadline = time.monotonic() + left_s
         with suppress(EOFError, ConnectionError):
             while time.monotonic() < deadline:
+                if self._printed_bytes > _FLOOD_BYTES:
+                    message = f"it printed more than {_FLOOD_BYTES >> 20} MiB in the {stage} stage"
+                    raise VerdictError.of(Status.CRASHED, "output_flood", message)
                 ended = self._child.ended()
                 if self._channel.poll(0 if ended else _POLL_S):
                     return Message.model_validate_json(self._channel.recv_bytes())
@@ -143,5 +149,6 @@ class Worker:
 
     def _keep_last_output(self, descriptor: int) -> None:
         while data := os.read(descriptor, 1 << 16):
+            self._printed_bytes += len(data)
             self._output.extend(data[-_OUTPUT_KEPT_BYTES:])
         os.close(descriptor)

@@ -23,6 +23,7 @@ class Conditions:
     """How a checked call meets its inputs and its memory. None of it changes the right answer."""
 
     guarded: bool = True  # what the candidate allocates is poisoned, and gets bands
+    growing: bool = False  # it resizes what it allocates, which then can have no bands
     quiet_bands: bool = False  # those of the inputs hold zeros
     view: View | None = None
     viewed: tuple[str, ...] = ()
@@ -121,12 +122,13 @@ class Prepare(Request[Prepared]):
 
 @dataclass(frozen=True)
 class Call(Request[Called]):
-    """One call on the prepared trial. The outputs and gradients are saved to `file`."""
+    """One call on the prepared trial. The outputs, gradients and these `inputs` go to `file`."""
 
     reply = Called
     seed: int | None
     wrt: tuple[str, ...]
     file: Path
+    inputs: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -170,11 +172,12 @@ class Profile(Request[Launches]):
 class Warm(Request[Warmed]):
     """Makes the prepared trial, or else a plain copy, the work that `Sample` times.
 
-    `fresh` is the forward pass, on new values at each call.
+    `fresh` is the forward pass, on new values at each call, with the inputs `scaled` anew too.
     """
 
     reply = Warmed
     work: Direction | Literal["fresh", "copy"]
+    scaled: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

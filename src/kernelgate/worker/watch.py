@@ -36,7 +36,7 @@ def watch(
     conditions: Conditions,
     device: Device,
 ) -> Watched:
-    guard, threads = Guard(device), set(threading.enumerate())
+    guard, threads = Guard(device, banded=not conditions.growing), set(threading.enumerate())
     with _on_stream(conditions, tensors_in(inputs)):
         with guard if conditions.guarded else nullcontext():
             answer = call()

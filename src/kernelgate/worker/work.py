@@ -39,13 +39,14 @@ def forward_work(subject: Subject, model: Callable[..., Any]) -> Work:
 class FreshCalls:
     """Gives each call new values in the same buffers, and keeps a sample of what it returned."""
 
-    def __init__(self, problem: Problem, subject: Subject) -> None:
+    def __init__(self, problem: Problem, subject: Subject, scaled: Sequence[str]) -> None:
         self._problem, self._subject, self._placement = problem, subject, Placement()
-        self._trial, self._domain = subject.draw.trial, problem.domain(subject.draw)
+        self._trial, self._scaled = subject.draw.trial, scaled
         self._number = 0
         self._kept: list[tuple[int, list[torch.Tensor]]] = []
 
     def work(self) -> Work:
+        seed_everything(self._trial.seed_for("call"))  # a lazy layer draws its weights now
         moved_bytes = forward_work(self._subject, self._subject.model).moved_bytes
         return Work(self._setup, moved_bytes, self._keep)
 
@@ -55,11 +56,12 @@ class FreshCalls:
 
     def _setup(self) -> Callable[[], object]:
         self._number += 1
-        trial = timed_trial(self._trial, self._domain, self._number)
+        trial = timed_trial(self._trial, self._scaled, self._number)
         draw = self._problem.draw(trial, self._subject.draw.device)
+        self._subject.restore_buffers()
+        seed_everything(trial.seed_for("call"))
         inputs = tuple(self._placement.place(draw.inputs, Conditions()).values())
         model = self._subject.model
-        seed_everything(trial.seed_for("call"))
         return lambda: model(*inputs)
 
     def _keep(self, result: object) -> None:
