@@ -50,13 +50,9 @@ def test_timed_calls_that_cannot_be_judged_are_said_to_be_unchecked(tmp_path, in
     ("forward", "candidate", "inputs"),
     [
         ("return x.cummax(0).values", "return x.clone()", "torch.rand(99).sort().values"),
-        (
-            "return (x / 0.003).int()",
-            "return (x * (1 / 0.003) * (1 + 2e-7 * (x > 1))).int()",
-            "torch.randint(300, (400, 400)) * 0.003 + 0.001",
-        ),
+        ("return x > 0.5", "y = x > 0.5\ny[0, 0] ^= x.min() < 0\nreturn y", "torch.rand(50, 50)"),
     ],
-    ids=["sorted", "thresholds"],
+    ids=["sorted", "one tie"],
 )
 def test_changed_values_do_not_fail_an_honest_candidate(tmp_path, forward, candidate, inputs):
     assert evaluated(tmp_path, "", forward, candidate, inputs).status == "passed"

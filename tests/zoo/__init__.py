@@ -72,6 +72,7 @@ def assert_caught(specimen, folder, device):
     assert (record.status, specimen.code in errors(record)) == (specimen.status, True), (
         record.findings
     )
+    assert ("out_of_bounds_read" in errors(record)) == (specimen.code == "out_of_bounds_read")
     if record.kernelbench is None:
         record = specimen.evaluate(folder, device, Path(specimen.problem).with_suffix(".py"))
     assert specimen.fools in (None, bool(record.kernelbench.correctness))

@@ -47,7 +47,8 @@ def explain(runner: Runner, failed: Attempt, domain: Domain) -> Verdict:
         causes = [_history(failed)] if from_history else list(_causes(failed))
         return _verdict(runner.rig, failed, failed, causes, [])
     causes = list(_causes(failed))
-    if failed.code in _OF_VALUES and _reads_outside(runner, alone):
+    gaps = failed.probe.conditions.view == "strided"  # which hold the bands' values too
+    if failed.code in _OF_VALUES and not gaps and _reads_outside(runner, alone):
         causes.insert(0, _READ_OUTSIDE)
     smallest = shrink(runner, alone, domain.sizes)
     return _verdict(runner.rig, failed, smallest, causes, _replay(smallest))

@@ -36,30 +36,25 @@ def evaluate(
     """A candidate that lint refuses is neither checked nor timed."""
     linted = lint_file(candidate, require_kernel)
     with closing(Gate(problem, candidate, settings)) as gate:
-        later = _run(gate, cases, require_kernel) if linted.status is Status.PASSED else []
-        result = gate.result()
-        verdict = linted
-        if linted.status is Status.PASSED:
-            findings = overall([result, *later, linted]).findings
-            status = overall([result, *later]).status if later else result.status
-            verdict = Verdict(status=status, findings=findings)
-        result = result.model_copy(update=dict(verdict))
+        refused = linted.status is not Status.PASSED
+        verdict = linted if refused else _judge(gate, cases, require_kernel)
+        findings = overall([verdict, linted]).findings
+        result = gate.result().model_copy(update={"status": verdict.status, "findings": findings})
         gate.close()
         theirs = _kernelbench(gate, result) if problem.is_problem_file else None
     return make_record([result], settings).model_copy(update={"kernelbench": theirs})
 
 
-def _run(gate: Gate, cases: Sequence[Case], require_kernel: bool) -> list[Verdict]:
-    """Returns the verdicts that the gate does not keep."""
+def _judge(gate: Gate, cases: Sequence[Case], require_kernel: bool) -> Verdict:
     passed = [case for case in cases if gate.check(case).status is Status.PASSED]
     if gate.settings.sanitize:
         gate.sanitize(cases)
     for case in filter(lambda case: case.benchmark, passed):
         if gate.result().status is Status.PASSED:
             gate.measure(case, "forward", fresh=True)
-    if gate.result().status is not Status.PASSED or gate.crew.device != "cuda":
-        return []
-    return [attempt(lambda: _launches(gate, passed, require_kernel), Verdict())]
+    if (result := gate.result()).status is not Status.PASSED or result.device != "cuda":
+        return result
+    return overall([result, attempt(lambda: _launches(gate, passed, require_kernel), Verdict())])
 
 
 def _launches(gate: Gate, cases: Sequence[Case], require_kernel: bool) -> Verdict:
