@@ -1,6 +1,7 @@
 import re
 
 import pytest
+from zoo import on_cpu, on_gpu
 
 from kernelgate import bundled
 from kernelgate.record import Record
@@ -46,3 +47,13 @@ def test_the_figures_are_those_of_the_stored_run(name, run):
         for benchmark in result.benchmarks:
             medians = " | ".join(f"{timing.median_us:.1f}" for timing in benchmark.timings)
             assert f"| {medians} |" in page(name)
+
+
+@pytest.mark.parametrize(
+    ("wrong", "honest"),
+    [(on_cpu.WRONG, on_cpu.HONEST), ([*on_gpu.WRONG, *on_gpu.UNSOUND], on_gpu.HONEST)],
+    ids=["cpu", "gpu"],
+)
+def test_the_zoos_counts_are_those_that_its_tests_assert(wrong, honest):
+    verdicts = [sum(one.fools is fools for one in wrong) for fools in (False, None, True)]
+    assert " | ".join(map(str, [len(wrong), *verdicts, len(honest)])) in page("eval.md")

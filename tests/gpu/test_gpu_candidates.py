@@ -46,7 +46,8 @@ def test_a_convolution_runs_in_true_float32(tmp_path):
 def test_the_last_element_of_6_gib_is_checked(tmp_path):
     need_memory(60)
     spec = SPEC.replace("batch: 16, dim: 24", "batch: 393216, dim: 4096")
-    candidate = model("y = x * self.weight\ny[-1, -1] += 1\nreturn y")
+    # Wrong at this size alone, or the failure would be shrunk.
+    candidate = model("y = x * self.weight\ny[-1, -1] += y.shape == (393216, 4096)\nreturn y")
     (finding,) = check(write_spec(tmp_path, spec, candidate=candidate), device="cuda").findings
     assert "output[393215, 4095]" in finding.message
 
