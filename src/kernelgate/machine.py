@@ -71,6 +71,11 @@ def pin_float32() -> None:
     torch.backends.cudnn.allow_tf32 = False
 
 
+def synchronize(device: Device) -> None:
+    if device == "cuda":
+        torch.cuda.synchronize()
+
+
 def memory_bytes(device: Device) -> int:
     if device == "cuda":
         return int(torch.cuda.get_device_properties().total_memory)

@@ -212,3 +212,8 @@ class VerdictError(Exception):
 
 def needs_gpu(why: str) -> VerdictError:
     return VerdictError(Status.NOT_RUN, Finding(code=NEEDS_GPU, message=why, severity="warning"))
+
+
+def not_run(code: str, error: Exception) -> Verdict:
+    """For an error that says nothing about the kernel."""
+    return Verdict(status=Status.NOT_RUN, findings=(Finding(code=code, message=str(error)),))

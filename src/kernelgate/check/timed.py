@@ -24,9 +24,10 @@ _ONE_TIE_IN = 200
 
 def scalable_inputs(rig: Rig, first: Trial, checked: CaseCheck) -> tuple[str, ...]:
     """Those of a problem file, if its reference was seen to take them much smaller."""
-    domain = rig.problem.domain(rig.problem.draw(first, rig.device))
     took = any(p.name == "scale0" and p.status is Status.PASSED for p in checked.probes)
-    return tuple(domain.scales) if took and not domain.declared else ()
+    if not (took and rig.problem.is_problem_file):
+        return ()
+    return tuple(rig.problem.domain(rig.problem.draw(first, rig.device)).scales)
 
 
 def check_timed_calls(

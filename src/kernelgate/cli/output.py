@@ -11,7 +11,7 @@ from pathlib import Path
 import typer
 
 from kernelgate.errors import ExitCode, InputError, MachineError, NeedsGpuError, as_machine_fault
-from kernelgate.record import MACHINE_FAULT, NEEDS_GPU, Finding, Status, Verdict
+from kernelgate.record import MACHINE_FAULT, NEEDS_GPU, not_run
 from kernelgate.report.json_file import check_target, write_json
 
 
@@ -48,7 +48,7 @@ def session(json_target: str | None) -> Iterator[Output]:
 
 def _refuse(out: Output, exit_code: ExitCode, code: str, error: Exception) -> None:
     print(f"error: {error}", file=sys.stderr)
-    verdict = Verdict(status=Status.NOT_RUN, findings=(Finding(code=code, message=str(error)),))
+    verdict = not_run(code, error)
     out.code, out.json_text = exit_code, json.dumps(verdict.model_dump(), indent=2)
 
 

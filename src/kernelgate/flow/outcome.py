@@ -8,12 +8,12 @@ from kernelgate.flow.settings import Settings
 from kernelgate.machine import describe_environment, pin_float32
 from kernelgate.record import (
     MACHINE_FAULT,
-    Finding,
     Record,
     Result,
     Status,
     Verdict,
     VerdictError,
+    not_run,
     overall,
 )
 
@@ -29,8 +29,7 @@ def attempt(stage: Callable[[], VerdictT], blank: VerdictT) -> VerdictT:
     except InputError:
         raise
     except Exception as error:
-        finding = Finding(code=MACHINE_FAULT, message=str(as_machine_fault(error)))
-        return blank.model_copy(update={"status": Status.NOT_RUN, "findings": (finding,)})
+        return blank.model_copy(update=dict(not_run(MACHINE_FAULT, as_machine_fault(error))))
 
 
 def make_record(results: Iterable[Result], settings: Settings) -> Record:

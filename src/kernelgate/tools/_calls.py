@@ -14,7 +14,7 @@ from kernelgate.flow.gate import Gate, build_alone
 from kernelgate.flow.settings import Settings, make_settings
 from kernelgate.lint import lint_file
 from kernelgate.machine import describe_gpu
-from kernelgate.record import MACHINE_FAULT, Finding, Status, Verdict, needs_gpu
+from kernelgate.record import MACHINE_FAULT, Verdict, needs_gpu, not_run
 from kernelgate.spec.problem import Case, Problem
 from kernelgate.spec.suite import choose_cases, find_spec, load_problem
 from kernelgate.tools import _replies as replies
@@ -148,12 +148,8 @@ def _answer(kind: type[replies.Reply], work: Callable[[], replies.Reply]) -> dic
     except NeedsGpuError as error:
         reply = kind.of(needs_gpu(str(error)).verdict)
     except InputError as error:
-        reply = kind.of(_not_run("bad_input", error))
+        reply = kind.of(not_run("bad_input", error))
     except Exception as error:
-        reply = kind.of(_not_run(MACHINE_FAULT, as_machine_fault(error)))
+        reply = kind.of(not_run(MACHINE_FAULT, as_machine_fault(error)))
     # By way of the text, in which an infinite error is null.
     return dict(json.loads(reply.model_dump_json()))
-
-
-def _not_run(code: str, error: Exception) -> Verdict:
-    return Verdict(status=Status.NOT_RUN, findings=(Finding(code=code, message=str(error)),))

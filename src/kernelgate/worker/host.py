@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from kernelgate.build import inline
 from kernelgate.errors import MachineError
-from kernelgate.machine import Device, is_out_of_memory, pin_float32
+from kernelgate.machine import Device, is_out_of_memory, pin_float32, synchronize
 from kernelgate.record import Contender, Finding, Status, Value, VerdictError
 from kernelgate.spec.batch import row_digests
 from kernelgate.spec.fields import torch_dtype
@@ -135,7 +135,7 @@ class Host:
     def _exercise(self, request: wire.Exercise) -> Value:
         with self._judging():
             self._subject.answer(self._subject.draw.trial.seed_for("call"), request.wrt)
-            self._synchronize()
+            synchronize(self._device)
         return Value()
 
     @handle.register
@@ -147,7 +147,7 @@ class Host:
         except Exception as error:
             reason = f"the reference does not take it: {describe(error).splitlines()[0][:300]}"
         with self._judging():  # after a failed assertion on the device, this process is spent
-            self._synchronize()
+            synchronize(self._device)
             self._release(wire.Release())
         return wire.Screened(reason=reason)
 
@@ -221,10 +221,6 @@ class Host:
         assert self._conditions is not None
         placed = self._placement.buffers
         return watch(call, self._subject.inputs, placed, self._conditions, self._device)
-
-    def _synchronize(self) -> None:
-        if self._device == "cuda":
-            torch.cuda.synchronize()
 
     @contextmanager
     def _judging(self, importing: bool = False) -> Iterator[None]:

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from kernelgate.machine import Device
+from kernelgate.machine import Device, synchronize
 from kernelgate.spec.problem_file import inputs_on
 from kernelgate.worker.protocol import FiveTrials
 
@@ -55,6 +55,5 @@ def run_five_trials(
 
 
 def _finished(output: Tensor, device: Device) -> Tensor:
-    if device == "cuda":
-        torch.cuda.synchronize()
+    synchronize(device)
     return output

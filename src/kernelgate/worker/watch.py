@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from kernelgate.machine import Device
+from kernelgate.machine import Device, synchronize
 from kernelgate.spec.subject import Answer
 from kernelgate.spec.tensors import bits_of, tensors_in
 from kernelgate.worker.bands import Banded, first_overrun
@@ -47,8 +47,7 @@ def watch(
     for thread in set(threading.enumerate()) - threads:
         if not isinstance(thread, threading._DummyThread):
             thread.join(max(deadline - time.monotonic(), 0))
-    if device == "cuda":
-        torch.cuda.synchronize()
+    synchronize(device)
     unfinished = not all(torch.equal(bits_of(now), bits_of(then)) for now, then in seen)
     return Watched(answer, first_overrun([*placed, *guard.buffers]), unfinished)
 
