@@ -42,7 +42,7 @@ def test_errors_are_measured_beside_the_references():
 
 
 def test_the_first_wrong_element_is_named_across_chunks():
-    truth = torch.ones(3, CHUNK // 2 + 1, dtype=torch.float64)
+    truth = torch.ones(3, CHUNK["cpu"] // 2 + 1, dtype=torch.float64)
     got = truth.float()
     got[2, 5:7] = 3
     assert judge(got, truth)[1].message.startswith(

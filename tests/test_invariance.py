@@ -91,3 +91,15 @@ def test_a_checksum_notices_changed_signs(dtype):
     x = torch.arange(1, 17).view(4, 4).to(dtype).T
     assert digests({"x": x}) != digests({"x": -x})
     assert len({*row_digests(x, 0, "cpu"), *row_digests(-x, 0, "cpu")}) == 8
+
+
+@pytest.mark.parametrize("size", [7, 3 * 8198 + 5, 4 * 8198])
+def test_a_checksum_follows_the_bits_and_their_order_and_not_the_layout(size):
+    x = torch.randn(size + 1, generator=torch.Generator().manual_seed(0))[1:]
+    spread = torch.stack([x, -x], 1)[:, 0]
+    assert digests({"x": x}) == digests({"x": x.clone()}) == digests({"x": spread})
+    odd_negated, last_changed = x.clone(), x.clone()
+    odd_negated[1::2] *= -1
+    last_changed[-1] = x[-1].nextafter(x[0])
+    changed = [x, odd_negated, last_changed, x.flip(0), x.roll(2), x.roll(8198 + 2)]
+    assert len({digests({"x": one})["x"] for one in changed}) == len(changed)

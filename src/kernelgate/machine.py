@@ -85,6 +85,12 @@ def memory_bytes(device: Device) -> int:
     return total
 
 
+def trim_cache() -> None:
+    """Gives PyTorch's spare GPU memory back, once it is enough for another process to miss."""
+    if torch.cuda.is_initialized() and torch.cuda.memory_reserved() > memory_bytes("cuda") / 8:
+        torch.cuda.empty_cache()
+
+
 def require_room(input_bytes: int, device: Device, where: str) -> None:
     """A GPU raises when it is full. Linux kills a process, so a CPU's room is judged ahead."""
     needed = input_bytes * (_COPIES_IN_A_CHECK if device == "cpu" else 1)

@@ -36,7 +36,7 @@ class Toolkit:
 def find_cxx() -> Compiler:
     name = os.environ.get("CXX", "c++")
     found = shutil.which(name)
-    version = found and _output(found, "--version")
+    version = found and output_of(found, "--version")
     if not found or not version:
         raise MachineError(
             f"no working C++ compiler: tried `{name}`. Install g++ (`apt install g++`), or set CXX."
@@ -47,7 +47,7 @@ def find_cxx() -> Compiler:
 def find_toolkit() -> Toolkit:
     unfit = []
     for path in _nvcc_paths():
-        release = re.search(r"release (\d+)\.\d+, V(\S+)", _output(path, "--version"))
+        release = re.search(r"release (\d+)\.\d+, V(\S+)", output_of(path, "--version"))
         if release is None:
             unfit.append(f"{path} does not run as nvcc")
         elif int(release[1]) < OLDEST_CUDA:
@@ -71,14 +71,16 @@ def target_architecture() -> str:
     return f"{major}{minor}{'a' if major >= 9 else ''}"
 
 
+def wheel_folders() -> list[Path]:
+    """Where NVIDIA's wheels would have put their parts of the toolkit."""
+    return [Path(entry, "nvidia", f"cu{OLDEST_CUDA}") for entry in sys.path]
+
+
 def _nvcc_paths() -> Iterator[Path]:
     if chosen := os.environ.get("KERNELGATE_NVCC"):
         yield Path(chosen).absolute()
         return
-    homes = [
-        os.environ.get("CUDA_HOME"),
-        *(f"{entry}/nvidia/cu{OLDEST_CUDA}" for entry in sys.path),
-    ]
+    homes = [os.environ.get("CUDA_HOME"), *wheel_folders()]
     paths = [f"{home}/bin/nvcc" for home in homes if home]
     paths += [shutil.which("nvcc") or "", "/usr/local/cuda/bin/nvcc"]
     yield from (Path(path).absolute() for path in dict.fromkeys(paths) if Path(path).is_file())
@@ -86,11 +88,11 @@ def _nvcc_paths() -> Iterator[Path]:
 
 def _toolkit_root(nvcc: Path) -> Path:
     # The nvcc on PATH may be a script, so its own place does not tell.
-    top = re.search(r"^#\$ TOP=(.+)$", _output(nvcc, "--dryrun", "-E", "probe.cu"), re.MULTILINE)
+    top = re.search(r"^#\$ TOP=(.+)$", output_of(nvcc, "--dryrun", "-E", "probe.cu"), re.MULTILINE)
     return Path(top[1]).resolve() if top else nvcc.resolve().parents[1]
 
 
-def _output(*command: str | Path) -> str:
+def output_of(*command: str | Path) -> str:
     try:
         done = subprocess.run(command, capture_output=True, text=True, timeout=30, check=True)
     except (OSError, subprocess.SubprocessError):

@@ -3,13 +3,15 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch import Tensor
 
+from kernelgate.check.distance import distance
 from kernelgate.spec.tolerance import Allowance
 
-CHUNK = 1 << 22
+CHUNK = {"cpu": 1 << 18, "cuda": 1 << 25}  # elements
 
 # atol is held to this share of the largest true value, or zeros would pass for a wide softmax.
 _ATOL_SHARE = 0.02
@@ -30,14 +32,11 @@ class Expected:
     reference: Tensor | None
     allowance: Allowance
 
-    def chunks(self, got: Tensor) -> Iterator[tuple[Tensor, Tensor, Tensor | None]]:
-        """`got`, the truth and the reference, in float64 or int64 on the truth's device."""
-        ours, truth = _flat(got), _flat(self.truth)
-        reference = None if self.reference is None else _flat(self.reference)
-        for start in range(0, len(truth), CHUNK):
-            piece = slice(start, start + CHUNK)
-            theirs = None if reference is None else self._wide(reference[piece])
-            yield self._wide(ours[piece]), self._wide(truth[piece]), theirs
+    def chunks(self, *tensors: Tensor) -> Iterator[tuple[Tensor, ...]]:
+        """These tensors and then the truth, in float64 or int64 on the truth's device."""
+        flat, step = [_flat(one) for one in (*tensors, self.truth)], CHUNK[self.truth.device.type]
+        for start in range(0, len(flat[-1]), step):
+            yield tuple(self._wide(one[start : start + step]) for one in flat)
 
     def at(self, places: Tensor, got: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
         """The same for some places, from which `got` was taken."""
@@ -50,48 +49,48 @@ class Expected:
 
 
 class Bounds:
+    """`own` is the reference's distance from the truth, which is none if there is no reference."""
+
     def __init__(self, expected: Expected) -> None:
-        self._expected, allowance = expected, expected.allowance
+        self._expected, allowance, truth = expected, expected.allowance, expected.truth
         self._exact = not (expected.dtype.is_floating_point or expected.dtype.is_complex)
         self.atol, self.rtol = (0.0, 0.0) if self._exact else (allowance.atol, allowance.rtol)
-        peak = norm = error_peak = error_norm = 0.0
-        for size, error in self._sizes_and_errors():
-            peak, norm = max(peak, float(size.max())), math.hypot(norm, float(size.norm()))
-            error_peak = max(error_peak, float(error.max()))
-            error_norm = math.hypot(error_norm, float(error.norm()))
-
+        self._reference = truth if expected.reference is None else expected.reference
+        self.own = own = distance(expected.chunks(self._reference), self.rtol)
         if allowance.scaled:
-            self.atol *= max(1.0, norm / math.sqrt(max(expected.truth.numel(), 1)))
+            self.atol *= max(1.0, own.truth_norm / math.sqrt(max(truth.numel(), 1)))
         # An output that cancels to nothing has no scale: the reference itself misses it.
-        if allowance.capped and error_peak < _ATOL_SHARE / 2 * peak:
-            self.atol = min(self.atol, _ATOL_SHARE * peak)
-        rounding = error_norm <= _MOST_ROUNDING * norm or peak <= self.atol
-        lenient = allowance.reference_error and rounding and not self._exact
-        self._floors = self._floors_by_octave() if lenient else None
+        if allowance.capped and own.size.max_abs < _ATOL_SHARE / 2 * own.truth_peak:
+            self.atol = min(self.atol, _ATOL_SHARE * own.truth_peak)
+        rounding = own.norm <= _MOST_ROUNDING * own.truth_norm or own.truth_peak <= self.atol
+        matters = allowance.reference_factor * own.size.max_abs > self.atol
+        self._lenient = allowance.reference_error and rounding and matters and not self._exact
 
     def allowed(self, truth: Tensor) -> Tensor:
         allowed = self.atol + self.rtol * truth.abs()
-        if self._floors is not None:
+        if self._lenient:
             allowed = allowed.maximum(self._floors[_octave(truth)])
         return allowed.where(truth.isfinite(), 0)
 
     def passes(self, got: Tensor, truth: Tensor, reference: Tensor | None) -> Tensor:
         if self._exact:  # a tie in an argmax may fall either way
             return (got == truth) | (got == (truth if reference is None else reference))
-        good = (got - truth).abs() <= self.allowed(truth)
-        # Covers NaN and infinity, and a truth that overflows the output's dtype.
-        good |= _same(got, truth.to(self._expected.dtype.to_real()).double())
-        if reference is not None and self._expected.allowance.reference_error:
-            near = (got - reference).abs() <= self.atol + self.rtol * reference.abs()
-            good |= (near & reference.isfinite()) | _same(got, reference)
+        good = self._near(got, truth)
+        if reference is not None and self._expected.allowance.reference_error and not good.all():
+            good |= self._near(got, reference) | _same(got, reference)
+        if not good.all():
+            # Covers NaN and infinity, and a truth that overflows the output's dtype.
+            good |= _same(got, truth.to(self._expected.dtype.to_real()).double())
+        if self._lenient and not good.all():
+            good |= (got - truth).abs_() <= self.allowed(truth)
         return good
 
-    def _sizes_and_errors(self) -> Iterator[tuple[Tensor, Tensor]]:
-        for _, truth, reference in self._expected.chunks(self._expected.truth):
-            error = (truth if reference is None else reference) - truth
-            yield truth.double().abs().nan_to_num(0, 0), error.double().abs().nan_to_num(0, 0)
+    def _near(self, got: Tensor, target: Tensor) -> Tensor:
+        """False where the target is infinite or NaN, as the difference below is then NaN."""
+        return (got - target).abs_().sub_(target.abs(), alpha=self.rtol) <= self.atol
 
-    def _floors_by_octave(self) -> Tensor:
+    @cached_property
+    def _floors(self) -> Tensor:
         """A multiple of the reference's largest error on elements of about that size or smaller.
 
         One floor for all would let the rounding of a mask of -1e30 excuse anything.
@@ -99,10 +98,13 @@ class Bounds:
         factor = self._expected.allowance.reference_factor
         errors = torch.zeros(_OCTAVES, dtype=torch.float64, device=self._expected.truth.device)
         counts = torch.zeros_like(errors)
-        for size, error in self._sizes_and_errors():
-            counts += _octave(size[size > 0]).bincount(minlength=_OCTAVES)
-            matters = factor * error > self.rtol * size
-            errors.scatter_reduce_(0, _octave(size[matters]), error[matters], "amax")
+        for reference, truth in self._expected.chunks(self._reference):
+            size, error = (one.abs().nan_to_num_(0, 0) for one in (truth, reference - truth))
+            octaves = _octave(size)
+            counts += octaves.bincount(minlength=_OCTAVES)
+            matters = (factor * error > (self.rtol * size).clamp_(min=self.atol)).nonzero()[:, 0]
+            errors.scatter_reduce_(0, octaves[matters], error[matters], "amax")
+        counts[0] = 0  # the zeros
         lowest = int((counts.cumsum(0) < min(_FEWEST_WITNESSES, float(counts.sum()) / 2)).sum())
         reach = (torch.arange(_OCTAVES, device=errors.device) + 1).clamp(lowest, _OCTAVES - 1)
         return factor * errors.cummax(0).values[reach]

@@ -21,17 +21,25 @@ from kernelgate.spec.validation import unknown
 _SMALL = ("unguarded", "smallest", "odd", "past_warp")
 
 
-def check_case(rig: Rig, case: Case, brief: bool = False) -> CaseCheck:
-    """`brief` is for the status alone: a failure is not explained, and nothing is warned of."""
+def check_case(rig: Rig, case: Case) -> CaseCheck:
     with _running(rig) as runner:
         domain, probes = _probes(rig, case)
         tally = _Tally(runner)
-        wanted = [probe for probe in probes if probe.promised or not brief]
-        failed = tally.first_failure([*plain_trials(case, rig.seed), *wanted])
+        failed = tally.first_failure([*plain_trials(case, rig.seed), *probes])
         verdict = failed.verdict if failed else Verdict()
-        if failed and verdict.status.against_kernel and not brief:
+        if failed and verdict.status.against_kernel:
             verdict = explain(runner, failed, domain)
     return tally.check(case, verdict)
+
+
+def check_briefly(rig: Rig, case: Case, suspect: str | None) -> tuple[CaseCheck, str | None]:
+    """The status alone, and the trial that failed. The probes of code `suspect` go first."""
+    with _running(rig) as runner:
+        probes = [*plain_trials(case, rig.seed), *(p for p in _probes(rig, case)[1] if p.promised)]
+        probes.sort(key=lambda probe: not (suspect and probe.code == suspect))
+        failed = (tally := _Tally(runner)).first_failure(probes)
+    verdict = failed.verdict if failed else Verdict()
+    return tally.check(case, verdict), failed.probe.name if failed else None
 
 
 def replay_trial(rig: Rig, case: Case, name: str, sizes: Mapping[str, int]) -> CaseCheck:

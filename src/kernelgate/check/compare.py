@@ -6,34 +6,28 @@ import numpy
 import torch
 from torch import Tensor
 
-from kernelgate.check.bounds import CHUNK, Bounds, Expected
-from kernelgate.record import ErrorSize, Finding, OutputCheck
-from kernelgate.spec.tensors import poison_byte
+from kernelgate.check.bounds import Bounds, Expected
+from kernelgate.check.distance import distance
+from kernelgate.record import Finding, OutputCheck
+from kernelgate.spec.tensors import bits_of, poison_byte
 
 
 def compare(got: Tensor, expected: Expected) -> tuple[OutputCheck, Finding | None]:
     """`got` has the expected shape and dtype, and may lie on another device."""
-    bounds, errors, reference_errors = Bounds(expected), _Errors(), _Errors()
-    wrong, first, finite = 0, None, True
-    for number, (ours, true, reference) in enumerate(expected.chunks(got)):
-        errors.add(ours, true)
-        if reference is not None:
-            reference_errors.add(reference, true)
-        bad = ~bounds.passes(ours, true, reference)
-        wrong += int(bad.sum())
-        finite = finite and not (wrong and (bad & ~ours.isfinite()).any())
-        if wrong and first is None:
-            at = int(bad.nonzero()[0])
-            values = ours[at].item(), true[at].item(), bounds.allowed(true[at]).item()
-            first = (number * CHUNK + at, *values)
-    own = None if expected.reference is None else reference_errors.size()
+    bounds, reference = Bounds(expected), expected.reference
+    same = reference is not None and bits_of(got).to(reference.device).equal(bits_of(reference))
+    found = bounds.own if same else distance(expected.chunks(got), bounds.rtol)
+    own = None if reference is None else bounds.own.size
     check = OutputCheck(
         name=expected.name,
         atol=bounds.atol,
         rtol=bounds.rtol,
-        error=errors.size(),
+        error=found.size,
         reference_error=own,
     )
+    if found.atol_needed <= bounds.atol or (same and expected.allowance.reference_error):
+        return check, None
+    wrong, finite, first = _wrong_elements(got, expected, bounds)
     if first is None or (finite and wrong <= expected.allowance.outliers * got.numel()):
         return check, None
     flat, value, true_value, allowed = first
@@ -56,31 +50,27 @@ def compare(got: Tensor, expected: Expected) -> tuple[OutputCheck, Finding | Non
     return check, Finding(code=code, message=message)
 
 
+def _wrong_elements(
+    got: Tensor, expected: Expected, bounds: Bounds
+) -> tuple[int, bool, tuple[int, float, float, float] | None]:
+    """How many, whether all are finite, and the first: its place, value, truth and allowance."""
+    wrong, finite, first, start = 0, True, None, 0
+    given = [got] if expected.reference is None else [got, expected.reference]
+    for ours, *reference, true in expected.chunks(*given):
+        bad = ~bounds.passes(ours, true, reference[0] if reference else None)
+        if count := int(bad.count_nonzero()):
+            wrong, finite = wrong + count, finite and not (bad & ~ours.isfinite()).any()
+            if first is None:
+                at = int(bad.view(torch.uint8).argmax())
+                first = (
+                    start + at,
+                    ours[at].item(),
+                    true[at].item(),
+                    float(bounds.allowed(true[at])),
+                )
+        start += len(true)
+    return wrong, finite, first
+
+
 def _is_poison(element: Tensor) -> bool:
     return bool((element.reshape(1).view(torch.uint8) == poison_byte(element.dtype)).all())
-
-
-class _Errors:
-    def __init__(self) -> None:
-        self._count = self._nonzero = 0
-        self._max_abs = self._sum_abs = self._max_rel = self._sum_rel = 0.0
-
-    def add(self, got: Tensor, truth: Tensor) -> None:
-        finite = got.isfinite() & truth.isfinite()
-        nonzero = finite & (truth != 0)
-        absolute = (got - truth).double().abs().where(finite, 0).clamp(max=1e290)
-        relative = (absolute / truth.abs()).where(nonzero, 0).clamp(max=1e290)
-        self._count += int(finite.sum())
-        self._nonzero += int(nonzero.sum())
-        self._max_abs = max(self._max_abs, float(absolute.max()))
-        self._max_rel = max(self._max_rel, float(relative.max()))
-        self._sum_abs += float(absolute.sum())
-        self._sum_rel += float(relative.sum())
-
-    def size(self) -> ErrorSize:
-        return ErrorSize(
-            max_abs=self._max_abs,
-            mean_abs=self._sum_abs / max(self._count, 1),
-            max_rel=self._max_rel,
-            mean_rel=self._sum_rel / max(self._nonzero, 1),
-        )

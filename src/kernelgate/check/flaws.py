@@ -1,7 +1,8 @@
 """The flaws that an audit tries on a case, and the change to a spec that would stop each."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import lru_cache
 
 import torch
 from torch import Tensor, nn
@@ -10,7 +11,7 @@ from kernelgate.check.truth import Oracle
 from kernelgate.machine import Device, require_room
 from kernelgate.record import CaseCheck
 from kernelgate.spec.mutants import OUTPUT_FLAWS, Mutation, scale_error
-from kernelgate.spec.problem import Problem, Trial, state_of
+from kernelgate.spec.problem import Draw, Problem, Trial, state_of
 from kernelgate.spec.tensors import tensors_in
 
 # A parameter that moves no output by this share of its size, in float64, has no effect.
@@ -26,6 +27,7 @@ class Flaw:
     mutation: Mutation
     subject: str
     what: str
+    suspect: str | None = field(default=None, compare=False)  # the code of the likeliest probes
 
 
 def flaws_of(problem: Problem, trial: Trial, device: Device) -> Iterator[Flaw]:
@@ -41,13 +43,9 @@ def flaws_of(problem: Problem, trial: Trial, device: Device) -> Iterator[Flaw]:
     for index, (name, value) in enumerate(draw.inputs.items()):
         if any(tensor.numel() for tensor in tensors_in(value)):
             yield Flaw(Mutation("ignored_input", index), name, f"ignores the input {name}")
-    other = problem.draw(Trial(trial.case, 0, trial.run_seed + 1), device).state
-    for name, tensor in state_of(oracle.working.model).items():
-        drawn = not torch.equal(draw.state.get(name, tensor), other.get(name, tensor))
-        settable = tensor.is_floating_point() and (drawn or isinstance(tensor, nn.Parameter))
-        if settable and (problem.randomness or _has_effect(oracle, problem, trial, device, name)):
-            yield Flaw(Mutation("ignored_parameter", name), name, f"keeps {name} as it was built")
-    for dtype in {output.dtype for output in outputs if output.is_floating_point()}:
+    dtypes = {output.dtype for output in outputs if output.is_floating_point()}
+    yield from _of_parameters(problem, oracle, draw)
+    for dtype in dtypes:
         yield Flaw(Mutation("lower_precision"), "", f"works in a lower precision than {dtype}")
 
 
@@ -65,20 +63,34 @@ def _of_output(index: int, name: str, output: Tensor) -> Iterator[Flaw]:
             yield Flaw(Mutation(flaw, index), name, what)
 
 
-def _has_effect(oracle: Oracle, problem: Problem, trial: Trial, device: Device, name: str) -> bool:
-    """A bias just before a normalisation has none, and no spec could tell if it were ignored."""
-    truths = []
-    for moved in (False, True):
-        draw = problem.draw(trial, device)
-        if moved and name in draw.state:
-            draw.state[name] = draw.state[name] + torch.rand_like(draw.state[name])
-        oracle.prepare(draw, rebuild=True)
+def _of_parameters(problem: Problem, oracle: Oracle, draw: Draw) -> Iterator[Flaw]:
+    """A bias just before a normalisation has no effect: no spec could tell if it were ignored."""
+    trial = draw.trial
+
+    @lru_cache(maxsize=2)
+    def truth(moved: str | None) -> list[Tensor]:
+        again = problem.draw(trial, draw.device)
+        if moved and moved in again.state:
+            again.state[moved] = again.state[moved] + torch.rand_like(again.state[moved])
+        oracle.prepare(again, rebuild=True)
         expected = oracle.expect(oracle.reference_answer(trial.seed, ()), trial.seed, ())
-        truths.append([one.truth for one in expected])
-    return not all(
-        torch.allclose(a, b, rtol=_NO_EFFECT, atol=_NO_EFFECT, equal_nan=True)
-        for a, b in zip(*truths, strict=True)
-    )
+        return [one.truth for one in expected]
+
+    def has_effect(name: str) -> bool:
+        return not all(
+            torch.allclose(a, b, rtol=_NO_EFFECT, atol=_NO_EFFECT, equal_nan=True)
+            for a, b in zip(truth(None), truth(name), strict=True)
+        )
+
+    if not (state := state_of(oracle.working.model)):
+        return
+    other = problem.draw(Trial(trial.case, 0, trial.run_seed + 1), draw.device).state
+    for name, tensor in state.items():
+        drawn = not torch.equal(draw.state.get(name, tensor), other.get(name, tensor))
+        settable = tensor.is_floating_point() and (drawn or isinstance(tensor, nn.Parameter))
+        if settable and (problem.randomness or has_effect(name)):
+            what, suspect = f"keeps {name} as it was built", None if drawn else "parameter_ignored"
+            yield Flaw(Mutation("ignored_parameter", name), name, what, suspect)
 
 
 def remedy(problem: Problem, flaw: Flaw, checks: Sequence[CaseCheck]) -> str:

@@ -1,5 +1,6 @@
 """Runs a candidate under compute-sanitizer's tools, and reads their reports."""
 
+import os
 import re
 import shutil
 import tempfile
@@ -7,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from kernelgate.build.toolchain import find_toolkit
+from kernelgate.build.toolchain import find_toolkit, output_of, wheel_folders
 from kernelgate.errors import MachineError
 from kernelgate.record import Finding, SanitizerCheck, Status, Verdict, VerdictError
 from kernelgate.spec.problem import Trial
@@ -20,6 +21,7 @@ _STAGE = "sanitize"
 _SHOWN, _EXIT_LIMIT_S = 3, 30
 _OPTIONS = ("--print-limit=20", "--show-backtrace=device", "--report-api-errors=no")
 _OWN_OPTIONS = {"memcheck": ["--padding=256"], "initcheck": ["--check-api-memory-access=no"]}
+_SHARED_TOO = "--initcheck-address-space=all"  # from CUDA 13.1
 # Without the caching allocator, each tensor ends where its allocation does.
 _ENVIRONMENT = {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
 _PREFIX = "========= "
@@ -34,12 +36,23 @@ Start = Callable[[Sequence[str], Mapping[str, str]], Worker]
 
 
 def find_sanitizer() -> str:
-    found = shutil.which("compute-sanitizer")
+    """That of NVIDIA's wheel first, as it is likely to be newer than the toolkit's."""
+    folders = wheel_folders()
     with suppress(MachineError):
-        found = shutil.which("compute-sanitizer", path=find_toolkit().root / "bin") or found
+        folders.append(find_toolkit().root)
+    places = os.pathsep.join(str(folder / "bin") for folder in folders)
+    found = shutil.which("compute-sanitizer", path=places) or shutil.which("compute-sanitizer")
     if not found:
-        raise MachineError("compute-sanitizer was not found. Install the full CUDA toolkit.")
+        raise MachineError("compute-sanitizer was not found. Install kernelgate[sanitizer].")
     return found
+
+
+def _command(tool: str, log: Path) -> list[str]:
+    program = find_sanitizer()
+    options = [f"--tool={tool}", f"--log-file={log}", *_OPTIONS, *_OWN_OPTIONS.get(tool, ())]
+    if tool == "initcheck" and _SHARED_TOO.partition("=")[0] in output_of(program, "--help"):
+        options.append(_SHARED_TOO)
+    return [program, *options]
 
 
 def sanitize(
@@ -48,9 +61,8 @@ def sanitize(
     """`start` gives a worker under this wrapper and environment, with the candidate loaded."""
     with tempfile.TemporaryDirectory(prefix="kernelgate-") as folder:
         log, ended = Path(folder, "log"), Verdict()
-        options = [f"--tool={tool}", f"--log-file={log}", *_OPTIONS, *_OWN_OPTIONS.get(tool, ())]
         try:
-            worker = start([find_sanitizer(), *options], _ENVIRONMENT)
+            worker = start(_command(tool, log), _ENVIRONMENT)
             for trial, wrt in calls:
                 worker.call(_STAGE, Prepare(trial))
                 worker.call(_STAGE, Exercise(wrt))

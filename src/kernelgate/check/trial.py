@@ -15,13 +15,14 @@ from kernelgate.check.probes import Probe
 from kernelgate.check.randomness import judge_uniforms
 from kernelgate.check.truth import Oracle
 from kernelgate.errors import InputError, MachineError
-from kernelgate.machine import memory_bytes
+from kernelgate.machine import memory_bytes, trim_cache
 from kernelgate.record import BatchCheck, Finding, OutputCheck, Status, TrialCheck, VerdictError
 from kernelgate.spec.batch import Batch
 from kernelgate.spec.domain import Variation
 from kernelgate.spec.problem import Draw, Problem, state_of
 from kernelgate.spec.subject import Answer
 from kernelgate.spec.tensors import bits_of, digests, plain, tensors_in
+from kernelgate.worker.handover import receive
 from kernelgate.worker.process import Worker
 from kernelgate.worker.protocol import Call, CallOnRows, Prepare, ReplyT, Request, Rows
 
@@ -162,9 +163,8 @@ class TrialRun:
         file, self._spent = next(self._files), True
         shared = tuple(self._changed_by_reference & self._digests.keys())
         called = self._ask(Call(seed, tuple(wrt), file, shared))
-        outputs, gradients, inputs = torch.load(file, weights_only=True, mmap=True)
+        outputs, gradients, inputs = receive(file, called.loans, self._ask)
         got = Answer(outputs, gradients)
-        file.unlink()
 
         self.digest = called.outputs_digest
         _check_bands(called.overrun)
@@ -207,8 +207,7 @@ class TrialRun:
     def _ask(self, request: Request[ReplyT]) -> ReplyT:
         """Running out of memory is the candidate's fault only if the check left it most of it."""
         draw, memory = self._draw, memory_bytes(self._draw.device)
-        if draw.device == "cuda" and torch.cuda.memory_reserved() > memory / 8:
-            torch.cuda.empty_cache()
+        trim_cache()
         try:
             return self._worker.call(STAGE, request)
         except VerdictError as error:

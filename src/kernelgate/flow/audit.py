@@ -5,7 +5,7 @@ from contextlib import closing
 from dataclasses import replace
 from functools import partial
 
-from kernelgate.check.case import check_case
+from kernelgate.check.case import check_briefly, replay_trial
 from kernelgate.check.flaws import Flaw, flaws_of, remedy
 from kernelgate.flow.crew import Crew
 from kernelgate.flow.outcome import attempt
@@ -32,7 +32,7 @@ class _Audit:
     def __init__(self, problem: Problem, crew: Crew, settings: Settings) -> None:
         self._problem, self._crew, self._settings = problem, crew, settings
         self._rig = crew.rig(lambda *words: "")
-        self._fair: dict[str, bool] = {}
+        self._fair: dict[tuple[str, str], bool] = {}  # by case and trial
 
     def result(self, blank: Result) -> Result:
         device, flaws, large = self._crew.device, dict[Flaw, list[Case]](), []
@@ -44,12 +44,11 @@ class _Audit:
                 flaws.setdefault(flaw, []).append(case)
         tried = [one for flaw, cases in flaws.items() if (one := self._try(flaw, cases))]
         missed = [finding for _, finding in tried if finding]
-        unfair = [name for name, fair in self._fair.items() if not fair]
         notes = [
             Finding(code="not_audited", message=f"{why}: {', '.join(names)}", severity="warning")
             for why, names in [
                 ("these cases need a GPU", large),
-                ("the reference itself fails", unfair),
+                ("the reference itself fails", self._unfair()),
             ]
             if names
         ]
@@ -63,10 +62,12 @@ class _Audit:
         """Nothing, if none of the cases can tell."""
         mutant = MutantCheck(flaw=flaw.mutation.flaw, what=flaw.what, caught_in=None)
         passed: list[CaseCheck] = []
-        for case in filter(lambda case: self._fair.get(case.name, True), cases):
-            if (check := self._check(flaw.mutation, case)).status is Status.PASSED:
+        for case in filter(lambda case: case.name not in self._unfair(), cases):
+            self._crew.take(flaw.mutation)
+            check, failed = check_briefly(self._rig, case, flaw.suspect)
+            if failed is None:
                 passed.append(check)
-            elif self._is_fair(case):
+            elif self._is_fair(case, failed):
                 return mutant.model_copy(update={"caught_in": case.name}), None
         if not passed:
             return None
@@ -78,12 +79,13 @@ class _Audit:
             reproduce=self._settings.command("audit", path),
         )
 
-    def _is_fair(self, case: Case) -> bool:
-        """A case that the unchanged reference fails would seem to catch every flaw."""
-        if case.name not in self._fair:
-            self._fair[case.name] = self._check(_RIGHT, case).status is Status.PASSED
-        return self._fair[case.name]
+    def _is_fair(self, case: Case, trial: str) -> bool:
+        """A trial that the unchanged reference fails would seem to catch every flaw."""
+        if (case.name, trial) not in self._fair:
+            self._crew.take(_RIGHT)
+            status = replay_trial(self._rig, case, trial, {}).status
+            self._fair[case.name, trial] = status is Status.PASSED
+        return self._fair[case.name, trial]
 
-    def _check(self, mutation: Mutation, case: Case) -> CaseCheck:
-        self._crew.take(mutation)
-        return check_case(self._rig, case, brief=True)
+    def _unfair(self) -> list[str]:
+        return [case for (case, _), fair in self._fair.items() if not fair]

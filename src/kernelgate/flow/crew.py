@@ -26,7 +26,11 @@ class Crew:
         self._loaded: set[Worker] = set()
         self._unloadable: dict[Contender, MachineError] = {}
         self._candidates: list[Worker] = []
-        self.take(candidate)
+        self._candidate = replace(self._baseline, contender="candidate")
+        if isinstance(candidate, Path):
+            self._candidate = replace(self._candidate, candidate=candidate.absolute())
+        else:
+            self.take(candidate)
 
     @property
     def builds(self) -> tuple[Build, ...]:
@@ -38,15 +42,10 @@ class Crew:
         candidate, reference = (partial(self.worker, name) for name in ("candidate", "eager"))
         return Rig(self._problem, self.device, self._seed, candidate, reference, command)
 
-    def take(self, candidate: Path | Mutation) -> None:
-        """Puts this in the place of the candidate."""
-        if worker := self._workers.pop("candidate", None):
-            worker.close()
-        self._candidate = replace(self._baseline, contender="candidate")
-        if isinstance(candidate, Path):
-            self._candidate = replace(self._candidate, candidate=candidate.absolute())
-        else:
-            self._candidate = replace(self._candidate, mutation=candidate)
+    def take(self, mutation: Mutation) -> None:
+        """Puts this version of the reference in the place of the last, in the same worker."""
+        self._candidate = replace(self._candidate, mutation=mutation)
+        self._loaded -= set(self._candidates)
 
     def start(self, contender: Contender) -> None:
         if contender in self._unloadable or (

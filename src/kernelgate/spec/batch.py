@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from kernelgate.spec.tensors import memory_order, words_of
+from kernelgate.spec.tensors import bits_of, memory_order
 
 _CHUNK = 1 << 24
 
@@ -35,7 +35,7 @@ class Batch:
 
 def row_digests(tensor: Tensor, axis: int, device: str) -> list[int]:
     """A checksum of the bits of each row along `axis`, which two rows share only if they do."""
-    bits = words_of(tensor).to(device).movedim(axis, 0)
+    bits = _words_of(tensor).to(device).movedim(axis, 0)
     width = bits[:1].numel()
     # Random weights: under regular ones, errors of one bit up and one bit down can cancel.
     source = torch.Generator(device).manual_seed(0)
@@ -44,3 +44,9 @@ def row_digests(tensor: Tensor, axis: int, device: str) -> list[int]:
     return torch.cat(
         [(rows.reshape(len(rows), width) * weights).sum(1) for rows in chunks]
     ).tolist()
+
+
+def _words_of(tensor: Tensor) -> Tensor:
+    """Its bits in at most 32 at a time, so that a 64-bit checksum has room for each of them."""
+    bits = bits_of(tensor)
+    return bits.unsqueeze(-1).view(torch.int32) if bits.element_size() > 4 else bits

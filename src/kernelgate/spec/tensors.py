@@ -1,5 +1,6 @@
 """Finding, copying and fingerprinting the tensors in a model's arguments and results."""
 
+import hashlib
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -7,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import PackedSequence
 
-_DIGEST_CHUNK = 1 << 22
+_DIGEST_WIDTH = 4099  # a prime, so that no tiling lines up with the grid
 _SAMPLED = 256
 _SAME_WIDTH = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
@@ -108,21 +109,23 @@ def sample_bits(tensor: Tensor, seed: int) -> Tensor:
     return bits_of(tensor).take(sample_places(tensor, seed))
 
 
-def words_of(tensor: Tensor) -> Tensor:
-    """Its bits in at most 32 at a time, so that a 64-bit checksum has room for each of them."""
-    bits = bits_of(tensor)
-    return bits.unsqueeze(-1).view(torch.int32) if bits.element_size() > 4 else bits
-
-
 def digests(values: Mapping[str, Any]) -> dict[str, int]:
     """A checksum of each value's bits that depends on their order, made on their own device."""
     return {name: _digest(value) for name, value in values.items()}
 
 
 def _digest(value: Any) -> int:
-    total = 0
+    """Of the sums of its rows and its columns, as a grid of words, and of what is left over."""
+    total = hashlib.blake2b(digest_size=7)
     for tensor in tensors_in(value):
-        for chunk in words_of(tensor).reshape(-1).split(_DIGEST_CHUNK):
-            weights = torch.arange(1, 2 * len(chunk) + 1, 2, device=chunk.device)
-            total = (total * 1_000_003 + int((chunk * weights).sum())) % 2**61
-    return total
+        data = bits_of(tensor).flatten()
+        if data.stride() != (1,) or data.storage_offset():
+            data = data.clone(memory_format=torch.contiguous_format)
+        data = data.view(torch.uint8)
+        whole = len(data) - len(data) % (8 * _DIGEST_WIDTH)
+        rest = data[whole:]
+        if whole:
+            grid = data[:whole].view(torch.int64).view(-1, _DIGEST_WIDTH)
+            rest = torch.cat([*(grid.sum(axis).view(torch.uint8) for axis in (0, 1)), rest])
+        total.update(rest.cpu().numpy().data)
+    return int.from_bytes(total.digest())

@@ -17,7 +17,7 @@ class Banded:
     def __init__(
         self, label: str, like: Tensor, strides: Sequence[int], fill: int, offset: int = 0
     ) -> None:
-        self.label, self._fill = label, fill
+        self.label, self.fill = label, fill
         last = offset + sum(
             (size - 1) * step for size, step in zip(like.shape, strides, strict=True)
         )
@@ -28,15 +28,17 @@ class Banded:
         storage = self._raw.untyped_storage()[_BAND_BYTES : _BAND_BYTES + inner]
         self.tensor: Tensor = like.new_empty(0).set_(storage, offset, like.shape, strides)
 
-    def touched(self) -> Tensor:
-        """Whether the band before it and the band after it have changed."""
-        bands = torch.stack([self._raw[:_BAND_BYTES], self._raw[-_BAND_BYTES:]])
-        return (bands != self._fill).any(1)
+    def bands(self) -> tuple[Tensor, Tensor]:
+        return self._raw[:_BAND_BYTES], self._raw[-_BAND_BYTES:]
 
 
 def first_overrun(buffers: Sequence[Banded]) -> str | None:
-    for buffer in buffers:
-        before, after = buffer.touched().tolist()
-        if before or after:
-            return f"{'past the end' if after else 'before the start'} of {buffer.label}"
+    """Waits for each device once, since on a shared card a wait takes milliseconds."""
+    for device in dict.fromkeys(buffer.tensor.device for buffer in buffers):
+        there = [buffer for buffer in buffers if buffer.tensor.device == device]
+        bands = torch.stack([band for buffer in there for band in buffer.bands()]).cpu()
+        for buffer, pair in zip(there, bands.split(2), strict=True):
+            before, after = (pair.numpy() != buffer.fill).any(1)
+            if before or after:
+                return f"{'past the end' if after else 'before the start'} of {buffer.label}"
     return None

@@ -8,7 +8,7 @@ from typing import Protocol
 
 import torch
 
-from kernelgate.errors import MachineError
+from kernelgate.worker.driver import call_driver
 from kernelgate.worker.work import Work
 
 _WARM_CALLS, _WARM_S = 5, 0.05
@@ -85,23 +85,17 @@ class CudaClock:
 
 
 class _Context:
-    """The driver's context-wide events, which PyTorch does not expose."""
+    """Events that bind a whole context."""
 
     def __init__(self) -> None:
-        self._driver, self._handle = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p()
-        self._call("cuCtxGetCurrent", ctypes.byref(self._handle))
+        self._handle = ctypes.c_void_p()
+        call_driver("cuCtxGetCurrent", ctypes.byref(self._handle))
 
     def wait(self, event: torch.cuda.Event) -> None:
-        self._call("cuCtxWaitEvent", self._handle, ctypes.c_void_p(event.cuda_event))
+        call_driver("cuCtxWaitEvent", self._handle, ctypes.c_void_p(event.cuda_event))
 
     def record(self, event: torch.cuda.Event) -> None:
-        self._call("cuCtxRecordEvent", self._handle, ctypes.c_void_p(event.cuda_event))
-
-    def _call(self, name: str, *args: object) -> None:
-        if not hasattr(self._driver, name):
-            raise MachineError(f"this driver has no {name}. Timing needs driver 555 or newer.")
-        if status := getattr(self._driver, name)(*args):
-            raise RuntimeError(f"{name} failed with CUDA error {status}")
+        call_driver("cuCtxRecordEvent", self._handle, ctypes.c_void_p(event.cuda_event))
 
 
 def _warm(work: Work, finish: Callable[[], None]) -> float:

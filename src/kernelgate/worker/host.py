@@ -8,11 +8,10 @@ from functools import partial, singledispatchmethod
 from pathlib import Path
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from kernelgate.build import inline
-from kernelgate.errors import MachineError
-from kernelgate.machine import Device, is_out_of_memory, pin_float32, synchronize
+from kernelgate.machine import Device, pin_float32, synchronize
 from kernelgate.record import Contender, Finding, Status, Value, VerdictError
 from kernelgate.spec.batch import row_digests
 from kernelgate.spec.fields import torch_dtype
@@ -25,6 +24,7 @@ from kernelgate.spec.tensors import digests, plain, tensors_in
 from kernelgate.worker import protocol as wire
 from kernelgate.worker.clocks import Clock, CpuClock, CudaClock
 from kernelgate.worker.faults import judging
+from kernelgate.worker.handover import Lender
 from kernelgate.worker.kernelbench import run_five_trials
 from kernelgate.worker.launches import count_launches
 from kernelgate.worker.placement import Placement
@@ -48,7 +48,7 @@ class Host:
     _fresh: FreshCalls | None = None
 
     def __init__(self) -> None:
-        self._placement = Placement()
+        self._placement, self._lender = Placement(), Lender()
 
     @singledispatchmethod
     def handle(self, request: object) -> Value:
@@ -56,15 +56,13 @@ class Host:
 
     @handle.register
     def _load(self, request: wire.Load) -> Value:
-        pin_float32()
-        inline.take_over()
-        self._contender, self._device, self._dtype = (
-            request.contender,
-            request.device,
-            request.dtype,
-        )
-        if request.spec:
-            self._problem = load_problem(request.spec, request.dtype)
+        self._contender, self._device = request.contender, request.device
+        self._dtype = request.dtype
+        if not hasattr(self, "_subject"):  # an audit loads one mutant after another
+            pin_float32()
+            inline.take_over()
+            if request.spec:
+                self._problem = load_problem(request.spec, request.dtype)
         if request.candidate is None:
             self._source, reference = self._problem.reference_path, self._problem.reference
             rival = self._problem.rivals.get(request.contender, lambda: reference)
@@ -93,35 +91,30 @@ class Host:
             state = self._subject.shared_state()
             before = digests(state)
             watched = self._watch(partial(self._subject.answer, request.seed, request.wrt))
-            outputs = [_plain_copy(output) for output in watched.answer.outputs]
-            gradients = {name: _plain_copy(g) for name, g in watched.answer.gradients.items()}
-            given = self._subject.inputs
-            inputs = {
-                n: [_plain_copy(plain(t)) for t in tensors_in(given[n])] for n in request.inputs
-            }
-        try:
-            torch.save((outputs, gradients, inputs), request.file)
-            after = digests(self._subject.inputs)
-            own = digests({"outputs": watched.answer.outputs})["outputs"]
-        except (OSError, RuntimeError) as error:
-            remedy = "" if is_out_of_memory(error) else " Set TMPDIR to a folder with more room."
-            raise MachineError(
-                f"cannot hand over the outputs: {describe(error)}.{remedy}"
-            ) from None
+            given, answer = self._subject.inputs, watched.answer
+            inputs = {name: [plain(t) for t in tensors_in(given[name])] for name in request.inputs}
+            loans = self._lender.send((answer.outputs, answer.gradients, inputs), request.file)
         return wire.Called(
-            devices=[output.device.type for output in watched.answer.outputs],
-            digests=after,
-            outputs_digest=own,
+            loans=loans,
+            devices=[output.device.type for output in answer.outputs],
+            digests=digests(given),
+            outputs_digest=digests({"outputs": answer.outputs})["outputs"],
             changed_state=[name for name, now in digests(state).items() if now != before[name]],
             overrun=watched.overrun,
             unfinished=watched.unfinished,
         )
 
     @handle.register
+    def _take_back(self, request: wire.TakeBack) -> Value:
+        self._lender.take_back(request)
+        return Value()
+
+    @handle.register
     def _call_on_rows(self, request: wire.CallOnRows) -> Value:
         arguments = request.batch.select(self._subject.inputs, request.rows)
         with self._judging():
-            watched = self._watch(partial(self._subject.answer_for, request.seed, arguments))
+            call = partial(self._subject.answer_for, request.seed, arguments)
+            watched = self._watch(call, snapshot=False)
         outputs = watched.answer.outputs
         found = {
             index: row_digests(outputs[index], axis, self._device)
@@ -217,10 +210,10 @@ class Host:
             subject, call, self._problem.cases[subject.draw.trial.case].differentiable
         )
 
-    def _watch(self, call: Callable[[], Answer]) -> Watched:
+    def _watch(self, call: Callable[[], Answer], snapshot: bool = True) -> Watched:
         assert self._conditions is not None
         placed = self._placement.buffers
-        return watch(call, self._subject.inputs, placed, self._conditions, self._device)
+        return watch(call, self._subject.inputs, placed, self._conditions, self._device, snapshot)
 
     @contextmanager
     def _judging(self, importing: bool = False) -> Iterator[None]:
@@ -234,7 +227,3 @@ class Host:
 
 def _is_fit(answer: Answer, finite: bool) -> bool:
     return not any((~o.isfinite() if finite else o.isnan()).any() for o in answer.outputs)
-
-
-def _plain_copy(tensor: Tensor) -> Tensor:
-    return torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu").copy_(tensor)

@@ -50,7 +50,15 @@ class Prepared(Value):
     digests: dict[str, int]
 
 
+class Loan(Value):
+    """A place in the worker's GPU memory: a CUDA IPC handle in hex, and the bytes past it."""
+
+    handle: str
+    offset: int
+
+
 class Called(Value):
+    loans: list[Loan]
     devices: list[str]
     digests: dict[str, int]
     outputs_digest: int
@@ -129,6 +137,13 @@ class Call(Request[Called]):
     wrt: tuple[str, ...]
     file: Path
     inputs: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class TakeBack(Request[Value]):
+    """Ends the last call's loans. With a `file`, what was lent goes there first."""
+
+    file: Path | None
 
 
 @dataclass(frozen=True)

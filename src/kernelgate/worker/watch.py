@@ -35,13 +35,15 @@ def watch(
     placed: Sequence[Banded],
     conditions: Conditions,
     device: Device,
+    snapshot: bool,
 ) -> Watched:
+    """Without a `snapshot` of the results, unfinished work goes unseen."""
     guard, threads = Guard(device, banded=not conditions.growing), set(threading.enumerate())
     with _on_stream(conditions, tensors_in(inputs)):
         with guard if conditions.guarded else nullcontext():
             answer = call()
         # What the caller's next operation would read.
-        results = [*answer.outputs, *answer.gradients.values()]
+        results = [*answer.outputs, *answer.gradients.values()] if snapshot else []
         seen = [(one, one.clone()) for one in results if one.nbytes <= _LARGEST_SNAPSHOT_BYTES]
     deadline = time.monotonic() + _THREADS_WAIT_S
     for thread in set(threading.enumerate()) - threads:

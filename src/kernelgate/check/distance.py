@@ -1,0 +1,60 @@
+"""How far a tensor lies from the truth, summed up over its chunks."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from kernelgate.record import ErrorSize
+
+# So that sums stay finite, as JSON needs.
+_LARGEST = 1e290
+
+
+@dataclass(frozen=True)
+class Distance:
+    """Errors are over the elements where both sides are finite."""
+
+    size: ErrorSize
+    norm: float
+    atol_needed: float  # for every element to pass beside the given rtol
+    truth_peak: float
+    truth_norm: float
+
+
+def distance(chunks: Iterable[tuple[Tensor, ...]], rtol: float) -> Distance:
+    """`chunks` are pairs of values and their truth, in float64 or int64."""
+    rows = [_figures(values, truth, rtol) for values, truth in chunks] or [[0.0] * 10]
+    max_abs, sum_abs, max_rel, sum_rel, count, nonzero, norm, needed, peak, truth_norm = zip(
+        *rows, strict=True
+    )
+    size = ErrorSize(
+        max_abs=max(max_abs),
+        mean_abs=sum(sum_abs) / max(sum(count), 1),
+        max_rel=max(max_rel),
+        mean_rel=sum(sum_rel) / max(sum(nonzero), 1),
+    )
+    return Distance(size, math.hypot(*norm), max(needed), max(peak), math.hypot(*truth_norm))
+
+
+def _figures(values: Tensor, truth: Tensor, rtol: float) -> list[float]:
+    """Masks cost as much as all the rest, so they are made only for a chunk that needs them."""
+    error, size = (values - truth).double().abs_(), truth.double().abs()
+    needed = torch.sub(error, size, alpha=rtol).max()
+    plain = [*_errors(error, size, error / size, error.numel()), needed, size.max(), size.norm()]
+    if all(map(math.isfinite, figures := torch.stack(plain).tolist())):
+        return figures
+    finite = values.isfinite() & truth.isfinite()
+    error, size = error.where(finite, 0).clamp_(max=_LARGEST), size.nan_to_num_(0, 0)
+    divisor = size.where(finite, 0)
+    relative = (error / divisor).where(divisor != 0, 0).clamp_(max=_LARGEST)
+    masked = _errors(error, divisor, relative, int(finite.sum()))
+    return [*torch.stack(masked).tolist(), math.inf, float(size.max()), float(size.norm())]
+
+
+def _errors(error: Tensor, size: Tensor, relative: Tensor, count: int) -> list[Tensor]:
+    relative.nan_to_num_(0, 0)  # where the truth is zero
+    counts = error.new_full((), count), torch.linalg.vector_norm(size, 0)
+    return [error.max(), error.sum(), relative.max(), relative.sum(), *counts, error.norm()]
