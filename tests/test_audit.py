@@ -54,6 +54,7 @@ def test_the_tolerance_that_it_suggests_stops_what_a_loose_one_let_through(tmp_p
     ("forward", "missed"),
     [
         ("return self.weight + 0 * x", {"ignored_input"}),
+        ("return x + 1e-6 * self.weight", {"ignored_parameter"}),
         ("return (x * self.weight).tril(-1)[:1]", {"zeros", "constant"}),
     ],
 )

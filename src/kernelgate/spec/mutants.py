@@ -63,6 +63,11 @@ def _coarser(x: Tensor) -> Tensor:
     return torch.ldexp((fraction * 2**bits).round(), exponent.double() - bits).to(x.dtype)
 
 
+def _set_state(model: nn.Module, state: dict[str, Tensor]) -> None:
+    for name, values in state.items():
+        state_of(model)[name].copy_(values)
+
+
 def mutate(problem: Problem, mutation: Mutation) -> type[nn.Module]:
     """A flaw that is not known here, such as `none`, leaves the reference as it is."""
     flaw, target = mutation.flaw, mutation.target
@@ -78,9 +83,15 @@ def mutate(problem: Problem, mutation: Mutation) -> type[nn.Module]:
             self._as_built = {n: t.clone() for n, t in state_of(self).items() if n == target}
 
         def forward(self, *inputs: Any) -> list[Tensor]:
+            # The state is put back, or the mutant would be caught for changing it.
+            given = {name: state_of(self)[name].clone() for name in self._as_built}
+            _set_state(self, self._as_built)
+            outputs = [output.clone() if given else output for output in self._flawed(inputs)]
+            _set_state(self, given)
+            return outputs
+
+        def _flawed(self, inputs: tuple[Any, ...]) -> list[Tensor]:
             arguments = list(inputs)
-            for name, values in self._as_built.items():
-                state_of(self)[name].copy_(values)
             if flaw == "ignored_input" and isinstance(target, int):
                 arguments[target] = map_tensors(ignored, inputs[target])
             if flaw == "lower_precision":
