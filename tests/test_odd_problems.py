@@ -6,6 +6,7 @@ from zoo import Specimen, errors
 
 TWO_NORMS = "self.a, self.b = nn.LayerNorm(dim), nn.LayerNorm(dim)"
 AVERAGE = "self.mean = nn.Buffer(torch.zeros(dim))"
+CLOSURE = "self.w = nn.Parameter(torch.ones(dim))\nself.scaled = lambda x: x * self.w"
 FROZEN = "with torch.inference_mode():\n    self.scale = nn.Buffer(torch.rand(dim))"
 
 
@@ -24,12 +25,21 @@ def evaluated(folder, init, forward, candidate=None, inputs="torch.rand(40, 16)"
     [
         (AVERAGE, "return x - self.mean.lerp_(x.mean(0), 0.1)", "torch.rand(40, 16)"),
         ("self.layer = nn.LazyLinear(3)", "return self.layer(x)", "torch.rand(40, 16)"),
+        (CLOSURE, "return self.scaled(x)", "torch.rand(40, 16)"),
         (FROZEN, "return x * self.scale", "torch.rand(40, 16)"),
         ("", "assert x.min() >= 1\nreturn x.log()", "1 + torch.rand(40, 16)"),
         ("", "return x.float() * 2", "torch.rand(40, 16).to(torch.float8_e4m3fn)"),
         ("", "return x.mul_(2).sum(1)", "torch.rand(40, 16)"),
     ],
-    ids=["running mean", "lazy", "inference mode", "narrow support", "float8", "in place"],
+    ids=[
+        "running mean",
+        "lazy",
+        "closure",
+        "inference mode",
+        "narrow support",
+        "float8",
+        "in place",
+    ],
 )
 def test_it_passes_against_itself_with_its_timed_calls_checked(tmp_path, init, forward, inputs):
     record = evaluated(tmp_path, init, forward, inputs=inputs)

@@ -4,7 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from kernelgate.check.sanitizer import read_report
+from kernelgate.check.sanitizer import read_report, sanitize
+from kernelgate.errors import MachineError
 
 DATA = Path(__file__).parent / "data/sanitizer"
 
@@ -40,3 +41,25 @@ def test_a_warning_hides_no_error_on_the_same_line():
     lines = (DATA / "racecheck.log").read_text().replace(":12", ":10").splitlines()
     findings = read_report("racecheck", "\n".join(lines[4:7] + lines[1:4]), DATA / "model.py")
     assert (findings[0].severity, findings[0].line) == ("error", 10)
+
+
+@pytest.mark.parametrize(
+    ("offered", "asked"), [("--initcheck-address-space arg", True), ("--tool arg", False)]
+)
+def test_shared_memory_is_checked_where_the_wheels_tool_can(tmp_path, monkeypatch, offered, asked):
+    program = tmp_path / "nvidia/cu13/compute-sanitizer/compute-sanitizer"
+    program.parent.mkdir(parents=True)
+    program.write_text(f"#!/bin/sh\necho '{offered}'\n")
+    program.chmod(0o755)
+    monkeypatch.syspath_prepend(tmp_path)
+    commands = []
+
+    def start(command, environment):
+        commands.append(command)
+        Path(command[2].partition("=")[2]).write_text("========= no such library")
+        raise MachineError("a worker did not start.")
+
+    with pytest.raises(MachineError, match=r"initcheck: a worker did not start.*no such library"):
+        sanitize("initcheck", start, [], DATA / "model.py")
+    assert commands[0][0] == str(program)
+    assert ("--initcheck-address-space=all" in commands[0]) == asked

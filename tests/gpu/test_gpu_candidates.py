@@ -4,6 +4,9 @@ import pytest
 from operators import SPECS, need_memory
 from workbench import SPEC, check, codes, model, write_spec
 
+from kernelgate.worker import handover
+from kernelgate.worker.driver import DriverError
+
 TRITON = """\
 import triton
 import triton.language as tl
@@ -62,3 +65,23 @@ def test_plain_torch_mm_is_right_but_not_batch_invariant(tmp_path, case):
     )
     result = check(SPECS / "matmul.yaml", candidate, [case], device="cuda")
     assert codes(result) == ["not_batch_invariant"]
+
+
+@pytest.mark.parametrize("refusing", [None, "worker", "parent"])
+def test_a_large_output_arrives_whether_or_not_memory_can_be_shared(
+    tmp_path, monkeypatch, refusing
+):
+    def refuse(*arguments):
+        raise DriverError
+
+    if refusing == "parent":
+        monkeypatch.setattr(handover, "call_driver", refuse)
+    if refusing == "worker":
+        monkeypatch.setenv("PYTORCH_CUDA_ALLOC_CONF", "expandable_segments:True")
+    spec = SPEC.replace("batch: 16, dim: 24", "batch: 2048, dim: 2048") + "trials: 1\n"
+    candidate = model(
+        "y = x * self.weight\ny[-1, -2:][0] += y.shape == (2048, 2048)\nreturn y.T.contiguous().T"
+    )
+    (finding,) = check(write_spec(tmp_path, spec, candidate=candidate), device="cuda").findings
+    assert "output[2047, 2046]" in finding.message
+    assert "1 of 4194304" in finding.message

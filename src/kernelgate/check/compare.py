@@ -15,7 +15,7 @@ from kernelgate.spec.tensors import bits_of, poison_byte
 def compare(got: Tensor, expected: Expected) -> tuple[OutputCheck, Finding | None]:
     """`got` has the expected shape and dtype, and may lie on another device."""
     bounds, reference = Bounds(expected), expected.reference
-    same = reference is not None and bits_of(got).to(reference.device).equal(bits_of(reference))
+    same = reference is not None and _same_bits(got, reference)
     found = bounds.own if same else distance(expected.chunks(got), bounds.rtol)
     own = None if reference is None else bounds.own.size
     check = OutputCheck(
@@ -48,6 +48,18 @@ def compare(got: Tensor, expected: Expected) -> tuple[OutputCheck, Finding | Non
         message += f" (the reference in {got.dtype} is itself off by {own.max_abs:.3g})"
     code = "wrong_value" if math.isfinite(value) else "not_finite"
     return check, Finding(code=code, message=message)
+
+
+def agrees(got: Tensor, expected: Expected) -> bool:
+    """Whether every element passes, with nothing measured."""
+    if _same_bits(got, expected.truth):
+        return True
+    bounds = Bounds(expected)
+    return all(bounds.passes(ours, true, None).all() for ours, true in expected.chunks(got))
+
+
+def _same_bits(got: Tensor, other: Tensor) -> bool:
+    return bits_of(got).to(other.device).equal(bits_of(other))
 
 
 def _wrong_elements(

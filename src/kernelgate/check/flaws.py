@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
 
 import torch
 from torch import Tensor, nn
@@ -11,7 +10,7 @@ from kernelgate.check.truth import Oracle
 from kernelgate.machine import Device, require_room
 from kernelgate.record import CaseCheck
 from kernelgate.spec.mutants import OUTPUT_FLAWS, Mutation, scale_error
-from kernelgate.spec.problem import Draw, Problem, Trial, state_of
+from kernelgate.spec.problem import Problem, Trial, state_of
 from kernelgate.spec.tensors import tensors_in
 
 # A parameter that moves no output by this share of its size, in float64, has no effect.
@@ -43,9 +42,13 @@ def flaws_of(problem: Problem, trial: Trial, device: Device) -> Iterator[Flaw]:
     for index, (name, value) in enumerate(draw.inputs.items()):
         if any(tensor.numel() for tensor in tensors_in(value)):
             yield Flaw(Mutation("ignored_input", index), name, f"ignores the input {name}")
-    dtypes = {output.dtype for output in outputs if output.is_floating_point()}
-    yield from _of_parameters(problem, oracle, draw)
-    for dtype in dtypes:
+    other = problem.draw(Trial(trial.case, 0, trial.run_seed + 1), device).state
+    for name, tensor in state_of(oracle.working.model).items():
+        drawn = not torch.equal(draw.state.get(name, tensor), other.get(name, tensor))
+        if tensor.is_floating_point() and (drawn or isinstance(tensor, nn.Parameter)):
+            what, suspect = f"keeps {name} as it was built", None if drawn else "parameter_ignored"
+            yield Flaw(Mutation("ignored_parameter", name), name, what, suspect)
+    for dtype in {output.dtype for output in outputs if output.is_floating_point()}:
         yield Flaw(Mutation("lower_precision"), "", f"works in a lower precision than {dtype}")
 
 
@@ -63,34 +66,22 @@ def _of_output(index: int, name: str, output: Tensor) -> Iterator[Flaw]:
             yield Flaw(Mutation(flaw, index), name, what)
 
 
-def _of_parameters(problem: Problem, oracle: Oracle, draw: Draw) -> Iterator[Flaw]:
+def is_harmless(problem: Problem, flaw: Flaw, trial: Trial, device: Device) -> bool:
     """A bias just before a normalisation has no effect: no spec could tell if it were ignored."""
-    trial = draw.trial
-
-    @lru_cache(maxsize=2)
-    def truth(moved: str | None) -> list[Tensor]:
-        again = problem.draw(trial, draw.device)
-        if moved and moved in again.state:
-            again.state[moved] = again.state[moved] + torch.rand_like(again.state[moved])
-        oracle.prepare(again, rebuild=True)
+    if flaw.mutation.flaw != "ignored_parameter" or problem.randomness:
+        return False
+    oracle, name, truths = Oracle(problem), flaw.subject, []
+    for moved in (False, True):
+        draw = problem.draw(trial, device)
+        if moved and name in draw.state:
+            draw.state[name] = draw.state[name] + torch.rand_like(draw.state[name])
+        oracle.prepare(draw, rebuild=True)
         expected = oracle.expect(oracle.reference_answer(trial.seed, ()), trial.seed, ())
-        return [one.truth for one in expected]
-
-    def has_effect(name: str) -> bool:
-        return not all(
-            torch.allclose(a, b, rtol=_NO_EFFECT, atol=_NO_EFFECT, equal_nan=True)
-            for a, b in zip(truth(None), truth(name), strict=True)
-        )
-
-    if not (state := state_of(oracle.working.model)):
-        return
-    other = problem.draw(Trial(trial.case, 0, trial.run_seed + 1), draw.device).state
-    for name, tensor in state.items():
-        drawn = not torch.equal(draw.state.get(name, tensor), other.get(name, tensor))
-        settable = tensor.is_floating_point() and (drawn or isinstance(tensor, nn.Parameter))
-        if settable and (problem.randomness or has_effect(name)):
-            what, suspect = f"keeps {name} as it was built", None if drawn else "parameter_ignored"
-            yield Flaw(Mutation("ignored_parameter", name), name, what, suspect)
+        truths.append([one.truth for one in expected])
+    return all(
+        torch.allclose(a, b, rtol=_NO_EFFECT, atol=_NO_EFFECT, equal_nan=True)
+        for a, b in zip(*truths, strict=True)
+    )
 
 
 def remedy(problem: Problem, flaw: Flaw, checks: Sequence[CaseCheck]) -> str:

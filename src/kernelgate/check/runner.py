@@ -10,6 +10,7 @@ from kernelgate.check.truth import Oracle
 from kernelgate.machine import Device, require_room
 from kernelgate.record import Status, TrialCheck, Verdict, VerdictError
 from kernelgate.spec.problem import Problem
+from kernelgate.spec.subject import Answer
 from kernelgate.spec.tensors import digests
 from kernelgate.worker.process import Worker
 from kernelgate.worker.protocol import Release, Screen
@@ -28,6 +29,7 @@ class Rig:
     candidate: Callable[[], Worker]
     reference: Callable[[], Worker]
     command: Callable[..., str]
+    truths: dict[str, Answer] | None = None  # for one who checks many candidates alike
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,7 @@ class Attempt:
 
 class Runner:
     def __init__(self, rig: Rig, folder: Path) -> None:
-        self.rig, self._folder, self._oracle = rig, folder, Oracle(rig.problem)
+        self.rig, self._folder, self._oracle = rig, folder, Oracle(rig.problem, rig.truths)
         self._worker: Worker | None = None
         self._growing = False
         self._unmatched: list[str] = []

@@ -37,10 +37,10 @@ Start = Callable[[Sequence[str], Mapping[str, str]], Worker]
 
 def find_sanitizer() -> str:
     """That of NVIDIA's wheel first, as it is likely to be newer than the toolkit's."""
-    folders = wheel_folders()
+    folders = [folder / "compute-sanitizer" for folder in wheel_folders()]
     with suppress(MachineError):
-        folders.append(find_toolkit().root)
-    places = os.pathsep.join(str(folder / "bin") for folder in folders)
+        folders.append(find_toolkit().root / "bin")
+    places = os.pathsep.join(map(str, folders))
     found = shutil.which("compute-sanitizer", path=places) or shutil.which("compute-sanitizer")
     if not found:
         raise MachineError("compute-sanitizer was not found. Install kernelgate[sanitizer].")
@@ -73,13 +73,19 @@ def sanitize(
                 code="not_sanitized", message=f"{tool} did not finish: {error}", severity="warning"
             )
             ended = Verdict(status=Status.NOT_RUN, findings=(cut_short,))
-        report = log.read_text(errors="replace") if log.exists() else ""
+        except MachineError as error:
+            raise MachineError(f"{tool}: {error} {_read(log)[-500:]}".strip()) from None
+        report = _read(log)
     findings = read_report(tool, report, candidate)
     if any(finding.severity == "error" for finding in findings):
         return SanitizerCheck(tool=tool, status=Status.INCORRECT, findings=findings)
     if trouble := next((line for line in report.splitlines() if _CANNOT_RUN.search(line)), None):
         raise MachineError(f"{tool} cannot run here: {trouble.removeprefix(_PREFIX)}")
     return SanitizerCheck(tool=tool, status=ended.status, findings=(*ended.findings, *findings))
+
+
+def _read(log: Path) -> str:
+    return log.read_text(errors="replace") if log.exists() else ""
 
 
 def read_report(tool: str, report: str, candidate: Path) -> tuple[Finding, ...]:

@@ -9,7 +9,7 @@ from typing import NoReturn
 import torch
 
 from kernelgate.check.bounds import Expected
-from kernelgate.check.compare import compare
+from kernelgate.check.compare import agrees, compare
 from kernelgate.check.invariance import check_invariance
 from kernelgate.check.probes import Probe
 from kernelgate.check.randomness import judge_uniforms
@@ -117,11 +117,18 @@ class TrialRun:
         got = self._call(self._seed, wrt, reference)
         if self._problem.randomness:
             self._compare(got, self._oracle.expect_replay(reference, got, wrt))
-        else:
+        elif not self._passes_by_the_reference(got, reference):
             self._compare(got, self._oracle.expect(reference, self._seed, wrt))
         if self._problem.deterministic or self._problem.randomness:
             self._check_repeat(got, self._call(self._seed, wrt, reference))
         return reference, got
+
+    def _passes_by_the_reference(self, got: Answer, reference: Answer) -> bool:
+        """That spares a probe the float64 pass, which can take a hundred times as long."""
+        if not (self._problem.tolerance.allow_reference_error and self._draw.trial.variation.name):
+            return False
+        tensors = [*got.outputs, *got.gradients.values()]
+        return all(map(agrees, tensors, self._oracle.expect_reference(reference)))
 
     def _check_repeat(self, first: Answer, second: Answer) -> None:
         pairs = zip(*([*a.outputs, *a.gradients.values()] for a in (first, second)), strict=True)

@@ -20,13 +20,17 @@ from kernelgate.spec.tensors import widen
 
 # Fewer elements than this may all be near zero by chance.
 _FEWEST_FOR_A_SCALE = 64
+_TRUTHS_KEPT = 2
 
 
 class Oracle:
-    """The reference twice: in the working precision, and in float64 while that has a meaning."""
+    """The reference twice: in the working precision, and in float64 while that has a meaning.
 
-    def __init__(self, problem: Problem) -> None:
-        self._problem = problem
+    The last truths are kept in `known`, where that is given, for the next oracle.
+    """
+
+    def __init__(self, problem: Problem, known: dict[str, Answer] | None = None) -> None:
+        self._problem, self._known = problem, known
         self.working = Subject(problem.reference)
         self._wide = Subject(problem.reference, widen=True)
         self.why_not_float64: str | None = None
@@ -58,8 +62,18 @@ class Oracle:
         return answer
 
     def expect(self, reference: Answer, seed: int, wrt: Sequence[str]) -> list[Expected]:
-        truth = None if self.why_not_float64 else self._float64_answer(reference, seed, wrt)
+        known, key = {} if self._known is None else self._known, f"{self._wide.draw.trial} {wrt}"
+        truth = known.pop(key, None)
+        if len(known) >= _TRUTHS_KEPT:
+            del known[next(iter(known))]
+        if not (truth or self.why_not_float64):
+            truth = self._float64_answer(reference, seed, wrt)
+        if truth:
+            known[key] = truth
         return self._pair(reference, truth or reference, compared=truth is not None)
+
+    def expect_reference(self, reference: Answer) -> list[Expected]:
+        return self._pair(reference, reference, compared=False)
 
     def expect_replay(self, reference: Answer, got: Answer, wrt: Sequence[str]) -> list[Expected]:
         """For random outputs: the truth for the noise that the candidate drew."""

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 from kernelgate.check.case import check_briefly, replay_trial
-from kernelgate.check.flaws import Flaw, flaws_of, remedy
+from kernelgate.check.flaws import Flaw, flaws_of, is_harmless, remedy
 from kernelgate.flow.crew import Crew
 from kernelgate.flow.outcome import attempt
 from kernelgate.flow.settings import Settings
@@ -32,6 +32,9 @@ class _Audit:
     def __init__(self, problem: Problem, crew: Crew, settings: Settings) -> None:
         self._problem, self._crew, self._settings = problem, crew, settings
         self._rig = crew.rig(lambda *words: "")
+        # Only here does a reference with a memory still pass once its truth has missed calls.
+        if problem.tolerance.allow_reference_error:
+            self._rig = replace(self._rig, truths={})
         self._fair: dict[tuple[str, str], bool] = {}  # by case and trial
 
     def result(self, blank: Result) -> Result:
@@ -40,7 +43,7 @@ class _Audit:
             if case.needs_gpu and device == "cpu":
                 large.append(case.name)
                 continue
-            for flaw in flaws_of(self._problem, Trial(case.name, 0, self._settings.seed), device):
+            for flaw in flaws_of(self._problem, self._first(case.name), device):
                 flaws.setdefault(flaw, []).append(case)
         tried = [one for flaw, cases in flaws.items() if (one := self._try(flaw, cases))]
         missed = [finding for _, finding in tried if finding]
@@ -59,7 +62,7 @@ class _Audit:
         )
 
     def _try(self, flaw: Flaw, cases: Sequence[Case]) -> tuple[MutantCheck, Finding | None] | None:
-        """Nothing, if none of the cases can tell."""
+        """Nothing, if none of the cases can tell, or the flaw has no effect."""
         mutant = MutantCheck(flaw=flaw.mutation.flaw, what=flaw.what, caught_in=None)
         passed: list[CaseCheck] = []
         for case in filter(lambda case: case.name not in self._unfair(), cases):
@@ -69,7 +72,8 @@ class _Audit:
                 passed.append(check)
             elif self._is_fair(case, failed):
                 return mutant.model_copy(update={"caught_in": case.name}), None
-        if not passed:
+        problem, device = self._problem, self._crew.device
+        if all(is_harmless(problem, flaw, self._first(check.name), device) for check in passed):
             return None
         path = str(self._problem.path)
         return mutant, Finding(
@@ -78,6 +82,9 @@ class _Audit:
             file=path,
             reproduce=self._settings.command("audit", path),
         )
+
+    def _first(self, case: str) -> Trial:
+        return Trial(case, 0, self._settings.seed)
 
     def _is_fair(self, case: Case, trial: str) -> bool:
         """A trial that the unchanged reference fails would seem to catch every flaw."""

@@ -8,8 +8,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from kernelgate.spec.problem import Problem, state_of
+from kernelgate.spec.problem import state_of
 from kernelgate.spec.tensors import flatten, map_tensors
+
+_CHUNK = 1 << 25
 
 
 @dataclass(frozen=True)
@@ -29,7 +31,9 @@ def _constant(y: Tensor) -> Tensor:
 
 
 def _typical(x: Tensor) -> float:
-    finite = x[x.isfinite()].real
+    """The mean of some million of its finite values, or one of its whole numbers."""
+    some = x.flatten()[:: x.numel() >> 20 | 1]
+    finite = some[some.isfinite()].real
     if not finite.numel():
         return 0
     return float(finite.double().mean() if x.is_floating_point() else finite[0])
@@ -59,8 +63,11 @@ def _coarser(x: Tensor) -> Tensor:
         return x
     own_bits = 1 - round(math.log2(torch.finfo(x.dtype).eps))
     bits = {8: 24, 4: 11}.get(x.element_size(), own_bits - 3)
-    fraction, exponent = x.double().frexp()
-    return torch.ldexp((fraction * 2**bits).round(), exponent.double() - bits).to(x.dtype)
+    coarse = x.clone(memory_format=torch.contiguous_format)
+    for chunk in coarse.view(-1).split(_CHUNK):
+        fraction, exponent = chunk.double().frexp()
+        chunk.copy_(torch.ldexp((fraction * 2**bits).round(), exponent.double() - bits))
+    return coarse
 
 
 def _set_state(model: nn.Module, state: dict[str, Tensor]) -> None:
@@ -68,8 +75,8 @@ def _set_state(model: nn.Module, state: dict[str, Tensor]) -> None:
         state_of(model)[name].copy_(values)
 
 
-def mutate(problem: Problem, mutation: Mutation) -> type[nn.Module]:
-    """A flaw that is not known here, such as `none`, leaves the reference as it is."""
+def mutate(mutation: Mutation) -> Callable[[nn.Module], None]:
+    """What gives an instance the flaw. One that is not known here, such as `none`, is harmless."""
     flaw, target = mutation.flaw, mutation.target
     first_seen: list[float] = []
 
@@ -77,30 +84,31 @@ def mutate(problem: Problem, mutation: Mutation) -> type[nn.Module]:
         first_seen.append(first_seen[0] if first_seen else _typical(x))
         return torch.full_like(x, first_seen[0])
 
-    class Mutant(problem.reference):  # type: ignore[name-defined, misc]
-        def __init__(self, *args: Any, **kwargs: Any) -> None:
-            super().__init__(*args, **kwargs)
-            self._as_built = {n: t.clone() for n, t in state_of(self).items() if n == target}
+    def flawed(right: Callable[..., Any], arguments: list[Any]) -> list[Tensor]:
+        if flaw == "ignored_input" and isinstance(target, int):
+            arguments[target] = map_tensors(ignored, arguments[target])
+        if flaw == "lower_precision":
+            return [_coarser(y) for y in flatten(right(*map_tensors(_coarser, arguments)))]
+        outputs = flatten(right(*arguments))
+        if flaw in OUTPUT_FLAWS and isinstance(target, int):
+            outputs[target] = OUTPUT_FLAWS[flaw](outputs[target])
+        return outputs
 
-        def forward(self, *inputs: Any) -> list[Tensor]:
+    def change(model: nn.Module) -> None:
+        right, as_built = model.forward, _state(model, target)
+
+        def forward(*inputs: Any) -> list[Tensor]:
             # The state is put back, or the mutant would be caught for changing it.
-            given = {name: state_of(self)[name].clone() for name in self._as_built}
-            _set_state(self, self._as_built)
-            outputs = [output.clone() if given else output for output in self._flawed(inputs)]
-            _set_state(self, given)
+            given = _state(model, target)
+            _set_state(model, as_built)
+            outputs = [y.clone() if given else y for y in flawed(right, list(inputs))]
+            _set_state(model, given)
             return outputs
 
-        def _flawed(self, inputs: tuple[Any, ...]) -> list[Tensor]:
-            arguments = list(inputs)
-            if flaw == "ignored_input" and isinstance(target, int):
-                arguments[target] = map_tensors(ignored, inputs[target])
-            if flaw == "lower_precision":
-                return [
-                    _coarser(y) for y in flatten(super().forward(*map_tensors(_coarser, arguments)))
-                ]
-            outputs = flatten(super().forward(*arguments))
-            if flaw in OUTPUT_FLAWS and isinstance(target, int):
-                outputs[target] = OUTPUT_FLAWS[flaw](outputs[target])
-            return outputs
+        model.forward = forward
 
-    return Mutant
+    return change
+
+
+def _state(model: nn.Module, name: object) -> dict[str, Tensor]:
+    return {n: tensor.detach().clone() for n, tensor in state_of(model).items() if n == name}

@@ -72,19 +72,19 @@ class Construction:
         return model(*self.args, **self.kwargs).to(device=device, dtype=self.dtype)
 
 
-class InitialState:
-    """What the reference's constructor gives. The last is kept, since variations share it."""
+class Pristine:
+    """The reference as its constructor leaves it. The last is kept, since variations share it."""
 
     def __init__(self, model: type[nn.Module]) -> None:
         self._model = model
-        self._last: tuple[str, dict[str, Tensor]] | None = None
+        self._last: tuple[str, nn.Module] | None = None
 
-    def of(self, construction: Construction, trial: Trial, device: Device) -> dict[str, Tensor]:
+    def of(self, construction: Construction, trial: Trial, device: Device) -> nn.Module:
         key = f"{construction} {trial.seed} {device}"
         if self._last is None or self._last[0] != key:
             self._last = None
-            self._last = key, state_of(construction.make(self._model, trial, device))
-        return dict(self._last[1])
+            self._last = key, construction.make(self._model, trial, device)
+        return self._last[1]
 
 
 @dataclass(frozen=True)
@@ -93,6 +93,7 @@ class Draw:
     device: Device
     sizes: dict[str, int]
     construction: Construction
+    pristine: nn.Module  # never called
     state: dict[str, Tensor]
     inputs: dict[str, Any]
     # What took the place of each constant parameter, by its `constant_key`.

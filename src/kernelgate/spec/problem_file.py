@@ -18,10 +18,11 @@ from kernelgate.spec.problem import (
     Case,
     Construction,
     Draw,
-    InitialState,
+    Pristine,
     Problem,
     Trial,
     seed_everything,
+    state_of,
 )
 from kernelgate.spec.pyfile import blaming, import_file
 from kernelgate.spec.tensors import map_tensors, tensors_in
@@ -53,20 +54,20 @@ def load_problem_file(path: Path, dtype: torch.dtype | None) -> Problem:
     for name in ("Model", "get_init_inputs", "get_inputs"):
         if not callable(getattr(module, name, None)):
             raise InputError.at(path, None, f"a problem file must define `{name}`")
-    initial = InitialState(module.Model)
+    pristine = Pristine(module.Model)
 
     def draw(trial: Trial, device: Device) -> Draw:
         with blaming(f"{path}:", path):
             seed_everything(trial.run_seed % 2**32)
             construction = Construction(tuple(module.get_init_inputs()), dtype=dtype)
-            made = initial.of(construction, trial, device)
+            made = pristine.of(construction, trial, device)
             values = _inputs(module, trial, device)
         inputs = {
             f"input{index}": _varied(f"input{index}", value, trial.variation, dtype)
             for index, value in enumerate(values)
         }
-        state, redrawn = _with_new_constants(made, trial)
-        return Draw(trial, device, _sizes(inputs), construction, state, inputs, redrawn)
+        state, redrawn = _with_new_constants(state_of(made), trial)
+        return Draw(trial, device, _sizes(inputs), construction, made, state, inputs, redrawn)
 
     return Problem(
         name=path.stem,

@@ -1,6 +1,7 @@
 """A model under a trial. The candidate, the reference and the truth all run through this."""
 
 from collections.abc import Callable, Mapping, Sequence
+from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,8 +26,13 @@ class Subject:
     draw: Draw
     inputs: dict[str, Any]
 
-    def __init__(self, model_class: type[nn.Module], widen: bool = False) -> None:
-        self._class, self._widen = model_class, widen
+    def __init__(
+        self,
+        model_class: type[nn.Module],
+        widen: bool = False,
+        change: Callable[[nn.Module], None] = lambda model: None,
+    ) -> None:
+        self._class, self._widen, self._change = model_class, widen, change
         self._made_for: str | None = None
         self.unmatched: list[str] = []
 
@@ -37,8 +43,7 @@ class Subject:
         first = draw.trial.index == 0 and not draw.trial.variation.name
         rebuild |= made_for != self._made_for or first or bool(self.unmatched)
         if rebuild:
-            self.model = draw.construction.make(self._class, draw.trial, draw.device)
-            self.model = self.model.double() if self._widen else self.model
+            self._build(draw)
             self._made_for = made_for
         own = state_of(self.model)
         self.unmatched = [
@@ -51,6 +56,16 @@ class Subject:
         self.draw = draw
         self.inputs = map_tensors(widen, draw.inputs) if self._widen else draw.inputs
         return rebuild
+
+    def _build(self, draw: Draw) -> None:
+        """A constructor takes seconds to draw each gigabyte, so the reference is copied instead."""
+        vars(self).pop("model", None)
+        if type(draw.pristine) is self._class and _copies_faithfully(draw.pristine):
+            model = deepcopy(draw.pristine)
+        else:
+            model = draw.construction.make(self._class, draw.trial, draw.device)
+        self.model = model.double() if self._widen else model
+        self._change(self.model)
 
     def restore_buffers(self) -> None:
         """Undoes what calls have done to them, such as to a running mean."""
@@ -111,6 +126,29 @@ def gradients(
     ends, seeds = [outputs[i] for i in live], [cotangents[i] for i in live]
     found = torch.autograd.grad(ends, list(leaves.values()), seeds, allow_unused=True)
     return {name: grad for name, grad in zip(leaves, found, strict=True) if grad is not None}
+
+
+def _copies_faithfully(model: nn.Module) -> bool:
+    """A closure, a hook or a view of a weight would still point at the original."""
+
+    def simple(value: object) -> bool:
+        if isinstance(value, dict):
+            return all(map(simple, value.values()))
+        if isinstance(value, tuple | list | set):
+            return all(map(simple, value))
+        return isinstance(value, int | float | str | torch.dtype | None)
+
+    others = (
+        value
+        for module in model.modules()
+        for name, value in vars(module).items()
+        if name not in ("_parameters", "_buffers", "_modules")
+    )
+    state = state_of(model).values()
+    ordinary = all(t.is_leaf and t.is_contiguous() and not t.is_inference() for t in state)
+    return (
+        ordinary and len({t.data_ptr() for t in state}) == len(state) and all(map(simple, others))
+    )
 
 
 def _redraw_renamed(own: Mapping[str, Tensor], draw: Draw) -> None:

@@ -21,11 +21,12 @@ from kernelgate.spec.problem import (
     Case,
     Construction,
     Draw,
-    InitialState,
+    Pristine,
     Problem,
     Randomness,
     Trial,
     seed_everything,
+    state_of,
 )
 from kernelgate.spec.pyfile import blaming, describe, import_file, line_in
 from kernelgate.spec.ranges import declared_domain, draw_sizes, in_dtype
@@ -52,7 +53,7 @@ class _Loader:
         self.reference_path = self._file(self.spec.reference, ("reference",))
         module = self._module(self.reference_path, ("reference",))
         self.model = self._model(module, self.reference_path, "Model", ("reference",))
-        self.initial = InitialState(self.model)
+        self.pristine = Pristine(self.model)
 
     def problem(self) -> Problem:
         spec, randomness = self.spec, None
@@ -87,7 +88,8 @@ class _Loader:
         construction = Construction((), kwargs, torch_dtype(dtype) if dtype else None)
         init: Place = ("cases", trial.case, "init") if case.init else ("init",)
         with blaming(self.document.where(init), self.reference_path):
-            state = {n: t.detach() for n, t in self.initial.of(construction, trial, device).items()}
+            pristine = self.pristine.of(construction, trial, device)
+        state = {name: tensor.detach() for name, tensor in state_of(pristine).items()}
         drawn: dict[str, Tensor] = {}
 
         seed_everything(trial.seed_for("values"))
@@ -110,7 +112,7 @@ class _Loader:
             drawn[name] = values.mT.contiguous().mT if tensor.transposed else values
         self._check_differentiable(trial.case, state | drawn)
         inputs = {name: drawn.get(name) for name in spec.inputs}
-        return Draw(trial, device, sizes, construction, state, inputs)
+        return Draw(trial, device, sizes, construction, pristine, state, inputs)
 
     def _case(self, name: str) -> Case:
         spec, case = self.spec, self.spec.cases[name]

@@ -65,14 +65,16 @@ class Host:
                 self._problem = load_problem(request.spec, request.dtype)
         if request.candidate is None:
             self._source, reference = self._problem.reference_path, self._problem.reference
-            rival = self._problem.rivals.get(request.contender, lambda: reference)
-            self._model = mutate(self._problem, request.mutation) if request.mutation else rival()
+            self._model = self._problem.rivals.get(request.contender, lambda: reference)()
         else:
             self._source = request.candidate
             if request.sealed:
                 self._seals = Seals(self._problem.reference if request.spec else None)
             self._model = self._import(self._problem.candidate_globals if request.spec else {})
         self._subject = Subject(self._model)
+        if request.mutation:
+            self._subject = Subject(self._model, change=mutate(request.mutation))
+            gc.collect()  # the last mutant and its `forward` hold each other
         return Value()
 
     @handle.register
