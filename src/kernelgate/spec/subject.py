@@ -145,10 +145,9 @@ def _copies_faithfully(model: nn.Module) -> bool:
         if name not in ("_parameters", "_buffers", "_modules")
     )
     state = state_of(model).values()
-    ordinary = all(t.is_leaf and t.is_contiguous() and not t.is_inference() for t in state)
-    return (
-        ordinary and len({t.data_ptr() for t in state}) == len(state) and all(map(simple, others))
-    )
+    ordinary = all(t.is_leaf and t.layout == torch.strided and not t.is_inference() for t in state)
+    apart = ordinary and len({t.untyped_storage().data_ptr() for t in state}) == len(state)
+    return apart and all(map(simple, others))
 
 
 def _redraw_renamed(own: Mapping[str, Tensor], draw: Draw) -> None:
