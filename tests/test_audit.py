@@ -77,3 +77,10 @@ def test_a_case_that_the_reference_fails_catches_nothing(tmp_path):
         )
     )
     assert (result.status, codes(result), result.mutants) == ("not_run", ["not_audited"], ())
+
+
+def test_a_wrong_version_that_runs_out_of_memory_is_not_counted_as_caught(tmp_path):
+    forward = "return x * self.weight if x.std() else torch.empty(1 << 60, dtype=torch.uint8)"
+    spec = SPEC.replace("jitter: {batch: 0.25, dim: 0.25}\n", "")
+    result = audited(write_spec(tmp_path, spec, model(forward, name="Model")))
+    assert (result.status, codes(result)) == ("not_run", ["machine_fault"])

@@ -7,6 +7,7 @@ from zoo import Specimen, errors
 TWO_NORMS = "self.a, self.b = nn.LayerNorm(dim), nn.LayerNorm(dim)"
 AVERAGE = "self.mean = nn.Buffer(torch.zeros(dim))"
 CLOSURE = "self.w = nn.Parameter(torch.ones(dim))\nself.scaled = lambda x: x * self.w"
+RAND, FULL = "torch.rand(40, 16)", "torch.empty(1 << 60, dtype=torch.uint8)"
 FROZEN = "with torch.inference_mode():\n    self.scale = nn.Buffer(torch.rand(dim))"
 
 
@@ -89,3 +90,16 @@ def test_changed_values_do_not_fail_an_honest_candidate(tmp_path, forward, candi
 )
 def test_a_wrong_version_is_caught(tmp_path, init, forward, wrong, code):
     assert code in errors(evaluated(tmp_path, init, forward, wrong))
+
+
+@pytest.mark.parametrize(
+    ("forward", "inputs"),
+    [
+        ("return x * 2 if x.min() >= 0 else " + FULL, RAND),
+        ("return x * 2", f"{RAND} if not torch.overrides._len_torch_function_stack() else {FULL}"),
+    ],
+    ids=["in a probe", "in a draw on the device"],
+)
+def test_a_reference_that_runs_out_of_memory_is_the_machines_fault(tmp_path, forward, inputs):
+    record = evaluated(tmp_path, "", forward, "return x * 2", inputs)
+    assert (record.status, errors(record)) == ("not_run", ["machine_fault"])

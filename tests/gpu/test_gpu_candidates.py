@@ -1,5 +1,8 @@
 """Verdicts that only a GPU can give."""
 
+import subprocess
+import sys
+
 import pytest
 from operators import SPECS, need_memory
 from workbench import SPEC, check, codes, model, write_spec
@@ -85,3 +88,14 @@ def test_a_large_output_arrives_whether_or_not_memory_can_be_shared(
     (finding,) = check(write_spec(tmp_path, spec, candidate=candidate), device="cuda").findings
     assert "output[2047, 2046]" in finding.message
     assert "1 of 4194304" in finding.message
+
+
+def test_running_out_of_memory_on_a_crowded_card_is_not_the_candidates_fault(tmp_path):
+    spec = write_spec(tmp_path, candidate=model("return x.new_empty(1 << 40)"))
+    other = "import torch; x = torch.empty(torch.cuda.mem_get_info()[1] // 12, device='cuda')"
+    command = [sys.executable, "-c", f"{other}; input('ready')"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as neighbour:
+        neighbour.stdout.read(5)
+        result = check(spec, device="cuda")
+        neighbour.kill()
+    assert (result.status, codes(result)) == ("not_run", ["machine_fault"])

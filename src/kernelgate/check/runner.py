@@ -7,7 +7,8 @@ from pathlib import Path
 from kernelgate.check.probes import Probe
 from kernelgate.check.trial import STAGE, TrialRun
 from kernelgate.check.truth import Oracle
-from kernelgate.machine import Device, require_room
+from kernelgate.errors import MachineError
+from kernelgate.machine import Device, is_out_of_memory, require_room, trim_cache
 from kernelgate.record import Status, TrialCheck, Verdict, VerdictError
 from kernelgate.spec.problem import Problem
 from kernelgate.spec.subject import Answer
@@ -98,9 +99,12 @@ class Runner:
         if not (variation.sizes or variation.values or variation.new_constants):
             return None
         request = Screen(probe.trial, finite=bool(variation.values or variation.new_constants))
+        trim_cache()
         try:
             return self.rig.reference().call(STAGE, request).reason
         except VerdictError as error:
+            if is_out_of_memory(error):
+                raise MachineError(f"the reference ran out of memory: {error}") from None
             return f"the reference does not take it: {str(error).splitlines()[0][:300]}"
 
     def restart(self) -> None:

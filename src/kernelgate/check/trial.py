@@ -212,17 +212,20 @@ class TrialRun:
                 _fail("input_modified", f"it changed {name}, but not as the reference does")
 
     def _ask(self, request: Request[ReplyT]) -> ReplyT:
-        """Running out of memory is the candidate's fault only if the check left it most of it."""
-        draw, memory = self._draw, memory_bytes(self._draw.device)
+        """Running out of memory is the candidate's fault only if it could have had most of it."""
         trim_cache()
         try:
             return self._worker.call(STAGE, request)
         except VerdictError as error:
-            held = torch.cuda.memory_reserved() if draw.device == "cuda" else 3 * draw.nbytes
-            if error.verdict.findings[0].code == "out_of_memory" and held > memory / 4:
-                cause = f"the check itself holds {held / 2**30:.0f} GiB, and too little was left"
-                raise MachineError(f"{cause}: {error}") from None
-            raise
+            if error.verdict.findings[0].code != "out_of_memory":
+                raise
+            memory, held = memory_bytes(self._draw.device), 3 * self._draw.nbytes
+            if self._draw.device == "cuda":
+                held = memory - torch.cuda.mem_get_info()[0]  # the worker has ended
+            if held <= memory / 4:
+                raise
+            cause = f"too little memory was left: this check and others hold {held / 2**30:.0f} GiB"
+            raise MachineError(f"{cause}: {error}") from None
 
     def _compare(self, got: Answer, expected: list[Expected]) -> None:
         findings: list[Finding] = []

@@ -7,6 +7,7 @@ from functools import partial
 
 from kernelgate.check.case import check_briefly, replay_trial
 from kernelgate.check.flaws import Flaw, flaws_of, is_harmless, remedy
+from kernelgate.errors import MachineError
 from kernelgate.flow.crew import Crew
 from kernelgate.flow.outcome import attempt
 from kernelgate.flow.settings import Settings
@@ -68,6 +69,8 @@ class _Audit:
         for case in filter(lambda case: case.name not in self._unfair(), cases):
             self._crew.take(flaw.mutation)
             check, failed = check_briefly(self._rig, case, flaw.suspect)
+            for full in (finding for finding in check.findings if finding.code == "out_of_memory"):
+                raise MachineError(f"a wrong version could not be tried: {full.message}")
             if failed is None:
                 passed.append(check)
             elif self._is_fair(case, failed):

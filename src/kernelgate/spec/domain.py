@@ -43,13 +43,12 @@ class Change:
     both_signs: bool = False
 
     def applied_to(self, values: Tensor) -> Tensor:
-        changed = values * self.factor
         if self.both_signs and values.numel():
             low, high = values.aminmax()
             if low >= 0 or high <= 0:
-                moved = 2 * self.factor * (values - low.lerp(high, _NEW_ZERO))
-                changed.copy_(moved.where(values != 0, 0))
-        return changed
+                moved = (values - low.lerp(high, _NEW_ZERO)).mul_(2 * self.factor)
+                return moved.masked_fill_(values == 0, 0)
+        return values * self.factor
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from kernelgate.errors import InputError
-from kernelgate.machine import Device
+from kernelgate.machine import Device, is_out_of_memory
 from kernelgate.spec.domain import USUAL_SCALES, Domain, FreeSize, Variation, constant_key
 from kernelgate.spec.problem import (
     Case,
@@ -31,6 +31,7 @@ from kernelgate.spec.tolerance import Tolerance
 _JITTER = 0.2
 _STATISTICS = ("running_mean", "running_var")
 _SHORTEST_SORTED = 8
+_CHUNK = 1 << 24
 
 
 class _Jitter(ModuleType):
@@ -105,7 +106,9 @@ def inputs_on(device: Device, get: Callable[[], Any]) -> Any:
     try:
         with torch.device(device):
             values = get()
-    except (RuntimeError, TypeError):
+    except (RuntimeError, TypeError) as error:
+        if is_out_of_memory(error):  # a CPU would draw other values than the next process gets
+            raise
         values = get()
     return map_tensors(lambda tensor: tensor.to(device), values)
 
@@ -129,7 +132,9 @@ def _is_float(tensor: Tensor) -> bool:
 
 
 def _is_sorted(tensor: Tensor) -> bool:
-    return tensor.shape[-1:] >= (_SHORTEST_SORTED,) and bool((tensor.diff() >= 0).all())
+    if tensor.shape[-1:] < (_SHORTEST_SORTED,):
+        return False
+    return bool((tensor[..., 1:] >= tensor[..., :-1]).all())
 
 
 def _is_free(tensor: Tensor) -> bool:
@@ -138,7 +143,7 @@ def _is_free(tensor: Tensor) -> bool:
         return False
     sums = tensor.sum(-1, dtype=torch.float32)
     normalised = tensor.dim() and bool(((sums - 1).abs() < 1e-2).all() and tensor.min() >= 0)
-    return not normalised and bool(tensor.frac().any())
+    return not normalised and any(part.frac().any() for part in tensor.flatten().split(_CHUNK))
 
 
 def _sizes(inputs: Mapping[str, Any]) -> dict[str, int]:

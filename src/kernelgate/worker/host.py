@@ -11,7 +11,8 @@ import torch
 from torch import nn
 
 from kernelgate.build import inline
-from kernelgate.machine import Device, pin_float32, synchronize
+from kernelgate.errors import MachineError
+from kernelgate.machine import Device, is_out_of_memory, pin_float32, synchronize, trim_cache
 from kernelgate.record import Contender, Finding, Status, Value, VerdictError
 from kernelgate.spec.batch import row_digests
 from kernelgate.spec.fields import torch_dtype
@@ -85,6 +86,7 @@ class Host:
             draw = replace(draw, inputs=self._placement.place(draw.inputs, request.conditions))
         with self._judging():
             rebuilt = self._subject.prepare(draw)
+            trim_cache()
         return wire.Prepared(rebuilt=rebuilt, unmatched=self._subject.unmatched, digests=before)
 
     @handle.register
@@ -140,6 +142,8 @@ class Host:
             fit = _is_fit(self._subject.answer(request.trial.seed_for("call")), request.finite)
             reason = None if fit else "the reference is not finite there"
         except Exception as error:
+            if is_out_of_memory(error):
+                raise MachineError(f"the reference ran out of memory: {describe(error)}") from None
             reason = f"the reference does not take it: {describe(error).splitlines()[0][:300]}"
         with self._judging():  # after a failed assertion on the device, this process is spent
             synchronize(self._device)
