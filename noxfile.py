@@ -65,7 +65,7 @@ def lint(session: nox.Session) -> None:
 @nox.session
 def types(session: nox.Session) -> None:
     """Run mypy --strict on the source."""
-    sources = _files("specs/**/*.py", "kernels/*/model.py", "examples/*.py")
+    sources = _files("specs/**/*.py", "kernels/*/model.py", "examples/*.py", "benchmarks/*.py")
     _module(session, "mypy", "--strict", "src", "noxfile.py", *sources)
 
 
@@ -101,5 +101,5 @@ def bench(session: nox.Session) -> None:
 
 @nox.session
 def nightly(session: nox.Session) -> None:
-    """The same, on the nightly suite's cases, and under compute-sanitizer."""
+    """The same, on the nightly suite's cases, with compute-sanitizer and the profilers."""
     _gate(session, "nightly", _benchmark_json(session))

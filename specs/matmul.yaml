@@ -19,6 +19,7 @@ rivals:
   cublaslt: rivals/cublaslt.py:Matmul
   batch_invariant_ops: rivals/thinking_machines.py:Matmul
 baselines: [eager, cublaslt, batch_invariant_ops]
+work: {bytes: (m * k + k * n + m * n) * itemsize, operations: 2 * m * n * k}
 cases:
   odd: &checked
     sizes: {m: 199, n: 1128, k: 333}

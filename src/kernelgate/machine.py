@@ -4,6 +4,7 @@ import os
 import platform
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Literal
 
@@ -106,13 +107,18 @@ def is_out_of_memory(error: BaseException) -> bool:
     return isinstance(error, MemoryError | torch.OutOfMemoryError) or said
 
 
+@cache
+def nvml_card() -> object:
+    """Found by identity: CUDA_VISIBLE_DEVICES changes CUDA's numbering and not NVML's."""
+    pynvml.nvmlInit()
+    return pynvml.nvmlDeviceGetHandleByUUID(f"GPU-{torch.cuda.get_device_properties().uuid}")
+
+
 def describe_gpu() -> Gpu:
     choose_device("cuda")
     card = torch.cuda.get_device_properties()
     try:
-        pynvml.nvmlInit()
-        # By identity: CUDA_VISIBLE_DEVICES changes CUDA's numbering and not NVML's.
-        handle = pynvml.nvmlDeviceGetHandleByUUID(f"GPU-{card.uuid}")
+        handle = nvml_card()
         driver = pynvml.nvmlSystemGetDriverVersion()
         sm_mhz = pynvml.nvmlDeviceGetClockInfo(handle, pynvml.NVML_CLOCK_SM)
         max_sm_mhz = pynvml.nvmlDeviceGetMaxClockInfo(handle, pynvml.NVML_CLOCK_SM)

@@ -5,10 +5,10 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict
-
 from kernelgate.build.cache import Build
+from kernelgate.figures import CardState, Missing, Profile, Ratios, Speedup
 from kernelgate.machine import Device, Environment
+from kernelgate.value import Value
 
 Direction = Literal["forward", "backward"]
 Contender = str  # "candidate", "eager", "compile" or the name of one of the spec's rivals
@@ -26,10 +26,6 @@ class Status(StrEnum):
     @property
     def against_kernel(self) -> bool:
         return self not in (Status.PASSED, Status.NOT_RUN)
-
-
-class Value(BaseModel):
-    model_config = ConfigDict(frozen=True)
 
 
 class Finding(Value):
@@ -117,6 +113,10 @@ class Timing(Value):
 
     contender: Contender
     median_us: float | None = None
+    mean_us: float | None = None
+    std_us: float | None = None
+    min_us: float | None = None
+    count: int | None = None
     host_us: float | None = None
     samples_us: tuple[float, ...] = ()
     settled: bool | None = None
@@ -128,8 +128,19 @@ class Benchmark(Verdict):
     direction: Direction
     sizes: dict[str, int]
     moved_bytes: int | None = None
+    written_bytes: int | None = None
     copy_rate_gb_per_s: float | None = None
     timings: tuple[Timing, ...] = ()
+    speedups: tuple[Speedup, ...] = ()
+    card: CardState | None = None
+    disturbed: bool | None = None
+    profiles: tuple[Profile, ...] = ()  # the candidate's and the reference's
+    ratios: Ratios | None = None
+    summary: str | None = None
+    missing: tuple[Missing, ...] = ()
+
+    def speedup(self, baseline: Contender) -> Speedup | None:
+        return next((one for one in self.speedups if one.baseline == baseline), None)
 
     def timing(self, contender: Contender) -> Timing | None:
         return next((timing for timing in self.timings if timing.contender == contender), None)

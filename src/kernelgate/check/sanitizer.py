@@ -32,7 +32,7 @@ _FAULT = re.compile(
 )
 _CANNOT_RUN = re.compile(r"not supported|Failed to initialize|Internal Sanitizer Error|Unable to")
 
-Start = Callable[[Sequence[str], Mapping[str, str]], Worker]
+Start = Callable[[Sequence[str], Mapping[str, str]], Callable[[], Worker]]
 
 
 def find_sanitizer() -> str:
@@ -58,11 +58,11 @@ def _command(tool: str, log: Path) -> list[str]:
 def sanitize(
     tool: str, start: Start, calls: Sequence[tuple[Trial, tuple[str, ...]]], candidate: Path
 ) -> SanitizerCheck:
-    """`start` gives a worker under this wrapper and environment, with the candidate loaded."""
+    """`start` starts a worker under this wrapper and environment, for the candidate."""
     with tempfile.TemporaryDirectory(prefix="kernelgate-") as folder:
         log, ended = Path(folder, "log"), Verdict()
         try:
-            worker = start(_command(tool, log), _ENVIRONMENT)
+            worker = start(_command(tool, log), _ENVIRONMENT)()
             for trial, wrt in calls:
                 worker.call(_STAGE, Prepare(trial))
                 worker.call(_STAGE, Exercise(wrt))

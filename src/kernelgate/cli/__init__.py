@@ -50,6 +50,7 @@ Dtype = Annotated[
 ]
 RequireKernel = Annotated[bool, typer.Option(help="Reject plain PyTorch.")]
 Sanitize = Annotated[bool, typer.Option("--sanitize", help="Also run compute-sanitizer.")]
+_PROFILE = "Also take memory, launches, energy and Nsight Compute's figures."
 
 
 class _PassesOn(TyperCommand):
@@ -90,6 +91,9 @@ def run(
     specs: Specs = None,
     suite: Suite = SuiteName.pr,
     sanitize: Sanitize = False,
+    profile: Annotated[
+        bool | None, typer.Option(help=f"{_PROFILE} The nightly suite does by default.")
+    ] = None,
     device: Device = DeviceName.auto,
     seed: Seed = None,
     timeout: Timeout = None,
@@ -105,7 +109,10 @@ def run(
     from kernelgate.cli import commands
 
     with commands.session(json) as out:
-        settings = commands.make_settings(device, seed, timeout, build_timeout, sanitize=sanitize)
+        wanted = suite is SuiteName.nightly if profile is None else profile
+        settings = commands.make_settings(
+            device, seed, timeout, build_timeout, sanitize=sanitize, profile=wanted
+        )
         commands.run(out, specs or [], suite.value, settings, context.meta["passed_on"])
 
 
@@ -147,18 +154,21 @@ def evaluate(
     dtype: Dtype = None,
     require_kernel: RequireKernel = False,
     sanitize: Sanitize = False,
+    profile: Annotated[bool, typer.Option(help=_PROFILE)] = True,
     device: Device = DeviceName.auto,
     seed: Seed = None,
     timeout: Timeout = None,
     build_timeout: BuildTimeout = None,
     json: Json = None,
 ) -> None:
-    """Lint, build, check and time a candidate."""
+    """Lint, build, check, time and profile a candidate."""
     start_server()
     from kernelgate.cli import commands
 
     with commands.session(json) as out:
-        settings = commands.make_settings(device, seed, timeout, build_timeout, dtype, sanitize)
+        settings = commands.make_settings(
+            device, seed, timeout, build_timeout, dtype, sanitize, profile
+        )
         commands.evaluate(out, spec, candidate, case or [], suite.value, settings, require_kernel)
 
 

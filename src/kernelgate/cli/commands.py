@@ -23,7 +23,7 @@ from kernelgate.machine import describe_gpu
 from kernelgate.pytest_plugin.launch import run_specs
 from kernelgate.pytest_plugin.run import Run
 from kernelgate.record import Record
-from kernelgate.report import terminal
+from kernelgate.report import profile, terminal
 from kernelgate.spec.schema import Suite
 from kernelgate.spec.suite import choose_cases, find_spec, find_specs, load_problem
 
@@ -93,8 +93,9 @@ def evaluate(
     problem = load_problem(find_spec(spec), settings.dtype)
     cases = choose_cases(problem, case_names, suite)
     record = evaluation.evaluate(problem, _existing(candidate), cases, settings, require_kernel)
-    lines = [*terminal.check_lines(record), *terminal.speed_table(record)]
-    _finish(out, record, [*lines, *terminal.verdicts_table(record)])
+    lines = [profile.first_line(record), *terminal.check_lines(record)]
+    speeds = profile.profile_tables(record) or terminal.speed_table(record)
+    _finish(out, record, [*lines, *terminal.verdicts_table(record), *speeds])
 
 
 def audit(out: Output, names: Sequence[str], suite: Suite, settings: Settings) -> None:
@@ -133,7 +134,7 @@ def gpu(out: Output) -> None:
     out.json_text = json.dumps(asdict(card), indent=2)
 
 
-def _finish(out: Output, record: Record, lines: Sequence[str]) -> None:
+def _finish(out: Output, record: Record, lines: Sequence[str | None]) -> None:
     print(*filter(None, lines), terminal.last_line(record), sep="\n")
     out.code, out.json_text = exit_code(record, must_run=True), record.model_dump_json(indent=2)
 

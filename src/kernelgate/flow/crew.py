@@ -26,6 +26,7 @@ class Crew:
         self._loaded: set[Worker] = set()
         self._unloadable: dict[Contender, MachineError] = {}
         self._candidates: list[Worker] = []
+        self._spares: list[Worker] = []  # of baselines
         self._candidate = replace(self._baseline, contender="candidate")
         if isinstance(candidate, Path):
             self._candidate = replace(self._candidate, candidate=candidate.absolute())
@@ -65,12 +66,8 @@ class Crew:
             raise self._unloadable[contender]
         self.start(contender)
         if (worker := self._workers[contender]) not in self._loaded:
-            own = contender == "candidate"
             try:
-                worker.call(
-                    "import",
-                    self._candidate if own else replace(self._baseline, contender=contender),
-                )
+                worker.call("import", self._request(contender))
             except MachineError as error:
                 if contender in self._problem.rivals:  # or each case would start it to no end
                     self._unloadable[contender] = error
@@ -78,17 +75,31 @@ class Crew:
             self._loaded.add(worker)
         return worker
 
-    def spare(
+    def spare(self, contender: Contender = "candidate", sealed: bool = True) -> Worker:
+        """One more worker that holds this model."""
+        return self.start_spare(contender, sealed=sealed)()
+
+    def start_spare(
         self,
+        contender: Contender,
         wrapper: Sequence[str] = (),
         environment: Mapping[str, str] | None = None,
         sealed: bool = True,
-    ) -> Worker:
-        """One more worker that holds the candidate."""
-        self._candidates.append(worker := Worker(self._limits, wrapper, environment))
-        worker.call("import", replace(self._candidate, sealed=sealed))
-        return worker
+    ) -> Callable[[], Worker]:
+        """Returns at once, with what loads the model into it."""
+        own, worker = contender == "candidate", Worker(self._limits, wrapper, environment)
+        (self._candidates if own else self._spares).append(worker)
+
+        def load() -> Worker:
+            worker.call("import", replace(self._request(contender), sealed=sealed))
+            return worker
+
+        return load
 
     def close(self) -> None:
-        for worker in [*self._workers.values(), *self._candidates]:
+        for worker in [*self._workers.values(), *self._candidates, *self._spares]:
             worker.close()
+
+    def _request(self, contender: Contender) -> Load:
+        own = contender == "candidate"
+        return self._candidate if own else replace(self._baseline, contender=contender)

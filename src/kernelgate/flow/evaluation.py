@@ -23,7 +23,7 @@ from kernelgate.record import (
     overall,
 )
 from kernelgate.spec.problem import Case, Problem, Trial
-from kernelgate.worker.protocol import Prepare, Profile, RunFiveTrials
+from kernelgate.worker.protocol import Prepare, RunFiveTrials, Trace
 
 
 def evaluate(
@@ -52,6 +52,8 @@ def _judge(gate: Gate, cases: Sequence[Case], require_kernel: bool) -> Verdict:
     for case in filter(lambda case: case.benchmark, passed):
         if gate.result().status is Status.PASSED:
             gate.measure(case, "forward", fresh=True)
+    if gate.settings.profile:
+        gate.profile()
     if (result := gate.result()).status is not Status.PASSED or result.device != "cuda":
         return result
     return overall([result, attempt(lambda: _launches(gate, passed, require_kernel), Verdict())])
@@ -61,13 +63,13 @@ def _launches(gate: Gate, cases: Sequence[Case], require_kernel: bool) -> Verdic
     worker = gate.crew.worker("candidate")
     for case in cases:
         worker.call("profile", Prepare(Trial(case.name, 0, gate.settings.seed)))
-        launches = worker.call("profile", Profile())
-        if not launches.profiled:
+        traced = worker.call("profile", Trace("forward"))
+        if traced.launches is None:
             message = "the profiler sees no launch here, so it cannot tell whether a kernel ran"
             return Verdict(
                 findings=(Finding(code="not_profiled", message=message, severity="warning"),)
             )
-        if launches.custom:
+        if traced.custom:
             return Verdict()
     finding = Finding(
         code="kernel_not_launched",

@@ -13,10 +13,13 @@ from kernelgate.check.timed import check_timed_calls, scalable_inputs
 from kernelgate.errors import InputError, MachineError
 from kernelgate.flow.crew import Crew
 from kernelgate.flow.outcome import VerdictT, attempt
+from kernelgate.flow.profiles import Timed, profile_all
 from kernelgate.flow.settings import Settings
-from kernelgate.machine import pin_float32, why_no_gpu
+from kernelgate.machine import describe_environment, pin_float32, why_no_gpu
+from kernelgate.measure.card import CardWatch
+from kernelgate.measure.limits import judge_times
 from kernelgate.measure.stopping import StoppingRule
-from kernelgate.measure.turns import Fresh, measure_case, measure_copy_rate
+from kernelgate.measure.turns import Fresh, measure_case, measure_copy_rate, timed_data
 from kernelgate.record import (
     Benchmark,
     CaseCheck,
@@ -51,6 +54,7 @@ class Gate:
         self._checks: dict[str, CaseCheck] = {}
         self._sanitizers: tuple[SanitizerCheck, ...] = ()
         self._benchmarks: dict[tuple[str, Direction], Benchmark] = {}
+        self._timed: dict[str, Trial] = {}  # by case
         self._copy_rate: float | None = None
 
     def build(self) -> Verdict:
@@ -76,7 +80,8 @@ class Gate:
         chosen = [word for case in cases for word in ("--case", case.name)]
 
         def run(tool: str) -> SanitizerCheck:
-            stage = partial(sanitize, tool, self.crew.spare, calls, self.candidate)
+            start = partial(self.crew.start_spare, "candidate")
+            stage = partial(sanitize, tool, start, calls, self.candidate)
             blank = SanitizerCheck(
                 tool=tool,
                 status=Status.PASSED if ready else Status.NOT_RUN,
@@ -105,6 +110,17 @@ class Gate:
             stage = partial(self._measure, replace(case, sizes=blank.sizes), direction, fresh)
             self._benchmarks[case.name, direction] = self._attempt(stage, blank, again, case)
         return self._benchmarks[case.name, direction]
+
+    def profile(self) -> list[Benchmark]:
+        """Adds the figures that explain each time taken so far."""
+        timed = [
+            Timed(one, self._timed[one.case], self.problem.cases[one.case].work)
+            for one in self._benchmarks.values()
+            if one.timings and not one.profiles
+        ]
+        for benchmark in profile_all(self.crew, timed) if timed else ():
+            self._benchmarks[benchmark.case, benchmark.direction] = benchmark
+        return [one for one in self._benchmarks.values() if one.profiles]
 
     def start_baselines(self) -> None:
         """Starts their processes ahead, so that they are ready when the checks end."""
@@ -172,12 +188,16 @@ class Gate:
         values = (
             Fresh(first, scalable_inputs(self._rig, first, self.check(case))) if fresh else None
         )
-        benchmark = measure_case(case, direction, workers, StoppingRule(), values)
+        watch = CardWatch(self.crew.device)
+        benchmark = measure_case(case, direction, workers, StoppingRule(), watch, values)
+        self._timed[case.name] = timed_data(case, values)
         verdict = Verdict()
         if values:
             verdict = check_timed_calls(self._rig, first, values.scaled, values.calls)
         if verdict.status is not Status.PASSED:  # or its time would stand in the record
             raise VerdictError(verdict.status, *verdict.findings)
+        gpu = describe_environment().gpu if self.crew.device == "cuda" else None
+        verdict = overall([verdict, judge_times(benchmark, case, gpu)])
         return benchmark.model_copy(update={"copy_rate_gb_per_s": self._copy_rate, **dict(verdict)})
 
     def _attempt(

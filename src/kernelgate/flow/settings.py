@@ -20,6 +20,7 @@ class Settings:
     started: datetime
     dtype: str | None = None
     sanitize: bool = False
+    profile: bool = False
 
     def command(self, *words: str) -> str:
         """A command line that has these settings."""
@@ -39,6 +40,7 @@ def make_settings(
     build_timeout_s: float | None,
     dtype: str | None = None,
     sanitize: bool = False,
+    profile: bool = False,
 ) -> Settings:
     if not all(limit is None or limit > 0 for limit in (timeout_s, build_timeout_s)):
         raise InputError("a timeout must be a positive number of seconds")
@@ -49,6 +51,7 @@ def make_settings(
         started=datetime.now(UTC),
         dtype=None if dtype is None else _precision(dtype),
         sanitize=sanitize,
+        profile=profile,
     )
 
 

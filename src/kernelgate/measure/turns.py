@@ -7,6 +7,8 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 
 from kernelgate.errors import MachineError
+from kernelgate.measure.card import CardWatch
+from kernelgate.measure.speedup import speedup
 from kernelgate.measure.stopping import StoppingRule
 from kernelgate.record import Benchmark, Contender, Direction, Timing, VerdictError
 from kernelgate.spec.problem import Case, Trial
@@ -29,15 +31,20 @@ class Fresh:
     calls: list[TimedCall] = field(default_factory=list)
 
 
+def timed_data(case: Case, fresh: Fresh | None) -> Trial:
+    return fresh.first if fresh else Trial(case.name, 0, _DATA_SEED)
+
+
 def measure_case(
     case: Case,
     direction: Direction,
     workers: Mapping[Contender, Callable[[], Worker]],
     rule: StoppingRule,
+    watch: CardWatch,
     fresh: Fresh | None = None,
 ) -> Benchmark:
     """A baseline that fails is left out with its reason. A candidate that fails raises."""
-    trial = fresh.first if fresh else Trial(case.name, 0, _DATA_SEED)
+    trial = timed_data(case, fresh)
     running: dict[Contender, Worker] = {}
     reasons: dict[Contender, str] = {}
 
@@ -61,6 +68,8 @@ def measure_case(
             )
 
     samples: dict[Contender, list[float]] = {contender: [] for contender in running}
+    by_turn: dict[Contender, list[list[float]]] = {contender: [] for contender in running}
+    watch.look()
     began, turns = time.monotonic(), 0
     while not rule.done(turns, time.monotonic() - began, [samples[c] for c in running]):
         # The order rotates, so that no one always follows the same rival.
@@ -71,9 +80,12 @@ def measure_case(
             with guarded(contender), others_wait:
                 reply = running[contender].call(STAGE, Sample(rule.turn_size(samples[contender])))
                 samples[contender] += reply.samples_us
+                by_turn[contender].append(reply.samples_us)
                 if fresh and own:
                     fresh.calls.extend(reply.calls)
         turns += 1
+        watch.look()
+    state = watch.fields()
     for contender, worker in list(running.items()):
         with guarded(contender):
             worker.call(STAGE, Release())
@@ -81,13 +93,7 @@ def measure_case(
     timings = [
         Timing(contender=contender, reason=reasons[contender])
         if contender in reasons
-        else Timing(
-            contender=contender,
-            median_us=statistics.median(samples[contender]),
-            host_us=warmed[contender].host_us,
-            samples_us=tuple(round(sample, 3) for sample in samples[contender]),
-            settled=rule.settled(samples[contender]),
-        )
+        else _timing(contender, samples[contender], warmed[contender].host_us, rule)
         for contender in workers
     ]
     return Benchmark(
@@ -95,7 +101,29 @@ def measure_case(
         direction=direction,
         sizes=case.sizes,
         moved_bytes=warmed["candidate"].moved_bytes,
+        written_bytes=warmed["candidate"].written_bytes,
         timings=tuple(timings),
+        speedups=tuple(
+            speedup(name, by_turn[name], by_turn["candidate"])
+            for name in workers
+            if name not in ("candidate", *reasons)
+        ),
+    ).model_copy(update=state)
+
+
+def _timing(
+    contender: Contender, samples_us: list[float], host_us: float, rule: StoppingRule
+) -> Timing:
+    return Timing(
+        contender=contender,
+        median_us=statistics.median(samples_us),
+        mean_us=statistics.fmean(samples_us),
+        std_us=statistics.stdev(samples_us),
+        min_us=min(samples_us),
+        count=len(samples_us),
+        host_us=host_us,
+        samples_us=tuple(round(sample, 3) for sample in samples_us),
+        settled=rule.settled(samples_us),
     )
 
 

@@ -22,6 +22,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--kernelgate-timeout", type=float, help="seconds for each step of a candidate's code")
     add("--kernelgate-build-timeout", type=float, help="seconds for compiling a candidate")
     add("--kernelgate-sanitize", action="store_true", help="also run compute-sanitizer")
+    add("--kernelgate-profile", action="store_true", help="also profile what was timed")
     add("--kernelgate-json", type=Path, help="write the run's record to this file")
 
 
@@ -30,7 +31,7 @@ def pytest_configure(config: pytest.Config) -> None:
         raise pytest.UsageError(
             "--kernelgate-json needs one process: under xdist each has a record"
         )
-    for stage in ("build", "check", "sanitize", "bench"):
+    for stage in ("build", "check", "sanitize", "bench", "profile"):
         config.addinivalue_line("markers", f"kernelgate_{stage}: the {stage} stage of a spec")
 
 

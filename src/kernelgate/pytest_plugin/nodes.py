@@ -41,6 +41,8 @@ class SpecFile(pytest.File):
             directions: list[Direction] = ["forward", "backward"]
             for direction in directions if case.differentiable else directions[:1]:
                 yield from (self._bench(case, direction, contender) for contender in contenders)
+        if self.run.settings.profile and any(case.benchmark for case in cases):
+            yield self._test("profile", problem.name, self._profile)
 
     def setup(self) -> None:
         if self.gate not in self.run.gates:
@@ -62,6 +64,10 @@ class SpecFile(pytest.File):
         _enforce(overall(checks))
         _enforce(overall([check for check in checks if check.status is Status.NOT_RUN] or checks))
 
+    def _profile(self) -> None:
+        if not self.gate.profile():
+            pytest.skip("nothing was timed")
+
     def _bench(self, case: Case, direction: Direction, contender: Contender) -> pytest.Item:
         group = f"{self.gate.problem.name}-{case.name}"
         group += "-backward" if direction == "backward" else ""
@@ -76,7 +82,8 @@ class SpecFile(pytest.File):
             if (checked := self.gate.check(case)).status is not Status.PASSED:
                 pytest.skip(f"not timed, because its check ended as {checked.status}")
             measured = self.gate.measure(case, direction)
-            _enforce(measured)
+            if contender == "candidate" or not measured.timings:  # a floor is the candidate's
+                _enforce(measured)
             timing = measured.timing(contender)
             assert timing is not None
             if timing.reason:

@@ -12,7 +12,7 @@ from kernelgate.flow.gate import Gate
 from kernelgate.flow.outcome import exit_code, make_record
 from kernelgate.flow.settings import Settings, make_settings
 from kernelgate.record import MACHINE_FAULT, Finding, Record, Status, Verdict, overall
-from kernelgate.report import terminal
+from kernelgate.report import profile, terminal
 from kernelgate.report.json_file import check_target, write_json
 from kernelgate.spec.schema import Suite
 
@@ -38,8 +38,10 @@ class Run:
             config.getoption(f"kernelgate_{name}") for name in names
         )
         try:
-            sanitize = config.getoption("kernelgate_sanitize")
-            settings = make_settings(device, seed, timeout, build_timeout, sanitize=sanitize)
+            more = {
+                name: config.getoption(f"kernelgate_{name}") for name in ("sanitize", "profile")
+            }
+            settings = make_settings(device, seed, timeout, build_timeout, **more)
             run = cls(settings, suite, json_file)
             if json_file:
                 check_target(json_file)
@@ -90,7 +92,14 @@ class Run:
         try:
             yield
         finally:  # pytest-benchmark reports a regression by raising
-            if self.record and (lines := terminal.speed_table(self.record)):
-                terminalreporter.section("kernelgate: median times")
-                for line in lines:
-                    terminalreporter.write_line(line)
+            for title, lines in _sections(self.record).items() if self.record else ():
+                if lines:
+                    terminalreporter.section(f"kernelgate: {title}")
+                    terminalreporter.write_line("\n".join(lines))
+
+
+def _sections(record: Record) -> dict[str, list[str]]:
+    return {
+        "profiles": profile.profile_tables(record),
+        "median times": [*profile.slower_lines(record), *terminal.speed_table(record)],
+    }

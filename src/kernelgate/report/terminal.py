@@ -1,13 +1,7 @@
 """A record as lines of plain text."""
 
-import io
-import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict
-
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
 
 from kernelgate.machine import Gpu
 from kernelgate.record import (
@@ -20,9 +14,8 @@ from kernelgate.record import (
     Status,
     Timing,
 )
-
-_NOT_RUN = "not run"
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+from kernelgate.report.profile import label
+from kernelgate.report.text import NOT_RUN, harmless, table
 
 
 def findings_text(findings: Sequence[Finding]) -> str:
@@ -35,7 +28,7 @@ def findings_text(findings: Sequence[Finding]) -> str:
         lines.append(f"{finding.severity} [{finding.code}] {said}")
         if finding.reproduce and not (following and following.reproduce == finding.reproduce):
             lines.append(f"  reproduce with: {finding.reproduce}")
-    return _CONTROL.sub("?", "\n".join(lines))
+    return harmless("\n".join(lines))
 
 
 def build_text(result: Result) -> str:
@@ -46,7 +39,7 @@ def build_text(result: Result) -> str:
         rows = [
             (f"    {k.name}", k.registers, k.shared_bytes, k.spill_bytes) for k in build.kernels
         ]
-        lines += _table(["    kernel", "registers", "shared bytes", "spill bytes"], rows, 1)
+        lines += table(["    kernel", "registers", "shared bytes", "spill bytes"], rows, 1)
     return "\n".join(filter(None, [*lines, findings_text(result.findings)]))
 
 
@@ -62,7 +55,7 @@ def check_lines(record: Record) -> list[str]:
         for case in filter(lambda case: case.probes, result.cases):
             passed = sum(probe.status is Status.PASSED for probe in case.probes)
             left = [probe.name for probe in case.probes if probe.status is Status.NOT_RUN]
-            skipped = f"; {_NOT_RUN}: {', '.join(left)}" if left else ""
+            skipped = f"; {NOT_RUN}: {', '.join(left)}" if left else ""
             lines.append(f"{case.name}: {passed} probes passed{skipped}")
         if tools := [f"{one.tool} {_word(one.status)}" for one in result.sanitizers]:
             lines.append(f"compute-sanitizer: {', '.join(tools)}")
@@ -73,14 +66,14 @@ def verdicts_table(record: Record) -> list[str]:
     """KernelBench's verdict beside the strict one."""
     if (theirs := record.kernelbench) is None:
         return []
-    said = {True: "correct", False: "incorrect", None: _NOT_RUN}[theirs.correctness]
+    said = {True: "correct", False: "incorrect", None: NOT_RUN}[theirs.correctness]
     said = "compile error" if theirs.compiled is False else said
     row = f"{said} {theirs.metadata.get('correctness_trials', '')}", _word(record.status)
-    return _table(["KernelBench's method", "strict"], [row], 2)
+    return table(["KernelBench's method", "strict"], [row], 2)
 
 
 def _word(status: Status) -> str:
-    return status.replace("not_run", _NOT_RUN)
+    return status.replace("not_run", NOT_RUN)
 
 
 def _accuracy_table(record: Record) -> list[str]:
@@ -92,7 +85,7 @@ def _accuracy_table(record: Record) -> list[str]:
         for case in result.cases
         for row in _accuracy_rows(case)
     ]
-    return _table(heads, rows, 4)
+    return table(heads, rows, 4)
 
 
 def speed_table(record: Record) -> list[str]:
@@ -110,20 +103,22 @@ def speed_table(record: Record) -> list[str]:
         heads = ["spec", "case", "sizes", "kernel us", *(f"{name} us" for name in names)]
         heads += [*(f"vs {name}" for name in names), "of copy rate", "host us"]
         rows = [(r.spec, *_speed_row(b, names)) for r, b in timed if baselines[id(r)] == names]
-        lines += [*_table(heads, rows, 3), ""]
+        lines += [*table(heads, rows, 3), ""]
     absent: dict[tuple[str | None, str, str], list[str]] = {}
     for result, benchmark in timed:
         for timing in benchmark.timings:
             if timing.reason:
                 key = (result.spec, timing.contender, timing.reason)
-                absent.setdefault(key, []).append(_label(benchmark))
+                absent.setdefault(key, []).append(label(benchmark))
     for (spec, contender, reason), cases in absent.items():
-        lines.append(f"{spec} {', '.join(cases)}: {contender} was {_NOT_RUN}: {reason}")
+        lines.append(f"{spec} {', '.join(cases)}: {contender} was {NOT_RUN}: {reason}")
     rates = {r.device: b.copy_rate_gb_per_s for r, b in timed}
     gpu = record.environment.gpu
     for device, rate in rates.items():
         name = gpu.name if gpu and device == "cuda" else device
         lines.append(f"copy rate of {name}: {rate:.0f} GB/s")
+    if disturbed := [f"{result.spec} {label(b)}" for result, b in timed if b.disturbed]:
+        lines.append(f"timed on a throttled or shared card: {', '.join(disturbed)}")
     if any(timing.settled is False for _, benchmark in timed for timing in benchmark.timings):
         lines.append("~ marks a median that had not settled when its time was up")
     return lines
@@ -137,7 +132,7 @@ def last_line(record: Record) -> str:
             parts.append(f"{_word(status)}: {', '.join(names)}")
     passed = [result for result in record.results if result.status is Status.PASSED]
     if left := [c.name for result in passed for c in result.cases if c.status is Status.NOT_RUN]:
-        parts.append(f"cases {_NOT_RUN}: {', '.join(left)}")
+        parts.append(f"cases {NOT_RUN}: {', '.join(left)}")
     of_specs = {finding for result in record.results for finding in result.findings}
     parts += [f"but {finding.message}" for finding in record.findings if finding not in of_specs]
     lacks_gpu = any(finding.code == NEEDS_GPU for finding in record.findings)
@@ -171,7 +166,7 @@ def _speed_row(benchmark: Benchmark, baselines: Sequence[str]) -> tuple[str, ...
     sizes = "x".join(map(str, benchmark.sizes.values()))
     times = [_median(timing) for timing in (own, *rivals)]
     return (
-        _label(benchmark),
+        label(benchmark),
         sizes,
         *times,
         *ratios,
@@ -180,22 +175,7 @@ def _speed_row(benchmark: Benchmark, baselines: Sequence[str]) -> tuple[str, ...
     )
 
 
-def _label(benchmark: Benchmark) -> str:
-    return benchmark.case + (" backward" if benchmark.direction == "backward" else "")
-
-
 def _median(timing: Timing | None) -> str:
     if timing is None or timing.median_us is None:
-        return _NOT_RUN if timing else "-"
+        return NOT_RUN if timing else "-"
     return f"{'' if timing.settled else '~'}{timing.median_us:.1f}"
-
-
-def _table(heads: Sequence[str], rows: Iterable[Sequence[object]], text_columns: int) -> list[str]:
-    table = Table(box=None, pad_edge=False)
-    for index, head in enumerate(heads):
-        table.add_column(head, justify="left" if index < text_columns else "right")
-    for row in rows:
-        table.add_row(*(Text(_CONTROL.sub("?", str(cell))) for cell in row))
-    page = io.StringIO()
-    Console(file=page, width=10_000, color_system=None).print(table)
-    return [line.rstrip() for line in page.getvalue().splitlines()] if table.rows else []

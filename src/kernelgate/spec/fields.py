@@ -59,6 +59,15 @@ def _names(value: Any) -> Any:
     raise ValueError(f"must be true, false, a name or a list of them, not {value!r:.60}")
 
 
+def _by_baseline(value: Any) -> Any:
+    return value if isinstance(value, dict) else {"eager": value}
+
+
+def _times(value: Any) -> Any:
+    """As people write a ratio: 1.5x."""
+    return value.rstrip("xX\N{MULTIPLICATION SIGN}") if isinstance(value, str) else value
+
+
 def _label(value: str) -> str:
     if not re.fullmatch(r"[A-Za-z]\w{0,39}", value, re.ASCII):
         raise ValueError("a name is a letter and up to 39 more letters, digits or underscores")
@@ -76,3 +85,7 @@ TrialCount = Annotated[int, Field(ge=1, le=1000), BeforeValidator(_no_bool)]
 Extent = Annotated[str | int, BeforeValidator(_extent)]
 Names = Annotated[bool | str | tuple[str, ...], BeforeValidator(_names)]
 Label = Annotated[str, AfterValidator(_label)]
+Floors = Annotated[
+    dict[str, Annotated[Amount, BeforeValidator(_times)]],
+    BeforeValidator(_by_baseline, json_schema_input_type=float | dict[str, float]),
+]

@@ -17,6 +17,7 @@ from kernelgate.spec.domain import Change, Domain, Variation
 from kernelgate.spec.schema import BUILT_IN_BASELINES, Suite
 from kernelgate.spec.tensors import count_bytes
 from kernelgate.spec.tolerance import Tolerance
+from kernelgate.spec.work import WorkCounts
 
 Judge = Callable[[nn.Module, tuple[Any, ...], tuple[Tensor, ...]], Any]
 
@@ -115,6 +116,8 @@ class Case:
     differentiable: tuple[str, ...] = ()
     batches: tuple[Batch, ...] = ()
     baselines: tuple[str, ...] = BUILT_IN_BASELINES
+    work: WorkCounts = field(default_factory=WorkCounts)
+    min_speedup: Mapping[str, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

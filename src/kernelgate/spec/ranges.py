@@ -7,9 +7,9 @@ from dataclasses import replace
 from kernelgate.spec.domain import USUAL_SCALES, Domain, FreeSize, Variation
 from kernelgate.spec.fields import torch_dtype
 from kernelgate.spec.generators import Input
+from kernelgate.spec.inherited import size_names
 from kernelgate.spec.problem import Draw, Trial
 from kernelgate.spec.schema import Spec
-from kernelgate.spec.validation import size_names
 
 # This trial, or the last of fewer, keeps the constructor's sizes of the one before it, so that a
 # model lives to see its state change in place.

@@ -7,9 +7,20 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
-from kernelgate.spec.fields import Dtype, Finite, Fraction, Label, Names, Section, Size, TrialCount
+from kernelgate.spec.fields import (
+    Dtype,
+    Finite,
+    Floors,
+    Fraction,
+    Label,
+    Names,
+    Section,
+    Size,
+    TrialCount,
+)
 from kernelgate.spec.generators import Generator, Input
 from kernelgate.spec.tolerance import Tolerance
+from kernelgate.spec.work import WorkSection
 
 Suite = Literal["pr", "nightly"]
 BUILT_IN_BASELINES = ("eager", "compile")
@@ -65,6 +76,8 @@ class CaseSection(Section):
     differentiable: tuple[str, ...] | None = None
     batch_invariant: Names | None = None
     baselines: tuple[str, ...] | None = None
+    work: WorkSection = WorkSection()
+    min_speedup: Floors | None = None
 
 
 class Spec(Section):
@@ -97,6 +110,9 @@ class Spec(Section):
     """Other implementations to time, each as `file.py:Class`, with the reference's interface."""
     baselines: tuple[str, ...] = BUILT_IN_BASELINES
     """What is timed beside the candidate: eager, compile, or a rival's name."""
+    work: WorkSection = WorkSection()
+    min_speedup: Floors = {}
+    """The least speed-up of the forward pass that passes: over eager, or by baseline."""
     cases: dict[str, CaseSection] = Field(min_length=1)
 
 

@@ -117,14 +117,17 @@ class Subject:
 
 
 def gradients(
-    outputs: Sequence[Tensor], cotangents: Sequence[Tensor], leaves: Mapping[str, Tensor]
+    outputs: Sequence[Tensor],
+    cotangents: Sequence[Tensor],
+    leaves: Mapping[str, Tensor],
+    keep_graph: bool = False,
 ) -> dict[str, Tensor]:
     """A leaf that no output depends on is left out."""
     live = [index for index, output in enumerate(outputs) if output.requires_grad]
     if not live or not leaves:
         return {}
     ends, seeds = [outputs[i] for i in live], [cotangents[i] for i in live]
-    found = torch.autograd.grad(ends, list(leaves.values()), seeds, allow_unused=True)
+    found = torch.autograd.grad(ends, list(leaves.values()), seeds, keep_graph, allow_unused=True)
     return {name: grad for name, grad in zip(leaves, found, strict=True) if grad is not None}
 
 

@@ -1,9 +1,7 @@
 """Turns a document into a `Spec`, or into errors that give the line and the cause."""
 
 import difflib
-import math
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
 
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
@@ -11,8 +9,17 @@ from pydantic_core import ErrorDetails
 from kernelgate.errors import InputError
 from kernelgate.spec.document import Document, Place
 from kernelgate.spec.fields import Section, torch_dtype
-from kernelgate.spec.generators import Input
+from kernelgate.spec.inherited import (
+    batch_sizes,
+    floors,
+    input_dtype,
+    largest_bytes,
+    size_names,
+    work_formulas,
+    work_values,
+)
 from kernelgate.spec.schema import BUILT_IN_BASELINES, CaseSection, Spec
+from kernelgate.spec.work import count, names_in
 
 MAX_TENSOR_BYTES = 256 * 2**30
 _SHOWN = 10
@@ -40,37 +47,6 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> str:
     if close := difflib.get_close_matches(name.lower(), known, n=1):
         return f"unknown {kind} `{name}`; did you mean `{close[0]}`?"
     return f"unknown {kind} `{name}`; there is {', '.join(known[:30]) or 'none'}"
-
-
-def input_dtype(spec: Spec, case: CaseSection, tensor: Input) -> str:
-    return tensor.dtype or case.dtype or spec.dtype or "float32"
-
-
-def largest_bytes(spec: Spec, case: CaseSection, tensor: Input) -> int:
-    jitter = spec.jitter | case.jitter
-    sizes = {name: size + int(size * jitter.get(name, 0)) for name, size in case.sizes.items()}
-    shape = [sizes.get(extent, 0) if isinstance(extent, str) else extent for extent in tensor.shape]
-    return math.prod(shape) * torch_dtype(input_dtype(spec, case, tensor)).itemsize
-
-
-def batch_sizes(spec: Spec, case: CaseSection) -> tuple[str | int, ...]:
-    """The sizes that the case is batch-invariant in. A number among them is a fault of the spec."""
-    chosen = (
-        spec.properties.batch_invariant if case.batch_invariant is None else case.batch_invariant
-    )
-    if chosen is True:
-        first = next(filter(None, (spec.inputs | case.inputs).values()), None)
-        return first.shape[:1] if first and first.shape else (1,)
-    return tuple(dict.fromkeys(chosen or ()))
-
-
-def size_names(value: Any, place: Place) -> Iterator[tuple[Place, str]]:
-    """The names in a shape or a constructor argument."""
-    if isinstance(value, str):
-        yield place, value
-    elif isinstance(value, list | tuple):
-        for index, item in enumerate(value):
-            yield from size_names(item, (*place, index))
 
 
 def _explain_all(errors: list[ErrorDetails]) -> list[Complaint]:
@@ -123,6 +99,8 @@ def _cross_check(spec: Spec) -> Iterator[Complaint]:
         yield from _check_case(spec, case, ("cases", name), everywhere)
         yield from _check_baselines(spec, case.baselines or (), ("cases", name, "baselines"))
         yield from _check_batches(spec, case, name)
+        if case.benchmark:
+            yield from _check_work(spec, case, name)
 
 
 def _check_domain(spec: Spec) -> Iterator[Complaint]:
@@ -148,6 +126,22 @@ def _check_baselines(spec: Spec, names: Iterable[str], at: Place) -> Iterator[Co
     for index, name in enumerate(names):
         if name not in known:
             yield (*at, index), unknown("baseline", name, known) + " (`rivals` adds others)"
+
+
+def _check_work(spec: Spec, case: CaseSection, name: str) -> Iterator[Complaint]:
+    values = work_values(spec, case)
+    for key, formula in work_formulas(spec, case).items():
+        at: Place = ("cases", name, "work", key) if getattr(case.work, key) else ("work", key)
+        try:
+            for size in set(names_in(formula)) - values.keys():
+                raise ValueError(unknown("size", size, values))
+            count(formula, values)
+        except ValueError as error:
+            yield at, f"in the case {name}: {error}"
+    at = ("min_speedup",) if case.min_speedup is None else ("cases", name, "min_speedup")
+    timed = spec.baselines if case.baselines is None else case.baselines
+    for baseline in floors(spec, case).keys() - timed:
+        yield at, f"in the case {name}: {unknown('baseline', baseline, timed)}"
 
 
 def _check_batches(spec: Spec, case: CaseSection, name: str) -> Iterator[Complaint]:

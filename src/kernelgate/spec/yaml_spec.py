@@ -17,6 +17,7 @@ from kernelgate.spec.batch import Batch
 from kernelgate.spec.document import Document, Place
 from kernelgate.spec.fields import torch_dtype
 from kernelgate.spec.generators import Generator
+from kernelgate.spec.inherited import batch_sizes, floors, input_dtype, largest_bytes, work_counts
 from kernelgate.spec.problem import (
     Case,
     Construction,
@@ -31,13 +32,8 @@ from kernelgate.spec.problem import (
 from kernelgate.spec.pyfile import blaming, describe, import_file, line_in
 from kernelgate.spec.ranges import declared_domain, draw_sizes, in_dtype
 from kernelgate.spec.schema import Spec
-from kernelgate.spec.validation import (
-    batch_sizes,
-    input_dtype,
-    largest_bytes,
-    unknown,
-    validate,
-)
+from kernelgate.spec.validation import unknown, validate
+from kernelgate.spec.work import WorkCounts
 
 
 def load_yaml_spec(path: Path, dtype: str | None) -> Problem:
@@ -132,6 +128,8 @@ class _Loader:
             baselines=tuple(
                 dict.fromkeys(spec.baselines if case.baselines is None else case.baselines)
             ),
+            work=work_counts(spec, case) if case.benchmark else WorkCounts(),
+            min_speedup=floors(spec, case),
         )
 
     def _batch(self, case: str, size: str) -> Batch:

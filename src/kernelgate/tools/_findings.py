@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Literal
 
 from kernelgate.build.cache import cache_folder
-from kernelgate.record import Finding, Value
+from kernelgate.record import Finding
+from kernelgate.value import Value
 
 CANDIDATE_FILE = "kernel_code.py"
 

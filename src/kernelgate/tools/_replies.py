@@ -14,10 +14,10 @@ from kernelgate.record import (
     Record,
     Result,
     Status,
-    Value,
     Verdict,
 )
 from kernelgate.tools._findings import Note, notes_of, shortened
+from kernelgate.value import Value
 
 _MOST_FINDINGS = 6
 _MOST_KERNELS = 12

@@ -41,10 +41,7 @@ class CudaClock:
     """
 
     def __init__(self) -> None:
-        # Read, never written: dirty lines would be left for the timed kernel to evict.
-        self._flush = torch.ones(
-            torch.cuda.get_device_properties().L2_cache_size * 5 // 8, device="cuda"
-        )
+        self._flush = l2_flush()
         self._context = _Context()
         self._start, self._end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
         self._end.record()  # an event has no handle before its first use
@@ -71,7 +68,7 @@ class CudaClock:
     def _once(self, work: Work, stretch: int) -> tuple[float, bool]:
         call = work.setup()
         torch.cuda.synchronize()
-        self._flush.sum()
+        self._flush()
         torch.cuda._sleep(int(self._hold_us * stretch * _CYCLES_PER_US))
         self._start.record()
         self._context.wait(self._start)
@@ -82,6 +79,21 @@ class CudaClock:
         torch.cuda.synchronize()
         del kept
         return self._start.elapsed_time(self._end) * 1e3, held
+
+
+def l2_flush() -> Callable[[], object]:
+    """It reads and never writes: dirty lines would be left for the next kernel to evict."""
+    return torch.ones(torch.cuda.get_device_properties().L2_cache_size * 5 // 8, device="cuda").sum
+
+
+def repeat(call: Callable[[], object], count: int) -> float:
+    """The seconds until the device has done them all."""
+    torch.cuda.synchronize()
+    started = time.perf_counter()
+    for _ in range(count):
+        call()
+    torch.cuda.synchronize()
+    return time.perf_counter() - started
 
 
 class _Context:

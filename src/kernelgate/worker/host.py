@@ -13,7 +13,7 @@ from torch import nn
 from kernelgate.build import inline
 from kernelgate.errors import MachineError
 from kernelgate.machine import Device, is_out_of_memory, pin_float32, synchronize, trim_cache
-from kernelgate.record import Contender, Finding, Status, Value, VerdictError
+from kernelgate.record import Finding, Status, VerdictError
 from kernelgate.spec.batch import row_digests
 from kernelgate.spec.fields import torch_dtype
 from kernelgate.spec.mutants import mutate
@@ -22,21 +22,19 @@ from kernelgate.spec.pyfile import describe, import_file
 from kernelgate.spec.subject import Answer, Subject
 from kernelgate.spec.suite import load_problem
 from kernelgate.spec.tensors import digests, plain, tensors_in
+from kernelgate.value import Value
 from kernelgate.worker import protocol as wire
-from kernelgate.worker.clocks import Clock, CpuClock, CudaClock
+from kernelgate.worker.bench import Bench
 from kernelgate.worker.faults import judging
 from kernelgate.worker.handover import Lender
 from kernelgate.worker.kernelbench import run_five_trials
-from kernelgate.worker.launches import count_launches
 from kernelgate.worker.placement import Placement
 from kernelgate.worker.tamper import Seals
 from kernelgate.worker.watch import Watched, watch
-from kernelgate.worker.work import FreshCalls, Work, backward_work, copy_work, forward_work
 
 
 class Host:
     _problem: Problem
-    _contender: Contender
     _source: Path
     _device: Device
     _dtype: str | None
@@ -44,21 +42,18 @@ class Host:
     _subject: Subject
     _conditions: wire.Conditions | None = None
     _seals: Seals | None = None
-    _clock: Clock | None = None
-    _work: Work | None = None
-    _fresh: FreshCalls | None = None
+    _bench: Bench
 
     def __init__(self) -> None:
         self._placement, self._lender = Placement(), Lender()
 
     @singledispatchmethod
     def handle(self, request: object) -> Value:
-        raise TypeError(f"unknown request {request!r}")
+        return self._bench.handle(request)
 
     @handle.register
     def _load(self, request: wire.Load) -> Value:
-        self._contender, self._device = request.contender, request.device
-        self._dtype = request.dtype
+        self._device, self._dtype = request.device, request.dtype
         if not hasattr(self, "_subject"):  # an audit loads one mutant after another
             pin_float32()
             inline.take_over()
@@ -75,6 +70,10 @@ class Host:
         self._subject = Subject(self._model)
         if request.mutation:
             self._subject = Subject(self._model, change=mutate(request.mutation))
+        if request.spec:
+            compiled = request.contender == "compile"
+            self._bench = Bench(self._problem, self._subject, self._device, compiled, self._judging)
+        if request.mutation:
             gc.collect()  # the last mutant and its `forward` hold each other
         return Value()
 
@@ -157,34 +156,8 @@ class Host:
             return run_five_trials(names, self._model, self._device, dtype)
 
     @handle.register
-    def _profile(self, request: wire.Profile) -> Value:
-        with self._judging():
-            self._subject.answer(None)
-            return count_launches(partial(self._subject.answer, None))
-
-    @handle.register
-    def _warm(self, request: wire.Warm) -> Value:
-        self._clock = self._clock or (CudaClock() if self._device == "cuda" else CpuClock())
-        with self._judging():
-            self._work = self._make_work(request)
-            host_us = self._clock.warm(self._work)
-        if self._fresh:
-            self._fresh.take()
-        return wire.Warmed(host_us=host_us, moved_bytes=self._work.moved_bytes)
-
-    @handle.register
-    def _sample(self, request: wire.Sample) -> Value:
-        assert self._clock is not None
-        assert self._work is not None
-        with self._judging():
-            samples = self._clock.sample(self._work, request.count)
-            return wire.Samples(samples_us=samples, calls=self._fresh.take() if self._fresh else [])
-
-    @handle.register
     def _release(self, request: wire.Release) -> Value:
-        if self._work:
-            self._work = self._fresh = None
-            gc.collect()
+        self._bench.release()
         self._placement = Placement()
         self._subject.release()
         torch.cuda.empty_cache()
@@ -198,23 +171,6 @@ class Host:
             finding = Finding(code="no_model", message=message, file=str(self._source))
             raise VerdictError(Status.COMPILE_ERROR, finding)
         return model
-
-    def _make_work(self, request: wire.Warm) -> Work:
-        if request.work == "copy":
-            return copy_work(self._device)
-        subject = self._subject
-        if request.work == "fresh":
-            self._fresh = FreshCalls(self._problem, subject, request.scaled)
-            return self._fresh.work()
-        if self._contender == "compile":
-            torch.compiler.reset()
-        model = subject.model
-        call = torch.compile(model, dynamic=False) if self._contender == "compile" else model
-        if request.work == "forward":
-            return forward_work(subject, call)
-        return backward_work(
-            subject, call, self._problem.cases[subject.draw.trial.case].differentiable
-        )
 
     def _watch(self, call: Callable[[], Answer], snapshot: bool = True) -> Watched:
         assert self._conditions is not None

@@ -8,11 +8,13 @@ from pathlib import Path
 from typing import Any, ClassVar, Generic, Literal, TypeVar
 
 from kernelgate.build.cache import Build
+from kernelgate.figures import Launches, Memory, Missing
 from kernelgate.machine import Device
-from kernelgate.record import Contender, Direction, Value, Verdict
+from kernelgate.record import Contender, Direction, Verdict
 from kernelgate.spec.batch import Batch
 from kernelgate.spec.mutants import Mutation
 from kernelgate.spec.problem import Trial
+from kernelgate.value import Value
 
 ReplyT = TypeVar("ReplyT", bound=Value)
 View = Literal["strided", "transposed", "misaligned"]
@@ -84,9 +86,18 @@ class FiveTrials(Value):
     metadata: dict[str, str | list[str]]
 
 
-class Launches(Value):
-    profiled: bool
+class Traced(Value):
+    launches: Launches | None  # none if the profiler cannot see
     custom: list[str]  # the kernels that no operator of PyTorch's launched
+
+
+class Weighed(Value):
+    memory: Memory
+    missing: list[Missing]
+
+
+class Repeated(Value):
+    elapsed_s: float
 
 
 class TimedCall(Value):
@@ -99,6 +110,7 @@ class TimedCall(Value):
 class Warmed(Value):
     host_us: float
     moved_bytes: int
+    written_bytes: int | None
 
 
 class Samples(Value):
@@ -179,8 +191,37 @@ class RunFiveTrials(Request[FiveTrials]):
 
 
 @dataclass(frozen=True)
-class Profile(Request[Launches]):
-    reply = Launches
+class Trace(Request[Traced]):
+    """One call on the prepared trial, under PyTorch's profiler."""
+
+    reply = Traced
+    direction: Direction
+
+
+@dataclass(frozen=True)
+class Weigh(Request[Weighed]):
+    """Prepares the trial in a new worker, and measures the memory of its model and of a call."""
+
+    reply = Weighed
+    trial: Trial
+    direction: Direction
+
+
+@dataclass(frozen=True)
+class Repeat(Request[Repeated]):
+    """Calls on the prepared trial with nothing between them. The first request is a warm-up."""
+
+    reply = Repeated
+    direction: Direction
+    calls: int
+
+
+@dataclass(frozen=True)
+class Count(Request[Value]):
+    """One call on the prepared trial for Nsight Compute, whose report has it under `label`."""
+
+    direction: Direction
+    label: int
 
 
 @dataclass(frozen=True)

@@ -1,15 +1,16 @@
 """The things that get timed: a forward pass, a backward pass, and a plain copy as the yardstick."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from kernelgate.machine import Device, memory_bytes
-from kernelgate.spec.problem import Problem, seed_everything, timed_trial
+from kernelgate.spec.problem import Problem, seed_everything, state_of, timed_trial
 from kernelgate.spec.subject import Subject, gradients
-from kernelgate.spec.tensors import count_bytes, flatten, sample_bits
+from kernelgate.spec.tensors import count_bytes, flatten, sample_bits, tensors_in
 from kernelgate.worker.placement import Placement
 from kernelgate.worker.protocol import Conditions, TimedCall
 
@@ -23,6 +24,7 @@ class Work:
     setup: Callable[[], Callable[[], object]]
     moved_bytes: int  # each argument read once and each result written once
     keep: Callable[[object], None] = lambda result: None  # gets each result as its timing ends
+    written_bytes: int | None = None  # of the results that are no views of an argument
 
 
 def forward_work(subject: Subject, model: Callable[..., Any]) -> Work:
@@ -33,7 +35,19 @@ def forward_work(subject: Subject, model: Callable[..., Any]) -> Work:
         torch.set_grad_enabled(False)
         return lambda: model(*inputs)
 
-    return Work(setup, subject.draw.nbytes + count_bytes(flatten(setup()())))
+    outputs = flatten(setup()())
+    written = _new_bytes(outputs, tensors_in([inputs, state_of(subject.model)]))
+    return Work(setup, subject.draw.nbytes + count_bytes(outputs), written_bytes=written)
+
+
+def _new_bytes(outputs: Sequence[Tensor], given: Sequence[Tensor]) -> int:
+    sizes = {
+        output.untyped_storage().data_ptr(): min(output.nbytes, output.untyped_storage().nbytes())
+        for output in outputs
+        if output.layout == torch.strided
+    }
+    old = {one.untyped_storage().data_ptr() for one in given if one.layout == torch.strided}
+    return sum(size for address, size in sizes.items() if address not in old)
 
 
 class FreshCalls:
@@ -43,12 +57,12 @@ class FreshCalls:
         self._problem, self._subject, self._placement = problem, subject, Placement()
         self._trial, self._scaled = subject.draw.trial, scaled
         self._number = 0
-        self._kept: list[tuple[int, list[torch.Tensor]]] = []
+        self._kept: list[tuple[int, list[Tensor]]] = []
 
     def work(self) -> Work:
         seed_everything(self._trial.seed_for("call"))  # a lazy layer draws its weights now
-        moved_bytes = forward_work(self._subject, self._subject.model).moved_bytes
-        return Work(self._setup, moved_bytes, self._keep)
+        plain = forward_work(self._subject, self._subject.model)
+        return replace(plain, setup=self._setup, keep=self._keep)
 
     def take(self) -> list[TimedCall]:
         kept, self._kept = self._kept, []
@@ -69,14 +83,17 @@ class FreshCalls:
         self._kept.append((self._number, [sample_bits(o, seed) for o in flatten(result)]))
 
 
-def backward_work(subject: Subject, model: Callable[..., Any], wrt: Sequence[str]) -> Work:
+def backward_work(
+    subject: Subject, model: Callable[..., Any], wrt: Sequence[str], repeatable: bool = False
+) -> Work:
+    """A call that is `repeatable` needs no new `setup`."""
     inputs, leaves = tuple(subject.inputs.values()), subject.leaves(wrt)
     torch.set_grad_enabled(True)
     cotangents = subject.cotangents(flatten(model(*inputs)))
 
     def setup() -> Callable[[], object]:
         outputs = flatten(model(*inputs))
-        return lambda: gradients(outputs, cotangents, leaves)
+        return lambda: gradients(outputs, cotangents, leaves, repeatable)
 
     return Work(setup, subject.draw.nbytes + count_bytes([*cotangents, *leaves.values()]))
 

@@ -1,0 +1,124 @@
+"""Holds kernelgate's measurements against known answers, and against themselves.
+
+`python -m benchmarks.calibrate [spin] [energy] [agreement]`, on a card that nothing else uses.
+"""
+
+import multiprocessing
+import statistics
+import sys
+from collections.abc import Callable, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import closing
+from functools import partial
+
+import torch
+
+from benchmarks.spin import load_spin
+from kernelgate.flow.crew import Crew
+from kernelgate.flow.settings import make_settings
+from kernelgate.machine import pin_float32
+from kernelgate.measure.card import CardWatch
+from kernelgate.measure.energy import measure_energy
+from kernelgate.measure.stopping import StoppingRule
+from kernelgate.measure.turns import measure_case, timed_data
+from kernelgate.record import Benchmark
+from kernelgate.spec.problem import Problem
+from kernelgate.spec.pyfile import import_file
+from kernelgate.spec.subject import Subject
+from kernelgate.spec.suite import find_spec, load_problem
+from kernelgate.worker.clocks import CudaClock
+from kernelgate.worker.process import Worker
+from kernelgate.worker.protocol import Prepare, Repeat
+from kernelgate.worker.work import Work, forward_work
+
+_SIDES = ("candidate", "eager")
+_SPINS_US = (10, 100, 1000)
+# The first is bound by the host, which is the hard case for energy.
+_ENERGY_CASES = (("dirichlet_multinomial", "small"), ("log_softmax", "bf16_wide"))
+_AGREEMENT_CASES = (("log_softmax", "bf16_wide"), ("matmul", "bf16_cube4096"))
+_ENERGY_REPEATS, _PROCESSES = 5, 10
+
+
+def spin() -> None:
+    kernel, clock = load_spin(), CudaClock()
+
+    def median_us(duration_us: int) -> float:
+        work = Work(lambda: partial(kernel, duration_us * 1000), 0)
+        clock.warm(work)
+        return statistics.median(clock.sample(work, 200))
+
+    print(f"an empty kernel: {(empty_us := median_us(0)):.2f} us")
+    for duration_us in _SPINS_US:
+        print(f"a spin of {duration_us} us: {median_us(duration_us) - empty_us:.2f} us more")
+
+
+def energy() -> None:
+    for spec, case in _ENERGY_CASES:
+        problem = load_problem(find_spec(spec))
+        with closing(_crew(problem)) as crew:
+            for timing in _measure(problem, case, crew).timings:
+                worker = crew.worker(timing.contender)
+                worker.call("energy", Prepare(timed_data(problem.cases[case], None)))
+                _repeat(worker, 1)
+                once = partial(measure_energy, partial(_repeat, worker))
+                found = [
+                    once(timing.median_us or 0, timing.host_us or 0).per_call_j * 1e3
+                    for _ in range(_ENERGY_REPEATS)
+                ]
+                print(f"{spec} {case}, {timing.contender}, mJ: {_spread(found)}")
+
+
+def agreement() -> None:
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["benchmarks.calibrate", "triton.testing"])
+    for spec, case in _AGREEMENT_CASES:
+        problem, ours = load_problem(find_spec(spec)), []
+        for _ in range(_PROCESSES):
+            with closing(_crew(problem)) as crew:
+                ours.append(_measure(problem, case, crew).speedups[0].ratio)
+        print(f"{spec} {case}, speed-up by kernelgate: {_spread(ours)}")
+        with ProcessPoolExecutor(1, context, max_tasks_per_child=1) as pool:
+            theirs = [pool.submit(_by_do_bench, spec, case).result() for _ in range(_PROCESSES)]
+        print(f"{spec} {case}, speed-up by do_bench: {_spread(theirs)}")
+
+
+def _by_do_bench(spec: str, case: str) -> float:
+    from triton.testing import do_bench
+
+    pin_float32()
+    problem, times = load_problem(find_spec(spec)), []
+    assert problem.candidate is not None
+    for model in (import_file(problem.candidate).ModelNew, problem.reference):
+        subject = Subject(model)
+        subject.prepare(problem.draw(timed_data(problem.cases[case], None), "cuda"))
+        times.append(do_bench(forward_work(subject, subject.model).setup(), return_mode="median"))
+    return float(times[1] / times[0])
+
+
+def _crew(problem: Problem) -> Crew:
+    assert problem.candidate is not None
+    return Crew(problem, problem.candidate, make_settings("cuda", 0, None, None))
+
+
+def _measure(problem: Problem, case: str, crew: Crew) -> Benchmark:
+    workers = {side: partial(crew.worker, side) for side in _SIDES}
+    return measure_case(problem.cases[case], "forward", workers, StoppingRule(), CardWatch("cuda"))
+
+
+def _repeat(worker: Worker, calls: int) -> float:
+    return worker.call("energy", Repeat("forward", calls)).elapsed_s
+
+
+def _spread(values: Sequence[float]) -> str:
+    low, middle, high = min(values), statistics.median(values), max(values)
+    return f"{low:.4f} to {high:.4f}, a spread of {(high - low) / middle:.2%}"
+
+
+_PARTS: dict[str, Callable[[], None]] = {"spin": spin, "energy": energy, "agreement": agreement}
+
+if __name__ == "__main__":
+    if unknown := set(sys.argv[1:]) - _PARTS.keys():
+        sys.exit(f"unknown part {unknown.pop()!r}; there is {', '.join(_PARTS)}")
+    print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}")
+    for name in sys.argv[1:] or _PARTS:
+        _PARTS[name]()

@@ -1,0 +1,75 @@
+"""The energy of a call, from NVML's counter, which moves only some ten times a second.
+
+The counter is read only while the card is idle: a reading under load can stall the load.
+"""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import pynvml
+
+from kernelgate.figures import Energy, UnavailableError
+from kernelgate.machine import nvml_card
+
+WINDOW_S = 1.0
+_IDLE_S, _FEWEST_STEPS = 0.25, 3
+_SETTLE_S = 0.08  # for the power to fall again
+_LONGEST_STEP_S = 2
+
+
+@dataclass(frozen=True)
+class Step:
+    """The counter, just after it moved."""
+
+    time_s: float
+    energy_j: float
+
+
+def measure_energy(repeat: Callable[[int], float], device_us: float, host_us: float) -> Energy:
+    """`repeat` makes that many calls, one after another, and returns their seconds."""
+    calls = max(round(WINDOW_S * 1e6 / max(device_us, host_us)), 1)
+    before = idle_steps()
+    window_s = repeat(calls)
+    time.sleep(_SETTLE_S)
+    return energy_of(before, idle_steps(), calls, window_s, device_us)
+
+
+def energy_of(
+    before: Sequence[Step], after: Sequence[Step], calls: int, window_s: float, device_us: float
+) -> Energy:
+    """Idle power is taken off for the time in which no call ran, so a slow host costs nothing."""
+    # The steps are evenly spaced, and counting them is more exact than the times they were seen.
+    idle_count = len(before) + len(after) - 2
+    rough_s = sum(steps[-1].time_s - steps[0].time_s for steps in (before, after)) / idle_count
+    loaded_count = max(round((after[0].time_s - before[-1].time_s) / rough_s), 1)
+    step_s = (after[-1].time_s - before[0].time_s) / (idle_count + loaded_count)
+    idle_j = sum(steps[-1].energy_j - steps[0].energy_j for steps in (before, after))
+    idle_w, busy_s = idle_j / (idle_count * step_s), min(calls * device_us / 1e6, window_s)
+    used_j = after[0].energy_j - before[-1].energy_j - idle_w * (loaded_count * step_s - busy_s)
+    if used_j <= 0:
+        raise UnavailableError("the card's idle power was not steady", "Use an idle card.")
+    return Energy(
+        per_call_j=used_j / calls,
+        mean_power_w=used_j / busy_s,
+        idle_power_w=idle_w,
+        calls=calls,
+        window_s=window_s,
+    )
+
+
+def idle_steps() -> list[Step]:
+    card, steps = nvml_card(), list[Step]()
+    try:
+        last, moved_s = pynvml.nvmlDeviceGetTotalEnergyConsumption(card), time.monotonic()
+        while len(steps) < _FEWEST_STEPS or steps[-1].time_s - steps[0].time_s < _IDLE_S:
+            asked_s = time.monotonic()
+            if (now := pynvml.nvmlDeviceGetTotalEnergyConsumption(card)) != last:
+                steps.append(Step(asked_s, now / 1e3))
+                last, moved_s = now, asked_s
+            elif asked_s - moved_s > _LONGEST_STEP_S:
+                raise UnavailableError("NVML's energy counter does not move on this card")
+    except pynvml.NVMLError as error:
+        remedy = "It needs a whole card, Volta or newer."
+        raise UnavailableError(f"NVML's energy counter cannot be read: {error}", remedy) from None
+    return steps

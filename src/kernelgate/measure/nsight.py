@@ -1,0 +1,85 @@
+"""How Nsight Compute is run, and its CSV as the counters of each launch."""
+
+import csv
+import re
+import shutil
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from kernelgate.build.toolchain import find_toolkit
+from kernelgate.errors import MachineError
+from kernelgate.figures import UnavailableError
+
+Counters = Mapping[str, float]  # in base units: nanoseconds, bytes and percent
+
+DURATION = "gpu__time_duration.sum"
+COMPUTE = "sm__throughput.avg.pct_of_peak_sustained_elapsed"
+MEMORY = "gpu__compute_memory_throughput.avg.pct_of_peak_sustained_elapsed"
+TRAFFIC = "dram__bytes.sum"
+ACTIVE_CYCLES = "sm__cycles_active.avg"
+ACHIEVED = "sm__warps_active.avg.pct_of_peak_sustained_active"
+THEORETICAL = "sm__maximum_warps_per_active_cycle_pct"
+BLOCKS = "launch__grid_size"
+LIMITS = re.compile(r"launch__occupancy_limit_(\w+)")
+INSTRUCTIONS = re.compile(r"smsp__sass_thread_inst_executed_op_([dfh])(add|mul|fma)_pred_on.sum")
+TENSOR_OPERATIONS = re.compile(r"sm__ops_path_tensor_src_([a-z0-9]+)(_dst_[a-z0-9]+)?.sum")
+STALLS = re.compile(r"smsp__warps_issue_stalled_([a-z_]+).sum")
+SECTORS, HITS = "{}__t_sectors.sum", "{}__t_sectors_lookup_hit.sum"
+
+_NAMED = (
+    *(DURATION, COMPUTE, MEMORY, TRAFFIC, ACTIVE_CYCLES, ACHIEVED, THEORETICAL, BLOCKS),
+    *(form.format(cache) for cache in ("l1tex", "lts") for form in (SECTORS, HITS)),
+    "launch__occupancy_limit_blocks",  # which brings the other limits along
+)
+_OPTIONS = (
+    *("--clock-control=none", "--profile-from-start=off", "--target-processes=application-only"),
+    *("--nvtx", "--csv", "--page=raw", "--print-units=base"),
+)
+ENVIRONMENT = {"LC_NUMERIC": "C", "LC_ALL": "C.UTF-8"}  # it writes numbers as the locale does
+_LABEL = re.compile(r":kernelgate (\d+):")
+_REMEDIES = {
+    "ERR_NVGPUCTRPERM": "Run as root, or load the host's driver with the option "
+    "NVreg_RestrictProfilingToAdminUsers=0.",
+    "resource was unavailable": "Stop what else reads the counters, such as DCGM.",
+    "": "Try `ncu` on a small program: it must suit the driver and the card.",
+}
+
+
+def command(log: Path) -> list[str]:
+    found = shutil.which("ncu")
+    with suppress(MachineError):
+        found = found or shutil.which("ncu", path=find_toolkit().root / "bin")
+    if not found:
+        raise UnavailableError("Nsight Compute was not found", "Install it, and put ncu on PATH.")
+    patterns = (f"regex:^{one.pattern}$" for one in (INSTRUCTIONS, TENSOR_OPERATIONS, STALLS))
+    return [found, *_OPTIONS, f"--log-file={log}", f"--metrics={','.join([*_NAMED, *patterns])}"]
+
+
+def read_report(report: str) -> dict[int, list[Counters]]:
+    """The launches under each label of a `Count` request."""
+    if fault := re.search(r"^==ERROR== (.+)", report, re.MULTILINE):
+        remedy = next(remedy for sign, remedy in _REMEDIES.items() if sign in report)
+        raise UnavailableError(f"Nsight Compute failed: {fault[1].strip()[:300]}", remedy)
+    rows = csv.DictReader(line for line in report.splitlines() if line.startswith('"'))
+    found: dict[int, list[Counters]] = {}
+    for row in rows:
+        ranges = "".join(str(cell) for head, cell in row.items() if "Start/Stop_Range" in str(head))
+        if label := _LABEL.search(ranges):
+            found.setdefault(int(label[1]), []).append(_counters(row))
+    return found
+
+
+def _counters(row: Mapping[str, str]) -> Counters:
+    counters = {}
+    for name, cell in row.items():
+        asked = any(form.fullmatch(name) for form in (INSTRUCTIONS, TENSOR_OPERATIONS, STALLS))
+        if asked or name in _NAMED or LIMITS.fullmatch(name):
+            if not re.fullmatch(r"\d[\d,]*(\.\d+)?", cell or ""):
+                raise UnavailableError(
+                    f"Nsight Compute gave {cell!r:.40} for {name}", _REMEDIES[""]
+                )
+            counters[name] = float(cell.replace(",", ""))
+    for name in set(_NAMED) - counters.keys():
+        raise UnavailableError(f"Nsight Compute gave no {name}", _REMEDIES[""])
+    return counters

@@ -1,0 +1,197 @@
+"""How fast a kernel is, and why: a first line, and a table for each benchmark."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from kernelgate.figures import CardState, Missing, Profile, Speedup
+from kernelgate.record import Benchmark, ErrorSize, Record, Result, Status
+from kernelgate.report.text import NOT_RUN, harmless, table
+
+_TIE = 1.02
+_LONGEST_NAME, _MOST_KERNELS = 70, 8
+_SIDES = {"candidate": "candidate", "eager": "reference"}
+
+Row = tuple[str, str, str, str]
+
+
+def first_line(record: Record) -> str | None:
+    """For a correct kernel, how it compares with its reference where it does worst."""
+    timed = [b for r in record.results if r.status is Status.PASSED for b in r.benchmarks]
+    found = [(speedup, one) for one in timed if (speedup := one.speedup("eager"))]
+    if not found:
+        return None
+    speedup, benchmark = min(found, key=lambda pair: pair[0].ratio)
+    where = f", at worst, in the case {label(benchmark)}" if len(found) > 1 else ""
+    note = "; the timing was disturbed" if benchmark.disturbed else ""
+    joint = "but" if _is_slower(speedup) else "and"
+    return harmless(f"correct, {joint} {_compared(speedup)} its reference{where}{note}")
+
+
+def slower_lines(record: Record) -> list[str]:
+    return [
+        harmless(f"{result.spec} {label(one)} is correct, but {_compared(speedup)} its reference")
+        for result in record.results
+        for one in result.benchmarks
+        if (speedup := one.speedup("eager")) and _is_slower(speedup)
+    ]
+
+
+def profile_tables(record: Record) -> list[str]:
+    return [
+        line
+        for result in record.results
+        for benchmark in result.benchmarks
+        if benchmark.profiles
+        for line in ["", *_lines(result, benchmark)]
+    ]
+
+
+def label(benchmark: Benchmark) -> str:
+    return benchmark.case + (" backward" if benchmark.direction == "backward" else "")
+
+
+def _is_slower(speedup: Speedup) -> bool:
+    return speedup.high < 1 and speedup.ratio < 1 / _TIE
+
+
+def _compared(speedup: Speedup) -> str:
+    if _is_slower(speedup):
+        return f"{1 / speedup.ratio:.2f}x slower than"
+    faster = speedup.low > 1 and speedup.ratio > _TIE
+    return f"{speedup.ratio:.2f}x faster than" if faster else "about as fast as"
+
+
+def _lines(result: Result, benchmark: Benchmark) -> Iterator[str]:
+    rows = [*_times(benchmark), *_errors(result, benchmark), *_figures(benchmark)]
+    head = f"{result.spec} {label(benchmark)}"
+    yield from table([head, *_SIDES.values(), "reference / candidate"], rows, 1)
+    for profile in benchmark.profiles:
+        yield from _kernels(profile)
+    for profile in benchmark.profiles:
+        rows = [(f"  {s.reason}", s.meaning, f"{s.share:.0%}", "") for s in profile.stalls or ()]
+        yield from table(
+            [f"{_SIDES[profile.contender]}'s stalls", "", "of warps' time", ""], rows, 2
+        )
+    if card := benchmark.card:
+        yield _card_line(card)
+    yield from map(harmless, [*_gaps(benchmark), benchmark.summary or ""])
+
+
+def _card_line(card: CardState) -> str:
+    return (
+        f"card: SMs at {card.lowest_sm_clock_mhz} to {card.highest_sm_clock_mhz} MHz, memory at "
+        f"{card.memory_clock_mhz} MHz, {card.highest_temperature_c} C, throttled by "
+        f"{', '.join(card.throttle_reasons) or 'nothing'}, other processes: {card.other_processes}"
+    )
+
+
+def _times(benchmark: Benchmark) -> Iterator[Row]:
+    def row(name: str, field: str, form: str, ratio: str = "") -> Row:
+        own, theirs = (_cell(getattr(benchmark.timing(s), field, None), form) for s in _SIDES)
+        return name, own, theirs, ratio
+
+    found = benchmark.speedup("eager")
+    ratio = f"{found.ratio:.3g} ({found.low:.3g} to {found.high:.3g})" if found else NOT_RUN
+    yield row("median us", "median_us", ".2f", ratio)
+    yield row("mean us", "mean_us", ".2f")
+    yield row("standard deviation us", "std_us", ".2f")
+    yield row("minimum us", "min_us", ".2f")
+    yield row("samples", "count", "d")
+    yield row("host us", "host_us", ".0f")
+
+
+def _errors(result: Result, benchmark: Benchmark) -> Iterator[Row]:
+    """The largest over the case's trials, and over its outputs or else its gradients."""
+    outputs = [
+        output
+        for case in result.cases
+        for trial in (case.trials if case.name == benchmark.case else ())
+        for output in trial.outputs
+        if output.name.startswith("grad_") == (benchmark.direction == "backward")
+    ]
+    sides = [o.error for o in outputs], [o.reference_error for o in outputs if o.reference_error]
+    for name in ErrorSize.model_fields:
+        own, theirs = (max((getattr(e, name) for e in side), default=None) for side in sides)
+        yield f"{name.replace('_', ' ')} error", _cell(own, ".1e"), _cell(theirs, ".1e"), ""
+
+
+def _figures(benchmark: Benchmark) -> Iterator[Row]:
+    """A row that neither side has is left to the lines below the table."""
+    for name, figure, text, ratio in _ROWS:
+        values = [getattr(profile, figure) for profile in benchmark.profiles]
+        if any(values):
+            own, theirs = (NOT_RUN if value is None else text(value) for value in values)
+            yield name, own, theirs, _cell(getattr(benchmark.ratios, ratio), ".3g") if ratio else ""
+
+
+def _kernels(profile: Profile) -> list[str]:
+    kernels = profile.launches.kernels if profile.launches else ()
+    rows: list[Sequence[object]] = [
+        (
+            f"  {_short(kernel.name)}",
+            kernel.count,
+            f"{kernel.total_us:.1f}",
+            *(_cell(n, "d") for n in (kernel.registers, kernel.shared_bytes, kernel.spill_bytes)),
+        )
+        for kernel in kernels[:_MOST_KERNELS]
+    ]
+    if rest := kernels[_MOST_KERNELS:]:
+        total_us = sum(kernel.total_us for kernel in rest)
+        rows.append((f"  {len(rest)} more", sum(k.count for k in rest), f"{total_us:.1f}"))
+    heads = ["launches", "us", "registers", "shared bytes", "spill bytes"]
+    return table([f"{_SIDES[profile.contender]}'s kernels", *heads], rows, 1)
+
+
+def _gaps(benchmark: Benchmark) -> Iterator[str]:
+    """A line for each reason, with the figures that lack for it."""
+    lacking: dict[tuple[str, str | None], dict[str, list[str]]] = {}
+    sides: list[tuple[str, Sequence[Missing]]] = [("", benchmark.missing)]
+    for side, missing in [*sides, *((_SIDES[p.contender], p.missing) for p in benchmark.profiles)]:
+        for one in missing:
+            lacking.setdefault((one.reason, one.remedy), {}).setdefault(one.figure, []).append(side)
+    for (reason, remedy), figures in lacking.items():
+        names = (
+            f"{s[0]}'s {name}" if len(s) == 1 and s[0] else name for name, s in figures.items()
+        )
+        yield f"{NOT_RUN}: {', '.join(names)}: {reason.rstrip('.')}. {remedy or ''}".rstrip()
+
+
+def _short(name: str) -> str:
+    for noise in ("void ", "at::native::", "(anonymous namespace)::"):
+        name = name.replace(noise, "")
+    return name if len(name) <= _LONGEST_NAME else name[: _LONGEST_NAME - 3] + "..."
+
+
+def _cell(value: object, form: str) -> str:
+    return "-" if value is None else format(value, form)
+
+
+def _mib(size: int | None) -> str:
+    return _cell(None if size is None else size / 2**20, ".2f")
+
+
+# A row's name, the figure that it is made from, its text, and its ratio.
+_ROWS: tuple[tuple[str, str, Callable[[Any], str], str | None], ...] = (
+    ("peak memory MiB", "memory", lambda m: _mib(m.peak_bytes), "memory"),
+    ("  past the allocator", "memory", lambda m: _mib(m.outside_bytes), None),
+    ("kernel launches", "launches", lambda n: str(n.count), "fusion"),
+    ("copies and memsets", "launches", lambda n: str(sum(c.count for c in n.copies)), None),
+    ("host synchronisations", "launches", lambda n: str(n.host_syncs), None),
+    ("energy mJ", "energy", lambda e: f"{e.per_call_j * 1e3:.4g}", "energy"),
+    ("mean power W", "energy", lambda e: f"{e.mean_power_w:.0f}", None),
+    ("idle power W", "energy", lambda e: f"{e.idle_power_w:.0f}", None),
+    ("speed of light", "speed_of_light", lambda s: f"{s.score:.1%}", None),
+    ("  compute", "speed_of_light", lambda s: f"{s.compute_share:.1%}", None),
+    ("  memory", "speed_of_light", lambda s: f"{s.memory_share:.1%}", None),
+    ("share of the roof", "roofline", lambda r: f"{r.share_of_roof:.1%}", None),
+    ("  bound", "roofline", lambda r: r.bound or "-", None),
+    ("  operations", "roofline", lambda r: _cell(r.operations, ".4g"), None),
+    ("  bytes", "roofline", lambda r: f"{r.bytes:.4g}", None),
+    ("  operations per byte", "roofline", lambda r: _cell(r.operations_per_byte, ".3g"), None),
+    ("  counted from", "roofline", lambda r: r.source, None),
+    ("achieved occupancy", "occupancy", lambda o: f"{o.achieved_share:.0%}", None),
+    ("  theoretical", "occupancy", lambda o: f"{o.theoretical_share:.0%}", None),
+    ("  limited by", "occupancy", lambda o: o.limiter, None),
+    ("L1 hit rate", "hit_rates", lambda h: _cell(h.l1_share, ".0%"), None),
+    ("L2 hit rate", "hit_rates", lambda h: _cell(h.l2_share, ".0%"), None),
+)

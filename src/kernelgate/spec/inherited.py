@@ -1,0 +1,69 @@
+"""What holds for a case, from its own keys and from the spec's."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+
+from kernelgate.spec.document import Place
+from kernelgate.spec.fields import torch_dtype
+from kernelgate.spec.generators import Input
+from kernelgate.spec.schema import CaseSection, Spec
+from kernelgate.spec.work import WorkCounts, count
+
+
+def input_dtype(spec: Spec, case: CaseSection, tensor: Input) -> str:
+    return tensor.dtype or case.dtype or spec.dtype or "float32"
+
+
+def largest_bytes(spec: Spec, case: CaseSection, tensor: Input) -> int:
+    jitter = spec.jitter | case.jitter
+    sizes = {name: size + int(size * jitter.get(name, 0)) for name, size in case.sizes.items()}
+    shape = [sizes.get(extent, 0) if isinstance(extent, str) else extent for extent in tensor.shape]
+    return math.prod(shape) * torch_dtype(input_dtype(spec, case, tensor)).itemsize
+
+
+def batch_sizes(spec: Spec, case: CaseSection) -> tuple[str | int, ...]:
+    """The sizes that the case is batch-invariant in. A number among them is a fault of the spec."""
+    chosen = (
+        spec.properties.batch_invariant if case.batch_invariant is None else case.batch_invariant
+    )
+    if chosen is True:
+        first = next(filter(None, (spec.inputs | case.inputs).values()), None)
+        return first.shape[:1] if first and first.shape else (1,)
+    return tuple(dict.fromkeys(chosen or ()))
+
+
+def _work_dtype(spec: Spec, case: CaseSection) -> torch.dtype:
+    """That of the first floating-point input."""
+    inputs = filter(None, (spec.inputs | case.inputs).values())
+    dtypes = (torch_dtype(input_dtype(spec, case, tensor)) for tensor in inputs)
+    return next((dtype for dtype in dtypes if dtype.is_floating_point), torch.float32)
+
+
+def work_values(spec: Spec, case: CaseSection) -> dict[str, int]:
+    return {"itemsize": _work_dtype(spec, case).itemsize} | case.sizes
+
+
+def work_formulas(spec: Spec, case: CaseSection) -> dict[str, str]:
+    return spec.work.model_dump(exclude_none=True) | case.work.model_dump(exclude_none=True)
+
+
+def work_counts(spec: Spec, case: CaseSection) -> WorkCounts:
+    values = work_values(spec, case)
+    counts = {key: count(formula, values) for key, formula in work_formulas(spec, case).items()}
+    return WorkCounts(**counts, dtype=_work_dtype(spec, case))
+
+
+def floors(spec: Spec, case: CaseSection) -> dict[str, float]:
+    return spec.min_speedup if case.min_speedup is None else case.min_speedup
+
+
+def size_names(value: Any, place: Place) -> Iterator[tuple[Place, str]]:
+    """The names in a shape or a constructor argument."""
+    if isinstance(value, str):
+        yield place, value
+    elif isinstance(value, list | tuple):
+        for index, item in enumerate(value):
+            yield from size_names(item, (*place, index))
