@@ -59,12 +59,8 @@ def energy() -> None:
             for timing in _measure(problem, case, crew).timings:
                 worker = crew.worker(timing.contender)
                 worker.call("energy", Prepare(timed_data(problem.cases[case], None)))
-                _repeat(worker, 1)
-                once = partial(measure_energy, partial(_repeat, worker))
-                found = [
-                    once(timing.median_us or 0, timing.host_us or 0).per_call_j * 1e3
-                    for _ in range(_ENERGY_REPEATS)
-                ]
+                once = partial(measure_energy, partial(_repeat, worker), timing.median_us or 0)
+                found = [once().per_call_j * 1e3 for _ in range(_ENERGY_REPEATS)]
                 print(f"{spec} {case}, {timing.contender}, mJ: {_spread(found)}")
 
 

@@ -50,7 +50,6 @@ class _Sheet:
         self.work = timed.work if self.direction == "forward" else WorkCounts()
         timing = timed.benchmark.timing(contender)
         self.time_us = (timing and timing.median_us) or 0.0
-        self.host_us = (timing and timing.host_us) or 0.0
 
     def put(self, **figures: object) -> None:
         self.profile = self.profile.model_copy(update=figures)
@@ -112,8 +111,7 @@ def _energy(worker: Worker, sheet: _Sheet) -> None:
         raise UnavailableError("other processes draw on the card's power", "Use an idle card.")
     worker.call(_STAGE, Prepare(sheet.timed.trial))
     try:
-        repeat(1)
-        sheet.put(energy=measure_energy(repeat, sheet.time_us, sheet.host_us))
+        sheet.put(energy=measure_energy(repeat, sheet.time_us))
     finally:
         if worker.alive:
             worker.call(_STAGE, Release())

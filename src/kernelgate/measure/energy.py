@@ -3,6 +3,7 @@
 The counter is read only while the card is idle: a reading under load can stall the load.
 """
 
+import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -12,7 +13,8 @@ import pynvml
 from kernelgate.figures import Energy, UnavailableError
 from kernelgate.machine import nvml_card
 
-WINDOW_S = 1.0
+_WINDOW_S = 1.0
+_PILOT_US, _MOST_PILOT_CALLS = 20_000, 200
 _IDLE_S, _FEWEST_STEPS = 0.25, 3
 _SETTLE_S = 0.08  # for the power to fall again
 _LONGEST_STEP_S = 2
@@ -26,13 +28,14 @@ class Step:
     energy_j: float
 
 
-def measure_energy(repeat: Callable[[int], float], device_us: float, host_us: float) -> Energy:
+def measure_energy(repeat: Callable[[int], float], device_us: float) -> Energy:
     """`repeat` makes that many calls, one after another, and returns their seconds."""
-    calls = max(round(WINDOW_S * 1e6 / max(device_us, host_us)), 1)
-    before = idle_steps()
+    repeat(1)
+    few = min(math.ceil(_PILOT_US / device_us), _MOST_PILOT_CALLS)
+    calls = math.ceil(_WINDOW_S * few / repeat(few))
+    before = _idle_steps()
     window_s = repeat(calls)
-    time.sleep(_SETTLE_S)
-    return energy_of(before, idle_steps(), calls, window_s, device_us)
+    return energy_of(before, _idle_steps(), calls, window_s, device_us)
 
 
 def energy_of(
@@ -58,7 +61,8 @@ def energy_of(
     )
 
 
-def idle_steps() -> list[Step]:
+def _idle_steps() -> list[Step]:
+    time.sleep(_SETTLE_S)
     card, steps = nvml_card(), list[Step]()
     try:
         last, moved_s = pynvml.nvmlDeviceGetTotalEnergyConsumption(card), time.monotonic()
