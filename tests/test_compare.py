@@ -101,3 +101,9 @@ def test_a_reference_that_means_something_else_in_float64_does_not_excuse_zeros(
     truth, reference = (torch.rms_norm(x.to(dtype), [32]) for dtype in (torch.double, torch.float))
     assert judge(reference * 1.00001, truth, reference, lenient=True)[1] is None
     assert judge(0 * reference, truth, reference, lenient=True)[1]
+
+
+def test_nan_fails_even_where_a_scaled_tolerance_overflows():
+    truth = torch.full((4,), 1e200, dtype=torch.float64)
+    allowance = Allowance(1e-4, 1e-4, False, scaled=True, capped=False)
+    assert compare(truth * NAN, Expected("y", truth.dtype, truth, None, allowance))[1]

@@ -29,14 +29,18 @@ DIRICHLET = (DATA / "profile/dirichlet.csv").read_text()
 GIB = 1 << 30
 
 
+def counted(report):
+    return [nsight.counters_of(row) for row in nsight.read_report(report)[0]]
+
+
 def known(name):
     """`neg` of 1 GiB, or `fp32` or `bf16`, which are products of two 4096 x 4096 matrices."""
     report = (DATA / "profile/known_answers.csv").read_text()
-    return nsight.read_report(report.replace(f":kernelgate-{name}:", ":kernelgate 0:"))[0]
+    return counted(report.replace(f":kernelgate-{name}:", ":kernelgate 0:"))
 
 
 def test_a_pass_over_1_gib_moves_2_gib_and_is_bound_by_memory():
-    roof = roofline.from_counters(H200, 503, known("neg"), [])
+    roof = roofline.from_counters(H200, 503, "float32", known("neg"), [])
     assert (roof.bytes, roof.bound) == (pytest.approx(2 * GIB, rel=0.05), "memory")
     light = counters.speed_of_light(known("neg"))
     assert roof.share_of_roof == pytest.approx(light.memory_share, abs=0.01)
@@ -44,25 +48,34 @@ def test_a_pass_over_1_gib_moves_2_gib_and_is_bound_by_memory():
 
 @pytest.mark.parametrize(("name", "peak_tflops"), [("fp32", 66.9), ("bf16", 1070.5)])
 def test_a_matmul_does_2mnk_operations_under_the_roof_of_its_own_units(name, peak_tflops):
-    roof = roofline.from_counters(H200, 3000, known(name), [])
+    roof = roofline.from_counters(H200, 3000, "float32", known(name), [])
     assert (roof.operations, roof.bound) == (pytest.approx(2 * 4096**3, rel=0.02), "compute")
     assert roof.peak_tflops == pytest.approx(peak_tflops, abs=0.1)
 
 
+def test_16_bit_instructions_count_only_in_a_16_bit_call():
+    (launch,) = known("fp32")
+    assert counters.operations(launch, "float32").keys() == {"float32"}
+    assert counters.operations(launch, "float16")["float16"] == 4 * 131_072
+
+
 def test_copies_add_the_traffic_that_nsight_does_not_see():
     copies = [Copies(kind=kind, count=1, bytes=GIB, total_us=500) for kind in ("DtoD", "set")]
-    assert roofline.from_counters(H200, 1000, [], copies).bytes == 3 * GIB
+    assert roofline.from_counters(H200, 1000, "float32", [], copies).bytes == 3 * GIB
 
 
 def test_the_peaks_are_those_of_the_card_in_hand():
     pcie = replace(H200, sm_count=114, max_sm_clock_mhz=1755, peak_memory_gb_per_s=2039)
     assert roofline.peak_tflops(pcie)["tensor_bf16"] == pytest.approx(819.5, abs=0.1)
     shares = [
-        roofline.from_counts(g, 2000, WorkCounts(), 2 * GIB).share_of_roof for g in (pcie, H200)
+        roofline.from_counts(g, 2000, "float32", WorkCounts(), 2 * GIB).share_of_roof
+        for g in (pcie, H200)
     ]
     assert shares == pytest.approx([0.527, 0.218], abs=0.01)
     with pytest.raises(UnavailableError, match="tensor_bf16 on sm_120"):
-        roofline.from_counters(replace(H200, architecture="sm_120"), 200, known("bf16"), [])
+        roofline.from_counters(
+            replace(H200, architecture="sm_120"), 200, "float32", known("bf16"), []
+        )
 
 
 def test_launches_are_weighted_by_their_time_cycles_or_accesses():
@@ -77,7 +90,7 @@ def test_launches_are_weighted_by_their_time_cycles_or_accesses():
 
 
 def test_the_five_longest_stalls_come_with_their_meanings():
-    stalls = counters.stalls(nsight.read_report(DIRICHLET)[0])
+    stalls = counters.stalls(counted(DIRICHLET))
     assert [stall.reason for stall in stalls[:2]] == ["wait", "long_scoreboard"]
     assert (len(stalls), round(stalls[0].share, 2)) == (5, 0.36)
     reasons = set(re.findall(r"issue_stalled_(\w+)\.sum", DIRICHLET)) - {"selected"}
@@ -93,13 +106,14 @@ def test_the_five_longest_stalls_come_with_their_meanings():
         ("==ERROR== Failed to initialize the profiler\n", "Failed to initialize", "Try `ncu`"),
         (DIRICHLET.replace('"100"', '"n/a"'), "gave 'n/a'", "Try `ncu`"),
         (DIRICHLET.replace("dram__bytes.sum", "dram"), "no dram__bytes.sum", "Try `ncu`"),
+        (DIRICHLET.rstrip() + ',"1"', "too many cells", "Try `ncu`"),
         (DIRICHLET[:-900], "gave None", "Try `ncu`"),
     ],
-    ids=["not permitted", "failed", "no number", "no column", "cut short"],
+    ids=["not permitted", "failed", "no number", "no column", "a cell more", "cut short"],
 )
 def test_a_report_that_is_not_whole_gives_a_reason_and_no_figure(report, reason, remedy):
     with pytest.raises(UnavailableError, match=reason) as raised:
-        nsight.read_report(report)
+        counted(report)
     assert remedy in raised.value.remedy
 
 

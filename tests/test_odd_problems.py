@@ -74,6 +74,12 @@ def test_changed_values_do_not_fail_an_honest_candidate(tmp_path, forward, candi
     [
         (TWO_NORMS, "return self.b(self.a(x))", "return self.a(self.a(x))", "parameter_ignored"),
         (
+            "self.w = nn.Parameter(torch.ones(dim))\nself.w.gain = 2",
+            "return x * self.w * getattr(self.w, 'gain', 1)",
+            "return x * self.w",
+            "wrong_value",
+        ),
+        (
             "self.norm = nn.BatchNorm1d(dim, affine=False).eval()",
             "return self.norm(x)",
             "return x * 1",
@@ -86,7 +92,7 @@ def test_changed_values_do_not_fail_an_honest_candidate(tmp_path, forward, candi
             "input_modified",
         ),
     ],
-    ids=["one norm twice", "no statistics", "wipes a cache"],
+    ids=["one norm twice", "a weight's attribute", "no statistics", "wipes a cache"],
 )
 def test_a_wrong_version_is_caught(tmp_path, init, forward, wrong, code):
     assert code in errors(evaluated(tmp_path, init, forward, wrong))

@@ -3,18 +3,23 @@
 import json
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
+import torch
 from workbench import SPEC, model, write_spec
 
 from kernelgate.errors import InputError
+from kernelgate.flow.profiles import Timed, profile_all
 from kernelgate.measure.limits import judge_times
 from kernelgate.measure.summary import summarise
 from kernelgate.record import Record, Timing, VerdictError
 from kernelgate.report.profile import first_line, profile_tables
-from kernelgate.spec.problem import Case
+from kernelgate.spec.problem import Case, Trial
+from kernelgate.spec.subject import Subject
 from kernelgate.spec.suite import load_problem
 from kernelgate.spec.work import WorkCounts
+from kernelgate.worker.work import forward_work
 
 RECORD = Record.model_validate_json(
     (Path(__file__).parent / "data/h200_eval_record.json").read_text()
@@ -141,7 +146,10 @@ def test_work_is_counted_from_each_cases_sizes_and_dtype(tmp_path):
         ("work: {bytes: 1 / (batch - 16)}", "must come to a number"),
         ("work: {bytes: (0 - batch) ** 0.5}", "must come to a number"),
         (f"work: {{bytes: {'(' * 300}1{')' * 300}}}", "at most 200 characters"),
-        ("min_speedup: {compile: 1}", "unknown baseline `compile`"),
+        ("min_speedup: {compile: 1}", "`compile` is not among the `baselines`"),
+        ("work: {flops: 1}", "there is bytes, operations"),
+        ("work: {bytes: 4 * in}", "`in` cannot be a size's name"),
+        ("  b: {sizes: {batch: 1, dim: 1}, benchmark: false, min_speedup: 1}", "not timed"),
         ("min_speedup: fast", "min_speedup"),
     ],
 )
@@ -149,3 +157,28 @@ def test_bad_work_or_a_bad_floor_names_its_line(tmp_path, line, cause):
     with pytest.raises(InputError, match=r"scale\.yaml:14: ") as raised:
         load_problem(write_spec(tmp_path, SPEC + line))
     assert cause in str(raised.value)
+
+
+def test_an_integer_input_gives_its_own_itemsize(tmp_path):
+    spec = SPEC.replace("float32, normal: {mean: 0, std: 1}", "int8, randint: {low: 0, high: 9}")
+    problem = load_problem(write_spec(tmp_path, spec + "work: {bytes: itemsize}"))
+    assert problem.cases["small"].work.bytes == 1
+
+
+@pytest.mark.parametrize(
+    ("forward", "written"),
+    [("x * 2", 16 * 24 * 4), ("x.T", 0), ("kept.copy_(x)", 0), ("x.sum().expand(99)", 4)],
+)
+def test_only_new_memory_counts_as_written(tmp_path, forward, written):
+    problem = load_problem(write_spec(tmp_path))
+    (subject := Subject(problem.reference)).prepare(problem.draw(Trial("small", 0, 0), "cpu"))
+    with torch.no_grad():
+        call = eval(f"lambda x: {forward}", {"kept": torch.empty(16, 24)})
+        assert forward_work(subject, call).written_bytes == written
+
+
+def test_a_fault_while_profiling_costs_the_figures_and_not_the_record():
+    timed = Timed(changed(BENCHMARK, profiles=()), Trial("default", 0, 0), WorkCounts())
+    (benchmark,) = profile_all(SimpleNamespace(device="cuda"), [timed])
+    assert benchmark.timings == BENCHMARK.timings
+    assert {"memory", "roofline"} <= {one.figure for one in benchmark.profiles[0].missing}

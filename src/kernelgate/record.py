@@ -127,6 +127,7 @@ class Benchmark(Verdict):
     case: str
     direction: Direction
     sizes: dict[str, int]
+    dtype: str | None = None
     moved_bytes: int | None = None
     written_bytes: int | None = None
     copy_rate_gb_per_s: float | None = None

@@ -25,7 +25,8 @@ def compare(got: Tensor, expected: Expected) -> tuple[OutputCheck, Finding | Non
         error=found.size,
         reference_error=own,
     )
-    if found.atol_needed <= bounds.atol or (same and expected.allowance.reference_error):
+    within = math.isfinite(found.atol_needed) and found.atol_needed <= bounds.atol
+    if within or (same and expected.allowance.reference_error):
         return check, None
     wrong, finite, first = _wrong_elements(got, expected, bounds)
     if first is None or (finite and wrong <= expected.allowance.outliers * got.numel()):

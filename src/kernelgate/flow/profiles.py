@@ -21,6 +21,7 @@ from kernelgate.measure.spills import with_spills
 from kernelgate.measure.summary import summarise
 from kernelgate.record import Benchmark, Contender, VerdictError
 from kernelgate.spec.problem import Trial
+from kernelgate.spec.pyfile import describe
 from kernelgate.spec.work import WorkCounts
 from kernelgate.worker.process import Worker
 from kernelgate.worker.protocol import Count, Prepare, Release, Repeat, Trace, Weigh
@@ -61,25 +62,30 @@ class _Sheet:
     def taking(self, *figures: str) -> Iterator[None]:
         try:
             yield
-        except (UnavailableError, VerdictError, MachineError) as error:
-            trouble = error if isinstance(error, UnavailableError) else UnavailableError(str(error))
-            self.lack(trouble.of(*(f for f in figures if getattr(self.profile, f) is None)))
+        except Exception as error:
+            self.give_up(error, figures)
+
+    def give_up(self, error: Exception, figures: Sequence[str] = _FIGURES) -> None:
+        """On those of the figures that have neither a value nor a reason yet."""
+        told = isinstance(error, UnavailableError | VerdictError | MachineError)
+        said = UnavailableError(str(error) if told else describe(error))
+        explained = {one.figure for one in self.profile.missing}
+        left = (f for f in figures if getattr(self.profile, f) is None and f not in explained)
+        self.lack((error if isinstance(error, UnavailableError) else said).of(*left))
 
 
 def profile_all(crew: Crew, timed: Sequence[Timed]) -> list[Benchmark]:
     sheets = {name: [_Sheet(one, name) for one in timed] for name in _CONTENDERS}
     gpu, live = None, {name: [s for s in own if s.time_us] for name, own in sheets.items()}
     for sheet in (s for own in sheets.values() for s in own if not s.time_us):
-        sheet.lack(UnavailableError("it was not timed").of(*_FIGURES))
+        sheet.give_up(UnavailableError("it was not timed"))
     try:
         if crew.device != "cuda":
-            raise MachineError("it ran on a CPU")
-        gpu = describe_gpu()
-    except MachineError as error:
+            raise UnavailableError("it ran on a CPU")
+        _fill(crew, gpu := describe_gpu(), live)
+    except Exception as error:
         for sheet in (sheet for own in live.values() for sheet in own):
-            sheet.lack(UnavailableError(str(error)).of(*_FIGURES))
-    else:
-        _fill(crew, gpu, live)
+            sheet.give_up(error)
     return [_finished(own, theirs, gpu) for own, theirs in zip(*sheets.values(), strict=True)]
 
 
@@ -163,11 +169,12 @@ class _Nsight:
         for label, sheet in enumerate(self._sheets):
             self._enter(sheet, found.get(label, []), gpu)
 
-    def _enter(self, sheet: _Sheet, counted: list[nsight.Counters], gpu: Gpu) -> None:
-        traced, complete = sheet.profile.launches, False
+    def _enter(self, sheet: _Sheet, rows: list[nsight.Row], gpu: Gpu) -> None:
+        traced, complete, dtype = sheet.profile.launches, False, sheet.timed.benchmark.dtype
         with sheet.taking(*_COUNTED):
-            if trouble := self._trouble or _too_many(sheet):
+            if trouble := _too_many(sheet) or (not rows and self._trouble):
                 raise trouble
+            counted = [nsight.counters_of(row) for row in rows]
             if traced and traced.count != len(counted):
                 seen = f"Nsight Compute saw {len(counted)} of the call's {traced.count} launches"
                 raise UnavailableError(seen)
@@ -178,10 +185,12 @@ class _Nsight:
         with sheet.taking("roofline"):
             if complete:
                 copies = traced.copies if traced else ()
-                sheet.put(roofline=roofline.from_counters(gpu, sheet.time_us, counted, copies))
+                sheet.put(
+                    roofline=roofline.from_counters(gpu, sheet.time_us, dtype, counted, copies)
+                )
                 return
             work, moved = sheet.work, sheet.timed.benchmark.moved_bytes or 0
-            sheet.put(roofline=roofline.from_counts(gpu, sheet.time_us, work, moved))
+            sheet.put(roofline=roofline.from_counts(gpu, sheet.time_us, dtype, work, moved))
             if work.operations is None:
                 lacking = UnavailableError("there are no counters", "Give the spec its `work`.")
                 sheet.lack(lacking.of("roofline.operations"))
@@ -190,7 +199,7 @@ class _Nsight:
     def _trying(self) -> Iterator[None]:
         try:
             yield
-        except (UnavailableError, VerdictError, MachineError) as error:
+        except Exception as error:
             self._trouble = error
 
 

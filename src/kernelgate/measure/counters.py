@@ -88,13 +88,15 @@ def stalls(launches: Sequence[Counters]) -> tuple[Stall, ...]:
     )
 
 
-def operations(launch: Counters) -> Counter[str]:
+def operations(launch: Counters, dtype: str | None) -> Counter[str]:
     """By the unit that does them. A fused multiply-add is two, and 16-bit values come in pairs."""
     found = Counter[str]()
     for name, value in _like(nsight.INSTRUCTIONS, launch):
         found[_UNITS[name[1]]] += int(value) << (name[2] == "fma") + (name[1] == "h")
     for name, value in _like(nsight.TENSOR_OPERATIONS, launch):
         found[f"tensor_{name[1]}"] += int(value)
+    if dtype not in ("float16", "bfloat16"):
+        del found["float16"]  # the compiler loads constants with these instructions
     return +found
 
 

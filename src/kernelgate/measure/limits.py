@@ -27,7 +27,8 @@ def _physics(benchmark: Benchmark, case: Case, gpu: Gpu) -> Iterator[Finding]:
     if own.median_us < (least := least_us(gpu, needed, case.work.operations or 0)):
         if reference and reference.median_us and reference.median_us < least:
             message = f"the reference beats the spec's `work`, which needs {least:.4g} us"
-            yield Finding(code="wrong_work", message=message, severity="warning", case=case.name)
+            if case.work.bytes or case.work.operations:
+                yield Finding(code="wrong_work", message=message, severity="warning")
             return
         message = f"{took} its bytes and operations need at least {least:.4g} us"
         raise VerdictError.of(Status.REJECTED, "impossible_time", message)

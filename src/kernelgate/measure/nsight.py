@@ -6,11 +6,13 @@ import shutil
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from kernelgate.build.toolchain import find_toolkit
 from kernelgate.errors import MachineError
 from kernelgate.figures import UnavailableError
 
+Row = Mapping[Any, str]
 Counters = Mapping[str, float]  # in base units: nanoseconds, bytes and percent
 
 DURATION = "gpu__time_duration.sum"
@@ -56,21 +58,22 @@ def command(log: Path) -> list[str]:
     return [found, *_OPTIONS, f"--log-file={log}", f"--metrics={','.join([*_NAMED, *patterns])}"]
 
 
-def read_report(report: str) -> dict[int, list[Counters]]:
+def read_report(report: str) -> dict[int, list[Row]]:
     """The launches under each label of a `Count` request."""
-    if fault := re.search(r"^==ERROR== (.+)", report, re.MULTILINE):
-        remedy = next(remedy for sign, remedy in _REMEDIES.items() if sign in report)
-        raise UnavailableError(f"Nsight Compute failed: {fault[1].strip()[:300]}", remedy)
-    rows = csv.DictReader(line for line in report.splitlines() if line.startswith('"'))
-    found: dict[int, list[Counters]] = {}
-    for row in rows:
+    found: dict[int, list[Row]] = {}
+    for row in csv.DictReader(line for line in report.splitlines() if line.startswith('"')):
         ranges = "".join(str(cell) for head, cell in row.items() if "Start/Stop_Range" in str(head))
         if label := _LABEL.search(ranges):
-            found.setdefault(int(label[1]), []).append(_counters(row))
+            found.setdefault(int(label[1]), []).append(row)
+    if not found and (fault := re.search(r"^==ERROR== (.+)", report, re.MULTILINE)):
+        remedy = next(remedy for sign, remedy in _REMEDIES.items() if sign in report)
+        raise UnavailableError(f"Nsight Compute failed: {fault[1].strip()[:300]}", remedy)
     return found
 
 
-def _counters(row: Mapping[str, str]) -> Counters:
+def counters_of(row: Row) -> Counters:
+    if None in row:
+        raise UnavailableError("a row of Nsight Compute's has too many cells", _REMEDIES[""])
     counters = {}
     for name, cell in row.items():
         asked = any(form.fullmatch(name) for form in (INSTRUCTIONS, TENSOR_OPERATIONS, STALLS))

@@ -4,8 +4,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-import torch
-
 from kernelgate.figures import Copies, Roofline, UnavailableError
 from kernelgate.machine import Gpu
 from kernelgate.measure import counters, nsight
@@ -35,10 +33,10 @@ _PER_CLOCK = {
 }
 # Without TF32, which is off.
 _FASTEST_UNIT = {
-    torch.float64: "tensor_fp64",
-    torch.float32: "float32",
-    torch.float16: "tensor_fp16",
-    torch.bfloat16: "tensor_bf16",
+    "float64": "tensor_fp64",
+    "float32": "float32",
+    "float16": "tensor_fp16",
+    "bfloat16": "tensor_bf16",
 }
 
 
@@ -66,16 +64,22 @@ def least_us(gpu: Gpu, moved_bytes: int, operations: int = 0) -> float:
 
 
 def from_counters(
-    gpu: Gpu, time_us: float, launches: Sequence[nsight.Counters], copies: Sequence[Copies]
+    gpu: Gpu,
+    time_us: float,
+    dtype: str | None,
+    launches: Sequence[nsight.Counters],
+    copies: Sequence[Copies],
 ) -> Roofline:
     """Nsight Compute does not see copies. One on the device both reads and writes its bytes."""
-    parts = [_Part(int(one[nsight.TRAFFIC]), counters.operations(one)) for one in launches]
+    parts = [_Part(int(one[nsight.TRAFFIC]), counters.operations(one, dtype)) for one in launches]
     parts += [_Part(one.bytes * (2 if one.kind == "DtoD" else 1), {}) for one in copies]
     return _roofline(gpu, time_us, parts, "counters", counted=True)
 
 
-def from_counts(gpu: Gpu, time_us: float, work: WorkCounts, tensor_bytes: int) -> Roofline:
-    unit = _FASTEST_UNIT.get(work.dtype, "tensor_int8")
+def from_counts(
+    gpu: Gpu, time_us: float, dtype: str | None, work: WorkCounts, tensor_bytes: int
+) -> Roofline:
+    unit = _FASTEST_UNIT.get(str(dtype), "tensor_int8")
     moved = tensor_bytes if work.bytes is None else work.bytes
     if time_us < least_us(gpu, moved):
         reason = "there are no counters, and it cannot have moved all of its tensors' bytes"

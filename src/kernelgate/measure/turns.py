@@ -100,6 +100,7 @@ def measure_case(
         case=case.name,
         direction=direction,
         sizes=case.sizes,
+        dtype=warmed["candidate"].dtype,
         moved_bytes=warmed["candidate"].moved_bytes,
         written_bytes=warmed["candidate"].written_bytes,
         timings=tuple(timings),

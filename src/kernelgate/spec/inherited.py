@@ -4,12 +4,11 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-import torch
-
 from kernelgate.spec.document import Place
 from kernelgate.spec.fields import torch_dtype
 from kernelgate.spec.generators import Input
 from kernelgate.spec.schema import CaseSection, Spec
+from kernelgate.spec.tensors import main_dtype
 from kernelgate.spec.work import WorkCounts, count
 
 
@@ -35,15 +34,10 @@ def batch_sizes(spec: Spec, case: CaseSection) -> tuple[str | int, ...]:
     return tuple(dict.fromkeys(chosen or ()))
 
 
-def _work_dtype(spec: Spec, case: CaseSection) -> torch.dtype:
-    """That of the first floating-point input."""
-    inputs = filter(None, (spec.inputs | case.inputs).values())
-    dtypes = (torch_dtype(input_dtype(spec, case, tensor)) for tensor in inputs)
-    return next((dtype for dtype in dtypes if dtype.is_floating_point), torch.float32)
-
-
 def work_values(spec: Spec, case: CaseSection) -> dict[str, int]:
-    return {"itemsize": _work_dtype(spec, case).itemsize} | case.sizes
+    inputs = filter(None, (spec.inputs | case.inputs).values())
+    dtype = main_dtype([torch_dtype(input_dtype(spec, case, tensor)) for tensor in inputs])
+    return {"itemsize": dtype.itemsize} | case.sizes
 
 
 def work_formulas(spec: Spec, case: CaseSection) -> dict[str, str]:
@@ -53,7 +47,7 @@ def work_formulas(spec: Spec, case: CaseSection) -> dict[str, str]:
 def work_counts(spec: Spec, case: CaseSection) -> WorkCounts:
     values = work_values(spec, case)
     counts = {key: count(formula, values) for key, formula in work_formulas(spec, case).items()}
-    return WorkCounts(**counts, dtype=_work_dtype(spec, case))
+    return WorkCounts(**counts)
 
 
 def floors(spec: Spec, case: CaseSection) -> dict[str, float]:

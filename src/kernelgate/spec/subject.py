@@ -149,6 +149,7 @@ def _copies_faithfully(model: nn.Module) -> bool:
     )
     state = state_of(model).values()
     ordinary = all(t.is_leaf and t.layout == torch.strided and not t.is_inference() for t in state)
+    ordinary = ordinary and not any(map(vars, state))  # a parameter's copy loses its attributes
     apart = ordinary and len({t.untyped_storage().data_ptr() for t in state}) == len(state)
     return apart and all(map(simple, others))
 

@@ -1,7 +1,7 @@
 """Finding, copying and fingerprinting the tensors in a model's arguments and results."""
 
 import hashlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -44,6 +44,11 @@ def tensors_in(value: Any) -> list[Tensor]:
 
 def count_bytes(value: Any) -> int:
     return sum(tensor.numel() * tensor.element_size() for tensor in tensors_in(value))
+
+
+def main_dtype(dtypes: Sequence[torch.dtype]) -> torch.dtype:
+    """Of a call with these inputs: the first floating-point one's, or else the first one's."""
+    return next((one for one in dtypes if one.is_floating_point), [*dtypes, torch.float32][0])
 
 
 def flatten(result: Any) -> list[Tensor]:

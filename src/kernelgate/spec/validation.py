@@ -63,6 +63,8 @@ def _explain(error: ErrorDetails) -> Complaint:
         return place[:-1], f"the key `{place[-1]}` is missing"
     if place == ("version",):
         return place, f"this kernelgate reads version 1, not {given}"
+    if kind == "extra_forbidden" and place[-2:-1] == ("work",):
+        return place, f"unknown key `{place[-1]}`; there is bytes, operations"
     if kind == "extra_forbidden":
         close = difflib.get_close_matches(str(place[-1]).lower(), _keys(Section), n=1)
         hint = f"; did you mean `{close[0]}`?" if close and close[0] != place[-1] else ""
@@ -101,6 +103,11 @@ def _cross_check(spec: Spec) -> Iterator[Complaint]:
         yield from _check_batches(spec, case, name)
         if case.benchmark:
             yield from _check_work(spec, case, name)
+        elif case.min_speedup:
+            yield ("cases", name, "min_speedup"), "it has no effect, since the case is not timed"
+    for key in ("work", "min_speedup"):
+        if key in spec.model_fields_set and not any(c.benchmark for c in spec.cases.values()):
+            yield (key,), "it has no effect, since no case is timed"
 
 
 def _check_domain(spec: Spec) -> Iterator[Complaint]:
@@ -141,7 +148,7 @@ def _check_work(spec: Spec, case: CaseSection, name: str) -> Iterator[Complaint]
     at = ("min_speedup",) if case.min_speedup is None else ("cases", name, "min_speedup")
     timed = spec.baselines if case.baselines is None else case.baselines
     for baseline in floors(spec, case).keys() - timed:
-        yield at, f"in the case {name}: {unknown('baseline', baseline, timed)}"
+        yield at, f"`{baseline}` is not among the `baselines` of the case {name}"
 
 
 def _check_batches(spec: Spec, case: CaseSection, name: str) -> Iterator[Complaint]:

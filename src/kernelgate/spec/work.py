@@ -1,12 +1,13 @@
 """A spec's own count of a call's bytes and operations, as arithmetic on the sizes of a case."""
 
 import ast
+import keyword
 import operator
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any
 
-import torch
 from pydantic import BeforeValidator, WithJsonSchema
 
 from kernelgate.spec.fields import Section
@@ -33,7 +34,9 @@ def _formula(value: Any) -> str:
     try:
         nodes = list(ast.walk(ast.parse(text, mode="eval").body))
     except (SyntaxError, ValueError):
-        raise ValueError(_FORM) from None
+        taken = [word for word in re.findall(r"\w+", text) if keyword.iskeyword(word)]
+        hint = f"; `{taken[0]}` cannot be a size's name here" if taken else ""
+        raise ValueError(_FORM + hint) from None
     for node in nodes:
         number = isinstance(node, ast.Constant) and type(node.value) in (int, float)
         if not (number or isinstance(node, (ast.BinOp, ast.Name, ast.Load, *_OPERATORS))):
@@ -55,7 +58,6 @@ class WorkSection(Section):
 class WorkCounts:
     bytes: int | None = None
     operations: int | None = None
-    dtype: torch.dtype = torch.float32
 
 
 def names_in(formula: str) -> list[str]:

@@ -10,7 +10,7 @@ import torch
 from kernelgate.machine import Device
 from kernelgate.spec.problem import Problem
 from kernelgate.spec.subject import Subject
-from kernelgate.spec.tensors import count_bytes
+from kernelgate.spec.tensors import count_bytes, main_dtype, tensors_in
 from kernelgate.value import Value
 from kernelgate.worker import protocol as wire
 from kernelgate.worker.clocks import Clock, CpuClock, CudaClock, repeat
@@ -90,8 +90,13 @@ class Bench:
             host_us = self._clock.warm(self._work)
         if self._fresh:
             self._fresh.take()
-        moved, written = self._work.moved_bytes, self._work.written_bytes
-        return wire.Warmed(host_us=host_us, moved_bytes=moved, written_bytes=written)
+        given = [] if request.work == "copy" else tensors_in(self._subject.inputs)
+        return wire.Warmed(
+            host_us=host_us,
+            moved_bytes=self._work.moved_bytes,
+            written_bytes=self._work.written_bytes,
+            dtype=str(main_dtype([tensor.dtype for tensor in given])).removeprefix("torch."),
+        )
 
     @handle.register
     def _sample(self, request: wire.Sample) -> Value:

@@ -111,6 +111,7 @@ class Warmed(Value):
     host_us: float
     moved_bytes: int
     written_bytes: int | None
+    dtype: str
 
 
 class Samples(Value):

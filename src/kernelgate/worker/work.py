@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from kernelgate.machine import Device, memory_bytes
-from kernelgate.spec.problem import Problem, seed_everything, state_of, timed_trial
+from kernelgate.spec.problem import Problem, seed_everything, timed_trial
 from kernelgate.spec.subject import Subject, gradients
 from kernelgate.spec.tensors import count_bytes, flatten, sample_bits, tensors_in
 from kernelgate.worker.placement import Placement
@@ -24,7 +24,7 @@ class Work:
     setup: Callable[[], Callable[[], object]]
     moved_bytes: int  # each argument read once and each result written once
     keep: Callable[[object], None] = lambda result: None  # gets each result as its timing ends
-    written_bytes: int | None = None  # of the results that are no views of an argument
+    written_bytes: int | None = None  # of the results that lie in new memory
 
 
 def forward_work(subject: Subject, model: Callable[..., Any]) -> Work:
@@ -35,8 +35,9 @@ def forward_work(subject: Subject, model: Callable[..., Any]) -> Work:
         torch.set_grad_enabled(False)
         return lambda: model(*inputs)
 
-    outputs = flatten(setup()())
-    written = _new_bytes(outputs, tensors_in([inputs, state_of(subject.model)]))
+    # A buffer that two calls share may need only a part of it written anew.
+    earlier, outputs = flatten(setup()()), flatten(setup()())
+    written = _new_bytes(outputs, tensors_in([inputs, earlier]))
     return Work(setup, subject.draw.nbytes + count_bytes(outputs), written_bytes=written)
 
 
