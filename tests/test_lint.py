@@ -411,6 +411,30 @@ def test_a_file_that_cannot_be_checked_is_bad_input(tmp_path, make, cause):
         lint_file(tmp_path / "bad.py", require_kernel=False)
 
 
+def elif_chain(length):
+    rest = "".join(f"elif n == {n}:\n    y = ext.run(x)\n" for n in range(1, length))
+    return f"if n == 0:\n    y = ext.run(x)\n{rest}"
+
+
+LONG_BRANCHES = {
+    "chains of elif": elif_chain(350) * 4,
+    "a long else": elif_chain(350) + "else:\n" + "    y = ext.run(x)\n" * 1500,
+    "a long statement after returns": "if n: return ext.run(x)\n" * 90 + f"y = [{'x,' * 30_000}]",
+    "conditional expressions": f"y = {'ext.run(x) if n else ' * 300}x\n" * 10,
+}
+
+
+@cases(LONG_BRANCHES)
+def test_branches_too_long_to_compare_are_bad_input(lint, text):
+    with pytest.raises(InputError, match=r"candidate\.py:\d+: the branches .* too long"):
+        lint(candidate(forward=text))
+
+
+def test_a_fallback_at_the_end_of_a_long_chain_is_found(lint):
+    text = candidate(forward=f"{elif_chain(100)}else:\n    y = x.relu()  {HERE}\nreturn y")
+    assert places(lint(text)) == marked("pytorch_fallback", text)
+
+
 def test_values_that_feed_themselves_settle(lint):
     loops = "s = 'a'\ns = s + s + 'b'\nm = torch\nm = m.a or m.b()\nclass A(A): pass\nA().a()"
     assert lint(candidate(EXT + loops)) == Verdict()

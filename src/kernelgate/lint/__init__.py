@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from kernelgate.errors import InputError
+from kernelgate.lint.branches import BranchingError
 from kernelgate.lint.cells import TangledError
 from kernelgate.lint.program import Program
 from kernelgate.lint.rules import RULES
@@ -24,6 +25,9 @@ def lint_file(path: Path, require_kernel: bool) -> Verdict:
     except TangledError:
         cause = "too many names refer to each other to check. Move generated code to another module"
         raise InputError.at(path, None, cause) from None
+    except BranchingError as error:
+        cause = "the branches up to here are too long to compare. Use a table, or shorter chains"
+        raise InputError.at(path, error.line, cause) from None
     rejected = any(finding.severity == "error" for finding in findings)
     return Verdict(status=Status.REJECTED if rejected else Status.PASSED, findings=findings)
 

@@ -1,6 +1,7 @@
 """The places where code goes one of several ways."""
 
 import ast
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -11,6 +12,8 @@ from kernelgate.lint.tree import Function, Tree
 # Past these, the time to compare the ways would grow with the square of the file.
 _MAX_FOLLOWING = 100
 _MAX_WAYS = 16
+# The nodes in all ways of all forks. An `elif` lies in a way of each fork before it.
+_MAX_COMPARED = 2_000_000
 
 _Positions = dict[ast.AST, tuple[list[ast.stmt], int]]
 
@@ -22,7 +25,36 @@ class Fork:
     ways: list[list[ast.stmt]]
 
 
-def forks(program: Program) -> Iterator[Fork]:
+class BranchingError(Exception):
+    """The ways are too long to compare, counted up to the fork at `line`."""
+
+    def __init__(self, line: int) -> None:
+        self.line = line
+
+
+def forks(program: Program) -> list[Fork]:
+    """Raises BranchingError before any of them is compared."""
+    sizes = _sizes(program.tree)
+    found, compared = [], 0
+    for fork in _forks(program):
+        # The ways of `a if b else c` are returns that are not in the tree.
+        whole = [[fork.node]] if isinstance(fork.node, ast.IfExp) else fork.ways
+        compared += sum(sizes[node] for way in whole for node in way)
+        if compared > _MAX_COMPARED:
+            raise BranchingError(fork.node.lineno)
+        found.append(fork)
+    return found
+
+
+def _sizes(tree: Tree) -> Counter[ast.AST]:
+    sizes = Counter(tree.nodes)
+    for node in tree.nodes:
+        if node in tree.parent:
+            sizes[tree.parent[node]] += sizes[node]
+    return sizes
+
+
+def _forks(program: Program) -> Iterator[Fork]:
     """If some ways leave the function, the others include the statements after the fork."""
     positions = _positions(program.tree)
     for node in dict.fromkeys([*program.in_calls, *program.in_setup]):
