@@ -11,6 +11,7 @@ import pynvml
 
 from kernelgate.figures import CardState, UnavailableError
 from kernelgate.machine import Device, nvml_card
+from kernelgate.worker.family import children_by_parent
 
 _INTERVAL_S = 0.05  # a reading takes some milliseconds
 # NVML's bits for clocks that are held down. The others are for an idle card, or for set clocks.
@@ -103,14 +104,9 @@ def card_state(readings: Sequence[Reading], own: Collection[int]) -> CardState:
 
 def _own_users() -> set[int]:
     """This process and those under it, as far as they have a CUDA context."""
-    children: dict[int, list[int]] = {}
-    for stat in Path("/proc").glob("[0-9]*/stat"):
-        with suppress(OSError, IndexError):
-            parent = int(stat.read_bytes().rpartition(b")")[2].split()[1])
-            children.setdefault(parent, []).append(int(stat.parent.name))
-    family, users = [os.getpid()], set()
+    children, family, users = children_by_parent(), [os.getpid()], set()
     for pid in family:
-        family += children.get(pid, [])
+        family += children[pid]
         with suppress(OSError):
             if b"/dev/nvidia-uvm" in Path(f"/proc/{pid}/maps").read_bytes():
                 users.add(pid)

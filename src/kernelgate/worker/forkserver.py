@@ -16,6 +16,7 @@ from functools import partial
 from multiprocessing.connection import Connection
 from pathlib import Path
 
+from kernelgate.worker.family import children_by_parent
 from kernelgate.worker.launcher import Order
 
 _PR_SET_CHILD_SUBREAPER = 36
@@ -93,8 +94,7 @@ def _kill_descendants(worker: int) -> None:
         os.killpg(worker, signal.SIGKILL)
     with suppress(ChildProcessError):
         while True:
-            for stat in Path("/proc").glob("[0-9]*/stat"):
-                with suppress(OSError, IndexError):
-                    if int(stat.read_bytes().rpartition(b")")[2].split()[1]) == os.getpid():
-                        os.kill(int(stat.parent.name), signal.SIGKILL)
+            for child in children_by_parent()[os.getpid()]:
+                with suppress(OSError):
+                    os.kill(child, signal.SIGKILL)
             os.wait()
