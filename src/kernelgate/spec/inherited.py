@@ -50,6 +50,10 @@ def work_counts(spec: Spec, case: CaseSection) -> WorkCounts:
     return WorkCounts(**counts)
 
 
+def baselines(spec: Spec, case: CaseSection) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(spec.baselines if case.baselines is None else case.baselines))
+
+
 def floors(spec: Spec, case: CaseSection) -> dict[str, float]:
     return spec.min_speedup if case.min_speedup is None else case.min_speedup
 

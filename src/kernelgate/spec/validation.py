@@ -10,6 +10,7 @@ from kernelgate.errors import InputError
 from kernelgate.spec.document import Document, Place
 from kernelgate.spec.fields import Section, torch_dtype
 from kernelgate.spec.inherited import (
+    baselines,
     batch_sizes,
     floors,
     input_dtype,
@@ -146,8 +147,7 @@ def _check_work(spec: Spec, case: CaseSection, name: str) -> Iterator[Complaint]
         except ValueError as error:
             yield at, f"in the case {name}: {error}"
     at = ("min_speedup",) if case.min_speedup is None else ("cases", name, "min_speedup")
-    timed = spec.baselines if case.baselines is None else case.baselines
-    for baseline in floors(spec, case).keys() - timed:
+    for baseline in floors(spec, case).keys() - baselines(spec, case):
         yield at, f"`{baseline}` is not among the `baselines` of the case {name}"
 
 

@@ -17,7 +17,14 @@ from kernelgate.spec.batch import Batch
 from kernelgate.spec.document import Document, Place
 from kernelgate.spec.fields import torch_dtype
 from kernelgate.spec.generators import Generator
-from kernelgate.spec.inherited import batch_sizes, floors, input_dtype, largest_bytes, work_counts
+from kernelgate.spec.inherited import (
+    baselines,
+    batch_sizes,
+    floors,
+    input_dtype,
+    largest_bytes,
+    work_counts,
+)
 from kernelgate.spec.problem import (
     Case,
     Construction,
@@ -125,9 +132,7 @@ class _Loader:
             needs_gpu=case.needs_gpu,
             differentiable=self._differentiable(name)[0],
             batches=tuple(self._batch(name, str(size)) for size in batch_sizes(spec, case)),
-            baselines=tuple(
-                dict.fromkeys(spec.baselines if case.baselines is None else case.baselines)
-            ),
+            baselines=baselines(spec, case),
             work=work_counts(spec, case) if case.benchmark else WorkCounts(),
             min_speedup=floors(spec, case),
         )
