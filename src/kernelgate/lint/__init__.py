@@ -3,7 +3,6 @@
 from pathlib import Path
 
 from kernelgate.errors import InputError
-from kernelgate.lint.branches import BranchingError
 from kernelgate.lint.cells import TangledError
 from kernelgate.lint.program import Program
 from kernelgate.lint.rules import RULES
@@ -22,12 +21,8 @@ def lint_file(path: Path, require_kernel: bool) -> Verdict:
         line = max(error.lineno or 1, 1)
         finding = Finding(code="import_error", message=message, file=str(path), line=line)
         return Verdict(status=Status.COMPILE_ERROR, findings=(finding,))
-    except TangledError:
-        cause = "too many names refer to each other to check. Move generated code to another module"
-        raise InputError.at(path, None, cause) from None
-    except BranchingError as error:
-        cause = "the branches up to here are too long to compare. Use a table, or shorter chains"
-        raise InputError.at(path, error.line, cause) from None
+    except TangledError as error:
+        raise InputError.at(path, error.line, str(error)) from None
     rejected = any(finding.severity == "error" for finding in findings)
     return Verdict(status=Status.REJECTED if rejected else Status.PASSED, findings=findings)
 

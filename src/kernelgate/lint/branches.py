@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
 
+from kernelgate.lint.cells import TangledError
 from kernelgate.lint.program import Program
 from kernelgate.lint.tree import Function, Tree
 
@@ -25,15 +26,8 @@ class Fork:
     ways: list[list[ast.stmt]]
 
 
-class BranchingError(Exception):
-    """The ways are too long to compare, counted up to the fork at `line`."""
-
-    def __init__(self, line: int) -> None:
-        self.line = line
-
-
 def forks(program: Program) -> list[Fork]:
-    """Raises BranchingError before any of them is compared."""
+    """Raises TangledError before any of them is compared."""
     sizes = _sizes(program.tree)
     found, compared = [], 0
     for fork in _forks(program):
@@ -41,7 +35,10 @@ def forks(program: Program) -> list[Fork]:
         whole = [[fork.node]] if isinstance(fork.node, ast.IfExp) else fork.ways
         compared += sum(sizes[node] for way in whole for node in way)
         if compared > _MAX_COMPARED:
-            raise BranchingError(fork.node.lineno)
+            raise TangledError(
+                "the branches up to here are too long to compare. Use a table, or shorter chains",
+                fork.node.lineno,
+            )
         found.append(fork)
     return found
 

@@ -12,7 +12,11 @@ _MAX_STEPS = 4_000_000
 
 
 class TangledError(Exception):
-    """Following the values took more steps than are allowed."""
+    """The check would take more steps than are allowed."""
+
+    def __init__(self, cause: str, line: int | None = None) -> None:
+        super().__init__(cause)
+        self.line = line
 
 
 class Cells:
@@ -62,7 +66,9 @@ class Cells:
     def _spend(self, steps: int) -> None:
         self._steps += steps
         if self._steps > _MAX_STEPS:
-            raise TangledError
+            raise TangledError(
+                "too many names refer to each other to check. Move generated code to another module"
+            )
 
 
 def _length_first(value: Value) -> tuple[int, str]:
