@@ -67,11 +67,12 @@ class _Sheet:
 
     def give_up(self, error: Exception, figures: Sequence[str] = _FIGURES) -> None:
         """On those of the figures that have neither a value nor a reason yet."""
-        told = isinstance(error, UnavailableError | VerdictError | MachineError)
-        said = UnavailableError(str(error) if told else describe(error))
+        if not isinstance(error, UnavailableError):
+            told = isinstance(error, VerdictError | MachineError)
+            error = UnavailableError(str(error) if told else describe(error))
         explained = {one.figure for one in self.profile.missing}
         left = (f for f in figures if getattr(self.profile, f) is None and f not in explained)
-        self.lack((error if isinstance(error, UnavailableError) else said).of(*left))
+        self.lack(error.of(*left))
 
 
 def profile_all(crew: Crew, timed: Sequence[Timed]) -> list[Benchmark]:

@@ -56,9 +56,10 @@ def _floors(benchmark: Benchmark, case: Case) -> Iterator[Finding]:
 
 def _disturbance(benchmark: Benchmark) -> Iterator[Finding]:
     if benchmark.disturbed and (card := benchmark.card):
-        causes = [f"was throttled ({', '.join(card.throttle_reasons)})"] * bool(
-            card.throttle_reasons
-        )
-        causes += ["had other processes on it"] * bool(card.other_processes)
+        causes = []
+        if card.throttle_reasons:
+            causes.append(f"was throttled ({', '.join(card.throttle_reasons)})")
+        if card.other_processes:
+            causes.append("had other processes on it")
         message = f"while it was timed, the card {' and '.join(causes)}"
         yield Finding(code="disturbed", message=message, severity="warning", case=benchmark.case)
