@@ -2,10 +2,12 @@ import json
 import re
 
 import pytest
+import torch
 from workbench import SPEC, codes, model, write_spec
 
 from kernelgate.flow.audit import audit
 from kernelgate.flow.settings import make_settings
+from kernelgate.spec.mutants import Mutation, mutate
 from kernelgate.spec.suite import load_problem
 
 STATE = "state:\n  weight: {normal: {mean: 0, std: 1}}\n"
@@ -84,3 +86,12 @@ def test_a_wrong_version_that_runs_out_of_memory_is_not_counted_as_caught(tmp_pa
     spec = SPEC.replace("jitter: {batch: 0.25, dim: 0.25}\n", "")
     result = audited(write_spec(tmp_path, spec, model(forward, name="Model")))
     assert (result.status, codes(result)) == ("not_run", ["machine_fault"])
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_an_ignored_parameter_is_put_back_however_it_is_stored(mode):
+    with mode():
+        layer = torch.nn.PReLU(3, init=1).requires_grad_(False)
+        layer.weight.data = layer.weight[:1].expand(3)
+    mutate(Mutation("ignored_parameter", "weight"))(layer)
+    assert layer(-torch.ones(1, 3))[0].tolist() == [[-1, -1, -1]]

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from kernelgate.spec.problem import state_of
-from kernelgate.spec.tensors import flatten, map_tensors
+from kernelgate.spec.tensors import assign, flatten, map_tensors
 
 _CHUNK = 1 << 25
 
@@ -72,7 +72,7 @@ def _coarser(x: Tensor) -> Tensor:
 
 def _set_state(model: nn.Module, state: dict[str, Tensor]) -> None:
     for name, values in state.items():
-        state_of(model)[name].copy_(values)
+        assign(state_of(model)[name], values)
 
 
 def mutate(mutation: Mutation) -> Callable[[nn.Module], None]:

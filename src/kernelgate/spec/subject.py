@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from kernelgate.spec.domain import constant_key
 from kernelgate.spec.problem import Draw, seed_everything, state_of
-from kernelgate.spec.tensors import flatten, map_tensors, plain, widen
+from kernelgate.spec.tensors import assign, flatten, map_tensors, plain, widen
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class Subject:
         if self.unmatched and draw.redrawn:
             _redraw_renamed(own, draw)
         for name in draw.state.keys() - self.unmatched:
-            _assign(own[name], draw.state[name])
+            assign(own[name], draw.state[name])
         self.draw = draw
         self.inputs = map_tensors(widen, draw.inputs) if self._widen else draw.inputs
         return rebuild
@@ -71,7 +71,7 @@ class Subject:
         """Undoes what calls have done to them, such as to a running mean."""
         for name, buffer in self.model.named_buffers():
             if name in self.draw.state and name not in self.unmatched:
-                _assign(buffer, self.draw.state[name])
+                assign(buffer, self.draw.state[name])
 
     def shared_state(self) -> dict[str, Tensor]:
         """The memory that now holds the reference's state. The model may swap it for its own."""
@@ -161,12 +161,4 @@ def _redraw_renamed(own: Mapping[str, Tensor], draw: Draw) -> None:
     for name, key in keys.items():
         meant = isinstance(own[name], nn.Parameter) or key not in held
         if key and key in draw.redrawn and meant:
-            _assign(own[name], draw.redrawn[key].view(own[name].shape))
-
-
-def _assign(target: Tensor, value: Tensor) -> None:
-    with torch.inference_mode() if target.is_inference() else torch.no_grad():
-        if 0 in target.stride():  # an expanded tensor cannot be written to
-            target.data = value.to(target.dtype, copy=True)
-        else:
-            target.copy_(value)
+            assign(own[name], draw.redrawn[key].view(own[name].shape))

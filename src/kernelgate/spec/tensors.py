@@ -134,3 +134,11 @@ def _digest(value: Any) -> int:
             rest = torch.cat([*(grid.sum(axis).view(torch.uint8) for axis in (0, 1)), rest])
         total.update(rest.cpu().numpy().data)
     return int.from_bytes(total.digest())
+
+
+def assign(target: Tensor, value: Tensor) -> None:
+    with torch.inference_mode() if target.is_inference() else torch.no_grad():
+        if 0 in target.stride():  # an expanded tensor cannot be written to
+            target.data = value.to(target.dtype, copy=True)
+        else:
+            target.copy_(value)
