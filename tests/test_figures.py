@@ -127,7 +127,7 @@ def test_a_trace_gives_the_calls_own_launches_copies_and_waits():
         "set": 4,
         "DtoH": 4,
     }
-    assert ["spin_kernel" in name for name in traced.custom] == [True]
+    assert ["spin_kernel" in k.name for k in traced.launches.kernels if k.custom] == [True]
     assert read_trace([event for event in TRACE if event.get("cat") != "kernel"]).launches is None
 
 

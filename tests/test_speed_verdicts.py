@@ -10,7 +10,8 @@ import torch
 from workbench import SPEC, model, write_spec
 
 from kernelgate.errors import InputError
-from kernelgate.flow.profiles import Timed, profile_all
+from kernelgate.flow.profiles import Profiler
+from kernelgate.flow.sheet import Timed
 from kernelgate.measure.limits import judge_times
 from kernelgate.measure.summary import summarise
 from kernelgate.record import Record, Timing, VerdictError
@@ -179,6 +180,6 @@ def test_only_new_memory_counts_as_written(tmp_path, forward, written):
 
 def test_a_fault_while_profiling_costs_the_figures_and_not_the_record():
     timed = Timed(changed(BENCHMARK, profiles=()), Trial("default", 0, 0), WorkCounts())
-    (benchmark,) = profile_all(SimpleNamespace(device="cuda"), [timed])
+    (benchmark,) = Profiler(SimpleNamespace(device="cuda")).profile([timed])
     assert benchmark.timings == BENCHMARK.timings
     assert {"memory", "roofline"} <= {one.figure for one in benchmark.profiles[0].missing}

@@ -59,6 +59,7 @@ class KernelLaunches(Value):
     registers: int | None
     shared_bytes: int | None
     spill_bytes: int | None = None
+    custom: bool | None = None  # launched by no operator of PyTorch's
 
 
 class Copies(Value):
@@ -75,6 +76,10 @@ class Launches(Value):
     kernels: tuple[KernelLaunches, ...]  # the longest first
     copies: tuple[Copies, ...]
     host_syncs: int
+
+    @property
+    def has_custom(self) -> bool:
+        return any(kernel.custom for kernel in self.kernels)
 
     @property
     def busy_us(self) -> float:

@@ -46,6 +46,8 @@ def evaluate(
 
 
 def _judge(gate: Gate, cases: Sequence[Case], require_kernel: bool) -> Verdict:
+    if gate.settings.profile and gate.build().status is Status.PASSED:
+        gate.profiler.start()
     passed = [case for case in cases if gate.check(case).status is Status.PASSED]
     if gate.settings.sanitize:
         gate.sanitize(cases)
@@ -60,6 +62,9 @@ def _judge(gate: Gate, cases: Sequence[Case], require_kernel: bool) -> Verdict:
 
 
 def _launches(gate: Gate, cases: Sequence[Case], require_kernel: bool) -> Verdict:
+    profiled = (one.profiles[0].launches for one in gate.result().benchmarks if one.profiles)
+    if any(launches and launches.has_custom for launches in profiled):
+        return Verdict()
     worker = gate.crew.worker("candidate")
     for case in cases:
         worker.call("profile", Prepare(Trial(case.name, 0, gate.settings.seed)))
@@ -69,7 +74,7 @@ def _launches(gate: Gate, cases: Sequence[Case], require_kernel: bool) -> Verdic
             return Verdict(
                 findings=(Finding(code="not_profiled", message=message, severity="warning"),)
             )
-        if traced.custom:
+        if traced.launches.has_custom:
             return Verdict()
     finding = Finding(
         code="kernel_not_launched",

@@ -13,8 +13,9 @@ from kernelgate.check.timed import check_timed_calls, scalable_inputs
 from kernelgate.errors import InputError, MachineError
 from kernelgate.flow.crew import Crew
 from kernelgate.flow.outcome import VerdictT, attempt
-from kernelgate.flow.profiles import Timed, profile_all
+from kernelgate.flow.profiles import Profiler
 from kernelgate.flow.settings import Settings
+from kernelgate.flow.sheet import Timed
 from kernelgate.machine import describe_environment, pin_float32, why_no_gpu
 from kernelgate.measure.card import CardWatch
 from kernelgate.measure.limits import judge_times
@@ -50,6 +51,7 @@ class Gate:
         self.problem, self.candidate, self.settings = problem, candidate, settings
         self.crew = Crew(problem, candidate, settings)
         self._rig = self.crew.rig(partial(self.command, "check"))
+        self.profiler = Profiler(self.crew)
         self._built: Verdict | None = None
         self._checks: dict[str, CaseCheck] = {}
         self._sanitizers: tuple[SanitizerCheck, ...] = ()
@@ -118,7 +120,7 @@ class Gate:
             for one in self._benchmarks.values()
             if one.timings and not one.profiles
         ]
-        for benchmark in profile_all(self.crew, timed) if timed else ():
+        for benchmark in self.profiler.profile(timed) if timed else ():
             self._benchmarks[benchmark.case, benchmark.direction] = benchmark
         return [one for one in self._benchmarks.values() if one.profiles]
 
@@ -155,6 +157,7 @@ class Gate:
 
     def close(self) -> None:
         self.crew.close()
+        self.profiler.close()
 
     def _build(self) -> Verdict:
         worker, on_cpu = self.crew.worker("candidate"), self.crew.device == "cpu"

@@ -88,7 +88,6 @@ class FiveTrials(Value):
 
 class Traced(Value):
     launches: Launches | None  # none if the profiler cannot see
-    custom: list[str]  # the kernels that no operator of PyTorch's launched
 
 
 class Weighed(Value):

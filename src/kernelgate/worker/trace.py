@@ -52,7 +52,7 @@ def read_trace(events: Sequence[Event]) -> Traced:
 
     span = next((event for event in of("user_annotation") if event["name"] == _SPAN), None)
     if span is None or not of("kernel"):
-        return Traced(launches=None, custom=[])
+        return Traced(launches=None)
     calls, end = of("cuda_runtime", "cuda_driver"), span["ts"] + span["dur"]
     earlier = {call["args"]["correlation"] for call in calls if call["ts"] < span["ts"]}
     kernels, copies = (
@@ -60,16 +60,15 @@ def read_trace(events: Sequence[Event]) -> Traced:
         for found in (of("kernel"), of("gpu_memcpy", "gpu_memset"))
     )
     during = [call["name"] for call in calls if span["ts"] <= call["ts"] <= end]
-    by_name = (_kernel(name, same) for name, same in _grouped(kernels, lambda e: e["name"]))
+    aten = {op["args"]["External id"] for op in of("cpu_op") if op["name"].startswith("aten::")}
+    by_name = (_kernel(name, same, aten) for name, same in _grouped(kernels, lambda e: e["name"]))
     launches = Launches(
         count=len(kernels),
         kernels=tuple(sorted(by_name, key=lambda kernel: -kernel.total_us)),
         copies=tuple(_copies(kind, same) for kind, same in _grouped(copies, _copy_kind)),
         host_syncs=sum("Synchronize" in name or name in _BLOCKING for name in during),
     )
-    aten = {op["args"]["External id"] for op in of("cpu_op") if op["name"].startswith("aten::")}
-    custom = {kernel["name"] for kernel in kernels if kernel["args"].get("External id") not in aten}
-    return Traced(launches=launches, custom=sorted(custom))
+    return Traced(launches=launches)
 
 
 def _grouped(
@@ -81,7 +80,7 @@ def _grouped(
     return groups.items()
 
 
-def _kernel(name: str, events: Sequence[Event]) -> KernelLaunches:
+def _kernel(name: str, events: Sequence[Event], aten: set[int]) -> KernelLaunches:
     def most(key: str) -> int | None:
         return max((event["args"][key] for event in events if key in event["args"]), default=None)
 
@@ -91,6 +90,7 @@ def _kernel(name: str, events: Sequence[Event]) -> KernelLaunches:
         total_us=round(sum(event["dur"] for event in events), 3),
         registers=most("registers per thread"),
         shared_bytes=most("shared memory"),
+        custom=any(event["args"].get("External id") not in aten for event in events),
     )
 
 
