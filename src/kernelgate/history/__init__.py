@@ -1,0 +1,1 @@
+"""Nightly benchmark history, and the changes in it."""
