@@ -226,11 +226,14 @@ __global__ void __launch_bounds__(Tile::kThreads, 1)
             plan.stage_bytes};
   const int warp = __shfl_sync(kAllLanes, threadIdx.x / kWarp, 0);
   if (warp >= Tile::kWarps) prefetch_map(plan.feeds[warp - Tile::kWarps].map);
-  if (threadIdx.x < plan.stages) {
-    Ring own = ring;
-    own.index = threadIdx.x;
-    own.full().init(kLoaders);
-    own.empty().init(Tile::kWarps * plan.cluster);
+  // By one thread: synccheck misreads the addresses when each lane has a barrier of its own.
+  if (threadIdx.x == 0) {
+    Ring each = ring;
+#pragma unroll
+    for (int stage = 0; stage < kMostStages; ++stage, ++each.index) {
+      each.full().init(kLoaders);
+      each.empty().init(Tile::kWarps * plan.cluster);
+    }
     Barrier::publish();
   }
   __syncthreads();
