@@ -66,7 +66,7 @@ def energy() -> None:
 
 def agreement() -> None:
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["benchmarks.calibrate", "triton.testing"])
+    context.set_forkserver_preload(["kernelgate.flow.crew", "triton.testing"])
     for spec, case in _AGREEMENT_CASES:
         problem, ours = load_problem(find_spec(spec)), []
         for _ in range(_PROCESSES):
