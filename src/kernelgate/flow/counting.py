@@ -12,7 +12,7 @@ from kernelgate.machine import Gpu
 from kernelgate.measure import counters, nsight, roofline
 from kernelgate.record import Contender
 from kernelgate.worker.process import Worker
-from kernelgate.worker.protocol import Count, Prepare, Release
+from kernelgate.worker.protocol import Count, Prepare, Release, Repeat
 
 _MOST_LAUNCHES = 200  # Nsight Compute replays each some twenty times
 _REPORT_LIMIT_S = 120
@@ -31,11 +31,12 @@ class Counting:
             self._load = crew.start_spare(name, nsight.command(self._log), nsight.ENVIRONMENT)
 
     def load(self, sheets: Sequence[Sheet]) -> None:
-        """Makes the first, slow call on the card, which it may share with others meanwhile."""
+        """Makes a first call, which loads its kernels and may share the card with others."""
         with self._trying():
             if self._load and sheets:
                 self._worker = self._load()
                 self._worker.call(STAGE, Prepare(sheets[0].timed.trial))
+                self._worker.call(STAGE, Repeat(sheets[0].direction, 1))
                 self._worker.call(STAGE, Release())
 
     def count(self, sheets: Sequence[Sheet]) -> None:
