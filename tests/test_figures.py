@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from kernelgate.build.cache import Build
+from kernelgate.build.built import Build
 from kernelgate.build.diagnostics import KernelResources
 from kernelgate.figures import Copies, UnavailableError
 from kernelgate.measure import counters, nsight, roofline

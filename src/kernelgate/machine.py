@@ -1,54 +1,23 @@
-"""The hardware and software that a run has: the device to use, its memory, and the card's facts."""
+"""Asks this machine for the device to use, its memory, and the card's facts."""
 
 import os
 import platform
+import re
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Literal
 
 import pynvml
 import torch
 
 from kernelgate import __version__
+from kernelgate.environment import Device, Environment, Gpu
 from kernelgate.errors import MachineError, NeedsGpuError
-
-Device = Literal["cuda", "cpu"]
 
 # An input and an output of its size, for the candidate, the reference and (twice) the truth.
 _COPIES_IN_A_CHECK = 8
 # Multiply-adds for each SM and clock, in float32, from NVIDIA's programming guide.
 _FLOAT32_LANES = {(7, 5): 64, (8, 0): 64}
-
-
-@dataclass(frozen=True)
-class Gpu:
-    """The peak rates are those of the highest clocks."""
-
-    name: str
-    architecture: str
-    memory_bytes: int
-    sm_count: int
-    l2_bytes: int
-    shared_bytes_per_sm: int
-    driver: str
-    sm_clock_mhz: int
-    max_sm_clock_mhz: int
-    max_memory_clock_mhz: int
-    peak_memory_gb_per_s: float
-    peak_float32_tflops: float
-
-
-@dataclass(frozen=True)
-class Environment:
-    kernelgate: str
-    python: str
-    torch: str
-    processor: str
-    tf32: bool
-    gpu: Gpu | None
-    gpu_reason: str | None
 
 
 def why_no_gpu() -> str | None:
@@ -157,4 +126,13 @@ def describe_environment() -> Environment:
         tf32=bool(torch.backends.cudnn.allow_tf32 or torch.backends.cuda.matmul.allow_tf32),
         gpu=gpu,
         gpu_reason=reason,
+        cpu=_cpu_model(),
     )
+
+
+@cache
+def _cpu_model() -> str | None:
+    with suppress(OSError):
+        if found := re.search(r"^model name\s*: (.+)", Path("/proc/cpuinfo").read_text(), re.M):
+            return found[1].strip()
+    return None

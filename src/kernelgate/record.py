@@ -5,9 +5,10 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Literal
 
-from kernelgate.build.cache import Build
+from kernelgate.build.built import Build
+from kernelgate.environment import Device, Environment
 from kernelgate.figures import CardState, Missing, Profile, Ratios, Speedup
-from kernelgate.machine import Device, Environment
+from kernelgate.git import Commit
 from kernelgate.value import Value
 
 Direction = Literal["forward", "backward"]
@@ -147,6 +148,10 @@ class Benchmark(Verdict):
         return next((timing for timing in self.timings if timing.contender == contender), None)
 
 
+def benchmark_name(spec: str | None, case: str, direction: Direction = "forward") -> str:
+    return f"{spec}-{case}-backward" if direction == "backward" else f"{spec}-{case}"
+
+
 class Result(Verdict):
     """One candidate against one spec. Its findings include those of its parts."""
 
@@ -188,6 +193,7 @@ class Record(Verdict):
     results: tuple[Result, ...]
     dtype: str | None = None
     kernelbench: KernelBenchVerdict | None = None
+    commit: Commit | None = None  # of the repository in which a suite ran
 
 
 def overall(parts: Iterable[Verdict]) -> Verdict:

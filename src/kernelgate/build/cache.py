@@ -5,12 +5,12 @@ import shutil
 import tempfile
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
 
 from filelock import FileLock
 
-from kernelgate.build.diagnostics import KernelResources, read_resources
+from kernelgate.build.built import Build
+from kernelgate.build.diagnostics import read_resources
 from kernelgate.build.ninja import LIBRARY, compile_in
 from kernelgate.build.recipe import Recipe
 from kernelgate.errors import MachineError
@@ -19,16 +19,6 @@ LOG = "build.log"
 
 # Fills a folder from a recipe and its key, and returns what the compilers printed.
 Maker = Callable[[Path, Recipe, str], str]
-
-
-@dataclass(frozen=True)
-class Build:
-    name: str
-    key: str
-    cuda: bool
-    cached: bool
-    duration_s: float
-    kernels: tuple[KernelResources, ...]
 
 
 class Observer:

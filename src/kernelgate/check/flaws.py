@@ -7,7 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from kernelgate.check.truth import Oracle
-from kernelgate.machine import Device, require_room
+from kernelgate.environment import Device
+from kernelgate.machine import require_room
 from kernelgate.record import CaseCheck
 from kernelgate.spec.mutants import OUTPUT_FLAWS, Mutation, scale_error
 from kernelgate.spec.problem import Problem, Trial, state_of

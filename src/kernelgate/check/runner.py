@@ -7,8 +7,9 @@ from pathlib import Path
 from kernelgate.check.probes import Probe
 from kernelgate.check.trial import STAGE, TrialRun
 from kernelgate.check.truth import Oracle
+from kernelgate.environment import Device
 from kernelgate.errors import MachineError
-from kernelgate.machine import Device, is_out_of_memory, require_room, trim_cache
+from kernelgate.machine import is_out_of_memory, require_room, trim_cache
 from kernelgate.record import Status, TrialCheck, Verdict, VerdictError
 from kernelgate.spec.problem import Problem
 from kernelgate.spec.subject import Answer

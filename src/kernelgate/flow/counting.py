@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+from kernelgate.environment import Gpu
 from kernelgate.figures import UnavailableError
 from kernelgate.flow.crew import Crew
 from kernelgate.flow.sheet import COUNTED, STAGE, Sheet
-from kernelgate.machine import Gpu
 from kernelgate.measure import counters, nsight, roofline
 from kernelgate.record import Contender
 from kernelgate.worker.process import Worker

@@ -5,11 +5,11 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from kernelgate.build.cache import Build
+from kernelgate.build.built import Build
 from kernelgate.check.runner import Rig
+from kernelgate.environment import Device
 from kernelgate.errors import MachineError
 from kernelgate.flow.settings import Settings
-from kernelgate.machine import Device
 from kernelgate.record import Contender
 from kernelgate.spec.mutants import Mutation
 from kernelgate.spec.problem import Problem

@@ -7,11 +7,12 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
+from kernelgate.environment import Gpu
 from kernelgate.figures import Missing, Ratios, UnavailableError
 from kernelgate.flow.counting import Counting
 from kernelgate.flow.crew import Crew
 from kernelgate.flow.sheet import STAGE, Sheet, Timed
-from kernelgate.machine import Gpu, describe_gpu
+from kernelgate.machine import describe_gpu
 from kernelgate.measure.energy import measure_energy
 from kernelgate.measure.spills import with_spills
 from kernelgate.measure.summary import summarise

@@ -6,8 +6,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
+from kernelgate.environment import Device
 from kernelgate.errors import InputError
-from kernelgate.machine import Device, choose_device
+from kernelgate.machine import choose_device
 from kernelgate.spec.fields import dtype_name, torch_dtype
 from kernelgate.worker.process import Limits
 

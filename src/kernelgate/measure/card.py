@@ -9,8 +9,9 @@ from pathlib import Path
 
 import pynvml
 
+from kernelgate.environment import Device
 from kernelgate.figures import CardState, UnavailableError
-from kernelgate.machine import Device, nvml_card
+from kernelgate.machine import nvml_card
 from kernelgate.worker.family import children_by_parent
 
 _INTERVAL_S = 0.05  # a reading takes some milliseconds

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from kernelgate.machine import Gpu
+from kernelgate.environment import Gpu
 from kernelgate.measure.roofline import least_us
 from kernelgate.record import Benchmark, Finding, Status, Verdict, VerdictError
 from kernelgate.spec.problem import Case

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from kernelgate.environment import Gpu
 from kernelgate.figures import Copies, Roofline, UnavailableError
-from kernelgate.machine import Gpu
 from kernelgate.measure import counters, nsight
 from kernelgate.spec.work import WorkCounts
 

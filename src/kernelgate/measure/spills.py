@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from kernelgate.build.cache import Build
+from kernelgate.build.built import Build
 from kernelgate.figures import KernelLaunches, Launches
 
 

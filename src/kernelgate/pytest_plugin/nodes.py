@@ -10,7 +10,15 @@ from kernelgate.errors import InputError
 from kernelgate.flow.gate import Gate
 from kernelgate.pytest_plugin.run import Run
 from kernelgate.pytest_plugin.samples import device_clock, feed
-from kernelgate.record import MACHINE_FAULT, Contender, Direction, Status, Verdict, overall
+from kernelgate.record import (
+    MACHINE_FAULT,
+    Contender,
+    Direction,
+    Status,
+    Verdict,
+    benchmark_name,
+    overall,
+)
 from kernelgate.report.terminal import findings_text
 from kernelgate.spec.problem import Case
 from kernelgate.spec.suite import load_problem
@@ -38,8 +46,7 @@ class SpecFile(pytest.File):
             return
         for case in filter(lambda case: case.benchmark, cases):
             contenders = ["candidate", *case.baselines]
-            directions: list[Direction] = ["forward", "backward"]
-            for direction in directions if case.differentiable else directions[:1]:
+            for direction in case.directions:
                 yield from (self._bench(case, direction, contender) for contender in contenders)
         if self.run.settings.profile and any(case.benchmark for case in cases):
             yield self._test("profile", problem.name, self._profile)
@@ -69,8 +76,7 @@ class SpecFile(pytest.File):
             pytest.skip("nothing was timed")
 
     def _bench(self, case: Case, direction: Direction, contender: Contender) -> pytest.Item:
-        group = f"{self.gate.problem.name}-{case.name}"
-        group += "-backward" if direction == "backward" else ""
+        group = benchmark_name(self.gate.problem.name, case.name, direction)
 
         def test(benchmark: BenchmarkFixture) -> None:
             benchmark.skipped = True  # or the fixture warns that it went unused

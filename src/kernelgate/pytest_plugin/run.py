@@ -11,6 +11,7 @@ from kernelgate.errors import ExitCode, InputError, MachineError
 from kernelgate.flow.gate import Gate
 from kernelgate.flow.outcome import exit_code, make_record
 from kernelgate.flow.settings import Settings, make_settings
+from kernelgate.git import current_commit
 from kernelgate.record import MACHINE_FAULT, Finding, Record, Status, Verdict, overall
 from kernelgate.report import profile, terminal
 from kernelgate.report.json_file import check_target, write_json
@@ -27,6 +28,7 @@ class Run:
         self.gates: list[Gate] = []
         self.bad_input: InputError | None = None
         self.record: Record | None = None
+        self._commit = current_commit()
 
     @classmethod
     def of(cls, config: pytest.Config) -> "Run":
@@ -60,7 +62,8 @@ class Run:
             for gate in self.gates:
                 gate.close()
             if self.gates:
-                self.record = make_record([gate.result() for gate in self.gates], self.settings)
+                record = make_record([gate.result() for gate in self.gates], self.settings)
+                self.record = record.model_copy(update={"commit": self._commit})
 
     def pytest_keyboard_interrupt(self) -> None:
         if self.record and not self.record.status.against_kernel:
@@ -83,7 +86,10 @@ class Run:
     @pytest.hookimpl(optionalhook=True)
     def pytest_benchmark_update_json(self, output_json: dict[str, Any]) -> None:
         if self.record:
-            output_json["kernelgate"] = asdict(self.record.environment)
+            output_json["kernelgate"] = asdict(self.record.environment) | {
+                "started": self.record.started.isoformat(),
+                "devices": {result.spec: result.device for result in self.record.results},
+            }
 
     @pytest.hookimpl(wrapper=True)
     def pytest_terminal_summary(

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 
-from kernelgate.machine import Gpu
+from kernelgate.environment import Gpu
 from kernelgate.record import (
     NEEDS_GPU,
     Benchmark,

@@ -1,6 +1,5 @@
 """Reads a YAML file into plain values, within limits, and remembers the line of each."""
 
-import codecs
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import Any
 import yaml
 
 from kernelgate.errors import InputError
+from kernelgate.typed_text import decode
 
 Place = tuple[str | int, ...]
 
@@ -27,8 +27,6 @@ _WORDS: dict[str, object] = {
     ".nan": float("nan"),
 }
 _HINTS = {r"'\t'": ". Indent with spaces", "'`'": ". Remove the Markdown fence"}
-# What a copy from a web page or a word processor brings along.
-_LOOKALIKES = str.maketrans({"\u00a0": " ", "\u2212": "-", "\u200b": None, "\ufeff": None})
 
 
 @dataclass
@@ -113,15 +111,7 @@ def _read_text(path: Path) -> str:
         raise InputError.at(path, None, f"cannot be read: {error.strerror}") from None
     if len(data) > MAX_BYTES:
         raise InputError.at(path, 1, f"a spec may have at most {MAX_BYTES // 1024} KiB")
-    return _decode(data).translate(_LOOKALIKES)
-
-
-def _decode(data: bytes) -> str:
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        return data.decode("utf-16" if wide else "utf-8-sig")
-    except UnicodeDecodeError:
-        return data.decode("cp1252", errors="replace")
+    return decode(data)
 
 
 def _check_events(path: Path, text: str) -> None:

@@ -11,7 +11,8 @@ import numpy
 import torch
 from torch import Tensor, nn
 
-from kernelgate.machine import Device
+from kernelgate.environment import Device
+from kernelgate.record import Direction
 from kernelgate.spec.batch import Batch
 from kernelgate.spec.domain import Change, Domain, Variation
 from kernelgate.spec.schema import BUILT_IN_BASELINES, Suite
@@ -118,6 +119,10 @@ class Case:
     baselines: tuple[str, ...] = BUILT_IN_BASELINES
     work: WorkCounts = field(default_factory=WorkCounts)
     min_speedup: Mapping[str, float] = field(default_factory=dict)
+
+    @property
+    def directions(self) -> tuple[Direction, ...]:
+        return ("forward", "backward") if self.differentiable else ("forward",)
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from kernelgate.environment import Device
 from kernelgate.errors import InputError
-from kernelgate.machine import Device, is_out_of_memory
+from kernelgate.machine import is_out_of_memory
 from kernelgate.spec.domain import USUAL_SCALES, Domain, FreeSize, Variation, constant_key
 from kernelgate.spec.problem import (
     Case,

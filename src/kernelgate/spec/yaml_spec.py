@@ -11,8 +11,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from kernelgate.environment import Device
 from kernelgate.errors import MachineError
-from kernelgate.machine import Device, require_room
+from kernelgate.machine import require_room
 from kernelgate.spec.batch import Batch
 from kernelgate.spec.document import Document, Place
 from kernelgate.spec.fields import torch_dtype

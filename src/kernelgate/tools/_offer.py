@@ -6,9 +6,9 @@ from functools import partial
 from importlib.util import decode_source
 from typing import Any, cast
 
+from kernelgate.environment import Device
 from kernelgate.errors import InputError
 from kernelgate.flow.settings import Settings
-from kernelgate.machine import Device
 from kernelgate.spec.problem import Case, Problem, Trial
 from kernelgate.tools import _calls as calls
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Self
 
 from kernelgate.build.diagnostics import KernelResources
-from kernelgate.machine import Device, Gpu
+from kernelgate.environment import Device, Gpu
 from kernelgate.record import (
     Benchmark,
     CaseCheck,

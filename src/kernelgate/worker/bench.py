@@ -7,7 +7,7 @@ from functools import singledispatchmethod
 
 import torch
 
-from kernelgate.machine import Device
+from kernelgate.environment import Device
 from kernelgate.spec.problem import Problem
 from kernelgate.spec.subject import Subject
 from kernelgate.spec.tensors import count_bytes, main_dtype, tensors_in

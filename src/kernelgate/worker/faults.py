@@ -6,8 +6,9 @@ from pathlib import Path
 
 from kernelgate.build.diagnostics import CompileError
 from kernelgate.build.inline import InlineCompileError
+from kernelgate.environment import Device
 from kernelgate.errors import MachineError, NeedsGpuError
-from kernelgate.machine import Device, is_out_of_memory
+from kernelgate.machine import is_out_of_memory
 from kernelgate.record import Finding, Status, VerdictError, needs_gpu
 from kernelgate.spec.pyfile import describe, line_in
 from kernelgate.spec.tensors import LazyTensorError, NotATensorError

@@ -9,7 +9,8 @@ from torch import Tensor
 from torch._compile import _disable_dynamo
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from kernelgate.machine import Device, memory_bytes
+from kernelgate.environment import Device
+from kernelgate.machine import memory_bytes
 from kernelgate.spec.tensors import poison_byte, tensors_in
 from kernelgate.worker.bands import Banded
 

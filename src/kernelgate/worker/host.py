@@ -11,8 +11,9 @@ import torch
 from torch import nn
 
 from kernelgate.build import inline
+from kernelgate.environment import Device
 from kernelgate.errors import MachineError
-from kernelgate.machine import Device, is_out_of_memory, pin_float32, synchronize, trim_cache
+from kernelgate.machine import is_out_of_memory, pin_float32, synchronize, trim_cache
 from kernelgate.record import Finding, Status, VerdictError
 from kernelgate.spec.batch import row_digests
 from kernelgate.spec.fields import torch_dtype

@@ -6,7 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from kernelgate.machine import Device, synchronize
+from kernelgate.environment import Device
+from kernelgate.machine import synchronize
 from kernelgate.spec.problem_file import inputs_on
 from kernelgate.worker.protocol import FiveTrials
 

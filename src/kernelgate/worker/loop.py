@@ -5,6 +5,7 @@ import threading
 from multiprocessing.connection import Connection
 
 from kernelgate.build import cache
+from kernelgate.build.built import Build
 from kernelgate.errors import InputError, as_machine_fault
 from kernelgate.record import VerdictError
 from kernelgate.worker.host import Host
@@ -22,7 +23,7 @@ class _Parent(cache.Observer):
     def compiling(self, active: bool) -> None:
         self.tell(Message(kind="compiling" if active else "idle"))
 
-    def obtained(self, build: cache.Build) -> None:
+    def obtained(self, build: Build) -> None:
         self.tell(Message(kind="built", build=build))
 
 

@@ -15,7 +15,7 @@ from typing import cast
 
 from pydantic import ValidationError
 
-from kernelgate.build.cache import Build
+from kernelgate.build.built import Build
 from kernelgate.errors import InputError, MachineError
 from kernelgate.record import Status, VerdictError
 from kernelgate.worker.launcher import Child, Order

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Generic, Literal, TypeVar
 
-from kernelgate.build.cache import Build
+from kernelgate.build.built import Build
+from kernelgate.environment import Device
 from kernelgate.figures import Launches, Memory, Missing
-from kernelgate.machine import Device
 from kernelgate.record import Contender, Direction, Verdict
 from kernelgate.spec.batch import Batch
 from kernelgate.spec.mutants import Mutation

@@ -10,7 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from kernelgate.machine import Device, synchronize
+from kernelgate.environment import Device
+from kernelgate.machine import synchronize
 from kernelgate.spec.subject import Answer
 from kernelgate.spec.tensors import bits_of, tensors_in
 from kernelgate.worker.bands import Banded, first_overrun

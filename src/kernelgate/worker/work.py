@@ -7,7 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from kernelgate.machine import Device, memory_bytes
+from kernelgate.environment import Device
+from kernelgate.machine import memory_bytes
 from kernelgate.spec.problem import Problem, seed_everything, timed_trial
 from kernelgate.spec.subject import Subject, gradients
 from kernelgate.spec.tensors import count_bytes, flatten, sample_bits, tensors_in

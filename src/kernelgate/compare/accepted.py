@@ -1,0 +1,132 @@
+"""The reviewed lines by which a repository accepts a regression, each with its reason.
+
+A line counts only against commits that do not have it yet, so none outlives its purpose.
+"""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, get_args
+
+from kernelgate.errors import InputError
+from kernelgate.git import Commit, Repository
+from kernelgate.typed_text import decode
+
+FILE = "accepted-regressions.txt"
+
+Figure = Literal["time", "memory", "launches", "spills", "error"]
+
+_MAX_BYTES, _LONGEST_LINE = 1 << 20, 2000
+_HEADROOM = 0.02  # the next measurement will differ a little
+_LINE = re.compile(
+    rf"(?:[-*] )?(?P<name>\S.*?) (?P<figure>{'|'.join(get_args(Figure))})"
+    r"(?: \+?(?P<limit>\d{1,9}(?:\.\d+|,\d\d?)?) ?%)? ?:(?P<reason>.*)",
+    re.IGNORECASE,
+)
+_FORM = (
+    "a line is `BENCHMARK time +8%: the reason`, or has memory, launches, spills or error in the "
+    "place of time"
+)
+
+
+@dataclass(frozen=True)
+class Acceptance:
+    name: str  # `*` stands for any text
+    figure: str
+    limit: float  # a ratio
+    reason: str
+
+    def covers(self, name: str, figure: Figure, ratio: float) -> bool:
+        return figure == self.figure and ratio <= self.limit and _matches(self.name, name)
+
+
+class Accepted:
+    """The lines of the working tree, or of the commit `head`."""
+
+    def __init__(self, repository: Repository | None, head: Commit | None = None) -> None:
+        self._repository = repository
+        self._before: dict[str, list[Acceptance] | None] = {}
+        if repository and head:
+            self.lines = list(_parse(repository.read(head, FILE) or b"", strict=True))
+        else:
+            path = (repository.root if repository else Path()) / FILE
+            self.lines = list(_parse(_read(path), strict=True))
+
+    def since(self, commit: Commit | None) -> list[Acceptance]:
+        """All of them, where the repository cannot say which the commit had."""
+        # By all but the reason: to reword one accepts nothing anew.
+        old = Counter((one.name, one.figure, one.limit) for one in self._at(commit) or ())
+        new = []
+        for line in self.lines:
+            old[key := (line.name, line.figure, line.limit)] -= 1
+            if old[key] < 0:
+                new.append(line)
+        return new
+
+    def _at(self, commit: Commit | None) -> list[Acceptance] | None:
+        if not (self.lines and self._repository and commit):
+            return None
+        if commit.id not in self._before:
+            known = self._repository.known(commit)
+            data = known and self._repository.read(known, FILE)
+            self._before[commit.id] = list(_parse(data, strict=False)) if data else None
+        return self._before[commit.id]
+
+
+def how_to_accept(name: str, figure: Figure, ratio: float) -> str:
+    room = _HEADROOM * ratio if figure == "time" else 0
+    limited = figure in ("time", "memory", "launches") and math.isfinite(ratio)
+    limit = f" +{math.ceil((ratio + room - 1) * 100)}%" if limited else ""
+    return f"If that is intended, add a line to {FILE}: `{name} {figure}{limit}: the reason`"
+
+
+def _matches(pattern: str, name: str) -> bool:
+    """Not fnmatch: pytest's names have brackets."""
+    first, *rest = pattern.split("*")
+    if not rest or not name.startswith(first):
+        return pattern == name
+    at = len(first)
+    for part in rest[:-1]:
+        if (at := name.find(part, at)) < 0:
+            return False
+        at += len(part)
+    return name[at:].endswith(rest[-1])
+
+
+def _read(path: Path) -> bytes:
+    try:
+        with path.open("rb") as file:
+            return file.read(_MAX_BYTES + 1)
+    except FileNotFoundError:
+        return b""
+    except OSError as error:
+        raise InputError.at(path, None, f"cannot be read: {error.strerror}") from None
+
+
+def _parse(data: bytes, strict: bool) -> Iterator[Acceptance]:
+    if strict and len(data) > _MAX_BYTES:
+        raise InputError.at(Path(FILE), None, "it may have at most 1 MiB; old lines can go")
+    for number, raw in enumerate(decode(data).splitlines(), 1):
+        if (text := " ".join(raw.split()).strip("`")) and not text.startswith("#"):
+            try:
+                yield _acceptance(text)
+            except ValueError as error:
+                if strict:
+                    raise InputError.at(Path(FILE), number, str(error)) from None
+
+
+def _acceptance(text: str) -> Acceptance:
+    if len(text) > _LONGEST_LINE:
+        raise ValueError(f"a line may have at most {_LONGEST_LINE} characters")
+    if not (found := _LINE.fullmatch(text)):
+        raise ValueError(_FORM)
+    figure, reason = found["figure"].lower(), found["reason"].strip()
+    if reason in ("", "the reason"):
+        raise ValueError("give the reason after the colon")
+    if figure == "time" and not found["limit"]:
+        raise ValueError("say how much slower it may be, as in `time +8%`")
+    limit = 1 + float(found["limit"].replace(",", ".")) / 100 if found["limit"] else math.inf
+    return Acceptance(found["name"], figure, limit, reason)

@@ -1,0 +1,104 @@
+"""The JSON that pytest-benchmark saves, from kernelgate's runs or from any project's."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from kernelgate.compare.measured import Fingerprint, Measured, definition_of, is_time
+from kernelgate.environment import Device, Environment
+from kernelgate.git import Commit
+from kernelgate.value import Value
+
+_Seconds = Annotated[float, Field(ge=0, le=1e9)]
+
+
+class _Stats(Value):
+    median: _Seconds
+    iqr: _Seconds = 0
+    rounds: int = 1
+
+
+class _Entry(Value):
+    name: str
+    fullname: str | None = None
+    group: str | None = None
+    stats: _Stats
+    extra_info: dict[str, Any] | None = None
+
+
+class _Ours(Value):
+    """The `extra_info` of kernelgate's benchmarks."""
+
+    contender: str
+    sizes: dict[str, int]
+    moved_bytes: int | None
+
+
+class _CommitInfo(Value):
+    id: str | None = None
+    time: datetime | None = None
+    dirty: bool = False
+
+
+@dataclass(frozen=True)
+class _Run(Environment):
+    started: datetime | None = None
+    devices: dict[str, Device] = field(default_factory=dict)  # by spec
+
+
+class BenchmarkFile(Value):
+    benchmarks: tuple[_Entry, ...]
+    saved: datetime | None = Field(None, alias="datetime")
+    machine_info: dict[str, Any] = {}  # noqa: RUF012 (pydantic copies it)
+    commit_info: _CommitInfo | None = None
+    kernelgate: _Run | None = None
+
+    @property
+    def started(self) -> datetime | None:
+        return (self.kernelgate and self.kernelgate.started) or self.saved
+
+    @property
+    def commit(self) -> Commit | None:
+        info = self.commit_info
+        if info and info.id and info.id not in ("unknown", "unversioned"):
+            return Commit(id=info.id, time=info.time, dirty=info.dirty)
+        return None
+
+    def measured(self) -> Iterator[Measured]:
+        groups: dict[str, dict[str, tuple[_Entry, _Ours]]] = {}
+        for entry in filter(lambda entry: is_time(entry.stats.median), self.benchmarks):
+            if self.kernelgate and entry.group and "contender" in (entry.extra_info or {}):
+                ours = _Ours.model_validate(entry.extra_info)
+                groups.setdefault(entry.group, {})[ours.contender] = entry, ours
+            else:
+                yield Measured(entry.fullname or entry.name, self._machine(), *_figures(entry))
+        for name, contenders in groups.items():
+            if self.kernelgate and "candidate" in contenders:
+                entry, ours = contenders.pop("candidate")
+                devices = self.kernelgate.devices
+                spec = max((s for s in devices if name.startswith(f"{s}-")), key=len, default=None)
+                device = devices.get(spec or "", "cuda" if self.kernelgate.gpu else "cpu")
+                yield Measured(
+                    name,
+                    Fingerprint.of(self.kernelgate, device),
+                    *_figures(entry),
+                    definition=definition_of(ours.sizes, ours.moved_bytes),
+                    spec=spec,
+                    baselines_us={n: _figures(other)[0] for n, (other, _) in contenders.items()},
+                )
+
+    def _machine(self) -> Fingerprint:
+        """Without the host's name: hosted runners have a new one each time."""
+        info, cpu = self.machine_info, self.machine_info.get("cpu")
+        brand = cpu.get("brand_raw") or cpu.get("brand") if isinstance(cpu, dict) else None
+        version = ".".join(str(info.get("python_version") or "").split(".")[:2])
+        python = f"{version} ({info.get('python_implementation')})" if version else None
+        return Fingerprint(str(brand or info.get("machine") or "an unknown machine"), python=python)
+
+
+def _figures(entry: _Entry) -> tuple[float, float, int]:
+    stats = entry.stats
+    return stats.median * 1e6, stats.iqr / stats.median, max(stats.rounds, 1)

@@ -1,0 +1,75 @@
+"""The times of a run, in one form for records and for pytest-benchmark's files."""
+
+import math
+import statistics
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+from kernelgate.environment import Device, Environment
+from kernelgate.record import Record, benchmark_name
+
+
+@dataclass(frozen=True)
+class Fingerprint:
+    """Times compare only under one. `python` is set for the benchmarks of other projects."""
+
+    device: str
+    driver: str | None = None
+    torch: str | None = None
+    python: str | None = None
+
+    @classmethod
+    def of(cls, environment: Environment, device: Device) -> "Fingerprint":
+        if device == "cuda" and environment.gpu:
+            return cls(environment.gpu.name, environment.gpu.driver, environment.torch)
+        unnamed = "an unknown card" if device == "cuda" else environment.processor
+        return cls((device == "cpu" and environment.cpu) or unnamed, None, environment.torch)
+
+    def __str__(self) -> str:
+        parts = {"driver": self.driver, "torch": self.torch, "Python": self.python}
+        return ", ".join([self.device, *(f"{k} {v}" for k, v in parts.items() if v)])
+
+
+@dataclass(frozen=True)
+class Measured:
+    """`definition` says what was timed, and `spread` is the samples' IQR over their median."""
+
+    name: str
+    fingerprint: Fingerprint
+    time_us: float
+    spread: float
+    count: int
+    definition: str | None = None
+    spec: str | None = None
+    baselines_us: Mapping[str, float] = field(default_factory=dict)
+    disturbed: bool = False
+
+
+def definition_of(sizes: Mapping[str, int], moved_bytes: int | None) -> str:
+    """The bytes stand for the dtypes, which not every file names."""
+    return ", ".join([*(f"{name}={n}" for name, n in sorted(sizes.items())), f"{moved_bytes} B"])
+
+
+def is_time(value: float | None) -> bool:
+    return value is not None and 0 < value < math.inf
+
+
+def measured_in(record: Record) -> Iterator[Measured]:
+    for result in record.results:
+        for benchmark in result.benchmarks:
+            times = {t.contender: t.median_us or 0 for t in benchmark.timings}
+            times = {name: time_us for name, time_us in times.items() if is_time(time_us)}
+            if (own := benchmark.timing("candidate")) and (time_us := times.pop("candidate", 0)):
+                many = len(own.samples_us) > 1
+                low, _, high = statistics.quantiles(own.samples_us) if many else (0, 0, 0)
+                yield Measured(
+                    name=benchmark_name(result.spec, benchmark.case, benchmark.direction),
+                    fingerprint=Fingerprint.of(record.environment, result.device),
+                    time_us=time_us,
+                    spread=(high - low) / time_us,
+                    count=max(len(own.samples_us), 1),
+                    definition=definition_of(benchmark.sizes, benchmark.moved_bytes),
+                    spec=result.spec,
+                    baselines_us=times,
+                    disturbed=bool(benchmark.disturbed),
+                )

@@ -1,0 +1,36 @@
+"""The hardware and software of a run, as a record holds them."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+Device = Literal["cuda", "cpu"]
+
+
+@dataclass(frozen=True)
+class Gpu:
+    """The peak rates are those of the highest clocks."""
+
+    name: str
+    architecture: str
+    memory_bytes: int
+    sm_count: int
+    l2_bytes: int
+    shared_bytes_per_sm: int
+    driver: str
+    sm_clock_mhz: int
+    max_sm_clock_mhz: int
+    max_memory_clock_mhz: int
+    peak_memory_gb_per_s: float
+    peak_float32_tflops: float
+
+
+@dataclass(frozen=True)
+class Environment:
+    kernelgate: str
+    python: str
+    torch: str
+    processor: str
+    tf32: bool
+    gpu: Gpu | None
+    gpu_reason: str | None
+    cpu: str | None = None  # the model

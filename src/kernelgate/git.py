@@ -1,0 +1,149 @@
+"""Reads a git repository, and never changes its working tree, its index or its references."""
+
+import os
+import re
+import subprocess
+import tempfile
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+
+from kernelgate.errors import InputError, MachineError
+from kernelgate.value import Value
+
+_SUBMODULE = "160000"
+_SHALLOW = " This clone is shallow: fetch its whole history, as with `fetch-depth: 0`."
+
+
+class Commit(Value):
+    id: str
+    subject: str | None = None
+    time: datetime | None = None
+    dirty: bool = False  # tracked files had been edited
+
+    @property
+    def short(self) -> str:
+        return self.id[:10] + ("+edits" if self.dirty else "")
+
+
+@dataclass(frozen=True)
+class Repository:
+    root: Path
+
+    @classmethod
+    def here(cls) -> "Repository":
+        try:
+            return cls(Path(cls(Path.cwd())._git("rev-parse", "--show-toplevel").rstrip("\n")))
+        except InputError as error:
+            raise InputError(f"{Path.cwd()}: this needs a git repository. {error}") from None
+
+    @classmethod
+    def around_here(cls) -> "Repository | None":
+        with suppress(InputError, MachineError):
+            return cls.here()
+        return None
+
+    def commit(self, revision: str) -> Commit:
+        try:
+            found = self._git("rev-parse", "--verify", "--end-of-options", revision).strip()
+            shown = self._git(
+                *("show", "--no-patch", "--no-show-signature", "--format=%H%n%cI%n%s"),
+                f"{found}^{{commit}}",
+            )
+            sha, time, subject = shown.split("\n")[:3]
+            return Commit(id=sha, subject=subject, time=datetime.fromisoformat(time))
+        except (InputError, ValueError):
+            cause = f"`{revision[:200]}` is no commit of {self.root}.{self._if_shallow()}"
+            raise InputError(cause) from None
+
+    def known(self, commit: Commit | None) -> Commit | None:
+        """The commit that a stored file names, if this repository has it."""
+        with suppress(InputError):
+            if commit and re.fullmatch(r"[0-9a-fA-F]{7,64}", commit.id):
+                return self.commit(commit.id).model_copy(update={"dirty": commit.dirty})
+        return None
+
+    def working_tree(self) -> Commit:
+        edits = self._git("status", "--porcelain", "--untracked-files=no")
+        return self.commit("HEAD").model_copy(update={"dirty": bool(edits)})
+
+    def merge_base(self, one: Commit, other: Commit) -> Commit:
+        try:
+            return self.commit(self._git("merge-base", one.id, other.id).strip())
+        except InputError:
+            cause = f"{one.short} and {other.short} have no common ancestor."
+            raise InputError(cause + self._if_shallow()) from None
+
+    def line(self, first: Commit, last: Commit) -> list[str]:
+        """The commits from `first` to `last`, along first parents where those lead there."""
+        if self.merge_base(first, last).id != first.id:
+            raise InputError(f"{first.short} is not an ancestor of {last.short}")
+        listed = self._git("rev-list", "--parents", "--ancestry-path", f"{first.id}..{last.id}")
+        parents = {row[0]: row[1:] for row in map(str.split, listed.splitlines())}
+        line = [last.id]
+        while line[-1] != first.id:
+            line.append(next(p for p in parents[line[-1]] if p in parents or p == first.id))
+        return line[::-1]
+
+    def files(self, commit: Commit | None) -> list[str]:
+        """Those of the working tree, without a commit."""
+        if commit:
+            return self._names("ls-tree", "-z", "-r", "--name-only", commit.id)
+        return self._names("ls-files", "-z", "--cached", "--others", "--exclude-standard")
+
+    def changed(self, base: Commit, head: Commit | None) -> set[str]:
+        """Not by `git diff`, which would write the index."""
+        shown = ("-z", "--name-only", "--no-renames")
+        names = set(self._names("diff-tree", "-r", *shown, base.id, head.id if head else "HEAD"))
+        if head is None:
+            edits = self._names("status", "-z", "--porcelain", "--no-renames", "-uall")
+            names |= {entry[len("XY ") :] for entry in edits}
+        return names
+
+    def read(self, commit: Commit, name: str) -> bytes | None:
+        with suppress(InputError):
+            return self._output("cat-file", "blob", f"{commit.id}:{name}")
+        return None
+
+    def export(self, commit_id: str, folder: Path) -> None:
+        """Writes its files, and those of the submodules that are checked out here."""
+        with tempfile.TemporaryDirectory(prefix="kernelgate-") as scratch:
+            index = {"GIT_INDEX_FILE": f"{scratch}/index"}
+            self._output("-c", "core.splitIndex=false", "read-tree", commit_id, environment=index)
+            self._output("checkout-index", "--all", f"--prefix={folder}/", environment=index)
+        for entry in self._names("ls-tree", "-z", "-r", commit_id):
+            mode, _, pinned, name = entry.replace("\t", " ", 1).split(" ", 3)
+            if mode == _SUBMODULE and (self.root / name / ".git").exists():
+                try:
+                    Repository(self.root / name).export(pinned, folder / name)
+                except InputError:
+                    raise MachineError(f"the submodule {name} lacks {pinned}: fetch it") from None
+
+    def _if_shallow(self) -> str:
+        return _SHALLOW if self._git("rev-parse", "--is-shallow-repository") == "true\n" else ""
+
+    def _names(self, *words: str) -> list[str]:
+        return os.fsdecode(self._output(*words)).split("\0")[:-1]
+
+    def _git(self, *words: str) -> str:
+        return self._output(*words).decode(errors="replace")
+
+    def _output(self, *words: str, environment: Mapping[str, str] | None = None) -> bytes:
+        command = ["git", "--no-optional-locks", "-C", str(self.root), *words]
+        try:
+            done = subprocess.run(
+                command, capture_output=True, env={**os.environ, **(environment or {})}
+            )
+        except OSError as error:
+            raise MachineError(f"git cannot be run: {error.strerror}") from None
+        if done.returncode:
+            raise InputError(f"git says: {done.stderr.decode(errors='replace').strip()[:500]}")
+        return done.stdout
+
+
+def current_commit() -> Commit | None:
+    with suppress(InputError, MachineError):
+        return Repository.here().working_tree()
+    return None

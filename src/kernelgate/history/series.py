@@ -1,0 +1,110 @@
+"""A history's runs in order, and each benchmark's times under one fingerprint as a series."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+
+import numpy
+from numpy.typing import NDArray
+
+from kernelgate.compare.measured import Fingerprint
+from kernelgate.compare.saved import in_utc
+from kernelgate.errors import InputError
+from kernelgate.git import Commit
+from kernelgate.history.store import SUFFIX, Point, read_summary
+from kernelgate.record import Status
+
+Times = NDArray[numpy.float64]
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    path: Path
+    is_record: bool
+    started: datetime
+    commit: Commit | None
+    specs: dict[str, Status]
+
+    @property
+    def order(self) -> tuple[datetime, datetime, str]:
+        """By its commit first, so that a late run of an old commit takes its old place."""
+        committed = in_utc(self.commit.time) if self.commit and self.commit.time else None
+        return committed or self.started, self.started, self.path.name
+
+    @property
+    def label(self) -> str:
+        return self.commit.short if self.commit else f"the run of {self.started:%Y-%m-%d %H:%M}"
+
+
+@dataclass(frozen=True, eq=False)
+class Series:
+    """A baseline has NaN for the runs that did not time it."""
+
+    name: str
+    spec: str | None
+    fingerprint: Fingerprint
+    definition: str | None
+    runs: list[Run]
+    times_us: Times
+    baselines_us: dict[str, Times]
+    disturbed: list[bool]
+
+
+@dataclass(frozen=True)
+class History:
+    runs: list[Run]
+    series: list[Series]  # by name, and then by their first run
+    damaged: list[str]  # a message for each such file
+
+
+def read_history(folder: Path) -> History:
+    runs, damaged = [], []
+    points = defaultdict[tuple[str, Fingerprint, str | None], list[tuple[Run, Point]]](list)
+    for path in sorted(folder.rglob(f"[!.]*{SUFFIX}")):
+        try:
+            summary = read_summary(path)
+        except InputError as error:
+            damaged.append(str(error))
+            continue
+        run = Run(path, summary.source == "record", summary.started, summary.commit, summary.specs)
+        runs.append(run)
+        for machine in summary.machines:
+            for point in machine.benchmarks:
+                points[point.name, machine.fingerprint, point.definition].append((run, point))
+    if not runs:
+        hint = "\n".join(damaged) or "Add one with `kernelgate history add`."
+        raise InputError.at(folder, None, f"it holds no run. {hint}")
+    place = {run: index for index, run in enumerate(_distinct(runs))}
+    series = [
+        _series(fingerprint, sorted(kept, key=lambda pair: place[pair[0]]))
+        for (_, fingerprint, _), pairs in points.items()
+        if (kept := [pair for pair in pairs if pair[0] in place])
+    ]
+    series.sort(key=lambda one: (one.name, place[one.runs[0]]))
+    return History(list(place), series, damaged)
+
+
+def _distinct(runs: list[Run]) -> list[Run]:
+    """A run counts once, though its file was copied or its pytest-benchmark file added too."""
+    recorded = {run.started for run in runs if run.is_record}
+    by_name = {run.path.name: run for run in runs if run.is_record or run.started not in recorded}
+    return sorted(by_name.values(), key=lambda run: run.order)
+
+
+def _series(fingerprint: Fingerprint, pairs: list[tuple[Run, Point]]) -> Series:
+    points = [point for _, point in pairs]
+    baselines = dict.fromkeys(name for point in points for name in point.baselines_us)
+    return Series(
+        name=points[-1].name,
+        spec=next((point.spec for point in reversed(points) if point.spec), None),
+        fingerprint=fingerprint,
+        definition=points[-1].definition,
+        runs=[run for run, _ in pairs],
+        times_us=numpy.array([point.time_us for point in points]),
+        baselines_us={
+            name: numpy.array([point.baselines_us.get(name, numpy.nan) for point in points])
+            for name in baselines
+        },
+        disturbed=[point.disturbed for point in points],
+    )

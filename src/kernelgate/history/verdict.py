@@ -1,0 +1,109 @@
+"""The verdict on a history, as findings and as JSON."""
+
+import shlex
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from typing import Literal
+
+from kernelgate.compare.accepted import how_to_accept
+from kernelgate.compare.measured import Fingerprint
+from kernelgate.git import Commit
+from kernelgate.history.series import History, Series
+from kernelgate.history.shifts import Shift, State
+from kernelgate.record import Finding, Status, Verdict
+from kernelgate.value import Value
+
+_FEWEST_RUNS = 8
+
+
+class SeriesChange(Value):
+    """It came after the commit `good`, and no later than `bad`."""
+
+    benchmark: str
+    fingerprint: Fingerprint
+    kind: Literal["step", "drift"]
+    state: State
+    before_us: float
+    after_us: float
+    ratio: float
+    good: Commit | None
+    bad: Commit | None
+    note: str | None
+
+
+class HistoryCheck(Verdict):
+    version: Literal[1] = 1
+    runs: int
+    series: int
+    changes: tuple[SeriesChange, ...]
+
+
+def judge(history: History, shifts: Sequence[Shift]) -> HistoryCheck:
+    regressions = [_regression(shift) for shift in shifts if shift.state == "open"]
+    return HistoryCheck(
+        status=Status.REJECTED if regressions else Status.PASSED,
+        findings=(*regressions, *remarks(history)),
+        runs=len(history.runs),
+        series=len(history.series),
+        changes=tuple(map(_change, shifts)),
+    )
+
+
+def describe(shift: Shift) -> str:
+    change, good, bad = shift.change, shift.good, shift.bad
+    how = {"step": "stepped", "drift": "drifted"}[change.kind]
+    size = f"by {shift.ratio - 1:+.1%}, from {change.before:.4g} to {change.after:.4g} us"
+    span = f"after {good.label} and by {bad.label}"
+    if good.commit and bad.commit:
+        same = good.commit.id == bad.commit.id
+        span = f"with {bad.label} on both sides" if same else f"in {good.label}..{bad.label}"
+    return f"{shift.series.name} {how} {size}, {span}, on {shift.series.fingerprint.device}"
+
+
+def remarks(history: History) -> Iterator[Finding]:
+    """Damaged files, new series, and those that are too short to tell."""
+    for message in history.damaged:
+        yield _warning("damaged_file", f"{message}. It was left out.")
+    begun = defaultdict[tuple[str, str], list[Series]](list)
+    for old, new in pairwise(history.series):
+        if old.name == new.name and old.fingerprint != new.fingerprint:
+            begun[str(new.fingerprint), str(old.fingerprint)].append(new)
+        elif old.name == new.name and len(new.runs) < _FEWEST_RUNS:
+            begun[f"{new.name} with {new.definition}", str(old.definition)].append(new)
+    for (now, before), series in begun.items():
+        first = min((one.runs[0] for one in series), key=lambda run: run.order)
+        said = f"{len(series)} new series began at {first.label}: {now}, after {before}"
+        yield _warning("new_series", said)
+    latest = {one.name: one for one in history.series}.values()
+    if young := sum(len(one.runs) < _FEWEST_RUNS for one in latest):
+        said = f"{young} series have fewer than {_FEWEST_RUNS} runs, so a change may not show yet"
+        yield _warning("short_series", said)
+
+
+def _regression(shift: Shift) -> Finding:
+    name, good, bad = shift.series.name, shift.good.commit, shift.bad.commit
+    sentences = [describe(shift), shift.note, how_to_accept(name, "time", shift.ratio)]
+    again = None
+    if shift.series.spec and good and bad and good.id != bad.id:
+        again = shlex.join(["kernelgate", "bisect", good.id[:10], bad.id[:10], "--benchmark", name])
+    return Finding(code="slower", message=". ".join(filter(None, sentences)), reproduce=again)
+
+
+def _change(shift: Shift) -> SeriesChange:
+    return SeriesChange(
+        benchmark=shift.series.name,
+        fingerprint=shift.series.fingerprint,
+        kind=shift.change.kind,
+        state=shift.state,
+        before_us=shift.change.before,
+        after_us=shift.change.after,
+        ratio=shift.ratio,
+        good=shift.good.commit,
+        bad=shift.bad.commit,
+        note=shift.note,
+    )
+
+
+def _warning(code: str, message: str) -> Finding:
+    return Finding(code=code, message=message, severity="warning")
