@@ -14,7 +14,7 @@ from kernelgate.history.detect import Change, find_changes
 from kernelgate.history.shapes import Floats
 
 NIGHTS = 100
-_SEED = 1
+_SEED = 2026
 _WARM_UP = 20
 
 
@@ -52,7 +52,8 @@ def alarms(times: Floats) -> list[Change]:
 def first_alarm(times: Floats, start: int = 0) -> tuple[int, Change] | None:
     """Check night by night from `start`."""
     for night in range(start, len(times)):
-        if found := alarms(times[: night + 1]):
+        # A false alarm from well before `start` must not pass for the change that is sought.
+        if found := [change for change in alarms(times[: night + 1]) if change.last >= start - 5]:
             return night, found[-1]
     return None
 
@@ -65,9 +66,11 @@ def small_step(rng: np.random.Generator) -> dict[str, bool]:
     times = with_step(Noise().draw(rng), night, 1.03)
     alarm, final = first_alarm(times, night), alarms(times)
     step = final[0] if len(final) == 1 and final[0].kind == "step" else None
+    later = range(alarm[0] + 2, min(alarm[0] + 12, NIGHTS)) if alarm else []
     return {
         "found within five nights": alarm is not None and alarm[0] < night + 5,
         "placed within a night when found": alarm is not None and abs(alarm[1].first - night) <= 1,
+        "still found on each of ten more nights": all(alarms(times[:stop]) for stop in later),
         "placed within a night at the end": step is not None and abs(step.first - night) <= 1,
         "inside its interval at the end": step is not None and step.earliest <= night <= step.last,
     }
@@ -148,7 +151,7 @@ if __name__ == "__main__":
         sys.exit("usage: python -m benchmarks.detection [SERIES], a number of series for each row")
     for name in TRIALS:
         for figure, share in shares(name, int(sys.argv[1]) if sys.argv[1:] else 2000).items():
-            print(f"{name:<36}{figure:<38}{share:8.2%}", flush=True)
+            print(f"{name:<36}{figure:<40}{share:8.2%}", flush=True)
     for nights in (1000, 4000):
         print(
             f"400 series of {nights} nights, a fifth with three steps: {speed(400, nights):.2f} s"

@@ -3,19 +3,18 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cache, partial
 from typing import Literal
 
 import numpy as np
 
 from kernelgate.history.likelihood import Series
-from kernelgate.history.shapes import MIN_NIGHTS, Shape, best_shapes, propose_steps
+from kernelgate.history.shapes import MIN_NIGHTS, Shape, best_shapes, propose_steps, sharpen
 
 __all__ = ["Change", "find_changes"]
 
 _MIN_CHANGE = math.log(1.015)
-# What a change must add to the log likelihood. It does not grow with the series, and only nearby
-# nights are heard, so that a verdict does not fade with age.
-_STEP_COST, _DRIFT_COST = 10.0, 13.0
+# Only these nights on each side judge a change, so that its verdict does not fade with age.
 _NEARBY_NIGHTS = 80
 
 
@@ -23,7 +22,7 @@ _NEARBY_NIGHTS = 80
 class Change:
     """A lasting move from `before` to `after`, in the units of the input.
 
-    A step most likely came on night `first`, and with 95% probability from `earliest` to `last`.
+    A step came at about night `first`, and with 95% probability from `earliest` to `last`.
     A drift runs from `first`, which is also `earliest`, to `last`.
     """
 
@@ -42,7 +41,9 @@ def find_changes(times: np.ndarray) -> list[Change]:
     if len(times) < 2 * MIN_NIGHTS:
         return []
     series = Series(np.log(times, dtype=np.float64))
-    search = _Search(series, propose_steps(series.tamed, series.noise))
+    if not (proposed := propose_steps(series.tamed, series.noise)):
+        return []
+    search = _Search(series, proposed)
     search.simplify()
     return list(_worth_reporting(search.changes()))
 
@@ -52,8 +53,7 @@ class _Search:
 
     def __init__(self, series: Series, shapes: list[Shape]) -> None:
         self._series, self._shapes = series, shapes
-        self._scores: dict[tuple[int, int, tuple[Shape, ...]], float] = {}
-        self._options: dict[tuple[int, int], list[Shape]] = {}
+        self._best_shapes = cache(partial(best_shapes, series.tamed))
 
     def simplify(self) -> None:
         seen = set()
@@ -63,19 +63,18 @@ class _Search:
             self._reshape()
             self._drop_weakest()
 
-    def changes(self) -> list[Change]:
+    def changes(self) -> Iterator[Change]:
         if not self._shapes:
-            return []
-        levels = np.exp(self._series.fit(self._shapes, 0, len(self._series.logs)).levels).tolist()
-        found = []
+            return
+        whole = self._series.fit(tuple(self._shapes), 0, len(self._series.logs))
+        levels = np.exp(whole.levels).tolist()
         for index, shape in enumerate(self._shapes):
             before, after = levels[index : index + 2]
             if shape.is_step:
                 earliest, first, last = self._place(index)
-                found.append(Change("step", first, last, earliest, before, after))
+                yield Change("step", first, last, earliest, before, after)
             else:
-                found.append(Change("drift", shape.first, shape.last, shape.first, before, after))
-        return found
+                yield Change("drift", shape.first, shape.last, shape.first, before, after)
 
     def _reshape(self) -> None:
         index = 0
@@ -89,63 +88,74 @@ class _Search:
 
     def _replace(self, begin: int, end: int) -> bool:
         """Put one shape in the place of `shapes[begin:end]`, if that is better."""
-        room, old = self._room(begin, end), self._shapes[begin:end]
-        if room not in self._options:
-            self._options[room] = best_shapes(self._series.tamed, *room)
-        options = [new for new in self._options[room] if not self._is_placed(new, old)]
-        gain, best = max(
-            ((self._gain(begin, end, [new]), new) for new in options), default=(0, None)
-        )
-        if best is None or gain <= 0:
-            return False
-        self._shapes[begin:end] = [best]
-        return True
-
-    def _is_placed(self, new: Shape, old: Sequence[Shape]) -> bool:
-        return len(old) == 1 and (new == old[0] or (new.is_step and old[0].is_step))
+        options, old = self._best_shapes(*self._room(begin, end)), self._shapes[begin]
+        if end == begin + 1:
+            options = [new for new in options if not new.is_step and new != old]
+            options += [] if old.is_step else [sharpen(self._series.tamed, old)]
+        gain, best = max(((self._gain(begin, end, [x]), x) for x in options), default=(0, old))
+        if gain > 0:
+            self._shapes[begin:end] = [best]
+        return gain > 0
 
     def _drop_weakest(self) -> None:
+        """Drop one change or one pair from each neighbourhood: the rest may then be needed."""
         count = len(self._shapes)
-        groups = [(i, i + size) for size in (1, 2) for i in range(count - size + 1)]
-        gain, begin, end = max((self._gain(*group, []), *group) for group in groups)
-        if gain > 0:
-            del self._shapes[begin:end]
+        groups = [(at, at + size) for size in (1, 2) for at in range(count - size + 1)]
+        gains = [(self._gain(*group, []), *group) for group in groups]
+        gains += [(math.inf, at, at + 1) for at in range(count) if not self._is_witnessed(at)]
+        dropped: list[Shape] = []
+        for gain, begin, end in sorted(gains, reverse=True):
+            if gain > 0 and not _within(dropped, *self._nearby(self._shapes[begin:end])):
+                dropped += self._shapes[begin:end]
+        self._shapes = sorted(set(self._shapes) - set(dropped))
 
     def _gain(self, begin: int, end: int, new: list[Shape]) -> float:
         """How much better the series fits with `new` in the place of `shapes[begin:end]`."""
-        old = self._shapes[begin:end]
-        start, stop = self._nearby(old + new)
+        near = self._nearby(self._shapes[begin:end] + new)
         shapes = self._shapes[:begin] + new + self._shapes[end:]
-        gain = self._score(shapes, start, stop) - self._score(self._shapes, start, stop)
-        return gain + _cost(old) - _cost(new)
+        with_new, with_old = (
+            self._series.score(_within(each, *near), *near) for each in (shapes, self._shapes)
+        )
+        return with_new - with_old
 
-    def _score(self, shapes: Sequence[Shape], start: int, stop: int) -> float:
-        key = start, stop, _within(shapes, start, stop)
-        if key not in self._scores:
-            fit = self._series.fit(key[2], start, stop)
-            self._scores[key] = self._series.log_likelihood(fit.residuals)
-        return self._scores[key]
+    def _is_witnessed(self, index: int) -> bool:
+        """Whether three nights on each side are nearer to that side's level than to the other."""
+        shape, (start, stop) = self._shapes[index], self._step_room(index)
+        before, after, _ = self._levels(index)
+        past = (self._series.logs[start:stop] - (before + after) / 2) * (after - before)
+        old, new = past[: shape.last - start] < 0, past[shape.first - start :] > 0
+        return min(int(old.sum()), int(new.sum())) >= MIN_NIGHTS
 
     def _place(self, index: int) -> tuple[int, int, int]:
-        """The earliest, the likeliest and the latest night of a step."""
-        shape = self._shapes[index]
-        near = self._nearby([shape])
-        shapes = _within(self._shapes, *near)
-        fit, at = self._series.fit(shapes, *near), shapes.index(shape)
-        room = self._room(index, index + 1)
-        start, stop = max(room[0], near[0]), min(room[1], near[1])
-        if stop - start < 2 * MIN_NIGHTS:
-            return shape.first, shape.first, shape.first
-        odds = self._series.step_odds(start, stop, fit.levels[at], fit.levels[at + 1], fit)
-        first = start + int(odds.argmax())
-        earliest, last = (start + odds.cumsum().searchsorted([0.025, 0.975])).tolist()
+        """The earliest, the median and the latest night of a step."""
+        start, stop = self._step_room(index)
+        odds = self._series.step_odds(start, stop, *self._levels(index))
+        earliest, first, last = (start + odds.cumsum().searchsorted([0.025, 0.5, 0.975])).tolist()
+        if not start + MIN_NIGHTS <= first <= stop - MIN_NIGHTS:
+            first = self._shapes[index].first
         return min(earliest, first), first, max(last, first)
+
+    def _levels(self, index: int) -> tuple[float, float, float]:
+        """The levels before and after a shape, and the scale of the noise around it."""
+        near = self._nearby([self._shapes[index]])
+        shapes = _within(self._shapes, *near)
+        fit, at = self._series.fit(shapes, *near), shapes.index(self._shapes[index])
+        return fit.levels[at], fit.levels[at + 1], fit.scale
 
     def _room(self, begin: int, end: int) -> tuple[int, int]:
         """The nights between the neighbours of `shapes[begin:end]`."""
         start = self._shapes[begin - 1].last if begin else 0
         stop = self._shapes[end].first if end < len(self._shapes) else len(self._series.logs)
         return start, stop
+
+    def _step_room(self, index: int) -> tuple[int, int]:
+        """The nearby part of a shape's room, and a little of any drift, which a step may touch."""
+        (start, stop), near = self._room(index, index + 1), self._nearby([self._shapes[index]])
+        if index and not self._shapes[index - 1].is_step:
+            start -= MIN_NIGHTS - 1
+        if index + 1 < len(self._shapes) and not self._shapes[index + 1].is_step:
+            stop += MIN_NIGHTS - 1
+        return max(start, near[0]), min(stop, near[1])
 
     def _nearby(self, shapes: Sequence[Shape]) -> tuple[int, int]:
         start = min(shape.first for shape in shapes) - _NEARBY_NIGHTS
@@ -157,11 +167,7 @@ def _within(shapes: Sequence[Shape], start: int, stop: int) -> tuple[Shape, ...]
     return tuple(shape for shape in shapes if start < shape.last and shape.first < stop)
 
 
-def _cost(shapes: Sequence[Shape]) -> float:
-    return sum(_STEP_COST if shape.is_step else _DRIFT_COST for shape in shapes)
-
-
-def _worth_reporting(changes: Sequence[Change]) -> Iterator[Change]:
+def _worth_reporting(changes: Iterator[Change]) -> Iterator[Change]:
     """Hold small changes back until they add up, and then report them as one drift."""
     held: list[Change] = []
     for change in changes:

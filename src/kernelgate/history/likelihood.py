@@ -4,20 +4,23 @@ A night is its level plus Student-t noise that follows the night before, or else
 The noise's size and correlation are averaged over, so doubt about them counts against a change.
 """
 
-from collections.abc import Sequence
+import math
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
-from kernelgate.history.shapes import MIN_NIGHTS, Floats, Shape, median, nightly_noise, tame
+from kernelgate.history.shapes import Floats, Shape, median, nightly_noise, tame
+
+Shapes = tuple[Shape, ...]
 
 _BAD_SHARE, _BAD_SIZE = 0.02, 0.15
 _SCALES = np.geomspace(0.4, 2.8, 10)[:, None]
 _MIN_SCALE = 0.001
-_CORRELATIONS = np.array([0.0, 0.3, 0.55, 0.75])[:, None, None]
-_LOG_PRIOR = np.log([0.7, 0.15, 0.12, 0.03])[:, None]
+_CORRELATIONS = np.array([0.0, 0.3, 0.65, 0.9])[:, None, None]
+_LOG_PRIOR = np.log([0.7, 0.03, 0.269, 0.001])[:, None]
+_MAX_TICK = 0.15
 _REFITS = 4
+_STEP_COST, _DRIFT_COST = 5.7, 8.7
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,7 @@ class Fit:
 
     levels: Floats
     residuals: Floats
+    scale: float
 
 
 class Series:
@@ -33,11 +37,35 @@ class Series:
 
     def __init__(self, logs: Floats) -> None:
         self.logs = logs
-        self.noise = nightly_noise(logs)
+        # Without this floor, a coarse clock's equal readings would pass for a lack of noise.
+        self._least_scale = 0.75 * _clock_tick(logs)
+        self.noise = max(nightly_noise(logs), self._least_scale)
         self.tamed = tame(logs, self.noise)
+        self._fits: dict[tuple[Shapes, int, int], Fit] = {}
+        self._scores: dict[tuple[Shapes, int, int], float] = {}
 
-    def fit(self, shapes: Sequence[Shape], start: int, stop: int) -> Fit:
+    def fit(self, shapes: Shapes, start: int, stop: int) -> Fit:
         """The levels between `shapes` on nights `start:stop`, by reweighted least squares."""
+        if (key := (shapes, start, stop)) not in self._fits:
+            self._fits[key] = self._fit(*key)
+        return self._fits[key]
+
+    def score(self, shapes: Shapes, start: int, stop: int) -> float:
+        """The log likelihood of nights `start:stop` under `shapes`, less what those cost."""
+        if (key := (shapes, start, stop)) not in self._scores:
+            fit = self.fit(*key)
+            self._scores[key] = self._log_likelihood(fit) - _total_cost(shapes, stop, fit)
+        return self._scores[key]
+
+    def step_odds(self, start: int, stop: int, before: float, after: float, scale: float) -> Floats:
+        """For each night of `start:stop`, the probability that it is the first at `after`."""
+        logs, scale = self.logs[start:stop], max(scale, self._least_scale)
+        old, new = (_student(logs - x, scale) + _bad_night(logs - x) for x in (before, after))
+        totals = np.concatenate(([-np.inf], np.log(old / new).cumsum()[:-1]))
+        odds: Floats = np.exp(totals - totals.max())
+        return odds / float(odds.sum())
+
+    def _fit(self, shapes: Shapes, start: int, stop: int) -> Fit:
         logs, nights = self.logs[start:stop], np.arange(start, stop)
         progress = np.zeros((len(shapes) + 2, len(logs)))
         progress[0] = 1
@@ -49,10 +77,13 @@ class Series:
         for _ in range(_REFITS):
             weighted = basis / (4 * self.noise**2 + (logs - levels @ basis) ** 2)
             levels = np.linalg.solve(weighted @ basis.T, weighted @ logs)
-        return Fit(levels, logs - levels @ basis)
+        residuals = logs - levels @ basis
+        # The scale of Student's t is 1.35 times its median distance from zero.
+        scale = max(1.35 * median(np.abs(residuals)), _MIN_SCALE)
+        return Fit(levels.astype(np.float64), residuals, scale)
 
-    def log_likelihood(self, residuals: Floats) -> float:
-        scales = np.maximum(_SCALES * self._scale(residuals), self._tick / 2)
+    def _log_likelihood(self, fit: Fit) -> float:
+        residuals, scales = fit.residuals, np.maximum(_SCALES * fit.scale, self._least_scale)
         bad, alone = _bad_night(residuals), _student(residuals, scales)
         # A bad night says nothing about the next one.
         follows = (alone / (alone + bad))[:, :-1]
@@ -61,24 +92,37 @@ class Series:
         totals = np.log(later).sum(axis=2) + np.log(alone[:, 0] + bad[0]) + _LOG_PRIOR
         return float(np.logaddexp.reduce(totals, axis=None))
 
-    def step_odds(self, start: int, stop: int, before: float, after: float, fit: Fit) -> Floats:
-        """For each night of `start:stop`, the probability that it is the first at `after`."""
-        logs, scale = self.logs[start:stop], max(self._scale(fit.residuals), self._tick / 2)
-        old, new = (_student(logs - x, scale) + _bad_night(logs - x) for x in (before, after))
-        totals = np.concatenate(([0], np.log(old / new).cumsum()[:-1]))
-        totals[:MIN_NIGHTS] = totals[len(totals) - MIN_NIGHTS + 1 :] = -np.inf
-        odds: Floats = np.exp(totals - totals.max())
-        return odds / float(odds.sum())
 
-    def _scale(self, residuals: Floats) -> float:
-        return max(1.35 * median(np.abs(residuals)), _MIN_SCALE)
+def _clock_tick(logs: Floats) -> float:
+    """The smallest move that was exactly undone the night after, three times. Otherwise zero."""
+    undone = np.abs(logs[2:] - logs[1:-1])[logs[2:] == logs[:-2]]
+    if len(undone) < 3:
+        return 0.0
+    moves, counts = np.unique(undone, return_counts=True)
+    ticks = moves[(counts >= 3) & (moves > 0) & (moves < _MAX_TICK)]
+    return float(ticks[0]) if len(ticks) else 0.0
 
-    @cached_property
-    def _tick(self) -> float:
-        """The clock's resolution, if the series keeps moving by one same smallest amount."""
-        moves = np.abs(np.diff(self.logs))
-        moves = np.sort(moves[moves > 1e-9])
-        return float(moves[0]) if len(moves) > 4 and moves[4] < 1.1 * moves[0] else 0.0
+
+def _total_cost(shapes: Shapes, stop: int, fit: Fit) -> float:
+    levels, nights = fit.levels.tolist(), [*(shape.first for shape in shapes), stop]
+    return sum(
+        _cost(shape, abs(levels[at + 1] - levels[at]), nights[at + 1] - nights[at], fit)
+        for at, shape in enumerate(shapes)
+    )
+
+
+def _cost(shape: Shape, size: float, lasted: int, fit: Fit) -> float:
+    """What a change must add to the log likelihood: more where chance most often imitates one.
+
+    The weights come from simulation; `benchmarks/detection.py` shows what moving one does.
+    """
+    small = 5 * min(max((0.025 - size) / 0.01, 0), 1)
+    noisy = 2 * math.log(max(fit.scale / 0.007, 1))
+    young = 70 / len(fit.residuals)
+    brief = 1.25 * max(5 - lasted, 0)
+    # Wandering noise does not reach far, so a large change need not wait for more nights.
+    haste = (young + brief) * 0.08 / max(size, 0.08)
+    return (_STEP_COST if shape.is_step else _DRIFT_COST) + small + noisy + haste
 
 
 def _student(residuals: Floats, scale: Floats | float) -> Floats:

@@ -10,7 +10,7 @@ Floats = NDArray[np.float64]
 MIN_NIGHTS = 3
 _MIN_NOISE = 0.0005
 _MIN_SHIFT = 0.006
-_MIN_SIGMAS = 4.0
+_MIN_SIGMAS = 3.0
 _BUMP_NIGHTS = (3, 5, 8, 13, 21, 34, 55, 89)
 _RAMP_GRID = 16
 
@@ -43,7 +43,8 @@ def tame(logs: Floats, noise: float) -> Floats:
     fives = np.arange(len(logs) - 4)[:, None] + np.arange(5)
     medians = np.sort(logs[fives], axis=1)[:, 2]
     medians = medians.take(np.arange(-2, len(logs) - 2), mode="clip")
-    return np.minimum(np.maximum(logs, medians - 2 * noise), medians + 2 * noise)
+    tamed: Floats = np.minimum(np.maximum(logs, medians - 2 * noise), medians + 2 * noise)
+    return tamed
 
 
 def propose_steps(tamed: Floats, noise: float) -> list[Shape]:
@@ -72,6 +73,13 @@ def best_shapes(tamed: Floats, start: int, stop: int) -> list[Shape]:
     return [*shapes, Shape(start + first, start + last)] if ramp_score > score else shapes
 
 
+def sharpen(tamed: Floats, ramp: Shape) -> Shape:
+    """The step that a ramp would be if it rose all at once."""
+    values = tamed[ramp.first - 1 : ramp.last + 1]
+    night = ramp.first + int(np.abs(_sums(values)[1:-1]).argmax())
+    return Shape(night, night)
+
+
 def _sums(values: Floats) -> Floats:
     sums = np.zeros(len(values) + 1)
     np.cumsum(values - values.sum() / len(values), out=sums[1:])
@@ -93,7 +101,7 @@ def _split(values: Floats, bar: float) -> tuple[int, ...]:
         at = MIN_NIGHTS + int(totals.argmax())
         score = totals[at - MIN_NIGHTS] / (width * (1 - width / nights)) ** 0.5
         # A bump has many more places to be by chance.
-        options.append((score / 1.15, width, (at, at + width)))
+        options.append((score / 1.4, width, (at, at + width)))
     for score, width, cuts in sorted(options, reverse=True):
         if score > max(bar, _MIN_SHIFT * (width * (1 - width / nights)) ** 0.5):
             return cuts
