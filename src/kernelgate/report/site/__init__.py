@@ -1,0 +1,17 @@
+"""A history as a static site that opens offline."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from kernelgate.history.series import History
+from kernelgate.history.shifts import Shift
+from kernelgate.report.site.folder import INDEX, replace_files
+from kernelgate.report.site.pages import render
+
+__all__ = ["write_site"]
+
+
+def write_site(history: History, shifts: Sequence[Shift], out: Path) -> Path:
+    """Replaces an earlier report in `out`, and returns the first page."""
+    replace_files(out, render(history, shifts))
+    return out / INDEX

@@ -1,0 +1,62 @@
+"""Each output's largest errors, beside the reference's own and the tolerance."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from kernelgate.record import CaseCheck, ErrorSize, OutputCheck
+from kernelgate.report.site.contents import Page
+from kernelgate.report.site.newest import Outcome
+
+
+@dataclass(frozen=True)
+class Output:
+    """Each figure is the largest over the trials."""
+
+    name: str
+    trials: int
+    atol: float
+    rtol: float
+    error: ErrorSize
+    reference_error: ErrorSize | None
+
+
+def checked(page: Page) -> Iterator[tuple[Outcome, list[CaseCheck]]]:
+    """Each case from the newest run that has it, since the suites differ in their cases."""
+    known = dict.fromkeys([*page.outcomes, *(kernel.outcome for kernel in page.kernels)])
+    seen: set[tuple[str | None, str]] = set()
+    for outcome in sorted(known, key=lambda one: one.run.order, reverse=True):
+        cases = outcome.result.cases if outcome.result else ()
+        new = [case for case in cases if (outcome.device, case.name) not in seen]
+        seen |= {(outcome.device, case.name) for case in new if case.trials}
+        if new:
+            yield outcome, new
+
+
+def outputs(case: CaseCheck) -> list[Output]:
+    by_name: dict[str, list[OutputCheck]] = {}
+    for trial in case.trials:
+        for output in trial.outputs:
+            by_name.setdefault(output.name, []).append(output)
+    return [_output(checks) for checks in by_name.values()]
+
+
+def without_truth(cases: Sequence[CaseCheck]) -> list[str]:
+    """The reasons for which trials were judged by the reference in its working precision."""
+    reasons = (trial.truth_reason for case in cases for trial in case.trials)
+    return list(dict.fromkeys(filter(None, reasons)))
+
+
+def _output(checks: Sequence[OutputCheck]) -> Output:
+    theirs = [one.reference_error for one in checks if one.reference_error]
+    return Output(
+        name=checks[0].name,
+        trials=len(checks),
+        atol=max(one.atol for one in checks),
+        rtol=max(one.rtol for one in checks),
+        error=_largest([one.error for one in checks]),
+        reference_error=_largest(theirs) if theirs else None,
+    )
+
+
+def _largest(errors: Sequence[ErrorSize]) -> ErrorSize:
+    return ErrorSize(**{f: max(getattr(e, f) for e in errors) for f in ErrorSize.model_fields})

@@ -1,0 +1,64 @@
+// Draws each chart when it comes near the screen, in the colours of site.css.
+"use strict";
+
+const TICK_PIXELS = 110;
+const CONFIG = {
+  responsive: true,
+  displaylogo: false,
+  modeBarButtons: [["zoom2d", "pan2d", "resetScale2d"]],
+};
+const sources = new Map();
+
+function themed(source) {
+  const style = getComputedStyle(document.documentElement);
+  return JSON.parse(source, (key, value) => {
+    const variable = /color$|^family$/.test(key) && /^var\((--\w+)\)$/.exec(value);
+    return variable ? style.getPropertyValue(variable[1]).trim() : value;
+  });
+}
+
+function ticks(element, [first, last], [from, to]) {
+  const low = Math.max(first, Math.ceil(from));
+  const high = Math.min(last, Math.floor(to));
+  const step = Math.ceil((high - low + 1) / Math.max(1, element.clientWidth / TICK_PIXELS));
+  const tickvals = [];
+  for (let place = low + Math.floor(step / 2); place <= high; place += step) tickvals.push(place);
+  return { tickvals, ticktext: tickvals.map((place) => RUNS[place][0]) };
+}
+
+async function draw(element) {
+  const { data, layout } = themed(sources.get(element));
+  for (const trace of data.filter((trace) => trace.meta === "runs")) {
+    trace.text = trace.y.map((_, index) => RUNS[trace.x ? trace.x[index] : trace.x0 + index][1]);
+  }
+  const runs = layout.meta?.runs;
+  if (runs) Object.assign(layout.xaxis, ticks(element, runs, runs), { tickangle: 0, ticks: "outside" });
+  // A finger that drags over a chart should scroll the page.
+  if (matchMedia("(pointer: coarse)").matches) layout.dragmode = false;
+  await Plotly.newPlot(element, data, layout, CONFIG);
+  element.on("plotly_relayout", (changed) => {
+    if (!runs || "xaxis.tickvals" in changed) return;
+    const { tickvals, ticktext } = ticks(element, runs, element.layout.xaxis.range);
+    Plotly.relayout(element, { "xaxis.tickvals": tickvals, "xaxis.ticktext": ticktext });
+  });
+  element.classList.add("drawn");
+}
+
+const watcher = new IntersectionObserver(
+  (entries) => {
+    for (const { target } of entries.filter((entry) => entry.isIntersecting)) {
+      watcher.unobserve(target);
+      draw(target);
+    }
+  },
+  { rootMargin: "600px" },
+);
+
+for (const element of document.querySelectorAll(".chart")) {
+  sources.set(element, element.firstElementChild.textContent);
+  watcher.observe(element);
+}
+
+matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => {
+  for (const element of sources.keys()) watcher.observe(element);
+});

@@ -1,0 +1,59 @@
+"""What the charts share. A colour is a variable of site.css, which charts.js looks up."""
+
+import re
+import textwrap
+from typing import Any
+
+from kernelgate.report.text import harmless
+
+Json = dict[str, Any]
+
+# Plotly reads tags and entities in all text, `%{...}` in some, and `$...$` as TeX.
+_MARKUP = re.compile(r"[&<>%$]")
+_LINE, _MOST_LINES = 48, 5
+
+
+def literal(text: str) -> str:
+    """Text that Plotly shows as it is."""
+    return _MARKUP.sub(lambda found: f"&#{ord(found[0])};", harmless(text))
+
+
+def wrapped(text: str) -> str:
+    """Plotly wraps no text itself, and leaves out a label that is wider than the chart."""
+    lines = textwrap.wrap(text[: 2 * _LINE * _MOST_LINES], _LINE, max_lines=_MOST_LINES)
+    return "<br>".join(map(literal, lines))
+
+
+def axis(title: str, **more: object) -> Json:
+    return {
+        "title": {"text": title, "standoff": 8},
+        "gridcolor": "var(--grid)",
+        "linecolor": "var(--line)",
+        "zeroline": False,
+        "automargin": True,
+        **more,
+    }
+
+
+def figure(traces: list[Json], **layout: object) -> Json:
+    shared = {
+        "paper_bgcolor": "var(--card)",
+        "plot_bgcolor": "var(--card)",
+        "font": {"family": "var(--font)", "size": 11, "color": "var(--muted)"},
+        "margin": {"l": 10, "r": 10, "t": 10, "b": 10},
+        "hovermode": "closest",
+        "hoverlabel": {
+            "bgcolor": "var(--card)",
+            "bordercolor": "var(--muted)",
+            "align": "left",
+            "font": {"family": "var(--font)", "size": 12, "color": "var(--text)"},
+        },
+        "modebar": {
+            "bgcolor": "var(--card)",
+            "color": "var(--muted)",
+            "activecolor": "var(--text)",
+        },
+        "showlegend": True,
+        "legend": {"orientation": "h", "x": 0, "y": 1.02, "yanchor": "bottom"},
+    }
+    return {"data": traces, "layout": shared | layout}

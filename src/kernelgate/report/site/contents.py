@@ -1,0 +1,129 @@
+"""Sorts a history into pages: one for each spec, with each of its benchmarks on each device."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from kernelgate.history.series import History, Run, Series
+from kernelgate.history.shifts import Shift
+from kernelgate.record import Benchmark, benchmark_name
+from kernelgate.report.site.folder import PAGES, safe_name
+from kernelgate.report.site.newest import Outcome, Records, newest_outcomes
+
+_UNSORTED = "other benchmarks"
+
+
+@dataclass(frozen=True, eq=False)
+class Kernel:
+    """One benchmark on one device. Its figures are those of the newest run that timed it."""
+
+    series: list[Series]  # by their first run
+    newest: Series
+    shifts: list[Shift]
+    outcome: Outcome
+
+    @property
+    def name(self) -> str:
+        return self.newest.name
+
+    @property
+    def device(self) -> str:
+        return self.newest.fingerprint.device
+
+    @property
+    def run(self) -> Run:
+        return self.outcome.run
+
+    @property
+    def time_us(self) -> float:
+        return float(self.newest.times_us[-1])
+
+    @property
+    def page(self) -> str:
+        """Another project's benchmarks go by their test file."""
+        file, separator, _ = self.name.partition("::")
+        return self.newest.spec or (separator and file) or _UNSORTED
+
+    @property
+    def case(self) -> str:
+        return self.name.removeprefix(self.page + ("-" if self.newest.spec else "::")) or self.name
+
+    @property
+    def anchor(self) -> str:
+        return safe_name(f"{self.name} on {self.device}")
+
+    @property
+    def link(self) -> str:
+        return f"{page_file(self.page)}#{self.anchor}"
+
+    @property
+    def regressions(self) -> list[Shift]:
+        return [shift for shift in self.shifts if shift.state == "open"]
+
+    @cached_property
+    def benchmark(self) -> Benchmark | None:
+        spec, result = self.outcome.spec, self.outcome.result
+        timed = result.benchmarks if result else ()
+        named = {benchmark_name(spec, one.case, one.direction): one for one in timed}
+        return named.get(self.name)
+
+
+@dataclass(frozen=True, eq=False)
+class Page:
+    name: str
+    kernels: list[Kernel]
+    outcomes: list[Outcome]
+
+    @property
+    def file(self) -> str:
+        return page_file(self.name)
+
+    @property
+    def failures(self) -> list[Outcome]:
+        return [one for one in self.outcomes if one.status.against_kernel]
+
+    @property
+    def is_red(self) -> bool:
+        return bool(self.failures) or any(kernel.regressions for kernel in self.kernels)
+
+
+def page_file(name: str) -> str:
+    return f"{PAGES}/{safe_name(name)}.html"
+
+
+def gather(history: History, shifts: Sequence[Shift], records: Records) -> list[Page]:
+    """The red pages come first."""
+    lineages = defaultdict[tuple[str, str], list[Series]](list)
+    for series in history.series:
+        lineages[series.name, series.fingerprint.device].append(series)
+    moves = defaultdict[tuple[str, str], list[Shift]](list)
+    for shift in shifts:
+        moves[shift.series.name, shift.series.fingerprint.device].append(shift)
+    kernels = defaultdict[str, list[Kernel]](list)
+    for key, lineage in lineages.items():
+        newest = max(lineage, key=lambda series: series.runs[-1].order)
+        kernel = Kernel(lineage, newest, moves[key], records.outcome(newest.runs[-1], newest.spec))
+        kernels[kernel.page].append(kernel)
+    outcomes = newest_outcomes(history, records)
+    pages = [Page(name, kernels[name], outcomes.get(name, [])) for name in {*kernels, *outcomes}]
+    return sorted(pages, key=lambda page: (not page.is_red, page.name))
+
+
+def by_device(kernels: Sequence[Kernel]) -> dict[str, list[Kernel]]:
+    """The device that is in use comes first, and among those the one with most kernels."""
+    devices = defaultdict[str, list[Kernel]](list)
+    for kernel in kernels:
+        devices[kernel.device].append(kernel)
+
+    def rank(device: str) -> tuple[object, int]:
+        return max(kernel.run.order[0].date() for kernel in devices[device]), len(devices[device])
+
+    return {device: devices[device] for device in sorted(devices, key=rank, reverse=True)}
+
+
+def on_last_device(kernel: Kernel, page: Page) -> Kernel | None:
+    """The same benchmark on the card that this one replaced."""
+    began = kernel.series[0].runs[0].order
+    ended = [one for one in page.kernels if one.name == kernel.name and one.run.order < began]
+    return max(ended, key=lambda one: one.run.order, default=None)

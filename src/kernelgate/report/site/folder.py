@@ -1,0 +1,80 @@
+"""The report's files in a folder that may also hold the user's.
+
+Each file names itself in its first line. Only such a file is replaced or removed, so a copy that
+was given another name stays.
+"""
+
+import hashlib
+import re
+import secrets
+from collections.abc import Mapping
+from pathlib import Path
+
+from kernelgate.errors import InputError, MachineError
+
+INDEX, PAGES, ASSETS = "index.html", "specs", "assets"
+
+_LONGEST_STEM = 48
+
+
+def safe_name(name: str) -> str:
+    """For a file or an anchor. The digest keeps apart the names that the stem confuses."""
+    stem = re.sub(r"[^a-z0-9_]+", "-", name.lower())[:_LONGEST_STEM].strip("-")
+    digest = hashlib.sha256(name.encode(errors="surrogatepass")).hexdigest()[:10]
+    return f"{stem or 'page'}-{digest}"
+
+
+def replace_files(out: Path, files: Mapping[str, str]) -> None:
+    try:
+        _refuse_to_overwrite(out, files)
+        earlier = [f"{sub}/{path.name}" for sub in (PAGES, ASSETS) for path in out.glob(f"{sub}/*")]
+        # The index comes last, so that it never links to a page that is not there yet.
+        for name in sorted(files, key=lambda name: name == INDEX):
+            _write(out / name, _mark(name) + files[name].encode(errors="replace"))
+        for name in earlier:
+            if name not in files and _is_ours(out, name):
+                (out / name).unlink()
+    except OSError as error:
+        raise MachineError(f"{out}: cannot be written: {error.strerror}") from None
+
+
+def _refuse_to_overwrite(out: Path, files: Mapping[str, str]) -> None:
+    advice = "Give `--out` another folder."
+    for folder in (*out.parents, out, out / PAGES, out / ASSETS):
+        if _is_taken(folder) and not folder.is_dir():
+            raise InputError.at(folder, None, f"it is not a folder. {advice}")
+    for name in files:
+        if _is_taken(out / name) and not _is_ours(out, name):
+            raise InputError.at(out / name, None, f"no report wrote it, so it stays. {advice}")
+
+
+def _is_taken(path: Path) -> bool:
+    return path.is_symlink() or path.exists()
+
+
+def _is_ours(out: Path, name: str) -> bool:
+    path, mark = out / name, _mark(name).rstrip()
+    if path.is_symlink() or not path.is_file():
+        return False
+    try:
+        with path.open("rb") as file:
+            return file.read(len(mark)) == mark
+    except PermissionError:
+        return False
+
+
+def _mark(name: str) -> bytes:
+    said = f"`kernelgate report` wrote {name}, and will replace it."
+    line = f"<!-- {said} -->" if name.endswith(".html") else f"/* {said} */"
+    return f"{line}\n".encode(errors="replace")
+
+
+def _write(path: Path, data: bytes) -> None:
+    """By a rename: a file that a full disk left empty would pass for the user's."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{secrets.token_hex(8)}.draft")
+    try:
+        draft.write_bytes(data)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)

@@ -1,0 +1,95 @@
+"""Opens the few records that the report needs, and finds each spec's newest verdict."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from datetime import timedelta
+
+from kernelgate.compare.measured import Fingerprint
+from kernelgate.environment import Gpu
+from kernelgate.errors import InputError
+from kernelgate.history import store
+from kernelgate.history.series import History, Run
+from kernelgate.record import Finding, Result, Status
+
+_LEFT_AFTER = timedelta(days=7)
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    """One spec in one run. Without a `result`, `absent` says why."""
+
+    run: Run
+    spec: str | None
+    status: Status
+    result: Result | None = None
+    device: str | None = None
+    gpu: Gpu | None = None
+    absent: str | None = None
+
+    @property
+    def findings(self) -> list[Finding]:
+        """The errors first."""
+        found = self.result.findings if self.result else ()
+        return sorted(found, key=lambda finding: finding.severity != "error")
+
+
+class Records:
+    def __init__(self) -> None:
+        self.unreadable: dict[Run, str] = {}
+        self._outcomes: dict[Run, dict[str | None, Outcome]] = {}
+
+    def outcome(self, run: Run, spec: str | None) -> Outcome:
+        if run.is_record and run not in self._outcomes:
+            self._outcomes[run] = self._read(run)
+        if found := self._outcomes.get(run, {}).get(spec):
+            return found
+        absent = "its record lacks it" if run.is_record else "pytest-benchmark saves only times"
+        absent = f"{run.path.name} cannot be read" if run in self.unreadable else absent
+        return Outcome(run, spec, run.specs.get(spec or "", Status.NOT_RUN), absent=absent)
+
+    def _read(self, run: Run) -> dict[str | None, Outcome]:
+        try:
+            record = store.read_record(run.path)
+        except InputError as error:
+            self.unreadable[run] = str(error)
+            return {}
+        outcomes = {}
+        for result in record.results:
+            device = Fingerprint.of(record.environment, result.device).device
+            gpu = record.environment.gpu if result.device == "cuda" else None
+            outcomes[result.spec] = Outcome(run, result.spec, result.status, result, device, gpu)
+        return outcomes
+
+
+def newest_outcomes(history: History, records: Records) -> dict[str, list[Outcome]]:
+    """For each spec, one for each device that still runs it, the newest first."""
+    return {
+        spec: _standing([records.outcome(run, spec) for run in runs])
+        for spec, runs in _worth_opening(history).items()
+    }
+
+
+def _worth_opening(history: History) -> dict[str, list[Run]]:
+    """Only its record says where a spec failed, so the devices that the run timed stand in."""
+    devices = defaultdict[Run, set[str]](set)
+    for series in history.series:
+        for run in series.runs:
+            devices[run].add(series.fingerprint.device)
+    kinds = defaultdict[str, dict[tuple[Status, frozenset[str]], Run]](dict)
+    for run in reversed(history.runs):
+        timed_on = frozenset(devices[run])
+        for spec, status in run.specs.items():
+            kinds[spec].setdefault((status, timed_on), run)
+    return {spec: list(runs.values()) for spec, runs in kinds.items()}
+
+
+def _standing(newest_first: list[Outcome]) -> list[Outcome]:
+    """A run that could not judge the spec, as one without a GPU, mends no failure."""
+    judged = [one for one in newest_first if one.status is not Status.NOT_RUN]
+    by_device: dict[str | None, Outcome] = {}
+    for one in judged:
+        placed = one.device is not None or one is judged[0]
+        if placed and judged[0].run.started - one.run.started <= _LEFT_AFTER:
+            by_device.setdefault(one.device, one)
+    skipped = [one for one in newest_first[:1] if one.status is Status.NOT_RUN]
+    return [*skipped, *by_device.values()]

@@ -1,0 +1,71 @@
+"""Fills the templates, and gives every file of the site by its name."""
+
+import json
+from collections.abc import Sequence
+from importlib import resources
+
+import jinja2
+from plotly.offline import get_plotlyjs  # type: ignore[import-untyped]
+
+from kernelgate.history.series import History
+from kernelgate.history.shifts import Shift
+from kernelgate.history.verdict import describe, remarks
+from kernelgate.report.site import accuracy, profiled, spark, speed, wording
+from kernelgate.report.site.chart import Json
+from kernelgate.report.site.contents import Kernel, by_device, gather, on_last_device
+from kernelgate.report.site.folder import ASSETS, INDEX
+from kernelgate.report.site.newest import Records
+from kernelgate.report.site.red import open_spans
+from kernelgate.report.site.roofline import roofline_plot
+from kernelgate.report.site.trend import run_labels, trend_chart
+from kernelgate.report.text import harmless
+
+_FILTERS = ("change", "count", "digits", "duration", "moment", "percent", "times", "words")
+
+
+def render(history: History, shifts: Sequence[Shift]) -> dict[str, str]:
+    records = Records()
+    pages = gather(history, shifts, records)
+    page_of = {kernel: page for page in pages for kernel in page.kernels}
+    places = {run: place for place, run in enumerate(history.runs)}
+
+    def trend(kernel: Kernel) -> Json:
+        before = on_last_device(kernel, page_of[kernel])
+        return trend_chart([before, kernel] if before else [kernel], places)
+
+    templates = _templates()
+    spans = open_spans(history, list(page_of))
+    findings = {id(one.shift): one.finding for span in spans for one in span.regressions}
+    templates.globals.update(history=history, pages=pages, trend=trend)
+    templates.globals["finding_of"] = lambda shift: findings.get(id(shift))
+    notes = [finding.message for finding in remarks(history)]
+    notes += [f"{message}. Only its times are shown." for message in records.unreadable.values()]
+    index = templates.get_template("index.html")
+    files = {INDEX: index.render(root="", kernels=list(page_of), spans=spans, notes=notes)}
+    for page in pages:
+        files[page.file] = templates.get_template("spec.html").render(root="../", page=page)
+    return {name: harmless(text) for name, text in files.items()} | _assets(history)
+
+
+def _templates() -> jinja2.Environment:
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    templates.filters.update({name: getattr(wording, name) for name in _FILTERS})
+    templates.globals.update(accuracy=accuracy, profiled=profiled, spark=spark, speed=speed)
+    templates.globals.update(by_device=by_device, describe=describe, roofline_plot=roofline_plot)
+    return templates
+
+
+def _assets(history: History) -> dict[str, str]:
+    own = resources.files(__package__) / ASSETS
+    files = {name: (own / name).read_text("utf-8") for name in ("site.css", "charts.js")}
+    files["plotly.min.js"] = get_plotlyjs()
+    # A script, because a page that was opened from a file may not fetch another.
+    files["runs.js"] = f"const RUNS = {json.dumps(run_labels(history.runs))};\n"
+    return {f"{ASSETS}/{name}": text for name, text in files.items()}

@@ -1,0 +1,26 @@
+"""A kernel's profile and its reference's, and why a figure of theirs is absent."""
+
+from kernelgate.figures import Profile
+from kernelgate.report.site.contents import Kernel
+
+SIDES = {"candidate": "kernel", "eager": "reference"}
+
+
+def profile_of(kernel: Kernel, contender: str) -> Profile | None:
+    profiles = kernel.benchmark.profiles if kernel.benchmark else ()
+    return next((one for one in profiles if one.contender == contender), None)
+
+
+def why_absent(kernel: Kernel, contender: str, figure: str) -> str:
+    if kernel.benchmark is None:
+        return kernel.outcome.absent or "its record lacks it"
+    profile = profile_of(kernel, contender)
+    missing = profile.missing if profile else kernel.benchmark.missing
+    for one in missing:
+        if one.figure.partition(".")[0] in (figure, "profiles"):
+            return ". ".join(filter(None, [one.reason.rstrip("."), one.remedy])).rstrip(".")
+    if profile is None:
+        return "the run took no profile, which `kernelgate run --profile` does"
+    if figure == "roofline" and profile.roofline:
+        return "it has no counted floating-point operations"
+    return "its profile lacks it"

@@ -1,0 +1,138 @@
+"""The roofline plot of one card: each kernel and its reference under the recorded peaks."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from kernelgate.compare.measured import is_time
+from kernelgate.figures import Roofline
+from kernelgate.report.site import wording
+from kernelgate.report.site.chart import Json, axis, figure, literal, wrapped
+from kernelgate.report.site.contents import Kernel
+from kernelgate.report.site.profiled import SIDES, profile_of, why_absent
+
+_SYMBOLS = ("circle", "square", "diamond", "triangle-up", "triangle-down", "pentagon", "star")
+_HUES = 6
+_OWN_ROOF = 1.5  # a peak this far above that of float32 is drawn too
+_LONGEST_LEGEND = 26
+
+
+@dataclass(frozen=True)
+class Plot:
+    chart: Json | None
+    left_out: Counter[str]  # the number of kernels, by reason
+
+
+@dataclass(frozen=True)
+class _Dot:
+    kernel: Kernel
+    contender: str
+    roofline: Roofline
+    operations_per_byte: float
+    tflops: float
+
+
+def roofline_plot(kernels: Sequence[Kernel]) -> Plot:
+    """Of kernels on one device. They are told apart by spec, or by case if they share a spec."""
+    dots = [dot for kernel in kernels for side in SIDES if (dot := _dot(kernel, side))]
+    shown = {dot.kernel for dot in dots if dot.contender == "candidate"}
+    left_out = Counter(why_absent(k, "candidate", "roofline") for k in kernels if k not in shown)
+    if not dots:
+        return Plot(None, left_out)
+    bandwidth = max(dot.roofline.peak_gb_per_s for dot in dots) / 1e3
+    peaks = _peaks(dots)
+    xs = [*(dot.operations_per_byte for dot in dots), *(peak / bandwidth for peak in peaks)]
+    left, right = min(xs) / 4, max(xs) * 8
+    top = max([*peaks, *(dot.tflops for dot in dots)]) if peaks else right * bandwidth
+    bottom = min(left * bandwidth, min(dot.tflops for dot in dots) / 2)
+    one_spec = len({kernel.page for kernel in kernels}) == 1
+    groups: dict[str, list[_Dot]] = {}
+    for dot in dots:
+        groups.setdefault(dot.kernel.case if one_spec else dot.kernel.page, []).append(dot)
+    chart = figure(
+        [
+            *(_roof(bandwidth, peak, left, right) for peak in peaks or [right * bandwidth]),
+            *(t for index, item in enumerate(groups.items()) for t in _group(index, *item)),
+        ],
+        xaxis=_log_axis("operations per byte", left, right),
+        yaxis=_log_axis("TFLOP/s", bottom, top * 3),
+        annotations=[
+            *(_label(right, peak, name, "right") for peak, name in peaks.items()),
+            _slope_label(min(xs) * 1.5, bandwidth),
+        ],
+    )
+    return Plot(chart, left_out)
+
+
+def _dot(kernel: Kernel, contender: str) -> _Dot | None:
+    profile = profile_of(kernel, contender)
+    timing = kernel.benchmark.timing(contender) if kernel.benchmark else None
+    if not (profile and (roofline := profile.roofline) and timing and timing.median_us):
+        return None
+    x, y = roofline.operations_per_byte or 0, (roofline.operations or 0) / timing.median_us / 1e6
+    fits_log_axes = all(map(is_time, [x, y, roofline.peak_gb_per_s]))
+    return _Dot(kernel, contender, roofline, x, y) if fits_log_axes else None
+
+
+def _peaks(dots: Sequence[_Dot]) -> dict[float, str]:
+    """Each kernel has a peak for its own mix of operations, of which the highest is drawn."""
+    gpu = dots[0].kernel.outcome.gpu
+    float32 = gpu.peak_float32_tflops if gpu else 0
+    highest = max(dot.roofline.peak_tflops or 0 for dot in dots)
+    peaks = {float32: "float32"} | (
+        {highest: "fastest mix"} if highest > _OWN_ROOF * float32 else {}
+    )
+    return {p: f"{name}, {wording.digits(p)} TFLOP/s" for p, name in peaks.items() if is_time(p)}
+
+
+def _roof(bandwidth: float, peak: float, left: float, right: float) -> Json:
+    return {
+        "x": [left, peak / bandwidth, right],
+        "y": [left * bandwidth, peak, peak],
+        "mode": "lines",
+        "line": {"color": "var(--text)", "width": 1.4},
+        "hoverinfo": "skip",
+        "showlegend": False,
+    }
+
+
+def _group(index: int, name: str, dots: Sequence[_Dot]) -> Iterator[Json]:
+    colour, symbol = f"var(--hue{index % _HUES})", _SYMBOLS[index % len(_SYMBOLS)]
+    short = name if len(name) <= _LONGEST_LEGEND else f"{name[: _LONGEST_LEGEND - 1]}…"
+    for contender, filled in (("eager", False), ("candidate", True)):
+        own = [dot for dot in dots if dot.contender == contender]
+        yield {
+            "name": literal(short),
+            "legendgroup": index + 1,
+            "showlegend": filled,
+            "x": [dot.operations_per_byte for dot in own],
+            "y": [dot.tflops for dot in own],
+            "mode": "markers",
+            "marker": {"color": colour, "size": 9, "symbol": symbol + ("" if filled else "-open")},
+            "text": list(map(_hover, own)),
+            "hovertemplate": "%{text}<extra></extra>",
+        }
+
+
+def _hover(dot: _Dot) -> str:
+    return (
+        f"<b>{wrapped(dot.kernel.name)}</b><br>"
+        f"{SIDES[dot.contender]}: {wording.percent(dot.roofline.share_of_roof)} of its roof<br>"
+        f"{dot.tflops:.3g} TFLOP/s, {dot.operations_per_byte:.3g} operations per byte<br>"
+        f"from {wrapped(dot.kernel.run.label)}"
+    )
+
+
+def _log_axis(title: str, low: float, high: float) -> Json:
+    span = [math.log10(low), math.log10(high)]
+    return axis(title, type="log", range=span, dtick=1, exponentformat="none", showline=True)
+
+
+def _slope_label(x: float, bandwidth: float) -> Json:
+    return _label(x, x * bandwidth, f"{bandwidth:.3g} TB/s", "right")
+
+
+def _label(x: float, y: float, text: str, side: str) -> Json:
+    place = {"x": math.log10(x), "y": math.log10(y), "xanchor": side, "yanchor": "bottom"}
+    return place | {"text": text, "showarrow": False}

@@ -1,0 +1,16 @@
+"""A kernel's last times as the points of a line that fits a table's cell."""
+
+import numpy
+
+from kernelgate.report.site.contents import Kernel
+
+WIDTH, HEIGHT, RUNS = 84, 20, 40
+_LEAST_RANGE = 0.15  # of a logarithm, or noise would look like a change
+
+
+def spark(kernel: Kernel) -> list[tuple[float, float]]:
+    logs = numpy.log(kernel.newest.times_us[-RUNS:])
+    middle, span = (logs.max() + logs.min()) / 2, max(numpy.ptp(logs), _LEAST_RANGE)
+    xs = numpy.linspace(0, WIDTH, len(logs))
+    ys = HEIGHT * (0.5 - (logs - middle) / span)
+    return list(zip(xs.round(1).tolist(), ys.round(1).tolist(), strict=True))

@@ -1,0 +1,75 @@
+"""A kernel against its baselines and against the hardware's limit."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from kernelgate.compare.measured import is_time
+from kernelgate.figures import Speedup
+from kernelgate.report.site.contents import Kernel, Page
+from kernelgate.report.site.profiled import profile_of
+
+_TIE = 1.02
+
+
+@dataclass(frozen=True)
+class Baseline:
+    """One that did not run has a reason, and no time."""
+
+    name: str
+    time_us: float | None = None
+    ratio: float | None = None
+    interval: Speedup | None = None
+    reason: str | None = None
+
+    @property
+    def is_ahead(self) -> bool:
+        sure = self.interval is None or self.interval.high < 1
+        return sure and self.ratio is not None and self.ratio < 1 / _TIE
+
+
+@dataclass(frozen=True)
+class Limit:
+    kind: Literal["roof", "copy rate"]
+    share: float
+    time_us: float
+
+
+def baselines(kernel: Kernel) -> dict[str, Baseline]:
+    benchmark, found = kernel.benchmark, {}
+    for name, times_us in kernel.newest.baselines_us.items():
+        if is_time(time_us := float(times_us[-1])):
+            interval = benchmark.speedup(name) if benchmark else None
+            found[name] = Baseline(name, time_us, time_us / kernel.time_us, interval)
+    for timing in benchmark.timings if benchmark else ():
+        if timing.contender not in ("candidate", *found):
+            reason = timing.reason or "its record has no time"
+            found[timing.contender] = Baseline(timing.contender, reason=reason)
+    return found
+
+
+def columns(
+    kernels: Sequence[Kernel], pages: Sequence[Page]
+) -> list[tuple[Page, list[Kernel], list[str]]]:
+    """Each page that has some of the kernels, with those and the names of their baselines."""
+    wanted, found = set(kernels), []
+    for page in pages:
+        if own := [kernel for kernel in page.kernels if kernel in wanted]:
+            names = dict.fromkeys(name for kernel in own for name in baselines(kernel))
+            found.append((page, own, list(names)))
+    return found
+
+
+def limit(kernel: Kernel) -> Limit | None:
+    profile, benchmark = profile_of(kernel, "candidate"), kernel.benchmark
+    if profile and profile.roofline and is_time(share := profile.roofline.share_of_roof):
+        return Limit("roof", share, share * kernel.time_us)
+    if benchmark and benchmark.moved_bytes and benchmark.copy_rate_gb_per_s:
+        floor_us = benchmark.moved_bytes / benchmark.copy_rate_gb_per_s / 1e3
+        if is_time(floor_us):
+            return Limit("copy rate", floor_us / kernel.time_us, floor_us)
+    return None
+
+
+def why_no_limit(kernel: Kernel) -> str:
+    return kernel.outcome.absent or "its record has no roofline and no copy rate"

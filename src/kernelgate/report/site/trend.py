@@ -1,0 +1,164 @@
+"""A kernel's series over time, as a chart. Its x is a run's place in the list that all share."""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict
+from itertools import pairwise
+
+import numpy
+
+from kernelgate.history.series import Run, Series
+from kernelgate.history.shifts import Shift, State
+from kernelgate.history.verdict import describe
+from kernelgate.report.site import wording
+from kernelgate.report.site.chart import Json, axis, figure, literal, wrapped
+from kernelgate.report.site.contents import Kernel
+
+Places = Mapping[Run, int]
+
+_LOOKS: dict[State, tuple[str, str]] = {
+    "open": ("var(--red)", "triangle-up"),
+    "fixed": ("var(--green)", "square"),
+    "accepted": ("var(--amber)", "diamond"),
+    "faster": ("var(--green)", "triangle-down"),
+    "machine": ("var(--muted)", "hexagon"),
+    "not_reproduced": ("var(--muted)", "hourglass"),
+    "retired": ("var(--muted)", "bowtie"),
+}
+_MANY_RUNS, _MOST_LABELS = 120, 6
+_LEAST_RANGE = 0.05  # on each side of the middle, or noise would look like a change
+
+
+def run_labels(runs: Sequence[Run]) -> list[tuple[str, str]]:
+    """For each run, its label on the axis and under the pointer."""
+    labels = []
+    for run in runs:
+        tick = literal(run.commit.id[:7]) if run.commit else f"{run.started:%H:%M}"
+        lines = [wrapped(run.commit.short) if run.commit else "no commit"]
+        lines += [wrapped(run.commit.subject)] if run.commit and run.commit.subject else []
+        lines += [f"run {wording.moment(run.started)}"]
+        labels.append((f"{tick}<br>{run.order[0]:%Y-%m-%d}", "<br>".join(lines)))
+    return labels
+
+
+def trend_chart(kernels: Sequence[Kernel], places: Places) -> Json:
+    """Of one benchmark, on devices that followed each other."""
+    series = [one for kernel in kernels for one in kernel.series]
+    shifts = [shift for kernel in kernels for shift in kernel.shifts]
+    traces = [trace for one in series for trace in _traces(one, shifts, places)]
+    for name in dict.fromkeys(trace["legendgroup"] for trace in traces):
+        next(trace for trace in traces if trace["legendgroup"] == name)["showlegend"] = True
+    breaks = [(places[new.runs[0]] - 0.5, what_changed(old, new)) for old, new in pairwise(series)]
+    first, last = places[series[0].runs[0]], max(places[one.runs[-1]] for one in series)
+    room = max(0.5, (last - first) / 60)
+    low = min(float(one.times_us.min()) for one in series)
+    high = max(float(one.times_us.max()) for one in series)
+    include = [(low + high) / 2 * (1 + side * _LEAST_RANGE) for side in (-1, 1)]
+    return figure(
+        [*traces, *(_marker(shift, places, len(shifts) <= _MOST_LABELS) for shift in shifts)],
+        xaxis=axis("", range=[first - room, last + room], showgrid=False, showline=True),
+        yaxis=axis("µs", autorangeoptions={"include": include}, exponentformat="none"),
+        shapes=[*(_band(shift, places) for shift in shifts), *(_rule(x) for x, _ in breaks)],
+        annotations=[_note(x, text) for x, text in breaks[-_MOST_LABELS:]],
+        meta={"runs": [first, last]},
+    )
+
+
+def what_changed(old: Series, new: Series) -> str:
+    before, after = asdict(old.fingerprint), asdict(new.fingerprint)
+    changed = [f"{part} {now}" for part, now in after.items() if now and now != before[part]]
+    return changed[0].removeprefix("device ") if changed else "new sizes"
+
+
+def _traces(series: Series, shifts: Sequence[Shift], places: Places) -> Iterator[Json]:
+    xs = [places[run] for run in series.runs]
+    many = len(xs) > _MANY_RUNS
+    yield _times("kernel", "kernel", xs, series.times_us.tolist()) | {
+        "mode": "lines" if many else "lines+markers",
+        "line": {"color": "var(--blue)", "width": 1 if many else 1.5},
+        "marker": {"size": 5},
+    }
+    if len(xs) > 1:
+        yield _level(series, [shift for shift in shifts if shift.series is series], xs)
+    if bad := numpy.flatnonzero(series.disturbed).tolist():
+        at = [xs[index] for index in bad]
+        yield _times("disturbed", "disturbed", at, series.times_us[bad].tolist()) | {
+            "mode": "markers",
+            "marker": {"symbol": "circle-open", "size": 11, "color": "var(--amber)"},
+        }
+    for index, (name, times_us) in enumerate(series.baselines_us.items()):
+        yield _times(literal(name), f"baseline {name}", xs, times_us.tolist()) | {
+            "mode": "lines" if many else "lines+markers",
+            "line": {"color": f"var(--hue{index % 5 + 1})", "width": 1},
+            "marker": {"size": 5, "symbol": index % 5 + 1},
+            "visible": "legendonly",  # on one axis with them, a step of 3% would vanish
+        }
+
+
+def _times(name: str, group: str, xs: list[int], times_us: Iterable[float]) -> Json:
+    trace = {
+        "name": name,
+        "legendgroup": group,
+        "showlegend": False,
+        "y": [None if math.isnan(time) else float(f"{time:.5g}") for time in times_us],
+        "meta": "runs",  # charts.js gives each point the text of its run
+        "hovertemplate": f"<b>%{{y:,.4~r}} µs</b> {name}<br>%{{text}}<extra></extra>",
+    }
+    return trace | ({"x0": xs[0]} if xs[-1] - xs[0] + 1 == len(xs) else {"x": xs})
+
+
+def _level(series: Series, shifts: Sequence[Shift], xs: list[int]) -> Json:
+    corners = []
+    for shift in sorted(shifts, key=lambda shift: shift.change.first):
+        change = shift.change
+        start = xs[change.first] - 0.5
+        end = start if change.kind == "step" else xs[change.last]
+        corners += [(start, change.before), (end, change.after)]
+    levels = [level for _, level in corners] or [float(numpy.median(series.times_us))]
+    return {
+        "name": "level",
+        "legendgroup": "level",
+        "showlegend": False,
+        "x": [xs[0], *(x for x, _ in corners), xs[-1]],
+        "y": [levels[0], *(level for _, level in corners), levels[-1]],
+        "mode": "lines",
+        "line": {"color": "var(--text)", "width": 1.2, "dash": "4px,3px"},
+        "hoverinfo": "skip",
+    }
+
+
+def _marker(shift: Shift, places: Places, labelled: bool) -> Json:
+    colour, symbol = _LOOKS[shift.state]
+    change, runs, state = shift.change, shift.series.runs, wording.words(shift.state)
+    start = places[runs[change.first]] - 0.5
+    said = [f"<b>{state}</b>", *map(wrapped, filter(None, [describe(shift), shift.note]))]
+    return {
+        "x": [start if change.kind == "step" else (start + places[runs[change.last]]) / 2],
+        "y": [(change.before + change.after) / 2],
+        "mode": "markers+text" if labelled or shift.state == "open" else "markers",
+        "marker": {"color": colour, "symbol": symbol, "size": 12},
+        "text": [f"<b>{wording.change(shift.ratio)} {state}</b> "],
+        "textposition": "middle left",
+        "textfont": {"color": colour, "shadow": "auto"},
+        "cliponaxis": False,
+        "showlegend": False,
+        "hovertemplate": "<br>".join(said) + "<extra></extra>",
+    }
+
+
+def _band(shift: Shift, places: Places) -> Json:
+    look = {"fillcolor": _LOOKS[shift.state][0], "opacity": 0.12, "line": {"width": 0}}
+    return _upright("rect", places[shift.good], places[shift.bad]) | look
+
+
+def _rule(x: float) -> Json:
+    return _upright("line", x, x) | {"line": {"color": "var(--muted)", "width": 1, "dash": "dot"}}
+
+
+def _upright(kind: str, x0: float, x1: float) -> Json:
+    return {"type": kind, "x0": x0, "x1": x1, "yref": "paper", "y0": 0, "y1": 1, "layer": "below"}
+
+
+def _note(x: float, text: str) -> Json:
+    place = {"x": x, "xanchor": "right", "yref": "paper", "y": 1, "yanchor": "top"}
+    return place | {"text": literal(text[:28]), "textangle": -90, "showarrow": False}
