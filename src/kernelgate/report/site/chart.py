@@ -40,7 +40,7 @@ def figure(traces: list[Json], **layout: object) -> Json:
         "paper_bgcolor": "var(--card)",
         "plot_bgcolor": "var(--card)",
         "font": {"family": "var(--font)", "size": 11, "color": "var(--muted)"},
-        "margin": {"l": 10, "r": 10, "t": 10, "b": 10},
+        "margin": {"l": 10, "r": 10, "t": 10, "b": 38},
         "hovermode": "closest",
         "hoverlabel": {
             "bgcolor": "var(--card)",
@@ -48,12 +48,7 @@ def figure(traces: list[Json], **layout: object) -> Json:
             "align": "left",
             "font": {"family": "var(--font)", "size": 12, "color": "var(--text)"},
         },
-        "modebar": {
-            "bgcolor": "var(--card)",
-            "color": "var(--muted)",
-            "activecolor": "var(--text)",
-        },
         "showlegend": True,
-        "legend": {"orientation": "h", "x": 0, "y": 1.02, "yanchor": "bottom"},
+        "legend": {"orientation": "h", "x": 0, "y": 1.02, "yanchor": "bottom", "tracegroupgap": 0},
     }
     return {"data": traces, "layout": shared | layout}

@@ -1,5 +1,6 @@
 """Sorts a history into pages: one for each spec, with each of its benchmarks on each device."""
 
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -101,7 +102,7 @@ def gather(history: History, shifts: Sequence[Shift], records: Records) -> list[
     for shift in shifts:
         moves[shift.series.name, shift.series.fingerprint.device].append(shift)
     kernels = defaultdict[str, list[Kernel]](list)
-    for key, lineage in lineages.items():
+    for key, lineage in sorted(lineages.items(), key=lambda item: _in_order(item[0][0])):
         newest = max(lineage, key=lambda series: series.runs[-1].order)
         kernel = Kernel(lineage, newest, moves[key], records.outcome(newest.runs[-1], newest.spec))
         kernels[kernel.page].append(kernel)
@@ -127,3 +128,8 @@ def on_last_device(kernel: Kernel, page: Page) -> Kernel | None:
     began = kernel.series[0].runs[0].order
     ended = [one for one in page.kernels if one.name == kernel.name and one.run.order < began]
     return max(ended, key=lambda one: one.run.order, default=None)
+
+
+def _in_order(name: str) -> str:
+    """So that `m64` comes before `m512`."""
+    return re.sub(r"[0-9]+", lambda number: number[0].zfill(12), name)

@@ -57,7 +57,8 @@ class Records:
         for result in record.results:
             device = Fingerprint.of(record.environment, result.device).device
             gpu = record.environment.gpu if result.device == "cuda" else None
-            outcomes[result.spec] = Outcome(run, result.spec, result.status, result, device, gpu)
+            light = _without_samples(result)
+            outcomes[result.spec] = Outcome(run, result.spec, result.status, light, device, gpu)
         return outcomes
 
 
@@ -67,6 +68,15 @@ def newest_outcomes(history: History, records: Records) -> dict[str, list[Outcom
         spec: _standing([records.outcome(run, spec) for run in runs])
         for spec, runs in _worth_opening(history).items()
     }
+
+
+def _without_samples(result: Result) -> Result:
+    """They are most of a record, and each benchmark that was ever dropped keeps one open."""
+    benchmarks = []
+    for benchmark in result.benchmarks:
+        timings = tuple(one.model_copy(update={"samples_us": ()}) for one in benchmark.timings)
+        benchmarks.append(benchmark.model_copy(update={"timings": timings}))
+    return result.model_copy(update={"benchmarks": tuple(benchmarks)})
 
 
 def _worth_opening(history: History) -> dict[str, list[Run]]:

@@ -20,7 +20,7 @@ def why_absent(kernel: Kernel, contender: str, figure: str) -> str:
         if one.figure.partition(".")[0] in (figure, "profiles"):
             return ". ".join(filter(None, [one.reason.rstrip("."), one.remedy])).rstrip(".")
     if profile is None:
-        return "the run took no profile, which `kernelgate run --profile` does"
+        return "the run took no profiles. Ask for them with --profile"
     if figure == "roofline" and profile.roofline:
         return "it has no counted floating-point operations"
     return "its profile lacks it"

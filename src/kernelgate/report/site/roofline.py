@@ -46,6 +46,7 @@ def roofline_plot(kernels: Sequence[Kernel]) -> Plot:
     left, right = min(xs) / 4, max(xs) * 8
     top = max([*peaks, *(dot.tflops for dot in dots)]) if peaks else right * bandwidth
     bottom = min(left * bandwidth, min(dot.tflops for dot in dots) / 2)
+    on_slope = math.sqrt(left * min(peaks, default=top) / bandwidth) * 1.5
     one_spec = len({kernel.page for kernel in kernels}) == 1
     groups: dict[str, list[_Dot]] = {}
     for dot in dots:
@@ -58,8 +59,8 @@ def roofline_plot(kernels: Sequence[Kernel]) -> Plot:
         xaxis=_log_axis("operations per byte", left, right),
         yaxis=_log_axis("TFLOP/s", bottom, top * 3),
         annotations=[
-            *(_label(right, peak, name, "right") for peak, name in peaks.items()),
-            _slope_label(min(xs) * 1.5, bandwidth),
+            *(_label(right, peak, name) for peak, name in peaks.items()),
+            _label(on_slope, on_slope * bandwidth, f"{bandwidth:.3g} TB/s"),
         ],
     )
     return Plot(chart, left_out)
@@ -129,10 +130,6 @@ def _log_axis(title: str, low: float, high: float) -> Json:
     return axis(title, type="log", range=span, dtick=1, exponentformat="none", showline=True)
 
 
-def _slope_label(x: float, bandwidth: float) -> Json:
-    return _label(x, x * bandwidth, f"{bandwidth:.3g} TB/s", "right")
-
-
-def _label(x: float, y: float, text: str, side: str) -> Json:
-    place = {"x": math.log10(x), "y": math.log10(y), "xanchor": side, "yanchor": "bottom"}
+def _label(x: float, y: float, text: str) -> Json:
+    place = {"x": math.log10(x), "y": math.log10(y), "xanchor": "right", "yanchor": "bottom"}
     return place | {"text": text, "showarrow": False}

@@ -25,7 +25,7 @@ _LOOKS: dict[State, tuple[str, str]] = {
     "not_reproduced": ("var(--muted)", "hourglass"),
     "retired": ("var(--muted)", "bowtie"),
 }
-_MANY_RUNS, _MOST_LABELS = 120, 6
+_MANY_RUNS, _MOST_LABELS, _MOST_NOTES = 120, 6, 3
 _LEAST_RANGE = 0.05  # on each side of the middle, or noise would look like a change
 
 
@@ -56,10 +56,15 @@ def trend_chart(kernels: Sequence[Kernel], places: Places) -> Json:
     include = [(low + high) / 2 * (1 + side * _LEAST_RANGE) for side in (-1, 1)]
     return figure(
         [*traces, *(_marker(shift, places, len(shifts) <= _MOST_LABELS) for shift in shifts)],
-        xaxis=axis("", range=[first - room, last + room], showgrid=False, showline=True),
+        xaxis=axis(
+            "", range=[first - room, last + room], showgrid=False, showline=True, automargin=False
+        ),
         yaxis=axis("µs", autorangeoptions={"include": include}, exponentformat="none"),
         shapes=[*(_band(shift, places) for shift in shifts), *(_rule(x) for x, _ in breaks)],
-        annotations=[_note(x, text) for x, text in breaks[-_MOST_LABELS:]],
+        annotations=[
+            _note(x, text, row, x > (first + last) / 2)
+            for row, (x, text) in enumerate(breaks[-_MOST_NOTES:])
+        ],
         meta={"runs": [first, last]},
     )
 
@@ -131,7 +136,7 @@ def _marker(shift: Shift, places: Places, labelled: bool) -> Json:
     colour, symbol = _LOOKS[shift.state]
     change, runs, state = shift.change, shift.series.runs, wording.words(shift.state)
     start = places[runs[change.first]] - 0.5
-    said = [f"<b>{state}</b>", *map(wrapped, filter(None, [describe(shift), shift.note]))]
+    said = f"<b>{state}</b> {wrapped(shift.note or '')}<br>{wrapped(describe(shift))}"
     return {
         "x": [start if change.kind == "step" else (start + places[runs[change.last]]) / 2],
         "y": [(change.before + change.after) / 2],
@@ -139,10 +144,10 @@ def _marker(shift: Shift, places: Places, labelled: bool) -> Json:
         "marker": {"color": colour, "symbol": symbol, "size": 12},
         "text": [f"<b>{wording.change(shift.ratio)} {state}</b> "],
         "textposition": "middle left",
-        "textfont": {"color": colour, "shadow": "auto"},
+        "textfont": {"color": colour},
         "cliponaxis": False,
         "showlegend": False,
-        "hovertemplate": "<br>".join(said) + "<extra></extra>",
+        "hovertemplate": f"{said}<extra></extra>",
     }
 
 
@@ -159,6 +164,7 @@ def _upright(kind: str, x0: float, x1: float) -> Json:
     return {"type": kind, "x0": x0, "x1": x1, "yref": "paper", "y0": 0, "y1": 1, "layer": "below"}
 
 
-def _note(x: float, text: str) -> Json:
-    place = {"x": x, "xanchor": "right", "yref": "paper", "y": 1, "yanchor": "top"}
-    return place | {"text": literal(text[:28]), "textangle": -90, "showarrow": False}
+def _note(x: float, text: str, row: int, leftwards: bool) -> Json:
+    across = {"x": x, "xanchor": "right" if leftwards else "left"}
+    down = {"yref": "paper", "y": 1, "yanchor": "top", "yshift": -14 * row}
+    return across | down | {"text": literal(text[:28]), "showarrow": False}

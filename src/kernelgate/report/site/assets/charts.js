@@ -2,11 +2,7 @@
 "use strict";
 
 const TICK_PIXELS = 110;
-const CONFIG = {
-  responsive: true,
-  displaylogo: false,
-  modeBarButtons: [["zoom2d", "pan2d", "resetScale2d"]],
-};
+const CONFIG = { responsive: true, displayModeBar: false };
 const sources = new Map();
 
 function themed(source) {

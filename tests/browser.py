@@ -1,0 +1,79 @@
+"""The system's Chromium, which notes every request and every complaint of a page."""
+
+import json
+import os
+import shutil
+from contextlib import contextmanager
+
+import pytest
+from selenium import webdriver
+from selenium.webdriver.support.wait import WebDriverWait
+
+_FLAGS = [
+    "--headless",
+    "--disable-gpu",
+    "--disable-quic",
+    "--no-first-run",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+    "--disable-dev-shm-usage",
+    "--window-size=1280,900",
+]
+
+
+@contextmanager
+def chromium():
+    names = ("chromium", "chromium-browser", "google-chrome")
+    program = next(filter(None, map(shutil.which, names)), None)
+    if not (program and (driver := shutil.which("chromedriver"))):
+        pytest.skip("chromium and chromedriver are not both on PATH")
+    options = webdriver.ChromeOptions()
+    options.binary_location = program
+    for flag in [*_FLAGS, *(["--no-sandbox"] if os.geteuid() == 0 else [])]:
+        options.add_argument(flag)
+    options.set_capability("goog:loggingPrefs", {"browser": "ALL", "performance": "ALL"})
+    # Given the driver's path, Selenium downloads nothing.
+    with webdriver.Chrome(options, webdriver.ChromeService(driver)) as started:
+        yield Browser(started)
+
+
+class Browser:
+    def __init__(self, driver):
+        self.driver = driver
+
+    def open(self, path):
+        self.driver.get(path.as_uri())
+
+    def all(self, selector):
+        return self.driver.find_elements("css selector", selector)
+
+    def texts(self, selector):
+        script = "return [...document.querySelectorAll(arguments[0])].map(e => e.textContent)"
+        return self.driver.execute_script(script, selector)
+
+    def wait(self, condition):
+        return WebDriverWait(self.driver, 20, 0.05).until(lambda _: condition())
+
+    def drawn(self, chart):
+        self.driver.execute_script("arguments[0].scrollIntoView({block: 'center'})", chart)
+        self.wait(lambda: "drawn" in chart.get_attribute("class"))
+        return chart
+
+    def hover(self, point):
+        """The label that shows under the pointer, without its line breaks."""
+
+        def label():
+            webdriver.ActionChains(self.driver, duration=0).move_to_element(point).perform()
+            return " ".join(self.texts(".hovertext .line"))
+
+        self.driver.execute_script("document.querySelectorAll('.drawn').forEach(Plotly.Fx.unhover)")
+        return self.wait(label)
+
+    def complaints(self):
+        """Since the last call: the console's lines, and requests for anything but a file."""
+        events = [json.loads(e["message"])["message"] for e in self.driver.get_log("performance")]
+        sent = [e["params"] for e in events if e["method"] == "Network.requestWillBeSent"]
+        urls = [one["request"]["url"] for one in sent if one["documentURL"].startswith("file:")]
+        said = [entry["message"] for entry in self.driver.get_log("browser")]
+        return said + [url for url in urls if not url.startswith(("file:", "data:"))]
