@@ -47,6 +47,19 @@ def _benchmark_json(session: nox.Session) -> str:
     return f"--benchmark-json=results/{session.name}/benchmarks.json"
 
 
+def _outputs(session: nox.Session, name: str) -> list[str]:
+    stem = f"results/{session.name}/{name}"
+    return [f"--json={stem}.json", f"--markdown={stem}.md"]
+
+
+def _target_branch() -> str:
+    """That of the pull request, or else the remote's main branch, or else our own."""
+    if target := os.environ.get("GITHUB_BASE_REF"):
+        return f"origin/{target}"
+    asked = ["git", "rev-parse", "--verify", "--quiet", "origin/main"]
+    return "main" if subprocess.run(asked, capture_output=True).returncode else "origin/main"
+
+
 def _files(*patterns: str) -> list[str]:
     return sorted(str(path) for pattern in patterns for path in Path().glob(pattern))
 
@@ -101,5 +114,20 @@ def bench(session: nox.Session) -> None:
 
 @nox.session
 def nightly(session: nox.Session) -> None:
-    """The same, on the nightly suite's cases, with compute-sanitizer and the profilers."""
-    _gate(session, "nightly", _benchmark_json(session))
+    """The nightly suite, with compute-sanitizer and the profilers; then the history."""
+    record = Path("results/nightly/record.json")
+    try:
+        _gate(session, "nightly", _benchmark_json(session))
+    finally:  # a kernel that fails does not keep the others out of the history
+        if record.exists():
+            _module(session, "kernelgate", "history", "add", str(record))
+            _module(session, "kernelgate", "history", "check", *_outputs(session, "history"))
+
+
+@nox.session
+def compare(session: nox.Session) -> None:
+    """Fail if the working tree is slower than its merge base. Arguments go to `compare`."""
+    given = session.posargs
+    base = [] if given and not given[0].startswith("-") else [_target_branch()]
+    outputs = _outputs(session, "comparison")
+    _module(session, "kernelgate", "compare", "--merge-base", *outputs, *base, *given)

@@ -58,6 +58,11 @@ class Repository:
             cause = f"`{revision[:200]}` is no commit of {self.root}.{self._if_shallow()}"
             raise InputError(cause) from None
 
+    def has(self, revision: str) -> bool:
+        with suppress(InputError):
+            return bool(self.commit(revision))
+        return False
+
     def known(self, commit: Commit | None) -> Commit | None:
         """The commit that a stored file names, if this repository has it."""
         with suppress(InputError):

@@ -39,6 +39,10 @@ class Finding(Value):
     reproduce: str | None = None
 
 
+def warn(code: str, message: str) -> Finding:
+    return Finding(code=code, message=message, severity="warning")
+
+
 class Verdict(Value):
     status: Status = Status.PASSED
     findings: tuple[Finding, ...] = ()
@@ -229,7 +233,7 @@ class VerdictError(Exception):
 
 
 def needs_gpu(why: str) -> VerdictError:
-    return VerdictError(Status.NOT_RUN, Finding(code=NEEDS_GPU, message=why, severity="warning"))
+    return VerdictError(Status.NOT_RUN, warn(NEEDS_GPU, why))
 
 
 def not_run(code: str, error: Exception) -> Verdict:

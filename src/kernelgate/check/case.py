@@ -32,6 +32,12 @@ def check_case(rig: Rig, case: Case) -> CaseCheck:
     return tally.check(case, verdict)
 
 
+def check_trials(rig: Rig, case: Case) -> CaseCheck:
+    with _running(rig) as runner:
+        failed = (tally := _Tally(runner)).first_failure(plain_trials(case, rig.seed))
+    return tally.check(case, report(rig, failed) if failed else Verdict())
+
+
 def check_briefly(rig: Rig, case: Case, suspect: str | None) -> tuple[CaseCheck, str | None]:
     """The status alone, and the trial that failed. The probes of code `suspect` go first."""
     with _running(rig) as runner:

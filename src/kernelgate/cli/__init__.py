@@ -1,12 +1,29 @@
-"""The command line: its commands and options. `commands` does the work."""
+"""The command line: the commands on one version of a kernel. `commands` does their work."""
 
-from enum import StrEnum
 from typing import Annotated, Any
 
 import typer
 from typer.core import TyperCommand
 
 from kernelgate import __version__
+from kernelgate.cli import regressions
+from kernelgate.cli.options import (
+    BuildTimeout,
+    Candidate,
+    Cases,
+    Device,
+    DeviceName,
+    Dtype,
+    Json,
+    RequireKernel,
+    Sanitize,
+    Seed,
+    Spec,
+    Specs,
+    Suite,
+    SuiteName,
+    Timeout,
+)
 from kernelgate.worker.launcher import start_server
 
 app = typer.Typer(
@@ -17,39 +34,6 @@ app = typer.Typer(
 )
 
 
-class DeviceName(StrEnum):
-    auto = "auto"
-    cuda = "cuda"
-    cpu = "cpu"
-
-
-class SuiteName(StrEnum):
-    pr = "pr"
-    nightly = "nightly"
-
-
-Device = Annotated[DeviceName, typer.Option(help="auto takes the GPU if there is one.")]
-Suite = Annotated[SuiteName, typer.Option(help="The cases to take.")]
-Seed = Annotated[int | None, typer.Option(help="The seed of the trials. A new one by default.")]
-Timeout = Annotated[
-    float | None,
-    typer.Option(metavar="SECONDS", help="Limit on each step of a candidate's code: 300."),
-]
-BuildTimeout = Annotated[
-    float | None, typer.Option(metavar="SECONDS", help="Limit on compiling a candidate: 900.")
-]
-Json = Annotated[
-    str | None, typer.Option(metavar="FILE", help="Write JSON here; - is standard output.")
-]
-Spec = Annotated[str, typer.Argument(help="A YAML file, a spec's name or a problem file.")]
-Specs = Annotated[list[str] | None, typer.Argument(metavar="[SPEC]...")]
-Candidate = Annotated[str, typer.Argument(help="A file that defines ModelNew.")]
-Cases = Annotated[list[str] | None, typer.Option(metavar="NAME", help="Take this case alone.")]
-Dtype = Annotated[
-    str | None, typer.Option(metavar="NAME", help="Run the model and its inputs in this precision.")
-]
-RequireKernel = Annotated[bool, typer.Option(help="Reject plain PyTorch.")]
-Sanitize = Annotated[bool, typer.Option("--sanitize", help="Also run compute-sanitizer.")]
 _PROFILE = "Also take memory, launches, energy and Nsight Compute's figures."
 
 
@@ -242,3 +226,6 @@ def gpu(json: Json = None) -> None:
 
     with commands.session(json) as out:
         commands.gpu(out)
+
+
+app.add_typer(regressions.app)

@@ -11,45 +11,59 @@ from pathlib import Path
 import typer
 
 from kernelgate.errors import ExitCode, InputError, MachineError, NeedsGpuError, as_machine_fault
-from kernelgate.record import MACHINE_FAULT, NEEDS_GPU, not_run
-from kernelgate.report.json_file import check_target, write_json
+from kernelgate.record import MACHINE_FAULT, NEEDS_GPU, Status, Verdict, not_run
+from kernelgate.report import markdown
+from kernelgate.report.files import check_target, write_whole
+from kernelgate.report.text import harmless
 
 
 @dataclass
 class Output:
     json_text: str | None = None
+    markdown: str | None = None
     code: int = ExitCode.PASSED
 
 
 @contextmanager
-def session(json_target: str | None) -> Iterator[Output]:
-    """A command that ends in an error still writes JSON, so that none from before is left."""
-    out, file = Output(), None
-    with _stdout_kept(json_target == "-"):
+def session(json_target: str | None, markdown_target: str | None = None) -> Iterator[Output]:
+    """A command that ends in an error still writes its files, so that none from before is left."""
+    out, targets, ready = Output(), {"json_text": json_target, "markdown": markdown_target}, {}
+    with _stdout_kept("-" in targets.values()):
         try:
-            if json_target and json_target != "-":
-                check_target(Path(json_target))
-                file = Path(json_target)
+            if json_target and json_target == markdown_target:
+                raise InputError("--json and --markdown cannot go to the same place")
+            for field, target in targets.items():
+                if target and target != "-":
+                    check_target(Path(target))
+                    ready[field] = Path(target)
             yield out
         except InputError as error:
             _refuse(out, ExitCode.BAD_INPUT, "bad_input", error)
         except Exception as error:
             code = NEEDS_GPU if isinstance(error, NeedsGpuError) else MACHINE_FAULT
             _refuse(out, ExitCode.MACHINE, code, as_machine_fault(error))
-    if out.json_text and json_target == "-":
-        print(out.json_text)
-    elif out.json_text and file:
-        try:
-            write_json(file, out.json_text)
-        except MachineError as error:
-            _refuse(out, ExitCode.MACHINE, MACHINE_FAULT, error)
+    for field, target in targets.items():
+        if (text := getattr(out, field)) and target == "-":
+            print(text)
+        elif text and field in ready:
+            try:
+                write_whole(ready[field], text)
+            except MachineError as error:
+                _refuse(out, ExitCode.MACHINE, MACHINE_FAULT, error)
     raise typer.Exit(out.code)
 
 
+def exit_code_of(verdict: Verdict) -> ExitCode:
+    if verdict.status.against_kernel:
+        return ExitCode.FAILED
+    return ExitCode.MACHINE if verdict.status is Status.NOT_RUN else ExitCode.PASSED
+
+
 def _refuse(out: Output, exit_code: ExitCode, code: str, error: Exception) -> None:
-    print(f"error: {error}", file=sys.stderr)
+    print(f"error: {harmless(str(error))}", file=sys.stderr)
     verdict = not_run(code, error)
     out.code, out.json_text = exit_code, json.dumps(verdict.model_dump(), indent=2)
+    out.markdown = markdown.page("kernelgate: not run", verdict.findings)
 
 
 @contextmanager

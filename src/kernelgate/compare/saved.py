@@ -29,7 +29,7 @@ class Saved:
 
 
 def read_saved(path: Path) -> Saved:
-    document = _read_json(path)
+    document = read_json(path)
     try:
         if isinstance(document, dict) and "benchmarks" in document:
             file = BenchmarkFile.model_validate(document)
@@ -62,7 +62,7 @@ def in_utc(time: datetime) -> datetime:
     return time if time.tzinfo else time.replace(tzinfo=UTC)
 
 
-def _read_json(path: Path) -> object:
+def read_json(path: Path) -> object:
     try:
         with path.open("rb") as file:
             data = file.read(MAX_BYTES + 1)
@@ -73,7 +73,8 @@ def _read_json(path: Path) -> object:
     if not data.strip():
         raise InputError.at(path, None, "the file is empty")
     try:
-        return json.loads(data)
+        # A name from a file system may hold half a character, which could not be written again.
+        return json.loads(json.dumps(json.loads(data), ensure_ascii=False).encode(errors="replace"))
     except json.JSONDecodeError as error:
         raise InputError.at(path, error.lineno, f"not JSON: {error.msg}") from None
     except RecursionError:

@@ -13,12 +13,19 @@ from kernelgate.flow.settings import Settings
 from kernelgate.record import Contender
 from kernelgate.spec.mutants import Mutation
 from kernelgate.spec.problem import Problem
+from kernelgate.worker.moved import Moved
 from kernelgate.worker.process import Limits, Worker
 from kernelgate.worker.protocol import Load
 
 
 class Crew:
-    def __init__(self, problem: Problem, candidate: Path | Mutation, settings: Settings) -> None:
+    def __init__(
+        self,
+        problem: Problem,
+        candidate: Path | Mutation,
+        settings: Settings,
+        moved: Moved | None = None,
+    ) -> None:
         self._problem, self._limits, self._seed = problem, settings.limits, settings.seed
         self.device: Device = "cpu" if problem.device == "cpu" else settings.device
         self._baseline = Load("eager", problem.path.absolute(), None, self.device, settings.dtype)
@@ -29,7 +36,7 @@ class Crew:
         self._spares: list[Worker] = []  # of baselines
         self._candidate = replace(self._baseline, contender="candidate")
         if isinstance(candidate, Path):
-            self._candidate = replace(self._candidate, candidate=candidate.absolute())
+            self._candidate = replace(self._candidate, candidate=candidate.absolute(), moved=moved)
         else:
             self.take(candidate)
 

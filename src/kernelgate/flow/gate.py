@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from kernelgate.check.case import check_case, replay_trial, small_trials
+from kernelgate.check.case import check_case, check_trials, replay_trial, small_trials
 from kernelgate.check.sanitizer import TOOLS, sanitize
 from kernelgate.check.timed import check_timed_calls, scalable_inputs
 from kernelgate.errors import InputError, MachineError
@@ -36,6 +36,7 @@ from kernelgate.record import (
     overall,
 )
 from kernelgate.spec.problem import Case, Problem, Trial
+from kernelgate.worker.moved import Moved
 from kernelgate.worker.process import Worker
 from kernelgate.worker.protocol import Load
 
@@ -43,13 +44,19 @@ from kernelgate.worker.protocol import Load
 class Gate:
     """Runs each stage once, when it is first asked for, after the stages that it needs."""
 
-    def __init__(self, problem: Problem, candidate: Path | None, settings: Settings) -> None:
+    def __init__(
+        self,
+        problem: Problem,
+        candidate: Path | None,
+        settings: Settings,
+        moved: Moved | None = None,
+    ) -> None:
         if not (candidate := candidate or problem.candidate):
             hint = f"kernelgate check {shlex.quote(str(problem.path))} CANDIDATE"
             raise InputError.at(problem.path, None, f"it names no candidate; use `{hint}`")
         pin_float32()
         self.problem, self.candidate, self.settings = problem, candidate, settings
-        self.crew = Crew(problem, candidate, settings)
+        self.crew = Crew(problem, candidate, settings, moved)
         self._rig = self.crew.rig(partial(self.command, "check"))
         self.profiler = Profiler(self.crew)
         self._built: Verdict | None = None
@@ -66,6 +73,10 @@ class Gate:
 
     def check(self, case: Case) -> CaseCheck:
         return self._check_once(case, partial(check_case, self._rig, case))
+
+    def check_trials(self, case: Case) -> CaseCheck:
+        """Checks the plain trials in place of the whole case."""
+        return self._check_once(case, partial(check_trials, self._rig, case))
 
     def replay(self, case: Case, trial: str, sizes: Mapping[str, int]) -> CaseCheck:
         """Checks one trial in place of the whole case."""

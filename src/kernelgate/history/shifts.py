@@ -10,6 +10,7 @@ from typing import Literal
 import numpy
 
 from kernelgate.compare.accepted import Acceptance, Accepted
+from kernelgate.git import Commit, Repository
 from kernelgate.history.detect import Change, find_changes
 from kernelgate.history.series import History, Run, Series, Times
 
@@ -51,6 +52,11 @@ class Shift:
         """Runs well inside the two levels, in case the change was placed a little wrong."""
         before = max(self.change.earliest - 1 - _SAFE_RUNS, self.start)
         return self.series.runs[before], self.series.runs[self.end - 1]
+
+    def commits_in(self, repository: Repository | None) -> tuple[Commit, Commit] | None:
+        """Those of the witnesses, if it has the very code that they ran."""
+        good, bad = (repository.known(run.commit) if repository else None for run in self.witnesses)
+        return (good, bad) if good and bad and not (good.dirty or bad.dirty) else None
 
 
 def find_shifts(history: History, accepted: Accepted) -> list[Shift]:

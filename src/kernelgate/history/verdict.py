@@ -4,14 +4,19 @@ import shlex
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
+from pathlib import Path
 from typing import Literal
+
+from pydantic import ValidationError
 
 from kernelgate.compare.accepted import how_to_accept
 from kernelgate.compare.measured import Fingerprint
+from kernelgate.compare.saved import first_complaint, read_json
+from kernelgate.errors import InputError
 from kernelgate.git import Commit
 from kernelgate.history.series import History, Series
 from kernelgate.history.shifts import Shift, State
-from kernelgate.record import Finding, Status, Verdict
+from kernelgate.record import Finding, Status, Verdict, warn
 from kernelgate.value import Value
 
 _FEWEST_RUNS = 8
@@ -64,7 +69,7 @@ def describe(shift: Shift) -> str:
 def remarks(history: History) -> Iterator[Finding]:
     """Damaged files, new series, and those that are too short to tell."""
     for message in history.damaged:
-        yield _warning("damaged_file", f"{message}. It was left out.")
+        yield warn("damaged_file", f"{message}. It was left out.")
     begun = defaultdict[tuple[str, str], list[Series]](list)
     for old, new in pairwise(history.series):
         if old.name == new.name and old.fingerprint != new.fingerprint:
@@ -74,11 +79,11 @@ def remarks(history: History) -> Iterator[Finding]:
     for (now, before), series in begun.items():
         first = min((one.runs[0] for one in series), key=lambda run: run.order)
         said = f"{len(series)} new series began at {first.label}: {now}, after {before}"
-        yield _warning("new_series", said)
+        yield warn("new_series", said)
     latest = {one.name: one for one in history.series}.values()
     if young := sum(len(one.runs) < _FEWEST_RUNS for one in latest):
         said = f"{young} series have fewer than {_FEWEST_RUNS} runs, so a change may not show yet"
-        yield _warning("short_series", said)
+        yield warn("short_series", said)
 
 
 def _regression(shift: Shift) -> Finding:
@@ -105,5 +110,16 @@ def _change(shift: Shift) -> SeriesChange:
     )
 
 
-def _warning(code: str, message: str) -> Finding:
-    return Finding(code=code, message=message, severity="warning")
+def recall(shifts: Sequence[Shift], path: Path) -> None:
+    """Takes over what a check found by timing commits again, from its JSON."""
+    try:
+        check = HistoryCheck.model_validate(read_json(path))
+    except ValidationError as error:
+        cause = f"not the JSON of `history check`: {first_complaint(error)}"
+        raise InputError.at(path, None, cause) from None
+    timed = {(c.benchmark, c.fingerprint, c.before_us, c.after_us): c for c in check.changes}
+    for shift in (shift for shift in shifts if shift.state == "open"):
+        series, change = shift.series, shift.change
+        found = timed.get((series.name, series.fingerprint, change.before, change.after))
+        if found and found.state in ("open", "not_reproduced"):
+            shift.state, shift.note = found.state, found.note

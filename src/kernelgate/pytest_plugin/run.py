@@ -14,7 +14,7 @@ from kernelgate.flow.settings import Settings, make_settings
 from kernelgate.git import current_commit
 from kernelgate.record import MACHINE_FAULT, Finding, Record, Status, Verdict, overall
 from kernelgate.report import profile, terminal
-from kernelgate.report.json_file import check_target, write_json
+from kernelgate.report.files import check_target, write_whole
 from kernelgate.spec.schema import Suite
 
 _NAME = "kernelgate-run"
@@ -77,7 +77,7 @@ class Run:
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         if self.record and self._json_file:
-            write_json(self._json_file, self.record.model_dump_json(indent=2))
+            write_whole(self._json_file, self.record.model_dump_json(indent=2))
         if self.bad_input:
             session.exitstatus = ExitCode.BAD_INPUT
         elif self.record and (code := exit_code(self.record, must_run=False)):

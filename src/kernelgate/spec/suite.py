@@ -20,9 +20,9 @@ def find_specs(names: Sequence[str]) -> list[Path]:
     """Files, folders and names of specs. None at all means `./specs`, or else the bundled ones."""
     paths = []
     for name in names or [str(_OWN if _OWN.is_dir() else _BUNDLED)]:
-        if not os.path.isdir(name) or (name in _named() and not _specs_in(Path(name))):  # noqa: PTH112
+        if not os.path.isdir(name) or (name in _named() and not specs_in(Path(name))):  # noqa: PTH112
             paths.append(find_spec(name))
-        elif found := _specs_in(Path(name)):
+        elif found := specs_in(Path(name)):
             paths += found
         else:
             raise InputError(f"no spec was found: {name} holds no .yaml file")
@@ -57,9 +57,9 @@ def choose_cases(problem: Problem, names: Sequence[str], suite: Suite) -> list[C
 
 
 def _named() -> dict[str, Path]:
-    return {path.stem: path for folder in (_BUNDLED, _OWN) for path in _specs_in(folder)}
+    return {path.stem: path for folder in (_BUNDLED, _OWN) for path in specs_in(folder)}
 
 
-def _specs_in(folder: Path) -> list[Path]:
+def specs_in(folder: Path) -> list[Path]:
     found = (path for path in folder.glob("[!.]*") if path.suffix.lower() in (".yaml", ".yml"))
     return sorted(found)

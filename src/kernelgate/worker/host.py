@@ -65,6 +65,8 @@ class Host:
             self._model = self._problem.rivals.get(request.contender, lambda: reference)()
         else:
             self._source = request.candidate
+            if request.moved:
+                request.moved.install()
             if request.sealed:
                 self._seals = Seals(self._problem.reference if request.spec else None)
             self._model = self._import(self._problem.candidate_globals if request.spec else {})

@@ -15,6 +15,7 @@ from kernelgate.spec.batch import Batch
 from kernelgate.spec.mutants import Mutation
 from kernelgate.spec.problem import Trial
 from kernelgate.value import Value
+from kernelgate.worker.moved import Moved
 
 ReplyT = TypeVar("ReplyT", bound=Value)
 View = Literal["strided", "transposed", "misaligned"]
@@ -129,6 +130,7 @@ class Load(Request[Value]):
     dtype: str | None = None
     sealed: bool = True  # false lets the candidate patch what it likes
     mutation: Mutation | None = None  # of the reference, in place of a candidate
+    moved: Moved | None = None  # for the candidate of another revision
 
 
 @dataclass(frozen=True)

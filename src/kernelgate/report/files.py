@@ -1,4 +1,4 @@
-"""Writes JSON to a file, whole or not at all."""
+"""Writes JSON or Markdown to a file, whole or not at all."""
 
 import os
 from pathlib import Path
@@ -13,10 +13,10 @@ def check_target(path: Path) -> None:
     except OSError as error:
         raise InputError.at(path, None, f"its folder cannot be made: {error.strerror}") from None
     if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
-        raise InputError.at(path, None, "the JSON cannot be written there")
+        raise InputError.at(path, None, "it cannot be written")
 
 
-def write_json(path: Path, text: str) -> None:
+def write_whole(path: Path, text: str) -> None:
     try:
         if path.exists() and not path.is_file():  # a pipe or a device must not be replaced
             path.write_text(text + "\n", encoding="utf-8")

@@ -1,0 +1,41 @@
+"""The options that several commands take."""
+
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+
+
+class DeviceName(StrEnum):
+    auto = "auto"
+    cuda = "cuda"
+    cpu = "cpu"
+
+
+class SuiteName(StrEnum):
+    pr = "pr"
+    nightly = "nightly"
+
+
+Device = Annotated[DeviceName, typer.Option(help="auto takes the GPU if there is one.")]
+Suite = Annotated[SuiteName, typer.Option(help="The cases to take.")]
+Seed = Annotated[int | None, typer.Option(help="The seed of the trials. A new one by default.")]
+Timeout = Annotated[
+    float | None,
+    typer.Option(metavar="SECONDS", help="Limit on each step of a candidate's code: 300."),
+]
+BuildTimeout = Annotated[
+    float | None, typer.Option(metavar="SECONDS", help="Limit on compiling a candidate: 900.")
+]
+Json = Annotated[
+    str | None, typer.Option(metavar="FILE", help="Write JSON here; - is standard output.")
+]
+Spec = Annotated[str, typer.Argument(help="A YAML file, a spec's name or a problem file.")]
+Specs = Annotated[list[str] | None, typer.Argument(metavar="[SPEC]...")]
+Candidate = Annotated[str, typer.Argument(help="A file that defines ModelNew.")]
+Cases = Annotated[list[str] | None, typer.Option(metavar="NAME", help="Take this case alone.")]
+Dtype = Annotated[
+    str | None, typer.Option(metavar="NAME", help="Run the model and its inputs in this precision.")
+]
+RequireKernel = Annotated[bool, typer.Option(help="Reject plain PyTorch.")]
+Sanitize = Annotated[bool, typer.Option("--sanitize", help="Also run compute-sanitizer.")]

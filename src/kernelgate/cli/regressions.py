@@ -1,0 +1,166 @@
+"""The commands that hold versions of a kernel against each other, and their options."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from kernelgate.cli.options import (
+    BuildTimeout,
+    Device,
+    DeviceName,
+    Json,
+    Seed,
+    Suite,
+    SuiteName,
+    Timeout,
+)
+from kernelgate.cli.timing import Timing
+
+app = typer.Typer()
+history = typer.Typer(
+    no_args_is_help=True, rich_markup_mode=None, help="Store runs, and find what changed and when."
+)
+app.add_typer(history, name="history")
+
+_FOLDER = Path(".kernelgate/history")
+_PERCENT = 2
+
+Folder = Annotated[
+    Path,
+    typer.Option("--history", metavar="DIR", envvar="KERNELGATE_HISTORY", help="The runs' folder."),
+]
+Markdown = Annotated[
+    str | None, typer.Option(metavar="FILE", help="Write a job summary here; - is standard output.")
+]
+Specs = Annotated[
+    list[str] | None,
+    typer.Option("--spec", metavar="SPEC", help="A spec, or a folder of them: ./specs."),
+]
+Threshold = Annotated[
+    float, typer.Option(metavar="PERCENT", help="The smallest change of time that counts.")
+]
+
+# Each command imports its work itself, so that `--help` does not wait for it.
+
+
+@app.command()
+def compare(
+    base: Annotated[str, typer.Argument(help="A git revision, or a file of results.")],
+    head: Annotated[
+        str | None, typer.Argument(help="Another. The working tree by default.")
+    ] = None,
+    merge_base: Annotated[
+        bool, typer.Option("--merge-base", help="Take the commit at which HEAD left BASE.")
+    ] = False,
+    everything: Annotated[bool, typer.Option("--all", help="Also time what is unchanged.")] = False,
+    specs: Specs = None,
+    suite: Suite = SuiteName.pr,
+    threshold: Threshold = _PERCENT,
+    device: Device = DeviceName.auto,
+    seed: Seed = None,
+    timeout: Timeout = None,
+    build_timeout: BuildTimeout = None,
+    json: Json = None,
+    markdown: Markdown = None,
+) -> None:
+    """Compare two git revisions, records or pytest-benchmark files."""
+    from kernelgate.cli import comparing
+    from kernelgate.cli.output import session
+
+    with session(json, markdown) as out:
+        timing = Timing(specs or [], threshold, device, seed, timeout, build_timeout)
+        comparing.compare(out, base, head, merge_base, everything, suite.value, timing)
+
+
+@app.command()
+def bisect(
+    good: Annotated[str | None, typer.Argument(help="A revision before the slowdown.")] = None,
+    bad: Annotated[str, typer.Argument(help="One after it.")] = "HEAD",
+    benchmark: Annotated[str | None, typer.Option(metavar="NAME", help="This one alone.")] = None,
+    folder: Folder = _FOLDER,
+    specs: Specs = None,
+    threshold: Threshold = _PERCENT,
+    device: Device = DeviceName.auto,
+    seed: Seed = None,
+    timeout: Timeout = None,
+    build_timeout: BuildTimeout = None,
+    json: Json = None,
+) -> None:
+    """Find the commit that made a benchmark slower.
+
+    Without GOOD, it takes the history's open regressions.
+    """
+    from kernelgate.cli import comparing
+    from kernelgate.cli.output import session
+
+    with session(json) as out:
+        timing = Timing(specs or [], threshold, device, seed, timeout, build_timeout)
+        comparing.bisect(out, (good, bad) if good else folder, benchmark, timing)
+
+
+@app.command()
+def report(
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Where the site goes.")],
+    folder: Folder = _FOLDER,
+    verdict: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="The JSON of `history check`, for what it timed again."),
+    ] = None,
+) -> None:
+    """Write the history as a static site."""
+    from kernelgate.cli import nights
+    from kernelgate.cli.output import session
+
+    with session(None):
+        nights.report(folder, out, verdict)
+
+
+@history.command()
+def add(
+    paths: Annotated[list[Path], typer.Argument(metavar="FILE|FOLDER...")],
+    folder: Folder = _FOLDER,
+    commit: Annotated[
+        str | None, typer.Option(metavar="REVISION", help="For files that name no commit.")
+    ] = None,
+) -> None:
+    """Add records and pytest-benchmark files, or folders of them."""
+    from kernelgate.cli import nights
+    from kernelgate.cli.output import session
+
+    with session(None):
+        nights.add(folder, paths, commit)
+
+
+@history.command()
+def check(
+    folder: Folder = _FOLDER,
+    retime: Annotated[bool, typer.Option(help="Time the suspect commits before failing.")] = True,
+    specs: Specs = None,
+    device: Device = DeviceName.auto,
+    timeout: Timeout = None,
+    build_timeout: BuildTimeout = None,
+    json: Json = None,
+    markdown: Markdown = None,
+) -> None:
+    """Find steps and drifts. Exit 1 while a regression is neither fixed nor accepted."""
+    from kernelgate.cli import nights
+    from kernelgate.cli.output import session
+
+    with session(json, markdown) as out:
+        timing = Timing(specs or [], _PERCENT, device, None, timeout, build_timeout)
+        nights.check(out, folder, timing if retime else None)
+
+
+@history.command()
+def show(
+    names: Annotated[list[str] | None, typer.Argument(metavar="[BENCHMARK]...")] = None,
+    folder: Folder = _FOLDER,
+    json: Json = None,
+) -> None:
+    """List the series, or each run of those whose names contain a BENCHMARK."""
+    from kernelgate.cli import nights
+    from kernelgate.cli.output import session
+
+    with session(json) as out:
+        nights.show(out, folder, names or [], json is not None)

@@ -1,0 +1,42 @@
+"""The options of a command that may time revisions, which imports PyTorch only if it does."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from kernelgate.errors import InputError
+from kernelgate.worker.launcher import start_server
+
+if TYPE_CHECKING:
+    from kernelgate.flow.revisions import Revisions
+    from kernelgate.git import Repository
+
+_MOST_PERCENT = 1000
+
+
+@dataclass(frozen=True)
+class Timing:
+    specs: Sequence[str]
+    threshold_percent: float
+    device: str
+    seed: int | None
+    timeout_s: float | None
+    build_timeout_s: float | None
+
+    @property
+    def threshold(self) -> float:
+        if not 0 < self.threshold_percent <= _MOST_PERCENT:
+            raise InputError(f"--threshold must be above 0 and at most {_MOST_PERCENT} percent")
+        return self.threshold_percent / 100
+
+    @contextmanager
+    def revisions(self, repository: "Repository") -> Iterator["Revisions"]:
+        start_server()
+        from kernelgate.flow.revisions import Revisions
+        from kernelgate.flow.settings import make_settings
+        from kernelgate.flow.trees import trees_of
+
+        settings = make_settings(self.device, self.seed, self.timeout_s, self.build_timeout_s)
+        with trees_of(repository) as trees:
+            yield Revisions(trees, settings, self.specs, self.threshold)

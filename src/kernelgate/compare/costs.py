@@ -1,0 +1,97 @@
+"""The regressions other than time: memory, launches, spills and error."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+
+from kernelgate.compare.outcome import Regression, Tally
+from kernelgate.figures import Profile
+from kernelgate.record import Benchmark, CaseCheck, OutputCheck, Result, benchmark_name
+
+_MORE_MEMORY = 1.02
+_LARGER_ERROR = 2
+# One number's error is a matter of luck in each trial, where the mean over many is not.
+_LARGER_LONE_ERROR, _LONE_TRIALS = 4, 3
+_LOOSER_ATOL = 1.5  # the one that a check applies follows the size of its values
+
+
+def compare_costs(tally: Tally, base: Result, head: Result) -> None:
+    """Of one spec. Only what was checked or timed at the same sizes is compared."""
+    spec, blind = str(head.spec), []
+    tally.regressions += _spills(spec, base, head)
+    before = {(one.case, one.direction): one for one in base.benchmarks}
+    for new in head.benchmarks:
+        old = before.get((new.case, new.direction))
+        if old and (old.sizes, old.moved_bytes) == (new.sizes, new.moved_bytes):
+            name, a, b = benchmark_name(spec, new.case, new.direction), _own(old), _own(new)
+            tally.regressions += _memory_and_launches(name, a, b)
+            if not (a.memory and b.memory and a.launches and b.launches):
+                blind.append(name)
+    if blind and head.device == "cuda":
+        tally.remark("not_compared", f"{', '.join(blind)}: no profile of memory and launches")
+    checks = {case.name: case for case in base.cases}
+    for case in head.cases:
+        if (was := checks.get(case.name)) and _sizes(was) == _sizes(case):
+            _compare_outputs(tally, benchmark_name(spec, case.name), was, case)
+
+
+def _spills(spec: str, base: Result, head: Result) -> Iterator[Regression]:
+    """A kernel with a new name may spill as much as those that went did."""
+    old, new = (
+        {kernel.name: kernel.spill_bytes for build in result.builds for kernel in build.kernels}
+        for result in (base, head)
+    )
+    went = max((old[name] for name in old.keys() - new.keys()), default=0)
+    grown = [name for name in new if base.builds and new[name] > old.get(name, went)]
+    if grown:
+        shown = (f"{name} {new[name]} bytes, from {old.get(name, went)}" for name in grown[:3])
+        more = f", and {len(grown) - 3} more" if grown[3:] else ""
+        ratio = max(_ratio(old.get(name, went), new[name]) for name in grown)
+        yield Regression(spec, "spills", ratio, f"spills more registers: {'; '.join(shown)}{more}")
+
+
+def _memory_and_launches(name: str, base: Profile, head: Profile) -> Iterator[Regression]:
+    if (old := base.memory) and (new := head.memory):
+        whole = None not in (old.outside_bytes, new.outside_bytes)
+        a, b = (one.peak_bytes if whole else one.allocator_bytes for one in (old, new))
+        if b > a * _MORE_MEMORY:
+            yield Regression(name, "memory", _ratio(a, b), f"holds {b:,} bytes, up from {a:,}")
+    if base.launches and head.launches and (b := head.launches.count) > (a := base.launches.count):
+        yield Regression(name, "launches", _ratio(a, b), f"launches {b} kernels, up from {a}")
+
+
+def _compare_outputs(tally: Tally, name: str, base: CaseCheck, head: CaseCheck) -> None:
+    before = _outputs(base)
+    for output, new in _outputs(head).items():
+        if not (old := before.get(output)):
+            continue
+        worst, best = max(o.error.mean_abs for o in old), min(o.error.mean_abs for o in new)
+        lone = all(one.error.mean_abs == one.error.max_abs for one in new)
+        enough = not lone or min(len(old), len(new)) >= _LONE_TRIALS
+        if enough and best > worst * (_LARGER_LONE_ERROR if lone else _LARGER_ERROR):
+            what = f"has a mean error of at least {best:.2g} in {output}, up from {worst:.2g}"
+            tally.regressions.append(Regression(name, "error", _ratio(worst, best), what))
+        for key, factor in (("atol", _LOOSER_ATOL), ("rtol", 1)):
+            was, now = max(getattr(o, key) for o in old), min(getattr(o, key) for o in new)
+            if now > was * factor:
+                said = f"{name}: {key} of {output} went from {was:g} to {now:g}"
+                tally.remark("loosened_tolerance", said)
+
+
+def _outputs(case: CaseCheck) -> dict[str, list[OutputCheck]]:
+    found = defaultdict(list)
+    for output in (output for trial in case.trials for output in trial.outputs):
+        found[output.name].append(output)
+    return found
+
+
+def _sizes(case: CaseCheck) -> dict[str, int] | None:
+    return case.trials[0].sizes if case.trials else None
+
+
+def _own(benchmark: Benchmark) -> Profile:
+    return benchmark.profiles[0] if benchmark.profiles else Profile(contender="candidate")
+
+
+def _ratio(old: float, new: float) -> float:
+    return new / old if old else math.inf

@@ -1,0 +1,98 @@
+"""Compares the saved results of two separate runs, which differ by more than their samples show."""
+
+import math
+import statistics
+from collections.abc import Sequence
+
+from kernelgate.compare.accepted import Accepted
+from kernelgate.compare.costs import compare_costs
+from kernelgate.compare.interval import CONFIDENCE, Estimate
+from kernelgate.compare.measured import Measured
+from kernelgate.compare.outcome import Compared, Comparison, Side, Tally
+from kernelgate.compare.saved import Saved
+from kernelgate.record import MACHINE_FAULT, Verdict, benchmark_name
+
+Pair = tuple[Measured, Measured]
+
+# The least standard deviation of the ratio of two runs, by the card's clock and by the wall's.
+_DEVICE_NOISE, _DEVICE_NOISE_US, _HOST_NOISE = 0.01, 0.05, 0.04
+_ENOUGH_TO_LEARN = 5  # benchmarks, for their own spread to say how the runs differ
+_IQR_TO_MEDIANS_ERROR, _MAD_TO_DEVIATION = 0.93, 1.48
+
+
+def compare_files(base: Saved, head: Saved, threshold: float, accepted: Accepted) -> Comparison:
+    tally = Tally()
+    pairs = _pair_up(tally, base, head)
+    sigmas = statistics.NormalDist().inv_cdf(1 - (1 - CONFIDENCE) / 2 / max(len(pairs), 1))
+    seen = _seen_noise(pairs)
+    tally.benchmarks[:0] = [_compare(*pair, seen, sigmas, threshold) for pair in pairs]
+    if base.record and head.record:
+        before = {result.spec: result for result in base.record.results}
+        for result in filter(lambda result: result.spec in before, head.record.results):
+            compare_costs(tally, before[result.spec], result)
+    if record := head.record:
+        errors = tuple(finding for finding in record.findings if finding.severity == "error")
+        if record.status.against_kernel or any(one.code == MACHINE_FAULT for one in errors):
+            tally.verdicts.append(Verdict(status=record.status, findings=errors))
+    sides = (Side(name=str(saved.path), commit=saved.commit) for saved in (base, head))
+    return tally.conclude(next(sides), next(sides), threshold, accepted.since(base.commit))
+
+
+def _pair_up(tally: Tally, base: Saved, head: Saved) -> list[Pair]:
+    old, new = ({one.name: one for one in saved.measured} for saved in (base, head))
+    in_base, in_head = _names(base), _names(head)
+    tally.untimed((n for n in in_head if n not in in_base), "new", "only head has it")
+    tally.untimed((n for n in in_base if n not in in_head), "removed", "only base has it")
+    pairs = []
+    for name in (name for name in in_head if name in in_base):
+        if not ((a := old.get(name)) and (b := new.get(name))):
+            tally.untimed([name], "not_run", f"{'head' if a else 'base'} has no time for it")
+        elif a.fingerprint != b.fingerprint:
+            tally.untimed(
+                [name], "not_run", f"base ran on {a.fingerprint}; head on {b.fingerprint}"
+            )
+        elif a.definition != b.definition:
+            tally.untimed([name], "changed", f"it was {a.definition}, and is {b.definition}")
+        else:
+            pairs.append((a, b))
+    return pairs
+
+
+def _names(saved: Saved) -> dict[str, None]:
+    """Also of the benchmarks that a record lists without a time."""
+    results = saved.record.results if saved.record else ()
+    listed = (benchmark_name(r.spec, b.case, b.direction) for r in results for b in r.benchmarks)
+    return dict.fromkeys([*listed, *(one.name for one in saved.measured)])
+
+
+def _seen_noise(pairs: Sequence[Pair]) -> float:
+    """Most benchmarks have not changed, so the spread of their ratios is that of the runs."""
+    if len(pairs) < _ENOUGH_TO_LEARN:
+        return 0
+    logs = [math.log(head.time_us / base.time_us) for base, head in pairs]
+    middle = statistics.median(logs)
+    return _MAD_TO_DEVIATION * statistics.median_low(abs(one - middle) for one in logs)
+
+
+def _compare(
+    base: Measured, head: Measured, seen: float, sigmas: float, threshold: float
+) -> Compared:
+    log_ratio, sides = math.log(head.time_us / base.time_us), (base, head)
+    own = math.hypot(*(_IQR_TO_MEDIANS_ERROR * s.spread / math.sqrt(s.count) for s in sides))
+    on_card = head.fingerprint.driver is not None
+    least = _DEVICE_NOISE + _DEVICE_NOISE_US / base.time_us if on_card else _HOST_NOISE
+    between = max(least, seen, *(side.spread / 2 for side in sides))
+    moved = _baseline_moved(base, head)
+    found = Estimate.around(log_ratio, sigmas * math.hypot(own, between) + abs(moved))
+    speed = found.speed(threshold)
+    if Estimate.around(log_ratio, sigmas * own).speed(threshold) == "same":
+        speed = "same"  # no two runs could show more
+    note = f"its baseline moved by {math.expm1(moved):+.1%}" if abs(moved) > threshold else None
+    return Compared.timed(head.name, speed, base.time_us, found).model_copy(update={"note": note})
+
+
+def _baseline_moved(base: Measured, head: Measured) -> float:
+    """A baseline's code is the same in both runs, so its change is the machine's."""
+    shared = [name for name in head.baselines_us if name in base.baselines_us]
+    name = "eager" if "eager" in shared else next(iter(shared), None)
+    return math.log(head.baselines_us[name] / base.baselines_us[name]) if name else 0

@@ -1,0 +1,70 @@
+"""The ratio of two times with its interval, and whether that is slower, faster or the same."""
+
+import math
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from scipy.special import stdtrit
+
+Speed = Literal["faster", "slower", "same", "cannot_tell"]
+Turns = Sequence[Sequence[float]]
+
+CONFIDENCE = 0.95
+LOOKS = (4, 8, 16)  # the numbers of rounds after which a verdict is tried
+
+_RULED_OUT = 1.5  # times the threshold: what "same" must exclude
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """Head's time over base's."""
+
+    ratio: float
+    low: float
+    high: float
+
+    @classmethod
+    def around(cls, log_ratio: float, half_width: float) -> "Estimate":
+        return cls(*(math.exp(log_ratio + side * min(half_width, 99)) for side in (0, -1, 1)))
+
+    def speed(self, threshold: float) -> Speed:
+        if self.ratio > 1 + threshold:
+            return "slower" if self.low > 1 else "cannot_tell"
+        if 1 / self.ratio > 1 + threshold:
+            return "faster" if self.high < 1 else "cannot_tell"
+        narrow = max(self.high, 1 / self.low) < 1 + _RULED_OUT * threshold
+        return "same" if narrow else "cannot_tell"
+
+
+@dataclass(frozen=True)
+class Round:
+    """One pair of processes. Each has its own addresses, and so a luck that its turns share."""
+
+    base_us: float
+    log_ratio: float
+    error: float  # of the logarithm, as far as its own turns show
+
+    @classmethod
+    def of(cls, base: Turns, head: Turns) -> "Round":
+        # Trimmed means, since a median would keep the steps of the card's timer.
+        base_us, head_us = ([_trimmed(turn)[0] for turn in turns] for turns in (base, head))
+        logs = [math.log(new / old) for old, new in zip(base_us, head_us, strict=True)]
+        return cls(statistics.median(base_us), *_trimmed(logs)[:2])
+
+
+def estimate(rounds: Sequence[Round], benchmarks: int) -> Estimate:
+    """An interval that holds for all the benchmarks at once, at each of the looks."""
+    mean, error, kept = _trimmed([one.log_ratio for one in rounds])
+    least = statistics.median(one.error for one in rounds) / math.sqrt(len(rounds))
+    risk = (1 - CONFIDENCE) / (benchmarks * len(LOOKS))
+    return Estimate.around(mean, float(stdtrit(kept - 1, 1 - risk / 2)) * max(error, least))
+
+
+def _trimmed(values: Sequence[float]) -> tuple[float, float, int]:
+    """The mean without a fifth at each end, its standard error by Yuen, and the values kept."""
+    ordered, cut = sorted(values), len(values) // 5
+    kept = ordered[cut : len(ordered) - cut]
+    squares = statistics.pvariance([*kept[:1] * cut, *kept, *kept[-1:] * cut]) * len(values)
+    return statistics.fmean(kept), math.sqrt(squares / len(kept) / max(len(kept) - 1, 1)), len(kept)

@@ -1,0 +1,67 @@
+"""The files of a repository that a spec may use. In doubt, a file counts."""
+
+import ast
+import posixpath
+import re
+import warnings
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path, PurePosixPath
+
+_FILE_NAME = re.compile(r"(?<![\w./\\-])[\w./\\-]+\.\w+")
+_READ = (".py", ".yaml", ".yml")
+_PROSE = (".md", ".rst")
+
+
+class Reach:
+    """Names are relative to `root`. `files` includes those that only the other revision has."""
+
+    def __init__(self, root: Path, files: Iterable[str]) -> None:
+        self._root, self._files = root, {name for name in files if not name.endswith(_PROSE)}
+        self._named, self._modules = (
+            defaultdict[str, set[str]](set),
+            defaultdict[str, set[str]](set),
+        )
+        self._links: dict[str, set[str]] = {}
+        for name in self._files:
+            path = PurePosixPath(name)
+            self._named[path.name].add(name)
+            if path.suffix == ".py":
+                self._modules[path.parent.name if path.stem == "__init__" else path.stem].add(name)
+
+    def of(self, spec: str, candidate: str) -> set[str]:
+        """The spec, the candidate's folder, and all that these import or name, at any depth."""
+        folder = posixpath.join(posixpath.dirname(candidate), "")
+        reached = {spec, candidate, *(name for name in self._files if name.startswith(folder))}
+        pending = list(reached)
+        while pending:
+            if (name := pending.pop()) not in self._links:
+                self._links[name] = set(self._used_by(name))
+            pending += self._links[name] - reached
+            reached |= self._links[name]
+        return reached
+
+    def _used_by(self, name: str) -> Iterator[str]:
+        path, folder = self._root / name, posixpath.dirname(name)
+        if not (name.lower().endswith(_READ) and path.is_file()):
+            return
+        if path.is_symlink() and path.resolve().is_relative_to(self._root):
+            yield path.resolve().relative_to(self._root).as_posix()
+        for word in _FILE_NAME.findall((data := path.read_bytes()).decode(errors="replace")):
+            beside = posixpath.normpath(posixpath.join(folder, word.replace("\\", "/")))
+            yield from {beside} & self._files or self._named.get(posixpath.basename(beside), set())
+        for module in _imported(data) if name.endswith(".py") else ():
+            yield from self._modules.get(module, ())
+
+
+def _imported(source: bytes) -> Iterator[str]:
+    """Each part of each name in an import, which need not be a module's."""
+    with (
+        suppress(SyntaxError, ValueError, RecursionError),
+        warnings.catch_warnings(action="ignore"),
+    ):
+        for node in ast.walk(ast.parse(source)):
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                dotted = [getattr(node, "module", None) or "", *(one.name for one in node.names)]
+                yield from (part for name in dotted for part in name.split("."))

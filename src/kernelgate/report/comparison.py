@@ -1,0 +1,77 @@
+"""A comparison for a terminal, and for a job summary."""
+
+from collections import Counter
+
+from kernelgate.compare.outcome import Compared, Comparison, Culprit, Side
+from kernelgate.report import markdown
+from kernelgate.report.terminal import findings_text
+from kernelgate.report.text import harmless, table
+
+_HEADS = ("benchmark", "verdict", "base us", "head us", "change", "interval")
+_ORDER = ("slower", "cannot_tell", "faster", "not_run", "changed", "new", "removed", "same")
+
+
+def text(comparison: Comparison) -> str:
+    shown = _shown(comparison)
+    lines = [
+        f"{_side(comparison.head)} against {_side(comparison.base)}",
+        *table(_HEADS, [_row(one) for one in shown], 2),
+        *(f"{one.name}: {one.note}" for one in shown if one.ratio and one.note),
+        findings_text(comparison.findings),
+        f"kernelgate compare: {_totals(comparison)}",
+    ]
+    return harmless("\n".join(filter(None, lines)))
+
+
+def summary(comparison: Comparison) -> str:
+    shown, head, base = _shown(comparison), _side(comparison.head), _side(comparison.base)
+    same = [_row(one) for one in shown if one.verdict == "same"]
+    return markdown.page(
+        f"kernelgate compare: {_totals(comparison)}",
+        comparison.findings,
+        f"{markdown.code(head)} against {markdown.code(base)}. The intervals hold together at "
+        f"{comparison.confidence:.0%}.",
+        markdown.table(_HEADS, [_row(one) for one in shown if one.verdict != "same"], 2),
+        markdown.folded(f"{len(same)} the same", markdown.table(_HEADS, same, 2)),
+    )
+
+
+def culprit_text(culprit: Culprit) -> str:
+    step, several = culprit.step, len(culprit.commits) > 1
+    blame = "one of these, which could not be timed apart," if several else "this commit"
+    size = f"{step.ratio - 1:+.1%} ({step.interval})" if step.ratio else _words(step.verdict)
+    doubt = (
+        "" if step.verdict == "slower" else ". Alone that is no slowdown: it came in small steps"
+    )
+    lines = [f"  {commit.id} {commit.subject}" for commit in culprit.commits]
+    return harmless("\n".join([f"{culprit.benchmark}: {blame} is {size}{doubt}", *lines]))
+
+
+def _shown(comparison: Comparison) -> list[Compared]:
+    shown = (one for one in comparison.benchmarks if one.verdict != "skipped")
+    return sorted(shown, key=lambda one: _ORDER.index(one.verdict))
+
+
+def _row(one: Compared) -> tuple[str, ...]:
+    figures = ("-",) * 4
+    if one.ratio and one.base_us and one.head_us:
+        figures = (_time(one.base_us), _time(one.head_us), f"{one.ratio - 1:+.1%}", one.interval)
+    return one.name, _words(one.verdict), *figures
+
+
+def _time(time_us: float) -> str:
+    return f"{time_us:.4g}" if time_us < 1000 else f"{time_us:.0f}"
+
+
+def _totals(comparison: Comparison) -> str:
+    counts = Counter[str](one.verdict for one in comparison.benchmarks)
+    parts = (f"{counts[one]} {_words(one)}" for one in (*_ORDER, "skipped") if counts[one])
+    return f"{_words(comparison.status)} ({', '.join(parts)})"
+
+
+def _side(side: Side) -> str:
+    return f"{side.name} ({side.commit.short})" if side.commit else side.name
+
+
+def _words(name: str) -> str:
+    return name.replace("_", " ")

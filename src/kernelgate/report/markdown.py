@@ -1,0 +1,46 @@
+"""Markdown for a job summary. All that a user wrote is in code spans, where nothing is markup."""
+
+import re
+from collections.abc import Sequence
+
+from kernelgate.record import Finding
+from kernelgate.report.text import harmless
+
+# GitHub drops a summary of more than 1 MiB.
+_MOST_LINES, _LONGEST_TEXT = 100, 1000
+
+
+def code(text: str) -> str:
+    text = " ".join(harmless(text).split())
+    text = text if len(text) <= _LONGEST_TEXT else f"{text[:_LONGEST_TEXT]}..."
+    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
+    return f"{fence} {text} {fence}" if "`" in text else f"`{text}`" if text else ""
+
+
+def table(heads: Sequence[str], rows: Sequence[Sequence[str]], text_columns: int) -> str:
+    """The first column holds the users' names, and the others only our own words."""
+    rule = ["---" if index < text_columns else "--:" for index in range(len(heads))]
+    body = [[code(name).replace("|", "\\|"), *rest] for name, *rest in rows]
+    lines = [f"| {' | '.join(row)} |" for row in (heads, rule, *body)]
+    return "\n".join([*lines[:2], *_first(lines[2:])]) if rows else ""
+
+
+def folded(title: str, body: str) -> str:
+    return f"<details><summary>{title}</summary>\n\n{body}\n\n</details>" if body else ""
+
+
+def page(title: str, findings: Sequence[Finding], *parts: str) -> str:
+    """`title` and `parts` are Markdown already."""
+    items = []
+    for finding in sorted(findings, key=lambda finding: finding.severity != "error"):
+        place = ":".join(str(part) for part in (finding.file, finding.line) if part)
+        label = f"**{finding.severity}**" if finding.severity == "error" else finding.severity
+        said = f"[{finding.code}] " + ": ".join(filter(None, [place, finding.message]))
+        again = f", then {code(finding.reproduce)}" if finding.reproduce else ""
+        items.append(f"- {label} {code(said)}{again}")
+    return "\n\n".join(filter(None, [f"## {title}", "\n".join(_first(items)), *parts]))
+
+
+def _first(lines: Sequence[str]) -> list[str]:
+    more = len(lines) - _MOST_LINES
+    return [*lines[:_MOST_LINES], *([f"\nThe JSON has {more} more."] if more > 0 else [])]

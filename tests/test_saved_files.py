@@ -1,0 +1,208 @@
+"""`compare` on records and pytest-benchmark files, and the lines that accept a regression."""
+
+import json
+import random
+import subprocess
+import sys
+from copy import deepcopy
+
+import pytest
+from markdown_it import MarkdownIt
+from nights import DATA, record, write
+from typer.testing import CliRunner
+
+from kernelgate.cli import app
+
+ACCEPTED = "accepted-regressions.txt"
+EVAL = json.loads((DATA / "h200_eval_record.json").read_text())
+
+
+@pytest.fixture
+def compare(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def run(base, head):
+        for name, given in (("base.json", base), ("head.json", head)):
+            data = given if isinstance(given, bytes) else json.dumps(given).encode()
+            (tmp_path / name).write_bytes(data)
+        words = ["compare", "base.json", "head.json", "--json=out.json", "--markdown=out.md"]
+        code = CliRunner().invoke(app, words).exit_code
+        return code, json.loads((tmp_path / "out.json").read_text())
+
+    return run
+
+
+def foreign(times_s, cpu="Some CPU"):
+    stats = {name: {"median": t, "iqr": t / 100, "rounds": 500} for name, t in times_s.items()}
+    benchmarks = [{"name": name, "stats": one} for name, one in stats.items()]
+    return {"machine_info": {"cpu": {"brand_raw": cpu}}, "benchmarks": benchmarks}
+
+
+def verdicts(said):
+    return {one["name"]: one["verdict"] for one in said["benchmarks"]}
+
+
+def codes(said):
+    return [one["code"] for one in said["findings"]]
+
+
+def test_each_benchmark_of_two_records_gets_its_verdict(compare):
+    base = record(0, {"slow": 100, "fast": 100, "same": 100, "near": 100, "gone": 1})
+    head = record(1, {"slow": 106, "fast": 90, "same": 100.5, "near": 102.2, "fresh": 1})
+    code, said = compare(base, head)
+    assert (code, codes(said)[:3]) == (1, ["slower", "new_benchmark", "removed_benchmark"])
+    assert [*verdicts(said).values()] == [
+        "slower",
+        "faster",
+        "same",
+        "cannot_tell",
+        "new",
+        "removed",
+    ]
+
+
+def test_a_slowdown_that_the_baseline_shares_cannot_be_told(compare):
+    code, said = compare(record(0, {"a": 100}), record(1, {"a": 120}, eager_us=238))
+    assert (code, verdicts(said)) == (0, {"op-a": "cannot_tell"})
+
+
+def test_runs_that_differ_by_more_than_their_samples_stay_green_and_a_real_slowdown_does_not(
+    compare,
+):
+    source = random.Random(0)
+    base, head = ({str(n): source.lognormvariate(0, 0.08) for n in range(60)} for _ in range(2))
+    assert compare(foreign(base), foreign(head))[0] == 0
+    said = compare(foreign(base), foreign(head | {"7": 2 * base["7"]}))[1]
+    assert [name for name, verdict in verdicts(said).items() if verdict == "slower"] == ["7"]
+
+
+def test_files_that_pytest_benchmark_has_just_saved_are_read(compare, tmp_path):
+    (tmp_path / "test_it.py").write_text("def test_sum(benchmark): benchmark(sum, range(9))")
+    options = ["--benchmark-json=it.json", "--benchmark-max-time=0.01"]
+    subprocess.run([sys.executable, "-m", "pytest", *options], check=True, capture_output=True)
+    saved = (tmp_path / "it.json").read_text()
+    said = compare(saved.encode(), saved.replace("\n", "\r\n").encode("utf-16"))[1]
+    assert [(one["name"], one["ratio"]) for one in said["benchmarks"]] == [
+        ("test_it.py::test_sum", 1)
+    ]
+
+
+def test_a_record_and_the_benchmark_file_of_its_run_agree(compare):
+    files = (DATA / "h100_record.json", DATA / "h100_benchmarks.json")
+    code, said = compare(*(file.read_bytes() for file in files))
+    on_card = {v for name, v in verdicts(said).items() if not name.startswith("rms_norm_cpu")}
+    assert (code, on_card) == (0, {"same"})
+
+
+def more_memory(result):
+    memory = result["benchmarks"][0]["profiles"][0]["memory"]
+    memory["peak_bytes"] += 1 << 20
+
+
+def more_launches(result):
+    result["benchmarks"][0]["profiles"][0]["launches"]["count"] += 1
+
+
+def new_spills(result):
+    result["builds"][0]["kernels"][0]["spill_bytes"] = 8
+
+
+def larger_error(result):
+    for trial in result["cases"][0]["trials"]:
+        trial["outputs"][0]["error"]["mean_abs"] *= 5
+
+
+@pytest.mark.parametrize("change", [more_memory, more_launches, new_spills, larger_error])
+def test_other_costs_are_regressions_that_the_suggested_line_accepts(compare, tmp_path, change):
+    change((head := deepcopy(EVAL))["results"][0])
+    code, said = compare(EVAL, head)
+    assert (code, codes(said)) == (1, [change.__name__])
+    assert compare(head, EVAL)[0] == 0
+    line = said["findings"][0]["message"].split("`")[1]
+    (tmp_path / ACCEPTED).write_text(line.replace("the reason", "it is worth it"))
+    assert compare(EVAL, head)[0] == 0
+
+
+def test_a_looser_tolerance_in_a_record_is_listed(compare):
+    for trial in (head := deepcopy(EVAL))["results"][0]["cases"][0]["trials"]:
+        trial["outputs"][0]["rtol"] *= 10
+    code, said = compare(EVAL, head)
+    assert (code, codes(said)) == (0, ["loosened_tolerance"])
+
+
+def test_a_head_that_failed_its_check_fails(compare):
+    head = record(1, {}) | {"status": "incorrect", "findings": [{"code": "wrong", "message": ""}]}
+    code, said = compare(record(0, {"a": 1}), head)
+    assert (code, said["status"]) == (1, "incorrect")
+
+
+@pytest.mark.parametrize(
+    ("head", "cause"),
+    [
+        (b"", "head.json: the file is empty"),
+        (b'{\n"results": [', "head.json:2: not JSON"),
+        (b"[" * 100_000, "head.json: it is nested too deeply"),
+        (b"\xff\x00\xfe", "head.json: not JSON"),
+        ([1], "head.json: it is no record"),
+        (record(1, {"a": 1}) | {"version": 2}, "reads version 1, not 2"),
+        ({"benchmarks": [{"name": "a", "stats": {}}]}, "benchmarks.0.stats.median: Field required"),
+        (foreign({"a": float("nan")}), "benchmarks.0.stats.median"),
+        (foreign({}), "no benchmark in common"),
+        (record(1, {"b": 100}), "no benchmark in common"),
+        (record(1, {"a": 0}), "head has no time for it"),
+        (record(1, {"a": 100}, batch=9), "it was batch=8, 1024 B, and is batch=9"),
+        (record(1, {"a": 100}, driver="600"), "head on NVIDIA H100 80GB HBM3, driver 600"),
+    ],
+    ids=lambda given: given if isinstance(given, str) else "",
+)
+def test_files_with_nothing_to_compare_are_never_a_pass(compare, tmp_path, head, cause):
+    code, said = compare(record(0, {"a": 100}), head)
+    assert (code, said["status"]) == (2, "not_run")
+    assert cause in said["findings"][0]["message"]
+    assert "not run" in (tmp_path / "out.md").read_text()
+
+
+@pytest.mark.parametrize(
+    ("lines", "code"),
+    [
+        (b"t.py::a[1: x] time +25%: safer: it checks", 0),
+        (b"# why\r\n\r\n  - t.py::*[1*   Time 20,5 %:  safer \r\n", 0),
+        ("\ufeff`*\ttime\u00a0+25%: s\u00fbr`".encode("utf-16"), 0),
+        (b"t.py::a[1: x] time +15%: not enough", 1),
+        (b"t.py::a time +25%: another\n* memory: another figure", 1),
+    ],
+)
+def test_a_line_accepts_its_benchmark_up_to_its_limit(compare, tmp_path, lines, code):
+    (tmp_path / ACCEPTED).write_bytes(lines)
+    assert compare(foreign({"t.py::a[1: x]": 1}), foreign({"t.py::a[1: x]": 1.2}))[0] == code
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("a time +5%:", "give the reason"),
+        ("a time +5%: the reason", "give the reason"),
+        ("a time: because", "say how much"),
+        ("a is slower", "a line is `BENCHMARK time"),
+        ("a " * 2000, "a line may have at most"),
+    ],
+    ids=range(5),
+)
+def test_a_bad_line_is_named(compare, tmp_path, line, cause):
+    (tmp_path / ACCEPTED).write_text(f"# first\n{line}")
+    code, said = compare(foreign({"a": 1}), foreign({"a": 1}))
+    assert (code, f"{ACCEPTED}:2: {cause}" in said["findings"][0]["message"]) == (2, True)
+
+
+@pytest.mark.parametrize("name", ["a|b", "`` <img src=x> `", "[a](b)\n# c", "@all *x*", "\ud800"])
+def test_names_stay_text_in_the_summary(compare, tmp_path, name):
+    assert compare(foreign({name: 1, "b": 1}), foreign({name: 2, "b": 1}))[0] == 1
+    page = MarkdownIt("commonmark").enable("table").render((tmp_path / "out.md").read_text())
+    assert not any(tag in page for tag in ("<img", "<a ", "<h1", "<em"))
+    assert page.count("<td>slower</td>") == 1
+
+
+def test_a_missing_file_is_named(tmp_path):
+    base = write(tmp_path / "base.json", foreign({"a": 1}))
+    done = CliRunner().invoke(app, ["compare", str(base), "head.json"])
+    assert (done.exit_code, "head.json: cannot be read" in done.output) == (2, True)
