@@ -33,11 +33,11 @@ def draw_times_us(runs: int) -> Floats:
     """By run, spec, case and contender. A tenth of the kernels step by 8%, up or down."""
     rng = np.random.default_rng(_SEED)
     levels = 10 ** rng.uniform(1, 3, (SPECS, CASES, 1)) * list(_CONTENDERS.values())
-    stepped = np.argwhere(rng.random((SPECS, CASES)) < _STEPPED_SHARE).tolist()
-    steps = [(*where, rng.uniform(0.1, 0.9), rng.choice([1.08, 1 / 1.08])) for where in stepped]
+    stepped = np.argwhere(rng.random((SPECS, CASES)) < _STEPPED_SHARE)
     times_us: Floats = levels * rng.lognormal(0, _NOISE, (runs, *levels.shape))
-    for spec, case, when, ratio in steps:
-        times_us[int(when * runs) :, spec, case, 0] *= ratio
+    for spec, case in stepped:
+        night = int(rng.uniform(0.1, 0.9) * runs)
+        times_us[night:, spec, case, 0] *= rng.choice([1.08, 1 / 1.08])
     return times_us
 
 

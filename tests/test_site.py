@@ -142,7 +142,8 @@ def test_a_failed_spec_is_red_until_it_passes_on_that_card(tmp_path):
     assert "it differs at [3, 17] do it again" in said
     skipped = with_result(nights.record(1, {}), status="not_run")
     skipped["results"] += with_result(nights.record(1, {"a": 1}), spec="other")["results"]
-    assert "1 failed spec" in text(site(tmp_path, [skipped]))
+    assert re.search("1 failed spec .* 1 spec not run", text(site(tmp_path, [skipped])))
+    site(tmp_path, [on_card(failed(1), "A100")])
     assert "1 failed spec" in text(site(tmp_path, [on_card(nights.record(2, {"a": 1}), "A100")]))
     assert "Nothing is red" in text(site(tmp_path, [nights.record(3, {"a": 1})]))
 

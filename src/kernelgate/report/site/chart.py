@@ -40,7 +40,7 @@ def figure(traces: list[Json], **layout: object) -> Json:
         "paper_bgcolor": "var(--card)",
         "plot_bgcolor": "var(--card)",
         "font": {"family": "var(--font)", "size": 11, "color": "var(--muted)"},
-        "margin": {"l": 10, "r": 10, "t": 10, "b": 38},
+        "margin": {"l": 10, "r": 26, "t": 10, "b": 38},
         "hovermode": "closest",
         "hoverlabel": {
             "bgcolor": "var(--card)",

@@ -8,7 +8,7 @@ from functools import cached_property
 
 from kernelgate.history.series import History, Run, Series
 from kernelgate.history.shifts import Shift
-from kernelgate.record import Benchmark, benchmark_name
+from kernelgate.record import Benchmark, Status, benchmark_name
 from kernelgate.report.site.folder import PAGES, safe_name
 from kernelgate.report.site.newest import Outcome, Records, newest_outcomes
 
@@ -83,6 +83,10 @@ class Page:
     @property
     def failures(self) -> list[Outcome]:
         return [one for one in self.outcomes if one.status.against_kernel]
+
+    @property
+    def was_skipped(self) -> bool:
+        return bool(self.outcomes) and self.outcomes[0].status is Status.NOT_RUN
 
     @property
     def is_red(self) -> bool:

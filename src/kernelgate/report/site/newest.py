@@ -85,11 +85,13 @@ def _worth_opening(history: History) -> dict[str, list[Run]]:
     for series in history.series:
         for run in series.runs:
             devices[run].add(series.fingerprint.device)
-    kinds = defaultdict[str, dict[tuple[Status, frozenset[str]], Run]](dict)
+    kinds = defaultdict[str, dict[tuple[Status, frozenset[str] | Run], Run]](dict)
     for run in reversed(history.runs):
         timed_on = frozenset(devices[run])
         for spec, status in run.specs.items():
-            kinds[spec].setdefault((status, timed_on), run)
+            newest = next(iter(kinds[spec].values()), run)
+            unplaced = not timed_on and newest.started - run.started <= _LEFT_AFTER
+            kinds[spec].setdefault((status, run if unplaced else timed_on), run)
     return {spec: list(runs.values()) for spec, runs in kinds.items()}
 
 
