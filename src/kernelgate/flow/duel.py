@@ -119,7 +119,7 @@ class Duel:
         codes = {finding.code for finding in verdict.findings}
         if gate is self.head or MACHINE_FAULT in codes:
             self.tally.verdicts.append(verdict)
-        why = f"head is {verdict.status}".replace("_", " ")
+        why = "head could not run here" if verdict.status is Status.NOT_RUN else "head fails"
         if gate is self.base:
             said = "; ".join(finding.message.partition("\n")[0] for finding in verdict.findings[:2])
             why = f"base's candidate fails on head's spec: {said}"

@@ -1,0 +1,58 @@
+"""Times a spec's kernel as a project would with pytest-benchmark alone, and lets that judge."""
+
+import io
+import os
+from contextlib import redirect_stderr, redirect_stdout
+from pathlib import Path
+
+import pytest
+import torch
+from pytest_benchmark.fixture import BenchmarkFixture
+from pytest_benchmark.session import PerformanceRegression
+
+from kernelgate.measure.turns import timed_data
+from kernelgate.spec.problem import Problem
+from kernelgate.spec.pyfile import import_file
+from kernelgate.spec.subject import Subject
+from kernelgate.spec.suite import load_problem
+from kernelgate.worker.work import forward_work
+
+
+def test_kernel(benchmark: BenchmarkFixture, problem: Problem, case: str) -> None:
+    assert problem.candidate is not None
+    subject = Subject(import_file(problem.candidate).ModelNew)
+    subject.prepare(problem.draw(timed_data(problem.cases[case], None), "cuda"))
+    call = forward_work(subject, subject.model).setup()
+
+    def call_and_wait() -> None:
+        call()
+        torch.cuda.synchronize()
+
+    benchmark(call_and_wait)
+
+
+class _Cases:
+    def __init__(self, problem: Problem) -> None:
+        self._problem = problem
+
+    def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
+        metafunc.parametrize("problem, case", [(self._problem, c) for c in self._problem.cases])
+
+    def pytest_benchmark_generate_machine_info(self) -> dict[str, str]:
+        return {}  # it takes a second to gather
+
+
+def fails(spec: Path, storage: Path, against_saved: bool) -> bool:
+    """Saves a run, or holds one against the saved one at kernelgate's threshold."""
+    judge = ["--benchmark-compare", "--benchmark-compare-fail=median:2%"]
+    words = [__file__, "-c", os.devnull, "--disable-plugin-autoload", "--assert=plain"]
+    words += ["-p", "pytest_benchmark.plugin", "-p", "no:cacheprovider"]
+    words += [f"--benchmark-storage={storage}", "--benchmark-max-time=0.2"]
+    words += judge if against_saved else ["--benchmark-save=base"]
+    with redirect_stdout(said := io.StringIO()), redirect_stderr(said):
+        try:
+            code = pytest.main(words, plugins=[_Cases(load_problem(spec))])
+        except PerformanceRegression:
+            return True
+    assert code == pytest.ExitCode.OK, said.getvalue()
+    return False
