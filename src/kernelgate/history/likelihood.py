@@ -17,10 +17,10 @@ _BAD_SHARE, _BAD_SIZE = 0.02, 0.15
 _SCALES = np.geomspace(0.4, 2.8, 10)[:, None]
 _MIN_SCALE = 0.001
 _CORRELATIONS = np.array([0.0, 0.3, 0.65, 0.9])[:, None, None]
-_LOG_PRIOR = np.log([0.7, 0.03, 0.269, 0.001])[:, None]
+_LOG_PRIOR = np.log([0.55, 0.01, 0.439, 0.001])[:, None]
 _MAX_TICK = 0.15
 _REFITS = 4
-_STEP_COST, _DRIFT_COST = 5.7, 8.7
+_STEP_COST, _DRIFT_COST = 4.6, 9.6
 
 
 @dataclass(frozen=True)
@@ -116,10 +116,10 @@ def _cost(shape: Shape, size: float, lasted: int, fit: Fit) -> float:
 
     The weights come from simulation; `benchmarks/detection.py` shows what moving one does.
     """
-    small = 5 * min(max((0.025 - size) / 0.01, 0), 1)
-    noisy = 2 * math.log(max(fit.scale / 0.007, 1))
-    young = 70 / len(fit.residuals)
-    brief = 1.25 * max(5 - lasted, 0)
+    small = 6 * min(max((0.025 - size) / 0.01, 0), 1)
+    noisy = 2 * math.log(max(fit.scale / 0.008, 1))
+    young = 90 / len(fit.residuals)
+    brief = 1.75 * max(5 - lasted, 0)
     # Wandering noise does not reach far, so a large change need not wait for more nights.
     haste = (young + brief) * 0.08 / max(size, 0.08)
     return (_STEP_COST if shape.is_step else _DRIFT_COST) + small + noisy + haste
