@@ -31,7 +31,7 @@ _CASES = {
     "dirichlet_multinomial": ["small"],
     "mean": ["small", "tall"],
 }
-_SLOWED = "log_softmax-fp32_tall"
+_SLOWED = {"log_softmax": ["fp32_tall"]}
 # Its kernel does the first 3% of the rows a second time, in the same launch.
 _SLOWDOWN = {
     "team_grid(rows.count,": "team_grid(rows.count * 103 / 100,",
@@ -68,10 +68,10 @@ def commit(root: Path, subject: str) -> None:
 
 def _run(trees: Trees, part: str, count: int) -> None:
     base, slow = map(trees.repository.commit, ("HEAD~", "HEAD"))
-    head, names = (base, [*_CASES]) if part == "same" else (slow, ["log_softmax"])
+    head, names = (base, [*_CASES]) if part == "same" else (slow, [*_SLOWED])
     side, ours, theirs = Side(name=part, commit=None), 0, 0
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["benchmarks.plain"])
+    context.set_forkserver_preload(["benchmarks.plain", "kernelgate.flow.revisions"])
     for name in islice(cycle(names), count):
         began, spec = time.monotonic(), f"specs/{name}.yaml"
         settings, given = (
@@ -81,7 +81,7 @@ def _run(trees: Trees, part: str, count: int) -> None:
         tally = Revisions(trees, settings, given, 0.02, everything=True).compare(base, head)
         found, took_s = tally.conclude(side, side, 0.02, []), time.monotonic() - began
         slower = [one.name for one in found.benchmarks if one.verdict == "slower"]
-        ours += found.status.against_kernel if part == "same" else slower == [_SLOWED]
+        ours += found.status.against_kernel if part == "same" else bool(slower)
         with tempfile.TemporaryDirectory() as storage:
             for index, revision in enumerate((base, head)):
                 with ProcessPoolExecutor(1, context) as pool:
@@ -100,11 +100,11 @@ def main(words: list[str]) -> None:
     if unknown := set(words) - {"same", "slower"}:
         sys.exit(f"unknown part {unknown.pop()!r}; there is same, slower")
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}")
-    with tempfile.TemporaryDirectory() as folder:
-        make_repository(root := Path(folder).resolve(), _CASES)
-        slow_down(root)
-        with trees_of(Repository(root)) as trees:
-            for part in words or ("same", "slower"):
+    for part in words or ("same", "slower"):
+        with tempfile.TemporaryDirectory() as folder:
+            make_repository(root := Path(folder).resolve(), _CASES if part == "same" else _SLOWED)
+            slow_down(root)
+            with trees_of(Repository(root)) as trees:
                 _run(trees, part, count)
 
 

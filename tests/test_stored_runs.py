@@ -7,6 +7,10 @@ from pathlib import Path
 
 import pytest
 
+from kernelgate.compare.accepted import Accepted
+from kernelgate.history.series import read_history
+from kernelgate.history.shifts import find_shifts
+from kernelgate.history.store import read_record, read_summary
 from kernelgate.record import Record
 from kernelgate.report import terminal
 
@@ -18,6 +22,20 @@ def test_a_version_1_record_opens_whole(name):
     text = (DATA / name).read_text()
     again = Record.model_validate_json(text).model_dump_json(exclude_unset=True)
     assert json.loads(again) == json.loads(text)
+
+
+def test_a_version_1_history_opens_whole_and_shows_its_one_slow_commit():
+    history = read_history(DATA / "history")
+    assert (len(history.runs), len(history.series), history.damaged) == (12, 7, [])
+    for run in history.runs:
+        again = (
+            read(run.path).model_dump_json(exclude_unset=True)
+            for read in (read_summary, read_record)
+        )
+        assert [*map(json.loads, again)] == [*map(json.loads, run.path.read_text().splitlines())]
+    (shift,) = find_shifts(history, Accepted(None))
+    assert (shift.series.name, shift.bad.commit.subject) == ("log_softmax-fp32_tall", "Night 8")
+    assert shift.ratio == pytest.approx(1.03, abs=0.005)
 
 
 def test_the_speed_table_gives_ratios_and_the_share_of_the_copy_rate():

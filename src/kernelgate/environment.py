@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from kernelgate.value import Value
+
 Device = Literal["cuda", "cpu"]
 
 
@@ -24,8 +26,7 @@ class Gpu:
     peak_float32_tflops: float
 
 
-@dataclass(frozen=True)
-class Environment:
+class Environment(Value):
     kernelgate: str
     python: str
     torch: str

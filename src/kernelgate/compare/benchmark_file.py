@@ -1,7 +1,6 @@
 """The JSON that pytest-benchmark saves, from kernelgate's runs or from any project's."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Annotated, Any
 
@@ -43,10 +42,9 @@ class _CommitInfo(Value):
     dirty: bool = False
 
 
-@dataclass(frozen=True)
 class _Run(Environment):
     started: datetime | None = None
-    devices: dict[str, Device] = field(default_factory=dict)  # by spec
+    devices: dict[str, Device] = {}  # noqa: RUF012 (by spec)
 
 
 class BenchmarkFile(Value):

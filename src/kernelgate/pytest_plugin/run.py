@@ -1,7 +1,6 @@
 """What the specs of one pytest session share: the settings, the record and the summary."""
 
 from collections.abc import Generator
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -86,7 +85,7 @@ class Run:
     @pytest.hookimpl(optionalhook=True)
     def pytest_benchmark_update_json(self, output_json: dict[str, Any]) -> None:
         if self.record:
-            output_json["kernelgate"] = asdict(self.record.environment) | {
+            output_json["kernelgate"] = self.record.environment.model_dump() | {
                 "started": self.record.started.isoformat(),
                 "devices": {result.spec: result.device for result in self.record.results},
             }
