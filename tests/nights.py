@@ -9,7 +9,7 @@ from kernelgate.compare.saved import read_saved
 from kernelgate.history import store
 
 DATA = Path(__file__).parent / "data"
-FIRST_NIGHT = datetime(2026, 1, 1, 2, tzinfo=UTC)
+FIRST_NIGHT = datetime(2022, 1, 1, 2, tzinfo=UTC)
 _ENVIRONMENT = json.loads((DATA / "h100_record.json").read_text())["environment"]
 
 

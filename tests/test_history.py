@@ -96,7 +96,8 @@ def test_a_benchmarks_folder_is_added_whole_but_for_what_cannot_be_read(folder, 
     old = {"datetime": "2019-01-01T10:00:00", "commit_info": {"id": "unversioned", "time": None}}
     write(machine / "0003.json", old | {"benchmarks": [{"name": "t", "stats": {"median": 1}}]})
     (machine / "0002.json").write_text("{")
-    done = history("add", ".benchmarks")
+    (tmp_path / "empty").mkdir()
+    done = history("add", "empty", ".benchmarks")
     assert (done.exit_code, "0002.json:1: not JSON" in done.output) == (2, True)
     series = {one.name: one for one in read_history(folder).series}
     assert (series["t"].times_us[0], series["t"].runs[0].commit) == (1e6, None)
@@ -143,7 +144,8 @@ def test_a_gain_fixes_only_what_it_makes_up_for(folder, levels, expected):
 
 def test_one_bad_night_is_no_step(folder):
     nights(folder, [100] * 20 + [300])
-    assert check(folder)[1]["changes"] == []
+    code, said = check(folder)
+    assert (code, said["changes"], said["findings"][0]["code"]) == (0, [], "slow_night")
 
 
 @pytest.mark.parametrize("shared", [False, True])
@@ -158,13 +160,37 @@ def test_a_change_that_the_baseline_shares_is_the_machines(folder, kind, shared)
     assert code == (not shared)
 
 
+def test_a_baseline_that_moved_far_more_explains_nothing(folder):
+    nights(folder, [100] * 10 + [130] * 10, eager=[100] * 10 + [300] * 10)
+    assert states(check(folder)[1]) == ["open"]
+
+
+def test_without_a_baseline_a_change_on_one_commit_is_the_machines(folder):
+    for night in range(20):
+        run = record(night, {"a": 100 + night // 10 * 50}, commit={"id": commit_id(0)})
+        del run["results"][0]["benchmarks"][0]["timings"][1]
+        add(folder, run)
+    assert states(check(folder)[1]) == ["machine"]
+
+
+def test_a_shallow_clone_cannot_say_that_a_line_is_new(folder, tmp_path, monkeypatch):
+    git = Git(tmp_path / "origin")
+    first = git.commit({"accepted-regressions.txt": "op-* time +12%: long ago"})
+    for index, commit in enumerate([first, git.commit()]):
+        nights(folder, [100 + 10 * index] * 10, first=10 * index, commit={"id": commit})
+    git("clone", "--quiet", "--depth=1", git.root.as_uri(), tmp_path / "clone")
+    monkeypatch.chdir(tmp_path / "clone")
+    code, said = check(folder)
+    assert (code, "fetch-depth: 0" in said["findings"][0]["message"]) == (2, True)
+
+
 def test_a_new_driver_starts_a_new_series_and_says_so(folder):
     nights(folder, [100] * 10)
     nights(folder, [120] * 10, first=10, driver="600.1")
     code, said = check(folder)
     assert (code, said["series"], said["changes"]) == (0, 2, [])
     assert said["findings"][0]["code"] == "new_series"
-    assert "driver 600.1" in said["findings"][0]["message"]
+    assert re.search(r"driver 600.1.*op-a \+20%", said["findings"][0]["message"])
 
 
 def test_a_new_driver_does_not_fix_a_regression_but_a_later_gain_does(folder):
@@ -177,6 +203,8 @@ def test_a_new_driver_does_not_fix_a_regression_but_a_later_gain_does(folder):
 
 def test_the_regression_of_a_benchmark_that_has_gone_is_retired(folder):
     nights(folder, [100] * 10 + [110] * 10)
+    add(folder, record(99_999, {"other": 1}))
+    assert states(check(folder)[1]) == ["open"]
     add(folder, record(30, {"other": 1}))
     code, said = check(folder)
     assert (code, states(said)) == (0, ["retired"])

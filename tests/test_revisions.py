@@ -1,6 +1,8 @@
 """`compare` and `bisect` on revisions of a candidate that sleeps, so that its time is known."""
 
 import json
+import os
+import subprocess
 import sys
 from contextlib import contextmanager
 from pathlib import Path
@@ -79,17 +81,33 @@ def test_all_times_a_revision_against_itself(git):
     assert (code, said["benchmarks"][0]["rounds"]) == (0, 4)
 
 
-def test_a_package_that_is_installed_from_the_working_tree_is_taken_from_each_revision(
-    git, monkeypatch
-):
-    reference = model(name="Model", top="import pace.settings")
+@pytest.mark.parametrize("installed", ["src", ".venv/site-packages"])
+def test_an_installed_package_is_taken_from_each_revision(git, monkeypatch, installed):
+    on_path = f"import sys; sys.path.append({str(git.root / installed)!r})\n"
+    reference = on_path + model(name="Model", top="import pace.settings")
     candidate = sleeping("pace.settings.MS", top="import pace.settings")
-    on_path = f"import sys; sys.path.append({str(git.root / 'src')!r})\n"
-    files = {"specs/scale.py": on_path + reference, CANDIDATE: candidate}
-    git.commit(files | {"src/pace/__init__.py": "", "src/pace/settings.py": "MS = 0.3"})
-    git.commit({"src/pace/settings.py": "MS = 6.00"})
+    package = {"pace/__init__.py": "from . import _version", "pace/settings.py": "MS = 0.3"}
+    git.write({f"{installed}/{name}": text for name, text in package.items()})
+    git.write({f"{installed}/pace/_version.py": "", ".gitignore": "_version.py\n.venv\n*.pyc"})
+    files = {f"src/{name}": text for name, text in package.items()}
+    git.commit(files | {"specs/scale.py": reference, CANDIDATE: candidate})
+    git.write({"src/pace/settings.py": "MS = 6.00"})
     monkeypatch.setattr("sys.path", [*sys.path])
-    assert verdicts(run("compare", "HEAD~", "HEAD")[1]) == {"scale-small": "slower"}
+    assert verdicts(run("compare", "HEAD")[1]) == {"scale-small": "slower"}
+
+
+def test_new_names_hide_no_slowdown(git):
+    renamed = {YAML: None, "specs/other.yaml": BASE_SPEC.replace("small:", "tiny:")}
+    git.commit(renamed | {CANDIDATE: sleeping(6)})
+    code, said = run("compare", "HEAD~", "HEAD")
+    assert (code, verdicts(said)) == (1, {"other-tiny": "slower"})
+    assert findings(said)["changed_benchmark"]["message"] == "other-tiny: it was named scale-small"
+
+
+def test_sources_that_the_candidate_does_not_compile_are_named(git):
+    git.commit({"csrc/kernel.cu": ""})
+    said = run("compare", "HEAD~", "HEAD", "--threshold=200")[1]
+    assert findings(said)["not_built"]["message"].endswith("csrc/kernel.cu")
 
 
 def test_a_line_accepts_the_slowdown_of_its_own_change_and_no_later_one(git):
@@ -104,7 +122,9 @@ def test_a_line_accepts_the_slowdown_of_its_own_change_and_no_later_one(git):
 def test_new_removed_and_changed_benchmarks_and_looser_tolerances_are_listed(git):
     gone = BASE_SPEC.replace("cases:\n", "cases:\n  gone: {sizes: {batch: 2, dim: 2}}\n")
     git.commit({YAML: gone})
-    edited = gone.replace("gone", "fresh").replace("batch: 16", "batch: 17")
+    edited = gone.replace("gone: {sizes: {batch: 2", "fresh: {sizes: {batch: 3").replace(
+        "batch: 16", "batch: 17"
+    )
     git.commit({YAML: edited.replace("atol: 1e-4", "atol: 1e-2")})
     code, said = run("compare", "HEAD~", "HEAD", "--threshold=200")
     messages = {name: one["message"] for name, one in findings(said).items()}
@@ -123,20 +143,44 @@ def test_a_larger_error_is_a_regression_though_it_is_within_the_tolerance(git):
     assert (code, list(findings(said))) == (1, ["larger_error"])
 
 
-def test_a_wrong_head_fails_and_a_wrong_base_is_no_pass(git):
+def test_a_wrong_head_fails_with_its_place_in_the_working_tree(git):
     git.commit({CANDIDATE: sleeping(0, "return x * self.wieght")})
     code, said = run("compare", "HEAD~", "HEAD")
     assert (code, verdicts(said)) == (1, {"scale-small": "not_run"})
     assert (said["findings"][0]["file"], said["findings"][0]["line"]) == (CANDIDATE, 11)
-    code, said = run("compare", "HEAD", "HEAD~")
-    assert code == 2
-    assert "base's candidate fails" in said["findings"][0]["message"]
 
 
-def test_a_change_that_needs_a_gpu_is_no_pass_without_one(git):
-    git.commit({YAML: BASE_SPEC + "device: cuda\n"})
-    code, said = run("compare", "HEAD~", "HEAD")
-    assert (code, said["status"], verdicts(said)) == (3, "not_run", {"scale-small": "not_run"})
+@pytest.mark.parametrize(
+    ("base", "spec", "code"),
+    [
+        (sleeping(0, "return x"), "", 0),
+        (sleeping(0, top="import absent"), "", 3),
+        (sleeping(0, top="import absent"), "deterministic", 0),
+        (sleeping(1), "cuda", 3),
+    ],
+    ids=["base was wrong", "base cannot run", "base meant another spec", "no GPU"],
+)
+def test_a_change_that_goes_untimed_is_no_pass_whatever_is_skipped(git, base, spec, code):
+    idle = {"specs/idle.yaml": BASE_SPEC.replace("kernel/", "idle/"), "idle/model.py": model()}
+    git.commit(idle | {CANDIDATE: base})
+    more = {"cuda": "device: cuda", "deterministic": "properties: {deterministic: true}", "": ""}
+    git.commit({CANDIDATE: sleeping(0), YAML: BASE_SPEC + more[spec]})
+    found, said = run("compare", "HEAD~", "HEAD")
+    assert (found, verdicts(said)["idle-small"]) == (code, "skipped")
+    assert said["benchmarks"][-1]["ratio"] is None
+
+
+def test_a_cancelled_comparison_leaves_no_copy_and_no_earlier_verdict(git, tmp_path):
+    git.commit({CANDIDATE: sleeping(0, top="os.kill(int(open('out.pid').read()), 15)")})
+    git.write({"out.json": '{"status": "passed"}', "out.tmp/kept": ""})
+    command = [sys.executable, "-m", "kernelgate", "compare", "HEAD~", "HEAD", "--json=out.json"]
+    with subprocess.Popen(command, env=os.environ | {"TMPDIR": f"{tmp_path}/out.tmp"}) as process:
+        git.write({"out.pid": str(process.pid)})
+    assert (process.returncode, json.loads(Path("out.json").read_text())["status"]) == (
+        130,
+        "not_run",
+    )
+    assert not list(tmp_path.glob("out.tmp/kernelgate-*"))
 
 
 @pytest.mark.parametrize(
@@ -157,12 +201,13 @@ def test_bad_usage_is_named(git, words, cause):
     assert (done.exit_code, cause in done.output, "kernelgate-" in done.output) == (2, True, False)
 
 
-def test_bisect_names_the_commits_that_a_broken_one_hides(git):
+def test_bisect_enters_a_merge_and_names_the_commits_that_a_broken_one_hides(git):
     good = git.commit()
-    git.commit({"README.md": "Words"})
+    git("switch", "--quiet", "--create", "topic")
     broken = git.commit({CANDIDATE: "def"})
     slow = git.commit({CANDIDATE: sleeping(6)})
-    git.commit({"README.md": "More"})
+    git("switch", "--quiet", "main")
+    git("merge", "--quiet", "--no-ff", "--no-edit", "topic")
     code, said = run("bisect", good, "--benchmark=scale-small")
     assert (code, [one["id"] for one in said["culprits"][0]["commits"]]) == (0, [broken, slow])
 
@@ -193,14 +238,13 @@ def test_the_line_of_commits_follows_a_merge_to_where_the_good_one_is(git):
 
 
 def test_a_spec_reaches_what_it_names_and_imports_however_late(git):
-    lazy = "def f():\n    from pkg.deep import tables\n    open('../data/table.bin')"
-    files = {CANDIDATE: lazy, "kernel/k.cu": "", "data/table.bin": "", "other/model.py": ""}
-    files |= {
-        "pkg/__init__.py": "",
-        "pkg/deep/tables.py": "import far",
-        "far.py": "",
-        "idle.py": "",
-    }
-    git.write(files)
-    reached = Reach(git.root, [*files, YAML, "specs/scale.py"]).of(YAML, CANDIDATE)
-    assert reached == {*files, YAML, "specs/scale.py"} - {"other/model.py", "idle.py"}
+    lazy = """def f(card):
+        from pkg.deep import tables
+        open('../data/table.bin'), open(f'tuning/{card}.json'), import_module('backends.hopper')"""
+    files = {CANDIDATE: lazy, "pkg/deep/tables.py": "import far"}
+    files |= dict.fromkeys(["kernel/k.cu", "data/table.bin", "pkg/__init__.py", "far.py"], "")
+    files |= dict.fromkeys(["pkg/tuning/h100.json", "backends/hopper.py"], "")
+    idle = dict.fromkeys(["other/model.py", "idle.py", "other/idle.json", "submodule/a.py"], "")
+    git.write(files | idle)
+    used = {*files, YAML, "specs/scale.py", "submodule"}
+    assert Reach(git.root, [*used, *idle]).of(YAML, CANDIDATE) == used

@@ -50,7 +50,10 @@ def test_each_benchmark_of_two_records_gets_its_verdict(compare):
     base = record(0, {"slow": 100, "fast": 100, "same": 100, "near": 100, "gone": 1})
     head = record(1, {"slow": 106, "fast": 90, "same": 100.5, "near": 102.2, "fresh": 1})
     code, said = compare(base, head)
-    assert (code, codes(said)[:3]) == (1, ["slower", "new_benchmark", "removed_benchmark"])
+    assert (code, codes(said)[:4]) == (
+        1,
+        ["slower", "cannot_tell", "new_benchmark", "removed_benchmark"],
+    )
     assert [*verdicts(said).values()] == [
         "slower",
         "faster",
@@ -74,6 +77,17 @@ def test_runs_that_differ_by_more_than_their_samples_stay_green_and_a_real_slowd
     assert compare(foreign(base), foreign(head))[0] == 0
     said = compare(foreign(base), foreign(head | {"7": 2 * base["7"]}))[1]
     assert [name for name, verdict in verdicts(said).items() if verdict == "slower"] == ["7"]
+
+
+def test_a_slowdown_of_most_benchmarks_does_not_pass_for_noise(compare):
+    ratios = dict(zip("abcdefgh", [1, 1, 1, 1.5, 2, 2.5, 3, 4], strict=True))
+    said = compare(foreign(dict.fromkeys(ratios, 1)), foreign(ratios))[1]
+    assert [*verdicts(said).values()] == ["same"] * 3 + ["slower"] * 5
+
+
+def test_a_run_that_was_as_fast_at_its_best_is_not_called_slower(compare):
+    (head := foreign({"a": 1.6}))["benchmarks"][0]["stats"]["min"] = 0.97
+    assert verdicts(compare(foreign({"a": 1}), head)[1]) == {"a": "cannot_tell"}
 
 
 def test_files_that_pytest_benchmark_has_just_saved_are_read(compare, tmp_path):
@@ -116,7 +130,7 @@ def larger_error(result):
 def test_other_costs_are_regressions_that_the_suggested_line_accepts(compare, tmp_path, change):
     change((head := deepcopy(EVAL))["results"][0])
     code, said = compare(EVAL, head)
-    assert (code, codes(said)) == (1, [change.__name__])
+    assert (code, codes(said)[0]) == (1, change.__name__)
     assert compare(head, EVAL)[0] == 0
     line = said["findings"][0]["message"].split("`")[1]
     (tmp_path / ACCEPTED).write_text(line.replace("the reason", "it is worth it"))
@@ -127,7 +141,7 @@ def test_a_looser_tolerance_in_a_record_is_listed(compare):
     for trial in (head := deepcopy(EVAL))["results"][0]["cases"][0]["trials"]:
         trial["outputs"][0]["rtol"] *= 10
     code, said = compare(EVAL, head)
-    assert (code, codes(said)) == (0, ["loosened_tolerance"])
+    assert (code, codes(said)[-1]) == (0, "loosened_tolerance")
 
 
 def test_a_head_that_failed_its_check_fails(compare):
@@ -206,3 +220,9 @@ def test_a_missing_file_is_named(tmp_path):
     base = write(tmp_path / "base.json", foreign({"a": 1}))
     done = CliRunner().invoke(app, ["compare", str(base), "head.json"])
     assert (done.exit_code, "head.json: cannot be read" in done.output) == (2, True)
+
+
+def test_any_name_is_printed_in_any_locale(tmp_path, kernelgate):
+    write(tmp_path / "a.json", foreign({"größe": 1}))
+    done = kernelgate("compare", "a.json", "a.json", "--json=-", PYTHONIOENCODING="ascii")
+    assert (done.returncode, verdicts(json.loads(done.stdout))) == (0, {"größe": "same"})

@@ -14,7 +14,7 @@ from kernelgate.errors import InputError, MachineError
 from kernelgate.value import Value
 
 _SUBMODULE = "160000"
-_SHALLOW = " This clone is shallow: fetch its whole history, as with `fetch-depth: 0`."
+SHALLOW = " This clone is shallow: fetch its whole history, as with `fetch-depth: 0`."
 
 
 class Commit(Value):
@@ -81,6 +81,13 @@ class Repository:
             cause = f"{one.short} and {other.short} have no common ancestor."
             raise InputError(cause + self._if_shallow()) from None
 
+    def parents(self, commit: Commit) -> list[Commit]:
+        return [self.commit(one) for one in self._git("rev-parse", f"{commit.id}^@").split()]
+
+    @property
+    def is_shallow(self) -> bool:
+        return self._git("rev-parse", "--is-shallow-repository") == "true\n"
+
     def line(self, first: Commit, last: Commit) -> list[str]:
         """The commits from `first` to `last`, along first parents where those lead there."""
         if self.merge_base(first, last).id != first.id:
@@ -127,7 +134,7 @@ class Repository:
                     raise MachineError(f"the submodule {name} lacks {pinned}: fetch it") from None
 
     def _if_shallow(self) -> str:
-        return _SHALLOW if self._git("rev-parse", "--is-shallow-repository") == "true\n" else ""
+        return SHALLOW if self.is_shallow else ""
 
     def _names(self, *words: str) -> list[str]:
         return os.fsdecode(self._output(*words)).split("\0")[:-1]

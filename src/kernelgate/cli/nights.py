@@ -24,6 +24,8 @@ def add(folder: Path, paths: Sequence[Path], revision: str | None) -> None:
     given = Repository.here().commit(revision) if revision else None
     for path in _files_in(paths):
         try:
+            if path.is_dir():
+                raise InputError.at(path, None, "it holds no .json file")
             saved = read_saved(path)
             known = repository and repository.known(saved.commit)
             stored, new = store.add(folder, saved, known or saved.commit or given)
@@ -87,10 +89,6 @@ def _retime(shifts: Sequence[Shift], timing: Timing) -> None:
 
 
 def _files_in(paths: Sequence[Path]) -> Iterator[Path]:
+    """A folder without any stands for itself, and is refused like a bad file."""
     for path in paths:
-        if not path.is_dir():
-            yield path
-        elif found := sorted(path.rglob("[!.]*.json")):
-            yield from found
-        else:
-            raise InputError.at(path, None, "it holds no .json file")
+        yield from sorted(path.rglob("[!.]*.json")) or [path]

@@ -1,5 +1,6 @@
 """Where a command's text and JSON go, and how its errors become exit codes."""
 
+import io
 import json
 import os
 import sys
@@ -16,6 +17,8 @@ from kernelgate.report import markdown
 from kernelgate.report.files import check_target, write_whole
 from kernelgate.report.text import harmless
 
+_INTERRUPTED = 130  # as a shell reports it
+
 
 @dataclass
 class Output:
@@ -28,6 +31,10 @@ class Output:
 def session(json_target: str | None, markdown_target: str | None = None) -> Iterator[Output]:
     """A command that ends in an error still writes its files, so that none from before is left."""
     out, targets, ready = Output(), {"json_text": json_target, "markdown": markdown_target}, {}
+    if isinstance(
+        sys.stdout, io.TextIOWrapper
+    ):  # a name must not fail in a bare container's locale
+        sys.stdout.reconfigure(encoding="utf-8", errors="replace")
     with _stdout_kept("-" in targets.values()):
         try:
             if json_target and json_target == markdown_target:
@@ -39,6 +46,8 @@ def session(json_target: str | None, markdown_target: str | None = None) -> Iter
             yield out
         except InputError as error:
             _refuse(out, ExitCode.BAD_INPUT, "bad_input", error)
+        except KeyboardInterrupt:
+            _refuse(out, _INTERRUPTED, MACHINE_FAULT, MachineError("the run was interrupted"))
         except Exception as error:
             code = NEEDS_GPU if isinstance(error, NeedsGpuError) else MACHINE_FAULT
             _refuse(out, ExitCode.MACHINE, code, as_machine_fault(error))
@@ -59,7 +68,7 @@ def exit_code_of(verdict: Verdict) -> ExitCode:
     return ExitCode.MACHINE if verdict.status is Status.NOT_RUN else ExitCode.PASSED
 
 
-def _refuse(out: Output, exit_code: ExitCode, code: str, error: Exception) -> None:
+def _refuse(out: Output, exit_code: int, code: str, error: Exception) -> None:
     print(f"error: {harmless(str(error))}", file=sys.stderr)
     verdict = not_run(code, error)
     out.code, out.json_text = exit_code, json.dumps(verdict.model_dump(), indent=2)

@@ -1,5 +1,6 @@
 """The options of a command that may time revisions, which imports PyTorch only if it does."""
 
+import signal
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -38,5 +39,10 @@ class Timing:
         from kernelgate.flow.trees import trees_of
 
         settings = make_settings(self.device, self.seed, self.timeout_s, self.build_timeout_s)
-        with trees_of(repository) as trees:
-            yield Revisions(trees, settings, self.specs, self.threshold)
+        # A job that is cancelled must not leave its copies of the repository behind.
+        usual = signal.signal(signal.SIGTERM, signal.default_int_handler)
+        try:
+            with trees_of(repository) as trees:
+                yield Revisions(trees, settings, self.specs, self.threshold)
+        finally:
+            signal.signal(signal.SIGTERM, usual)

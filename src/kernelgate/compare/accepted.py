@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Literal, get_args
 
 from kernelgate.errors import InputError
-from kernelgate.git import Commit, Repository
+from kernelgate.git import SHALLOW, Commit, Repository
 from kernelgate.typed_text import decode
 
 FILE = "accepted-regressions.txt"
@@ -71,6 +71,10 @@ class Accepted:
             return None
         if commit.id not in self._before:
             known = self._repository.known(commit)
+            if known is None and self._repository.is_shallow:
+                raise InputError(
+                    f"{FILE}: its lines cannot be held against {commit.short}.{SHALLOW}"
+                )
             data = known and self._repository.read(known, FILE)
             self._before[commit.id] = list(_parse(data, strict=False)) if data else None
         return self._before[commit.id]

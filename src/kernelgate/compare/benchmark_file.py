@@ -16,6 +16,7 @@ _Seconds = Annotated[float, Field(ge=0, le=1e9)]
 
 class _Stats(Value):
     median: _Seconds
+    min: _Seconds = 0
     iqr: _Seconds = 0
     rounds: int = 1
 
@@ -97,6 +98,11 @@ class BenchmarkFile(Value):
         return Fingerprint(str(brand or info.get("machine") or "an unknown machine"), python=python)
 
 
-def _figures(entry: _Entry) -> tuple[float, float, int]:
+def _figures(entry: _Entry) -> tuple[float, float, int, float]:
     stats = entry.stats
-    return stats.median * 1e6, stats.iqr / stats.median, max(stats.rounds, 1)
+    return (
+        stats.median * 1e6,
+        stats.iqr / stats.median,
+        max(stats.rounds, 1),
+        (stats.min or stats.median) * 1e6,
+    )

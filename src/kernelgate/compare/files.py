@@ -16,7 +16,6 @@ Pair = tuple[Measured, Measured]
 
 # The least standard deviation of the ratio of two runs, by the card's clock and by the wall's.
 _DEVICE_NOISE, _DEVICE_NOISE_US, _HOST_NOISE = 0.01, 0.05, 0.04
-_ENOUGH_TO_LEARN = 5  # benchmarks, for their own spread to say how the runs differ
 _IQR_TO_MEDIANS_ERROR, _MAD_TO_DEVIATION = 0.93, 1.48
 
 
@@ -66,12 +65,25 @@ def _names(saved: Saved) -> dict[str, None]:
 
 
 def _seen_noise(pairs: Sequence[Pair]) -> float:
-    """Most benchmarks have not changed, so the spread of their ratios is that of the runs."""
-    if len(pairs) < _ENOUGH_TO_LEARN:
-        return 0
-    logs = [math.log(head.time_us / base.time_us) for base, head in pairs]
-    middle = statistics.median(logs)
-    return _MAD_TO_DEVIATION * statistics.median_low(abs(one - middle) for one in logs)
+    """What the files as a whole show of their machine, in ways that no slowdown can imitate."""
+    logs = sorted(math.log(head.time_us / base.time_us) for base, head in pairs)
+    unrest = sorted(_unrest(side) for pair in pairs for side in pair if not _on_card(side))
+    seen = unrest[len(unrest) * 3 // 4] if unrest else 0
+    # Noise makes a sixth of them faster by its deviation. A real gain in all leaves them close.
+    if sixth := len(logs) // 6:
+        middle = statistics.median(logs)
+        apart = _MAD_TO_DEVIATION * statistics.median(abs(one - middle) for one in logs)
+        seen = max(seen, min(-logs[sixth], apart))
+    return seen
+
+
+def _unrest(side: Measured) -> float:
+    """By the wall clock, a whole run can be as slow as a part of another was."""
+    return max(side.spread, 0 if _on_card(side) else math.log(side.time_us / side.least_us)) / 2
+
+
+def _on_card(side: Measured) -> bool:
+    return side.fingerprint.driver is not None
 
 
 def _compare(
@@ -79,13 +91,11 @@ def _compare(
 ) -> Compared:
     log_ratio, sides = math.log(head.time_us / base.time_us), (base, head)
     own = math.hypot(*(_IQR_TO_MEDIANS_ERROR * s.spread / math.sqrt(s.count) for s in sides))
-    on_card = head.fingerprint.driver is not None
-    least = _DEVICE_NOISE + _DEVICE_NOISE_US / base.time_us if on_card else _HOST_NOISE
-    between = max(least, seen, *(side.spread / 2 for side in sides))
-    moved = _baseline_moved(base, head)
+    least = _DEVICE_NOISE + _DEVICE_NOISE_US / base.time_us if _on_card(head) else _HOST_NOISE
+    between, moved = max(least, seen, *map(_unrest, sides)), _baseline_moved(base, head)
     found = Estimate.around(log_ratio, sigmas * math.hypot(own, between) + abs(moved))
     speed = found.speed(threshold)
-    if Estimate.around(log_ratio, sigmas * own).speed(threshold) == "same":
+    if between <= 2 * least and Estimate.around(log_ratio, sigmas * own).speed(threshold) == "same":
         speed = "same"  # no two runs could show more
     note = f"its baseline moved by {math.expm1(moved):+.1%}" if abs(moved) > threshold else None
     return Compared.timed(head.name, speed, base.time_us, found).model_copy(update={"note": note})

@@ -39,6 +39,7 @@ class Measured:
     time_us: float
     spread: float
     count: int
+    least_us: float
     definition: str | None = None
     spec: str | None = None
     baselines_us: Mapping[str, float] = field(default_factory=dict)
@@ -68,6 +69,7 @@ def measured_in(record: Record) -> Iterator[Measured]:
                     time_us=time_us,
                     spread=(high - low) / time_us,
                     count=max(len(own.samples_us), 1),
+                    least_us=own.min_us if own.min_us and is_time(own.min_us) else time_us,
                     definition=definition_of(benchmark.sizes, benchmark.moved_bytes),
                     spec=result.spec,
                     baselines_us=times,

@@ -9,7 +9,7 @@ from kernelgate.compare.accepted import Acceptance, Figure, how_to_accept
 from kernelgate.compare.interval import CONFIDENCE, Estimate, Speed
 from kernelgate.errors import InputError
 from kernelgate.git import Commit
-from kernelgate.record import MACHINE_FAULT, NEEDS_GPU, Finding, Status, Verdict, overall, warn
+from kernelgate.record import NEEDS_GPU, Finding, Status, Verdict, overall, warn
 from kernelgate.value import Value
 
 Untimed = Literal["skipped", "new", "removed", "changed", "not_run"]
@@ -93,7 +93,7 @@ class Regression:
 
 @dataclass
 class Tally:
-    """`verdicts` are head's own failures and the machine's."""
+    """`verdicts` are head's own failures, and `not_run` for a change that could not be timed."""
 
     benchmarks: list[Compared] = field(default_factory=list)
     regressions: list[Regression] = field(default_factory=list)
@@ -112,11 +112,14 @@ class Tally:
         judged = [_judge(one, lines) for one in (*self._slowdowns(), *self.regressions)]
         remarks = (*self._unmatched(), *self.remarks)
         verdict = overall([*self.verdicts, *judged, Verdict(findings=remarks)])
-        codes = {finding.code for finding in verdict.findings}
-        if not (verdict.status.against_kernel or any(one.ratio for one in self.benchmarks)):
-            if codes & {NEEDS_GPU, MACHINE_FAULT}:
+        if not verdict.status.against_kernel:
+            judged_any = any(one.ratio or one.verdict == "skipped" for one in self.benchmarks)
+            lacks_gpu = any(finding.code == NEEDS_GPU for finding in verdict.findings)
+            if any(one.status is Status.NOT_RUN for one in self.verdicts) or (
+                lacks_gpu and not judged_any
+            ):
                 verdict = verdict.model_copy(update={"status": Status.NOT_RUN})
-            elif not any(one.verdict == "skipped" for one in self.benchmarks):
+            elif not judged_any:
                 cause = f"{base.name} and {head.name} have no benchmark in common to compare"
                 raise InputError("\n".join([cause, *(f.message[:500] for f in remarks[:5])]))
         return Comparison(
@@ -128,10 +131,12 @@ class Tally:
         )
 
     def _unmatched(self) -> Iterable[Finding]:
-        groups = defaultdict(list)
+        groups = defaultdict[tuple[str, str | None], list[str]](list)
         for one in self.benchmarks:
             if one.verdict in _LISTED:
                 groups[_LISTED[one.verdict], one.note].append(one.name)
+            elif one.verdict == "cannot_tell":
+                groups[one.verdict, "the noise is too large for a verdict"].append(one.name)
         return (warn(code, f"{', '.join(names)}: {why}") for (code, why), names in groups.items())
 
     def _slowdowns(self) -> Iterable[Regression]:

@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
 _FILE_NAME = re.compile(r"(?<![\w./\\-])[\w./\\-]+\.\w+")
+_NAME_OR_PATH = re.compile(r"[\w./\\-]{1,200}")
 _READ = (".py", ".yaml", ".yml")
 _PROSE = (".md", ".rst")
 
@@ -23,17 +24,24 @@ class Reach:
             defaultdict[str, set[str]](set),
             defaultdict[str, set[str]](set),
         )
+        self._folders = defaultdict[str, set[str]](set)  # with the data files under each
+        self._doors = {name for name in self._files if (root / name).is_dir()}
         self._links: dict[str, set[str]] = {}
         for name in self._files:
             path = PurePosixPath(name)
             self._named[path.name].add(name)
             if path.suffix == ".py":
                 self._modules[path.parent.name if path.stem == "__init__" else path.stem].add(name)
+            else:
+                for folder in path.parts[:-1]:
+                    self._folders[folder].add(name)
 
     def of(self, spec: str, candidate: str) -> set[str]:
         """The spec, the candidate's folder, and all that these import or name, at any depth."""
         folder = posixpath.join(posixpath.dirname(candidate), "")
         reached = {spec, candidate, *(name for name in self._files if name.startswith(folder))}
+        # A submodule, or a link to a folder, may stand for any file.
+        reached |= self._doors
         pending = list(reached)
         while pending:
             if (name := pending.pop()) not in self._links:
@@ -51,12 +59,13 @@ class Reach:
         for word in _FILE_NAME.findall((data := path.read_bytes()).decode(errors="replace")):
             beside = posixpath.normpath(posixpath.join(folder, word.replace("\\", "/")))
             yield from {beside} & self._files or self._named.get(posixpath.basename(beside), set())
-        for module in _imported(data) if name.endswith(".py") else ():
-            yield from self._modules.get(module, ())
+        for word, quoted in _words(data) if name.endswith(".py") else ():
+            yield from self._modules.get(word, ())
+            yield from self._folders.get(word, ()) if quoted else ()
 
 
-def _imported(source: bytes) -> Iterator[str]:
-    """Each part of each name in an import, which need not be a module's."""
+def _words(source: bytes) -> Iterator[tuple[str, bool]]:
+    """Each part of what is imported, and of each string that could be a module's name or a path."""
     with (
         suppress(SyntaxError, ValueError, RecursionError),
         warnings.catch_warnings(action="ignore"),
@@ -64,4 +73,7 @@ def _imported(source: bytes) -> Iterator[str]:
         for node in ast.walk(ast.parse(source)):
             if isinstance(node, ast.Import | ast.ImportFrom):
                 dotted = [getattr(node, "module", None) or "", *(one.name for one in node.names)]
-                yield from (part for name in dotted for part in name.split("."))
+                yield from ((part, False) for name in dotted for part in name.split("."))
+            elif isinstance(node, ast.Constant) and isinstance(text := node.value, str):
+                parts = re.split(r"[./\\]", text) if _NAME_OR_PATH.fullmatch(text) else ()
+                yield from ((part, True) for part in parts)

@@ -8,6 +8,7 @@ from kernelgate.record import Direction, benchmark_name
 from kernelgate.spec.schema import Spec, Suite
 from kernelgate.spec.tolerance import Allowance
 
+_RULES = ("jitter", "trials", "domain", "properties", "min_speedup")
 _DTYPES = (torch.float32, torch.float64, torch.bfloat16, torch.float16)
 
 
@@ -22,10 +23,15 @@ def benchmarks_of(name: str, spec: Spec, suite: Suite | None) -> dict[str, tuple
     return found
 
 
-def changed_keys(base: Spec, head: Spec, case: str) -> list[str]:
+def changed_keys(base: Spec, old_case: str, head: Spec, case: str) -> list[str]:
     """Of those that decide what is timed."""
-    old, new = _definition(base, case), _definition(head, case)
+    old, new = _definition(base, old_case), _definition(head, case)
     return [key for key in new if new[key] != old[key]]
+
+
+def changed_rules(base: Spec, head: Spec) -> list[str]:
+    """The other keys that decide what passes."""
+    return [key for key in _RULES if getattr(base, key) != getattr(head, key)]
 
 
 def loosened(base: Spec, head: Spec) -> Iterator[str]:

@@ -33,6 +33,7 @@ from kernelgate.worker.protocol import Prepare, Release, ReplyT, Request, Sample
 
 T = TypeVar("T")
 
+UNBUILT = "not_built"
 _PAIRS_OF_TURNS, _ROUND_S = 6, 2.0
 
 
@@ -46,10 +47,14 @@ class Duel:
     base: Gate
     head: Gate
     tally: Tally
+    respecified: bool  # head's spec is not the one that base's candidate was written for
+    touched: bool = True
+    unbuilt: Sequence[str] = ()  # changed sources, of which its import compiled none
     benchmarks: dict[str, tuple[Case, Direction]] = field(default_factory=dict)
 
     def build(self) -> None:
         self._both(Gate.build)
+        self.close()
 
     def check(self) -> None:
         """What is not right is not timed. These are the plain trials: `run` has the probes."""
@@ -59,6 +64,9 @@ class Duel:
                     self._drop(name, gate, checked)
                     break
         self.close()
+        if self.benchmarks and self.unbuilt and not self.head.crew.builds:
+            said = f"{self.head.problem.name} compiles nothing, so it cannot show what changed in"
+            self.tally.remark(UNBUILT, f"{said} {', '.join(self.unbuilt[:5])}")
 
     def compare_costs(self) -> None:
         compare_costs(self.tally, *self._both(self._weighed))
@@ -114,16 +122,22 @@ class Duel:
         return gate.result().model_copy(update={"benchmarks": tuple(weighed)})
 
     def _drop(self, name: str, gate: Gate, verdict: Verdict) -> None:
-        """Base's failure is only listed, since head may be what mends it."""
+        """A change that goes untimed is no pass, unless base was wrong or meant something else."""
         del self.benchmarks[name]
-        codes = {finding.code for finding in verdict.findings}
-        if gate is self.head or MACHINE_FAULT in codes:
-            self.tally.verdicts.append(verdict)
-        why = "head could not run here" if verdict.status is Status.NOT_RUN else "head fails"
-        if gate is self.base:
+        faulted = any(finding.code == MACHINE_FAULT for finding in verdict.findings)
+        if gate is self.head or faulted:
+            failed = verdict.status.against_kernel
+            why = "head fails" if failed else "it cannot run here"
+            counts = failed or faulted or self.touched
+            self.tally.verdicts.append(verdict if counts else Verdict(findings=verdict.findings))
+        else:
             said = "; ".join(finding.message.partition("\n")[0] for finding in verdict.findings[:2])
             why = f"base's candidate fails on head's spec: {said}"
-        self.tally.untimed([name], "not_run", why)
+            if not (self.respecified or verdict.status is Status.INCORRECT):
+                self.tally.verdicts.append(Verdict(status=Status.NOT_RUN))
+        self.tally.untimed(
+            [name], "changed" if self.respecified and gate is self.base else "not_run", why
+        )
 
     def _both(self, step: Callable[[Gate], T]) -> tuple[T, T]:
         with ThreadPoolExecutor() as pool:

@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 
 from kernelgate.compare.measured import Fingerprint
 from kernelgate.compare.outcome import Compared, Culprit
 from kernelgate.errors import InputError, MachineError, NeedsGpuError
+from kernelgate.flow.duel import UNBUILT
 from kernelgate.flow.revisions import Revisions
 from kernelgate.git import Commit
 from kernelgate.history.shifts import Shift
@@ -59,6 +61,13 @@ def find_culprit(
     step = whole if high - low == len(line) - 1 else time(low, high, revisions.threshold)
     commits = tuple(map(repository.commit, line[low + 1 : high + 1]))
     parent = repository.commit(line[low])
+    merged = [one for one in repository.parents(commits[-1]) if one.id != parent.id]
+    if len(commits) == len(merged) == 1 and step.verdict == "slower":
+        with suppress(InputError, MachineError):  # or else the merge itself is to blame
+            start = repository.merge_base(parent, merged[0])
+            return find_culprit(revisions, name, start, merged[0], tell).model_copy(
+                update={"whole": whole}
+            )
     return Culprit(benchmark=name, commits=commits, parent=parent, whole=whole, step=step)
 
 
@@ -75,6 +84,8 @@ def _time(
     for finding in (finding for verdict in tally.verdicts for finding in verdict.findings):
         if finding.code in (NEEDS_GPU, MACHINE_FAULT):
             raise (NeedsGpuError if finding.code == NEEDS_GPU else MachineError)(finding.message)
+    for blind in (finding for finding in tally.remarks if finding.code == UNBUILT):
+        return Compared(name=name, verdict="not_run", note=blind.message)
     absent = Compared(name=name, verdict="not_run", note="neither commit has that benchmark")
     return next(iter(tally.benchmarks), absent)
 

@@ -11,7 +11,6 @@ from kernelgate.errors import InputError
 from kernelgate.git import Commit, Repository
 from kernelgate.record import Finding
 from kernelgate.spec.suite import specs_in
-from kernelgate.worker.moved import Moved
 
 
 @dataclass(frozen=True)
@@ -21,10 +20,6 @@ class Tree:
     working_tree: Path
     root: Path
     commit: Commit | None
-
-    @property
-    def moved(self) -> Moved | None:
-        return Moved(self.working_tree, self.root) if self.commit else None
 
     def place(self, path: Path) -> Path:
         """Where a path of the working tree lies in this one."""

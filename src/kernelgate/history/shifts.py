@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from typing import Literal
 
 import numpy
@@ -18,6 +18,7 @@ State = Literal["open", "fixed", "accepted", "machine", "not_reproduced", "retir
 
 _RETIRED_AFTER = timedelta(days=7)
 _NEGLIGIBLE = 0.015  # of a logarithm
+_MOST_EXCESS = 2  # a baseline that moved far more had a cause of its own
 _BASELINE_RUNS = 20
 _SAFE_RUNS = 3
 
@@ -32,6 +33,7 @@ class Shift:
     end: int
     state: State
     note: str | None = None
+    latest: Run | None = None  # under any driver, if no change came after this one
 
     @property
     def ratio(self) -> float:
@@ -51,7 +53,7 @@ class Shift:
     def witnesses(self) -> tuple[Run, Run]:
         """Runs well inside the two levels, in case the change was placed a little wrong."""
         before = max(self.change.earliest - 1 - _SAFE_RUNS, self.start)
-        return self.series.runs[before], self.series.runs[self.end - 1]
+        return self.series.runs[before], self.latest or self.series.runs[self.end - 1]
 
     def commits_in(self, repository: Repository | None) -> tuple[Commit, Commit] | None:
         """Those of the witnesses, if it has the very code that they ran."""
@@ -61,13 +63,16 @@ class Shift:
 
 def find_shifts(history: History, accepted: Accepted) -> list[Shift]:
     """An open regression outlasts its series: a new driver does not fix it."""
-    newest = max(run.started for run in history.runs)
+    now = datetime.now(UTC)  # a runner with a wrong clock retires nothing
+    newest = max((run.started for run in history.runs if run.started <= now), default=now)
     lineages = defaultdict(list)
     for series in history.series:
         lineages[series.name, series.fingerprint.device].append(series)
     found = []
     for lineage in lineages.values():
         shifts = sorted((s for one in lineage for s in _shifts(one)), key=lambda s: s.bad.order)
+        if shifts:
+            shifts[-1].latest = max((one.runs[-1] for one in lineage), key=lambda run: run.order)
         _accept(shifts, accepted)
         _fix(shifts)
         _retire(shifts, lineage, newest)
@@ -92,8 +97,12 @@ def _why_the_machines(shift: Shift) -> str | None:
     if name := "eager" if "eager" in baselines else next(iter(baselines), None):
         shared = _baseline_size(baselines[name], shift)
         rest = (size - shared) * math.copysign(1, size)
-        if rest < min(max(_NEGLIGIBLE, abs(size) / 3), abs(size) / 2):
+        if -_MOST_EXCESS * abs(size) < rest < min(max(_NEGLIGIBLE, abs(size) / 3), abs(size) / 2):
             return f"the baseline `{name}` moved by {math.expm1(shared):+.1%} with it"
+        return None
+    first, last = shift.witnesses[0].commit, shift.bad.commit
+    if first and last and first.id == last.id and not (first.dirty or last.dirty):
+        return "the commit was the same before and after"
     return None
 
 

@@ -2,11 +2,12 @@
 
 import shlex
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
 from pathlib import Path
 from typing import Literal
 
+import numpy
 from pydantic import ValidationError
 
 from kernelgate.compare.accepted import how_to_accept
@@ -15,11 +16,13 @@ from kernelgate.compare.saved import first_complaint, read_json
 from kernelgate.errors import InputError
 from kernelgate.git import Commit
 from kernelgate.history.series import History, Series
+from kernelgate.history.shapes import MIN_NIGHTS
 from kernelgate.history.shifts import Shift, State
 from kernelgate.record import Finding, Status, Verdict, warn
 from kernelgate.value import Value
 
-_FEWEST_RUNS = 8
+_FEWEST_RUNS, _EDGE_RUNS, _MOST_LISTED = 8, 5, 10
+_NOTABLE_JUMP, _NOTABLE_SPIKE = 1.03, 1.25
 
 
 class SeriesChange(Value):
@@ -67,23 +70,46 @@ def describe(shift: Shift) -> str:
 
 
 def remarks(history: History) -> Iterator[Finding]:
-    """Damaged files, new series, and those that are too short to tell."""
+    """What the detector cannot judge."""
     for message in history.damaged:
         yield warn("damaged_file", f"{message}. It was left out.")
-    begun = defaultdict[tuple[str, str], list[Series]](list)
+    begun = defaultdict[tuple[str, str], list[tuple[Series, Series]]](list)
     for old, new in pairwise(history.series):
         if old.name == new.name and old.fingerprint != new.fingerprint:
-            begun[str(new.fingerprint), str(old.fingerprint)].append(new)
+            begun[str(new.fingerprint), str(old.fingerprint)].append((old, new))
         elif old.name == new.name and len(new.runs) < _FEWEST_RUNS:
-            begun[f"{new.name} with {new.definition}", str(old.definition)].append(new)
-    for (now, before), series in begun.items():
-        first = min((one.runs[0] for one in series), key=lambda run: run.order)
-        said = f"{len(series)} new series began at {first.label}: {now}, after {before}"
-        yield warn("new_series", said)
+            begun[f"{new.name} with {new.definition}", str(old.definition)].append((old, new))
+    for (now, before), pairs in begun.items():
+        first = min((new.runs[0] for _, new in pairs), key=lambda run: run.order)
+        said = f"{len(pairs)} new series began at {first.label}: {now}, after {before}"
+        jumps = {
+            new.name: _jump(old, new) for old, new in pairs if old.definition == new.definition
+        }
+        yield warn("new_series", said + _listed(". Slower since then", jumps, _NOTABLE_JUMP))
     latest = {one.name: one for one in history.series}.values()
+    spikes = {one.name: _spike(one) for one in latest if one.runs[-1] is history.runs[-1]}
+    if said := _listed("Slower in the last run, which may be a bad night", spikes, _NOTABLE_SPIKE):
+        yield warn("slow_night", said)
     if young := sum(len(one.runs) < _FEWEST_RUNS for one in latest):
         said = f"{young} series have fewer than {_FEWEST_RUNS} runs, so a change may not show yet"
         yield warn("short_series", said)
+
+
+def _jump(old: Series, new: Series) -> float:
+    return float(numpy.median(new.times_us[:_EDGE_RUNS]) / numpy.median(old.times_us[-_EDGE_RUNS:]))
+
+
+def _spike(series: Series) -> float:
+    """Against all but the runs that are too few for a step."""
+    earlier = series.times_us[-_FEWEST_RUNS - MIN_NIGHTS : 1 - MIN_NIGHTS]
+    return float(series.times_us[-1] / earlier.max()) if len(earlier) else 1
+
+
+def _listed(title: str, ratios: Mapping[str, float], least: float) -> str:
+    worst = sorted((name for name in ratios if ratios[name] > least), key=lambda n: -ratios[n])
+    shown = ", ".join(f"{name} {ratios[name] - 1:+.0%}" for name in worst[:_MOST_LISTED])
+    more = f", and {len(worst) - _MOST_LISTED} more" if worst[_MOST_LISTED:] else ""
+    return f"{title}: {shown}{more}" if worst else ""
 
 
 def _regression(shift: Shift) -> Finding:

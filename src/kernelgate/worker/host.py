@@ -1,6 +1,7 @@
 """Carries out a worker's requests on the one model that it holds."""
 
 import gc
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
@@ -55,6 +56,7 @@ class Host:
     @handle.register
     def _load(self, request: wire.Load) -> Value:
         self._device, self._dtype = request.device, request.dtype
+        preloaded = set(sys.modules)
         if not hasattr(self, "_subject"):  # an audit loads one mutant after another
             pin_float32()
             inline.take_over()
@@ -66,7 +68,7 @@ class Host:
         else:
             self._source = request.candidate
             if request.moved:
-                request.moved.install()
+                request.moved.install(preloaded)
             if request.sealed:
                 self._seals = Seals(self._problem.reference if request.spec else None)
             self._model = self._import(self._problem.candidate_globals if request.spec else {})
