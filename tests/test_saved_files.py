@@ -90,7 +90,8 @@ def test_a_run_that_was_as_fast_at_its_best_is_not_called_slower(compare):
     assert verdicts(compare(foreign({"a": 1}), head)[1]) == {"a": "cannot_tell"}
 
 
-def test_files_that_pytest_benchmark_has_just_saved_are_read(compare, tmp_path):
+def test_files_that_pytest_benchmark_has_just_saved_are_read(compare, tmp_path, monkeypatch):
+    monkeypatch.delenv("PYTEST_XDIST_WORKER", raising=False)
     (tmp_path / "test_it.py").write_text("def test_sum(benchmark): benchmark(sum, range(9))")
     options = ["--benchmark-json=it.json", "--benchmark-max-time=0.01"]
     subprocess.run([sys.executable, "-m", "pytest", *options], check=True, capture_output=True)
