@@ -14,7 +14,7 @@ from kernelgate.history.detect import Change, find_changes
 from kernelgate.history.shapes import Floats
 
 NIGHTS = 100
-_SEED = 7
+_SEED = 11
 _WARM_UP = 20
 
 

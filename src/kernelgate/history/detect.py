@@ -98,9 +98,9 @@ class _Search:
         return gain > 0
 
     def _drop_weakest(self) -> None:
-        """Drop one change or one pair from each neighbourhood: the rest may then be needed."""
+        """Drop up to three in a row from each neighbourhood: the rest may then be needed."""
         count = len(self._shapes)
-        groups = [(at, at + size) for size in (1, 2) for at in range(count - size + 1)]
+        groups = [(at, at + size) for size in (1, 2, 3) for at in range(count - size + 1)]
         gains = [(self._gain(*group, []), *group) for group in groups]
         gains += [(math.inf, at, at + 1) for at in range(count) if not self._is_witnessed(at)]
         dropped: list[Shape] = []

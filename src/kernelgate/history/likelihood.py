@@ -16,11 +16,13 @@ Shapes = tuple[Shape, ...]
 _BAD_SHARE, _BAD_SIZE = 0.02, 0.15
 _SCALES = np.geomspace(0.4, 2.8, 10)[:, None]
 _MIN_SCALE = 0.001
-_CORRELATIONS = np.array([0.0, 0.3, 0.65, 0.9])[:, None, None]
-_LOG_PRIOR = np.log([0.55, 0.01, 0.439, 0.001])[:, None]
+_CORRELATIONS = np.array([0.0, 0.5, 0.9])[:, None, None]
+_LOG_PRIOR = np.log([0.836, 0.162, 0.002])
+# Correlated noise imitates a change far more often, so under it each one costs this much more.
+_WANDER_COST = np.array([0.0, 3.7, 3.7])
 _MAX_TICK = 0.15
 _REFITS = 4
-_STEP_COST, _DRIFT_COST = 4.6, 9.6
+_STEP_COST, _DRIFT_COST = 2.65, 10.5
 
 
 @dataclass(frozen=True)
@@ -54,7 +56,9 @@ class Series:
         """The log likelihood of nights `start:stop` under `shapes`, less what those cost."""
         if (key := (shapes, start, stop)) not in self._scores:
             fit = self.fit(*key)
-            self._scores[key] = self._log_likelihood(fit) - _total_cost(shapes, stop, fit)
+            each = self._log_likelihoods(fit) + _LOG_PRIOR - len(shapes) * _WANDER_COST
+            cost = sum(_cost(shapes, index, stop, fit) for index in range(len(shapes)))
+            self._scores[key] = float(np.logaddexp.reduce(each)) - cost
         return self._scores[key]
 
     def step_odds(self, start: int, stop: int, before: float, after: float, scale: float) -> Floats:
@@ -82,15 +86,17 @@ class Series:
         scale = max(1.35 * median(np.abs(residuals)), _MIN_SCALE)
         return Fit(levels.astype(np.float64), residuals, scale)
 
-    def _log_likelihood(self, fit: Fit) -> float:
+    def _log_likelihoods(self, fit: Fit) -> Floats:
+        """One for each correlation, summed over the scales."""
         residuals, scales = fit.residuals, np.maximum(_SCALES * fit.scale, self._least_scale)
         bad, alone = _bad_night(residuals), _student(residuals, scales)
         # A bad night says nothing about the next one.
         follows = (alone / (alone + bad))[:, :-1]
         carried = _student(residuals[1:] - _CORRELATIONS * residuals[:-1], scales)
         later = follows * carried + ((1 - follows) * alone[:, 1:] + bad[1:])
-        totals = np.log(later).sum(axis=2) + np.log(alone[:, 0] + bad[0]) + _LOG_PRIOR
-        return float(np.logaddexp.reduce(totals, axis=None))
+        totals = np.log(later).sum(axis=2) + np.log(alone[:, 0] + bad[0])
+        summed: Floats = np.logaddexp.reduce(totals, axis=1)
+        return summed
 
 
 def _clock_tick(logs: Floats) -> float:
@@ -103,26 +109,22 @@ def _clock_tick(logs: Floats) -> float:
     return float(ticks[0]) if len(ticks) else 0.0
 
 
-def _total_cost(shapes: Shapes, stop: int, fit: Fit) -> float:
-    levels, nights = fit.levels.tolist(), [*(shape.first for shape in shapes), stop]
-    return sum(
-        _cost(shape, abs(levels[at + 1] - levels[at]), nights[at + 1] - nights[at], fit)
-        for at, shape in enumerate(shapes)
-    )
-
-
-def _cost(shape: Shape, size: float, lasted: int, fit: Fit) -> float:
+def _cost(shapes: Shapes, index: int, stop: int, fit: Fit) -> float:
     """What a change must add to the log likelihood: more where chance most often imitates one.
 
     The weights come from simulation; `benchmarks/detection.py` shows what moving one does.
     """
-    small = 6 * min(max((0.025 - size) / 0.01, 0), 1)
-    noisy = 2 * math.log(max(fit.scale / 0.008, 1))
-    young = 90 / len(fit.residuals)
-    brief = 1.75 * max(5 - lasted, 0)
+    shape, size = shapes[index], abs(float(fit.levels[index + 1] - fit.levels[index]))
+    lasted = (shapes[index + 1].first if index + 1 < len(shapes) else stop) - shape.first
+    small = 7.2 * min(max((0.025 - size) / 0.01, 0), 1)
+    noisy = 6.7 * math.log(min(max(fit.scale / 0.0091, 1), 2))
+    # The further back a change may lie, the more places chance has had to imitate it.
+    old = 1.5 * math.log(max((stop - shape.last) / 5, 1))
+    young = 123 / len(fit.residuals)
+    brief = 2.5 * max(5 - lasted, 0)
     # Wandering noise does not reach far, so a large change need not wait for more nights.
     haste = (young + brief) * 0.08 / max(size, 0.08)
-    return (_STEP_COST if shape.is_step else _DRIFT_COST) + small + noisy + haste
+    return (_STEP_COST if shape.is_step else _DRIFT_COST) + small + noisy + old + haste
 
 
 def _student(residuals: Floats, scale: Floats | float) -> Floats:
