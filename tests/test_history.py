@@ -93,7 +93,7 @@ def test_a_file_that_git_gave_other_line_ends_is_whole(folder):
 def test_a_benchmarks_folder_is_added_whole_but_for_what_cannot_be_read(folder, tmp_path):
     (machine := tmp_path / ".benchmarks/Linux-CPython-3.12-64bit").mkdir(parents=True)
     shutil.copy(DATA / "h100_benchmarks.json", machine / "0001_ours.json")
-    old = {"datetime": "2019-01-01T10:00:00", "commit_info": {"id": "unversioned", "time": None}}
+    old = {"datetime": "2019-01-01T10:00:00", "commit_info": {"id": "unversioned", "time": "1 May"}}
     write(machine / "0003.json", old | {"benchmarks": [{"name": "t", "stats": {"median": 1}}]})
     (machine / "0002.json").write_text("{")
     (tmp_path / "empty").mkdir()

@@ -13,7 +13,7 @@ from typing import Literal, get_args
 
 from kernelgate.errors import InputError
 from kernelgate.git import SHALLOW, Commit, Repository
-from kernelgate.typed_text import decode
+from kernelgate.reading import decode, read_up_to
 
 FILE = "accepted-regressions.txt"
 
@@ -53,7 +53,8 @@ class Accepted:
             self.lines = list(_parse(repository.read(head, FILE) or b"", strict=True))
         else:
             path = (repository.root if repository else Path()) / FILE
-            self.lines = list(_parse(_read(path), strict=True))
+            data = read_up_to(path, _MAX_BYTES) if path.exists() else b""
+            self.lines = list(_parse(data, strict=True))
 
     def since(self, commit: Commit | None) -> list[Acceptance]:
         """All of them, where the repository cannot say which the commit had."""
@@ -98,16 +99,6 @@ def _matches(pattern: str, name: str) -> bool:
             return False
         at += len(part)
     return name[at:].endswith(rest[-1])
-
-
-def _read(path: Path) -> bytes:
-    try:
-        with path.open("rb") as file:
-            return file.read(_MAX_BYTES + 1)
-    except FileNotFoundError:
-        return b""
-    except OSError as error:
-        raise InputError.at(path, None, f"cannot be read: {error.strerror}") from None
 
 
 def _parse(data: bytes, strict: bool) -> Iterator[Acceptance]:

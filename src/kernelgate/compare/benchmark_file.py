@@ -39,7 +39,7 @@ class _Ours(Value):
 
 class _CommitInfo(Value):
     id: str | None = None
-    time: datetime | None = None
+    time: datetime | str | None = Field(None, union_mode="left_to_right")  # as the VCS printed it
     dirty: bool = False
 
 
@@ -63,7 +63,8 @@ class BenchmarkFile(Value):
     def commit(self) -> Commit | None:
         info = self.commit_info
         if info and info.id and info.id not in ("unknown", "unversioned"):
-            return Commit(id=info.id, time=info.time, dirty=info.dirty)
+            time = info.time if isinstance(info.time, datetime) else None
+            return Commit(id=info.id, time=time, dirty=info.dirty)
         return None
 
     def measured(self) -> Iterator[Measured]:

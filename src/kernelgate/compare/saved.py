@@ -13,6 +13,7 @@ from kernelgate.compare.benchmark_file import BenchmarkFile
 from kernelgate.compare.measured import Measured, measured_in
 from kernelgate.errors import InputError
 from kernelgate.git import Commit
+from kernelgate.reading import read_up_to
 from kernelgate.record import Record
 
 MAX_BYTES = 256 << 20
@@ -63,11 +64,7 @@ def in_utc(time: datetime) -> datetime:
 
 
 def read_json(path: Path) -> object:
-    try:
-        with path.open("rb") as file:
-            data = file.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise InputError.at(path, None, f"cannot be read: {error.strerror}") from None
+    data = read_up_to(path, MAX_BYTES)
     if len(data) > MAX_BYTES:
         raise InputError.at(path, None, f"it is larger than {MAX_BYTES >> 20} MiB")
     if not data.strip():

@@ -8,7 +8,7 @@ from typing import Any
 import yaml
 
 from kernelgate.errors import InputError
-from kernelgate.typed_text import decode
+from kernelgate.reading import decode, read_up_to
 
 Place = tuple[str | int, ...]
 
@@ -104,11 +104,7 @@ class Document:
 
 
 def _read_text(path: Path) -> str:
-    try:
-        with path.open("rb") as file:
-            data = file.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise InputError.at(path, None, f"cannot be read: {error.strerror}") from None
+    data = read_up_to(path, MAX_BYTES)
     if len(data) > MAX_BYTES:
         raise InputError.at(path, 1, f"a spec may have at most {MAX_BYTES // 1024} KiB")
     return decode(data)
