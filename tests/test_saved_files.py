@@ -64,6 +64,13 @@ def test_each_benchmark_of_two_records_gets_its_verdict(compare):
     ]
 
 
+def test_the_suggested_line_has_room_for_the_whole_interval(compare, tmp_path):
+    said = compare(foreign({"a": 1}), foreign({"a": 1.5}))[1]
+    line = said["findings"][0]["message"].split("`")[1]
+    (tmp_path / ACCEPTED).write_text(line.replace("the reason", "it is worth it"))
+    assert compare(foreign({"a": 1}), foreign({"a": said["benchmarks"][0]["high"]}))[0] == 0
+
+
 def test_a_slowdown_that_the_baseline_shares_cannot_be_told(compare):
     code, said = compare(record(0, {"a": 100}), record(1, {"a": 120}, eager_us=238))
     assert (code, verdicts(said)) == (0, {"op-a": "cannot_tell"})

@@ -89,6 +89,7 @@ class Regression:
     figure: Figure
     ratio: float
     what: str
+    high: float | None = None  # what the next measurement may give
 
 
 @dataclass
@@ -144,7 +145,7 @@ class Tally:
             if one.verdict == "slower" and one.ratio:
                 times = f"{one.base_us:.4g} to {one.head_us:.4g} us"
                 what = f"is {one.ratio - 1:.1%} slower ({one.interval}), from {times}"
-                yield Regression(one.name, "time", one.ratio, what)
+                yield Regression(one.name, "time", one.ratio, what, one.high)
 
 
 def _judge(found: Regression, lines: Sequence[Acceptance]) -> Verdict:
@@ -152,5 +153,5 @@ def _judge(found: Regression, lines: Sequence[Acceptance]) -> Verdict:
     for line in lines:
         if line.covers(found.name, found.figure, found.ratio):
             return Verdict(findings=(warn(code, f"{said}. Accepted: {line.reason}"),))
-    message = f"{said}. {how_to_accept(found.name, found.figure, found.ratio)}"
+    message = f"{said}. {how_to_accept(found.name, found.figure, found.high or found.ratio)}"
     return Verdict(status=Status.REJECTED, findings=(Finding(code=code, message=message),))

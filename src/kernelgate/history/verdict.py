@@ -91,7 +91,7 @@ def remarks(history: History) -> Iterator[Finding]:
     if said := _listed("Slower in the last run, which may be a bad night", spikes, _NOTABLE_SPIKE):
         yield warn("slow_night", said)
     if young := sum(len(one.runs) < _FEWEST_RUNS for one in latest):
-        said = f"{young} series have fewer than {_FEWEST_RUNS} runs, so a change may not show yet"
+        said = f"a change may not show yet in {young} series of fewer than {_FEWEST_RUNS} runs"
         yield warn("short_series", said)
 
 

@@ -99,5 +99,5 @@ def _state(shift: Shift) -> str:
 def _totals(check: HistoryCheck) -> str:
     states = Counter(change.state.replace("_", " ") for change in check.changes)
     changes = ", ".join(f"{count} {state}" for state, count in states.items()) or "none"
-    sizes = f"{check.runs} runs, {check.series} series"
+    sizes = f"{check.runs} run{'s' * (check.runs > 1)}, {check.series} series"
     return f"kernelgate history check: {check.status} ({sizes}; changes: {changes})"
