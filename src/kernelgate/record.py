@@ -38,6 +38,10 @@ class Finding(Value):
     line: int | None = None
     reproduce: str | None = None
 
+    @property
+    def place(self) -> str:
+        return ":".join(str(part) for part in (self.file, self.line) if part)
+
 
 def warn(code: str, message: str) -> Finding:
     return Finding(code=code, message=message, severity="warning")
@@ -97,6 +101,13 @@ class CaseCheck(Verdict):
     name: str
     trials: tuple[TrialCheck, ...] = ()
     probes: tuple[ProbeCheck, ...] = ()
+
+    def outputs_by_name(self) -> dict[str, list[OutputCheck]]:
+        """Each output's checks, one from each trial."""
+        found: dict[str, list[OutputCheck]] = {}
+        for output in (output for trial in self.trials for output in trial.outputs):
+            found.setdefault(output.name, []).append(output)
+        return found
 
 
 class SanitizerCheck(Verdict):

@@ -11,7 +11,7 @@ from kernelgate.check.bounds import Bounds, Expected
 from kernelgate.check.compare import compare
 from kernelgate.check.runner import Rig
 from kernelgate.check.truth import Oracle
-from kernelgate.record import CaseCheck, Finding, Status, Verdict
+from kernelgate.record import CaseCheck, Finding, Status, Verdict, warn
 from kernelgate.spec.problem import Trial, timed_trial
 from kernelgate.spec.tensors import bits_of, sample_places
 from kernelgate.worker.protocol import TimedCall
@@ -85,4 +85,4 @@ def _fault(call: TimedCall, expected: Sequence[Expected], seed: int) -> str | No
 
 def _unchecked(why: str) -> Verdict:
     message = f"the timed calls had new values but were not checked: {why}"
-    return Verdict(findings=(Finding(code="timed_unchecked", message=message, severity="warning"),))
+    return Verdict(findings=(warn("timed_unchecked", message),))

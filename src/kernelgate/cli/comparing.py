@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING
 
 from kernelgate.cli.output import Output, exit_code_of
 from kernelgate.cli.timing import Timing
@@ -23,8 +23,8 @@ from kernelgate.report.text import harmless
 
 if TYPE_CHECKING:
     from kernelgate.flow.revisions import Revisions
+    from kernelgate.spec.schema import Suite
 
-Suite = Literal["pr", "nightly"]
 Range = tuple[str, Commit, Commit]
 
 
@@ -34,7 +34,7 @@ def compare(
     head: str | None,
     merge_base: bool,
     everything: bool,
-    suite: Suite,
+    suite: "Suite",
     timing: Timing,
 ) -> None:
     if any(map(_is_file, (base, head or ""))):
@@ -55,13 +55,14 @@ def _is_file(name: str) -> bool:
     """A branch may share its name with a folder or a script."""
     if name.lower().endswith(".json"):
         return True
+    if os.path.isdir(name) or not os.path.exists(name):  # noqa: PTH110, PTH112
+        return False
     repository = Repository.around_here()
-    exists = os.path.exists(name) and not os.path.isdir(name)  # noqa: PTH110, PTH112
-    return exists and not (repository and repository.has(name))
+    return not (repository and repository.has(name))
 
 
 def _compare_revisions(
-    base: str, head: str | None, merge_base: bool, everything: bool, suite: Suite, timing: Timing
+    base: str, head: str | None, merge_base: bool, everything: bool, suite: "Suite", timing: Timing
 ) -> Comparison:
     repository = Repository.here()
     old, new = repository.commit(base), repository.commit(head) if head else None

@@ -31,9 +31,8 @@ class Output:
 def session(json_target: str | None, markdown_target: str | None = None) -> Iterator[Output]:
     """A command that ends in an error still writes its files, so that none from before is left."""
     out, targets, ready = Output(), {"json_text": json_target, "markdown": markdown_target}, {}
-    if isinstance(
-        sys.stdout, io.TextIOWrapper
-    ):  # a name must not fail in a bare container's locale
+    # A name must not fail in a bare container's locale.
+    if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="replace")
     with _stdout_kept("-" in targets.values()):
         try:

@@ -48,7 +48,7 @@ class Accepted:
 
     def __init__(self, repository: Repository | None, head: Commit | None = None) -> None:
         self._repository = repository
-        self._before: dict[str, list[Acceptance] | None] = {}
+        self._before: dict[str, list[Acceptance]] = {}
         if repository and head:
             self.lines = list(_parse(repository.read(head, FILE) or b"", strict=True))
         else:
@@ -59,7 +59,7 @@ class Accepted:
     def since(self, commit: Commit | None) -> list[Acceptance]:
         """All of them, where the repository cannot say which the commit had."""
         # By all but the reason: to reword one accepts nothing anew.
-        old = Counter((one.name, one.figure, one.limit) for one in self._at(commit) or ())
+        old = Counter((one.name, one.figure, one.limit) for one in self._at(commit))
         new = []
         for line in self.lines:
             old[key := (line.name, line.figure, line.limit)] -= 1
@@ -67,9 +67,9 @@ class Accepted:
                 new.append(line)
         return new
 
-    def _at(self, commit: Commit | None) -> list[Acceptance] | None:
+    def _at(self, commit: Commit | None) -> list[Acceptance]:
         if not (self.lines and self._repository and commit):
-            return None
+            return []
         if commit.id not in self._before:
             known = self._repository.known(commit)
             if known is None and self._repository.is_shallow:
@@ -77,7 +77,7 @@ class Accepted:
                     f"{FILE}: its lines cannot be held against {commit.short}.{SHALLOW}"
                 )
             data = known and self._repository.read(known, FILE)
-            self._before[commit.id] = list(_parse(data, strict=False)) if data else None
+            self._before[commit.id] = list(_parse(data or b"", strict=False))
         return self._before[commit.id]
 
 

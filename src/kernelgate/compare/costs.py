@@ -1,12 +1,11 @@
 """The regressions other than time: memory, launches, spills and error."""
 
 import math
-from collections import defaultdict
 from collections.abc import Iterator
 
 from kernelgate.compare.outcome import Regression, Tally
 from kernelgate.figures import Profile
-from kernelgate.record import Benchmark, CaseCheck, OutputCheck, Result, benchmark_name
+from kernelgate.record import Benchmark, CaseCheck, Result, benchmark_name
 
 _MORE_MEMORY = 1.02
 _LARGER_ERROR = 2
@@ -61,8 +60,8 @@ def _memory_and_launches(name: str, base: Profile, head: Profile) -> Iterator[Re
 
 
 def _compare_outputs(tally: Tally, name: str, base: CaseCheck, head: CaseCheck) -> None:
-    before = _outputs(base)
-    for output, new in _outputs(head).items():
+    before = base.outputs_by_name()
+    for output, new in head.outputs_by_name().items():
         if not (old := before.get(output)):
             continue
         worst, best = max(o.error.mean_abs for o in old), min(o.error.mean_abs for o in new)
@@ -76,13 +75,6 @@ def _compare_outputs(tally: Tally, name: str, base: CaseCheck, head: CaseCheck) 
             if now > was * factor:
                 said = f"{name}: {key} of {output} went from {was:g} to {now:g}"
                 tally.remark("loosened_tolerance", said)
-
-
-def _outputs(case: CaseCheck) -> dict[str, list[OutputCheck]]:
-    found = defaultdict(list)
-    for output in (output for trial in case.trials for output in trial.outputs):
-        found[output.name].append(output)
-    return found
 
 
 def _sizes(case: CaseCheck) -> dict[str, int] | None:

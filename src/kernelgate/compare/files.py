@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from kernelgate.compare.accepted import Accepted
 from kernelgate.compare.costs import compare_costs
 from kernelgate.compare.interval import CONFIDENCE, Estimate
-from kernelgate.compare.measured import Measured
+from kernelgate.compare.measured import Measured, main_baseline
 from kernelgate.compare.outcome import Compared, Comparison, Side, Tally
 from kernelgate.compare.saved import Saved
 from kernelgate.record import MACHINE_FAULT, Verdict, benchmark_name
@@ -33,8 +33,8 @@ def compare_files(base: Saved, head: Saved, threshold: float, accepted: Accepted
         errors = tuple(finding for finding in record.findings if finding.severity == "error")
         if record.status.against_kernel or any(one.code == MACHINE_FAULT for one in errors):
             tally.verdicts.append(Verdict(status=record.status, findings=errors))
-    sides = (Side(name=str(saved.path), commit=saved.commit) for saved in (base, head))
-    return tally.conclude(next(sides), next(sides), threshold, accepted.since(base.commit))
+    old, new = (Side(name=str(saved.path), commit=saved.commit) for saved in (base, head))
+    return tally.conclude(old, new, threshold, accepted.since(base.commit))
 
 
 def _pair_up(tally: Tally, base: Saved, head: Saved) -> list[Pair]:
@@ -103,6 +103,5 @@ def _compare(
 
 def _baseline_moved(base: Measured, head: Measured) -> float:
     """A baseline's code is the same in both runs, so its change is the machine's."""
-    shared = [name for name in head.baselines_us if name in base.baselines_us]
-    name = "eager" if "eager" in shared else next(iter(shared), None)
+    name = main_baseline([name for name in head.baselines_us if name in base.baselines_us])
     return math.log(head.baselines_us[name] / base.baselines_us[name]) if name else 0

@@ -8,8 +8,9 @@ from typing import Literal
 
 from scipy.special import stdtrit
 
+from kernelgate.measure.speedup import Turns
+
 Speed = Literal["faster", "slower", "same", "cannot_tell"]
-Turns = Sequence[Sequence[float]]
 
 CONFIDENCE = 0.95
 LOOKS = (4, 8, 16)  # the numbers of rounds after which a verdict is tried

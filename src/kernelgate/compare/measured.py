@@ -2,7 +2,7 @@
 
 import math
 import statistics
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from kernelgate.environment import Device, Environment
@@ -49,6 +49,11 @@ class Measured:
 def definition_of(sizes: Mapping[str, int], moved_bytes: int | None) -> str:
     """The bytes stand for the dtypes, which not every file names."""
     return ", ".join([*(f"{name}={n}" for name, n in sorted(sizes.items())), f"{moved_bytes} B"])
+
+
+def main_baseline(names: Collection[str]) -> str | None:
+    """The one by which a change of the machine is judged."""
+    return "eager" if "eager" in names else next(iter(names), None)
 
 
 def is_time(value: float | None) -> bool:

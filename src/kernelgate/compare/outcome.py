@@ -51,6 +51,10 @@ class Compared(Value):
     def interval(self) -> str:
         return f"{self.low - 1:+.1%} to {self.high - 1:+.1%}" if self.low and self.high else ""
 
+    @property
+    def change(self) -> str | None:
+        return f"{self.ratio - 1:+.1%} ({self.interval})" if self.ratio else None
+
 
 class Side(Value):
     """`name` is the revision or the file, as it was given."""

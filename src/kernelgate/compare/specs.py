@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import torch
 
 from kernelgate.record import Direction, benchmark_name
+from kernelgate.spec.inherited import differentiable
 from kernelgate.spec.schema import Spec, Suite
 from kernelgate.spec.tolerance import Allowance
 
@@ -18,7 +19,7 @@ def benchmarks_of(name: str, spec: Spec, suite: Suite | None) -> dict[str, tuple
     for label, case in spec.cases.items():
         if case.benchmark and (suite is None or suite in case.suites):
             found[benchmark_name(name, label)] = label, "forward"
-            if _definition(spec, label)["differentiable"]:
+            if differentiable(spec, case):
                 found[benchmark_name(name, label, "backward")] = label, "backward"
     return found
 
@@ -55,7 +56,6 @@ def _allowances(spec: Spec, head: Spec) -> Iterator[tuple[str, Allowance]]:
 
 def _definition(spec: Spec, label: str) -> dict[str, object]:
     case = spec.cases[label]
-    wrt = spec.properties.differentiable if case.differentiable is None else case.differentiable
     return {
         "sizes": case.sizes,
         "dtype": case.dtype or spec.dtype,
@@ -63,5 +63,5 @@ def _definition(spec: Spec, label: str) -> dict[str, object]:
         "init": spec.init | case.init,
         "state": spec.state | case.state,
         "inputs": spec.inputs | case.inputs,
-        "differentiable": wrt,
+        "differentiable": differentiable(spec, case),
     }

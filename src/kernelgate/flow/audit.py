@@ -12,7 +12,7 @@ from kernelgate.flow.crew import Crew
 from kernelgate.flow.outcome import attempt
 from kernelgate.flow.settings import Settings
 from kernelgate.machine import pin_float32
-from kernelgate.record import CaseCheck, Finding, MutantCheck, Result, Status
+from kernelgate.record import CaseCheck, Finding, MutantCheck, Result, Status, warn
 from kernelgate.spec.mutants import Mutation
 from kernelgate.spec.problem import Case, Problem, Trial
 
@@ -49,7 +49,7 @@ class _Audit:
         tried = [one for flaw, cases in flaws.items() if (one := self._try(flaw, cases))]
         missed = [finding for _, finding in tried if finding]
         notes = [
-            Finding(code="not_audited", message=f"{why}: {', '.join(names)}", severity="warning")
+            warn("not_audited", f"{why}: {', '.join(names)}")
             for why, names in [
                 ("these cases need a GPU", large),
                 ("the reference itself fails", self._unfair()),

@@ -21,6 +21,7 @@ from kernelgate.record import (
     Verdict,
     VerdictError,
     overall,
+    warn,
 )
 from kernelgate.spec.problem import Case, Problem, Trial
 from kernelgate.worker.protocol import Prepare, RunFiveTrials, Trace
@@ -71,9 +72,7 @@ def _launches(gate: Gate, cases: Sequence[Case], require_kernel: bool) -> Verdic
         traced = worker.call("profile", Trace("forward"))
         if traced.launches is None:
             message = "the profiler sees no launch here, so it cannot tell whether a kernel ran"
-            return Verdict(
-                findings=(Finding(code="not_profiled", message=message, severity="warning"),)
-            )
+            return Verdict(findings=(warn("not_profiled", message),))
         if traced.launches.has_custom:
             return Verdict()
     finding = Finding(

@@ -26,7 +26,6 @@ from kernelgate.record import (
     CaseCheck,
     Contender,
     Direction,
-    Finding,
     Result,
     SanitizerCheck,
     Status,
@@ -34,6 +33,7 @@ from kernelgate.record import (
     VerdictError,
     needs_gpu,
     overall,
+    warn,
 )
 from kernelgate.spec.problem import Case, Problem, Trial
 from kernelgate.worker.moved import Moved
@@ -150,7 +150,7 @@ class Gate:
         if self._built and self._built.status is not Status.PASSED:
             parts.insert(0, self._built)
         elif not parts:
-            unchecked = Finding(code="not_checked", message="no case was run", severity="warning")
+            unchecked = warn("not_checked", "no case was run")
             parts.append(Verdict(status=Status.NOT_RUN, findings=(unchecked,)))
         return Result(
             **dict(overall(parts)),

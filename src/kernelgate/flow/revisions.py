@@ -113,14 +113,14 @@ class _Plan:
         )
         stack.callback(duel.close)
         duel.build()
+        # It may build in its first call, and has no key before that.
+        duel.unbuilt = [] if head.crew.builds else self._compiled
         duel.touched = self._is_touched(duel, pair)
         return duel
 
     def _is_touched(self, duel: Duel, pair: Pair) -> bool:
         old, new = ({build.key for build in gate.crew.builds} for gate in (duel.base, duel.head))
         used = self._reach.of(self._head.name_of(pair.head.path), str(pair.head.candidate))
-        # It may build in its first call, and has no key before that.
-        duel.unbuilt = [] if new else self._compiled
         failed = duel.head.build().status.against_kernel
         return old != new or bool(duel.unbuilt) or failed or not used.isdisjoint(self._changed)
 

@@ -33,8 +33,7 @@ def retime(revisions: Revisions, shift: Shift, good: Commit, bad: Commit) -> Non
     if found.ratio is None or found.high is None:
         shift.note = f"It was not timed again: {found.note}"
         return
-    said = f"{found.ratio - 1:+.1%} ({found.interval})"
-    shift.note = f"Timed in turns, {bad.short} against {good.short} is {said}"
+    shift.note = f"Timed in turns, {bad.short} against {good.short} is {found.change}"
     if found.verdict != "slower" and found.ratio < 1 + half and found.high < shift.ratio:
         shift.state = "not_reproduced"
 
@@ -48,8 +47,7 @@ def find_culprit(
     def time(first: int, last: int, threshold: float) -> Compared:
         ends = [repository.commit(line[index]) for index in (first, last)]
         found = _time(revisions, name, ends[0], ends[1], threshold, everything=False)
-        said = f"{found.ratio - 1:+.1%} ({found.interval})" if found.ratio else found.note
-        tell(f"{name}: {ends[1].short} against {ends[0].short}: {said}")
+        tell(f"{name}: {ends[1].short} against {ends[0].short}: {found.change or found.note}")
         return found
 
     whole = time(0, len(line) - 1, revisions.threshold)
@@ -84,7 +82,7 @@ def _time(
     for finding in (finding for verdict in tally.verdicts for finding in verdict.findings):
         if finding.code in (NEEDS_GPU, MACHINE_FAULT):
             raise (NeedsGpuError if finding.code == NEEDS_GPU else MachineError)(finding.message)
-    for blind in (finding for finding in tally.remarks if finding.code == UNBUILT):
+    if blind := next((finding for finding in tally.remarks if finding.code == UNBUILT), None):
         return Compared(name=name, verdict="not_run", note=blind.message)
     absent = Compared(name=name, verdict="not_run", note="neither commit has that benchmark")
     return next(iter(tally.benchmarks), absent)

@@ -6,16 +6,14 @@ from datetime import datetime
 from pathlib import Path
 
 import numpy
-from numpy.typing import NDArray
 
 from kernelgate.compare.measured import Fingerprint
 from kernelgate.compare.saved import in_utc
 from kernelgate.errors import InputError
 from kernelgate.git import Commit
+from kernelgate.history.shapes import Floats
 from kernelgate.history.store import SUFFIX, Point, read_summary
 from kernelgate.record import Status
-
-Times = NDArray[numpy.float64]
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,9 +44,14 @@ class Series:
     fingerprint: Fingerprint
     definition: str | None
     runs: list[Run]
-    times_us: Times
-    baselines_us: dict[str, Times]
+    times_us: Floats
+    baselines_us: dict[str, Floats]
     disturbed: list[bool]
+
+    @property
+    def lineage(self) -> tuple[str, str]:
+        """What it shares with the series of other drivers and sizes: its name and its device."""
+        return self.name, self.fingerprint.device
 
 
 @dataclass(frozen=True)
@@ -56,6 +59,12 @@ class History:
     runs: list[Run]
     series: list[Series]  # by name, and then by their first run
     damaged: list[str]  # a message for each such file
+
+    def lineages(self) -> dict[tuple[str, str], list[Series]]:
+        found = defaultdict(list)
+        for series in self.series:
+            found[series.lineage].append(series)
+        return found
 
 
 def read_history(folder: Path) -> History:

@@ -1,7 +1,6 @@
 """What each change of a series means: a regression that is open, fixed or accepted, or none."""
 
 import math
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
@@ -10,9 +9,11 @@ from typing import Literal
 import numpy
 
 from kernelgate.compare.accepted import Acceptance, Accepted
+from kernelgate.compare.measured import main_baseline
 from kernelgate.git import Commit, Repository
 from kernelgate.history.detect import Change, find_changes
-from kernelgate.history.series import History, Run, Series, Times
+from kernelgate.history.series import History, Run, Series
+from kernelgate.history.shapes import Floats
 
 State = Literal["open", "fixed", "accepted", "machine", "not_reproduced", "retired", "faster"]
 
@@ -65,11 +66,8 @@ def find_shifts(history: History, accepted: Accepted) -> list[Shift]:
     """An open regression outlasts its series: a new driver does not fix it."""
     now = datetime.now(UTC)  # a runner with a wrong clock retires nothing
     newest = max((run.started for run in history.runs if run.started <= now), default=now)
-    lineages = defaultdict(list)
-    for series in history.series:
-        lineages[series.name, series.fingerprint.device].append(series)
     found = []
-    for lineage in lineages.values():
+    for lineage in history.lineages().values():
         shifts = sorted((s for one in lineage for s in _shifts(one)), key=lambda s: s.bad.order)
         if shifts:
             shifts[-1].latest = max((one.runs[-1] for one in lineage), key=lambda run: run.order)
@@ -94,7 +92,7 @@ def _shifts(series: Series) -> Iterator[Shift]:
 
 def _why_the_machines(shift: Shift) -> str | None:
     baselines, size = shift.series.baselines_us, math.log(shift.ratio)
-    if name := "eager" if "eager" in baselines else next(iter(baselines), None):
+    if name := main_baseline(baselines):
         shared = _baseline_size(baselines[name], shift)
         rest = (size - shared) * math.copysign(1, size)
         if -_MOST_EXCESS * abs(size) < rest < min(max(_NEGLIGIBLE, abs(size) / 3), abs(size) / 2):
@@ -106,7 +104,7 @@ def _why_the_machines(shift: Shift) -> str | None:
     return None
 
 
-def _baseline_size(times_us: Times, shift: Shift) -> float:
+def _baseline_size(times_us: Floats, shift: Shift) -> float:
     """The logarithm of the baseline's own change at that place, and 0 if it was not timed."""
     change, logs = shift.change, numpy.log(times_us)
     if change.kind == "drift":

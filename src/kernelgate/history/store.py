@@ -7,7 +7,6 @@ pytest-benchmark file as it was added.
 import hashlib
 import json
 import os
-import secrets
 from collections import defaultdict
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -22,6 +21,7 @@ from kernelgate.errors import InputError, MachineError
 from kernelgate.git import Commit
 from kernelgate.record import Record, Status
 from kernelgate.value import Value
+from kernelgate.writing import replace_whole
 
 SUFFIX = ".jsonl"
 
@@ -118,17 +118,7 @@ def _summary(saved: Saved, started: datetime, commit: Commit | None, rest_bytes:
 
 
 def _write(path: Path, data: bytes) -> None:
-    # Not named by the process's number, which two runners on a shared folder can both have.
-    draft = path.with_name(f".{secrets.token_hex(8)}.draft")
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            with draft.open("xb") as file:
-                file.write(data)
-                file.flush()
-                os.fsync(file.fileno())
-            draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
+        replace_whole(path, data)
     except OSError as error:
         raise MachineError(f"{path.parent}: cannot be written: {error.strerror}") from None

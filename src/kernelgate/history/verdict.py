@@ -48,7 +48,7 @@ class HistoryCheck(Verdict):
 
 
 def judge(history: History, shifts: Sequence[Shift]) -> HistoryCheck:
-    regressions = [_regression(shift) for shift in shifts if shift.state == "open"]
+    regressions = [finding_of(shift) for shift in shifts if shift.state == "open"]
     return HistoryCheck(
         status=Status.REJECTED if regressions else Status.PASSED,
         findings=(*regressions, *remarks(history)),
@@ -112,7 +112,7 @@ def _listed(title: str, ratios: Mapping[str, float], least: float) -> str:
     return f"{title}: {shown}{more}" if worst else ""
 
 
-def _regression(shift: Shift) -> Finding:
+def finding_of(shift: Shift) -> Finding:
     name, good, bad = shift.series.name, shift.good.commit, shift.bad.commit
     sentences = [describe(shift), shift.note, how_to_accept(name, "time", shift.ratio)]
     again = None

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from kernelgate.environment import Gpu
 from kernelgate.measure.roofline import least_us
-from kernelgate.record import Benchmark, Finding, Status, Verdict, VerdictError
+from kernelgate.record import Benchmark, Finding, Status, Verdict, VerdictError, warn
 from kernelgate.spec.problem import Case
 
 
@@ -28,7 +28,7 @@ def _physics(benchmark: Benchmark, case: Case, gpu: Gpu) -> Iterator[Finding]:
         if reference and reference.median_us and reference.median_us < least:
             message = f"the reference beats the spec's `work`, which needs {least:.4g} us"
             if case.work.bytes or case.work.operations:
-                yield Finding(code="wrong_work", message=message, severity="warning")
+                yield warn("wrong_work", message)
             return
         message = f"{took} its bytes and operations need at least {least:.4g} us"
         raise VerdictError.of(Status.REJECTED, "impossible_time", message)
@@ -45,7 +45,7 @@ def _floors(benchmark: Benchmark, case: Case) -> Iterator[Finding]:
         if found is None:
             why = timing.reason if timing else "only `run` times it"
             message = f"the floor against {baseline} was not checked: {why}"
-            yield Finding(code="floor_unchecked", message=message, severity="warning")
+            yield warn("floor_unchecked", message)
         elif found.high < floor:
             yield Finding(
                 code="too_slow",

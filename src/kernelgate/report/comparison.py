@@ -5,7 +5,7 @@ from collections import Counter
 from kernelgate.compare.outcome import Compared, Comparison, Culprit, Side
 from kernelgate.report import markdown
 from kernelgate.report.terminal import findings_text
-from kernelgate.report.text import harmless, table
+from kernelgate.report.text import harmless, table, words
 
 _HEADS = ("benchmark", "verdict", "base us", "head us", "change", "interval")
 _ORDER = ("slower", "cannot_tell", "faster", "not_run", "changed", "new", "removed", "same")
@@ -39,7 +39,7 @@ def summary(comparison: Comparison) -> str:
 def culprit_text(culprit: Culprit) -> str:
     step, several = culprit.step, len(culprit.commits) > 1
     blame = "one of these, which could not be timed apart," if several else "this commit"
-    size = f"{step.ratio - 1:+.1%} ({step.interval})" if step.ratio else _words(step.verdict)
+    size = step.change or words(step.verdict)
     doubt = (
         "" if step.verdict == "slower" else ". Alone that is no slowdown: it came in small steps"
     )
@@ -56,7 +56,7 @@ def _row(one: Compared) -> tuple[str, ...]:
     figures = ("-",) * 4
     if one.ratio and one.base_us and one.head_us:
         figures = (_time(one.base_us), _time(one.head_us), f"{one.ratio - 1:+.1%}", one.interval)
-    return one.name, _words(one.verdict), *figures
+    return one.name, words(one.verdict), *figures
 
 
 def _time(time_us: float) -> str:
@@ -65,13 +65,9 @@ def _time(time_us: float) -> str:
 
 def _totals(comparison: Comparison) -> str:
     counts = Counter[str](one.verdict for one in comparison.benchmarks)
-    parts = (f"{counts[one]} {_words(one)}" for one in (*_ORDER, "skipped") if counts[one])
-    return f"{_words(comparison.status)} ({', '.join(parts)})"
+    parts = (f"{counts[one]} {words(one)}" for one in (*_ORDER, "skipped") if counts[one])
+    return f"{words(comparison.status)} ({', '.join(parts)})"
 
 
 def _side(side: Side) -> str:
     return f"{side.name} ({side.commit.short})" if side.commit else side.name
-
-
-def _words(name: str) -> str:
-    return name.replace("_", " ")

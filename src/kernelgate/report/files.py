@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 from kernelgate.errors import InputError, MachineError
+from kernelgate.writing import replace_whole
 
 
 def check_target(path: Path) -> None:
@@ -21,8 +22,6 @@ def write_whole(path: Path, text: str) -> None:
         if path.exists() and not path.is_file():  # a pipe or a device must not be replaced
             path.write_text(text + "\n", encoding="utf-8")
             return
-        draft = path.resolve().with_name(f".{path.name}.{os.getpid()}")
-        draft.write_text(text + "\n", encoding="utf-8")
-        draft.replace(path.resolve())
+        replace_whole(path.resolve(), f"{text}\n".encode())
     except OSError as error:
         raise MachineError(f"{path}: cannot be written: {error.strerror}") from None

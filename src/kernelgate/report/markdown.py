@@ -33,9 +33,8 @@ def page(title: str, findings: Sequence[Finding], *parts: str) -> str:
     """`title` and `parts` are Markdown already."""
     items = []
     for finding in sorted(findings, key=lambda finding: finding.severity != "error"):
-        place = ":".join(str(part) for part in (finding.file, finding.line) if part)
         label = f"**{finding.severity}**" if finding.severity == "error" else finding.severity
-        said = f"[{finding.code}] " + ": ".join(filter(None, [place, finding.message]))
+        said = f"[{finding.code}] " + ": ".join(filter(None, [finding.place, finding.message]))
         again = f", then {code(finding.reproduce)}" if finding.reproduce else ""
         items.append(f"- {label} {code(said)}{again}")
     return "\n\n".join(filter(None, [f"## {title}", "\n".join(_first(items)), *parts]))

@@ -11,7 +11,7 @@ from kernelgate.history.shifts import Shift
 from kernelgate.history.verdict import HistoryCheck, describe
 from kernelgate.report import markdown
 from kernelgate.report.terminal import findings_text
-from kernelgate.report.text import harmless, table
+from kernelgate.report.text import harmless, table, words
 
 _MOST_PAST = 20
 
@@ -83,21 +83,17 @@ def _past(shifts: Sequence[Shift]) -> list[str]:
     """The latest changes that are no open regression."""
     past = sorted((one for one in shifts if one.state != "open"), key=lambda one: one.bad.order)
     return [
-        f"{_state(one)}: {describe(one)}" + (f" ({one.note})" if one.note else "")
+        f"{words(one.state)}: {describe(one)}" + (f" ({one.note})" if one.note else "")
         for one in past[-_MOST_PAST:]
     ]
 
 
 def _brief(shift: Shift) -> str:
-    return f"{shift.change.kind} {shift.ratio - 1:+.1%}, {_state(shift)}"
-
-
-def _state(shift: Shift) -> str:
-    return shift.state.replace("_", " ")
+    return f"{shift.change.kind} {shift.ratio - 1:+.1%}, {words(shift.state)}"
 
 
 def _totals(check: HistoryCheck) -> str:
-    states = Counter(change.state.replace("_", " ") for change in check.changes)
+    states = Counter(words(change.state) for change in check.changes)
     changes = ", ".join(f"{count} {state}" for state, count in states.items()) or "none"
     sizes = f"{check.runs} run{'s' * (check.runs > 1)}, {check.series} series"
     return f"kernelgate history check: {check.status} ({sizes}; changes: {changes})"

@@ -21,9 +21,8 @@ from kernelgate.report.text import NOT_RUN, harmless, table
 def findings_text(findings: Sequence[Finding]) -> str:
     lines = []
     for finding, following in zip(findings, [*findings[1:], None], strict=False):
-        place = ":".join(str(part) for part in (finding.file, finding.line) if part)
         said = ": ".join(
-            filter(None, [place, finding.case and f"case {finding.case}", finding.message])
+            filter(None, [finding.place, finding.case and f"case {finding.case}", finding.message])
         )
         lines.append(f"{finding.severity} [{finding.code}] {said}")
         if finding.reproduce and not (following and following.reproduce == finding.reproduce):
@@ -146,9 +145,8 @@ def gpu_text(gpu: Gpu) -> str:
 
 def _accuracy_rows(case: CaseCheck) -> Iterator[tuple[object, ...]]:
     """For each output, the largest of each figure over the trials."""
-    outputs = [output for trial in case.trials for output in trial.outputs]
-    for name in dict.fromkeys(output.name for output in outputs):
-        own = [output for output in outputs if output.name == name]
+    outputs = case.outputs_by_name()
+    for name, own in outputs.items():
         figures = zip(*(dict(output.error).values() for output in own), strict=True)
         theirs = [output.reference_error.max_abs for output in own if output.reference_error]
         worst = [f"{max(column):.1e}" for column in figures]

@@ -16,6 +16,10 @@ def harmless(text: str) -> str:
     return _CONTROL.sub("?", text)
 
 
+def words(code: str) -> str:
+    return code.replace("_", " ")
+
+
 def table(heads: Sequence[str], rows: Iterable[Sequence[object]], text_columns: int) -> list[str]:
     grid = Table(box=None, pad_edge=False)
     for index, head in enumerate(heads):

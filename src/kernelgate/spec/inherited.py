@@ -54,6 +54,10 @@ def baselines(spec: Spec, case: CaseSection) -> tuple[str, ...]:
     return tuple(dict.fromkeys(spec.baselines if case.baselines is None else case.baselines))
 
 
+def differentiable(spec: Spec, case: CaseSection) -> tuple[str, ...]:
+    return spec.properties.differentiable if case.differentiable is None else case.differentiable
+
+
 def floors(spec: Spec, case: CaseSection) -> dict[str, float]:
     return spec.min_speedup if case.min_speedup is None else case.min_speedup
 

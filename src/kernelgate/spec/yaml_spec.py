@@ -21,6 +21,7 @@ from kernelgate.spec.generators import Generator
 from kernelgate.spec.inherited import (
     baselines,
     batch_sizes,
+    differentiable,
     floors,
     input_dtype,
     largest_bytes,
@@ -131,7 +132,7 @@ class _Loader:
             trials=case.trials or spec.trials,
             benchmark=case.benchmark,
             needs_gpu=case.needs_gpu,
-            differentiable=self._differentiable(name)[0],
+            differentiable=differentiable(spec, case),
             batches=tuple(self._batch(name, str(size)) for size in batch_sizes(spec, case)),
             baselines=baselines(spec, case),
             work=work_counts(spec, case) if case.benchmark else WorkCounts(),
@@ -168,13 +169,10 @@ class _Loader:
             raise self.document.error(place, f"{path} must define `{name}`, a torch.nn.Module")
         return model
 
-    def _differentiable(self, case: str) -> tuple[tuple[str, ...], Place]:
-        if (own := self.spec.cases[case].differentiable) is not None:
-            return own, ("cases", case, "differentiable")
-        return self.spec.properties.differentiable, ("properties", "differentiable")
-
     def _check_differentiable(self, case: str, tensors: dict[str, Tensor]) -> None:
-        names, place = self._differentiable(case)
+        section = self.spec.cases[case]
+        owner: Place = ("properties",) if section.differentiable is None else ("cases", case)
+        names, place = differentiable(self.spec, section), (*owner, "differentiable")
         floating = [name for name, tensor in tensors.items() if tensor.is_floating_point()]
         for name in names:
             if name not in floating:

@@ -33,11 +33,7 @@ def checked(page: Page) -> Iterator[tuple[Outcome, list[CaseCheck]]]:
 
 
 def outputs(case: CaseCheck) -> list[Output]:
-    by_name: dict[str, list[OutputCheck]] = {}
-    for trial in case.trials:
-        for output in trial.outputs:
-            by_name.setdefault(output.name, []).append(output)
-    return [_output(checks) for checks in by_name.values()]
+    return [_output(checks) for checks in case.outputs_by_name().values()]
 
 
 def without_truth(cases: Sequence[CaseCheck]) -> list[str]:

@@ -99,14 +99,11 @@ def page_file(name: str) -> str:
 
 def gather(history: History, shifts: Sequence[Shift], records: Records) -> list[Page]:
     """The red pages come first."""
-    lineages = defaultdict[tuple[str, str], list[Series]](list)
-    for series in history.series:
-        lineages[series.name, series.fingerprint.device].append(series)
     moves = defaultdict[tuple[str, str], list[Shift]](list)
     for shift in shifts:
-        moves[shift.series.name, shift.series.fingerprint.device].append(shift)
+        moves[shift.series.lineage].append(shift)
     kernels = defaultdict[str, list[Kernel]](list)
-    for key, lineage in sorted(lineages.items(), key=lambda item: _in_order(item[0][0])):
+    for key, lineage in sorted(history.lineages().items(), key=lambda item: _in_order(item[0][0])):
         newest = max(lineage, key=lambda series: series.runs[-1].order)
         kernel = Kernel(lineage, newest, moves[key], records.outcome(newest.runs[-1], newest.spec))
         kernels[kernel.page].append(kernel)

@@ -6,11 +6,11 @@ was given another name stays.
 
 import hashlib
 import re
-import secrets
 from collections.abc import Mapping
 from pathlib import Path
 
 from kernelgate.errors import InputError, MachineError
+from kernelgate.writing import replace_whole
 
 INDEX, PAGES, ASSETS = "index.html", "specs", "assets"
 
@@ -28,9 +28,10 @@ def replace_files(out: Path, files: Mapping[str, str]) -> None:
     try:
         _refuse_to_overwrite(out, files)
         earlier = [f"{sub}/{path.name}" for sub in (PAGES, ASSETS) for path in out.glob(f"{sub}/*")]
+        # A file that a full disk left empty would pass for the user's, so each is written whole.
         # The index comes last, so that it never links to a page that is not there yet.
         for name in sorted(files, key=lambda name: name == INDEX):
-            _write(out / name, _mark(name) + files[name].encode(errors="replace"))
+            replace_whole(out / name, _mark(name) + files[name].encode(errors="replace"))
         for name in earlier:
             if name not in files and _is_ours(out, name):
                 (out / name).unlink()
@@ -67,14 +68,3 @@ def _mark(name: str) -> bytes:
     said = f"`kernelgate report` wrote {name}, and will replace it."
     line = f"<!-- {said} -->" if name.endswith(".html") else f"/* {said} */"
     return f"{line}\n".encode(errors="replace")
-
-
-def _write(path: Path, data: bytes) -> None:
-    """By a rename: a file that a full disk left empty would pass for the user's."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{secrets.token_hex(8)}.draft")
-    try:
-        draft.write_bytes(data)
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)

@@ -18,9 +18,9 @@ from kernelgate.report.site.newest import Records
 from kernelgate.report.site.red import open_spans
 from kernelgate.report.site.roofline import roofline_plot
 from kernelgate.report.site.trend import run_labels, trend_chart
-from kernelgate.report.text import harmless
+from kernelgate.report.text import harmless, words
 
-_FILTERS = ("change", "count", "digits", "duration", "moment", "percent", "times", "words")
+_FILTERS = ("change", "count", "digits", "duration", "moment", "percent", "times")
 
 
 def render(history: History, shifts: Sequence[Shift]) -> dict[str, str]:
@@ -34,7 +34,7 @@ def render(history: History, shifts: Sequence[Shift]) -> dict[str, str]:
         return trend_chart([before, kernel] if before else [kernel], places)
 
     templates = _templates()
-    spans = open_spans(history, list(page_of))
+    spans = open_spans(list(page_of))
     findings = {id(one.shift): one.finding for span in spans for one in span.regressions}
     templates.globals.update(history=history, pages=pages, trend=trend)
     templates.globals["finding_of"] = lambda shift: findings.get(id(shift))
@@ -56,7 +56,7 @@ def _templates() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     templates.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-    templates.filters.update({name: getattr(wording, name) for name in _FILTERS})
+    templates.filters.update({name: getattr(wording, name) for name in _FILTERS}, words=words)
     templates.globals.update(accuracy=accuracy, profiled=profiled, spark=spark, speed=speed)
     templates.globals.update(by_device=by_device, describe=describe, roofline_plot=roofline_plot)
     return templates

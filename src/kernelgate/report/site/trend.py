@@ -13,6 +13,7 @@ from kernelgate.history.verdict import describe
 from kernelgate.report.site import wording
 from kernelgate.report.site.chart import Json, axis, figure, literal, wrapped
 from kernelgate.report.site.contents import Kernel
+from kernelgate.report.text import words
 
 Places = Mapping[Run, int]
 
@@ -134,7 +135,7 @@ def _level(series: Series, shifts: Sequence[Shift], xs: list[int]) -> Json:
 
 def _marker(shift: Shift, places: Places, labelled: bool) -> Json:
     colour, symbol = _LOOKS[shift.state]
-    change, runs, state = shift.change, shift.series.runs, wording.words(shift.state)
+    change, runs, state = shift.change, shift.series.runs, words(shift.state)
     start = places[runs[change.first]] - 0.5
     said = f"<b>{state}</b> {wrapped(shift.note or '')}<br>{wrapped(describe(shift))}"
     return {

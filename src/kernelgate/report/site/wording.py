@@ -34,7 +34,3 @@ def moment(time: datetime) -> str:
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def words(code: str) -> str:
-    return code.replace("_", " ")
