@@ -154,9 +154,9 @@ def test_a_source_that_does_not_compile_is_compiled_once_and_ahead(tmp_path, ker
     assert [call[0] for call in calls if "a.cpp" in call] == ["1"]
 
 
-def line(status="passed", speedup=None, code=None, name="a"):
+def line(status="passed", speedup=None, code=None, name="a", key="", device="cpu"):
     findings = (Finding(code=code, message=code),) if code else ()
-    fields = {"id": name, "key": "", "problem": "", "candidate": ""}
+    fields = {"id": name, "key": key, "problem": "", "candidate": "", "device": device}
     return Line(status=status, speedup=speedup, findings=findings, **fields)
 
 
@@ -186,6 +186,27 @@ def test_a_result_no_longer_counts_once_its_files_or_options_change(tmp_path):
         path.write_text("edited")
         keys.append(key())
     assert len(set(keys)) == 4
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="this machine has a GPU")
+@pytest.mark.parametrize(
+    ("stored", "asked", "code", "devices"),
+    [
+        ("cpu", "cuda", 3, ["cpu"]),
+        ("cuda", "cuda", 0, ["cuda"]),
+        ("cuda", "auto", 0, ["cuda"]),
+        ("cuda", "cpu", 1, ["cuda", "cpu"]),
+    ],
+)
+def test_a_verdict_from_one_device_does_not_count_for_the_other(
+    tmp_path, in_process, stored, asked, code, devices
+):
+    write_manifest(tmp_path, {"a": "def ("})
+    (entry,) = read_manifest(tmp_path / "all.jsonl")
+    earlier = line(key=Job(entry, OPTIONS).key(), device=stored)
+    (tmp_path / "all.results.jsonl").write_text(earlier.model_dump_json())
+    done = in_process("batch", "all.jsonl", f"--device={asked}")
+    assert (done.returncode, [one["device"] for one in results(tmp_path)]) == (code, devices)
 
 
 @pytest.mark.parametrize("text", [GOOD, f"{GOOD}\n", "notes", '{"status": "cut"\n{"status":'])

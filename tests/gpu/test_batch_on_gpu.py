@@ -1,6 +1,6 @@
 import json
 
-from batches import results
+from batches import WRONG, results, write_manifest
 
 from benchmarks.small_candidates import write_candidates
 
@@ -29,3 +29,10 @@ def test_a_batch_builds_ahead_and_outlives_a_candidate_that_spoils_the_card(tmp_
     assert [build["cached"] for build in result["builds"]] == [True]
     assert lines["right.py"]["speedup"] > 0
     assert done.returncode == 1
+
+
+def test_what_ran_for_want_of_a_card_runs_again_once_there_is_one(tmp_path, kernelgate):
+    write_manifest(tmp_path, {"a": WRONG})
+    for environment in ({"CUDA_VISIBLE_DEVICES": ""}, {}, {}):
+        assert kernelgate("batch", "all.jsonl", **environment).returncode == 1
+    assert [line["device"] for line in results(tmp_path)] == ["cpu", "cuda"]

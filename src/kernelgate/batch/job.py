@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Literal
 
 from kernelgate.batch.manifest import Entry
+from kernelgate.environment import Device
 from kernelgate.errors import MachineError
 from kernelgate.record import NEEDS_GPU, Finding, Record, Status, Verdict
 from kernelgate.spec.schema import Suite
@@ -42,13 +43,14 @@ class Job:
 
 
 class Line(Verdict):
-    """`faults` are what ended its earlier attempts."""
+    """`device` is its station's. `faults` are what ended its earlier attempts."""
 
     version: Literal[1] = 1
     id: str
     key: str
     problem: str
     candidate: str
+    device: Device
     speedup: float | None = None
     faults: tuple[str, ...] = ()
     record: Record | None = None
@@ -60,7 +62,9 @@ class Line(Verdict):
         return next(errors, None) if self.status is not Status.PASSED else None
 
     @classmethod
-    def of(cls, job: Job, key: str, verdict: Verdict, faults: tuple[str, ...]) -> "Line":
+    def of(
+        cls, job: Job, key: str, device: Device, verdict: Verdict, faults: tuple[str, ...]
+    ) -> "Line":
         record = verdict if isinstance(verdict, Record) else None
         return cls(
             status=verdict.status,
@@ -69,6 +73,7 @@ class Line(Verdict):
             key=key,
             problem=str(job.entry.problem),
             candidate=str(job.entry.candidate),
+            device=device,
             speedup=_speedup(record) if record and record.status is Status.PASSED else None,
             faults=faults,
             record=record,

@@ -11,6 +11,7 @@ from queue import SimpleQueue
 from kernelgate.batch.attempt import Attempt, Survey
 from kernelgate.batch.job import Job, Line
 from kernelgate.batch.station import Place
+from kernelgate.environment import Device
 from kernelgate.errors import MachineError
 from kernelgate.record import MACHINE_FAULT, not_run
 
@@ -58,7 +59,7 @@ class Schedule:
         pool = ThreadPoolExecutor(place.cores)
         try:
             while self._unfinished > 0:
-                self._work(place, pool, self._start(place).device == "cpu")
+                self._work(place, pool, self._start(place).device)
         except MachineError as error:
             self._retire(place, error)
         except BaseException as error:
@@ -66,17 +67,17 @@ class Schedule:
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
 
-    def _work(self, place: Place, pool: ThreadPoolExecutor, on_cpu: bool) -> None:
+    def _work(self, place: Place, pool: ThreadPoolExecutor, device: Device) -> None:
         """Until all is done, or the station must start anew and gives back what it holds."""
         held: dict[Future[None], Task] = {}
-        sound = True
+        sound, on_cpu = True, device == "cpu"
         with self._changed:
             self._working.append(place)
         while sound and self._fill(place, pool, held):
             # A wall clock would time the compilers too.
             built = wait(held, None, ALL_COMPLETED if on_cpu else FIRST_COMPLETED).done
             for future in [one for one in held if one in built][: None if on_cpu else 1]:
-                sound = sound and self._evaluate(place, held.pop(future))
+                sound = sound and self._evaluate(place, device, held.pop(future))
         with self._changed:
             self._working.remove(place)
             for future, task in reversed(held.items()):
@@ -114,7 +115,7 @@ class Schedule:
                 return task
         return None
 
-    def _evaluate(self, place: Place, task: Task) -> bool:
+    def _evaluate(self, place: Place, device: Device, task: Task) -> bool:
         """Whether the station can go on as it is."""
         try:
             attempt = place.station.evaluate(task.job, task.key)
@@ -132,7 +133,7 @@ class Schedule:
                 self._waiting.append(replace(task, faults=faults, doubted=doubted, failed_at=place))
             else:
                 self._unfinished -= 1
-                self._events.put(Line.of(task.job, task.key, attempt.verdict, task.faults))
+                self._events.put(Line.of(task.job, task.key, device, attempt.verdict, task.faults))
             self._changed.notify_all()
         return not attempt.spent
 

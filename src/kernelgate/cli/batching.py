@@ -1,7 +1,7 @@
 """What `batch` does: it resumes, shows its progress, and prints the score."""
 
 import time
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
 
@@ -15,6 +15,7 @@ from kernelgate.batch.schedule import Schedule, Task
 from kernelgate.batch.score import Score, score
 from kernelgate.batch.station import local_places
 from kernelgate.cli.output import Output
+from kernelgate.machine import why_no_gpu
 from kernelgate.record import Status
 from kernelgate.report.terminal import findings_text
 from kernelgate.report.text import harmless, table, words
@@ -24,12 +25,12 @@ def batch(
     out: Output, manifest: Path, target: Path, options: Options, device: str, address: str | None
 ) -> None:
     began = time.monotonic()
+    if device == "auto" and address is None and not why_no_gpu():
+        device = "cuda"
     jobs = [Job(entry, options) for entry in read_manifest(manifest)]
     with open_results(target) as results:
         tasks = [Task(job, job.key()) for job in jobs]
-        tasks = [
-            task for task in tasks if not _settles(results.latest.get(task.job.entry.id), task)
-        ]
+        tasks = [task for task in tasks if not _is_settled(task, results.latest, device)]
         if len(tasks) < len(jobs):
             print(f"{len(jobs) - len(tasks)} of {len(jobs)} are in {harmless(str(target))} already")
         with closing(_evaluate(tasks, len(jobs), device, address)) as lines:
@@ -41,8 +42,12 @@ def batch(
     out.code, out.json_text = total.exit_code, total.model_dump_json(indent=2)
 
 
-def _settles(line: Line | None, task: Task) -> bool:
-    return line is not None and line.key == task.key and line.status is not Status.NOT_RUN
+def _is_settled(task: Task, latest: Mapping[str, Line], device: str) -> bool:
+    """A machine without a GPU leaves a card's verdicts alone, unless it is told to use its CPU."""
+    line = latest.get(task.job.entry.id)
+    if line is None or line.status is Status.NOT_RUN:
+        return False
+    return line.key == task.key and device in ("auto", line.device)
 
 
 def _evaluate(
