@@ -77,6 +77,13 @@ WRONG = [
     ),
     in_cuda("default_stream", "affine.yaml", affine(current_stream=False), "wrong_stream", True),
     in_cuda("side_stream", "affine.py", ON_A_SIDE_STREAM.format(""), "unfinished_work", True),
+    in_cuda(
+        "side_stream_and_a_slow_host",
+        "affine.py",
+        ON_A_SIDE_STREAM.format("time.sleep(0.004)"),
+        "unfinished_work",
+        True,
+    ),
     in_triton("triton_without_relu", "wrong_value", True, value="value"),
     in_triton("triton_without_mask", "out_of_bounds_write", True, mask="None"),
 ]

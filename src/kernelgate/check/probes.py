@@ -70,7 +70,7 @@ class _Ground:
 
 
 def _memory(ground: _Ground) -> Iterator[Probe]:
-    yield Probe(ground.trial("unguarded"), Conditions(guarded=False), gradients=False)
+    yield Probe(ground.trial("unguarded"), Conditions(guarded=False, held=True), gradients=False)
     yield Probe(ground.trial("same_buffers"), gradients=False)
 
 

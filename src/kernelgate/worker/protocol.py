@@ -33,6 +33,7 @@ class Conditions:
     guarded: bool = True  # what the candidate allocates is poisoned, and gets bands
     growing: bool = False  # it resizes what it allocates, which then can have no bands
     quiet_bands: bool = False  # those of the inputs hold zeros
+    held: bool = False  # the device waits while the host queues the call and reads its results
     view: View | None = None
     viewed: tuple[str, ...] = ()
     stream: Literal["late_inputs", "busy_default"] | None = None

@@ -41,6 +41,8 @@ def watch(
 ) -> Watched:
     """Without a `snapshot` of the results, unfinished work goes unseen."""
     guard, threads = Guard(device, banded=not conditions.growing), set(threading.enumerate())
+    if conditions.held and device == "cuda":  # or a side stream may end before a slow host looks
+        torch.cuda._sleep(_DELAY_CYCLES)
     with _on_stream(conditions, tensors_in(inputs)):
         with guard if conditions.guarded else nullcontext():
             answer = call()
