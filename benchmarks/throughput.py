@@ -15,16 +15,21 @@ from benchmarks.small_candidates import DISTINCT, write_candidates
 _KERNELGATE = (sys.executable, "-m", "kernelgate")
 
 
+def _seconds_of(*words: str | Path) -> float:
+    began = time.monotonic()
+    subprocess.run([*_KERNELGATE, *words], check=True)
+    return time.monotonic() - began
+
+
 def main(count: int) -> None:
     with tempfile.TemporaryDirectory(prefix="kernelgate-") as name:
         pairs, manifest = write_candidates(Path(name), count), Path(name, "small.jsonl")
         entries = ({"problem": problem.name, "candidate": own.name} for problem, own in pairs)
         manifest.write_text("\n".join(map(json.dumps, entries)))
         distinct = [candidate for _, candidate in pairs[:DISTINCT]]
-        subprocess.run([*_KERNELGATE, "build", *distinct], check=True, stdout=subprocess.DEVNULL)
-        began = time.monotonic()
-        subprocess.run([*_KERNELGATE, "batch", manifest, "--device=cuda"], check=True)
-        elapsed_s = time.monotonic() - began
+        built_s = _seconds_of("build", *distinct)
+        print(f"{len(distinct)} built in {built_s:.0f} s, which is not counted", flush=True)
+        elapsed_s = _seconds_of("batch", manifest, "--device=cuda")
         lines = manifest.with_suffix(".results.jsonl").read_text().splitlines()
     records = [json.loads(line)["record"] for line in lines]
     timed = [record["results"][0]["benchmarks"][0] for record in records]
