@@ -1,3 +1,4 @@
+import gc
 import os
 import subprocess
 import sys
@@ -13,6 +14,12 @@ collect_ignore = ["zoo"]  # its spec has no candidate of its own
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def thawed_heap():
+    """A command run in this process freezes its heap, where Hypothesis then finds no referrers."""
+    gc.unfreeze()
 
 
 @pytest.fixture
