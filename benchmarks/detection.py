@@ -134,7 +134,8 @@ def _long_series(count: int, nights: int) -> Iterator[Floats]:
     for index in range(count):
         times = Noise().draw(rng, nights)
         for night in rng.integers(10, nights - 10, 0 if index % 5 else 3):
-            times = with_step(times, int(night), rng.choice([0.9, 0.95, 1.03, 1.1, 1.3]))
+            ratio = float(rng.choice([0.9, 0.95, 1.03, 1.1, 1.3]))
+            times = with_step(times, int(night), ratio)
         yield times
 
 
