@@ -77,6 +77,25 @@ def test_counts_probabilities_and_symmetry_survive_a_problem_files_probes(tmp_pa
     assert found["signs"].inputs["input2"].min() < 0 < found["signs"].inputs["input2"].max()
 
 
+@pytest.mark.parametrize(
+    ("values", "varied"),
+    [
+        ("torch.randn(5, 40)", True),
+        ("torch.rand(5, 40)", True),
+        ("torch.rand(5, 40) / 1000", True),
+        ("torch.rand(5, 40) * (torch.arange(40) > 30)", True),
+        ("torch.tensor(0.3)", True),
+        ("torch.randint(-9, 9, (5, 40)).float()", False),
+        ("torch.rand(5, 3).softmax(1).bfloat16()", False),
+        ("torch.rand(2, 5, 40).softmax(2)", False),
+        ("torch.rand(0, 40).sum(0)", False),
+    ],
+)
+def test_whether_an_input_is_varied_does_not_hang_on_its_first_values(tmp_path, values, varied):
+    found = draws(problem_with(tmp_path, f"torch.rand(2, 3), {values}"))
+    assert any("input1" in draw.trial.variation.values for draw in found.values()) == varied
+
+
 def test_another_dtype_leaves_integers_alone(tmp_path):
     first = draws(problem_with(tmp_path, "torch.rand(2, 3), torch.arange(3)"), "bfloat16")["first"]
     tensors = [*first.inputs.values(), first.state["weight"]]

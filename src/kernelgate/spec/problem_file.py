@@ -33,6 +33,7 @@ _JITTER = 0.2
 _STATISTICS = ("running_mean", "running_var")
 _SHORTEST_SORTED = 8
 _CHUNK = 1 << 24
+_GLANCED_AT = 16
 
 
 class _Jitter(ModuleType):
@@ -147,9 +148,19 @@ def _is_free(tensor: Tensor) -> bool:
     """Counts, labels and masks stay as they are, and so do rows of probabilities."""
     if not _is_float(tensor) or tensor.layout != torch.strided:
         return False
+    if _starts_free(tensor):
+        return True
     sums = tensor.sum(-1, dtype=torch.float32)
     normalised = tensor.dim() and bool(((sums - 1).abs() < 1e-2).all() and tensor.min() >= 0)
     return not normalised and any(part.frac().any() for part in tensor.flatten().split(_CHUNK))
+
+
+def _starts_free(tensor: Tensor) -> bool:
+    """The first values nearly always settle it, which spares each timed call two passes."""
+    if not (tensor.dim() and tensor.numel()):
+        return False
+    first: list[float] = tensor[(0,) * (tensor.dim() - 1)][:_GLANCED_AT].tolist()
+    return any(value % 1 for value in first) and (min(first) < 0 or sum(first) > 1.1)
 
 
 def _sizes(inputs: Mapping[str, Any]) -> dict[str, int]:
