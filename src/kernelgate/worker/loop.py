@@ -12,6 +12,7 @@ from kernelgate.build import cache
 from kernelgate.build.built import Build
 from kernelgate.errors import InputError, as_machine_fault
 from kernelgate.record import VerdictError
+from kernelgate.spec.tensors import digests, sample_bits
 from kernelgate.worker.host import Host
 from kernelgate.worker.protocol import EARLY_CUDA, Message
 
@@ -31,12 +32,23 @@ class _Parent(cache.Observer):
         self.tell(Message(kind="built", build=build))
 
 
+def _start_cuda() -> None:
+    """CUDA loads each kernel at its first use. Those that every check needs can load now."""
+    values = torch.randn(1 << 14, device="cuda")
+    torch.allclose(values * 2, torch.ones_like(values))
+    (~values.isfinite()).any(), values.isnan(), values.sum()
+    sample_bits(values, 0)
+    digests({"values": values})
+    del values
+    torch.cuda.empty_cache()
+
+
 def serve(channel: Connection) -> None:
     cache.observer = parent = _Parent(channel)
     host = Host()
     if os.environ.pop(EARLY_CUDA, None):
         with suppress(RuntimeError):  # the first request meets it again, and reports it
-            torch.randn(1, device="cuda").sum().item()
+            _start_cuda()
     parent.tell(Message(kind="idle"))
     while True:
         try:
