@@ -70,6 +70,13 @@ def trim_cache() -> None:
         torch.cuda.empty_cache()
 
 
+def is_card_nearly_empty() -> bool:
+    with suppress(RuntimeError):
+        free, total = torch.cuda.mem_get_info()
+        return total - free <= total / 8
+    return False
+
+
 def require_room(input_bytes: int, device: Device, where: str) -> None:
     """A GPU raises when it is full. Linux kills a process, so a CPU's room is judged ahead."""
     needed = input_bytes * (_COPIES_IN_A_CHECK if device == "cpu" else 1)

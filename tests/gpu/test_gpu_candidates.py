@@ -6,7 +6,9 @@ import sys
 import pytest
 from operators import SPECS, need_memory
 from workbench import SPEC, check, codes, model, write_spec
+from zoo import Specimen
 
+from kernelgate.machine import memory_bytes
 from kernelgate.worker import handover
 from kernelgate.worker.driver import DriverError
 
@@ -99,3 +101,11 @@ def test_running_out_of_memory_on_a_crowded_card_is_not_the_candidates_fault(tmp
         result = check(spec, device="cuda")
         neighbour.kill()
     assert (result.status, codes(result)) == ("not_run", ["machine_fault"])
+
+
+def test_the_five_trials_get_the_room_that_the_checks_took_on_a_card_they_crowded(tmp_path):
+    need_memory(int(0.8 * memory_bytes("cuda")) >> 30)
+    top = f"HELD = torch.empty({memory_bytes('cuda') * 3 // 5}, dtype=torch.uint8, device='cuda')"
+    greedy = Specimen("greedy", "affine.py", "return (x * self.weight + self.bias).relu()", top=top)
+    record = greedy.evaluate(tmp_path, "cuda")
+    assert (record.status, record.kernelbench.correctness) == ("passed", True)

@@ -10,6 +10,7 @@ from kernelgate.environment import Device
 from kernelgate.errors import MachineError
 from kernelgate.flow.building import build_once
 from kernelgate.flow.settings import Settings
+from kernelgate.machine import is_card_nearly_empty
 from kernelgate.record import Contender
 from kernelgate.spec.mutants import Mutation
 from kernelgate.spec.problem import Problem
@@ -113,8 +114,12 @@ class Crew:
         return load
 
     def dismiss(self) -> None:
-        """Ends all but the spares."""
-        _close_all(self._workers.values())
+        """Ends all but the spares. It waits for that only if a spare may need the room."""
+        if self.device == "cuda" and self._workers and is_card_nearly_empty():
+            for worker in self._workers.values():
+                worker.kill()
+        else:
+            _close_all(self._workers.values())
 
     def close(self) -> None:
         _close_all([*self._workers.values(), *self._candidates, *self._spares])
