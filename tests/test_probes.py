@@ -89,6 +89,8 @@ def test_counts_probabilities_and_symmetry_survive_a_problem_files_probes(tmp_pa
         ("torch.rand(5, 3).softmax(1).bfloat16()", False),
         ("torch.rand(2, 5, 40).softmax(2)", False),
         ("torch.rand(0, 40).sum(0)", False),
+        ("torch.rand(0, 40)", False),
+        ("torch.rand(5, 0)", False),
     ],
 )
 def test_whether_an_input_is_varied_does_not_hang_on_its_first_values(tmp_path, values, varied):

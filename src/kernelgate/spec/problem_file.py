@@ -146,7 +146,7 @@ def _is_sorted(tensor: Tensor) -> bool:
 
 def _is_free(tensor: Tensor) -> bool:
     """Counts, labels and masks stay as they are, and so do rows of probabilities."""
-    if not _is_float(tensor) or tensor.layout != torch.strided:
+    if not _is_float(tensor) or tensor.layout != torch.strided or not tensor.numel():
         return False
     if _starts_free(tensor):
         return True
@@ -157,7 +157,7 @@ def _is_free(tensor: Tensor) -> bool:
 
 def _starts_free(tensor: Tensor) -> bool:
     """The first values nearly always settle it, which spares each timed call two passes."""
-    if not (tensor.dim() and tensor.numel()):
+    if not tensor.dim():
         return False
     first: list[float] = tensor[(0,) * (tensor.dim() - 1)][:_GLANCED_AT].tolist()
     return any(value % 1 for value in first) and (min(first) < 0 or sum(first) > 1.1)
