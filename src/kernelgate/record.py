@@ -63,11 +63,14 @@ class ErrorSize(Value):
 
 
 class OutputCheck(Value):
+    """`tolerance_share` is how much of its allowance the worst element used: 1 or less passes."""
+
     name: str
     atol: float
     rtol: float
     error: ErrorSize
     reference_error: ErrorSize | None
+    tolerance_share: float | None = None
 
 
 class BatchCheck(Value):
