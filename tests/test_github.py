@@ -17,6 +17,7 @@ from typer.testing import CliRunner
 
 from kernelgate.cli import app
 from kernelgate.github import tracking
+from kernelgate.report.text import harmless
 
 ODD = "50%0A\r\n::stop-commands::x\n##[error]y `` ` @team #1 <b>|\\| ![](z) \x1b[2J\u2028é"
 GREEN = {"status": "passed", "findings": []}
@@ -195,7 +196,7 @@ def test_a_users_text_stays_text(github):
     document["commit"] = {"id": "@team <b>", "subject": ODD}
     (shown,) = annotate(document)
     assert shown.keys() == {"kind", "title", "said"}
-    assert ODD.replace("\r", "?").replace("\x1b", "?") in shown["said"]
+    assert harmless(ODD) in shown["said"]
     issue(document)
     for text in (summary(), github.issues[0]["body"]):
         assert not re.search("@team|#1|<b>|<img|stop-commands", outside_code(text))

@@ -1,4 +1,4 @@
-"""Aligned columns, in which no text of a user's can steer the terminal."""
+"""Makes users' text safe to print to a terminal or a CI log, and aligns it in columns."""
 
 import io
 import re
@@ -9,11 +9,24 @@ from rich.table import Table
 from rich.text import Text
 
 NOT_RUN = "not run"
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
+# GitHub's runner obeys `::` at the start of a line, after any white space, and `##[` anywhere.
+_LEADING_COLONS, _OLD_COMMAND = re.compile(r"^([^\S\n]*)::", re.MULTILINE), "##["
+
+
+def printable(text: str) -> str:
+    """Replaces control characters, and every line break other than a line feed."""
+    return _CONTROL.sub("?", text)
 
 
 def harmless(text: str) -> str:
-    return _CONTROL.sub("?", text)
+    """Printable text, with a backslash in whatever GitHub would run as a workflow command."""
+    return _LEADING_COLONS.sub(r"\1\\::", printable(text)).replace(_OLD_COMMAND, r"##\[")
+
+
+def harmless_json(text: str) -> str:
+    """JSON of the same value that is safe in a log. Only a string in it can hold a command."""
+    return text.replace(_OLD_COMMAND, r"##\u005b")
 
 
 def words(code: str) -> str:
@@ -28,4 +41,5 @@ def table(heads: Sequence[str], rows: Iterable[Sequence[object]], text_columns: 
         grid.add_row(*(Text(harmless(str(cell))) for cell in row))
     page = io.StringIO()
     Console(file=page, width=10_000, color_system=None).print(grid)
-    return [line.rstrip() for line in page.getvalue().splitlines()] if grid.rows else []
+    lines = harmless(page.getvalue()).splitlines()  # a long cell is wrapped into new lines
+    return [line.rstrip() for line in lines] if grid.rows else []

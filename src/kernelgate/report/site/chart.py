@@ -4,7 +4,7 @@ import re
 import textwrap
 from typing import Any
 
-from kernelgate.report.text import harmless
+from kernelgate.report.text import printable
 
 Json = dict[str, Any]
 
@@ -15,7 +15,7 @@ _LINE, _MOST_LINES = 48, 5
 
 def literal(text: str) -> str:
     """Text that Plotly shows as it is."""
-    return _MARKUP.sub(lambda found: f"&#{ord(found[0])};", harmless(text))
+    return _MARKUP.sub(lambda found: f"&#{ord(found[0])};", printable(text))
 
 
 def wrapped(text: str) -> str:

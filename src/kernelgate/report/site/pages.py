@@ -18,7 +18,7 @@ from kernelgate.report.site.newest import Records
 from kernelgate.report.site.red import open_spans
 from kernelgate.report.site.roofline import roofline_plot
 from kernelgate.report.site.trend import run_labels, trend_chart
-from kernelgate.report.text import harmless, words
+from kernelgate.report.text import printable, words
 
 _FILTERS = ("change", "count", "digits", "duration", "moment", "percent", "times")
 
@@ -44,7 +44,7 @@ def render(history: History, shifts: Sequence[Shift]) -> dict[str, str]:
     files = {INDEX: index.render(root="", kernels=list(page_of), spans=spans, notes=notes)}
     for page in pages:
         files[page.file] = templates.get_template("spec.html").render(root="../", page=page)
-    return {name: harmless(text) for name, text in files.items()} | _assets(history)
+    return {name: printable(text) for name, text in files.items()} | _assets(history)
 
 
 def _templates() -> jinja2.Environment:
