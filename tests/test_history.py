@@ -78,10 +78,11 @@ def test_a_damaged_file_is_named_the_rest_is_read_and_adding_it_again_mends_it(f
     path = add(folder, document := record(3, {"a": 100}))
     path.write_bytes(damage(path.read_bytes()))
     code, said = check(folder)
-    assert (code, said["runs"], said["findings"][0]["code"]) == (0, 3, "damaged_file")
+    assert (code, said["runs"], said["findings"][0]["code"]) == (3, 3, "damaged_file")
     assert path.name in said["findings"][0]["message"]
     add(folder, document)
-    assert check(folder)[1]["runs"] == 4
+    code, said = check(folder)
+    assert (code, said["runs"]) == (0, 4)
 
 
 def test_a_file_that_git_gave_other_line_ends_is_whole(folder):
@@ -186,9 +187,9 @@ def test_a_shallow_clone_cannot_say_that_a_line_is_new(folder, tmp_path, monkeyp
 
 def test_a_new_driver_starts_a_new_series_and_says_so(folder):
     nights(folder, [100] * 10)
-    nights(folder, [120] * 10, first=10, driver="600.1")
+    nights(folder, [120] * 10, first=10, eager=[120] * 20, driver="600.1")
     code, said = check(folder)
-    assert (code, said["series"], said["changes"]) == (0, 2, [])
+    assert (code, said["series"], states(said)) == (0, 2, ["machine"])
     assert said["findings"][0]["code"] == "new_series"
     assert re.search(r"driver 600.1.*op-a \+20%", said["findings"][0]["message"])
 
@@ -201,13 +202,14 @@ def test_a_new_driver_does_not_fix_a_regression_but_a_later_gain_does(folder):
     assert check(folder)[0] == 0
 
 
-def test_the_regression_of_a_benchmark_that_has_gone_is_retired(folder):
+def test_the_regression_of_a_benchmark_that_has_gone_is_open_until_it_is_accepted(folder):
     nights(folder, [100] * 10 + [110] * 10)
-    add(folder, record(99_999, {"other": 1}))
-    assert states(check(folder)[1]) == ["open"]
     add(folder, record(30, {"other": 1}))
-    code, said = check(folder)
-    assert (code, states(said)) == (0, ["retired"])
+    code, said = check(folder, "--no-retime")
+    assert (code, states(said)) == (1, ["open"])
+    assert "not been timed there since 2022-01-20" in said["findings"][0]["message"]
+    (folder.parent / "accepted-regressions.txt").write_text("op-a time +12%: the case is gone")
+    assert check(folder)[0] == 0
 
 
 def test_a_line_accepts_one_regression_and_none_that_came_after_its_commit(folder, tmp_path):

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import UTC, datetime
 from pathlib import Path
 
 import numpy
@@ -59,6 +59,12 @@ class History:
     runs: list[Run]
     series: list[Series]  # by name, and then by their first run
     damaged: list[str]  # a message for each such file
+
+    @property
+    def newest(self) -> datetime:
+        """When the last run began. A run from the future had a wrong clock, and does not count."""
+        now = datetime.now(UTC)
+        return max((run.started for run in self.runs if run.started <= now), default=now)
 
     def lineages(self) -> dict[tuple[str, str], list[Series]]:
         found = defaultdict(list)

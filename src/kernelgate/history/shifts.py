@@ -1,138 +1,198 @@
-"""What each change of a series means: a regression that is open, fixed or accepted, or none."""
+"""What each change of a benchmark means: a regression that is open, fixed or accepted, or none."""
 
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 from typing import Literal
 
 import numpy
 
 from kernelgate.compare.accepted import Acceptance, Accepted
-from kernelgate.compare.measured import main_baseline
 from kernelgate.git import Commit, Repository
+from kernelgate.history.causes import BaselineMove, baseline_move, work_growth
 from kernelgate.history.detect import Change, find_changes
 from kernelgate.history.series import History, Run, Series
-from kernelgate.history.shapes import Floats
+from kernelgate.history.shapes import MIN_NIGHTS, Floats
+from kernelgate.history.tracks import Track, tracks_of
 
+# No change becomes `retired`, but stored verdicts have that state.
 State = Literal["open", "fixed", "accepted", "machine", "not_reproduced", "retired", "faster"]
 
-_RETIRED_AFTER = timedelta(days=7)
+LARGE = 1.25  # a ratio of times that is beyond the usual difference between two nights
+
+_IDLE_AFTER = timedelta(days=7)
 _NEGLIGIBLE = 0.015  # of a logarithm
-_MOST_EXCESS = 2  # a baseline that moved far more had a cause of its own
-_BASELINE_RUNS = 20
+_MOST_BASELINE = 3  # times the change: a baseline that moved further had a cause of its own
+_EARLY_STEP = 1.5
 _SAFE_RUNS = 3
 
 
 @dataclass
 class Shift:
-    """`start` and `end` bound the runs of the levels on each side, as a slice does."""
+    """`change`, `start` and `end` count the track's runs. `start:end` spans the two levels."""
 
-    series: Series
+    track: Track
     change: Change
     start: int
     end: int
     state: State
+    baseline: BaselineMove | None = None
+    excused: float = 1  # the part of `ratio` that the machine or new sizes explain
     note: str | None = None
-    latest: Run | None = None  # under any driver, if no change came after this one
+    latest: Run | None = None  # on any track, if no change came after this one
+
+    @property
+    def series(self) -> Series:
+        """That of the run `bad`."""
+        return self.track.origins[self.change.last]
+
+    @property
+    def earlier_series(self) -> Series:
+        """That of the run `good`."""
+        return self.track.origins[max(self.change.earliest - 1, 0)]
 
     @property
     def ratio(self) -> float:
         return self.change.after / self.change.before
 
     @property
+    def own_ratio(self) -> float:
+        return self.ratio / self.excused
+
+    @property
     def good(self) -> Run:
         """The last run that is surely before it."""
-        return self.series.runs[max(self.change.earliest - 1, 0)]
+        return self.track.runs[max(self.change.earliest - 1, 0)]
 
     @property
     def bad(self) -> Run:
         """The first run that is surely after it."""
-        return self.series.runs[self.change.last]
+        return self.track.runs[self.change.last]
 
     @property
     def witnesses(self) -> tuple[Run, Run]:
         """Runs well inside the two levels, in case the change was placed a little wrong."""
         before = max(self.change.earliest - 1 - _SAFE_RUNS, self.start)
-        return self.series.runs[before], self.latest or self.series.runs[self.end - 1]
+        return self.track.runs[before], self.latest or self.track.runs[self.end - 1]
+
+    @property
+    def has_new_software(self) -> bool:
+        return self.earlier_series.fingerprint != self.series.fingerprint
 
     def commits_in(self, repository: Repository | None) -> tuple[Commit, Commit] | None:
         """Those of the witnesses, if it has the very code that they ran."""
         good, bad = (repository.known(run.commit) if repository else None for run in self.witnesses)
         return (good, bad) if good and bad and not (good.dirty or bad.dirty) else None
 
+    def clear(self, time_us: float | None) -> None:
+        """Takes the result that its two commits are equally fast now, at `time_us`.
+
+        A driver or a compiler can slow both commits and leave the baseline alone. That stays open.
+        """
+        definitions = {one.definition for one in (*_sides(self), self.track.origins[-1])}
+        is_real = self.own_ratio > LARGE or self.has_new_software
+        is_slow = (time_us or math.inf) > self.change.after / math.sqrt(self.own_ratio)
+        if self.baseline and len(definitions) == 1 and is_real and is_slow:
+            self.note = f"{self.note}, but both are slow now, so look at the machine's software"
+        else:
+            self.state = "not_reproduced"
+
 
 def find_shifts(history: History, accepted: Accepted) -> list[Shift]:
-    """An open regression outlasts its series: a new driver does not fix it."""
-    now = datetime.now(UTC)  # a runner with a wrong clock retires nothing
-    newest = max((run.started for run in history.runs if run.started <= now), default=now)
-    found = []
+    """A regression stays open until it is fixed or accepted, also if it is no longer timed."""
+    found, newest = [], history.newest
     for lineage in history.lineages().values():
-        shifts = sorted((s for one in lineage for s in _shifts(one)), key=lambda s: s.bad.order)
-        if shifts:
-            shifts[-1].latest = max((one.runs[-1] for one in lineage), key=lambda run: run.order)
+        tracks = sorted(tracks_of(lineage), key=lambda track: track.runs[-1].order)
+        shifts = [shift for track in tracks for shift in _shifts(track)]
+        if not shifts:
+            continue
+        shifts.sort(key=lambda shift: shift.bad.order)
+        shifts[-1].latest = tracks[-1].runs[-1]
         _accept(shifts, accepted)
-        _fix(shifts)
-        _retire(shifts, lineage, newest)
+        for track in tracks:
+            _fix([s for s in shifts if s.track is track or _is_later_gain(s, track, tracks[-1])])
+        last = max(run.started for series in lineage for run in series.runs)
+        for shift in filter(_is_open, shifts if newest - last > _IDLE_AFTER else ()):
+            shift.note = f"It has not been timed there since {last:%F}"
         found += shifts
     return found
 
 
-def _shifts(series: Series) -> Iterator[Shift]:
-    changes = find_changes(series.times_us)
+def _shifts(track: Track) -> Iterator[Shift]:
+    changes = find_changes(track.times_us)
+    changes = [*_early_step(track.times_us, changes), *changes]
     for index, change in enumerate(changes):
+        if change.last < track.first_own:
+            continue
         start = min(changes[index - 1].last, max(change.earliest - 1, 0)) if index else 0
-        end = changes[index + 1].earliest if changes[index + 1 :] else len(series.runs)
+        end = changes[index + 1].earliest if changes[index + 1 :] else len(track.runs)
+        end = max(end, change.last + 1)
         state: State = "open" if change.after > change.before else "faster"
-        shift = Shift(series, change, start, max(end, change.last + 1), state)
-        if note := _why_the_machines(shift):
-            shift.state, shift.note = "machine", note
-        yield shift
+        shift = Shift(track, change, start, end, state, baseline_move(track, change, start, end))
+        old, new = _sides(shift)
+        if change.kind == "drift" or old.definition == new.definition:
+            _excuse_the_machine(shift, old.fingerprint != new.fingerprint)
+            yield shift
+        elif shift.baseline and _is_open(shift):
+            # Times at two sizes compare only roughly, so a small change or a gain says nothing.
+            expected = max(shift.baseline.size, work_growth(old.definition, new.definition))
+            if math.log(shift.ratio) - expected > math.log(LARGE):
+                shift.excused = math.exp(max(expected, 0))
+                yield shift
 
 
-def _why_the_machines(shift: Shift) -> str | None:
-    baselines, size = shift.series.baselines_us, math.log(shift.ratio)
-    if name := main_baseline(baselines):
-        shared = _baseline_size(baselines[name], shift)
-        rest = (size - shared) * math.copysign(1, size)
-        if -_MOST_EXCESS * abs(size) < rest < min(max(_NEGLIGIBLE, abs(size) / 3), abs(size) / 2):
-            return f"the baseline `{name}` moved by {math.expm1(shared):+.1%} with it"
-        return None
-    first, last = shift.witnesses[0].commit, shift.bad.commit
-    if first and last and first.id == last.id and not (first.dirty or last.dirty):
-        return "the commit was the same before and after"
-    return None
+def _early_step(times_us: Floats, later: Sequence[Change]) -> Iterator[Change]:
+    """A large slowdown after the first run or two, which are too few for the detector.
+
+    A disturbance only slows a run, so even one fast run shows the earlier level.
+    """
+    level = later[0].before if later else float(numpy.median(times_us))
+    room = later[0].earliest if later else len(times_us)
+    for first in range(min(MIN_NIGHTS - 1, room - MIN_NIGHTS), 0, -1):
+        before = float(times_us[:first].max())
+        if before * _EARLY_STEP < min(level, times_us[first : first + MIN_NIGHTS].min()):
+            yield Change("step", first, first, first, before, level)
+            return
 
 
-def _baseline_size(times_us: Floats, shift: Shift) -> float:
-    """The logarithm of the baseline's own change at that place, and 0 if it was not timed."""
-    change, logs = shift.change, numpy.log(times_us)
-    if change.kind == "drift":
-        span = logs[change.first : change.last + 1]
-        timed = numpy.flatnonzero(~numpy.isnan(span))
-        if (half := len(timed) // 2) == 0:
-            return 0
-        early, late = timed[:half], timed[-half:]
-        return float(numpy.median((span[late] - span[early]) / (late - early)) * len(span))
-    before = logs[max(shift.start, change.first - _BASELINE_RUNS) : change.first]
-    after = logs[change.first : min(shift.end, change.first + _BASELINE_RUNS)]
-    if numpy.isnan(before).all() or numpy.isnan(after).all():
-        return 0
-    return float(numpy.nanmedian(after) - numpy.nanmedian(before))
+def _sides(shift: Shift) -> tuple[Series, Series]:
+    """The series just outside the change. The detector cannot part two events that are closer."""
+    before = max(shift.change.earliest - MIN_NIGHTS, shift.start)
+    after = min(shift.change.last + MIN_NIGHTS, shift.end) - 1
+    return shift.track.origins[before], shift.track.origins[after]
+
+
+def _excuse_the_machine(shift: Shift, new_software: bool) -> None:
+    """Takes the baseline's share off the change. If only noise is left, it is the machine's."""
+    if (baseline := shift.baseline) is None:
+        first, last = shift.witnesses[0].commit, shift.bad.commit
+        if first and last and first.id == last.id and not (first.dirty or last.dirty):
+            shift.state, shift.note = "machine", "the commit was the same before and after"
+        return
+    sign = 1 if shift.ratio > 1 else -1
+    size, shared = sign * math.log(shift.ratio), sign * baseline.size
+    if shared >= _MOST_BASELINE * size and not new_software:
+        return
+    if size - shared < min(max(_NEGLIGIBLE, min(baseline.margin, size / 3)), size / 2):
+        moved = f"the baseline `{baseline.name}` moved by {math.expm1(baseline.size):+.1%} with it"
+        shift.state, shift.note = "machine", moved
+    if shift.state == "machine" or shared > max(_NEGLIGIBLE, baseline.margin):
+        shift.excused = math.exp(sign * min(shared, size))
 
 
 def _accept(shifts: Sequence[Shift], accepted: Accepted) -> None:
-    """A line serves one regression of a series, the latest that it can."""
-    used: set[tuple[Series, int]] = set()
+    """A line serves one regression of a track, the latest that it can."""
+    used: set[tuple[Track, int]] = set()
 
     def fits(line: Acceptance, shift: Shift) -> bool:
-        unused = (shift.series, id(line)) not in used
-        return unused and line.covers(shift.series.name, "time", shift.ratio)
+        unused = (shift.track, id(line)) not in used
+        return unused and line.covers(shift.series.name, "time", shift.own_ratio)
 
-    for shift in (shift for shift in reversed(shifts) if shift.state == "open"):
+    for shift in filter(_is_open, reversed(shifts)):
         lines = accepted.since(shift.witnesses[0].commit)
         if line := next((line for line in reversed(lines) if fits(line, shift)), None):
-            used.add((shift.series, id(line)))
+            used.add((shift.track, id(line)))
             shift.state, shift.note = "accepted", line.reason
 
 
@@ -141,17 +201,32 @@ def _fix(shifts: Sequence[Shift]) -> None:
     owed: list[tuple[Shift, float]] = []
     for shift in shifts:
         if shift.state in ("open", "accepted"):
-            owed.append((shift, math.log(shift.ratio)))
-        elif shift.state == "faster":
-            gain = -math.log(shift.ratio)
+            owed.append((shift, math.log(shift.own_ratio)))
+        elif shift.ratio < 1:
+            gain = -math.log(shift.own_ratio)
             owed.sort(key=lambda debt: (abs(debt[1] - gain) < _slack(debt[0]), _is_open(debt[0])))
-            while owed and gain > 0:
-                regression, debt = owed.pop()
+            for index in reversed(range(len(owed))):
+                if gain <= 0 or not _can_fix(shift, owed[index][0]):
+                    continue
+                regression, debt = owed.pop(index)
                 if debt - gain > _slack(regression):
-                    owed.append((regression, debt - gain))
+                    owed.insert(index, (regression, debt - gain))
                 elif _is_open(regression):
                     regression.state, regression.note = "fixed", f"by {shift.bad.label}"
                 gain -= debt
+
+
+def _is_later_gain(shift: Shift, ended: Track, newest: Track) -> bool:
+    """A gain on the newest track counts for a track that ended too early to show it."""
+    end = ended.runs[1 - MIN_NIGHTS :][0]
+    return shift.track is newest and shift.ratio < 1 and shift.bad.order >= end.order
+
+
+def _can_fix(gain: Shift, regression: Shift) -> bool:
+    """A gain that came with a change of the machine fixes only a regression that did too."""
+    if gain.state == "faster" and not gain.has_new_software:
+        return True
+    return regression.has_new_software or regression.excused != 1
 
 
 def _is_open(shift: Shift) -> bool:
@@ -159,11 +234,4 @@ def _is_open(shift: Shift) -> bool:
 
 
 def _slack(regression: Shift) -> float:
-    return min(_NEGLIGIBLE, math.log(regression.ratio) / 2)
-
-
-def _retire(shifts: Sequence[Shift], lineage: Sequence[Series], newest: datetime) -> None:
-    for shift in filter(_is_open, shifts):
-        last = max(run.started for series in lineage for run in series.runs)
-        if newest - last > _RETIRED_AFTER:
-            shift.state, shift.note = "retired", f"it has not been timed there since {last:%F}"
+    return min(_NEGLIGIBLE, math.log(regression.own_ratio) / 2)

@@ -25,6 +25,10 @@ from kernelgate.value import Value
 from kernelgate.writing import replace_whole
 
 SUFFIX = ".jsonl"
+HOW_TO_MEND = (
+    "To mend a file, run `kernelgate history pull`, or add its run again. If no sound copy is "
+    "left, delete the file from the folder and from the history's branch."
+)
 
 _Time = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 

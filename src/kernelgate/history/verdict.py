@@ -1,8 +1,11 @@
 """The verdict on a history, as findings and as JSON."""
 
+import math
 import shlex
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict
+from datetime import timedelta
 from itertools import pairwise
 from pathlib import Path
 from typing import Literal
@@ -17,12 +20,15 @@ from kernelgate.errors import InputError
 from kernelgate.git import Commit
 from kernelgate.history.series import History, Series
 from kernelgate.history.shapes import MIN_NIGHTS
-from kernelgate.history.shifts import Shift, State
+from kernelgate.history.shifts import LARGE, Shift, State
+from kernelgate.history.store import HOW_TO_MEND
+from kernelgate.history.tracks import Track, tracks_of
 from kernelgate.record import Finding, Status, Verdict, warn
 from kernelgate.value import Value
 
-_FEWEST_RUNS, _EDGE_RUNS, _MOST_LISTED = 8, 5, 10
-_NOTABLE_JUMP, _NOTABLE_SPIKE = 1.03, 1.25
+_FEWEST_RUNS, _EDGE_RUNS, _MOST_LISTED, _MOST_DAMAGED = 8, 5, 10, 100
+_NOTABLE_JUMP = 1.03
+_ONE_NIGHT = timedelta(days=1)
 
 
 class SeriesChange(Value):
@@ -38,6 +44,7 @@ class SeriesChange(Value):
     good: Commit | None
     bad: Commit | None
     note: str | None
+    own_ratio: float | None = None  # without the share that the baseline or new sizes explain
 
 
 class HistoryCheck(Verdict):
@@ -49,8 +56,9 @@ class HistoryCheck(Verdict):
 
 def judge(history: History, shifts: Sequence[Shift]) -> HistoryCheck:
     regressions = [finding_of(shift) for shift in shifts if shift.state == "open"]
+    otherwise = Status.NOT_RUN if history.damaged else Status.PASSED
     return HistoryCheck(
-        status=Status.REJECTED if regressions else Status.PASSED,
+        status=Status.REJECTED if regressions else otherwise,
         findings=(*regressions, *remarks(history)),
         runs=len(history.runs),
         series=len(history.series),
@@ -66,13 +74,35 @@ def describe(shift: Shift) -> str:
     if good.commit and bad.commit:
         same = good.commit.id == bad.commit.id
         span = f"with {bad.label} on both sides" if same else f"in {good.label}..{bad.label}"
-    return f"{shift.series.name} {how} {size}, {span}, on {shift.series.fingerprint.device}"
+    where = f"on {shift.series.fingerprint.device}"
+    if shift.earlier_series is not shift.series:
+        where += f", with {what_changed(shift.earlier_series, shift.series)}"
+    return f"{shift.series.name} {how} {size}, {span}, {where}"
+
+
+def excuse_of(shift: Shift) -> str | None:
+    """A sentence on the part of a slowdown that is not the kernel's."""
+    if shift.excused <= 1 or shift.baseline is None:
+        return None
+    by_baseline = math.isclose(math.log(shift.excused), shift.baseline.size)
+    cause = f"The baseline `{shift.baseline.name}`" if by_baseline else "The amount of work"
+    return f"{cause} moved by {shift.excused - 1:+.1%}, which leaves {shift.own_ratio - 1:+.1%}"
+
+
+def what_changed(old: Series, new: Series) -> str:
+    before, after = asdict(old.fingerprint), asdict(new.fingerprint)
+    changed = [f"{part} {now}" for part, now in after.items() if now and now != before[part]]
+    return changed[0].removeprefix("device ") if changed else "new sizes"
 
 
 def remarks(history: History) -> Iterator[Finding]:
     """What the detector cannot judge."""
-    for message in history.damaged:
-        yield warn("damaged_file", f"{message}. It was left out.")
+    for message in history.damaged[:_MOST_DAMAGED]:
+        yield Finding(code="damaged_file", message=message)
+    if more := len(history.damaged[_MOST_DAMAGED:]):
+        yield Finding(code="damaged_file", message=f"{more} more files cannot be read")
+    if history.damaged:
+        yield warn("damaged_file", HOW_TO_MEND)
     begun = defaultdict[tuple[str, str], list[tuple[Series, Series]]](list)
     for old, new in pairwise(history.series):
         if old.name == new.name and old.fingerprint != new.fingerprint:
@@ -82,27 +112,36 @@ def remarks(history: History) -> Iterator[Finding]:
     for (now, before), pairs in begun.items():
         first = min((new.runs[0] for _, new in pairs), key=lambda run: run.order)
         said = f"{len(pairs)} new series began at {first.label}: {now}, after {before}"
-        jumps = {
-            new.name: _jump(old, new) for old, new in pairs if old.definition == new.definition
-        }
+        jumps = {new.name: jump(old, new) for old, new in pairs if old.definition == new.definition}
         yield warn("new_series", said + _listed(". Slower since then", jumps, _NOTABLE_JUMP))
-    latest = {one.name: one for one in history.series}.values()
-    spikes = {one.name: _spike(one) for one in latest if one.runs[-1] is history.runs[-1]}
-    if said := _listed("Slower in the last run, which may be a bad night", spikes, _NOTABLE_SPIKE):
+    current = list(current_tracks(history))
+    spikes = {track.origins[-1].name: spike(track) for track in sorted(current, key=spike)}
+    if said := _listed("Slower in the last run, which may be a bad night", spikes, LARGE):
         yield warn("slow_night", said)
-    if young := sum(len(one.runs) < _FEWEST_RUNS for one in latest):
+    if young := sum(len(track.runs) < _FEWEST_RUNS for track in current):
         said = f"a change may not show yet in {young} series of fewer than {_FEWEST_RUNS} runs"
         yield warn("short_series", said)
 
 
-def _jump(old: Series, new: Series) -> float:
+def current_tracks(history: History) -> Iterator[Track]:
+    """Those that had a run in the history's last night, on whichever runner."""
+    newest = history.newest
+    for track in (track for one in history.lineages().values() for track in tracks_of(one)):
+        if track.runs[-1] is history.runs[-1] or newest - track.runs[-1].started < _ONE_NIGHT:
+            yield track
+
+
+def jump(old: Series, new: Series) -> float:
+    """The first times of a series over the last times of the one before."""
     return float(numpy.median(new.times_us[:_EDGE_RUNS]) / numpy.median(old.times_us[-_EDGE_RUNS:]))
 
 
-def _spike(series: Series) -> float:
-    """Against all but the runs that are too few for a step."""
-    earlier = series.times_us[-_FEWEST_RUNS - MIN_NIGHTS : 1 - MIN_NIGHTS]
-    return float(series.times_us[-1] / earlier.max()) if len(earlier) else 1
+def spike(track: Track) -> float:
+    """The last time over the slowest recent one at its sizes, but for the runs just before it."""
+    recent = range(len(track.runs))[-_FEWEST_RUNS - MIN_NIGHTS : -1]
+    same = [at for at in recent if track.origins[at].definition == track.origins[-1].definition]
+    earlier = same[: 2 - MIN_NIGHTS] or same
+    return float(track.times_us[-1] / track.times_us[earlier].max()) if earlier else 1
 
 
 def _listed(title: str, ratios: Mapping[str, float], least: float) -> str:
@@ -114,7 +153,8 @@ def _listed(title: str, ratios: Mapping[str, float], least: float) -> str:
 
 def finding_of(shift: Shift) -> Finding:
     name, good, bad = shift.series.name, shift.good.commit, shift.bad.commit
-    sentences = [describe(shift), shift.note, how_to_accept(name, "time", shift.ratio)]
+    accept = how_to_accept(name, "time", shift.own_ratio)
+    sentences = [describe(shift), excuse_of(shift), shift.note, accept]
     again = None
     if shift.series.spec and good and bad and good.id != bad.id:
         again = shlex.join(["kernelgate", "bisect", good.id[:10], bad.id[:10], "--benchmark", name])
@@ -133,6 +173,7 @@ def _change(shift: Shift) -> SeriesChange:
         good=shift.good.commit,
         bad=shift.bad.commit,
         note=shift.note,
+        own_ratio=shift.own_ratio,
     )
 
 

@@ -41,11 +41,12 @@ def overview(series: Sequence[Series], shifts: Sequence[Shift]) -> list[str]:
 
 
 def runs_text(series: Series, shifts: Sequence[Shift]) -> list[str]:
-    marks = {shift.change.first: _brief(shift) for shift in shifts if shift.series is series}
+    own = (shift for shift in shifts if shift.series.lineage == series.lineage)
+    marks = {shift.track.runs[shift.change.first]: _brief(shift) for shift in own}
     rows = [
         (
             *(f"{run.started:%F %H:%M}", run.commit.short if run.commit else "-"),
-            *(((run.commit and run.commit.subject) or "")[:50], marks.get(index, "")),
+            *(((run.commit and run.commit.subject) or "")[:50], marks.get(run, "")),
             f"{series.times_us[index]:.2f}",
         )
         for index, run in enumerate(series.runs)

@@ -36,5 +36,5 @@ def open_spans(kernels: Sequence[Kernel]) -> list[Span]:
 
 
 def _suspects(shift: Shift) -> list[Run]:
-    runs = shift.series.runs
+    runs = shift.track.runs
     return runs[runs.index(shift.good) + 1 : shift.change.last + 1]

@@ -2,14 +2,13 @@
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict
 from itertools import pairwise
 
 import numpy
 
 from kernelgate.history.series import Run, Series
 from kernelgate.history.shifts import Shift, State
-from kernelgate.history.verdict import describe
+from kernelgate.history.verdict import describe, what_changed
 from kernelgate.report.site import wording
 from kernelgate.report.site.chart import Json, axis, figure, literal, wrapped
 from kernelgate.report.site.contents import Kernel
@@ -24,7 +23,6 @@ _LOOKS: dict[State, tuple[str, str]] = {
     "faster": ("var(--green)", "triangle-down"),
     "machine": ("var(--muted)", "hexagon"),
     "not_reproduced": ("var(--muted)", "hourglass"),
-    "retired": ("var(--muted)", "bowtie"),
 }
 _MANY_RUNS, _MOST_LABELS, _MOST_NOTES = 120, 6, 3
 _LEAST_RANGE = 0.05  # on each side of the middle, or noise would look like a change
@@ -70,12 +68,6 @@ def trend_chart(kernels: Sequence[Kernel], places: Places) -> Json:
     )
 
 
-def what_changed(old: Series, new: Series) -> str:
-    before, after = asdict(old.fingerprint), asdict(new.fingerprint)
-    changed = [f"{part} {now}" for part, now in after.items() if now and now != before[part]]
-    return changed[0].removeprefix("device ") if changed else "new sizes"
-
-
 def _traces(series: Series, shifts: Sequence[Shift], places: Places) -> Iterator[Json]:
     xs = [places[run] for run in series.runs]
     many = len(xs) > _MANY_RUNS
@@ -85,7 +77,8 @@ def _traces(series: Series, shifts: Sequence[Shift], places: Places) -> Iterator
         "marker": {"size": 5},
     }
     if len(xs) > 1:
-        yield _level(series, [shift for shift in shifts if shift.series is series], xs)
+        inside = [one for one in shifts if one.earlier_series is one.series is series]
+        yield _level(series, inside, places)
     if bad := numpy.flatnonzero(series.disturbed).tolist():
         at = [xs[index] for index in bad]
         yield _times("disturbed", "disturbed", at, series.times_us[bad].tolist()) | {
@@ -113,19 +106,19 @@ def _times(name: str, group: str, xs: list[int], times_us: Iterable[float]) -> J
     return trace | ({"x0": xs[0]} if xs[-1] - xs[0] + 1 == len(xs) else {"x": xs})
 
 
-def _level(series: Series, shifts: Sequence[Shift], xs: list[int]) -> Json:
+def _level(series: Series, shifts: Sequence[Shift], places: Places) -> Json:
     corners = []
     for shift in sorted(shifts, key=lambda shift: shift.change.first):
         change = shift.change
-        start = xs[change.first] - 0.5
-        end = start if change.kind == "step" else xs[change.last]
+        start = places[shift.track.runs[change.first]] - 0.5
+        end = start if change.kind == "step" else places[shift.bad]
         corners += [(start, change.before), (end, change.after)]
     levels = [level for _, level in corners] or [float(numpy.median(series.times_us))]
     return {
         "name": "level",
         "legendgroup": "level",
         "showlegend": False,
-        "x": [xs[0], *(x for x, _ in corners), xs[-1]],
+        "x": [places[series.runs[0]], *(x for x, _ in corners), places[series.runs[-1]]],
         "y": [levels[0], *(level for _, level in corners), levels[-1]],
         "mode": "lines",
         "line": {"color": "var(--text)", "width": 1.2, "dash": "4px,3px"},
@@ -135,7 +128,7 @@ def _level(series: Series, shifts: Sequence[Shift], xs: list[int]) -> Json:
 
 def _marker(shift: Shift, places: Places, labelled: bool) -> Json:
     colour, symbol = _LOOKS[shift.state]
-    change, runs, state = shift.change, shift.series.runs, words(shift.state)
+    change, runs, state = shift.change, shift.track.runs, words(shift.state)
     start = places[runs[change.first]] - 0.5
     said = f"<b>{state}</b> {wrapped(shift.note or '')}<br>{wrapped(describe(shift))}"
     return {

@@ -1,0 +1,75 @@
+"""Joins the series of one benchmark on one device, so that the detector sees across their ends."""
+
+from bisect import bisect
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import groupby
+
+import numpy
+
+from kernelgate.history.series import Run, Series
+from kernelgate.history.shapes import MIN_NIGHTS, Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Track:
+    """Runs that followed each other on one device, under any driver, PyTorch and sizes."""
+
+    runs: list[Run]
+    origins: list[Series]  # the series of each run
+    times_us: Floats
+    baselines_us: dict[str, Floats]
+    first_own: int = 0  # a change that ends before this run belongs to another track
+
+
+def tracks_of(lineage: Sequence[Series]) -> list[Track]:
+    """There is one, unless series alternate, as on two runners with different drivers.
+
+    Their levels may differ, so each then has a track, which starts with the runs that came before.
+    """
+    if len(lineage) == 1:
+        (one,) = lineage
+        return [Track(one.runs, [one] * len(one.runs), one.times_us, one.baselines_us)]
+    points = [(series, index) for series in lineage for index in range(len(series.runs))]
+    points.sort(key=lambda point: point[0].runs[point[1]].order)
+    first, *later = _stretches([series for series, _ in points])
+    chains, first_own = [first], [0]
+    for stretch in later:
+        previous = next(chain for chain in chains if stretch[0] - 1 in chain)
+        if (shared := bisect(previous, stretch[0])) == len(previous):
+            previous += stretch
+        else:
+            chains.append(previous[:shared] + stretch)
+            first_own.append(min(shared, len(previous) - MIN_NIGHTS + 1))
+    return [
+        _track([points[place] for place in chain], own)
+        for chain, own in zip(chains, first_own, strict=True)
+    ]
+
+
+def _stretches(origins: Sequence[Series]) -> list[list[int]]:
+    """The places of each series' runs. A series that returns once, in a rollback, has two lists."""
+    blocks = [list(block) for _, block in groupby(range(len(origins)), origins.__getitem__)]
+    counts = Counter(origins[block[0]] for block in blocks)
+    stretches: dict[Series | int, list[int]] = {}
+    for block in blocks:
+        series = origins[block[0]]
+        stretches.setdefault(series if counts[series] > 2 else block[0], []).extend(block)
+    return list(stretches.values())
+
+
+def _track(points: Sequence[tuple[Series, int]], first_own: int) -> Track:
+    def baseline(name: str) -> Floats:
+        return numpy.array(
+            [s.baselines_us[name][at] if name in s.baselines_us else numpy.nan for s, at in points]
+        )
+
+    names = dict.fromkeys(name for series, _ in points for name in series.baselines_us)
+    return Track(
+        runs=[series.runs[at] for series, at in points],
+        origins=[series for series, _ in points],
+        times_us=numpy.array([series.times_us[at] for series, at in points]),
+        baselines_us={name: baseline(name) for name in names},
+        first_own=first_own,
+    )
