@@ -86,12 +86,32 @@ def test_rivals_are_timed_and_one_that_cannot_be_imported_is_not_run(tmp_path, k
     assert ill["reason"].endswith("ill.py:2: OSError: no libcudnn")
 
 
-def test_without_a_gpu_run_skips_and_says_so(tmp_path, kernelgate):
+def test_without_a_gpu_run_skips_and_passes_only_if_it_checked_something(tmp_path, kernelgate):
     write_spec(tmp_path / "specs", SPEC + "device: cuda\n")
     done = kernelgate("run", **NO_GPU)
-    assert done.returncode == 0
+    assert done.returncode == 3
     assert "4 skipped" in done.stdout
     assert "not run: scale (no GPU" in done.stdout.splitlines()[-1]
+
+    write_spec(tmp_path / "specs/host", ON_CPU, name="other")
+    done = kernelgate("run", "--", "-k", "not bench", **NO_GPU)
+    assert done.returncode == 0
+    assert "not run: scale (no GPU" in done.stdout.splitlines()[-1]
+
+
+@pytest.mark.parametrize("words", ["-k build", "-k bench --benchmark-skip"])
+def test_a_run_whose_options_select_no_check_exits_3(tmp_path, kernelgate, words):
+    write_spec(tmp_path / "specs", ON_CPU)
+    done = kernelgate("run", "--json", "-", "--", *words.split())
+    assert (done.returncode, json.loads(done.stdout)["status"]) == (3, "not_run")
+
+
+def test_plain_pytest_that_checks_nothing_exits_3_unless_it_has_other_tests(tmp_path):
+    write_spec(tmp_path / "specs", SPEC + "device: cuda\n")
+    (tmp_path / "test_other.py").write_text("def test_other(): assert 1 + 1 == 2")
+    for words, code in [(["specs"], 3), ([], 0)]:
+        command = [sys.executable, "-m", "pytest", "--kernelgate-device=cpu", *words]
+        assert subprocess.run(command, cwd=tmp_path, capture_output=True).returncode == code
 
 
 @pytest.mark.parametrize("words", ["gpu", "run --device cuda", "check rms_norm_cpu --device cuda"])
@@ -157,7 +177,10 @@ def test_plain_pytest_collects_a_folder_of_specs_and_no_other_yaml(tmp_path):
     assert "1 failed, 1 passed" in pytest_says("-p", "no:benchmark")
     assert "1 failed" in pytest_says("-x", "-k", "bench", "--benchmark-disable")
     (tmp_path / "specs/broken.yaml").write_text("a: [\n")
-    assert "broken.yaml:2: not YAML" in pytest_says()
+    write_spec(tmp_path / "specs/again", ON_CPU)
+    said = pytest_says()
+    assert "broken.yaml:2: not YAML" in said
+    assert "it has the same name as" in said
 
 
 def test_a_reader_that_leaves_early_gets_no_traceback(tmp_path):

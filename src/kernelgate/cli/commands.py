@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from kernelgate.cli.output import Output, session
-from kernelgate.errors import ExitCode, InputError
+from kernelgate.errors import ExitCode, InputError, MachineError
 from kernelgate.flow import evaluation
 from kernelgate.flow.audit import audit as audit_spec
 from kernelgate.flow.gate import Gate, build_alone
@@ -26,6 +26,7 @@ from kernelgate.pytest_plugin.run import Run
 from kernelgate.record import Record
 from kernelgate.report import profile, terminal
 from kernelgate.report.text import harmless
+from kernelgate.spec.discovery import require_distinct_names
 from kernelgate.spec.schema import Suite
 from kernelgate.spec.suite import choose_cases, find_spec, find_specs, load_problem
 from kernelgate.spec.symbol import Candidate, Symbol, parse, with_file
@@ -41,15 +42,17 @@ def run(
 ) -> None:
     specs = find_specs(names)
     # Made here first, so that a bad spec is one plain error and not a failed collection.
-    gates = [Gate(load_problem(spec), None, settings) for spec in specs]
-    if len({gate.problem.name for gate in gates}) < len(gates):
-        raise InputError("two of the specs have the same name, so their benchmarks would too")
+    require_distinct_names(specs)
+    for spec in specs:
+        Gate(load_problem(spec), None, settings)
     shared = Run(settings, suite)
     code = run_specs(specs, shared, passed_on)
     if code == pytest.ExitCode.USAGE_ERROR:
         raise InputError("pytest refused the arguments after `--`")
     if code == pytest.ExitCode.NO_TESTS_COLLECTED:
         raise InputError(f"nothing ran: no case of the suite `{suite}` was selected")
+    if code == pytest.ExitCode.OK and not shared.record:
+        raise MachineError("nothing was checked: pytest ran none of the specs' tests")
     out.code = code
     if shared.record:
         out.json_text = shared.record.model_dump_json(indent=2)

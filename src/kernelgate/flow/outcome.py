@@ -47,11 +47,11 @@ def make_record(results: Iterable[Result], settings: Settings) -> Record:
 
 
 def exit_code(record: Record, must_run: bool) -> ExitCode:
-    """`must_run` is false for a suite, which may skip what needs a GPU."""
+    """`must_run` is false for a suite, which may skip what needs a GPU if it checks the rest."""
     if has_finding(record, InputError.code):
         return ExitCode.BAD_INPUT
     if record.status.against_kernel:
         return ExitCode.FAILED
-    faulted = has_finding(record, MACHINE_FAULT)
     skipped = any(result.status is Status.NOT_RUN for result in record.results)
-    return ExitCode.MACHINE if faulted or (must_run and skipped) else ExitCode.PASSED
+    unchecked = record.status is Status.NOT_RUN or (must_run and skipped)
+    return ExitCode.MACHINE if unchecked else ExitCode.PASSED

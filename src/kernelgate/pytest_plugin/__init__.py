@@ -3,17 +3,12 @@
 pytest loads this module in every run, so it imports nothing heavy until it meets a spec.
 """
 
-import re
-from contextlib import suppress
 from pathlib import Path
 
 import pytest
 
-_SUFFIXES = (".yaml", ".yml")
-_REFERENCE = re.compile(rb"^\W{0,4}reference\W*:.*\.py\b", re.MULTILINE)
-# Other YAML has `reference: image:latest` too, so a function's name is not enough.
-_FUNCTION = re.compile(rb"^\W{0,4}reference\W*:\W*[\w.]+:[A-Za-z_]", re.MULTILINE)
-_CASES = re.compile(rb"^\W{0,4}cases\W*:", re.MULTILINE)
+from kernelgate.spec.discovery import holds_specs, is_yaml
+
 _SPEC_FOLDERS = pytest.StashKey[dict[Path, bool]]()
 
 
@@ -39,22 +34,13 @@ def pytest_configure(config: pytest.Config) -> None:
 
 
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
-    if file_path.suffix.lower() not in _SUFFIXES or file_path.name.startswith("."):
+    if not is_yaml(file_path):
         return None
     known = parent.config.stash.setdefault(_SPEC_FOLDERS, {})
     if file_path.parent not in known:
-        known[file_path.parent] = any(map(_names_a_reference, file_path.parent.iterdir()))
-    # By folder, so that a spec which is broken beyond recognition still fails.
+        known[file_path.parent] = holds_specs(file_path.parent)
     if not (known[file_path.parent] or parent.session.isinitpath(file_path)):
         return None
     from kernelgate.pytest_plugin.nodes import SpecFile
 
     return SpecFile.from_parent(parent, path=file_path)
-
-
-def _names_a_reference(path: Path) -> bool:
-    if path.suffix.lower() in _SUFFIXES and path.is_file():
-        with suppress(OSError), path.open("rb") as file:
-            text = file.read(1 << 18).replace(b"\0", b"").replace(b"\r", b"\n")
-            return bool(_REFERENCE.search(text) or (_FUNCTION.search(text) and _CASES.search(text)))
-    return False

@@ -21,6 +21,7 @@ from kernelgate.record import (
     overall,
 )
 from kernelgate.report.terminal import findings_text
+from kernelgate.spec.discovery import require_distinct_names
 from kernelgate.spec.problem import Case
 from kernelgate.spec.suite import load_problem
 
@@ -31,7 +32,9 @@ class SpecFile(pytest.File):
 
     def collect(self) -> Iterator[pytest.Item]:
         self.run = Run.of(self.config)
+        self.run.specs.append(self.path)
         try:
+            require_distinct_names(p for p in self.run.specs if p.stem == self.path.stem)
             problem = load_problem(self.path)
             self.gate = Gate(problem, None, self.run.settings)
         except InputError as error:

@@ -11,7 +11,7 @@ from kernelgate.flow.gate import Gate
 from kernelgate.flow.outcome import exit_code, make_record
 from kernelgate.flow.settings import Settings, make_settings
 from kernelgate.git import current_commit
-from kernelgate.record import MACHINE_FAULT, Finding, Record, Status, Verdict, overall
+from kernelgate.record import MACHINE_FAULT, Finding, Record, Status, Verdict, has_finding, overall
 from kernelgate.report import profile, terminal
 from kernelgate.report.files import check_target, write_whole
 from kernelgate.spec.schema import Suite
@@ -24,6 +24,7 @@ class Run:
 
     def __init__(self, settings: Settings, suite: Suite, json_file: Path | None = None) -> None:
         self.settings, self.suite, self._json_file = settings, suite, json_file
+        self.specs: list[Path] = []
         self.gates: list[Gate] = []
         self.record: Record | None = None
         self._commit = current_commit()
@@ -77,7 +78,10 @@ class Run:
         if self.record and self._json_file:
             write_whole(self._json_file, self.record.model_dump_json(indent=2))
         if self.record and (code := exit_code(self.record, must_run=False)):
-            session.exitstatus = code
+            # Beside a user's other tests, specs that need a GPU are skipped like any test.
+            others = any(item.path not in self.specs for item in session.items)
+            if code != ExitCode.MACHINE or has_finding(self.record, MACHINE_FAULT) or not others:
+                session.exitstatus = code
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_benchmark_update_json(self, output_json: dict[str, Any]) -> None:

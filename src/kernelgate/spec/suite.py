@@ -7,6 +7,7 @@ from pathlib import Path
 from kernelgate import bundled
 from kernelgate.build.command import Command
 from kernelgate.errors import InputError
+from kernelgate.spec.discovery import require_distinct_names, specs_in
 from kernelgate.spec.document import Document
 from kernelgate.spec.fields import torch_dtype
 from kernelgate.spec.problem import Case, Problem
@@ -22,23 +23,27 @@ def find_specs(names: Sequence[str]) -> list[Path]:
     """Files, folders and names of specs. None at all means `./specs`, or else the bundled ones."""
     paths = []
     for name in names or [str(_OWN if _OWN.is_dir() else _BUNDLED)]:
-        if not os.path.isdir(name) or (name in _named() and not specs_in(Path(name))):  # noqa: PTH112
+        if not os.path.isdir(name) or (_named(name) and not specs_in(Path(name))):  # noqa: PTH112
             paths.append(find_spec(name))
         elif found := specs_in(Path(name)):
             paths += found
         else:
-            raise InputError(f"no spec was found: {name} holds no .yaml file")
+            raise InputError(
+                f"no spec was found: {name} holds no .yaml file, nor a folder of specs"
+            )
     return list({path.resolve(): path for path in paths}.values())
 
 
 def find_spec(name: str) -> Path:
     if os.path.isfile(name):  # noqa: PTH113 (Path.is_file raises on some bad names)
         return Path(name)
-    if name in _named():
-        return _named()[name]
+    if found := _named(name):
+        require_distinct_names(found)
+        return found[0]
     if Path(name).suffix or os.sep in name:
         raise InputError(f"{name}: no such file")
-    raise InputError(unknown("spec", name, _named()))
+    known = {path.stem: path for top in (_BUNDLED, _OWN) for path in specs_in(top)}
+    raise InputError(unknown("spec", name, known))
 
 
 def load_problem(path: Path, dtype: str | None = None) -> Problem:
@@ -65,10 +70,7 @@ def choose_cases(problem: Problem, names: Sequence[str], suite: Suite) -> list[C
     return cases
 
 
-def _named() -> dict[str, Path]:
-    return {path.stem: path for folder in (_BUNDLED, _OWN) for path in specs_in(folder)}
-
-
-def specs_in(folder: Path) -> list[Path]:
-    found = (path for path in folder.glob("[!.]*") if path.suffix.lower() in (".yaml", ".yml"))
-    return sorted(found)
+def _named(name: str) -> list[Path]:
+    """The specs of this name in ./specs, or else among the bundled ones."""
+    own, ours = ([path for path in specs_in(top) if path.stem == name] for top in (_OWN, _BUNDLED))
+    return own or ours

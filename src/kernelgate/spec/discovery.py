@@ -1,0 +1,69 @@
+"""Finds the spec files in a folder and its subfolders, without importing PyTorch."""
+
+import os
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from kernelgate.errors import InputError
+from kernelgate.reading import decode, read_up_to
+
+_SUFFIXES = (".yaml", ".yml")
+_SEARCHED_BYTES = 1 << 18
+_NAMES_PYTHON_FILE = re.compile(r"^\W{0,4}reference\W*:.*\.py\b", re.MULTILINE)
+_SPEC_KEY = re.compile(r"(?:^|[{,])\W{0,4}(reference|candidate|inputs|cases)\W*:", re.MULTILINE)
+
+
+def specs_in(folder: Path) -> list[Path]:
+    """Every YAML file in `folder`, and those of each subfolder that holds specs.
+
+    Links are followed. Hidden folders and virtual environments are left out.
+    """
+    if not folder.is_dir():
+        return []
+    found, seen = [], {folder.resolve()}
+    for name, subfolders, _ in os.walk(folder, onerror=_refuse, followlinks=True):
+        here = Path(name)
+        if here == folder or holds_specs(here):
+            found += _yaml_files(here)
+        listed, subfolders[:] = sorted(subfolders), []
+        for subfolder in listed:
+            path = (here / subfolder).resolve()
+            if not (subfolder.startswith(".") or path in seen or (path / "pyvenv.cfg").exists()):
+                seen.add(path)
+                subfolders.append(subfolder)
+    return sorted(found)
+
+
+def holds_specs(folder: Path) -> bool:
+    """True if one YAML file looks like a spec. Then all count, so that a broken one fails."""
+    return any(_looks_like_spec(path) for path in _yaml_files(folder) if path.is_file())
+
+
+def is_yaml(path: Path) -> bool:
+    return path.suffix.lower() in _SUFFIXES and not path.name.startswith(".")
+
+
+def require_distinct_names(specs: Iterable[Path]) -> None:
+    """A spec is named after its file, and the history tells benchmarks apart by that name alone."""
+    first: dict[str, Path] = {}
+    for path in specs:
+        if first.setdefault(path.stem, path).resolve() != path.resolve():
+            cause = f"it has the same name as {first[path.stem]}. Rename one of the two files"
+            raise InputError.at(path, None, cause)
+
+
+def _yaml_files(folder: Path) -> list[Path]:
+    return [path for path in folder.iterdir() if is_yaml(path) and not path.is_dir()]
+
+
+def _looks_like_spec(path: Path) -> bool:
+    """Other YAML may have one of these keys, as in `reference: image:latest`."""
+    text = "\n".join(decode(read_up_to(path, _SEARCHED_BYTES)).splitlines())
+    return bool(_NAMES_PYTHON_FILE.search(text)) or len(set(_SPEC_KEY.findall(text))) > 1
+
+
+def _refuse(error: OSError) -> None:
+    raise InputError.at(
+        Path(error.filename), None, f"cannot be searched for specs: {error.strerror}"
+    )
