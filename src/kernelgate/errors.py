@@ -4,6 +4,8 @@ import traceback
 from enum import IntEnum
 from pathlib import Path
 
+from kernelgate.credentials import redact
+
 
 class ExitCode(IntEnum):
     PASSED = 0
@@ -12,7 +14,14 @@ class ExitCode(IntEnum):
     MACHINE = 3
 
 
-class InputError(Exception):
+class _RedactedError(Exception):
+    """Its message may quote a user's code, and goes to logs."""
+
+    def __str__(self) -> str:
+        return redact(super().__str__())
+
+
+class InputError(_RedactedError):
     """Bad usage or a bad spec: the user must change something."""
 
     code = "bad_input"  # of its finding
@@ -22,7 +31,7 @@ class InputError(Exception):
         return cls(f"{file}:{line}: {cause}" if line else f"{file}: {cause}")
 
 
-class MachineError(RuntimeError):
+class MachineError(_RedactedError, RuntimeError):
     """This machine cannot do what was asked, which says nothing about the kernel."""
 
 

@@ -13,6 +13,8 @@ import torch
 from kernelgate import __version__
 from kernelgate.environment import Device, Environment, Gpu
 from kernelgate.errors import MachineError, NeedsGpuError
+from kernelgate.precision import pin_float32 as pin_float32
+from kernelgate.precision import uses_tf32
 
 # An input and an output of its size, for the candidate, the reference and (twice) the truth.
 _COPIES_IN_A_CHECK = 8
@@ -42,12 +44,6 @@ def try_card() -> None:
     except RuntimeError as error:
         said = str(error).partition("\n")[0]
         raise MachineError(f"the card does not work: {said}. Try `kernelgate doctor`.") from None
-
-
-def pin_float32() -> None:
-    """cuDNN allows TF32 by default, which would blur the reference and flatter the baselines."""
-    torch.backends.cuda.matmul.allow_tf32 = False
-    torch.backends.cudnn.allow_tf32 = False
 
 
 def synchronize(device: Device) -> None:
@@ -139,7 +135,7 @@ def describe_environment() -> Environment:
         python=platform.python_version(),
         torch=str(torch.__version__),
         processor=platform.machine(),
-        tf32=bool(torch.backends.cudnn.allow_tf32 or torch.backends.cuda.matmul.allow_tf32),
+        tf32=uses_tf32(),
         gpu=gpu,
         gpu_reason=reason,
         cpu=_cpu_model(),

@@ -1,7 +1,23 @@
 """The base of all that a record or a reply holds."""
 
-from pydantic import BaseModel, ConfigDict
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, field_validator
+
+from kernelgate.credentials import redact
+
+# The fields that may quote what a user's code raised or printed.
+_FREE_TEXT = ("message", "reason", "truth_reason", "text", "metadata", "faults")
 
 
 class Value(BaseModel):
     model_config = ConfigDict(frozen=True)
+
+    @field_validator(*_FREE_TEXT, check_fields=False)
+    @classmethod
+    def _redacted(cls, value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: cls._redacted(one) for key, one in value.items()}
+        if isinstance(value, list | tuple):
+            return type(value)(map(cls._redacted, value))
+        return redact(value) if value and isinstance(value, str) else value

@@ -19,6 +19,7 @@ from kernelgate.build.diagnostics import (
     read_resources,
 )
 from kernelgate.build.shell import variables
+from kernelgate.credentials import redact
 from kernelgate.errors import MachineError, NeedsGpuError
 
 _LOG_READ_BYTES, _LOG_SHOWN = 1 << 24, 2000
@@ -62,7 +63,7 @@ def run_command(command: Command, on_cpu: bool) -> None:
     finally:
         cache.observer.compiling(False)
     if code:
-        raise _failure(command, code, log, on_cpu)
+        raise _failure(command, code, redact(log), on_cpu)
     key = hashlib.sha256(command.text.encode()).hexdigest()[:16]
     took_s = time.perf_counter() - started
     cache.observer.obtained(Build(command.text, key, False, False, took_s, read_resources(log)))

@@ -9,6 +9,7 @@ from pathlib import Path
 from kernelgate.build.diagnostics import CompileError, Diagnostic, read_errors, read_machine_fault
 from kernelgate.build.recipe import TORCH_ROOT, Recipe
 from kernelgate.build.toolchain import find_ninja
+from kernelgate.credentials import redact, without_secrets
 from kernelgate.errors import MachineError
 
 LIBRARY = "library.so"
@@ -25,20 +26,21 @@ def compile_in(folder: Path, recipe: Recipe, key: str) -> str:
         [find_ninja(), "--quiet", *(["-j", str(jobs)] if jobs else [])],
         cwd=folder,
         # The messages are parsed, so they must be in English.
-        env=os.environ | {"LC_ALL": "C"},
+        env=without_secrets(os.environ) | {"LC_ALL": "C"},
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         encoding="utf-8",
         errors="replace",
     )
+    log = redact(done.stdout)
     if done.returncode == 0:
-        return done.stdout
-    if fault := read_machine_fault(done.stdout):
+        return log
+    if fault := read_machine_fault(log):
         raise MachineError(fault)
-    if done.returncode < 0 or "interrupted by user" in done.stdout:
+    if done.returncode < 0 or "interrupted by user" in log:
         raise MachineError("the build was interrupted. Run the command again.")
-    raise CompileError(read_errors(done.stdout) or [Diagnostic(done.stdout[-2000:].strip())])
+    raise CompileError(read_errors(log) or [Diagnostic(log[-2000:].strip())])
 
 
 def job_limit() -> int | None:

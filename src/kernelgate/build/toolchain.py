@@ -11,6 +11,7 @@ from pathlib import Path
 
 import torch
 
+from kernelgate.credentials import without_secrets
 from kernelgate.errors import MachineError
 
 OLDEST_CUDA = 13
@@ -96,8 +97,11 @@ def _toolkit_root(nvcc: Path) -> Path:
 
 
 def output_of(*command: str | Path) -> str:
+    variables = without_secrets(os.environ)
     try:
-        done = subprocess.run(command, capture_output=True, text=True, timeout=30, check=True)
+        done = subprocess.run(
+            command, env=variables, capture_output=True, text=True, timeout=30, check=True
+        )
     except (OSError, subprocess.SubprocessError):
         return ""
     return done.stdout + done.stderr

@@ -6,17 +6,19 @@ import os
 import signal
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, TextIO, cast
 
 import typer
 
+from kernelgate.credentials import redact
 from kernelgate.errors import ExitCode, InputError, MachineError, NeedsGpuError, as_machine_fault
 from kernelgate.record import MACHINE_FAULT, NEEDS_GPU, Status, Verdict, not_run
 from kernelgate.report import markdown
 from kernelgate.report.files import check_target, write_whole
-from kernelgate.report.text import harmless
+from kernelgate.report.text import harmless, harmless_json
 
 _INTERRUPTED = 130  # as a shell reports it
 
@@ -35,7 +37,7 @@ def session(json_target: str | None, markdown_target: str | None = None) -> Iter
     # A name must not fail in a bare container's locale.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="replace")
-    with _stdout_kept("-" in targets.values()), _ending_as_on_ctrl_c():
+    with _stdout_kept("-" in targets.values()), _ending_as_on_ctrl_c(), _redacted_streams():
         try:
             if json_target and json_target == markdown_target:
                 raise InputError("--json and --markdown cannot go to the same place")
@@ -56,7 +58,7 @@ def session(json_target: str | None, markdown_target: str | None = None) -> Iter
             _refuse(out, ExitCode.MACHINE, code, as_machine_fault(error))
     for field, target in targets.items():
         if (text := getattr(out, field)) and target == "-":
-            print(text)
+            print(harmless_json(text) if field == "json_text" else harmless(text))
         elif text and field in ready:
             try:
                 write_whole(ready[field], text)
@@ -76,6 +78,26 @@ def _refuse(out: Output, exit_code: int, code: str, error: Exception) -> None:
     verdict = not_run(code, error)
     out.code, out.json_text = exit_code, json.dumps(verdict.model_dump(), indent=2)
     out.markdown = markdown.page("kernelgate: not run", verdict.findings)
+
+
+class _Redacting:
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def write(self, text: str) -> int:
+        self._stream.write(redact(text))
+        return len(text)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+
+@contextmanager
+def _redacted_streams() -> Iterator[None]:
+    """A reference runs in this process, and may print the environment."""
+    out, error = (cast(TextIO, _Redacting(stream)) for stream in (sys.stdout, sys.stderr))
+    with redirect_stdout(out), redirect_stderr(error):
+        yield
 
 
 @contextmanager

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from kernelgate.build.recipe import architecture_flag
 from kernelgate.build.toolchain import Compiler, Toolkit, target_architecture
+from kernelgate.credentials import redact, without_secrets
 from kernelgate.errors import MachineError
 
 _LIMIT_S = 120
@@ -44,7 +45,7 @@ class Probe:
             done = subprocess.run(
                 command,
                 cwd=self.folder,
-                env={**os.environ, **(environment or {})},
+                env=without_secrets({**os.environ, **(environment or {})}),
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
@@ -58,7 +59,7 @@ class Probe:
             return f"it did not end within {_LIMIT_S} s"
         if done.returncode == 0:
             return None
-        lines = [line.strip() for line in done.stdout.splitlines() if line.strip()]
+        lines = [line.strip() for line in redact(done.stdout).splitlines() if line.strip()]
         errors = [line for line in lines if "error" in line.lower()]
         return (errors or lines or [f"exit code {done.returncode}"])[0][:300].rstrip(".")
 

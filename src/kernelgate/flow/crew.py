@@ -11,7 +11,8 @@ from kernelgate.errors import MachineError
 from kernelgate.flow.building import build_once
 from kernelgate.flow.settings import Settings
 from kernelgate.machine import is_card_nearly_empty
-from kernelgate.record import Contender
+from kernelgate.precision import TF32
+from kernelgate.record import Contender, Finding, warn
 from kernelgate.spec.mutants import Mutation
 from kernelgate.spec.problem import Problem
 from kernelgate.spec.symbol import Candidate
@@ -49,6 +50,15 @@ class Crew:
         """Each as it was first obtained."""
         builds = [*self._commanded, *(b for worker in self._candidates for b in worker.builds)]
         return tuple({build.key: build for build in reversed(builds)}.values())[::-1]
+
+    @property
+    def warnings(self) -> tuple[Finding, ...]:
+        """What the candidate did to its process that its times must be read with."""
+        message = (
+            "it turns on TF32 or bfloat16 for float32 arithmetic. It was checked and timed that "
+            "way, and the reference and the baselines ran in full float32"
+        )
+        return (warn(TF32, message),) if any(w.used_tf32 for w in self._candidates) else ()
 
     def build_package(self) -> None:
         """Runs the spec's build command, unless this run has."""

@@ -1,8 +1,9 @@
-"""`fork FD` is the fork server, and `serve FD` a single worker."""
+"""`fork FD` is the fork server, and `FOLDER serve FD` a worker with its temporary folder."""
 
 import os
 import socket
 import sys
+import tempfile
 from multiprocessing.connection import Connection
 
 from kernelgate.importing import for_good
@@ -18,4 +19,5 @@ if __name__ == "__main__":
     if role == "fork":
         fork_on_request(socket.socket(fileno=descriptor), serve)
     else:
+        tempfile.tempdir = sys.argv.pop()
         serve(Connection(descriptor))

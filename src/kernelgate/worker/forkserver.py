@@ -1,7 +1,8 @@
 """Forks workers from a process that has imported PyTorch, each under a keeper that ends it whole.
 
 The keeper adopts whatever its worker leaves behind, even in another session, and outlives a parent
-that is killed. CUDA is never started here: a fork could not use it.
+that is killed. It also removes the worker's temporary files. CUDA is never started here: a fork
+could not use it.
 """
 
 import ctypes
@@ -17,6 +18,7 @@ from pathlib import Path
 
 from kernelgate.worker.family import children_by_parent
 from kernelgate.worker.launcher import WORKER, Order
+from kernelgate.worker.temporary import make_folder, use_folder
 
 _PR_SET_CHILD_SUBREAPER = 36
 _POLL_S = 0.02
@@ -53,14 +55,20 @@ def _keep(
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     control = Connection(control_descriptor)
-    order = control.recv()
+    order: Order = control.recv()
+    os.chdir(order.folder)
+    os.environ.clear()
+    os.environ.update(order.environment)
+    temporary = make_folder()
 
     def work() -> None:
         control.close()
-        _settle(order, output)
-        if order.wrapper:
+        _settle(output)
+        if order.wrapper:  # it keeps TMPDIR, where NVIDIA's tools share locks and sockets
             os.set_inheritable(channel, True)
-            os.execv(order.wrapper[0], [*order.wrapper, *WORKER, "serve", str(channel)])
+            words = [*order.wrapper, *WORKER, temporary.name, "serve", str(channel)]
+            os.execv(order.wrapper[0], words)
+        use_folder(temporary.name)
         os.set_inheritable(channel, False)
         serve(Connection(channel))
 
@@ -68,21 +76,19 @@ def _keep(
     os.close(channel)
     os.close(output)
     with suppress(OSError):
-        control.send(worker)
+        control.send((worker, temporary.name))
         while status is None and not control.poll(_POLL_S):
             ended, code = os.waitpid(worker, os.WNOHANG)
             status = code if ended else None
     _kill_descendants(worker)
+    temporary.cleanup()
     control.send(-signal.SIGKILL if status is None else os.waitstatus_to_exitcode(status))
 
 
-def _settle(order: Order, output: int) -> None:
+def _settle(output: int) -> None:
     os.dup2(output, 1)
     os.dup2(output, 2)
     os.close(output)
-    os.chdir(order.folder)
-    os.environ.clear()
-    os.environ.update(order.environment)
     with suppress(OSError):  # when memory runs out, Linux then takes the worker and not the run
         Path("/proc/self/oom_score_adj").write_text("1000")
 

@@ -2,6 +2,7 @@
 
 import atexit
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -13,6 +14,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from multiprocessing import Pipe
 from pathlib import Path
+
+from kernelgate.credentials import without_secrets
 
 # -P: a `random.py` in the user's folder must not shadow the real one.
 WORKER = (sys.executable, "-P", "-u", "-m", "kernelgate.worker")
@@ -36,7 +39,7 @@ class _Server:
             self.process = subprocess.Popen(
                 [*WORKER, "fork", str(theirs.fileno())],
                 # So that a module which asks for CUDA while it is imported does not start it.
-                env=os.environ | {"PYTORCH_NVML_BASED_CUDA_CHECK": "1"},
+                env=without_secrets(os.environ) | {"PYTORCH_NVML_BASED_CUDA_CHECK": "1"},
                 pass_fds=[theirs.fileno()],
                 stdin=subprocess.DEVNULL,
                 stdout=self.log,
@@ -71,6 +74,7 @@ class Child:
     def __init__(self, order: Order, channel: int, output: int) -> None:
         self._server, (self._control, theirs) = start_server(), Pipe()
         self._pid: int | None = None
+        self._temporary: str | None = None
         self.exit_code: int | None = None
         with theirs, suppress(ConnectionError):  # a dead server shows as a child that has ended
             socket.send_fds(self._server.socket, [b"+"], [theirs.fileno(), channel, output])
@@ -81,12 +85,14 @@ class Child:
         try:
             while self.exit_code is None and self._control.poll(wait_s):
                 if self._pid is None:
-                    self._pid = self._control.recv()
+                    self._pid, self._temporary = self._control.recv()
                 else:
                     self.exit_code = self._control.recv()
         except (EOFError, ConnectionError):  # the keeper is gone
             self.send_signal(signal.SIGKILL)
             self.exit_code = -signal.SIGKILL
+            if self._temporary:
+                shutil.rmtree(self._temporary, ignore_errors=True)
         return self.exit_code is not None
 
     def send_signal(self, number: signal.Signals) -> None:

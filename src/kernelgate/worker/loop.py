@@ -3,7 +3,7 @@
 import os
 import pickle
 import threading
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from multiprocessing.connection import Connection
 
 import torch
@@ -11,10 +11,12 @@ import torch
 from kernelgate.build import cache
 from kernelgate.build.built import Build
 from kernelgate.errors import InputError, as_machine_fault
+from kernelgate.precision import full_float32
 from kernelgate.record import VerdictError
+from kernelgate.spec.schema import BUILT_IN_BASELINES
 from kernelgate.spec.tensors import digests, sample_bits
 from kernelgate.worker.host import Host
-from kernelgate.worker.protocol import EARLY_CUDA, Message
+from kernelgate.worker.protocol import EARLY_CUDA, Load, Message
 
 
 class _Parent(cache.Observer):
@@ -50,13 +52,17 @@ def serve(channel: Connection) -> None:
         with suppress(RuntimeError):  # the first request meets it again, and reports it
             _start_cuda()
     parent.tell(Message(kind="idle"))
+    runs_reference = False
     while True:
         try:
             request = pickle.loads(channel.recv_bytes())
         except EOFError:
             return
+        if isinstance(request, Load):
+            runs_reference = bool(request.mutation) or request.contender in BUILT_IN_BASELINES
         try:
-            message = Message(kind="reply", reply=host.handle(request).model_dump())
+            with full_float32() if runs_reference else nullcontext():
+                message = Message(kind="reply", reply=host.handle(request).model_dump())
         except VerdictError as error:
             message = Message(kind="verdict", verdict=error.verdict)
         except InputError as error:

@@ -16,6 +16,7 @@ from typing import ClassVar, cast
 from pydantic import ValidationError
 
 from kernelgate.build.built import Build
+from kernelgate.credentials import redact, without_secrets
 from kernelgate.errors import InputError, MachineError
 from kernelgate.record import Status, VerdictError
 from kernelgate.worker.launcher import Child, Order
@@ -23,7 +24,8 @@ from kernelgate.worker.protocol import Message, ReplyT, Request
 
 _START_LIMIT_S = 600
 _POLL_S = 0.2
-_OUTPUT_KEPT_BYTES = 1024
+_OUTPUT_KEPT_BYTES = 1 << 13  # more than is shown, so that no secret is cut before it is masked
+_OUTPUT_SHOWN = 1024
 _FLOOD_BYTES = 1 << 28  # in one call
 
 
@@ -47,10 +49,11 @@ class Worker:
         environment: Mapping[str, str] | None = None,
     ) -> None:
         self.builds: list[Build] = []
+        self.used_tf32 = False
         self._limits, self._started = limits, False
         self._channel, theirs = Pipe()
         reading, writing = os.pipe()
-        order = Order(Path.cwd(), {**os.environ, **(environment or {})}, wrapper)
+        order = Order(Path.cwd(), without_secrets({**os.environ, **(environment or {})}), wrapper)
         self._child = Child(order, theirs.fileno(), writing)
         theirs.close()
         os.close(writing)
@@ -150,7 +153,7 @@ class Worker:
         self._output.extend(self._child.server_output())
         code = self._child.exit_code or 0
         how = f"on a signal ({signal.strsignal(-code)})" if code < 0 else f"with exit code {code}"
-        output = bytes(self._output).decode(errors="replace").strip()
+        output = redact(bytes(self._output).decode(errors="replace")).strip()[-_OUTPUT_SHOWN:]
         said = f". Its last output:\n{output}" if output else ""
         message = f"the process ended {how} in the {stage} stage{said}"
         return VerdictError.of(Status.CRASHED, "died", message)
