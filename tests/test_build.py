@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 from workbench import check, codes, model, write_spec
 
-from kernelgate.build.cache import library_of, obtain
+from kernelgate.build.cache import library_of, obtain, store
 from kernelgate.build.diagnostics import CompileError, read_machine_fault
 from kernelgate.build.stable import folder_recipe
 from kernelgate.build.toolchain import find_cxx, find_toolkit
@@ -241,3 +241,49 @@ def test_a_compiler_that_is_killed_is_a_fault_of_the_machine(folder, tmp_path, m
 def test_only_a_real_library_can_be_missing_from_the_machine(line, real, made_up):
     assert "Install" in read_machine_fault(line.format(real))
     assert read_machine_fault(line.format(made_up)) is None
+
+
+DAMAGE = {
+    "empty": lambda path: path.write_bytes(b""),
+    "cut short": lambda path: path.write_bytes(path.read_bytes()[:-1]),
+    "altered": lambda path: path.write_bytes(b"\xff" + path.read_bytes()[1:]),
+    "missing": Path.unlink,
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+@pytest.mark.parametrize("name", ["product", "build.log", "checksum"])
+def test_a_damaged_entry_of_any_kind_is_made_again(folder, name, damage):
+    made = []
+
+    def make(entry, recipe, key):
+        made.append((entry / "product").write_text("whole"))
+        return "log"
+
+    recipe = folder_recipe(folder)
+    product = store(recipe, make, "product")
+    assert (store(recipe, make, "product"), len(made)) == (product, 1)
+    DAMAGE[damage](product.with_name(name))
+    assert (store(recipe, make, "product").read_text(), len(made)) == ("whole", 2)
+
+
+def test_an_empty_library_is_rebuilt_and_is_no_compile_error(tmp_path, cache):
+    spec = write_spec(tmp_path, candidate=inline_candidate(1))
+    assert check(spec).status == "passed"
+    damaged = [*cache.glob("*/library.so"), *cache.glob("*/object")]
+    for path in damaged:
+        path.write_bytes(b"")
+    result = check(spec)
+    assert (len(damaged), result.status, result.builds[0].cached) == (2, "passed", False)
+
+
+def test_the_key_follows_what_the_compilers_read_from_the_environment(folder, monkeypatch):
+    (folder / "kernel.cu").write_text("#include <far.h>")
+    (far := folder.with_name("far")).mkdir()
+    monkeypatch.setenv("CPATH", f"/absent:{far}")
+    recipe, keys = folder_recipe(folder), set()
+    for text, flags in [("1", ""), ("2", ""), ("2", "--use_fast_math")]:
+        (far / "far.h").write_text(text)
+        monkeypatch.setenv("NVCC_APPEND_FLAGS", flags)
+        keys.add(recipe.key())
+    assert len(keys) == 3

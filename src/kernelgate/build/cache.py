@@ -1,5 +1,6 @@
-"""The build cache: one folder for each key, which appears whole or not at all."""
+"""The build cache: one folder for each key, which is used only while its checksum holds."""
 
+import hashlib
 import json
 import os
 import shutil
@@ -20,6 +21,7 @@ from kernelgate.errors import MachineError
 from kernelgate.writing import replace_whole
 
 LOG = "build.log"
+_CHECKSUM = "checksum"
 FAILURES_SETTING = "_KERNELGATE_FAILURES"
 
 # Fills a folder from a recipe and its key, and returns what the compilers printed.
@@ -52,12 +54,11 @@ def library_of(build: Build) -> Path:
 def obtain(recipe: Recipe, make: Maker = compile_in) -> Build:
     """The recipe's build, compiled now unless the cache has it."""
     started, key = time.perf_counter(), recipe.key()
-    product = LOG if recipe.link_flags is None else LIBRARY
     try:
-        if not (cached := _is_whole(key, product)):
+        if not (cached := _is_whole(key)):
             observer.compiling(True)
             with _failing_once(key):
-                key = store(recipe, make, product).parent.name
+                key = store(recipe, make, LOG).parent.name
         log = (cache_folder() / key / LOG).read_text(encoding="utf-8")
     except OSError as error:
         raise MachineError(
@@ -78,7 +79,7 @@ def _failing_once(key: str) -> Iterator[None]:
     if not (folder := os.environ.get(FAILURES_SETTING)):
         yield
         return
-    with suppress(OSError):
+    with suppress(OSError, ValueError, TypeError):
         raise CompileError([Diagnostic(*one) for one in json.loads(Path(folder, key).read_bytes())])
     try:
         yield
@@ -93,23 +94,39 @@ def _failing_once(key: str) -> Iterator[None]:
 def store(recipe: Recipe, make: Maker, product: str) -> Path:
     """The file `product` of the recipe's entry, which `make` fills unless the cache has it."""
     key = recipe.key()
-    while not _is_whole(key, product):
-        key = _fill(recipe, key, make, product)
+    while not _is_whole(key):
+        key = _fill(recipe, key, make)
     return cache_folder() / key / product
 
 
-def _is_whole(key: str, product: str) -> bool:
-    return all((cache_folder() / key / name).is_file() for name in (LOG, product))
+def _is_whole(key: str) -> bool:
+    folder = cache_folder() / key
+    try:
+        return (folder / _CHECKSUM).read_bytes() == _checksum(folder, key)
+    except OSError:
+        return False
 
 
-def _fill(recipe: Recipe, key: str, make: Maker, product: str) -> str:
+def _checksum(folder: Path, key: str) -> bytes:
+    """Of the entry's files. Hidden ones are ninja's logs, or what a file system has added."""
+    parts = [key]
+    for path in sorted(folder.glob("[!.]*")):
+        if path.name != _CHECKSUM and path.is_file():
+            with path.open("rb") as file:
+                parts += [path.name, hashlib.file_digest(file, "sha256").hexdigest()]
+    return hashlib.sha256(json.dumps(parts).encode()).hexdigest().encode()
+
+
+def _fill(recipe: Recipe, key: str, make: Maker) -> str:
     """Builds the entry, and returns the key that the sources have afterwards."""
     root = cache_folder()
     root.mkdir(parents=True, exist_ok=True)
     # The system frees this lock when its holder dies, so a killed build leaves none behind.
     with FileLock(root / f"{key}.lock"):
-        if _is_whole(key, product):
+        if _is_whole(key):
             return key
+        if not (root / key).is_dir() or (root / key).is_symlink():
+            (root / key).unlink(missing_ok=True)
         for leftover in (root / key, *root.glob(f"{key}-*")):
             shutil.rmtree(leftover, ignore_errors=True)
         # A new name each time: a killed build's compilers may still be writing to theirs.
@@ -121,5 +138,6 @@ def _fill(recipe: Recipe, key: str, make: Maker, product: str) -> str:
                 compiled.unlink()
             # A source that was edited meanwhile must not be stored under its old key.
             if (current := recipe.key()) == key:
+                (folder / _CHECKSUM).write_bytes(_checksum(folder, key))
                 folder.rename(root / key)
             return current

@@ -19,7 +19,10 @@ _INCLUDE = re.compile(
     rb'^[ \t]*#[ \t]*(?:include|define[ \t]+\w+)[ \t]*["<]([^">\n]+)[">]', re.MULTILINE
 )
 _PATH_IN_FLAG = re.compile(r"/[^,]*")
-_LAYOUT_VERSION = 1
+# The compilers read these themselves.
+_FOLDER_VARIABLES = ("CPATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH")
+_FLAG_VARIABLES = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")
+_LAYOUT_VERSION = 2
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,7 @@ class Recipe:
             self.cxx.version,
             self.toolkit and self.toolkit.nvcc.version,
             [self.cxx_flags, self.nvcc_flags, self.link_flags],
+            self._flags_from_environment(),
             dict(self.generated),
             [(path.name, hashlib.sha256(text).hexdigest()) for path, text in self.files()],
         ]
@@ -56,7 +60,9 @@ class Recipe:
         The versions stand for the headers of the system, the toolkit and PyTorch.
         """
         flags = (*self.cxx_flags, *self.nvcc_flags, *(self.link_flags or ()))
+        flags += tuple(self._flags_from_environment())
         named = [Path(path) for flag in flags for path in _PATH_IN_FLAG.findall(flag)]
+        named += self._folders_from_environment()
         searched = [*self.include_folders, *filter(os.path.isdir, named)]
         archives = [f"lib{flag[2:]}.a" for flag in flags if flag.startswith("-l")]
         named += [folder / archive for folder in searched for archive in archives]
@@ -73,6 +79,20 @@ class Recipe:
                 if header and header not in seen:
                     seen.add(header)
                     pending.append(header)
+
+    def _folders_from_environment(self) -> list[Path]:
+        versioned = [
+            Path("/usr/include"),
+            TORCH_ROOT,
+            *([self.toolkit.root] if self.toolkit else []),
+        ]
+        listed = (one for name in _FOLDER_VARIABLES for one in os.environ.get(name, "").split(":"))
+        folders = (Path(one).resolve() for one in listed if one.startswith("/"))
+        return [folder for folder in folders if not any(map(folder.is_relative_to, versioned))]
+
+    def _flags_from_environment(self) -> list[str]:
+        names = _FLAG_VARIABLES if self.toolkit else ()
+        return [flag for name in names for flag in os.environ.get(name, "").split()]
 
 
 def lone_file(name: str, text: str, cxx: Compiler, flags: tuple[str, ...]) -> Recipe:
