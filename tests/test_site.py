@@ -121,7 +121,7 @@ def test_a_profiled_spec_has_its_roof_stalls_and_accuracy(red_site):
     assert "0.094% roof" in said
     assert "It is bound by too little parallel work" in said
     assert "long_scoreboard waiting for data from global or local memory 29%" in said
-    assert re.search(r"default passed output \d+ 2\.\de-03 1\.\de-03 1\.0e-04", said)
+    assert re.search(r"default passed output \d+ not recorded 2\.\de-03 1\.\de-03", said)
 
 
 def test_what_was_not_measured_gives_its_reason(tmp_path):

@@ -1,4 +1,4 @@
-"""Each output's largest errors, beside the reference's own and the tolerance."""
+"""Each output's share of its tolerance, and its largest errors beside the reference's own."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -16,6 +16,7 @@ class Output:
     trials: int
     atol: float
     rtol: float
+    tolerance_share: float | None  # None unless every trial recorded it
     error: ErrorSize
     reference_error: ErrorSize | None
 
@@ -44,11 +45,13 @@ def without_truth(cases: Sequence[CaseCheck]) -> list[str]:
 
 def _output(checks: Sequence[OutputCheck]) -> Output:
     theirs = [one.reference_error for one in checks if one.reference_error]
+    shares = [one.tolerance_share for one in checks if one.tolerance_share is not None]
     return Output(
         name=checks[0].name,
         trials=len(checks),
         atol=max(one.atol for one in checks),
         rtol=max(one.rtol for one in checks),
+        tolerance_share=max(shares) if len(shares) == len(checks) else None,
         error=_largest([one.error for one in checks]),
         reference_error=_largest(theirs) if theirs else None,
     )

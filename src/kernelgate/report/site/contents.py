@@ -10,7 +10,7 @@ from kernelgate.history.series import History, Run, Series
 from kernelgate.history.shifts import Shift
 from kernelgate.record import Benchmark, Status, benchmark_name
 from kernelgate.report.site.folder import PAGES, safe_name
-from kernelgate.report.site.newest import Outcome, Records, newest_outcomes
+from kernelgate.report.site.newest import LEFT_AFTER, Outcome, Records, newest_outcomes
 
 _UNSORTED = "other benchmarks"
 
@@ -74,7 +74,21 @@ class Kernel:
 class Page:
     name: str
     kernels: list[Kernel]
-    outcomes: list[Outcome]
+    newest: list[Outcome]  # on each device, the newest first
+
+    @cached_property
+    def outcomes(self) -> list[Outcome]:
+        """Without the devices that the spec has gone on without for over a week."""
+        judged = [one.run.started for one in self.newest if one.status is not Status.NOT_RUN]
+        return [
+            one for one in self.newest if not judged or judged[0] - one.run.started <= LEFT_AFTER
+        ]
+
+    @property
+    def dropped_failures(self) -> list[Outcome]:
+        return [
+            one for one in self.newest if one.status.against_kernel and one not in self.outcomes
+        ]
 
     @property
     def file(self) -> str:

@@ -11,7 +11,9 @@ from kernelgate.history import store
 from kernelgate.history.series import History, Run
 from kernelgate.record import Finding, Result, Status
 
-_LEFT_AFTER = timedelta(days=7)
+LEFT_AFTER = timedelta(days=7)
+# A removed spec, a dropped device or a slower machine is named in the banner for this long.
+SHOWN_FOR = timedelta(days=30)
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +39,7 @@ class Records:
     def __init__(self) -> None:
         self.unreadable: dict[Run, str] = {}
         self._outcomes: dict[Run, dict[str | None, Outcome]] = {}
+        self._errors: dict[Run, list[Finding]] = {}
 
     def outcome(self, run: Run, spec: str | None) -> Outcome:
         if run.is_record and run not in self._outcomes:
@@ -47,12 +50,19 @@ class Records:
         absent = f"{run.path.name} cannot be read" if run in self.unreadable else absent
         return Outcome(run, spec, run.specs.get(spec or "", Status.NOT_RUN), absent=absent)
 
+    def errors_of_no_spec(self, run: Run) -> list[Finding]:
+        """Those of the run as a whole, such as an interrupt."""
+        self.outcome(run, None)
+        return self._errors.get(run, [])
+
     def _read(self, run: Run) -> dict[str | None, Outcome]:
         try:
             record = store.read_record(run.path)
         except InputError as error:
             self.unreadable[run] = str(error)
             return {}
+        owned = {finding for result in record.results for finding in result.findings}
+        self._errors[run] = [f for f in record.findings if f.severity == "error" and f not in owned]
         outcomes = {}
         for result in record.results:
             device = Fingerprint.of(record.environment, result.device).device
@@ -63,7 +73,7 @@ class Records:
 
 
 def newest_outcomes(history: History, records: Records) -> dict[str, list[Outcome]]:
-    """For each spec, one for each device that still runs it, the newest first."""
+    """For each spec, the newest verdict on each device, the newest first."""
     return {
         spec: _standing([records.outcome(run, spec) for run in runs])
         for spec, runs in _worth_opening(history).items()
@@ -90,7 +100,7 @@ def _worth_opening(history: History) -> dict[str, list[Run]]:
         timed_on = frozenset(devices[run])
         for spec, status in run.specs.items():
             newest = next(iter(kinds[spec].values()), run)
-            unplaced = not timed_on and newest.started - run.started <= _LEFT_AFTER
+            unplaced = not timed_on and newest.started - run.started <= SHOWN_FOR
             kinds[spec].setdefault((status, run if unplaced else timed_on), run)
     return {spec: list(runs.values()) for spec, runs in kinds.items()}
 
@@ -100,8 +110,7 @@ def _standing(newest_first: list[Outcome]) -> list[Outcome]:
     judged = [one for one in newest_first if one.status is not Status.NOT_RUN]
     by_device: dict[str | None, Outcome] = {}
     for one in judged:
-        placed = one.device is not None or one is judged[0]
-        if placed and judged[0].run.started - one.run.started <= _LEFT_AFTER:
+        if one.device is not None or one is judged[0]:
             by_device.setdefault(one.device, one)
     skipped = [one for one in newest_first[:1] if one.status is Status.NOT_RUN]
     return [*skipped, *by_device.values()]

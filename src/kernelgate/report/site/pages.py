@@ -13,6 +13,7 @@ from kernelgate.history.verdict import describe, remarks
 from kernelgate.report.site import accuracy, profiled, spark, speed, wording
 from kernelgate.report.site.chart import Json
 from kernelgate.report.site.contents import Kernel, by_device, gather, on_last_device
+from kernelgate.report.site.doubts import find_doubts, headline
 from kernelgate.report.site.folder import ASSETS, INDEX
 from kernelgate.report.site.newest import Records
 from kernelgate.report.site.red import open_spans
@@ -20,7 +21,7 @@ from kernelgate.report.site.roofline import roofline_plot
 from kernelgate.report.site.trend import run_labels, trend_chart
 from kernelgate.report.text import printable, words
 
-_FILTERS = ("change", "count", "digits", "duration", "moment", "percent", "times")
+_FILTERS = ("change", "count", "digits", "duration", "moment", "percent", "times", "used")
 
 
 def render(history: History, shifts: Sequence[Shift]) -> dict[str, str]:
@@ -37,6 +38,7 @@ def render(history: History, shifts: Sequence[Shift]) -> dict[str, str]:
     spans = open_spans(list(page_of))
     findings = {id(one.shift): one.finding for span in spans for one in span.regressions}
     templates.globals.update(history=history, pages=pages, trend=trend)
+    templates.globals.update(doubts=find_doubts(history, pages, records), headline=headline)
     templates.globals["finding_of"] = lambda shift: findings.get(id(shift))
     notes = [finding.message for finding in remarks(history)]
     notes += [f"{message}. Only its times are shown." for message in records.unreadable.values()]

@@ -24,6 +24,13 @@ def percent(share: float) -> str:
     return f"{share:.0%}" if share >= 0.0995 else f"{share * 100:.2g}%"
 
 
+def used(share: float) -> str:
+    """A share of a tolerance. One that is just over it is not rounded down to 100%."""
+    if share >= 10:
+        return times(share)
+    return "<0.1%" if 0 < share < 0.001 else percent(max(share, 1.01) if share > 1 else share)
+
+
 def change(ratio: float) -> str:
     return f"{ratio - 1:+.1%}".replace("-", "\N{MINUS SIGN}")
 

@@ -1,0 +1,90 @@
+"""What keeps a report from being green though nothing is red: gaps, and unjudged slowdowns."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Literal
+
+from kernelgate.history.series import History, Run
+from kernelgate.history.shifts import LARGE
+from kernelgate.history.verdict import current_tracks, jump, spike
+from kernelgate.record import Status
+from kernelgate.report.site import wording
+from kernelgate.report.site.contents import Kernel, Page, on_last_device
+from kernelgate.report.site.newest import LEFT_AFTER, SHOWN_FOR, Records
+
+Kind = Literal["unreadable run", "failed run", "unchecked spec", "large slowdown"]
+
+
+@dataclass(frozen=True)
+class Doubt:
+    """`text` follows `name`, which links to `link` from the top of the site."""
+
+    kind: Kind
+    name: str
+    link: str
+    text: str
+    page: Page | None = None
+
+
+def find_doubts(history: History, pages: Sequence[Page], records: Records) -> list[Doubt]:
+    doubts, last, newest = [], history.runs[-1], history.newest
+    if errors := records.errors_of_no_spec(last):
+        said = f"ended with an error: {errors[0].message}"
+        doubts.append(Doubt("failed run", "The last run", "index.html#specs", said))
+    unreadable = [*history.damaged, *records.unreadable.values()]
+    doubts += [
+        Doubt("unreadable run", "Cannot be read:", "index.html#notes", m) for m in unreadable
+    ]
+    spikes = {t.origins[-1]: ratio for t in current_tracks(history) if (ratio := spike(t)) > LARGE}
+    for page in pages:
+        if said := "; ".join(_gaps(page, newest)):
+            doubts.append(Doubt("unchecked spec", page.name, page.file, said, page))
+        for kernel in page.kernels:
+            ratio = max(spikes.get(series, 1) for series in kernel.series)
+            if not kernel.regressions and (said := _slowdown(kernel, page, ratio, newest)):
+                doubts.append(Doubt("large slowdown", kernel.name, kernel.link, said, page))
+    return doubts
+
+
+def headline(doubts: Sequence[Doubt]) -> str:
+    """Such as `2 unreadable runs, 1 large slowdown`."""
+    counts = Counter(doubt.kind for doubt in doubts)
+    return ", ".join(wording.count(number, kind) for kind, number in counts.items())
+
+
+def _gaps(page: Page, newest: datetime) -> Iterator[str]:
+    for outcome in filter(lambda one: _is_recent(one.run, newest), page.outcomes):
+        cases = outcome.result.cases if outcome.result else ()
+        if outcome.status is Status.NOT_RUN:
+            why = f": {outcome.findings[0].message}" if outcome.findings else ""
+            yield f"did not run at {outcome.run.label}{why}"
+        elif newest - outcome.run.started > LEFT_AFTER:
+            yield f"has not run since {outcome.run.started:%F}"
+        elif outcome.status is Status.PASSED and (
+            left := [case.name for case in cases if case.status is Status.NOT_RUN]
+        ):
+            yield f"has cases that did not run on {outcome.device}: {', '.join(left)}"
+    for outcome in filter(lambda one: _is_recent(one.run, newest), page.dropped_failures):
+        yield f"failed on {outcome.device}, where it has not run since {outcome.run.started:%F}"
+
+
+def _slowdown(kernel: Kernel, page: Page, last_ratio: float, newest: datetime) -> str | None:
+    where = f"on {kernel.device}"
+    if last_ratio > LARGE:
+        return f"was {wording.change(last_ratio)} in its last run {where}, too recent to judge"
+    for shift in reversed(kernel.shifts):
+        lasts = kernel.time_us > LARGE * shift.change.before and shift.ratio > LARGE
+        if shift.state in ("machine", "not_reproduced") and lasts and _is_recent(shift.bad, newest):
+            return f"is {wording.change(shift.ratio)} {where} since {shift.bad.label}: {shift.note}"
+    first, before = kernel.series[0], on_last_device(kernel, page)
+    if before and before.newest.definition == first.definition:
+        ratio = jump(before.newest, first)
+        if ratio > LARGE and _is_recent(first.runs[0], newest):
+            return f"is {wording.change(ratio)} {where} against {before.device}, which it replaced"
+    return None
+
+
+def _is_recent(run: Run, newest: datetime) -> bool:
+    return newest - run.started <= SHOWN_FOR
