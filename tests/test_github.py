@@ -131,6 +131,23 @@ def test_a_candidate_outside_the_repository_leaves_the_finding_on_the_spec():
     assert annotate(record(result(finding(), candidate=__file__)))[0]["file"] == "specs/op.yaml"
 
 
+def test_a_finding_lands_on_a_spec_in_a_subfolder(tmp_path):
+    (tmp_path / "specs/norms").mkdir()
+    (tmp_path / "specs/norms/rms.yaml").write_text("reference: rms.py")
+    (shown,) = annotate(record(result(finding(), spec="rms", candidate="gone.py")))
+    assert shown["file"] == "specs/norms/rms.yaml"
+
+
+def test_a_history_with_an_unreadable_run_keeps_the_issue_open(github):
+    paths = [nights.add(Path("history"), nights.record(n, {"a": 100})) for n in range(2)]
+    paths[1].write_bytes(paths[1].read_bytes()[:-50])
+    run("history", "check", "--history=history", "--json=h.json", code=3)
+    run("github", "issue", "h.json")
+    assert [(one["state"], paths[1].name in one["body"]) for one in github.issues] == [
+        ("open", True)
+    ]
+
+
 def test_a_comparison_lands_on_the_spec_or_on_the_candidate_that_a_record_names():
     for name, time_us in (("base", 100), ("head", 150)):
         night = nights.record(0, {"small": time_us, "wide-large": time_us})

@@ -71,6 +71,11 @@ def test_a_late_run_of_an_old_commit_takes_the_commits_place(folder):
         lambda data: data[:-50],
         lambda data: b"<<<<<<< HEAD\n" + data,
         lambda data: data.replace(b'"version":1', b'"version":2', 1),
+        lambda data: data.replace(b'"time_us":100', b'"time_us":900', 1),
+        lambda data: data.replace(b'"median_us":100', b'"median_us":900', 1),
+        lambda data: data.replace(b"Night 3", b"Night 4", 1),
+        lambda data: data[:-50] + bytes(50),
+        lambda data: data + b"x",
     ],
 )
 def test_a_damaged_file_is_named_the_rest_is_read_and_adding_it_again_mends_it(folder, damage):
@@ -83,6 +88,48 @@ def test_a_damaged_file_is_named_the_rest_is_read_and_adding_it_again_mends_it(f
     add(folder, document)
     code, said = check(folder)
     assert (code, said["runs"]) == (0, 4)
+
+
+def test_no_changed_byte_alters_what_is_read_without_being_found(folder):
+    path = add(folder, record(0, {"a": 100}))
+    data, sound = path.read_bytes(), store.read_summary(path)
+    for at in range(len(data)):
+        changed = data[:at] + bytes([data[at] ^ 1]) + data[at + 1 :]
+        if store.is_sound(path, changed):  # the name of an optional key, which is then unknown
+            assert at < data.index(b"\n")
+            assert (
+                store.verify(path, changed).model_copy(update={"checksum": sound.checksum}) == sound
+            )
+
+
+@pytest.mark.parametrize("field", [b"time_us", b"eager", b"median_us", b"seed"])
+def test_a_changed_digit_is_found_in_a_file_without_a_checksum(field):
+    path = min((DATA / "history").iterdir())
+    data = path.read_bytes()
+    at = data.index(b'"%s":' % field) + len(field) + len('"":')
+    changed = data[:at] + (b"8" if data[at:].startswith(b"7") else b"7") + data[at + 1 :]
+    assert (store.is_sound(path, data), store.is_sound(path, changed)) == (True, False)
+
+
+def test_a_pytest_benchmark_run_without_a_checksum_is_sound(folder):
+    path = add(folder, json.loads((DATA / "h100_benchmarks.json").read_text()))
+    older, count = re.subn(rb',"checksum":"\w+"', b"", path.read_bytes())
+    assert (count, store.is_sound(path, older)) == (1, True)
+
+
+@pytest.mark.parametrize("key", [b'"version":', b'"checksum":', b'"time_us":'])
+def test_a_key_that_this_version_does_not_know_is_no_damage(folder, key):
+    path = add(folder, record(0, {"a": 100}))
+    path.write_bytes(path.read_bytes().replace(key, b'"runner":"x",' + key, 1))
+    assert check(folder)[0] == 0
+
+
+def test_an_open_regression_and_an_unreadable_run_are_both_errors(folder):
+    nights(folder, [100] * 10 + [200] * 10)
+    min(folder.iterdir()).write_text("{")
+    code, said = check(folder, "--no-retime")
+    errors = [one["code"] for one in said["findings"] if one["severity"] == "error"]
+    assert (code, errors) == (1, ["slower", "damaged_file"])
 
 
 def test_a_file_that_git_gave_other_line_ends_is_whole(folder):

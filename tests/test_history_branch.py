@@ -162,6 +162,30 @@ def test_a_damaged_file_is_not_pushed_and_a_sound_copy_mends_it(remote, one, oth
     assert (cut.read_bytes(), names(remote)) == (whole, [kept.name, cut.name, "README.md"])
 
 
+@pytest.mark.parametrize("field", [b'"time_us":', b'"median_us":'], ids=["line 1", "line 2"])
+def test_a_changed_digit_never_replaces_a_sound_copy_on_either_side(remote, one, other, field):
+    one.night(0)
+    run = one.night(1)
+    sound = run.read_bytes()
+    damaged = sound.replace(field + b"100", field + b"900")
+    one.history("push")
+    run.write_bytes(damaged)
+    assert "0 new runs to" in one.history("push")
+    assert "1 new run from" in one.history("pull")
+    assert run.read_bytes() == sound
+
+    other("pull", "--quiet", "origin", BRANCH)
+    other.commit({run.name: damaged.decode()})
+    other("push", "--quiet", "origin", f"HEAD:{BRANCH}")
+    one.history("pull")
+    assert run.read_bytes() == sound
+    assert f"[damaged_file] on {BRANCH} of origin, {run.name}" in other.history("pull")
+    other.history("check", code=3)
+    assert "1 new run to" in one.history("push")
+    assert "1 new run from" in other.history("pull")
+    other.history("check")
+
+
 def test_a_branch_of_sources_is_not_taken_for_the_history(remote, one):
     tip = one.commit({"data.jsonl": "{}"})
     one("push", "--quiet", "origin", "main")

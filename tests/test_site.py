@@ -40,6 +40,10 @@ def text(path):
     return " ".join(html.unescape(markup).split())
 
 
+def banner(path):
+    return re.search(r'class="verdict (\w+)">\s*<h1>(.*)</h1>', path.read_text()).groups()
+
+
 def spec_page(index, stem):
     (page,) = index.parent.glob(f"specs/{stem}-*.html")
     return page
@@ -154,7 +158,8 @@ def test_a_failure_on_a_card_that_left_a_week_ago_is_not_red(tmp_path):
 
 
 def test_damaged_files_are_named_and_the_rest_is_shown(tmp_path):
-    path = nights.add(tmp_path / "history", nights.record(0, {"a": 123}))
+    nights.add(tmp_path / "history", nights.record(0, {"a": 123}))
+    path = nights.add(tmp_path / "history", nights.record(1, {"a": 456}))
     first, second = path.read_bytes().splitlines()
     path.write_bytes(b"%s\n%s\n" % (first, b"x" * len(second)))
     (tmp_path / "history/cut.jsonl").write_text("{")
@@ -162,6 +167,72 @@ def test_damaged_files_are_named_and_the_rest_is_shown(tmp_path):
     assert "123 µs" in said
     assert "cut.jsonl:1" in said
     assert f"{path.name}:2" in said
+    assert banner(site(tmp_path)) == ("amber", "Nothing is red, but see: 2 unreadable runs")
+    assert banner(spec_page(site(tmp_path), "op"))[0] == "amber"
+
+
+def not_run(night):
+    return with_result(nights.record(night, {}), status="not_run") | {"status": "not_run"}
+
+
+def steady(count, first=0, time_us=100, **more):
+    return [nights.record(n, {"a": time_us}, **more) for n in range(first, first + count)]
+
+
+def on_another_gpu(documents):
+    return [on_card(document, "A100") for document in documents]
+
+
+INTERRUPT = {"status": "not_run", "findings": [{"code": "machine_fault", "message": "interrupted"}]}
+SKIPPED_CASE = [{"name": "large", "status": "not_run"}]
+DOUBTS = {
+    "a slow last night": ([*steady(5), *steady(1, 5, 200)], "1 large slowdown"),
+    "a slower machine": ([*steady(8), *steady(8, 8, 200, eager_us=400)], "1 large slowdown"),
+    "a slower GPU": ([*steady(2), *on_another_gpu(steady(2, 2, 200))], "1 large slowdown"),
+    "a night on which nothing ran": ([*steady(2), not_run(2)], "1 unchecked spec"),
+    "a skipped case": ([with_result(*steady(1), cases=SKIPPED_CASE)], "1 unchecked spec"),
+    "a spec that is gone": ([*steady(1), with_result(*steady(1, 9), spec="b")], "1 unchecked spec"),
+    "a failure on a dropped GPU": ([failed(0), *on_another_gpu(steady(1, 9))], "1 unchecked spec"),
+    "an interrupted run": ([steady(1)[0] | INTERRUPT], "1 failed run"),
+}
+
+
+@pytest.mark.parametrize(("documents", "said"), DOUBTS.values(), ids=DOUBTS)
+def test_the_banner_is_amber_for_what_was_not_judged(tmp_path, documents, said):
+    index = site(tmp_path, documents)
+    assert banner(index) == ("amber", f"Nothing is red, but see: {said}")
+    assert banner(spec_page(index, "op"))[0] == "amber"
+
+
+@pytest.mark.parametrize(
+    "documents",
+    [
+        steady(3),
+        [*steady(5), *steady(1, 5, 200), *steady(1, 6)],
+        [*steady(5), *steady(1, 5, 200, batch=16)],
+        [*steady(8), *steady(8, 8, 200, eager_us=400), *steady(1, 50, 200, eager_us=400)],
+    ],
+    ids=["a young history", "a bad night before", "larger sizes", "a machine that slowed long ago"],
+)
+def test_the_banner_is_green_without_a_doubt(tmp_path, documents):
+    assert banner(site(tmp_path, documents)) == ("green", "Nothing is red")
+
+
+@pytest.mark.parametrize(
+    ("shares", "shown"),
+    [
+        ((0.1, 0.62), "62%"),
+        ((0.5, 1.001), "101%"),
+        ((1e-9, 0), "<0.1%"),
+        ((0.1, None), "not recorded"),
+    ],
+)
+def test_accuracy_shows_the_share_of_the_tolerance_in_the_worst_trial(tmp_path, shares, shown):
+    document = real("h200_eval_record")
+    for index, trial in enumerate(document["results"][0]["cases"][0]["trials"]):
+        trial["outputs"][0]["tolerance_share"] = shares[index == 1]
+    said = text(spec_page(site(tmp_path, [document]), "dirichlet_problem"))
+    assert re.search(rf"output \d+ {shown} 2\.\de-03", said)
 
 
 def test_another_projects_benchmarks_go_by_their_test_file(tmp_path):

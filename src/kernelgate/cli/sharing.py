@@ -12,16 +12,21 @@ from kernelgate.report.text import harmless
 
 def pull(out: Output, folder: Path, remote: str, name: str) -> None:
     branch = Branch(Repository.here(), remote, name)
-    print(harmless(f"kernelgate history pull: {_runs(branch.pull(folder))} from {branch}"))
-    out.json_text = Verdict().model_dump_json(indent=2)
+    count, damaged = branch.pull(folder)
+    _finish(out, damaged, f"kernelgate history pull: {_runs(count)} from {branch}")
 
 
 def push(out: Output, folder: Path, remote: str, name: str) -> None:
     branch = Branch(Repository.here(), remote, name)
     runs, damaged = runs_in(folder)
-    findings = tuple(warn("damaged_file", f"{message}. It was left out.") for message in damaged)
-    last = harmless(f"kernelgate history push: {_runs(branch.push(runs))} to {branch}")
-    print(*filter(None, [findings_text(findings)]), last, sep="\n")
+    left_out = [f"{message}. It was left out." for message in damaged]
+    _finish(out, left_out, f"kernelgate history push: {_runs(branch.push(runs))} to {branch}")
+
+
+def _finish(out: Output, damaged: list[str], last_line: str) -> None:
+    """Damage is only a warning here, so that the sound runs go on to `check`, which fails on it."""
+    findings = tuple(warn("damaged_file", message) for message in damaged)
+    print(*filter(None, [findings_text(findings)]), harmless(last_line), sep="\n")
     out.json_text = Verdict(findings=findings).model_dump_json(indent=2)
 
 

@@ -7,8 +7,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from kernelgate.errors import InputError
 from kernelgate.github.results import Outcome
 from kernelgate.record import Finding
+from kernelgate.spec.discovery import specs_in
 
 
 @dataclass(frozen=True)
@@ -24,7 +26,9 @@ class Placed:
 
 def place_findings(outcomes: Sequence[Outcome], root: Path) -> Iterator[Placed]:
     """One without a file goes to its spec's candidate, or else to the spec."""
-    files = {path.stem: [str(path)] for path in Path("specs").glob("*.y*ml")}
+    files: dict[str, list[str]] = {}
+    with suppress(InputError):  # the findings are worth showing without a place too
+        files = {path.stem: [str(path)] for path in specs_in(Path("specs"))}
     for result in (result for outcome in outcomes for result in outcome.results):
         if result.spec:
             files.setdefault(result.spec, []).insert(0, result.candidate)

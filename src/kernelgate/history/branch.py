@@ -3,7 +3,6 @@
 import os
 import random
 import re
-import tempfile
 import time
 from collections.abc import Mapping
 from contextlib import suppress
@@ -44,13 +43,25 @@ class Branch:
     def __str__(self) -> str:
         return f"{self.name} of {re.sub('//[^/]*@', '//', self.remote)}"  # without a password
 
-    def pull(self, folder: Path) -> int:
-        """Writes the runs that the folder lacks or has damaged, and counts them."""
-        runs = _runs_among(self._entries(self._fetch()))
-        lacking = [name for name in runs if not _is_sound(folder / name)]
-        for name in lacking:
-            store.write(folder / name, self._content(runs[name]))
-        return len(lacking)
+    def pull(self, folder: Path) -> tuple[int, list[str]]:
+        """Writes the runs that the folder lacks or has damaged, and counts them.
+
+        Also gives a message for each run that has no sound copy on either side.
+        """
+        count, damaged = 0, []
+        for name, entry in _runs_among(self._entries(self._fetch())).items():
+            if store.is_sound(path := folder / name):
+                continue
+            data = self._content(entry)
+            try:
+                store.verify(Path(name), data)
+                store.write(path, data)
+                count += 1
+            except InputError as error:
+                damaged.append(f"on {self}, {error}")
+                if not path.exists():  # so that `check` knows that a run is lost
+                    store.write(path, data)
+        return count, damaged
 
     def push(self, runs: Mapping[str, Path]) -> int:
         """Adds the runs that the branch lacks or has damaged, and counts them."""
@@ -58,7 +69,7 @@ class Branch:
         pauses_s = iter(_PAUSES_S)
         while True:
             entries = self._entries(tip := self._fetch())
-            new = {n: one for n, one in ours.items() if self._is_wanted(one, entries.get(n))}
+            new = {n: one for n, one in ours.items() if self._is_wanted(n, one, entries.get(n))}
             if not new:
                 return 0
             commit = self._commit(tip, entries | new, len(new))
@@ -101,12 +112,10 @@ class Branch:
             raise InputError(f"{self} holds files but no run, so it is no history: name another")
         return entries
 
-    def _is_wanted(self, ours: _Entry, theirs: _Entry | None) -> bool:
+    def _is_wanted(self, name: str, ours: _Entry, theirs: _Entry | None) -> bool:
         if theirs is None or theirs.id == ours.id:
             return theirs is None
-        with tempfile.TemporaryDirectory(prefix="kernelgate-") as scratch:
-            (copy := Path(scratch, "run")).write_bytes(self._content(theirs))
-            return not _is_sound(copy)
+        return not store.is_sound(Path(name), self._content(theirs))
 
     def _content(self, entry: _Entry) -> bytes:
         return self.repository.run("cat-file", "blob", entry.id)
@@ -148,9 +157,3 @@ def _runs_among(entries: Mapping[str, _Entry]) -> dict[str, _Entry]:
     return {
         name: one for name, one in entries.items() if one.kind == "blob" and _RUN.fullmatch(name)
     }
-
-
-def _is_sound(path: Path) -> bool:
-    with suppress(InputError):
-        return bool(store.read_summary(path))
-    return False

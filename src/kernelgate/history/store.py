@@ -1,14 +1,15 @@
 """The history's folder: one immutable file a run, so that writers never meet.
 
 A file has two lines of JSON. The first has what `check` needs, and the second is the record or the
-pytest-benchmark file as it was added.
+pytest-benchmark file as it was added. The file's name holds a digest of the second line, and the
+first line holds a checksum of both.
 """
 
 import hashlib
 import json
-import os
+import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -16,10 +17,12 @@ from typing import Annotated, Literal
 
 from pydantic import AwareDatetime, Field, ValidationError
 
-from kernelgate.compare.measured import Fingerprint
+from kernelgate.compare.benchmark_file import BenchmarkFile
+from kernelgate.compare.measured import Fingerprint, Measured, measured_in
 from kernelgate.compare.saved import MAX_BYTES, Saved, first_complaint, in_utc
 from kernelgate.errors import InputError, MachineError
 from kernelgate.git import Commit
+from kernelgate.reading import read_up_to
 from kernelgate.record import Record, Status
 from kernelgate.value import Value
 from kernelgate.writing import replace_whole
@@ -30,7 +33,13 @@ HOW_TO_MEND = (
     "left, delete the file from the folder and from the history's branch."
 )
 
-_Time = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+_MAX_FILE_BYTES = 2 * MAX_BYTES
+_NAME = re.compile(rf"\d{{4}}-[\dT-]+-(?P<digest>[0-9a-f]{{16}}){re.escape(SUFFIX)}")
+_CHECKSUM = b',"checksum":"%s"'
+_YEARS = range(1900, 9000)
+
+# From a picosecond to 30 years, so that no ratio of two times overflows.
+_Time = Annotated[float, Field(ge=1e-6, le=1e15)]
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,24 +65,38 @@ class Summary(Value):
     specs: dict[str, Status]
     machines: tuple[Machine, ...]
     rest_bytes: int  # of the second line, by which a file that was cut short is known
+    checksum: str | None = None
 
 
 def add(folder: Path, saved: Saved, commit: Commit | None) -> tuple[Path, bool]:
     """The run's file, and whether it is new. The name comes from the run's content."""
+    record = saved.record
     if saved.started is None:
         raise InputError.at(saved.path, None, "it has no `datetime`, so no place in the history")
-    if not saved.measured and not (saved.record and saved.record.status.against_kernel):
+    # A night on which every spec failed, or none could run, belongs in the history too.
+    if not saved.measured and not (record and record.status is not Status.PASSED):
         raise InputError.at(saved.path, None, "it holds no time")
+    if not _is_date(saved.started):
+        raise InputError.at(saved.path, None, f"{saved.started} cannot be the date of a run")
     rest = json.dumps(saved.document, separators=(",", ":"), sort_keys=True).encode()
-    summary = _summary(saved, in_utc(saved.started).astimezone(UTC), commit, len(rest))
-    digest = hashlib.sha256(rest).hexdigest()[:16]
+    summary = Summary(
+        version=1,
+        source="record" if record else "pytest-benchmark",
+        started=in_utc(saved.started).astimezone(UTC),
+        commit=commit,
+        specs=_specs(record),
+        machines=_machines(saved.measured),
+        rest_bytes=len(rest),
+    )
+    digest, first = _digest(rest), _without_checksum(summary)
     path = folder / f"{summary.started:%Y-%m-%dT%H%M%S}-{digest}{SUFFIX}"
-    try:
-        read_summary(path)
-    except InputError:  # absent, or damaged and mended now
-        write(path, summary.model_dump_json().encode() + b"\n" + rest + b"\n")
-        return path, True
-    return path, False
+    if is_sound(path):
+        return path, False
+    checksum = _CHECKSUM % _digest(first + digest.encode()).encode()
+    data = b"%s%s}\n%s\n" % (first.removesuffix(b"}"), checksum, rest)
+    verify(saved.path, data)  # what could not be read again is refused now
+    write(path, data)
+    return path, True
 
 
 def files_in(folder: Path) -> list[Path]:
@@ -85,50 +108,49 @@ def no_run(folder: Path, damaged: Sequence[str]) -> InputError:
     return InputError.at(folder, None, f"it holds no run. {hint}")
 
 
-def read_summary(path: Path) -> Summary:
+def is_sound(path: Path, data: bytes | None = None) -> bool:
+    """Whether the file is there and undamaged, or would be with `data` in it."""
     try:
-        with path.open("rb") as file:
-            first = file.readline(MAX_BYTES)
-            rest_bytes = os.fstat(file.fileno()).st_size - len(first)
+        return bool(read_summary(path) if data is None else verify(path, data))
+    except InputError:
+        return False
+
+
+def read_summary(path: Path) -> Summary:
+    return verify(path, read_up_to(path, _MAX_FILE_BYTES))
+
+
+def verify(path: Path, data: bytes) -> Summary:
+    """The first line of a file's content, if neither line is damaged."""
+    if len(data) > _MAX_FILE_BYTES:
+        raise InputError.at(path, None, f"it is larger than {_MAX_FILE_BYTES >> 20} MiB")
+    first, rest = _lines(data)
+    try:
         summary = Summary.model_validate_json(first)
-    except OSError as error:
-        raise InputError.at(path, None, f"cannot be read: {error.strerror}") from None
     except ValidationError as error:
         raise InputError.at(path, 1, first_complaint(error)) from None
-    if not 0 <= rest_bytes - summary.rest_bytes <= len("\r\n"):
-        raise InputError.at(path, 2, f"it has {rest_bytes} bytes, not {summary.rest_bytes + 1}")
+    for time in (summary.started, summary.commit and summary.commit.time):
+        if time and not _is_date(time):
+            raise InputError.at(path, 1, f"{time} cannot be the date of a run or a commit")
+    if len(rest) != summary.rest_bytes:
+        raise InputError.at(path, 2, f"it has {len(rest)} bytes, not {summary.rest_bytes}")
+    digest, named = _digest(rest), _NAME.fullmatch(path.name)
+    if named and named["digest"] != digest:
+        raise InputError.at(path, 2, "it does not match the digest in the file's name")
+    if summary.checksum is None:
+        if not _agrees_with(summary, path, rest):
+            raise InputError.at(path, 1, "it does not match the run in line 2")
+    elif not _has_checksum(summary, first, digest):
+        raise InputError.at(path, 1, "it does not match its checksum")
     return summary
 
 
 def read_record(path: Path) -> Record:
     """Of a file whose `source` is a record."""
     try:
-        with path.open("rb") as file:
-            file.readline(MAX_BYTES)
-            return Record.model_validate_json(file.readline(MAX_BYTES))
-    except OSError as error:
-        raise InputError.at(path, None, f"cannot be read: {error.strerror}") from None
+        return Record.model_validate_json(_lines(read_up_to(path, _MAX_FILE_BYTES))[1])
     except ValidationError as error:
         raise InputError.at(path, 2, first_complaint(error)) from None
-
-
-def _summary(saved: Saved, started: datetime, commit: Commit | None, rest_bytes: int) -> Summary:
-    points = defaultdict(list)
-    for one in saved.measured:
-        baselines_us = dict(one.baselines_us)
-        points[one.fingerprint].append(
-            Point(one.name, one.time_us, one.definition, one.spec, baselines_us, one.disturbed)
-        )
-    results = saved.record.results if saved.record else ()
-    return Summary(
-        version=1,
-        source="record" if saved.record else "pytest-benchmark",
-        started=started,
-        commit=commit,
-        specs={result.spec: result.status for result in results if result.spec},
-        machines=tuple(Machine(fingerprint=f, benchmarks=tuple(p)) for f, p in points.items()),
-        rest_bytes=rest_bytes,
-    )
 
 
 def write(path: Path, data: bytes) -> None:
@@ -136,3 +158,66 @@ def write(path: Path, data: bytes) -> None:
         replace_whole(path, data)
     except OSError as error:
         raise MachineError(f"{path.parent}: cannot be written: {error.strerror}") from None
+
+
+def _lines(data: bytes) -> tuple[bytes, bytes]:
+    """Without their ends, which git may have changed."""
+    first, _, rest = data.partition(b"\n")
+    return first.removesuffix(b"\r"), rest.rstrip(b"\r\n")
+
+
+def _has_checksum(summary: Summary, first: bytes, digest: str) -> bool:
+    """It may cover the whole line, or only the keys that this version knows."""
+
+    def covers(line: bytes) -> bool:
+        return _digest(line + digest.encode()) == summary.checksum
+
+    written = _CHECKSUM % str(summary.checksum).encode()
+    return covers(first.replace(written, b"")) or covers(_without_checksum(summary))
+
+
+def _agrees_with(summary: Summary, path: Path, rest: bytes) -> bool:
+    """Checks a first line that has no checksum, by deriving it again from the second."""
+    try:
+        if summary.source == "record":
+            record = Record.model_validate_json(rest)
+            run: Record | BenchmarkFile = record
+            derived = _specs(record), _machines(measured_in(record))
+        else:
+            run = BenchmarkFile.model_validate_json(rest)
+            derived = _specs(None), _machines(run.measured())
+    except ValidationError as error:
+        raise InputError.at(path, 2, first_complaint(error)) from None
+    # `add` completes the commit from the repository, or takes it from `--commit`.
+    named, stored = run.commit, summary.commit
+    if named and not (stored and stored.id.lower().startswith(named.id.lower())):
+        return False
+    started = run.started and in_utc(run.started)
+    return (summary.specs, summary.machines) == derived and summary.started == started
+
+
+def _specs(record: Record | None) -> dict[str, Status]:
+    results = record.results if record else ()
+    return {result.spec: result.status for result in results if result.spec}
+
+
+def _machines(measured: Iterable[Measured]) -> tuple[Machine, ...]:
+    points = defaultdict(list)
+    for one in measured:
+        baselines_us = dict(one.baselines_us)
+        points[one.fingerprint].append(
+            Point(one.name, one.time_us, one.definition, one.spec, baselines_us, one.disturbed)
+        )
+    return tuple(Machine(fingerprint=f, benchmarks=tuple(p)) for f, p in points.items())
+
+
+def _without_checksum(summary: Summary) -> bytes:
+    return summary.model_dump_json(exclude={"checksum"}).encode()
+
+
+def _digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:16]
+
+
+def _is_date(time: datetime) -> bool:
+    return time.year in _YEARS
