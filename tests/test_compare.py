@@ -1,9 +1,11 @@
+import json
+
 import pytest
 import torch
 
 from kernelgate.check.bounds import CHUNK, Expected
 from kernelgate.check.compare import compare
-from kernelgate.spec.tolerance import Allowance
+from kernelgate.spec.tolerance import Allowance, Tolerance
 
 NAN, INF = float("nan"), float("inf")
 
@@ -12,7 +14,9 @@ def judge(got, truth, reference=None, lenient=False):
     got = torch.as_tensor(got)
     truth = truth if isinstance(truth, torch.Tensor) else torch.tensor(truth, dtype=torch.float64)
     reference = None if reference is None else torch.as_tensor(reference)
-    return compare(got, Expected("y", got.dtype, truth, reference, Allowance(1e-4, 1e-4, lenient)))
+    tolerance = Tolerance(atol=1e-4, rtol=1e-4, allow_reference_error=lenient)
+    allowance = tolerance.of_output("y", got.dtype)
+    return compare(got, Expected("y", got.dtype, truth, reference, allowance))
 
 
 @pytest.mark.parametrize(
@@ -107,3 +111,54 @@ def test_nan_fails_even_where_a_scaled_tolerance_overflows():
     truth = torch.full((4,), 1e200, dtype=torch.float64)
     allowance = Allowance(1e-4, 1e-4, False, scaled=True, capped=False)
     assert compare(truth * NAN, Expected("y", truth.dtype, truth, None, allowance))[1]
+
+
+@pytest.mark.parametrize(
+    ("got", "truth", "reference", "share"),
+    [
+        ([1.0, 100.00505], [1.0, 100.0], None, 0.5),
+        ([1.0006, 100.0], [1.0, 100.0], None, 3),
+        ([100.75], [100.0], [99.5], 0.75),
+        ([NAN, -INF, 0.0], [NAN, -INF, 0.0], None, 0),
+        ([], [], None, 0),
+    ],
+    ids=["passes", "fails", "the reference's error", "not finite", "empty"],
+)
+def test_the_share_is_the_worst_elements_error_over_all_that_it_is_allowed(
+    got, truth, reference, share
+):
+    check, finding = judge(got, truth, reference, lenient=True)
+    assert check.tolerance_share == pytest.approx(share, rel=0.01)
+    assert (finding is None) == (share <= 1)
+
+
+@pytest.mark.parametrize(
+    ("got", "truth"), [([NAN], [1.0]), ([1.0], [INF]), ([3], torch.tensor([2]))]
+)
+def test_the_share_of_an_error_beyond_any_tolerance_is_still_a_json_number(got, truth):
+    assert json.loads(judge(got, truth)[0].model_dump_json())["tolerance_share"] > 1
+
+
+def test_an_output_that_passes_with_an_outlier_has_used_all_of_its_tolerance():
+    truth = torch.ones(1000, dtype=torch.float64)
+    got, allowance = truth.clone(), Allowance(1e-4, 1e-4, False, outliers=1e-3)
+    got[7] = 2
+    check, finding = compare(got, Expected("y", got.dtype, truth, None, allowance))
+    assert (check.tolerance_share, finding) == (1, None)
+
+
+@pytest.mark.parametrize(
+    ("keys", "off_by", "passes"),
+    [
+        ({"outputs": {"y": {"atol": 1}}}, 1, True),
+        ({"outputs": {"y": {"atol": 1}}, "rtol": 1}, 2, False),
+        ({"dtypes": {"int8": {"atol": 1}}}, -1, True),
+        ({"outputs": {"y": {"rtol": 0.5}}}, 2, True),
+        ({"atol": 1, "dtypes": {"int32": {"atol": 1}}}, 1, False),
+    ],
+)
+def test_an_integer_gets_the_tolerance_that_names_it_or_its_dtype(keys, off_by, passes):
+    truth = torch.tensor([-7, 4, 7], dtype=torch.int8)
+    allowance = Tolerance(**keys).of_output("y", truth.dtype)
+    _, finding = compare(truth + off_by, Expected("y", truth.dtype, truth, truth, allowance))
+    assert (finding is None) == passes

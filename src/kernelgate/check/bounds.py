@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from kernelgate.check.distance import distance
-from kernelgate.spec.tolerance import Allowance
+from kernelgate.spec.tolerance import Allowance, is_integer
 
 CHUNK = {"cpu": 1 << 18, "cuda": 1 << 25}  # elements
 
@@ -53,10 +53,12 @@ class Bounds:
 
     def __init__(self, expected: Expected) -> None:
         self._expected, allowance, truth = expected, expected.allowance, expected.truth
-        self._exact = not (expected.dtype.is_floating_point or expected.dtype.is_complex)
-        self.atol, self.rtol = (0.0, 0.0) if self._exact else (allowance.atol, allowance.rtol)
+        self._integer = is_integer(expected.dtype)
+        self.atol, self.rtol, self._lenient = allowance.atol, allowance.rtol, False
         self._reference = truth if expected.reference is None else expected.reference
-        self.own = own = distance(expected.chunks(self._reference), self.rtol)
+        self.own = own = distance(expected.chunks(self._reference))
+        if self._integer:  # its tolerance counts units, whatever the size of the values
+            return
         if allowance.scaled:
             self.atol *= max(1.0, own.truth_norm / math.sqrt(max(truth.numel(), 1)))
         # An output that cancels to nothing has no scale: the reference itself misses it.
@@ -64,30 +66,29 @@ class Bounds:
             self.atol = min(self.atol, _ATOL_SHARE * own.truth_peak)
         rounding = own.norm <= _MOST_ROUNDING * own.truth_norm or own.truth_peak <= self.atol
         matters = allowance.reference_factor * own.size.max_abs > self.atol
-        self._lenient = allowance.reference_error and rounding and matters and not self._exact
+        self._lenient = allowance.reference_error and rounding and matters
 
     def allowed(self, truth: Tensor) -> Tensor:
-        allowed = self.atol + self.rtol * truth.abs()
-        if self._lenient:
-            allowed = allowed.maximum(self._floors[_octave(truth)])
-        return allowed.where(truth.isfinite(), 0)
+        return self._around_truth(truth).where(truth.isfinite(), 0)
 
-    def passes(self, got: Tensor, truth: Tensor, reference: Tensor | None) -> Tensor:
-        if self._exact:  # a tie in an argmax may fall either way
-            return (got == truth) | (got == (truth if reference is None else reference))
-        good = self._near(got, truth)
-        if reference is not None and self._expected.allowance.reference_error and not good.all():
-            good |= self._near(got, reference) | _same(got, reference)
-        if not good.all():
-            # Covers NaN and infinity, and a truth that overflows the output's dtype.
-            good |= _same(got, truth.to(self._expected.dtype.to_real()).double())
-        if self._lenient and not good.all():
-            good |= (got - truth).abs_() <= self.allowed(truth)
-        return good
+    def shares(self, got: Tensor, truth: Tensor, reference: Tensor | None) -> Tensor:
+        """Each element's error over what is allowed for it. Up to 1 passes."""
+        shares = _shares(got, truth, self._around_truth(truth))
+        # An integer may follow the reference, since a tie in an argmax may fall either way.
+        if reference is not None and (self._integer or self._expected.allowance.reference_error):
+            shares = shares.minimum(_shares(got, reference, self._around(reference)))
+        if not self._integer and shares.numel() and shares.max() > 1:
+            # The output's dtype has nothing nearer than the rounded truth, which may be infinite.
+            rounded = truth.to(self._expected.dtype.to_real()).double()
+            shares.masked_fill_(_same(got, rounded), 0)
+        return shares
 
-    def _near(self, got: Tensor, target: Tensor) -> Tensor:
-        """False where the target is infinite or NaN, as the difference below is then NaN."""
-        return (got - target).abs_().sub_(target.abs(), alpha=self.rtol) <= self.atol
+    def _around(self, target: Tensor) -> Tensor:
+        return target.double().abs().mul_(self.rtol).add_(self.atol)
+
+    def _around_truth(self, truth: Tensor) -> Tensor:
+        allowed = self._around(truth)
+        return allowed.maximum(self._floors[_octave(truth)]) if self._lenient else allowed
 
     @cached_property
     def _floors(self) -> Tensor:
@@ -108,6 +109,14 @@ class Bounds:
         lowest = int((counts.cumsum(0) < min(_FEWEST_WITNESSES, float(counts.sum()) / 2)).sum())
         reach = (torch.arange(_OCTAVES, device=errors.device) + 1).clamp(lowest, _OCTAVES - 1)
         return factor * errors.cummax(0).values[reach]
+
+
+def _shares(got: Tensor, target: Tensor, allowed: Tensor) -> Tensor:
+    """NaN and infinity have a share of 0 where the target has them too, and otherwise fail."""
+    shares = (got - target).double().abs_().div_(allowed)
+    if shares.numel() and shares.max().isnan():
+        shares.nan_to_num_(math.inf, math.inf).masked_fill_(_same(got, target), 0)
+    return shares
 
 
 def _flat(tensor: Tensor) -> Tensor:

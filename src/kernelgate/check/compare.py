@@ -1,6 +1,7 @@
 """Compares one tensor with the truth, a chunk at a time."""
 
 import math
+from dataclasses import dataclass
 
 import numpy
 import torch
@@ -11,12 +12,25 @@ from kernelgate.check.distance import distance
 from kernelgate.record import Finding, OutputCheck
 from kernelgate.spec.tensors import bits_of, poison_byte
 
+# The share of an element that is NaN, or that has an error where none is allowed. JSON has no inf.
+_LARGEST_SHARE = 1e30
+
+
+@dataclass
+class _Scan:
+    share: float = 0  # the largest
+    wrong: int = 0
+    finite: bool = True  # all the wrong elements are
+    first: tuple[int, float, float, float] | None = None  # its place, value, truth and allowance
+
 
 def compare(got: Tensor, expected: Expected) -> tuple[OutputCheck, Finding | None]:
     """`got` has the expected shape and dtype, and may lie on another device."""
     bounds, reference = Bounds(expected), expected.reference
     same = reference is not None and _same_bits(got, reference)
-    found = bounds.own if same else distance(expected.chunks(got), bounds.rtol)
+    found = bounds.own if same else distance(expected.chunks(got))
+    scan = _Scan() if same and expected.allowance.reference_error else _scan(got, expected, bounds)
+    passed = scan.finite and scan.wrong <= expected.allowance.outliers * got.numel()
     own = None if reference is None else bounds.own.size
     check = OutputCheck(
         name=expected.name,
@@ -24,17 +38,14 @@ def compare(got: Tensor, expected: Expected) -> tuple[OutputCheck, Finding | Non
         rtol=bounds.rtol,
         error=found.size,
         reference_error=own,
+        tolerance_share=min(scan.share, 1 if passed else _LARGEST_SHARE),
     )
-    within = math.isfinite(found.atol_needed) and found.atol_needed <= bounds.atol
-    if within or (same and expected.allowance.reference_error):
+    if passed or scan.first is None:
         return check, None
-    wrong, finite, first = _wrong_elements(got, expected, bounds)
-    if first is None or (finite and wrong <= expected.allowance.outliers * got.numel()):
-        return check, None
-    flat, value, true_value, allowed = first
+    flat, value, true_value, allowed = scan.first
     parts = 2 if got.is_complex() else 1
     index = [int(i) for i in numpy.unravel_index(flat // parts, tuple(got.shape))]
-    tally = f"{wrong} of {got.numel() * parts} values are wrong"
+    tally = f"{scan.wrong} of {got.numel() * parts} values are wrong"
     message = (
         f"{expected.name}{index or ''} is {value:.9g} and should be {true_value:.9g} within "
         f"{allowed:.3g}; {tally}"
@@ -56,33 +67,29 @@ def agrees(got: Tensor, expected: Expected) -> bool:
     if _same_bits(got, expected.truth):
         return True
     bounds = Bounds(expected)
-    return all(bounds.passes(ours, true, None).all() for ours, true in expected.chunks(got))
+    return all(bounds.shares(ours, true, None).max() <= 1 for ours, true in expected.chunks(got))
 
 
 def _same_bits(got: Tensor, other: Tensor) -> bool:
     return bits_of(got).to(other.device).equal(bits_of(other))
 
 
-def _wrong_elements(
-    got: Tensor, expected: Expected, bounds: Bounds
-) -> tuple[int, bool, tuple[int, float, float, float] | None]:
-    """How many, whether all are finite, and the first: its place, value, truth and allowance."""
-    wrong, finite, first, start = 0, True, None, 0
+def _scan(got: Tensor, expected: Expected, bounds: Bounds) -> _Scan:
+    scan, start = _Scan(), 0
     given = [got] if expected.reference is None else [got, expected.reference]
     for ours, *reference, true in expected.chunks(*given):
-        bad = ~bounds.passes(ours, true, reference[0] if reference else None)
-        if count := int(bad.count_nonzero()):
-            wrong, finite = wrong + count, finite and not (bad & ~ours.isfinite()).any()
-            if first is None:
+        shares = bounds.shares(ours, true, reference[0] if reference else None)
+        scan.share = max(scan.share, largest := float(shares.max()))
+        if largest > 1:
+            bad = shares > 1
+            scan.wrong += int(bad.count_nonzero())
+            scan.finite = scan.finite and not (bad & ~ours.isfinite()).any()
+            if scan.first is None:
                 at = int(bad.view(torch.uint8).argmax())
-                first = (
-                    start + at,
-                    ours[at].item(),
-                    true[at].item(),
-                    float(bounds.allowed(true[at])),
-                )
+                allowed = float(bounds.allowed(true[at]))
+                scan.first = start + at, ours[at].item(), true[at].item(), allowed
         start += len(true)
-    return wrong, finite, first
+    return scan
 
 
 def _is_poison(element: Tensor) -> bool:

@@ -19,15 +19,14 @@ class Distance:
 
     size: ErrorSize
     norm: float
-    atol_needed: float  # for every element to pass beside the given rtol
     truth_peak: float
     truth_norm: float
 
 
-def distance(chunks: Iterable[tuple[Tensor, ...]], rtol: float) -> Distance:
+def distance(chunks: Iterable[tuple[Tensor, ...]]) -> Distance:
     """`chunks` are pairs of values and their truth, in float64 or int64."""
-    rows = [_figures(values, truth, rtol) for values, truth in chunks] or [[0.0] * 10]
-    max_abs, sum_abs, max_rel, sum_rel, count, nonzero, norm, needed, peak, truth_norm = zip(
+    rows = [_figures(values, truth) for values, truth in chunks] or [[0.0] * 9]
+    max_abs, sum_abs, max_rel, sum_rel, count, nonzero, norm, peak, truth_norm = zip(
         *rows, strict=True
     )
     size = ErrorSize(
@@ -36,14 +35,13 @@ def distance(chunks: Iterable[tuple[Tensor, ...]], rtol: float) -> Distance:
         max_rel=max(max_rel),
         mean_rel=sum(sum_rel) / max(sum(nonzero), 1),
     )
-    return Distance(size, math.hypot(*norm), max(needed), max(peak), math.hypot(*truth_norm))
+    return Distance(size, math.hypot(*norm), max(peak), math.hypot(*truth_norm))
 
 
-def _figures(values: Tensor, truth: Tensor, rtol: float) -> list[float]:
+def _figures(values: Tensor, truth: Tensor) -> list[float]:
     """Masks cost as much as all the rest, so they are made only for a chunk that needs them."""
     error, size = (values - truth).double().abs_(), truth.double().abs()
-    needed = torch.sub(error, size, alpha=rtol).max()
-    plain = [*_errors(error, size, error / size, error.numel()), needed, size.max(), size.norm()]
+    plain = [*_errors(error, size, error / size, error.numel()), size.max(), size.norm()]
     if all(map(math.isfinite, figures := torch.stack(plain).tolist())):
         return figures
     finite = values.isfinite() & truth.isfinite()
@@ -51,7 +49,7 @@ def _figures(values: Tensor, truth: Tensor, rtol: float) -> list[float]:
     divisor = size.where(finite, 0)
     relative = (error / divisor).where(divisor != 0, 0).clamp_(max=_LARGEST)
     masked = _errors(error, divisor, relative, int(finite.sum()))
-    return [*torch.stack(masked).tolist(), math.inf, float(size.max()), float(size.norm())]
+    return [*torch.stack(masked).tolist(), float(size.max()), float(size.norm())]
 
 
 def _errors(error: Tensor, size: Tensor, relative: Tensor, count: int) -> list[Tensor]:

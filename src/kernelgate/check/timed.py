@@ -76,7 +76,7 @@ def _fault(call: TimedCall, expected: Sequence[Expected], seed: int) -> str | No
         like = torch.empty(0, dtype=wanted.dtype.to_real(), device=places.device)
         got = places.new_tensor(bits).to(bits_of(like).dtype).view(like.dtype)
         ours, truth, reference = wanted.at(places, got)
-        bad = ~Bounds(wanted).passes(ours, truth, reference)
+        bad = Bounds(wanted).shares(ours, truth, reference) > 1
         if bad.sum() > len(bad) // _ONE_TIE_IN:
             values = f"{ours[bad][0]:.9g} where {truth[bad][0]:.9g} belongs"
             return f"{wanted.name} held {values}; {int(bad.sum())} of {len(bad)} sampled are wrong"

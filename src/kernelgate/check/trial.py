@@ -237,7 +237,9 @@ class TrialRun:
         for tensor, wanted in zip([*got.outputs, *got.gradients.values()], expected, strict=True):
             check, finding = compare(tensor, wanted)
             before = self._outputs.get(check.name, check)
-            self._outputs[check.name] = max(check, before, key=lambda one: one.error.max_abs)
+            worst = max(check, before, key=lambda one: one.error.max_abs)
+            share = max(one.tolerance_share or 0.0 for one in (check, before))
+            self._outputs[check.name] = worst.model_copy(update={"tolerance_share": share})
             findings += [finding] if finding else []
         if findings:
             raise VerdictError(Status.INCORRECT, *findings)

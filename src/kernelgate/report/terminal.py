@@ -78,7 +78,7 @@ def _word(status: Status) -> str:
 
 def _accuracy_table(record: Record) -> list[str]:
     heads = ["spec", "case", "status", "output", "trials", "max abs", "mean abs", "max rel"]
-    heads += ["mean rel", "reference's max abs"]
+    heads += ["mean rel", "reference's max abs", "tolerance used"]
     rows = [
         (result.spec, case.name, case.status, *row)
         for result in record.results
@@ -161,9 +161,15 @@ def _accuracy_rows(case: CaseCheck) -> Iterator[tuple[object, ...]]:
         figures = zip(*(dict(output.error).values() for output in own), strict=True)
         theirs = [output.reference_error.max_abs for output in own if output.reference_error]
         worst = [f"{max(column):.1e}" for column in figures]
-        yield name, len(own), *worst, f"{max(theirs):.1e}" if theirs else "-"
+        shares = [output.tolerance_share for output in own if output.tolerance_share is not None]
+        used = _percent(max(shares)) if shares else "-"
+        yield name, len(own), *worst, f"{max(theirs):.1e}" if theirs else "-", used
     if not outputs:
-        yield ("-",) * 7
+        yield ("-",) * 8
+
+
+def _percent(share: float) -> str:
+    return f"{share:.1%}" if share < 100 else ">9999%"
 
 
 def _speed_row(benchmark: Benchmark, baselines: Sequence[str]) -> tuple[str, ...]:

@@ -10,6 +10,11 @@ _DEFAULTS = {"float64": 1e-9, "complex128": 1e-9, "float32": 1e-4, "complex64": 
 _NARROW_DEFAULT = 1e-2
 
 
+def is_integer(dtype: torch.dtype) -> bool:
+    """True for bool too."""
+    return not (dtype.is_floating_point or dtype.is_complex)
+
+
 @dataclass(frozen=True)
 class Allowance:
     atol: float
@@ -51,6 +56,8 @@ class Tolerance(BoundsByDtype):
         name = str(dtype).removeprefix("torch.")
         layers = own.layers(name) + self.layers(name)
         default = _DEFAULTS.get(name, _NARROW_DEFAULT)
+        if is_integer(dtype):  # it gets only what names it or its dtype, so indices stay exact
+            layers, default = layers[:-1], 0.0
         atol = next((layer.atol for layer in layers if layer.atol is not None), default)
         rtol = next((layer.rtol for layer in layers if layer.rtol is not None), default)
         return Allowance(atol, rtol, self.allow_reference_error, scaled)
