@@ -32,7 +32,7 @@ NORMAL = "dtype: float32, normal: {mean: 0, std: 1}"
         ("atol: 1e-4", "atol: -1", 10, "greater than or equal to 0"),
         ("atol: 1e-4", "atol: .nan", 10, "finite"),
         ("atol: 1e-4", "atol: 0,001", 10, "unknown key `001`"),
-        ("atol: 1e-4", "outputs: {y: {atol: 1}}", 10, "unknown output `y`"),
+        ("rtol: 1e-4}", "outputs: {y: {atol: 1}}}\noutputs: [z]", 10, "unknown output `y`"),
         ("batch: 16", "batch: true", 13, "must be a number, not true"),
         ("batch: 16", "batch: 1.5", 13, "integer"),
         (

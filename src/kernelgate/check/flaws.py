@@ -37,7 +37,7 @@ def flaws_of(problem: Problem, trial: Trial, device: Device) -> Iterator[Flaw]:
     outputs = oracle.reference_answer(trial.seed, ()).outputs
     for index, output in enumerate(outputs):
         if output.numel():
-            yield from _of_output(index, oracle.output_name(index, len(outputs)), output)
+            yield from _of_output(index, oracle.names[index], output)
     if not any(output.numel() for output in outputs):
         return
     for index, (name, value) in enumerate(draw.inputs.items()):

@@ -11,8 +11,10 @@ from kernelgate.check.bounds import Bounds, Expected
 from kernelgate.check.compare import compare
 from kernelgate.check.runner import Rig
 from kernelgate.check.truth import Oracle
-from kernelgate.record import CaseCheck, Finding, Status, Verdict, warn
+from kernelgate.record import CaseCheck, Finding, Status, Verdict, VerdictError, warn
+from kernelgate.spec.outputs import Layout, in_order, match
 from kernelgate.spec.problem import Trial, timed_trial
+from kernelgate.spec.subject import Answer
 from kernelgate.spec.tensors import bits_of, sample_places
 from kernelgate.worker.protocol import TimedCall
 
@@ -37,21 +39,22 @@ def check_timed_calls(
     if problem.randomness:
         return _unchecked("its outputs are random")
 
-    def answer(trial: Trial) -> tuple[list[Tensor], list[Expected]]:
+    def answer(trial: Trial) -> tuple[Answer, list[Expected]]:
         oracle.prepare(problem.draw(trial, rig.device), rebuild=False)
         reference = oracle.reference_answer(seed := trial.seed_for("call"), ())
-        return reference.outputs, oracle.expect(reference, seed, ())
+        return reference, oracle.expect(reference, seed, ())
 
     # As in the worker, the first call is the one in which a lazy layer draws its weights.
-    earlier, varies = answer(first)[0], False
+    earlier, varies = answer(first)[0].outputs, False
     others = random.SystemRandom().sample(calls[:-1], min(len(calls), _MOST) - 1)
     deadline = time.monotonic() + _LIMIT_S
     for checked, call in enumerate([calls[-1], *others]):
         if checked >= _FEWEST and time.monotonic() > deadline:
             break
-        expected = answer(trial := timed_trial(first, scaled, call.number))[1]
+        reference, expected = answer(trial := timed_trial(first, scaled, call.number))
         varies = varies or _differ(earlier, expected)
-        if fault := _fault(call, expected, first.seed_for(f"places {call.number}")):
+        seed = first.seed_for(f"places {call.number}")
+        if fault := _fault(call, reference.layout, expected, seed):
             inputs = list(problem.draw(trial, rig.device).inputs.values())
             if _differ(oracle.working.answer_for(trial.seed_for("call"), inputs).outputs, expected):
                 return _unchecked("the reference's answer depends on its earlier calls")
@@ -66,10 +69,14 @@ def _differ(outputs: Sequence[Tensor], expected: Sequence[Expected]) -> bool:
     return any(got.shape != one.truth.shape or compare(got, one)[1] for got, one in pairs)
 
 
-def _fault(call: TimedCall, expected: Sequence[Expected], seed: int) -> str | None:
+def _fault(call: TimedCall, layout: Layout, expected: Sequence[Expected], seed: int) -> str | None:
     if len(call.outputs) != len(expected):
         return f"it returned {len(call.outputs)} outputs, not {len(expected)}"
-    for bits, wanted in zip(call.outputs, expected, strict=True):
+    try:
+        outputs = in_order(call.outputs, match(call.layout, layout))
+    except VerdictError as error:
+        return str(error)
+    for bits, wanted in zip(outputs, expected, strict=True):
         places = sample_places(wanted.truth, seed)
         if len(bits) != len(places):
             return f"{wanted.name} had the wrong size"

@@ -139,16 +139,16 @@ class TrialRun:
             _fail(code, "two calls with the same inputs and torch.manual_seed gave different bits")
 
     def _check_batches(self, batch: Batch, reference: Answer, got: Answer) -> None:
-        axes, total = self._oracle.output_axes(reference, batch, self._seed), len(got.outputs)
+        axes = self._oracle.output_axes(reference, batch, self._seed)
 
         def call(rows: list[int]) -> Rows:
             self._restore()
             self._spent = True
-            reply = self._ask(CallOnRows(self._seed, batch, rows, axes))
+            reply = self._ask(CallOnRows(self._seed, batch, rows, axes, reference.layout))
             _check_bands(reply.overrun)
             return reply
 
-        named = {self._oracle.output_name(i, total): output for i, output in enumerate(got.outputs)}
+        named = dict(zip(self._oracle.names, got.outputs, strict=True))
         self._batches.append(check_invariance(self._draw, batch, named, axes, call))
 
     def _check_distribution(self, reference: Answer, got: Answer) -> None:
@@ -172,9 +172,9 @@ class TrialRun:
         file, self._spent = next(self._files), True
         in_place = self._draw.in_place
         shared = tuple(self._changed_by_reference & (self._digests.keys() - in_place))
-        called = self._ask(Call(seed, tuple(wrt), file, shared))
+        called = self._ask(Call(seed, tuple(wrt), file, reference.layout, shared))
         outputs, gradients, inputs = receive(file, called.loans, self._ask)
-        got = Answer(outputs, gradients)
+        got = Answer(outputs, gradients, reference.layout)
 
         self.digest = called.outputs_digest
         _check_bands(called.overrun)
@@ -194,7 +194,7 @@ class TrialRun:
             given, wanted = len(got.outputs) - len(in_place), total - len(in_place)
             _fail("wrong_output_count", f"it returns {given} outputs, not {wanted}")
         for index, (ours, true) in enumerate(zip(got.outputs, reference.outputs, strict=True)):
-            name = self._oracle.output_name(index, total)
+            name = self._oracle.names[index]
             _check_form(name, ours, true)
             if called.devices[index] != true.device.type:
                 _fail("wrong_device", f"{name} is on {called.devices[index]}, not {true.device}")
@@ -202,7 +202,10 @@ class TrialRun:
             _fail("no_gradient", f"no gradient reaches {', '.join(missing)}")
         for name, true in reference.gradients.items():
             _check_form(f"grad_{name}", got.gradients[name], true)
-        return Answer(got.outputs, {name: got.gradients[name] for name in reference.gradients})
+        for name, gradient in got.gradients.items():
+            if name not in reference.gradients and gradient.any():
+                _fail("wrong_value", f"grad_{name} is not zero, and the reference has no gradient")
+        return replace(got, gradients={name: got.gradients[name] for name in reference.gradients})
 
     def _check_change(self, name: str, now: Sequence[torch.Tensor] | None) -> None:
         """An input that the candidate changed must hold what the reference leaves in it."""

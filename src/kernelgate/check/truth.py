@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from kernelgate.check.bounds import Expected
+from kernelgate.check.naming import name_outputs
 from kernelgate.errors import InputError
 from kernelgate.machine import is_out_of_memory
 from kernelgate.spec.batch import Batch
@@ -34,6 +35,7 @@ class Oracle:
         self.working = Subject(problem.reference)
         self._wide = Subject(problem.reference, widen=True)
         self.why_not_float64: str | None = None
+        self.names: list[str] = []  # of the outputs of the reference's last answer
 
     def prepare(self, draw: Draw, rebuild: bool) -> None:
         with self._blaming():
@@ -52,11 +54,7 @@ class Oracle:
         drew = not all(map(torch.equal, before, self._generator_states()))
         if drew and not self._problem.randomness:
             self.why_not_float64 = "the reference draws noise, which differs between dtypes"
-        names = self._problem.outputs
-        returned = len(answer.outputs) - len(self.working.draw.in_place)
-        if names and len(names) != returned:
-            cause = f"`outputs` names {len(names)}, and the reference gives {returned}"
-            raise InputError.at(self._problem.path, None, cause)
+        self.names = name_outputs(self._problem, answer, self.working.draw)
         if wrt and not answer.gradients:
             cause = f"the reference has no gradient for {', '.join(wrt)}"
             raise InputError.at(self._problem.path, None, cause)
@@ -112,23 +110,13 @@ class Oracle:
                     continue
                 axis = _grown_axis(whole.shape, other.shape, rows, count)
                 if axis is None:
-                    name = self.output_name(index, len(reference.outputs))
-                    cause = f"no one axis of {name} has a row for each `{batch.size}`"
+                    cause = f"no one axis of {self.names[index]} has a row for each `{batch.size}`"
                     raise InputError(f"{where} {cause}: its shape is {list(other.shape)}")
                 axes[index] = axis
         if not axes:
             cause = f"batch_invariant: no output has a row for each `{batch.size}`"
             raise InputError.at(self._problem.path, None, cause)
         return axes
-
-    def output_name(self, index: int, count: int) -> str:
-        in_place = self.working.draw.in_place
-        count -= len(in_place)
-        if index >= count:
-            return in_place[index - count]
-        if self._problem.outputs:
-            return self._problem.outputs[index]
-        return "output" if count == 1 else f"output{index}"
 
     def _float64_answer(self, reference: Answer, seed: int, wrt: Sequence[str]) -> Answer | None:
         try:
@@ -146,8 +134,7 @@ class Oracle:
 
     def _pair(self, reference: Answer, truth: Answer, compared: bool) -> list[Expected]:
         tolerance, expected = self._problem.tolerance, []
-        for index, (own, true) in enumerate(zip(reference.outputs, truth.outputs, strict=True)):
-            name = self.output_name(index, len(truth.outputs))
+        for name, own, true in zip(self.names, reference.outputs, truth.outputs, strict=True):
             expected.append(
                 Expected(name, own.dtype, true, own, tolerance.of_output(name, own.dtype))
             )

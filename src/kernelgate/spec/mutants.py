@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from kernelgate.spec.problem import state_of
-from kernelgate.spec.tensors import assign, gather, map_tensors
+from kernelgate.spec.tensors import assign, flatten, map_tensors
 
 _CHUNK = 1 << 25
 
@@ -94,7 +94,7 @@ def mutate(
             arguments[target] = map_tensors(ignored, arguments[target])
         if flaw == "lower_precision":
             arguments = map_tensors(_coarser, arguments)
-        outputs = gather(right(*arguments), changed(arguments))
+        outputs = flatten(right(*arguments), changed(arguments))
         if flaw == "lower_precision":
             return [_coarser(y) for y in outputs]
         if flaw in OUTPUT_FLAWS and isinstance(target, int):

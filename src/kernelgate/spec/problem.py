@@ -13,8 +13,10 @@ from torch import Tensor, nn
 
 from kernelgate.build.command import Command
 from kernelgate.environment import Device
+from kernelgate.errors import InputError
 from kernelgate.record import Direction
 from kernelgate.spec.batch import Batch
+from kernelgate.spec.document import Document, Place
 from kernelgate.spec.domain import Change, Domain, Variation
 from kernelgate.spec.schema import BUILT_IN_BASELINES, Suite
 from kernelgate.spec.symbol import Candidate
@@ -154,14 +156,22 @@ class Problem:
     deferred: bool = False  # the reference is imported only when it is first used
     device: Device | None = None
     outputs: tuple[str, ...] = ()
+    in_place: tuple[str, ...] = ()  # in any of its cases
     deterministic: bool = False
     randomness: Randomness | None = None
     rivals: Mapping[str, Callable[[], type[nn.Module]]] = field(default_factory=dict)
     lines: Mapping[str, int] = field(default_factory=dict)  # of the keys that a spec has
+    document: Document | None = None
 
     @property
     def reference(self) -> type[nn.Module]:
         return self.load_reference()
+
+    def error(self, place: Place, cause: str) -> InputError:
+        """For a key of the spec that shows itself wrong only when the reference runs."""
+        if self.document:
+            return self.document.error(place, cause)
+        return InputError.at(self.path, None, cause)
 
 
 def state_of(model: nn.Module) -> dict[str, Tensor]:

@@ -9,14 +9,16 @@ import torch
 from torch import Tensor, nn
 
 from kernelgate.spec.domain import constant_key
+from kernelgate.spec.outputs import Layout, in_order, match, take_apart
 from kernelgate.spec.problem import Draw, seed_everything, state_of
-from kernelgate.spec.tensors import assign, gather, map_tensors, plain, widen
+from kernelgate.spec.tensors import assign, map_tensors, plain, widen
 
 
 @dataclass(frozen=True)
 class Answer:
     outputs: list[Tensor]
     gradients: dict[str, Tensor]
+    layout: Layout
 
 
 class Subject:
@@ -98,13 +100,20 @@ class Subject:
         self._as_drawn = []
 
     def answer(
-        self, seed: int | None, wrt: Sequence[str] = (), forward: Callable[..., Any] | None = None
+        self,
+        seed: int | None,
+        wrt: Sequence[str] = (),
+        forward: Callable[..., Any] | None = None,
+        like: Layout | None = None,
     ) -> Answer:
-        """One call, under `seed` if there is one, with the gradients of the tensors `wrt`."""
-        return self._answer(seed, wrt, forward or self.model, list(self.inputs.values()))
+        """One call, under `seed` if there is one, with the gradients of the tensors `wrt`.
 
-    def answer_for(self, seed: int, arguments: Sequence[Any]) -> Answer:
-        return self._answer(seed, (), self.model, arguments)
+        The result must match the layout `like`, whose order the outputs then have.
+        """
+        return self._answer(seed, wrt, forward or self.model, list(self.inputs.values()), like)
+
+    def answer_for(self, seed: int, arguments: Sequence[Any], like: Layout | None = None) -> Answer:
+        return self._answer(seed, (), self.model, arguments, like)
 
     def _answer(
         self,
@@ -112,14 +121,17 @@ class Subject:
         wrt: Sequence[str],
         forward: Callable[..., Any],
         arguments: Sequence[Any],
+        like: Layout | None,
     ) -> Answer:
         leaves = self.leaves(wrt)
         if seed is not None:
             seed_everything(seed)
         with torch.set_grad_enabled(bool(wrt)):
-            outputs = gather(forward(*arguments), self.changed(arguments))
+            outputs, layout = take_apart(forward(*arguments), self.changed(arguments))
+        if like:
+            outputs, layout = in_order(outputs, match(layout, like)), like
         found = gradients(outputs, self.cotangents(outputs), leaves) if wrt else {}
-        return Answer(map_tensors(plain, outputs), map_tensors(plain, found))
+        return Answer(map_tensors(plain, outputs), map_tensors(plain, found), layout)
 
     def leaves(self, wrt: Sequence[str]) -> dict[str, Tensor]:
         """Marks the tensors `wrt`, and only those, as wanting a gradient."""

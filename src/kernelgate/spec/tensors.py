@@ -8,17 +8,11 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import PackedSequence
 
+from kernelgate.spec.outputs import take_apart
+
 _DIGEST_WIDTH = 4099  # a prime, so that no tiling lines up with the grid
 _SAMPLED = 256
 _SAME_WIDTH = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
-
-
-class NotATensorError(TypeError):
-    pass
-
-
-class LazyTensorError(TypeError):
-    pass
 
 
 def map_tensors(change: Callable[[Tensor], Any], value: Any) -> Any:
@@ -51,42 +45,9 @@ def main_dtype(dtypes: Sequence[torch.dtype]) -> torch.dtype:
     return next((one for one in dtypes if one.is_floating_point), [*dtypes, torch.float32][0])
 
 
-def flatten(result: Any) -> list[Tensor]:
-    """What `forward` returned, as a list: numbers count, and a dict goes by its sorted keys."""
-    if isinstance(result, Tensor) and _has_own_behaviour(result):
-        raise LazyTensorError(
-            f"forward() returned a {type(result).__name__} with methods of its own, which could "
-            "do the work after the timer has stopped. Return a plain tensor"
-        )
-    if isinstance(result, Tensor | int | float):
-        return [torch.as_tensor(result)]
-    if isinstance(result, Mapping):
-        result = [result[key] for key in sorted(result)]
-    if isinstance(result, tuple | list):
-        return [tensor for item in result if item is not None for tensor in flatten(item)]
-    hint = ". A spec lists the inputs that a call changes under `in_place`" * (result is None)
-    raise NotATensorError(
-        f"forward() returned {type(result).__name__} where a tensor belongs{hint}"
-    )
-
-
-def gather(result: Any, changed: Sequence[Tensor]) -> list[Tensor]:
+def flatten(result: Any, changed: Sequence[Tensor] = ()) -> list[Tensor]:
     """A call's outputs: what it returned, and then the inputs that it `changed`, each once."""
-    if not changed:
-        return flatten(result)
-    returned = flatten([result])
-    return [*(r for r in returned if not any(_is_same(r, c) for c in changed)), *flatten(changed)]
-
-
-def _is_same(one: Tensor, other: Tensor) -> bool:
-    if one is other or one.layout != torch.strided or not one.numel():
-        return one is other
-    return (one.data_ptr(), one.nbytes) == (other.data_ptr(), other.nbytes)
-
-
-def _has_own_behaviour(tensor: Tensor) -> bool:
-    ordinary = type(tensor) in (Tensor, torch.nn.Parameter)
-    return not ordinary or any(hasattr(Tensor, name) for name in vars(tensor))
+    return take_apart(result, changed)[0]
 
 
 def memory_order(tensor: Tensor) -> list[int]:

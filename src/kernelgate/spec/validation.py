@@ -87,7 +87,7 @@ def _keys(section: type[Section]) -> list[str]:
 
 
 def _cross_check(spec: Spec) -> Iterator[Complaint]:
-    for name in spec.tolerance.outputs:
+    for name in spec.tolerance.outputs if spec.outputs else ():  # else the reference names them
         if name not in (known := (*spec.outputs, *spec.in_place)):
             cause = unknown("output", name, known) + " (`outputs` names them)"
             yield ("tolerance", "outputs", name), cause

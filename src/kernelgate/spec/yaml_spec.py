@@ -86,12 +86,14 @@ class _Loader:
             deferred=deferred,
             device=spec.device,
             outputs=spec.outputs,
+            in_place=spec.in_place,
             deterministic=spec.properties.deterministic,
             randomness=randomness,
             rivals={
                 name: sources.rival(text, ("rivals", name)) for name, text in spec.rivals.items()
             },
             lines={key: document.line((key,)) for key, value in spec if value},
+            document=document,
         )
 
     def reference(self) -> type[nn.Module]:

@@ -10,8 +10,8 @@ from kernelgate.environment import Device
 from kernelgate.errors import MachineError, NeedsGpuError
 from kernelgate.machine import is_out_of_memory
 from kernelgate.record import Finding, Status, VerdictError, needs_gpu
+from kernelgate.spec.outputs import LazyTensorError, NotATensorError
 from kernelgate.spec.pyfile import describe, lacks_gpu, lacks_gpu_package, place_of
-from kernelgate.spec.tensors import LazyTensorError, NotATensorError
 
 _BAD_ADDRESS_WORDS = ("an illegal memory access", "misaligned address")
 _ERRORS_SHOWN = 10

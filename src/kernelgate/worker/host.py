@@ -50,6 +50,7 @@ class Host:
     _conditions: wire.Conditions | None = None
     _seals: Seals | None = None
     _own_code: OwnCode | None = None
+    _is_mutant = False  # which returns the reference's outputs as a plain list
     _bench: Bench
 
     def __init__(self) -> None:
@@ -91,7 +92,7 @@ class Host:
             self._model = rival()
         else:
             self._model = self._problem.reference
-        self._subject = Subject(self._model)
+        self._subject, self._is_mutant = Subject(self._model), bool(request.mutation)
         if request.mutation:
             change = mutate(request.mutation, lambda given: self._subject.changed(given))
             self._subject = Subject(self._model, change=change)
@@ -120,8 +121,10 @@ class Host:
         with self._judging():
             state = self._subject.shared_state()
             before = digests(state)
+            like = None if self._is_mutant else request.layout
+            call = partial(self._subject.answer, request.seed, request.wrt, like=like)
             with keeping_memory(self._subject):
-                watched = self._watch(partial(self._subject.answer, request.seed, request.wrt))
+                watched = self._watch(call)
             given, answer = self._subject.inputs, watched.answer
             inputs = {name: [plain(t) for t in tensors_in(given[name])] for name in request.inputs}
             loans = self._lender.send((answer.outputs, answer.gradients, inputs), request.file)
@@ -146,7 +149,7 @@ class Host:
     def _call_on_rows(self, request: wire.CallOnRows) -> Value:
         arguments = request.batch.select(self._subject.inputs, request.rows)
         with self._judging():
-            call = partial(self._subject.answer_for, request.seed, arguments)
+            call = partial(self._subject.answer_for, request.seed, arguments, request.layout)
             watched = self._watch(call, snapshot=False)
         outputs = watched.answer.outputs
         found = {

@@ -14,6 +14,7 @@ from kernelgate.figures import Launches, Memory, Missing
 from kernelgate.record import Contender, Direction, Verdict
 from kernelgate.spec.batch import Batch
 from kernelgate.spec.mutants import Mutation
+from kernelgate.spec.outputs import Layout
 from kernelgate.spec.problem import Trial
 from kernelgate.spec.symbol import Candidate
 from kernelgate.value import Value
@@ -111,6 +112,7 @@ class TimedCall(Value):
 
     number: int
     outputs: list[list[int]]
+    layout: Layout
 
 
 class Warmed(Value):
@@ -169,6 +171,7 @@ class Call(Request[Called]):
     seed: int | None
     wrt: tuple[str, ...]
     file: Path
+    layout: Layout  # the reference's
     inputs: tuple[str, ...] = ()
 
 
@@ -188,6 +191,7 @@ class CallOnRows(Request[Rows]):
     batch: Batch
     rows: list[int]
     output_axes: dict[int, int]
+    layout: Layout
 
 
 @dataclass(frozen=True)

@@ -9,9 +9,10 @@ from torch import Tensor
 
 from kernelgate.environment import Device
 from kernelgate.machine import memory_bytes
+from kernelgate.spec.outputs import Layout, take_apart
 from kernelgate.spec.problem import Problem, seed_everything, timed_trial
 from kernelgate.spec.subject import Subject, gradients
-from kernelgate.spec.tensors import count_bytes, digests, flatten, gather, sample_bits, tensors_in
+from kernelgate.spec.tensors import count_bytes, digests, flatten, sample_bits, tensors_in
 from kernelgate.worker.placement import Placement
 from kernelgate.worker.protocol import Conditions, TimedCall
 
@@ -40,7 +41,7 @@ def forward_work(subject: Subject, model: Callable[..., Any]) -> Work:
         return lambda: model(*inputs)
 
     # A buffer that two calls share may need only a part of it written anew.
-    earlier, outputs = gather(setup()(), changed), gather(setup()(), changed)
+    earlier, outputs = flatten(setup()(), changed), flatten(setup()(), changed)
     written = _new_bytes(outputs, tensors_in([inputs, earlier]))
     moved = subject.draw.nbytes + count_bytes(outputs)
     del earlier, outputs
@@ -51,7 +52,7 @@ def _unread_bytes(setup: Callable[[], Callable[[], object]], changed: Sequence[T
     """Of the changed inputs whose earlier values have no effect, as those of an `out` have none."""
 
     def outcome(call: Callable[[], object]) -> dict[str, int]:
-        return digests({"outputs": gather(call(), changed)})
+        return digests({"outputs": flatten(call(), changed)})
 
     def is_unread(tensor: Tensor) -> bool:
         usual = outcome(setup())
@@ -82,7 +83,7 @@ class FreshCalls:
         self._trial, self._scaled = subject.draw.trial, scaled
         self._number = 0
         self._changed: list[Tensor] = []
-        self._kept: list[tuple[int, list[Tensor]]] = []
+        self._kept: list[tuple[int, list[Tensor], Layout]] = []
 
     def work(self) -> Work:
         seed_everything(self._trial.seed_for("call"))  # a lazy layer draws its weights now
@@ -91,7 +92,10 @@ class FreshCalls:
 
     def take(self) -> list[TimedCall]:
         kept, self._kept = self._kept, []
-        return [TimedCall(number=n, outputs=[o.tolist() for o in outputs]) for n, outputs in kept]
+        return [
+            TimedCall(number=number, outputs=[o.tolist() for o in outputs], layout=layout)
+            for number, outputs, layout in kept
+        ]
 
     def _setup(self) -> Callable[[], object]:
         self._number += 1
@@ -105,8 +109,8 @@ class FreshCalls:
 
     def _keep(self, result: object) -> None:
         seed = self._trial.seed_for(f"places {self._number}")
-        outputs = gather(result, self._changed)
-        self._kept.append((self._number, [sample_bits(output, seed) for output in outputs]))
+        outputs, layout = take_apart(result, self._changed)
+        self._kept.append((self._number, [sample_bits(output, seed) for output in outputs], layout))
 
 
 def backward_work(
