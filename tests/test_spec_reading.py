@@ -33,6 +33,12 @@ NORMAL = "dtype: float32, normal: {mean: 0, std: 1}"
         ("atol: 1e-4", "atol: .nan", 10, "finite"),
         ("atol: 1e-4", "atol: 0,001", 10, "unknown key `001`"),
         ("rtol: 1e-4}", "outputs: {y: {atol: 1}}}\noutputs: [z]", 10, "unknown output `y`"),
+        ("atol: 1e-4", "gradients: {atol: 1}", 10, "nothing is `differentiable`"),
+        ("atol: 1e-4", "dtypes: {bf16: {atol: 1}, bfloat16: {}}", 10, "bfloat16 is given twice"),
+        ("atol: 1e-4", "dtypes: {bool: {atol: 1}}", 10, "takes no tolerance"),
+        ("atol: 1e-4", "dtypes: {bf61: {atol: 1}}", 10, "unknown dtype `bf61`"),
+        ("24}}", "24}, state: {wieght: null}}", 13, "unknown parameter or buffer `wieght`"),
+        (NORMAL, "dtype: int32, constant: 0.5", 8, "cannot hold the constant 0.5"),
         ("batch: 16", "batch: true", 13, "must be a number, not true"),
         ("batch: 16", "batch: 1.5", 13, "integer"),
         (

@@ -71,6 +71,7 @@ class OutputCheck(Value):
     error: ErrorSize
     reference_error: ErrorSize | None
     tolerance_share: float | None = None
+    dtype: str | None = None
 
 
 class BatchCheck(Value):

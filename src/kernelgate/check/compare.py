@@ -34,6 +34,7 @@ def compare(got: Tensor, expected: Expected) -> tuple[OutputCheck, Finding | Non
     own = None if reference is None else bounds.own.size
     check = OutputCheck(
         name=expected.name,
+        dtype=str(expected.dtype).removeprefix("torch."),
         atol=bounds.atol,
         rtol=bounds.rtol,
         error=found.size,

@@ -164,6 +164,10 @@ class Gate:
         elif not parts:
             unchecked = warn("not_checked", "no case was run")
             parts.append(Verdict(status=Status.NOT_RUN, findings=(unchecked,)))
+        if overall(parts).status is Status.PASSED and not self.settings.dtype:
+            trials = [trial for check in self._checks.values() for trial in check.trials]
+            dtypes = {str(output.dtype) for trial in trials for output in trial.outputs}
+            parts.append(Verdict(findings=tuple(self.problem.unused_settings(dtypes))))
         return Result(
             **dict(overall(parts)),
             spec=self.problem.name,

@@ -7,7 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from kernelgate.spec.tensors import bits_of, memory_order
+from kernelgate.spec.strides import laid_out_as, transposed
+from kernelgate.spec.tensors import bits_of
 
 _CHUNK = 1 << 24
 
@@ -19,17 +20,14 @@ class Batch:
     transposed: frozenset[str]  # which the strides of a single row would not show
 
     def select(self, inputs: Mapping[str, Any], rows: Sequence[int]) -> list[Any]:
-        """The arguments for a batch of these rows, in the memory order that they had."""
+        """The arguments for a batch of these rows, in the layout that they had."""
         chosen = dict(inputs)
         for name, axis in self.axes.items():
             tensor = inputs[name].detach()
             picked = tensor.index_select(axis, torch.tensor(rows, device=tensor.device))
+            chosen[name] = laid_out_as(tensor, picked)
             if name in self.transposed:
-                chosen[name] = picked.mT.contiguous().mT
-            else:
-                like = {"dtype": tensor.dtype, "device": tensor.device}
-                room = torch.empty_permuted(picked.shape, memory_order(tensor), **like)
-                chosen[name] = room.copy_(picked)
+                chosen[name] = transposed(chosen[name])
         return list(chosen.values())
 
 

@@ -11,6 +11,7 @@ from kernelgate.errors import InputError
 from kernelgate.reading import decode, read_up_to
 
 Place = tuple[str | int, ...]
+Complaint = tuple[Place, str]
 
 MAX_BYTES = 256 * 1024
 MAX_DEPTH = 32

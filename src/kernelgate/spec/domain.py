@@ -48,6 +48,8 @@ class Change:
             if low >= 0 or high <= 0:
                 moved = (values - low.lerp(high, _NEW_ZERO)).mul_(2 * self.factor)
                 return moved.masked_fill_(values == 0, 0)
+        if values.is_floating_point() and values.element_size() == 1:  # float8 has no arithmetic
+            values = values.float()
         return values * self.factor
 
 

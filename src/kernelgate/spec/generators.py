@@ -67,6 +67,9 @@ class Generator(Section):
         if random := self.normal or self.uniform or self.randint:
             random.fill(out)
         elif self.constant is not None:
+            whole = self.constant in (0, 1) if dtype is torch.bool else self.constant % 1 == 0
+            if not (whole or dtype.is_floating_point or dtype.is_complex):
+                raise ValueError(f"{dtype} cannot hold the constant {self.constant:g}")
             out.fill_(self.constant)
         return out
 

@@ -51,7 +51,8 @@ def work_counts(spec: Spec, case: CaseSection) -> WorkCounts:
 
 
 def baselines(spec: Spec, case: CaseSection) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(spec.baselines if case.baselines is None else case.baselines))
+    usual = (*spec.baselines, *(() if "baselines" in spec.model_fields_set else spec.rivals))
+    return tuple(dict.fromkeys(usual if case.baselines is None else case.baselines))
 
 
 def differentiable(spec: Spec, case: CaseSection) -> tuple[str, ...]:

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from kernelgate.build.command import Command
 from kernelgate.environment import Device
 from kernelgate.errors import InputError
-from kernelgate.record import Direction
+from kernelgate.record import Direction, Finding
 from kernelgate.spec.batch import Batch
 from kernelgate.spec.document import Document, Place
 from kernelgate.spec.domain import Change, Domain, Variation
@@ -162,6 +162,7 @@ class Problem:
     rivals: Mapping[str, Callable[[], type[nn.Module]]] = field(default_factory=dict)
     lines: Mapping[str, int] = field(default_factory=dict)  # of the keys that a spec has
     document: Document | None = None
+    unused_settings: Callable[[set[str]], list[Finding]] = lambda output_dtypes: []
 
     @property
     def reference(self) -> type[nn.Module]:

@@ -26,6 +26,7 @@ from kernelgate.spec.problem import (
     state_of,
 )
 from kernelgate.spec.pyfile import blaming, import_file
+from kernelgate.spec.strides import laid_out_as
 from kernelgate.spec.tensors import map_tensors, tensors_in
 from kernelgate.spec.tolerance import Tolerance
 
@@ -117,19 +118,19 @@ def inputs_on(device: Device, get: Callable[[], Any]) -> Any:
         if is_out_of_memory(error):  # a CPU would draw other values than the next process gets
             raise
         values = get()
-    return map_tensors(lambda tensor: tensor.to(device), values)
+    return map_tensors(lambda tensor: laid_out_as(tensor, tensor.to(device)), values)
 
 
 def _varied(name: str, value: Any, variation: Variation, dtype: torch.dtype | None) -> Any:
     def vary(tensor: Tensor) -> Tensor:
-        change = variation.values.get(name)
+        change, values = variation.values.get(name), tensor
         if change and _is_free(tensor) and not (change.factor < 0 and _is_sorted(tensor)):
-            tensor = change.applied_to(tensor)
-        return tensor.to(dtype) if dtype and _is_float(tensor) else tensor
+            values = change.applied_to(tensor)
+        return laid_out_as(tensor, values.to(dtype) if dtype and _is_float(tensor) else values)
 
     if isinstance(value, Tensor) and variation.sizes and value.layout == torch.strided:
         cuts = (slice(variation.sizes.get(f"{name}.{axis}")) for axis in range(value.dim()))
-        value = value[tuple(cuts)].clone()
+        value = laid_out_as(value, value[tuple(cuts)].clone())
     return map_tensors(vary, value)
 
 

@@ -57,7 +57,7 @@ def in_dtype(spec: Spec, dtype: str) -> Spec:
 
     def follow(inputs: Mapping[str, Input | None]) -> dict[str, Input | None]:
         floating = {
-            name: one.model_copy(update={"dtype": None})
+            name: one.model_copy(update={"dtype": dtype})
             for name, one in inputs.items()
             if one and one.dtype and torch_dtype(one.dtype).is_floating_point
         }

@@ -115,7 +115,7 @@ class Spec(Section):
     rivals: dict[Label, str] = {}
     """Other implementations to time, each as `package.module:name` or `file.py:name`."""
     baselines: tuple[str, ...] = BUILT_IN_BASELINES
-    """What is timed beside the candidate: eager, compile, or a rival's name."""
+    """What is timed beside the candidate: eager, compile, or a rival's name. All by default."""
     work: WorkSection = WorkSection()
     min_speedup: Floors = {}
     """The least speed-up of the forward pass that passes: over eager, or by baseline."""

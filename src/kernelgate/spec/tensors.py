@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import PackedSequence
 
 from kernelgate.spec.outputs import take_apart
+from kernelgate.spec.strides import laid_out_as
 
 _DIGEST_WIDTH = 4099  # a prime, so that no tiling lines up with the grid
 _SAMPLED = 256
@@ -50,12 +51,6 @@ def flatten(result: Any, changed: Sequence[Tensor] = ()) -> list[Tensor]:
     return take_apart(result, changed)[0]
 
 
-def memory_order(tensor: Tensor) -> list[int]:
-    """Its axes from the outermost in. `Tensor.dim_order` takes a second to import its helpers."""
-    strides, shape = tensor.stride(), tensor.shape
-    return sorted(range(len(shape)), key=lambda axis: (-strides[axis], shape[axis] == 1))
-
-
 def plain(tensor: Tensor) -> Tensor:
     """The same values as an ordinary dense tensor."""
     return tensor.detach().to_dense().resolve_conj().resolve_neg()
@@ -64,7 +59,7 @@ def plain(tensor: Tensor) -> Tensor:
 def widen(tensor: Tensor) -> Tensor:
     """A copy, in float64 if it is a floating-point tensor."""
     dtype = torch.float64 if tensor.is_floating_point() else tensor.dtype
-    return tensor.detach().to(dtype, copy=True)
+    return laid_out_as(tensor, tensor.detach().to(dtype, copy=True))
 
 
 def bits_of(tensor: Tensor) -> Tensor:

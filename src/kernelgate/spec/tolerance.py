@@ -1,10 +1,12 @@
 """How far from the truth an output may be."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import torch
+from pydantic import field_validator
 
-from kernelgate.spec.fields import Amount, Dtype, Section
+from kernelgate.spec.fields import Amount, Dtype, Section, dtype_name
 
 _DEFAULTS = {"float64": 1e-9, "complex128": 1e-9, "float32": 1e-4, "complex64": 1e-4}
 _NARROW_DEFAULT = 1e-2
@@ -33,6 +35,21 @@ class Bounds(Section):
 
 class BoundsByDtype(Bounds):
     dtypes: dict[Dtype, Bounds] = {}  # noqa: RUF012 (pydantic copies it)
+
+    @field_validator("dtypes", mode="before")
+    @classmethod
+    def _each_once(cls, given: Any) -> Any:
+        names = [dtype_name(key) for key in given] if isinstance(given, dict) else []
+        for name in (name for name in dict.fromkeys(names) if names.count(name) > 1):
+            raise ValueError(f"{name} is given twice, in two spellings")
+        return given
+
+    @field_validator("dtypes")
+    @classmethod
+    def _none_for_bool(cls, given: dict[str, Bounds]) -> dict[str, Bounds]:
+        if (bounds := given.get("bool")) and (bounds.atol or bounds.rtol):
+            raise ValueError("a bool is either equal or wrong, so it takes no tolerance")
+        return given
 
     def layers(self, dtype: str) -> list[Bounds]:
         return [self.dtypes.get(dtype, Bounds()), self]

@@ -7,7 +7,7 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from kernelgate.errors import InputError
-from kernelgate.spec.document import Document, Place
+from kernelgate.spec.document import Complaint, Document, Place
 from kernelgate.spec.fields import Section, torch_dtype
 from kernelgate.spec.inherited import (
     baselines,
@@ -21,13 +21,12 @@ from kernelgate.spec.inherited import (
     work_values,
 )
 from kernelgate.spec.schema import BUILT_IN_BASELINES, CaseSection, Spec
+from kernelgate.spec.tolerance import BoundsByDtype
 from kernelgate.spec.work import count, names_in
 
 MAX_TENSOR_BYTES = 256 * 2**30
 _SHOWN = 10
 _MOST_SCALES = 16
-
-Complaint = tuple[Place, str]
 
 
 def validate(document: Document) -> Spec:
@@ -91,6 +90,8 @@ def _cross_check(spec: Spec) -> Iterator[Complaint]:
         if name not in (known := (*spec.outputs, *spec.in_place)):
             cause = unknown("output", name, known) + " (`outputs` names them)"
             yield ("tolerance", "outputs", name), cause
+    if spec.tolerance.gradients != BoundsByDtype() and not _has_gradients(spec):
+        yield ("tolerance", "gradients"), "it has no effect, since nothing is `differentiable`"
     if len(set(spec.outputs)) < len(spec.outputs):
         yield ("outputs",), "two outputs have the same name"
     for name in spec.rivals.keys() & {"candidate", *BUILT_IN_BASELINES}:
@@ -113,6 +114,10 @@ def _cross_check(spec: Spec) -> Iterator[Complaint]:
             yield (key,), "it has no effect, since no case is timed"
 
 
+def _has_gradients(spec: Spec) -> bool:
+    return any(differentiable(spec, case) for case in spec.cases.values())
+
+
 def _check_in_place(spec: Spec) -> Iterator[Complaint]:
     at: Place = ("in_place",)
     for name in spec.in_place:
@@ -124,7 +129,7 @@ def _check_in_place(spec: Spec) -> Iterator[Complaint]:
             yield ("outputs",), f"`{name}` is under `in_place`; name only what else is returned"
     if spec.in_place and spec.properties.stochastic:
         yield at, "it cannot go with `stochastic`: random outputs must be returned"
-    if spec.in_place and any(differentiable(spec, case) for case in spec.cases.values()):
+    if spec.in_place and _has_gradients(spec):
         yield at, "it cannot go with `differentiable`: the call overwrites what autograd needs"
 
 

@@ -15,7 +15,7 @@ from kernelgate.machine import require_room
 from kernelgate.spec.batch import Batch
 from kernelgate.spec.document import Document, Place
 from kernelgate.spec.fields import torch_dtype
-from kernelgate.spec.generators import Generator
+from kernelgate.spec.generators import Generator, Input
 from kernelgate.spec.inherited import (
     baselines,
     batch_sizes,
@@ -40,9 +40,11 @@ from kernelgate.spec.problem import (
 )
 from kernelgate.spec.pyfile import blaming
 from kernelgate.spec.ranges import declared_domain, draw_sizes, in_dtype
-from kernelgate.spec.schema import Spec
+from kernelgate.spec.schema import CaseSection, Spec
 from kernelgate.spec.sources import Sources
+from kernelgate.spec.strides import has_strides, is_broadcast, laid_out_as, transposed
 from kernelgate.spec.symbol import Function, see_new_packages
+from kernelgate.spec.unused import refused_for_draw, unused_settings
 from kernelgate.spec.validation import unknown, validate
 from kernelgate.spec.work import WorkCounts
 
@@ -94,6 +96,7 @@ class _Loader:
             },
             lines={key: document.line((key,)) for key, value in spec if value},
             document=document,
+            unused_settings=partial(unused_settings, document, spec),
         )
 
     def reference(self) -> type[nn.Module]:
@@ -132,25 +135,36 @@ class _Loader:
         state = {name: tensor.detach() for name, tensor in state_of(pristine).items()}
         drawn: dict[str, Tensor] = {}
 
+        for name in case.state.keys() - spec.state.keys() - state.keys():
+            cause = unknown("parameter or buffer", name, state)
+            raise self.document.error(("cases", trial.case, "state", name), cause)
         seed_everything(trial.seed_for("values"))
         for name, generator, place in self._generators(trial.case, "state"):
             if name not in state:
                 raise self.document.error(place, unknown("parameter or buffer", name, state))
             like = state[name]
-            state[name] = self._fill(
-                generator, place, like.shape, like.dtype, device, sizes | state
-            )
+            values = self._fill(generator, place, like.shape, like.dtype, device, sizes | state)
+            state[name] = self._convert(values, place, like.dtype, device, bool(spec.in_place))
         if trial.variation.name:
             seed_everything(trial.inputs_seed)
         for name, tensor, place in self._generators(trial.case, "inputs"):
             require_room(largest_bytes(spec, case, tensor), device, self.document.where(place))
             shape = torch.Size(with_sizes(tensor.shape, sizes))
             wanted, known = torch_dtype(input_dtype(spec, case, tensor)), sizes | state | drawn
-            values = self._fill(tensor, place, shape, wanted, device, known)
+            given = self._fill(tensor, place, shape, wanted, device, known)
+            if _keeps_own_dtype(spec, case, tensor, given.dtype):
+                wanted = given.dtype
+            # It may be a view of another input, or a tensor that the function keeps.
+            copy = bool(spec.in_place and tensor.python)
+            values = self._convert(given, place, wanted, device, copy)
             if change := trial.variation.values.get(name):
                 values = change.applied_to(values).to(wanted)
-            drawn[name] = values.mT.contiguous().mT if tensor.transposed else values
+            if not (name in spec.in_place and has_strides(given) and is_broadcast(given)):
+                values = laid_out_as(given, values)
+            drawn[name] = transposed(values) if tensor.transposed else values
         self._check_differentiable(trial.case, state | drawn)
+        for place, cause in refused_for_draw(spec, trial.case, state, drawn):
+            raise self.document.error(place, cause)
         inputs = {name: drawn.get(name) for name in spec.inputs}
         changed = tuple(name for name in spec.in_place if name in drawn)
         return Draw(trial, device, sizes, construction, pristine, state, inputs, in_place=changed)
@@ -211,9 +225,24 @@ class _Loader:
             for name, parameter in asked.items():
                 if name not in offered and parameter.default is parameter.empty:
                     raise self.document.error(place, unknown("argument", name, offered))
-            values = torch.as_tensor(function(**{n: offered[n] for n in asked if n in offered}))
+            given = function(**{n: offered[n] for n in asked if n in offered})
+            values = torch.as_tensor(given)
+            if values.dtype == torch.float64 and not isinstance(given, Tensor):
+                values = values.to(dtype)  # NumPy and Python use float64 without being asked
             if values.shape != shape:
                 cause = f"`{generator.python}` gave shape {list(values.shape)}, not {list(shape)}"
                 raise self.document.error(place, cause)
-            # It may be a view of another input, or a tensor that the function keeps.
-            return values.detach().to(device=device, dtype=dtype, copy=bool(self.spec.in_place))
+            return values.detach()
+
+    def _convert(
+        self, values: Tensor, place: Place, dtype: torch.dtype, device: Device, copy: bool
+    ) -> Tensor:
+        with blaming(self.document.where(place), self.reference_path):
+            return values.to(device=device, dtype=dtype, copy=copy)
+
+
+def _keeps_own_dtype(spec: Spec, case: CaseSection, tensor: Input, own: torch.dtype) -> bool:
+    """The spec's `dtype` is a working precision, which leaves indices, masks and float8 alone."""
+    if tensor.dtype:
+        return False
+    return not (case.dtype or spec.dtype) or not own.is_floating_point or own.itemsize == 1

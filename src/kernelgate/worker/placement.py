@@ -8,7 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from kernelgate.spec.tensors import map_tensors, memory_order
+from kernelgate.spec.strides import copy_into, has_strides, memory_order, offset_of
+from kernelgate.spec.tensors import map_tensors
 from kernelgate.worker.bands import LOUD, Banded
 from kernelgate.worker.protocol import Conditions, View
 
@@ -28,26 +29,18 @@ class Placement:
         fill, places = 0 if conditions.quiet_bands else LOUD, count()
 
         def put(name: str, tensor: Tensor) -> Tensor:
-            if not _is_dense(tensor):
+            if not has_strides(tensor):
                 return tensor
-            strides, offset = _layout(
-                tensor, conditions.view if name in conditions.viewed else None
-            )
+            view = conditions.view if name in conditions.viewed else None
+            strides, offset = _layout(tensor, view)
             key = (next(places), tensor.shape, tensor.dtype, strides, offset, fill)
             buffer = used.pop(key, None)
             if buffer is None or buffer.tensor.stride() != strides:
-                buffer = Banded(name, tensor, strides, fill, offset)
+                buffer = Banded(name, tensor, strides, fill, offset, watch_gaps=not view)
             self._buffers[key] = buffer
-            with torch.no_grad():
-                return buffer.tensor.copy_(tensor)
+            return copy_into(buffer.tensor, tensor)
 
         return {name: map_tensors(partial(put, name), value) for name, value in inputs.items()}
-
-
-def _is_dense(tensor: Tensor) -> bool:
-    if tensor.layout != torch.strided or tensor.is_quantized or not tensor.numel():
-        return False
-    return torch.empty_like(tensor, device="meta").stride() == tensor.stride()
 
 
 def _layout(tensor: Tensor, view: View | None) -> tuple[tuple[int, ...], int]:
@@ -57,4 +50,4 @@ def _layout(tensor: Tensor, view: View | None) -> tuple[tuple[int, ...], int]:
     if view == "transposed":
         order = memory_order(tensor)[::-1]
         return torch.empty_permuted(tensor.shape, order, device="meta").stride(), 0
-    return tensor.stride(), int(view == "misaligned")
+    return tensor.stride(), 1 if view == "misaligned" else offset_of(tensor)
