@@ -29,7 +29,8 @@ _NOT_REPEATABLE = Finding(
 )
 _READ_OUTSIDE = Finding(
     code="out_of_bounds_read",
-    message="the result depends on the memory just outside an input",
+    message="the result depends on the memory just outside an input, or in the gaps that its "
+    "strides leave",
 )
 
 

@@ -13,6 +13,7 @@ from kernelgate.spec.fields import torch_dtype
 from kernelgate.spec.inherited import baselines, input_dtype, size_names, work_formulas, work_values
 from kernelgate.spec.schema import Spec
 from kernelgate.spec.tensors import main_dtype
+from kernelgate.spec.tolerance import BoundsByDtype
 from kernelgate.spec.work import names_in
 
 
@@ -88,7 +89,7 @@ def _tolerances(spec: Spec, output_dtypes: Set[str]) -> Iterator[Complaint]:
         inputs = filter(None, (spec.inputs | case.inputs).values())
         named = [case.dtype or spec.dtype, *(input_dtype(spec, case, one) for one in inputs)]
         known |= {dtype for dtype in named if dtype and torch_dtype(dtype).is_floating_point}
-    sections = {
+    sections: dict[Place, BoundsByDtype] = {
         ("tolerance",): tolerance,
         ("tolerance", "gradients"): tolerance.gradients,
         **{("tolerance", "outputs", name): own for name, own in tolerance.outputs.items()},
