@@ -12,6 +12,7 @@ from kernelgate.check.bounds import Expected
 from kernelgate.check.naming import name_outputs
 from kernelgate.errors import InputError
 from kernelgate.machine import is_out_of_memory
+from kernelgate.precision import full_float32
 from kernelgate.spec.batch import Batch
 from kernelgate.spec.domain import Variation
 from kernelgate.spec.problem import Draw, Problem, seed_everything
@@ -120,7 +121,7 @@ class Oracle:
 
     def _float64_answer(self, reference: Answer, seed: int, wrt: Sequence[str]) -> Answer | None:
         try:
-            with _default_float64():
+            with _default_float64(), full_float32():
                 truth = self._wide.answer(seed, wrt)
         except Exception as error:
             if is_out_of_memory(error):

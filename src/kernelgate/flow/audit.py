@@ -11,7 +11,7 @@ from kernelgate.errors import InputError, MachineError
 from kernelgate.flow.crew import Crew
 from kernelgate.flow.outcome import attempt
 from kernelgate.flow.settings import Settings
-from kernelgate.machine import pin_float32
+from kernelgate.precision import pin_float32
 from kernelgate.record import CaseCheck, Finding, MutantCheck, Result, Status, VerdictError, warn
 from kernelgate.spec.mutants import Mutation
 from kernelgate.spec.problem import Case, Problem, Trial

@@ -19,11 +19,12 @@ from kernelgate.flow.outcome import VerdictT, attempt
 from kernelgate.flow.profiles import Profiler
 from kernelgate.flow.settings import Settings
 from kernelgate.flow.sheet import Timed
-from kernelgate.machine import describe_environment, pin_float32, why_no_gpu
+from kernelgate.machine import describe_environment, why_no_gpu
 from kernelgate.measure.card import CardWatch
 from kernelgate.measure.limits import judge_times
 from kernelgate.measure.stopping import StoppingRule
 from kernelgate.measure.turns import Fresh, measure_case, measure_copy_rate, timed_data
+from kernelgate.precision import pin_float32
 from kernelgate.record import (
     Benchmark,
     CaseCheck,
@@ -168,6 +169,7 @@ class Gate:
             trials = [trial for check in self._checks.values() for trial in check.trials]
             dtypes = {str(output.dtype) for trial in trials for output in trial.outputs}
             parts.append(Verdict(findings=tuple(self.problem.unused_settings(dtypes))))
+        parts.append(Verdict(status=Status.NOT_RUN, findings=self.crew.warnings))
         return Result(
             **dict(overall(parts)),
             spec=self.problem.name,

@@ -9,8 +9,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
 
+from kernelgate.credentials import redact
 from kernelgate.errors import InputError, MachineError
 from kernelgate.machine import is_out_of_memory
+from kernelgate.precision import full_float32
 
 _CUDA_ADVICE = re.compile(r"\n(?:Search for `cudaError|CUDA kernel errors might)")
 _GPU_PACKAGES = {"triton", "cupy", "numba", "cutlass", "tilelang", "flash_attn", "cuda"}
@@ -82,7 +84,7 @@ def lacks_gpu(error: BaseException) -> bool:
 
 
 def describe(error: BaseException) -> str:
-    said = _CUDA_ADVICE.split(str(error))[0].strip()[:2000]
+    said = _CUDA_ADVICE.split(redact(str(error)))[0].strip()[:2000]
     text = f"{type(error).__name__}: {said}" if said else type(error).__name__
     return text.encode(errors="backslashreplace").decode()  # JSON cannot hold a lone surrogate
 
@@ -91,7 +93,8 @@ def describe(error: BaseException) -> str:
 def blaming(where: str, source: Path | None) -> Iterator[None]:
     """What the spec's own code raises is a bad spec, unless the machine ran out of memory."""
     try:
-        yield
+        with full_float32():
+            yield
     except (InputError, MachineError):
         raise
     except (Exception, SystemExit) as error:

@@ -15,7 +15,8 @@ from kernelgate.build import inline
 from kernelgate.build.command import run_command
 from kernelgate.environment import Device
 from kernelgate.errors import InputError, MachineError
-from kernelgate.machine import is_out_of_memory, pin_float32, synchronize, trim_cache, try_card
+from kernelgate.machine import is_out_of_memory, synchronize, trim_cache, try_card
+from kernelgate.precision import pin_float32
 from kernelgate.record import Status, VerdictError
 from kernelgate.spec.batch import row_digests
 from kernelgate.spec.fields import torch_dtype

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from kernelgate.environment import Device
 from kernelgate.machine import synchronize
+from kernelgate.precision import full_float32
 from kernelgate.spec.problem_file import inputs_on
 from kernelgate.worker.protocol import FiveTrials
 
@@ -22,7 +23,8 @@ def run_five_trials(
     def drawn(get: Callable[[], Any], seed: int) -> list[Any]:
         def seeded() -> list[Any]:
             torch.manual_seed(seed)
-            return list(get())
+            with full_float32():
+                return list(get())
 
         return [v.to(dtype) if isinstance(v, Tensor) else v for v in inputs_on(device, seeded)]
 
@@ -35,12 +37,16 @@ def run_five_trials(
     differences: dict[str, list[str]] = {"max_difference": [], "avg_difference": []}
     with torch.no_grad():
         arguments = drawn(names["get_init_inputs"], _SEED)
-        reference, new = built(names["Model"]), built(candidate)
+        with full_float32():
+            reference = built(names["Model"])
+        new = built(candidate)
         torch.manual_seed(_SEED)
         for seed in [int(torch.randint(0, 2**32 - 1, (1,))) for _ in range(_TRIALS)]:
             inputs = drawn(names["get_inputs"], seed)
             torch.manual_seed(seed)
-            expected, got = (_finished(model(*inputs), device) for model in (reference, new))
+            with full_float32():
+                expected = _finished(reference(*inputs), device)
+            got = _finished(new(*inputs), device)
             if expected.shape != got.shape:
                 issue = f"Output shape mismatch: Expected {expected.shape}, got {got.shape}"
                 return FiveTrials(correct=False, metadata={"correctness_issue": issue})

@@ -48,6 +48,7 @@ class Message(Value):
     reply: dict[str, Any] | None = None
     verdict: Verdict | None = None
     text: str = ""
+    tf32: bool = False  # the model has turned TF32 on
 
 
 class Request(Generic[ReplyT]):
