@@ -14,7 +14,7 @@ from kernelgate.flow.audit import audit
 from kernelgate.flow.evaluation import evaluate
 from kernelgate.flow.gate import Gate
 from kernelgate.flow.settings import make_settings
-from kernelgate.pytest_plugin import _names_a_reference
+from kernelgate.spec.discovery import holds_specs
 from kernelgate.spec.problem import Trial
 from kernelgate.spec.subject import Subject
 from kernelgate.spec.suite import load_problem
@@ -238,4 +238,4 @@ def test_a_file_with_a_colon_in_its_name_stays_a_file(write, tmp_path):
 
 def test_pytest_knows_a_spec_of_functions_from_other_yaml(write):
     texts = [SOFTMAX, SOFTMAX.replace("\n", "\r"), "reference: image:latest"]
-    assert [_names_a_reference(write(text)) for text in texts] == [True, True, False]
+    assert [holds_specs(write(text).parent) for text in texts] == [True, True, False]
