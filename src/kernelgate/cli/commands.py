@@ -58,7 +58,7 @@ def run(
         out.json_text = shared.record.model_dump_json(indent=2)
         for bad in (one for one in shared.record.findings if one.code == InputError.code):
             print(f"error: {harmless(bad.message)}", file=sys.stderr)
-        print(terminal.last_line(shared.record))
+        print(harmless(terminal.last_line(shared.record)))
 
 
 def check(
@@ -142,7 +142,7 @@ def gpu(out: Output) -> None:
 
 
 def _finish(out: Output, record: Record, lines: Sequence[str | None]) -> None:
-    print(*filter(None, lines), terminal.last_line(record), sep="\n")
+    print(harmless("\n".join([*filter(None, lines), terminal.last_line(record)])))
     out.code, out.json_text = exit_code(record, must_run=True), record.model_dump_json(indent=2)
 
 

@@ -21,6 +21,7 @@ from kernelgate.record import (
     overall,
 )
 from kernelgate.report.terminal import findings_text
+from kernelgate.report.text import harmless
 from kernelgate.spec.discovery import require_distinct_names
 from kernelgate.spec.problem import Case
 from kernelgate.spec.suite import load_problem
@@ -38,7 +39,7 @@ class SpecFile(pytest.File):
             problem = load_problem(self.path)
             self.gate = Gate(problem, None, self.run.settings)
         except InputError as error:
-            raise self.CollectError(str(error)) from None
+            raise self.CollectError(harmless(str(error))) from None
         cases = [case for case in problem.cases.values() if self.run.suite in case.suites]
         if cases:
             yield self._test("build", problem.name, lambda: _enforce(self.gate.build()))
@@ -129,10 +130,10 @@ class _Stage(pytest.Function):
         except InputError as error:
             assert isinstance(self.parent, SpecFile)
             self.parent.gate.give_up(error)
-            raise pytest.fail.Exception(str(error), pytrace=False) from None
+            raise pytest.fail.Exception(harmless(str(error)), pytrace=False) from None
         except pytest.skip.Exception as skipped:
             # Listed under the spec, and not under this file.
-            raise pytest.skip.Exception(str(skipped), _use_item_location=True) from None
+            raise pytest.skip.Exception(harmless(str(skipped)), _use_item_location=True) from None
 
     def reportinfo(self) -> tuple[Any, int, str]:
         return self.path, 0, self.name

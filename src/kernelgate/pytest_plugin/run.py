@@ -14,6 +14,7 @@ from kernelgate.git import current_commit
 from kernelgate.record import MACHINE_FAULT, Finding, Record, Status, Verdict, has_finding, overall
 from kernelgate.report import profile, terminal
 from kernelgate.report.files import check_target, write_whole
+from kernelgate.report.text import harmless
 from kernelgate.spec.schema import Suite
 
 _NAME = "kernelgate-run"
@@ -47,9 +48,9 @@ class Run:
             if json_file:
                 check_target(json_file)
         except InputError as error:
-            pytest.exit(str(error), ExitCode.BAD_INPUT)
+            pytest.exit(harmless(str(error)), ExitCode.BAD_INPUT)
         except MachineError as error:
-            pytest.exit(str(error), ExitCode.MACHINE)
+            pytest.exit(harmless(str(error)), ExitCode.MACHINE)
         config.pluginmanager.register(run)
         return run
 
@@ -101,7 +102,7 @@ class Run:
             for title, lines in _sections(self.record).items() if self.record else ():
                 if lines:
                     terminalreporter.section(f"kernelgate: {title}")
-                    terminalreporter.write_line("\n".join(lines))
+                    terminalreporter.write_line(harmless("\n".join(lines)))
 
 
 def _sections(record: Record) -> dict[str, list[str]]:
