@@ -9,11 +9,18 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
+from kernelgate.reading import decode
+
 _FILE_NAME = re.compile(r"(?<![\w./\\-])[\w./\\-]+\.\w+")
 _NAME_OR_PATH = re.compile(r"[\w./\\-]{1,200}")
 _MODULE = re.compile(r"(?<![\w./\\-])([\w.]+)(?<!\.py):[A-Za-z_]")
 _READ = (".py", ".yaml", ".yml")
 _PROSE = (".md", ".rst")
+# Functions that load what an argument or their object names, which may be computed at run time.
+_IMPORTS = {"import_module", "__import__", "spec_from_file_location", "run_path", "run_module"}
+_IMPORTS |= {"exec", "iter_modules", "walk_packages", "SourceFileLoader"}
+_OPENS = {"open", "read_text", "read_bytes", "load", "load_file", "loadtxt", "fromfile", "memmap"}
+_OPENS |= {"read_csv", "glob", "rglob", "iterdir", "listdir", "scandir"}
 
 
 class Reach:
@@ -27,6 +34,9 @@ class Reach:
         )
         self._folders = defaultdict[str, set[str]](set)  # with the data files under each
         self._doors = {name for name in self._files if (root / name).is_dir()}
+        self._data = {name for name in self._files if not name.endswith(".py")}
+        # Such as names with a space, or without an extension.
+        self._odd = {n for n in map(posixpath.basename, self._files) if not _FILE_NAME.fullmatch(n)}
         self._links: dict[str, set[str]] = {}
         for name in self._files:
             path = PurePosixPath(name)
@@ -73,30 +83,55 @@ class Reach:
             return
         if path.is_symlink() and path.resolve().is_relative_to(self._root):
             yield path.resolve().relative_to(self._root).as_posix()
-        for word in _FILE_NAME.findall((data := path.read_bytes()).decode(errors="replace")):
+        text = decode(data := path.read_bytes())
+        for word in _FILE_NAME.findall(text):
             beside = posixpath.normpath(posixpath.join(folder, word.replace("\\", "/")))
             yield from {beside} & self._files or self._named.get(posixpath.basename(beside), set())
-        for word, quoted in _words(data) if name.endswith(".py") else _modules_named(data):
-            yield from self._modules.get(word, ())
-            yield from self._folders.get(word, ()) if quoted else ()
+        yield from (one for odd in self._odd if odd in text for one in self._named[odd])
+        if not name.endswith(".py"):
+            for module in _MODULE.findall(text):
+                yield from (one for part in module.split(".") for one in self._modules[part])
+            return
+        for node in _nodes(data):
+            for word, quoted in _words(node):
+                yield from self._modules.get(word, ())
+                yield from self._folders.get(word, ()) if quoted else ()
+            if isinstance(node, ast.Call):
+                yield from self._computed(node)
+
+    def _computed(self, call: ast.Call) -> set[str]:
+        """A name that is made at run time may be that of any file."""
+        owner, _, function = _dotted(call.func).rpartition(".")
+        if function in _IMPORTS and not all(isinstance(one, ast.Constant) for one in call.args):
+            return self._files
+        if function not in _OPENS or owner in ("tl", "json", "yaml", "pickle", "tomllib"):
+            return set()  # these take a pointer, or a file that is open already
+        texts = (str(node.value) for node in ast.walk(call) if isinstance(node, ast.Constant))
+        named = any(_FILE_NAME.fullmatch(one) or re.search(r"\w/", one) for one in texts)
+        return set() if named else self._data
 
 
-def _modules_named(spec: bytes) -> Iterator[tuple[str, bool]]:
-    """Each part of the module in a spec's `package.module:function`."""
-    for module in _MODULE.findall(spec.replace(b"\0", b"").decode(errors="replace")):
-        yield from ((part, False) for part in module.split("."))
-
-
-def _words(source: bytes) -> Iterator[tuple[str, bool]]:
-    """Each part of what is imported, and of each string that could be a module's name or a path."""
+def _nodes(source: bytes) -> Iterator[ast.AST]:
     with (
         suppress(SyntaxError, ValueError, RecursionError),
         warnings.catch_warnings(action="ignore"),
     ):
-        for node in ast.walk(ast.parse(source)):
-            if isinstance(node, ast.Import | ast.ImportFrom):
-                dotted = [getattr(node, "module", None) or "", *(one.name for one in node.names)]
-                yield from ((part, False) for name in dotted for part in name.split("."))
-            elif isinstance(node, ast.Constant) and isinstance(text := node.value, str):
-                parts = re.split(r"[./\\]", text) if _NAME_OR_PATH.fullmatch(text) else ()
-                yield from ((part, True) for part in parts)
+        return ast.walk(ast.parse(source))
+    return iter(())
+
+
+def _dotted(node: ast.expr) -> str:
+    """A function's name, after its object's if that is a plain name."""
+    if isinstance(node, ast.Attribute):
+        return f"{getattr(node.value, 'id', '')}.{node.attr}"
+    return getattr(node, "id", "")
+
+
+def _words(node: ast.AST) -> Iterator[tuple[str, bool]]:
+    """Each part of what is imported, or of a string that could be a module's name or a path."""
+    if isinstance(node, ast.Import | ast.ImportFrom):
+        dotted = [getattr(node, "module", None) or "", *(one.name for one in node.names)]
+        yield from ((part, False) for name in dotted for part in name.split("."))
+    elif isinstance(node, ast.Constant) and isinstance(text := node.value, str):
+        parts = re.split(r"[./\\]", text) if _NAME_OR_PATH.fullmatch(text) else ()
+        yield from ((part, True) for part in parts)
