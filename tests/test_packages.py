@@ -176,7 +176,7 @@ def test_two_sides_that_may_run_the_same_code_are_no_pass(git, monkeypatch, spec
     reference = f"import sys; sys.path.append({str(git.root)!r})\n{PLAIN}"
     spec = spec.replace("tinyops.reference", "plain.py")
     git.commit({YAML: spec, "tinyops/__init__.py": loader, "specs/plain.py": reference})
-    git.write({SOURCE: source(sleep_us=6000), YAML: spec + "tolerance: {atol: 1}"})
+    git.write({SOURCE: source(sleep_us=6000), YAML: spec + "tolerance: {atol: 1e-5}"})
     monkeypatch.setattr("sys.path", [*sys.path])
     code, said = run("compare", "HEAD")
     assert (code, said["status"], words in said["findings"][0]["message"]) == (3, "not_run", True)

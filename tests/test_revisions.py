@@ -119,22 +119,68 @@ def test_a_line_accepts_the_slowdown_of_its_own_change_and_no_later_one(git):
     assert run("compare", "HEAD~", "HEAD")[0] == 1
 
 
-def test_new_removed_and_changed_benchmarks_and_looser_tolerances_are_listed(git):
-    gone = BASE_SPEC.replace("cases:\n", "cases:\n  gone: {sizes: {batch: 2, dim: 2}}\n")
-    git.commit({YAML: gone})
-    edited = gone.replace("gone: {sizes: {batch: 2", "fresh: {sizes: {batch: 3").replace(
-        "batch: 16", "batch: 17"
-    )
-    git.commit({YAML: edited.replace("atol: 1e-4", "atol: 1e-2")})
-    code, said = run("compare", "HEAD~", "HEAD", "--threshold=200")
-    messages = {name: one["message"] for name, one in findings(said).items()}
-    assert (code, said["benchmarks"][-1]["ratio"] > 0) == (0, True)
-    assert messages == {
-        "new_benchmark": "scale-fresh: only head has it",
-        "removed_benchmark": "scale-gone: only base has it",
-        "changed_benchmark": "scale-small: its sizes changed. Both are timed on head's.",
-        "loosened_tolerance": "scale: atol of output in float32 went from 0.0001 to 0.01",
-    }
+def errors(said):
+    return [one["code"] for one in said["findings"] if one["severity"] == "error"]
+
+
+def test_an_uncommitted_rename_into_a_subfolder_with_new_sizes_hides_no_slowdown(git):
+    spec = BASE_SPEC.replace("../kernel/", "../../moved/").replace("scale.py", "plain.py")
+    spec = spec.replace("small: {sizes: {batch: 16", "tiny: {sizes: {batch: 17")
+    git.write({YAML: None, CANDIDATE: None, "specs/scale.py": None, "moved/model.py": sleeping(6)})
+    git.write({"specs/sub/other.yaml": spec, "specs/sub/plain.py": model(name="Model")})
+    objects = git("count-objects")
+    code, said = run("compare", "HEAD", "--spec=other")
+    assert (code, verdicts(said), errors(said)) == (1, {"other-tiny": "slower"}, ["slower"])
+    assert (said["benchmarks"][0]["base_name"], git("count-objects")) == ("scale-small", objects)
+
+
+@pytest.mark.parametrize("spec", [None, BASE_SPEC.replace("candidate:", "# candidate:")])
+def test_a_spec_that_is_no_longer_run_fails_until_its_suggested_line_accepts_that(git, spec):
+    git.write({YAML: spec})
+    code, said = run("compare", "HEAD")
+    assert (code, errors(said)) == (1, ["removed_benchmark"])
+    assert "`scale removed: the reason`" in said["findings"][0]["message"]
+    git.write({ACCEPTED: "scale removed: nothing calls it"})
+    assert run("compare", "HEAD")[0] == 0
+
+
+def test_a_looser_tolerance_fails_until_a_line_accepts_it(git):
+    git.write({YAML: BASE_SPEC.replace("atol: 1e-4", "atol: 1e-2")})
+    code, said = run("compare", "HEAD", "--threshold=900")
+    assert (code, errors(said)) == (1, ["loosened_tolerance"])
+    git.write({ACCEPTED: "scale tolerance: it sums in another order"})
+    assert run("compare", "HEAD", "--threshold=900")[0] == 0
+
+
+def test_a_base_that_only_a_stricter_spec_finds_wrong_is_still_timed(git):
+    rough = sleeping(0.3, "return x * self.weight * (1 + 1e-5)")
+    git.commit({CANDIDATE: rough})
+    git.write({YAML: BASE_SPEC.replace("1e-4", "1e-6"), CANDIDATE: sleeping(6)})
+    code, said = run("compare", "HEAD")
+    assert (code, errors(said)) == (1, ["slower"])
+
+
+def test_a_reference_that_is_changed_to_match_the_kernel_needs_a_line(git):
+    wrong = "return x * self.weight + 1"
+    git.write({"specs/scale.py": model(wrong, name="Model"), CANDIDATE: sleeping(0.3, wrong)})
+    code, said = run("compare", "HEAD", "--threshold=900")
+    assert (code, "loosened_checks" in errors(said)) == (1, True)
+
+
+def test_a_kernel_is_timed_though_its_spec_could_not_be_read_in_base(git):
+    git.commit({YAML: BASE_SPEC + "  : ["})
+    git.write({YAML: BASE_SPEC, CANDIDATE: sleeping(6)})
+    assert verdicts(run("compare", "HEAD")[1]) == {"scale-small": "slower"}
+
+
+def test_a_library_that_both_sides_would_load_from_the_working_tree_is_no_pass(git):
+    library = git.root / "out.so"
+    loading = sleeping(0, top=f"import ctypes; ctypes.CDLL({str(library)!r})")
+    git.commit({CANDIDATE: loading, "csrc/kernel.c": "int a;"})
+    git.write({"csrc/kernel.c": "int b;"})
+    subprocess.run(["cc", "-shared", "-o", library, "csrc/kernel.c"], check=True)
+    code, said = run("compare", "HEAD", "--threshold=900")
+    assert (code, "for one revision only" in said["findings"][0]["message"]) == (3, True)
 
 
 def test_a_larger_error_is_a_regression_though_it_is_within_the_tolerance(git):
@@ -151,24 +197,49 @@ def test_a_wrong_head_fails_with_its_place_in_the_working_tree(git):
 
 
 @pytest.mark.parametrize(
-    ("base", "spec", "code"),
+    "base",
     [
-        (sleeping(0, "return x"), "", 0),
-        (sleeping(0, "raise RuntimeError('an illegal memory access')"), "", 0),
-        (sleeping(0, top="import absent"), "", 3),
-        (sleeping(0, top="import absent"), "deterministic", 0),
-        (sleeping(1), "cuda", 3),
+        sleeping(0, "return x"),
+        sleeping(0, "raise RuntimeError('oops')"),
+        sleeping(0, top="import absent"),
+        "def",
     ],
-    ids=["base was wrong", "base was wild", "base cannot run", "base meant another spec", "no GPU"],
+    ids=["wrong", "crashes", "does not import", "does not compile"],
 )
-def test_a_change_that_goes_untimed_is_no_pass_whatever_is_skipped(git, base, spec, code):
+def test_the_change_that_repairs_base_passes_with_a_warning(git, base):
+    git.commit({CANDIDATE: base})
+    git.write({CANDIDATE: sleeping(0)})
+    code, said = run("compare", "HEAD")
+    assert (code, findings(said)["broken_base"]["severity"]) == (0, "warning")
+
+
+READS = "open(os.path.dirname(__file__) + '/out.bin')"
+NEEDS = "assert len([n for n in os.listdir(os.path.dirname(__file__)) if 'out' in n])"
+
+
+@pytest.mark.parametrize(
+    ("base", "head", "spec"),
+    [
+        (NEEDS, NEEDS, ""),
+        (READS, "", ""),
+        (READS, READS, "properties: {deterministic: true}"),
+        ("", "raise RuntimeError('x must be a CUDA tensor')", ""),
+    ],
+    ids=["both need an ignored file", "only base does", "with a new spec", "head needs a GPU"],
+)
+def test_a_change_that_goes_untimed_is_no_pass_whatever_is_skipped(git, base, head, spec):
     idle = {"specs/idle.yaml": BASE_SPEC.replace("kernel/", "idle/"), "idle/model.py": model()}
-    git.commit(idle | {CANDIDATE: base})
-    more = {"cuda": "device: cuda", "deterministic": "properties: {deterministic: true}", "": ""}
-    git.commit({CANDIDATE: sleeping(0), YAML: BASE_SPEC + more[spec]})
-    found, said = run("compare", "HEAD~", "HEAD")
-    assert (found, verdicts(said)["idle-small"]) == (code, "skipped")
-    assert said["benchmarks"][-1]["ratio"] is None
+    git.commit(idle | {CANDIDATE: sleeping(0, top=base), "kernel/out.bin": ""})
+    git.write({CANDIDATE: sleeping(6, top=head), YAML: BASE_SPEC + spec})
+    code, said = run("compare", "HEAD")
+    assert (code, errors(said), verdicts(said)["idle-small"]) == (3, ["not_compared"], "skipped")
+
+
+def test_a_change_to_a_kernel_that_needs_a_missing_gpu_is_not_run(git):
+    git.commit({YAML: BASE_SPEC + "device: cuda"})
+    git.write({CANDIDATE: sleeping(6)})
+    code, said = run("compare", "HEAD")
+    assert (code, errors(said), "needs_gpu" in findings(said)) == (3, [], True)
 
 
 def test_a_cancelled_comparison_leaves_no_copy_and_no_earlier_verdict(git, tmp_path):
@@ -213,6 +284,14 @@ def test_bisect_enters_a_merge_and_names_the_commits_that_a_broken_one_hides(git
     assert (code, [one["id"] for one in said["culprits"][0]["commits"]]) == (0, [broken, slow])
 
 
+def test_bisect_follows_a_benchmark_that_is_renamed_after_its_slowdown(git):
+    good, slow = git.commit(), git.commit({CANDIDATE: sleeping(6)})
+    moved = BASE_SPEC.replace("../", "../../").replace("scale.py", "../scale.py")
+    git.commit({YAML: None, "specs/sub/other.yaml": moved})
+    code, said = run("bisect", good, "--benchmark=other-small")
+    assert (code, [one["id"] for one in said["culprits"][0]["commits"]]) == (0, [slow])
+
+
 def test_bisect_blames_no_commit_where_nothing_is_slower(git):
     git.commit({"README.md": "Words"})
     assert run("bisect", "HEAD~")[0] == run("bisect", "HEAD~", "--benchmark=scale-small")[0] == 2
@@ -249,3 +328,25 @@ def test_a_spec_reaches_what_it_names_and_imports_however_late(git):
     git.write(files | idle)
     used = {*files, YAML, "specs/scale.py", "submodule"}
     assert Reach(git.root, [*used, *idle]).of(YAML, CANDIDATE) == used
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_a_spec_in_any_encoding_reaches_the_files_that_it_names(tmp_path, encoding):
+    (tmp_path / "s.yaml").write_text("reference: ref.py\nrivals: {a: my rival.py:f}", encoding)
+    used = {"s.yaml", "ref.py", "my rival.py", CANDIDATE}
+    assert Reach(tmp_path, [*used, "idle.py"]).of("s.yaml", CANDIDATE) == used
+
+
+@pytest.mark.parametrize(
+    ("code", "reached"),
+    [
+        ("import_module(os.environ['BACKEND'])", {"far/a.py", "far/b.json"}),
+        ("import_module(f'far.{name}')", {"far/a.py", "far/b.json"}),
+        ("json.load(open(folder / f'{name}.json'))", {"far/b.json"}),
+        ("tl.load(pointer + offsets), import_module('torch')", set()),
+    ],
+)
+def test_a_name_that_is_made_at_run_time_may_be_any_file(git, code, reached):
+    git.write({CANDIDATE: code})
+    found = Reach(git.root, [CANDIDATE, "far/a.py", "far/b.json"]).of(YAML, CANDIDATE)
+    assert found - {YAML, CANDIDATE} == reached

@@ -52,7 +52,7 @@ def test_each_benchmark_of_two_records_gets_its_verdict(compare):
     code, said = compare(base, head)
     assert (code, codes(said)[:4]) == (
         1,
-        ["slower", "cannot_tell", "new_benchmark", "removed_benchmark"],
+        ["slower", "removed_benchmark", "cannot_tell", "new_benchmark"],
     )
     assert [*verdicts(said).values()] == [
         "slower",
@@ -113,7 +113,9 @@ def test_a_record_and_the_benchmark_file_of_its_run_agree(compare):
     files = (DATA / "h100_record.json", DATA / "h100_benchmarks.json")
     code, said = compare(*(file.read_bytes() for file in files))
     on_card = {v for name, v in verdicts(said).items() if not name.startswith("rms_norm_cpu")}
-    assert (code, on_card) == (0, {"same"})
+    assert on_card == {"same"}
+    # This benchmark file does not say that rms_norm_cpu ran on the CPU.
+    assert (code, codes(said)) == (3, ["not_compared"])
 
 
 def more_memory(result):
@@ -134,7 +136,14 @@ def larger_error(result):
         trial["outputs"][0]["error"]["mean_abs"] *= 5
 
 
-@pytest.mark.parametrize("change", [more_memory, more_launches, new_spills, larger_error])
+def loosened_tolerance(result):
+    for trial in result["cases"][0]["trials"]:
+        trial["outputs"][0]["rtol"] *= 10
+
+
+@pytest.mark.parametrize(
+    "change", [more_memory, more_launches, new_spills, larger_error, loosened_tolerance]
+)
 def test_other_costs_are_regressions_that_the_suggested_line_accepts(compare, tmp_path, change):
     change((head := deepcopy(EVAL))["results"][0])
     code, said = compare(EVAL, head)
@@ -145,11 +154,57 @@ def test_other_costs_are_regressions_that_the_suggested_line_accepts(compare, tm
     assert compare(EVAL, head)[0] == 0
 
 
-def test_a_looser_tolerance_in_a_record_is_listed(compare):
-    for trial in (head := deepcopy(EVAL))["results"][0]["cases"][0]["trials"]:
-        trial["outputs"][0]["rtol"] *= 10
-    code, said = compare(EVAL, head)
-    assert (code, codes(said)[-1]) == (0, "loosened_tolerance")
+def accept_as_suggested(said, folder):
+    lines = (
+        one["message"].split("`")[-2] for one in said["findings"] if one["severity"] == "error"
+    )
+    (folder / ACCEPTED).write_text("\n".join(lines).replace("the reason", "it is worth it"))
+
+
+def with_stats(document, **stats):
+    document["benchmarks"][0]["stats"].update(stats)
+    return document
+
+
+def test_an_estimate_well_past_the_threshold_is_no_pass_in_a_noisy_file(compare, tmp_path):
+    base, head = foreign({"a": 1}), with_stats(foreign({"a": 4.8}), min=1, iqr=10)
+    code, said = compare(base, head)
+    assert (code, said["status"], codes(said)) == (3, "not_run", ["cannot_tell"])
+    accept_as_suggested(said, tmp_path)
+    assert compare(base, head)[0] == 0
+
+
+def test_slow_calls_that_the_median_hides_fail_but_one_interrupted_call_does_not(compare):
+    base = with_stats(foreign({"a": 1}), mean=1, stddev=0.01)
+    spiky = with_stats(foreign({"a": 1}), mean=13, stddev=21)
+    code, said = compare(base, spiky)
+    assert (code, said["benchmarks"][0]["ratio"]) == (1, pytest.approx(13))
+    assert compare(spiky, spiky)[0] == 0
+    assert compare(base, with_stats(foreign({"a": 1}), mean=13, stddev=268))[0] == 0
+
+
+def test_slow_calls_that_the_median_of_a_record_hides_fail(compare):
+    timing = (head := deepcopy(EVAL))["results"][0]["benchmarks"][0]["timings"][0]
+    timing.update(mean_us=timing["mean_us"] * 1.5, std_us=timing["mean_us"] * 0.87, count=200)
+    assert codes(compare(EVAL, head)[1])[0] == "slower"
+
+
+@pytest.mark.parametrize(
+    ("head", "code", "finding"),
+    [
+        (record(1, {"kept": 100, "renamed": 700}), 1, "removed_benchmark"),
+        (record(1, {"kept": 100, "a": 0}), 3, "not_compared"),
+    ],
+    ids=["renamed", "no time"],
+)
+def test_one_benchmark_that_passes_does_not_hide_one_that_is_gone(
+    compare, tmp_path, head, code, finding
+):
+    base = record(0, {"kept": 100, "a": 100})
+    found, said = compare(base, head)
+    assert (found, codes(said)[0]) == (code, finding)
+    accept_as_suggested(said, tmp_path)
+    assert compare(base, head)[0] == 0
 
 
 def test_a_head_that_failed_its_check_fails(compare):

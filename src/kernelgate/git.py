@@ -4,7 +4,7 @@ import os
 import re
 import subprocess
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
@@ -105,6 +105,9 @@ class Repository:
             return self._names("ls-tree", "-z", "-r", "--name-only", commit.id)
         return self._names("ls-files", "-z", "--cached", "--others", "--exclude-standard")
 
+    def ignored_files(self) -> list[str]:
+        return self._names("ls-files", "-z", "--others", "--ignored", "--exclude-standard")
+
     def changed(self, base: Commit, head: Commit | None) -> set[str]:
         """Not by `git diff`, which would write the index."""
         shown = ("-z", "--name-only", "--no-renames")
@@ -134,7 +137,11 @@ class Repository:
                     raise MachineError(f"the submodule {name} lacks {pinned}: fetch it") from None
 
     def run(
-        self, *words: str, environment: Mapping[str, str] | None = None, given: bytes = b""
+        self,
+        *words: str,
+        environment: Mapping[str, str] | None = None,
+        given: bytes = b"",
+        success: Collection[int] = (0,),
     ) -> bytes:
         command = ["git", "--no-optional-locks", "-C", str(self.root), *words]
         try:
@@ -143,7 +150,7 @@ class Repository:
             )
         except OSError as error:
             raise MachineError(f"git cannot be run: {error.strerror}") from None
-        if done.returncode:
+        if done.returncode not in success:
             raise InputError(f"git says: {done.stderr.decode(errors='replace').strip()[:500]}")
         return done.stdout
 
@@ -155,6 +162,17 @@ class Repository:
 
     def _git(self, *words: str) -> str:
         return self.run(*words).decode(errors="replace")
+
+
+def renames_between(folder: Path, old: str, new: str) -> dict[Path, Path]:
+    """The files that git takes for renamed, between two subfolders that need no repository."""
+    options = ("--no-index", "-z", "--name-status", "--find-renames", "--diff-filter=R")
+    listed = Repository(folder).run("diff", *options, old, new, success=(0, 1))
+    fields = os.fsdecode(listed).split("\0")
+    return {
+        Path(was).relative_to(old): Path(now).relative_to(new)
+        for was, now in zip(fields[1::3], fields[2::3], strict=True)
+    }
 
 
 def current_commit() -> Commit | None:

@@ -111,7 +111,7 @@ def _slower_ranges(
     if name:
         return [(name, good, bad)]
     tally = replace(revisions, costs=False).compare(good, bad)
-    return [(one.name, good, bad) for one in tally.benchmarks if one.verdict == "slower"]
+    return [(one.name, good, bad) for one in tally.benchmarks if one.fails]
 
 
 def _open_ranges(repository: Repository, folder: Path, name: str | None) -> Iterator[Range]:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from kernelgate.cli.warming import warm_up
 from kernelgate.errors import InputError
+from kernelgate.report.text import harmless
 
 if TYPE_CHECKING:
     from kernelgate.flow.revisions import Revisions
@@ -19,7 +20,7 @@ _MOST_PERCENT = 1000
 def timing_on(device: str) -> AbstractContextManager[None]:
     from kernelgate.measure.lock import card_to_ourselves
 
-    return card_to_ourselves(device, lambda text: print(text, file=sys.stderr))
+    return card_to_ourselves(device, lambda text: print(harmless(text), file=sys.stderr))
 
 
 @dataclass(frozen=True)

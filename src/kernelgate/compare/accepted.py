@@ -17,7 +17,9 @@ from kernelgate.reading import decode, read_up_to
 
 FILE = "accepted-regressions.txt"
 
-Figure = Literal["time", "memory", "launches", "spills", "error"]
+Figure = Literal[
+    "time", "memory", "launches", "spills", "error", "removed", "tolerance", "checks", "untimed"
+]
 
 _MAX_BYTES, _LONGEST_LINE = 1 << 20, 2000
 _HEADROOM = 0.02  # the next measurement will differ a little
@@ -27,8 +29,8 @@ _LINE = re.compile(
     re.IGNORECASE,
 )
 _FORM = (
-    "a line is `BENCHMARK time +8%: the reason`, or has memory, launches, spills or error in the "
-    "place of time"
+    "a line is `BENCHMARK time +8%: the reason`, or has one of these in the place of time: "
+    + ", ".join(get_args(Figure)[1:])
 )
 
 

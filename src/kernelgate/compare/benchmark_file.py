@@ -1,6 +1,7 @@
 """The JSON that pytest-benchmark saves, from kernelgate's runs or from any project's."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from datetime import datetime
 from typing import Annotated, Any
 
@@ -18,6 +19,8 @@ class _Stats(Value):
     median: _Seconds
     min: _Seconds = 0
     iqr: _Seconds = 0
+    mean: _Seconds = 0
+    stddev: _Seconds = 0
     rounds: int = 1
 
 
@@ -74,20 +77,18 @@ class BenchmarkFile(Value):
                 ours = _Ours.model_validate(entry.extra_info)
                 groups.setdefault(entry.group, {})[ours.contender] = entry, ours
             else:
-                yield Measured(entry.fullname or entry.name, self._machine(), *_figures(entry))
+                yield _measured(entry.fullname or entry.name, self._machine(), entry.stats)
         for name, contenders in groups.items():
             if self.kernelgate and "candidate" in contenders:
                 entry, ours = contenders.pop("candidate")
                 devices = self.kernelgate.devices
                 spec = max((s for s in devices if name.startswith(f"{s}-")), key=len, default=None)
                 device = devices.get(spec or "", "cuda" if self.kernelgate.gpu else "cpu")
-                yield Measured(
-                    name,
-                    Fingerprint.of(self.kernelgate, device),
-                    *_figures(entry),
+                yield replace(
+                    _measured(name, Fingerprint.of(self.kernelgate, device), entry.stats),
                     definition=definition_of(ours.sizes, ours.moved_bytes),
                     spec=spec,
-                    baselines_us={n: _figures(other)[0] for n, (other, _) in contenders.items()},
+                    baselines_us={n: one.stats.median * 1e6 for n, (one, _) in contenders.items()},
                 )
 
     def _machine(self) -> Fingerprint:
@@ -99,11 +100,14 @@ class BenchmarkFile(Value):
         return Fingerprint(str(brand or info.get("machine") or "an unknown machine"), python=python)
 
 
-def _figures(entry: _Entry) -> tuple[float, float, int, float]:
-    stats = entry.stats
-    return (
-        stats.median * 1e6,
-        stats.iqr / stats.median,
-        max(stats.rounds, 1),
-        (stats.min or stats.median) * 1e6,
+def _measured(name: str, fingerprint: Fingerprint, stats: _Stats) -> Measured:
+    return Measured(
+        name,
+        fingerprint,
+        time_us=stats.median * 1e6,
+        spread=stats.iqr / stats.median,
+        count=max(stats.rounds, 1),
+        least_us=(stats.min or stats.median) * 1e6,
+        mean_us=stats.mean * 1e6,
+        std_us=stats.stddev * 1e6,
     )

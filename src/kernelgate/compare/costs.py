@@ -46,7 +46,7 @@ def _spills(spec: str, base: Result, head: Result) -> Iterator[Regression]:
         shown = (f"{name} {new[name]} bytes, from {old.get(name, went)}" for name in grown[:3])
         more = f", and {len(grown) - 3} more" if grown[3:] else ""
         ratio = max(_ratio(old.get(name, went), new[name]) for name in grown)
-        yield Regression(spec, "spills", ratio, f"spills more registers: {'; '.join(shown)}{more}")
+        yield Regression(spec, "spills", f"spills more registers: {'; '.join(shown)}{more}", ratio)
 
 
 def _memory_and_launches(name: str, base: Profile, head: Profile) -> Iterator[Regression]:
@@ -54,9 +54,9 @@ def _memory_and_launches(name: str, base: Profile, head: Profile) -> Iterator[Re
         whole = None not in (old.outside_bytes, new.outside_bytes)
         a, b = (one.peak_bytes if whole else one.allocator_bytes for one in (old, new))
         if b > a * _MORE_MEMORY:
-            yield Regression(name, "memory", _ratio(a, b), f"holds {b:,} bytes, up from {a:,}")
+            yield Regression(name, "memory", f"holds {b:,} bytes, up from {a:,}", _ratio(a, b))
     if base.launches and head.launches and (b := head.launches.count) > (a := base.launches.count):
-        yield Regression(name, "launches", _ratio(a, b), f"launches {b} kernels, up from {a}")
+        yield Regression(name, "launches", f"launches {b} kernels, up from {a}", _ratio(a, b))
 
 
 def _compare_outputs(tally: Tally, name: str, base: CaseCheck, head: CaseCheck) -> None:
@@ -69,12 +69,13 @@ def _compare_outputs(tally: Tally, name: str, base: CaseCheck, head: CaseCheck) 
         enough = not lone or min(len(old), len(new)) >= _LONE_TRIALS
         if enough and best > worst * (_LARGER_LONE_ERROR if lone else _LARGER_ERROR):
             what = f"has a mean error of at least {best:.2g} in {output}, up from {worst:.2g}"
-            tally.regressions.append(Regression(name, "error", _ratio(worst, best), what))
-        for key, factor in (("atol", _LOOSER_ATOL), ("rtol", 1)):
+            tally.regressions.append(Regression(name, "error", what, _ratio(worst, best)))
+        by_chance = (_LARGER_LONE_ERROR if lone else _LOOSER_ATOL) if enough else math.inf
+        for key, factor in (("atol", by_chance), ("rtol", 1)):
             was, now = max(getattr(o, key) for o in old), min(getattr(o, key) for o in new)
             if now > was * factor:
-                said = f"{name}: {key} of {output} went from {was:g} to {now:g}"
-                tally.remark("loosened_tolerance", said)
+                what = f"has a looser tolerance: {key} of {output} went from {was:g} to {now:g}"
+                tally.regressions.append(Regression(name, "tolerance", what, _ratio(was, now)))
 
 
 def _sizes(case: CaseCheck) -> dict[str, int] | None:

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 from kernelgate.compare.accepted import Accepted
 from kernelgate.compare.costs import compare_costs
-from kernelgate.compare.interval import CONFIDENCE, Estimate
-from kernelgate.compare.measured import Measured, main_baseline
-from kernelgate.compare.outcome import Compared, Comparison, Side, Tally
+from kernelgate.compare.interval import CONFIDENCE, Estimate, pass_limit
+from kernelgate.compare.measured import Measured, is_time, main_baseline
+from kernelgate.compare.outcome import Compared, Comparison, Regression, Side, Tally
 from kernelgate.compare.saved import Saved
 from kernelgate.record import MACHINE_FAULT, Verdict, benchmark_name
 
@@ -17,6 +17,8 @@ Pair = tuple[Measured, Measured]
 # The least standard deviation of the ratio of two runs, by the card's clock and by the wall's.
 _DEVICE_NOISE, _DEVICE_NOISE_US, _HOST_NOISE = 0.01, 0.05, 0.04
 _IQR_TO_MEDIANS_ERROR, _MAD_TO_DEVIATION = 0.93, 1.48
+# Margins of `pass_limit` by the wall clock, where a busy machine moves a mean more than a median.
+_HOST_MARGIN, _HOST_MEAN_MARGIN = 1.25, 2
 
 
 def compare_files(base: Saved, head: Saved, threshold: float, accepted: Accepted) -> Comparison:
@@ -34,6 +36,8 @@ def compare_files(base: Saved, head: Saved, threshold: float, accepted: Accepted
         if record.status.against_kernel or any(one.code == MACHINE_FAULT for one in errors):
             tally.verdicts.append(Verdict(status=record.status, findings=errors))
     old, new = (Side(name=str(saved.path), commit=saved.commit) for saved in (base, head))
+    if not (pairs or tally.verdicts):
+        raise tally.nothing_in_common(old, new)
     return tally.conclude(old, new, threshold, accepted.since(base.commit))
 
 
@@ -41,17 +45,20 @@ def _pair_up(tally: Tally, base: Saved, head: Saved) -> list[Pair]:
     old, new = ({one.name: one for one in saved.measured} for saved in (base, head))
     in_base, in_head = _names(base), _names(head)
     tally.untimed((n for n in in_head if n not in in_base), "new", "only head has it")
-    tally.untimed((n for n in in_base if n not in in_head), "removed", "only base has it")
+    for name in (name for name in in_base if name not in in_head):
+        tally.untimed([name], "removed", "only base has it")
+        tally.regressions.append(Regression(name, "removed", "is missing from head's file"))
     pairs = []
     for name in (name for name in in_head if name in in_base):
-        if not ((a := old.get(name)) and (b := new.get(name))):
-            tally.untimed([name], "not_run", f"{'head' if a else 'base'} has no time for it")
+        if not (a := old.get(name)):
+            tally.untimed([name], "not_run", "base has no time for it")
+        elif not (b := new.get(name)):
+            tally.unchecked(name, "not_run", "head has no time for it")
         elif a.fingerprint != b.fingerprint:
-            tally.untimed(
-                [name], "not_run", f"base ran on {a.fingerprint}; head on {b.fingerprint}"
-            )
+            why = f"base ran on {a.fingerprint}; head on {b.fingerprint}"
+            tally.unchecked(name, "not_run", why)
         elif a.definition != b.definition:
-            tally.untimed([name], "changed", f"it was {a.definition}, and is {b.definition}")
+            tally.unchecked(name, "changed", f"it was {a.definition}, and is {b.definition}")
         else:
             pairs.append((a, b))
     return pairs
@@ -94,11 +101,31 @@ def _compare(
     least = _DEVICE_NOISE + _DEVICE_NOISE_US / base.time_us if _on_card(head) else _HOST_NOISE
     between, moved = max(least, seen, *map(_unrest, sides)), _baseline_moved(base, head)
     found = Estimate.around(log_ratio, sigmas * math.hypot(own, between) + abs(moved))
-    speed = found.speed(threshold)
+    limit = pass_limit(threshold) if _on_card(head) else pass_limit(threshold, _HOST_MARGIN)
+    excused = math.exp(max(moved, 0))  # the baseline's share of a slowdown is the machine's
+    compared = Compared.timed(head.name, base.time_us, found, threshold, limit * excused)
     if between <= 2 * least and Estimate.around(log_ratio, sigmas * own).speed(threshold) == "same":
-        speed = "same"  # no two runs could show more
-    note = f"its baseline moved by {math.expm1(moved):+.1%}" if abs(moved) > threshold else None
-    return Compared.timed(head.name, speed, base.time_us, found).model_copy(update={"note": note})
+        compared = compared.model_copy(update={"verdict": "same"})  # no two runs could show more
+    if abs(moved) > threshold:
+        note = f"its baseline moved by {math.expm1(moved):+.1%}"
+        compared = compared.model_copy(update={"note": note})
+    # A median hides slow calls that are fewer than half.
+    limit = limit if _on_card(head) else pass_limit(threshold, _HOST_MEAN_MARGIN)
+    if (old := _mean(base)) and (new := _mean(head)):
+        (old_us, old_error), (new_us, new_error) = old, new
+        least_ratio = (new_us - sigmas * new_error) / (old_us + sigmas * old_error)
+        if least_ratio > limit * excused:
+            noise = math.hypot(old_error / old_us, new_error / new_us, least, seen)
+            found = Estimate.around(math.log(new_us / old_us), sigmas * noise + abs(moved))
+            return compared.or_mean(Compared.timed(head.name, old_us, found, threshold, limit))
+    return compared
+
+
+def _mean(side: Measured) -> tuple[float, float] | None:
+    """With its standard error, if the file has both."""
+    if side.mean_us and is_time(side.mean_us) and side.std_us is not None and side.std_us >= 0:
+        return side.mean_us, side.std_us / math.sqrt(side.count)
+    return None
 
 
 def _baseline_moved(base: Measured, head: Measured) -> float:

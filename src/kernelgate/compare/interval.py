@@ -4,6 +4,7 @@ import math
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Literal
 
 from scipy.special import stdtrit
@@ -13,9 +14,17 @@ from kernelgate.measure.speedup import Turns
 Speed = Literal["faster", "slower", "same", "cannot_tell"]
 
 CONFIDENCE = 0.95
-LOOKS = (4, 8, 16)  # the numbers of rounds after which a verdict is tried
+LOOKS = (4, 8, 16, 32)  # the numbers of rounds after which a verdict is tried
 
 _RULED_OUT = 1.5  # times the threshold: what "same" must exclude
+# A ratio this many times above the threshold's does not pass, however wide its interval is.
+_WELL_PAST = 1.08
+_MEAN_CAUTION = 10  # the test of the mean may add a tenth to the rate of false alarms
+
+
+def pass_limit(threshold: float, margin: float = _WELL_PAST) -> float:
+    """The largest ratio that may pass without a clear verdict."""
+    return (1 + threshold) * margin
 
 
 @dataclass(frozen=True)
@@ -41,26 +50,41 @@ class Estimate:
 
 @dataclass(frozen=True)
 class Round:
-    """One pair of processes. Each has its own addresses, and so a luck that its turns share."""
+    """One pair of processes. A process's addresses shift all of its times together."""
 
     base_us: float
-    log_ratio: float
+    log_ratio: float  # of a typical call
     error: float  # of the logarithm, as far as its own turns show
+    mean_log_ratio: float  # of the mean over all calls, the rare slow ones included
 
     @classmethod
     def of(cls, base: Turns, head: Turns) -> "Round":
         # Trimmed means, since a median would keep the steps of the card's timer.
         base_us, head_us = ([_trimmed(turn)[0] for turn in turns] for turns in (base, head))
         logs = [math.log(new / old) for old, new in zip(base_us, head_us, strict=True)]
-        return cls(statistics.median(base_us), *_trimmed(logs)[:2])
+        old, new = (statistics.fmean(chain.from_iterable(turns)) for turns in (base, head))
+        return cls(statistics.median(base_us), *_trimmed(logs)[:2], math.log(new / old))
 
 
 def estimate(rounds: Sequence[Round], benchmarks: int) -> Estimate:
-    """An interval that holds for all the benchmarks at once, at each of the looks."""
+    """For a typical call in a typical process. Outliers among either are left out."""
     mean, error, kept = _trimmed([one.log_ratio for one in rounds])
     least = statistics.median(one.error for one in rounds) / math.sqrt(len(rounds))
+    return Estimate.around(mean, _quantile(kept, benchmarks) * max(error, least))
+
+
+def mean_estimate(rounds: Sequence[Round], benchmarks: int) -> Estimate:
+    """For all calls in all processes. It is noisier, and shows what `estimate` leaves out."""
+    logs = [one.mean_log_ratio for one in rounds]
+    error = statistics.stdev(logs) / math.sqrt(len(logs))
+    quantile = _quantile(len(logs), _MEAN_CAUTION * benchmarks)
+    return Estimate.around(statistics.fmean(logs), quantile * error)
+
+
+def _quantile(observations: int, benchmarks: int) -> float:
+    """Student's, for an interval that holds for all the benchmarks at once, at each look."""
     risk = (1 - CONFIDENCE) / (benchmarks * len(LOOKS))
-    return Estimate.around(mean, float(stdtrit(kept - 1, 1 - risk / 2)) * max(error, least))
+    return float(stdtrit(observations - 1, 1 - risk / 2))
 
 
 def _trimmed(values: Sequence[float]) -> tuple[float, float, int]:

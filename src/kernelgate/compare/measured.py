@@ -44,6 +44,8 @@ class Measured:
     spec: str | None = None
     baselines_us: Mapping[str, float] = field(default_factory=dict)
     disturbed: bool = False
+    mean_us: float | None = None
+    std_us: float | None = None
 
 
 def definition_of(sizes: Mapping[str, int], moved_bytes: int | None) -> str:
@@ -79,4 +81,6 @@ def measured_in(record: Record) -> Iterator[Measured]:
                     spec=result.spec,
                     baselines_us=times,
                     disturbed=bool(benchmark.disturbed),
+                    mean_us=own.mean_us,
+                    std_us=own.std_us,
                 )

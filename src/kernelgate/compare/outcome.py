@@ -1,5 +1,6 @@
 """A comparison as it is gathered, and as the versioned JSON that it ends in."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -14,16 +15,21 @@ from kernelgate.value import Value
 
 Untimed = Literal["skipped", "new", "removed", "changed", "not_run"]
 
+BROKEN_BASE = "broken_base"
+
 _CODES: dict[Figure, str] = {
     "time": "slower",
     "memory": "more_memory",
     "launches": "more_launches",
     "spills": "new_spills",
     "error": "larger_error",
+    "removed": "removed_benchmark",
+    "tolerance": "loosened_tolerance",
+    "checks": "loosened_checks",
+    "untimed": "not_compared",
 }
 _LISTED = {
     "new": "new_benchmark",
-    "removed": "removed_benchmark",
     "changed": "changed_benchmark",
     "not_run": "not_compared",
 }
@@ -45,11 +51,32 @@ class Compared(Value):
     high: float | None = None
     rounds: int | None = None
     note: str | None = None
+    fails: bool = False  # it is slower, or too far past the threshold to pass without a verdict
+    base_name: str | None = None  # if it was renamed
 
     @classmethod
-    def timed(cls, name: str, verdict: Speed, base_us: float, found: Estimate) -> "Compared":
-        head_us = base_us * found.ratio
-        return cls(name=name, verdict=verdict, base_us=base_us, head_us=head_us, **vars(found))
+    def timed(
+        cls, name: str, base_us: float, found: Estimate, threshold: float, limit: float
+    ) -> "Compared":
+        """Without a clear verdict, it fails if its ratio is above `limit`."""
+        verdict = found.speed(threshold)
+        return cls(
+            name=name,
+            verdict=verdict,
+            base_us=base_us,
+            head_us=base_us * found.ratio,
+            fails=verdict == "slower" or found.ratio > limit,
+            **vars(found),
+        )
+
+    def or_mean(self, by_mean: "Compared") -> "Compared":
+        """The verdict on the mean time takes this one's place, if it shows more of a slowdown."""
+        if not (by_mean.fails and by_mean.ratio and self.ratio):
+            return self
+        if self.verdict == "slower" and by_mean.low and by_mean.low <= (self.high or 0):
+            return self
+        note = f"this is the mean of all calls; a typical call is {self.ratio - 1:+.1%}"
+        return by_mean.model_copy(update={"note": note})
 
     @property
     def interval(self) -> str:
@@ -93,16 +120,19 @@ class Bisection(Verdict):
 
 @dataclass(frozen=True)
 class Regression:
+    """What fails a comparison, unless a reviewed line accepts it."""
+
     name: str
     figure: Figure
-    ratio: float
     what: str
+    ratio: float = math.inf
     high: float | None = None  # what the next measurement may give
+    undecided: bool = False  # the measurement was too noisy to prove it
 
 
 @dataclass
 class Tally:
-    """`verdicts` are head's own failures, and `not_run` for a change that could not be timed."""
+    """`verdicts` are head's own failures, and `not_run` where this machine cannot run it."""
 
     benchmarks: list[Compared] = field(default_factory=list)
     regressions: list[Regression] = field(default_factory=list)
@@ -115,24 +145,25 @@ class Tally:
     def untimed(self, names: Iterable[str], verdict: Untimed, note: str) -> None:
         self.benchmarks += [Compared(name=name, verdict=verdict, note=note) for name in names]
 
+    def unchecked(self, name: str, verdict: Untimed, why: str) -> None:
+        """A benchmark that was not timed, and that could hide a slowdown."""
+        self.untimed([name], verdict, why)
+        self.regressions.append(Regression(name, "untimed", f"was not timed: {why}"))
+
     def conclude(
         self, base: Side, head: Side, threshold: float, lines: Sequence[Acceptance]
     ) -> Comparison:
         judged = [_judge(one, lines) for one in (*self._slowdowns(), *self.regressions)]
-        remarks = (*self._unmatched(), *self.remarks)
-        verdict = overall([*self.verdicts, *judged, Verdict(findings=remarks)])
+        parts = [*self.verdicts, *judged]
+        verdict = overall([*parts, Verdict(findings=(*self._unmatched(), *self.remarks))])
         if not verdict.status.against_kernel:
             judged_any = any(one.ratio or one.verdict == "skipped" for one in self.benchmarks)
-            lacks_gpu = has_finding(verdict, NEEDS_GPU)
-            if any(one.status is Status.NOT_RUN for one in self.verdicts) or (
-                lacks_gpu and not judged_any
+            if any(one.status is Status.NOT_RUN for one in parts) or (
+                has_finding(verdict, NEEDS_GPU) and not judged_any
             ):
                 verdict = verdict.model_copy(update={"status": Status.NOT_RUN})
-            elif not judged_any:
-                cause = f"{base.name} and {head.name} have no benchmark in common to compare"
-                raise NothingInCommonError(
-                    "\n".join([cause, *(f.message[:500] for f in remarks[:5])])
-                )
+            elif not (judged_any or judged or has_finding(verdict, BROKEN_BASE)):
+                raise self.nothing_in_common(base, head)
         return Comparison(
             **dict(verdict),
             base=base,
@@ -141,27 +172,41 @@ class Tally:
             benchmarks=tuple(self.benchmarks),
         )
 
+    def nothing_in_common(self, base: Side, head: Side) -> NothingInCommonError:
+        cause = f"{base.name} and {head.name} have no benchmark in common to compare"
+        details = [f"{one.name}: {one.note}" for one in self.benchmarks[:5]]
+        details += [finding.message for finding in self.remarks[:5]]
+        return NothingInCommonError("\n".join([cause, *(line[:500] for line in details)]))
+
     def _unmatched(self) -> Iterable[Finding]:
         groups = defaultdict[tuple[str, str | None], list[str]](list)
+        reported = {one.name for one in self.regressions if one.figure == "untimed"}
         for one in self.benchmarks:
-            if one.verdict in _LISTED:
+            if one.verdict in _LISTED and one.name not in reported:
                 groups[_LISTED[one.verdict], one.note].append(one.name)
-            elif one.verdict == "cannot_tell":
+            elif one.verdict == "cannot_tell" and not one.fails:
                 groups[one.verdict, "the noise is too large for a verdict"].append(one.name)
         return (warn(code, f"{', '.join(names)}: {why}") for (code, why), names in groups.items())
 
     def _slowdowns(self) -> Iterable[Regression]:
         for one in self.benchmarks:
-            if one.verdict == "slower" and one.ratio:
+            if one.fails and one.ratio:
                 times = f"{one.base_us:.4g} to {one.head_us:.4g} us"
-                what = f"is {one.ratio - 1:.1%} slower ({one.interval}), from {times}"
-                yield Regression(one.name, "time", one.ratio, what, one.high)
+                what = f"{one.ratio - 1:.1%} slower ({one.interval}), from {times}"
+                if one.verdict == "slower":
+                    yield Regression(one.name, "time", f"is {what}", one.ratio, one.high)
+                else:
+                    what = f"seems {what}. Its times vary too much to be sure, so it cannot pass"
+                    high = min(one.high or one.ratio, 2 * one.ratio)
+                    yield Regression(one.name, "time", what, one.ratio, high, undecided=True)
 
 
 def _judge(found: Regression, lines: Sequence[Acceptance]) -> Verdict:
-    code, said = _CODES[found.figure], f"{found.name} {found.what}"
+    code = "cannot_tell" if found.undecided else _CODES[found.figure]
+    said = f"{found.name} {found.what.removesuffix('.')}"
     for line in lines:
         if line.covers(found.name, found.figure, found.ratio):
             return Verdict(findings=(warn(code, f"{said}. Accepted: {line.reason}"),))
     message = f"{said}. {how_to_accept(found.name, found.figure, found.high or found.ratio)}"
-    return Verdict(status=Status.REJECTED, findings=(Finding(code=code, message=message),))
+    status = Status.NOT_RUN if found.undecided or found.figure == "untimed" else Status.REJECTED
+    return Verdict(status=status, findings=(Finding(code=code, message=message),))

@@ -3,29 +3,35 @@
 import statistics
 from collections.abc import Callable, Sequence
 
-from kernelgate.compare.interval import LOOKS, Round, estimate
+from kernelgate.compare.interval import LOOKS, Round, estimate, mean_estimate, pass_limit
 from kernelgate.compare.outcome import Compared
 
 # Times these benchmarks in the round of this number, and leaves out those that fail.
 Measure = Callable[[Sequence[str], int], dict[str, Round]]
 
+# A kernel may be slow in only some processes, so a pass takes more rounds than a slowdown does.
+_ROUNDS_TO_PASS, _ROUNDS_IN_DOUBT = 8, 16
+_MEAN_MARGIN = 1.5  # one interrupted call moves a mean, so it needs more room than a typical time
+
 
 def decide(names: Sequence[str], measure: Measure, threshold: float, among: int) -> list[Compared]:
     """`among` counts the benchmarks of the whole comparison."""
-    found = _settle(names, measure, threshold, among)
-    suspects = [name for name, one in found.items() if one.verdict == "slower"]
-    again = _settle(suspects, measure, threshold, len(suspects))
+    found = _settle(names, measure, threshold, among, _ROUNDS_TO_PASS)
+    suspects = [name for name, one in found.items() if one.fails]
+    again = _settle(suspects, measure, threshold, len(suspects), _ROUNDS_IN_DOUBT)
     for name in suspects:
         first = found.pop(name)
         if second := again.get(name):
-            end = "" if second.verdict == "slower" else ", which did not repeat"
+            end = "" if second.fails else ", which did not repeat"
             note = f"a first measurement gave {(first.ratio or 1) - 1:+.1%}{end}"
-            found[name] = second.model_copy(update={"note": note})
+            found[name] = second.model_copy(
+                update={"note": "; ".join(filter(None, [second.note, note]))}
+            )
     return [found[name] for name in names if name in found]
 
 
 def _settle(
-    names: Sequence[str], measure: Measure, threshold: float, among: int
+    names: Sequence[str], measure: Measure, threshold: float, among: int, rounds_to_pass: int
 ) -> dict[str, Compared]:
     rounds: dict[str, list[Round]] = {name: [] for name in names}
     found, number = {}, 0
@@ -33,9 +39,22 @@ def _settle(
         number += 1
         rounds = {name: [*rounds[name], new] for name, new in measure(list(rounds), number).items()}
         for name in list(rounds) if number in LOOKS else ():
-            ratio = estimate(rounds[name], among)
-            if (speed := ratio.speed(threshold)) != "cannot_tell" or number == LOOKS[-1]:
-                base_us = statistics.median(one.base_us for one in rounds.pop(name))
-                compared = Compared.timed(name, speed, base_us, ratio)
-                found[name] = compared.model_copy(update={"rounds": number})
+            if compared := _look(name, rounds[name], threshold, among, rounds_to_pass):
+                found[name] = compared.model_copy(update={"rounds": len(rounds.pop(name))})
     return found
+
+
+def _look(
+    name: str, rounds: Sequence[Round], threshold: float, among: int, rounds_to_pass: int
+) -> Compared | None:
+    """The verdict, unless more rounds are needed."""
+    typical, mean = estimate(rounds, among), mean_estimate(rounds, among)
+    base_us, limit = statistics.median(one.base_us for one in rounds), pass_limit(threshold)
+    by_mean = Compared.timed(name, base_us, mean, threshold, pass_limit(threshold, _MEAN_MARGIN))
+    compared = Compared.timed(name, base_us, typical, threshold, limit).or_mean(by_mean)
+    if compared.verdict == "slower" or len(rounds) == LOOKS[-1]:
+        return compared
+    if max(typical.ratio, mean.ratio) > limit:
+        return None
+    in_doubt = compared.verdict == "cannot_tell" or mean.ratio > 1 + 2 * threshold
+    return compared if len(rounds) >= (_ROUNDS_IN_DOUBT if in_doubt else rounds_to_pass) else None

@@ -1,26 +1,56 @@
-"""How a spec differs between two revisions: its benchmarks, and its tolerances."""
+"""The benchmarks of a spec, and which case of one revision is which case of another."""
 
-from collections.abc import Iterator
-
-import torch
+import math
+from collections.abc import Callable, Iterable
+from typing import TypeVar
 
 from kernelgate.record import Direction, benchmark_name
 from kernelgate.spec.inherited import differentiable
 from kernelgate.spec.schema import Spec, Suite
-from kernelgate.spec.tolerance import Allowance
 
-_RULES = ("jitter", "trials", "domain", "properties", "min_speedup")
-_DTYPES = (torch.float32, torch.float64, torch.bfloat16, torch.float16)
+T = TypeVar("T")
+Benchmarks = dict[str, tuple[str, Direction]]
 
 
-def benchmarks_of(name: str, spec: Spec, suite: Suite | None) -> dict[str, tuple[str, Direction]]:
+def benchmarks_of(name: str, spec: Spec, suite: Suite | None) -> Benchmarks:
     """The case and the direction of each, by its name. Without a suite, those of all."""
-    found: dict[str, tuple[str, Direction]] = {}
+    found: Benchmarks = {}
     for label, case in spec.cases.items():
         if case.benchmark and (suite is None or suite in case.suites):
             found[benchmark_name(name, label)] = label, "forward"
             if differentiable(spec, case):
                 found[benchmark_name(name, label, "backward")] = label, "backward"
+    return found
+
+
+def match(old: Iterable[T], new: Iterable[T], *rules: Callable[[T, T], bool]) -> dict[T, T]:
+    """The old item for each new one that has one. An earlier rule decides before a later one."""
+    left, new, found = list(old), list(new), dict[T, T]()
+    for rule in rules:
+        for item in (item for item in new if item not in found):
+            if (was := next((one for one in left if rule(one, item)), None)) is not None:
+                left.remove(was)
+                found[item] = was
+    return found
+
+
+def match_cases(base: Spec, head: Spec) -> dict[str, str]:
+    """Base's name for each of head's cases that it has too, perhaps renamed and resized."""
+    before, after = ({label: _definition(s, label) for label in s.cases} for s in (base, head))
+    found = match(
+        before,
+        after,
+        lambda old, new: old == new and before[old] == after[new],
+        lambda old, new: old not in after and new not in before and before[old] == after[new],
+        lambda old, new: old == new,
+    )
+    gone, fresh = before.keys() - found.values(), after.keys() - found.keys()
+    for _, old, new in sorted((_distance(base, a, head, b), a, b) for a in gone for b in fresh):
+        alike = base.cases[old].benchmark == head.cases[new].benchmark
+        if alike and before[old]["dtype"] == after[new]["dtype"] and old in gone and new in fresh:
+            found[new] = old
+            gone.remove(old)
+            fresh.remove(new)
     return found
 
 
@@ -30,35 +60,17 @@ def changed_keys(base: Spec, old_case: str, head: Spec, case: str) -> list[str]:
     return [key for key in new if new[key] != old[key]]
 
 
-def changed_rules(base: Spec, head: Spec) -> list[str]:
-    """The other keys that decide what passes."""
-    return [key for key in _RULES if getattr(base, key) != getattr(head, key)]
-
-
-def loosened(base: Spec, head: Spec) -> Iterator[str]:
-    if head.tolerance.allow_reference_error and not base.tolerance.allow_reference_error:
-        yield "allow_reference_error was turned on"
-    said = set()
-    for (what, old), (_, new) in zip(*(_allowances(s, head) for s in (base, head)), strict=True):
-        for key, was, now in (("atol", old.atol, new.atol), ("rtol", old.rtol, new.rtol)):
-            if now > was and (key, now) not in said:
-                said.add((key, now))
-                yield f"{key} of {what} went from {was:g} to {now:g}"
-
-
-def _allowances(spec: Spec, head: Spec) -> Iterator[tuple[str, Allowance]]:
-    for dtype in _DTYPES:
-        kind = str(dtype).removeprefix("torch.")
-        for output in (*(head.outputs or ["output"]), *head.in_place):
-            yield f"{output} in {kind}", spec.tolerance.of_output(output, dtype)
-        yield f"gradients in {kind}", spec.tolerance.of_gradient(dtype)
+def _distance(base: Spec, old_case: str, head: Spec, case: str) -> float:
+    old, new = (one.sizes.values() for one in (base.cases[old_case], head.cases[case]))
+    resized = sum(abs(math.log((a + 1) / (b + 1))) for a, b in zip(old, new, strict=False))
+    return resized + len(changed_keys(base, old_case, head, case))
 
 
 def _definition(spec: Spec, label: str) -> dict[str, object]:
     case = spec.cases[label]
     return {
         "sizes": case.sizes,
-        "dtype": case.dtype or spec.dtype,
+        "dtype": case.dtype or spec.dtype or "float32",
         "device": spec.device,
         "init": spec.init | case.init,
         "state": spec.state | case.state,

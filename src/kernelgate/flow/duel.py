@@ -3,17 +3,18 @@
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, nullcontext, suppress
+from contextlib import AbstractContextManager, closing, nullcontext, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import TypeVar
 
 from kernelgate.compare.costs import compare_costs
 from kernelgate.compare.interval import Round
-from kernelgate.compare.outcome import Tally
+from kernelgate.compare.outcome import BROKEN_BASE, Regression, Tally
 from kernelgate.compare.sequence import decide
 from kernelgate.errors import MachineError
 from kernelgate.figures import CardState, Profile
+from kernelgate.flow.base_failure import BaseFailure, Cause
 from kernelgate.flow.blame import unless_card_failed
 from kernelgate.flow.gate import Gate
 from kernelgate.measure.card import CardWatch
@@ -21,6 +22,7 @@ from kernelgate.measure.stopping import StoppingRule
 from kernelgate.measure.turns import STAGE, timed_data
 from kernelgate.record import (
     MACHINE_FAULT,
+    NEEDS_GPU,
     Benchmark,
     Direction,
     Result,
@@ -36,7 +38,6 @@ from kernelgate.worker.protocol import Prepare, Release, ReplyT, Request, Sample
 
 T = TypeVar("T")
 
-UNBUILT = "not_built"
 _PAIRS_OF_TURNS, _ROUND_S = 6, 2.0
 
 
@@ -50,11 +51,12 @@ class Duel:
     base: Gate
     head: Gate
     tally: Tally
-    respecified: bool  # head's spec is not the one that base's candidate was written for
     moved: Moved  # head's
+    base_failure: BaseFailure
+    new_reference: bool
     touched: bool = True
-    unbuilt: Sequence[str] = ()  # changed sources, of which its import compiled none
     benchmarks: dict[str, tuple[Case, Direction]] = field(default_factory=dict)
+    _causes: dict[str, Cause] = field(default_factory=dict)  # of base's failures, by case
 
     def build(self) -> None:
         self._both(Gate.build)
@@ -62,17 +64,13 @@ class Duel:
 
     def check(self) -> None:
         """What is not right is not timed. These are the plain trials: `run` has the probes."""
-        # A reference in the package may need the build, which only head's folder is sure to have.
-        with self.moved.preferred() if self.moved.strict else nullcontext():
+        with self._heads_packages():
             for name, (case, _) in list(self.benchmarks.items()):
                 for gate in (self.head, self.base):
                     if (checked := gate.check_trials(case)).status is not Status.PASSED:
-                        self._drop(name, gate, checked)
+                        self._failed(name, gate, checked, timing=False)
                         break
         self.close()
-        if self.benchmarks and self.unbuilt and not self.head.crew.builds:
-            said = f"{self.head.problem.name} compiles nothing, so it cannot show what changed in"
-            self.tally.remark(UNBUILT, f"{said} {', '.join(self.unbuilt[:5])}")
 
     def compare_costs(self) -> None:
         compare_costs(self.tally, *self._both(self._weighed))
@@ -91,7 +89,7 @@ class Duel:
             try:
                 rounds[name] = self._round(*self.benchmarks[name], number)
             except _SideError as error:
-                self._drop(name, error.gate, error.verdict)
+                self._failed(name, error.gate, error.verdict, timing=True)
         if isinstance(card := watch.fields().get("card"), CardState) and card.other_processes:
             self.tally.remark("disturbed", f"{self.head.problem.name} shared the card")
         self.close()
@@ -105,9 +103,12 @@ class Duel:
         count = rule.turn_size(_call(order[-1], Sample(1)).samples_us)
         turns: dict[Gate, list[list[float]]] = {gate: [] for gate in order}
         deadline = time.monotonic() + _ROUND_S
-        for _ in range(_PAIRS_OF_TURNS // 2):
+        for index in range(_PAIRS_OF_TURNS // 2):
+            # A turn's first call is not timed. Turns of two lengths keep that from hiding a slow
+            # call that comes at a fixed interval.
+            sample = Sample(count + (number + index) % 2)
             for gate in (*order, *reversed(order)):  # so that a drift falls on both alike
-                turns[gate].append(_call(gate, Sample(count)).samples_us)
+                turns[gate].append(_call(gate, sample).samples_us)
             if time.monotonic() > deadline:
                 break
         self._both(partial(_call, request=Release()))
@@ -127,34 +128,59 @@ class Duel:
             )
         return gate.result().model_copy(update={"benchmarks": tuple(weighed)})
 
-    def _drop(self, name: str, gate: Gate, verdict: Verdict) -> None:
-        """A change that goes untimed is no pass, unless base was wrong or meant something else."""
+    def drop(self, name: str, verdict: Verdict) -> None:
+        """For a failure of head's, or of this machine's."""
         del self.benchmarks[name]
-        faulted = has_finding(verdict, MACHINE_FAULT)
-        if gate is self.head or faulted:
-            failed = verdict.status.against_kernel
-            why = "head fails" if failed else "it cannot run here"
-            counts = failed or faulted or self.touched
-            self.tally.verdicts.append(verdict if counts else Verdict(findings=verdict.findings))
+        failed = verdict.status.against_kernel
+        counts = failed or has_finding(verdict, MACHINE_FAULT) or self.touched
+        self.tally.verdicts.append(verdict if counts else Verdict(findings=verdict.findings))
+        self.tally.untimed([name], "not_run", "head fails" if failed else "it cannot run here")
+
+    def _failed(self, name: str, gate: Gate, verdict: Verdict, timing: bool) -> None:
+        case, _ = self.benchmarks[name]
+        if gate is self.base and not has_finding(verdict, MACHINE_FAULT):
+            self._base_failed(name, verdict, timing)
+        elif has_finding(verdict, NEEDS_GPU) and self._base_runs(case):
+            del self.benchmarks[name]
+            self.tally.unchecked(name, "not_run", "head needs a GPU, and base did not")
         else:
-            said = "; ".join(finding.message.partition("\n")[0] for finding in verdict.findings[:2])
-            why = f"base's candidate fails on head's spec: {said}"
-            unbuilt = self.moved.strict and gate.build().status is not Status.PASSED
-            if unbuilt or not (self.respecified or _is_the_kernels_own(verdict)):
-                self.tally.verdicts.append(Verdict(status=Status.NOT_RUN))
-        self.tally.untimed(
-            [name], "changed" if self.respecified and gate is self.base else "not_run", why
-        )
+            self.drop(name, verdict)
+
+    def _base_runs(self, case: Case) -> bool:
+        return self.base.check_trials(case).status is Status.PASSED
+
+    def _base_failed(self, name: str, verdict: Verdict, timing: bool) -> None:
+        """A change that goes untimed is no pass, unless it repairs base."""
+        case, _ = self.benchmarks[name]
+        if case.name not in self._causes:
+            with self._heads_packages():
+                self._causes[case.name] = self.base_failure.cause(case.name, verdict)
+        cause = self._causes[case.name]
+        said = "; ".join(finding.message.partition("\n")[0] for finding in verdict.findings[:2])
+        if cause is Cause.NEW_SPEC and has_finding(verdict, "wrong_value") and not timing:
+            # It runs, and was right by its own spec, so its time is the one to keep up with.
+            if self.new_reference:
+                what = "has a new reference, by which base's kernel is wrong"
+                self.tally.regressions.append(Regression(self.head.problem.name, "checks", what))
+            return
+        del self.benchmarks[name]
+        if cause is Cause.BROKEN:
+            self.tally.untimed([name], "not_run", "base is broken")
+            self.tally.remark(BROKEN_BASE, f"{name}: head passes, and base fails: {said}")
+        elif cause is Cause.NEW_SPEC and not timing:
+            self.tally.unchecked(name, "changed", f"base's candidate fails on head's spec: {said}")
+        else:
+            why = "base fails in its temporary folder, which has only the files that git holds"
+            self.tally.unchecked(name, "not_run", f"{why}: {said}")
+
+    def _heads_packages(self) -> AbstractContextManager[None]:
+        """A reference in a package may need the build, which only head's folder is sure to have."""
+        return self.moved.preferred() if self.moved.strict else nullcontext()
 
     def _both(self, step: Callable[[Gate], T]) -> tuple[T, T]:
         with ThreadPoolExecutor() as pool:
             base, head = pool.map(step, (self.base, self.head))
         return base, head
-
-
-def _is_the_kernels_own(failure: Verdict) -> bool:
-    """Any other failure of base's may only mean that its copy lacks a file."""
-    return has_finding(failure, "illegal_address") or failure.status is Status.INCORRECT
 
 
 def _call(gate: Gate, request: Request[ReplyT]) -> ReplyT:

@@ -1,7 +1,7 @@
 """Compares two git revisions: finds what a change touches, and lets the two take turns on it."""
 
-from collections.abc import Iterable, Sequence
-from contextlib import ExitStack
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -11,19 +11,21 @@ from kernelgate.compare.outcome import Tally
 from kernelgate.compare.pairs import Pair, SpecFile, pair_specs
 from kernelgate.compare.reach import Reach
 from kernelgate.errors import InputError
+from kernelgate.flow.base_failure import BaseFailure
 from kernelgate.flow.duel import Duel
 from kernelgate.flow.gate import Gate
 from kernelgate.flow.settings import Settings
+from kernelgate.flow.spec_files import read_specs
 from kernelgate.flow.trees import Tree, Trees
 from kernelgate.git import Commit
-from kernelgate.spec.document import Document
+from kernelgate.record import MACHINE_FAULT, Verdict, has_finding
 from kernelgate.spec.problem import Problem
 from kernelgate.spec.schema import Suite
 from kernelgate.spec.suite import load_problem
-from kernelgate.spec.symbol import Candidate, Symbol, file_of, parse, with_file
-from kernelgate.spec.validation import validate
-from kernelgate.spec.yaml_spec import command_of
+from kernelgate.spec.symbol import Candidate, Symbol, file_of, with_file
 from kernelgate.worker.moved import Moved, homes_among, packages_among
+
+UNBUILT = "not_built"
 
 _COMPILED = (".c", ".cc", ".cpp", ".cu", ".cuh", ".cxx", ".h", ".hpp", ".inl")
 # What else may change a package's compiled code.
@@ -49,13 +51,14 @@ class Revisions:
         plan = _Plan(self, self.trees.of(base), self.trees.of(head))
         with ExitStack() as stack:
             duels = plan.duels(stack)
-            among = sum(len(duel.benchmarks) for duel in duels)
-            for duel in duels:
+            among = sum(len(duel.benchmarks) for _, duel in duels)
+            for pair, duel in duels:
                 duel.check()
+                plan.check_libraries(pair, duel)
                 if self.costs:
                     duel.compare_costs()
                 duel.time(self.threshold, among)
-        return _plain(plan.tally, self.trees)
+        return _plain(plan.tally, self.trees, plan.base_names)
 
 
 class _Plan:
@@ -69,74 +72,91 @@ class _Plan:
             name.endswith(_BUILD_INPUTS) or Path(name).name in _BUILD_FILES
             for name in self._changed
         )
-        self._files = {tree: repository.files(tree.commit) for tree in (base, head)}
-        self._reach = Reach(head.root, [*self._files[head], *self._changed])
+        self._files = {tree.commit: repository.files(tree.commit) for tree in (base, head)}
+        self._reach = Reach(head.root, [*self._files[head.commit], *self._changed])
+        self.base_names: dict[str, str] = {}  # of the benchmarks that were renamed
 
-    def duels(self, stack: ExitStack) -> list[Duel]:
-        duels = []
-        for pair in pair_specs(
-            self.tally, *self._specs(), self._choice.suite, self._choice.benchmark
-        ):
-            everything = self._choice.everything
-            if not (pair.base.candidate and pair.head.candidate):
-                self.tally.untimed(pair.benchmarks, "not_run", "a revision has no candidate")
-                continue
+    def duels(self, stack: ExitStack) -> list[tuple[Pair, Duel]]:
+        choice, trees, duels = self._choice, (self._base, self._head), []
+        specs = read_specs(self.tally, *trees, choice.specs, choice.benchmark)
+        renames = choice.trees.renames(*trees, self._changed)
+        for pair in pair_specs(self.tally, *specs, renames, choice.suite, choice.benchmark):
+            self.base_names |= {n: was for n in pair.benchmarks if (was := pair.base_name(n)) != n}
+            everything = choice.everything
             # A package's build may take an hour, and tells nothing that its files do not.
             idle = (pair.base.build or pair.head.build) and not (everything or self._reaches(pair))
             if not idle and ((duel := self._duel(pair, stack)).touched or everything):
                 cases = duel.head.problem.cases
                 duel.benchmarks = {n: (cases[c], way) for n, (c, way) in pair.benchmarks.items()}
-                duels.append(duel)
+                duels.append((pair, duel))
             else:
                 self.tally.untimed(pair.benchmarks, "skipped", "nothing that it uses has changed")
         return duels
 
-    def _specs(self) -> tuple[list[SpecFile], list[SpecFile]]:
-        wanted, only, old = self._choice.specs, self._choice.benchmark, []
-        for name in wanted:
-            if not (self._base.specs([name]) or self._head.specs([name])):
-                raise InputError(f"{name}: neither revision has such a spec")
-        before, after = self._base.specs(wanted), self._head.specs(wanted)
-        if not (before or after):
-            raise InputError("neither revision has a spec in ./specs: name others with --spec")
-        for path in before.values():
-            try:
-                old.append(_read(self._base, path))
-            except InputError as error:
-                self.tally.remark("not_compared", f"base's spec cannot be read: {error}")
-        new = (path for name, path in after.items() if not only or only.startswith(f"{name}-"))
-        return old, [_read(self._head, path) for path in new]
+    def check_libraries(self, pair: Pair, duel: Duel) -> None:
+        """If sources changed and the candidate compiles none, both sides may load one library."""
+        if not (duel.benchmarks and self._compiled) or duel.head.crew.builds:
+            return
+        problem, (case, _) = duel.head.problem, next(iter(duel.benchmarks.values()))
+        if not duel.moved.strict:  # which has been checked already
+            gate, _ = self._side(problem, pair, self._base, pair.base, strict=True)
+            with suppress(InputError):  # the reference may need head's version of a package
+                if has_finding(verdict := _checked(gate, case.name), MACHINE_FAULT):
+                    for name in list(duel.benchmarks):
+                        duel.drop(name, verdict)
+                    return
+        said = f"{problem.name} compiles nothing, so it cannot show what changed in"
+        self.tally.remark(UNBUILT, f"{said} {', '.join(self._compiled[:5])}")
 
     def _duel(self, pair: Pair, stack: ExitStack) -> Duel:
         """Builds both. Base's candidate meets head's spec, so that the data are the same."""
-        problem = load_problem(pair.head.path)
-        reference = self._head.name_of(problem.reference_path)
-        rewritten = problem.reference_path != problem.path and reference in self._changed
-        if rewritten or _holds_module(self._changed, parse(pair.head.spec.reference, Path())):
+        problem, reference = _problem(pair.head), pair.head.reference
+        rewritten = reference != pair.base.reference or _holds(self._changed, reference)
+        if rewritten:
             self.tally.remark("changed_benchmark", f"{problem.name}: its reference changed")
-        cases = {name: replace(case, batches=()) for name, case in problem.cases.items()}
-        problem = replace(problem, cases=cases)
         base, _ = self._side(problem, pair, self._base, pair.base)
         head, moved = self._side(problem, pair, self._head, pair.head)
-        duel = Duel(base, head, self.tally, rewritten or pair.base.spec != pair.head.spec, moved)
+        duel = Duel(base, head, self.tally, moved, self._base_failure(pair, rewritten), rewritten)
         stack.callback(duel.close)
         duel.build()
         # It may build in its first call, and has no key before that.
-        duel.unbuilt = [] if head.crew.builds else self._compiled
+        unbuilt = bool(self._compiled) and not head.crew.builds
         old, new = ({build.key for build in gate.crew.builds} for gate in (base, head))
         failed = head.build().status.against_kernel
-        duel.touched = old != new or bool(duel.unbuilt) or failed or self._reaches(pair)
+        duel.touched = old != new or unbuilt or failed or self._reaches(pair)
         return duel
 
-    def _side(self, problem: Problem, pair: Pair, tree: Tree, file: SpecFile) -> tuple[Gate, Moved]:
+    def _base_failure(self, pair: Pair, new_reference: bool) -> BaseFailure:
+        trees = self._choice.trees
+
+        def base_on_own_spec(case: str) -> Verdict:
+            gate, _ = self._side(_problem(pair.base), pair, self._base, pair.base)
+            return _checked(gate, pair.cases[case])
+
+        def head_in_a_copy(case: str) -> Verdict:
+            copy = trees.to_build_in(self._head)
+            return _checked(self._side(_problem(pair.head), pair, copy, pair.head)[0], case)
+
+        copied = self._head.commit or pair.head.build or pair.base.build
+        return BaseFailure(
+            base_on_own_spec if new_reference or pair.base.spec != pair.head.spec else None,
+            None if copied else head_in_a_copy,
+            trees.repository.ignored_files,
+            built_as_its_own=bool(pair.base.build or not pair.head.build),
+        )
+
+    def _side(
+        self, problem: Problem, pair: Pair, tree: Tree, file: SpecFile, strict: bool = False
+    ) -> tuple[Gate, Moved]:
         assert file.candidate is not None
-        names, command = self._files[tree], file.build or pair.head.build
+        names, command = self._files[tree.commit], file.build or pair.head.build
         if command:
             folder = (tree if file.build else self._head).name_of(command.folder)
             tree = self._choice.trees.to_build_in(tree)
             command = _moved_command(command, tree, folder)
         moved = Moved(tree.working_tree, tree.root, packages_among(names), not self._compiled)
-        if any(one.build or isinstance(one.candidate, Symbol) for one in (pair.base, pair.head)):
+        sides = (pair.base, pair.head)
+        if strict or any(one.build or isinstance(one.candidate, Symbol) for one in sides):
             moved = replace(
                 moved,
                 same_native=not (command or self._native),
@@ -162,9 +182,22 @@ class _Plan:
         return native or not used.isdisjoint(self._changed)
 
 
-def _holds_module(files: Iterable[str], named: Candidate) -> bool:
+def _problem(file: SpecFile) -> Problem:
+    """Without the batches of a batch-invariant case, which `run` checks."""
+    problem = load_problem(file.path)
+    cases = {name: replace(case, batches=()) for name, case in problem.cases.items()}
+    return replace(problem, cases=cases)
+
+
+def _checked(gate: Gate, case: str) -> Verdict:
+    with closing(gate):
+        return gate.check_trials(gate.problem.cases[case])
+
+
+def _holds(files: Collection[str], named: Candidate) -> bool:
+    """Whether its file, or its module's, is among these."""
     if not isinstance(named, Symbol) or isinstance(named.source, Path):
-        return False
+        return str(file_of(named)) in files
     stem = "/" + named.source.replace(".", "/")
     return any(f"/{name}".endswith((f"{stem}.py", f"{stem}/__init__.py")) for name in files)
 
@@ -182,20 +215,19 @@ def _moved_command(command: Command, tree: Tree, folder: str) -> Command:
     return replace(command, folder=tree.root / folder, layer=tree.layer)
 
 
-def _read(tree: Tree, path: Path) -> SpecFile:
-    spec = validate(document := Document.read(path))
-    named = parse(spec.candidate, path.resolve().parent) if spec.candidate else None
-    candidate = named and with_file(named, lambda file: Path(tree.name_of(file)))
-    return SpecFile(path, spec, candidate, command_of(document, spec))
-
-
-def _plain(tally: Tally, trees: Trees) -> Tally:
+def _plain(tally: Tally, trees: Trees, base_names: Mapping[str, str]) -> Tally:
+    """With the working tree's paths in place of the temporary ones."""
     return Tally(
         [
-            one.model_copy(update={"note": one.note and trees.plain(one.note)})
+            one.model_copy(
+                update={
+                    "note": one.note and trees.plain(one.note),
+                    "base_name": base_names.get(one.name),
+                }
+            )
             for one in tally.benchmarks
         ],
-        tally.regressions,
+        [replace(one, what=trees.plain(one.what)) for one in dict.fromkeys(tally.regressions)],
         [
             one.model_copy(update={"findings": tuple(map(trees.plain_finding, one.findings))})
             for one in tally.verdicts

@@ -8,8 +8,7 @@ from dataclasses import replace
 from kernelgate.compare.measured import Fingerprint
 from kernelgate.compare.outcome import Compared, Culprit
 from kernelgate.errors import InputError, MachineError, NeedsGpuError
-from kernelgate.flow.duel import UNBUILT
-from kernelgate.flow.revisions import Revisions
+from kernelgate.flow.revisions import UNBUILT, Revisions
 from kernelgate.git import Commit
 from kernelgate.history.shifts import Shift
 from kernelgate.machine import describe_environment
@@ -20,7 +19,7 @@ def retime(revisions: Revisions, shift: Shift, good: Commit, bad: Commit) -> Non
     """Clears an open regression that this machine can time, and does not see."""
     series, here = shift.series, describe_environment()
     devices = {Fingerprint.of(here, one).device for one in ("cpu", revisions.settings.device)}
-    half = (shift.ratio - 1) / 2
+    half = (shift.own_ratio - 1) / 2
     try:
         if series.fingerprint.device not in devices:
             raise MachineError(f"this machine has no {series.fingerprint.device}")
@@ -34,8 +33,8 @@ def retime(revisions: Revisions, shift: Shift, good: Commit, bad: Commit) -> Non
         shift.note = f"It was not timed again: {found.note}"
         return
     shift.note = f"Timed in turns, {bad.short} against {good.short} is {found.change}"
-    if found.verdict != "slower" and found.ratio < 1 + half and found.high < shift.ratio:
-        shift.state = "not_reproduced"
+    if not found.fails and found.ratio < 1 + half and found.high < shift.own_ratio:
+        shift.clear(found.head_us)
 
 
 def find_culprit(
@@ -43,10 +42,13 @@ def find_culprit(
 ) -> Culprit:
     repository = revisions.trees.repository
     line = repository.line(good, bad)
+    names: dict[int, str] = {}  # the benchmark's name at each place, since it may be renamed
 
     def time(first: int, last: int, threshold: float) -> Compared:
         ends = [repository.commit(line[index]) for index in (first, last)]
-        found = _time(revisions, name, ends[0], ends[1], threshold, everything=False)
+        known = names.get(first, name)
+        found = _time(revisions, known, ends[0], ends[1], threshold, everything=False)
+        names.update({first: found.base_name or known, last: found.name})
         tell(f"{name}: {ends[1].short} against {ends[0].short}: {found.change or found.note}")
         return found
 
@@ -54,7 +56,8 @@ def find_culprit(
     if whole.verdict != "slower" or whole.ratio is None:
         why = whole.note if whole.ratio is None else f"it is {whole.interval}"
         error = MachineError if whole.verdict == "cannot_tell" else InputError
-        raise error(f"{name} is not seen to be slower in {good.short}..{bad.short}: {why}")
+        between = f"between {good.short} and {bad.short}"
+        raise error(f"no slowdown of {name} was measured {between}: {why}")
     low, high = _narrow(len(line), whole.ratio, time)
     step = whole if high - low == len(line) - 1 else time(low, high, revisions.threshold)
     commits = tuple(map(repository.commit, line[low + 1 : high + 1]))
@@ -63,9 +66,8 @@ def find_culprit(
     if len(commits) == len(merged) == 1 and step.verdict == "slower":
         with suppress(InputError, MachineError):  # or else the merge itself is to blame
             start = repository.merge_base(parent, merged[0])
-            return find_culprit(revisions, name, start, merged[0], tell).model_copy(
-                update={"whole": whole}
-            )
+            inner = find_culprit(revisions, step.name, start, merged[0], tell)
+            return inner.model_copy(update={"benchmark": name, "whole": whole})
     return Culprit(benchmark=name, commits=commits, parent=parent, whole=whole, step=step)
 
 

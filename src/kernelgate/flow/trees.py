@@ -3,17 +3,18 @@
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from kernelgate.errors import InputError, MachineError
-from kernelgate.git import Commit, Repository
+from kernelgate.git import Commit, Repository, renames_between
 from kernelgate.record import Finding
-from kernelgate.spec.suite import specs_in
+from kernelgate.spec.discovery import require_distinct_names, specs_in
 
 _EDITED = "edited"
+_FOLLOWED = (".py", ".yaml", ".yml")  # specs, candidates and references
 
 
 @dataclass(frozen=True)
@@ -39,18 +40,20 @@ class Tree:
     def name_of(self, path: Path) -> str:
         return os.path.relpath(self.place(path), self.root)
 
-    def specs(self, wanted: Sequence[str]) -> dict[str, Path]:
-        """By name. Each of `wanted` is a file, a folder, or the name of a spec in ./specs."""
-        usual = {path.stem: path for path in specs_in(self.place(Path("specs")))}
-        found: list[Path] = [] if wanted else [*usual.values()]
+    def specs(self, wanted: Sequence[str], strict: bool = False) -> list[Path]:
+        """Each of `wanted` is a file, a folder, or the name of a spec in ./specs.
+
+        Only `strict` refuses two specs with one name, so that a change can repair that.
+        """
+        usual = specs_in(self.place(Path("specs")))
+        found = [] if wanted else usual
         for name in wanted:
             path = self.place(Path(name))
-            by_name = [usual[name]] if name in usual else []
+            by_name = [one for one in usual if one.stem == name]
             found += [path] if os.path.isfile(path) else specs_in(path) or by_name  # noqa: PTH113
-        named = {path.stem: path for path in found}
-        if len(named) < len(set(found)):
-            raise InputError("two of the specs have the same name, so their benchmarks would too")
-        return named
+        if strict:
+            require_distinct_names(found)
+        return list({path.resolve(): path for path in found}.values())
 
 
 class Trees:
@@ -77,6 +80,17 @@ class Trees:
                 raise MachineError(f"the working tree cannot be copied: {error}") from None
             self._written[_EDITED] = copy
         return Tree(tree.working_tree, self._written[_EDITED], None)
+
+    def renames(self, base: Tree, head: Tree, changed: Collection[str]) -> dict[Path, Path]:
+        """As git finds them among the `changed` files, whether or not they are committed."""
+        with tempfile.TemporaryDirectory(dir=self._folder) as scratch:
+            for side, tree, other in (("old", base, head), ("new", head, base)):
+                Path(scratch, side).mkdir()
+                for name in (name for name in changed if name.lower().endswith(_FOLLOWED)):
+                    if (tree.root / name).is_file() and not (other.root / name).exists():
+                        Path(scratch, side, name).parent.mkdir(parents=True, exist_ok=True)
+                        shutil.copyfile(tree.root / name, Path(scratch, side, name))
+            return renames_between(Path(scratch), "old", "new")
 
     def plain(self, text: str) -> str:
         """With paths as the working tree has them."""

@@ -1,0 +1,59 @@
+"""Finds out why base's candidate fails, since that decides whether an untimed change may pass."""
+
+import re
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from enum import Enum, auto
+from pathlib import Path, PurePosixPath
+
+from kernelgate.errors import InputError, MachineError
+from kernelgate.record import Status, Verdict, has_finding
+
+_FILE_NAME = re.compile(r"[\w-]+(?:\.\w+)+")
+_MISSING = re.compile(r"(?:module named|import name|file or directory:) '([^']+)'")
+
+
+class Cause(Enum):
+    BROKEN = auto()  # it would fail in any checkout, so the change repairs it
+    NEW_SPEC = auto()  # it passes its own spec
+    UNKNOWN = auto()  # its temporary copy, or this machine, may be to blame
+
+
+@dataclass(frozen=True)
+class BaseFailure:
+    """The two functions check a case by head's name, and are None where that would show nothing."""
+
+    base_on_own_spec: Callable[[str], Verdict] | None
+    head_in_a_copy: Callable[[str], Verdict] | None
+    ignored_files: Callable[[], Sequence[str]]  # the working tree has them, and no copy does
+    built_as_its_own: bool  # false if it had to borrow head's build command
+
+    def cause(self, case: str, failure: Verdict) -> Cause:
+        if not failure.status.against_kernel or has_finding(failure, "out_of_memory"):
+            return Cause.UNKNOWN
+        if not self.built_as_its_own:
+            return Cause.UNKNOWN
+        with suppress(InputError, MachineError):
+            own = self.base_on_own_spec(case) if self.base_on_own_spec else failure
+            if own.status is Status.PASSED:
+                return Cause.NEW_SPEC
+            if own.status.against_kernel and not _names_any(own, self.ignored_files()):
+                copy = self.head_in_a_copy(case) if self.head_in_a_copy else Verdict()
+                return Cause.BROKEN if copy.status is Status.PASSED else Cause.UNKNOWN
+        return Cause.UNKNOWN
+
+
+def _names_any(failure: Verdict, files: Sequence[str]) -> bool:
+    """Whether its messages, or the sources that they point at, name one of these files."""
+    text = "\n".join(finding.message for finding in failure.findings)
+    missing = {re.split(r"[./]", name)[-1] for name in _MISSING.findall(text)}
+    for source in {Path(finding.file) for finding in failure.findings if finding.file}:
+        with suppress(OSError):
+            text += "\n" + source.read_text(errors="replace")
+    named = set(_FILE_NAME.findall(text))
+    return any(
+        path.name in named or not missing.isdisjoint([*path.parts[:-1], path.name.split(".")[0]])
+        for path in map(PurePosixPath, files)
+        if "__pycache__" not in path.parts and "site-packages" not in path.parts
+    )

@@ -1,0 +1,199 @@
+"""Which edits of a spec `compare` follows, and which need a reviewed line. Nothing is run."""
+
+from pathlib import Path
+
+import pytest
+from repository import Git
+
+from kernelgate.compare.outcome import Tally
+from kernelgate.compare.pairs import pair_specs
+from kernelgate.errors import InputError
+from kernelgate.flow.spec_files import read_specs
+from kernelgate.flow.trees import trees_of
+from kernelgate.git import Repository
+
+YAML = "specs/op.yaml"
+SPEC = """\
+version: 1
+reference: ref.py
+candidate: ../kernels/op/model.py
+init: {width: dim, eps: 0.001}
+state:
+  weight: {uniform: {low: -1, high: 1}}
+inputs:
+  x: {shape: [rows, dim], normal: {mean: 0, std: 1}}
+  y: {shape: [rows, dim], randint: {low: 0, high: 9}, transposed: true}
+outputs: [first, second]
+jitter: {rows: 0.25}
+trials: 4
+tolerance: {atol: 1e-4, outputs: {second: {rtol: 1e-2}}}
+domain: {smallest: {rows: 2}, views: [x]}
+properties: {deterministic: true, differentiable: [x], batch_invariant: rows}
+rivals: {theirs: other.py:fast}
+baselines: [eager, theirs]
+min_speedup: {eager: 2, theirs: 1}
+work: {operations: 2 * rows * dim}
+cases:
+  small: {sizes: {rows: 64, dim: 32}}
+  large: {sizes: {rows: 8000, dim: 32}, suites: [nightly]}
+  edge: {sizes: {rows: 7, dim: 1}, benchmark: false}
+"""
+SMALL, KERNEL = "{rows: 64, dim: 32}", "".join(f"line_{n} = {n}\n" for n in range(20))
+
+
+@pytest.fixture
+def git(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    git = Git(tmp_path)
+    git.commit({YAML: SPEC, "kernels/op/model.py": KERNEL})
+    return git
+
+
+def compared(git, files, wanted=()):
+    """The regressions as the starts of their lines, and base's name for each shared benchmark."""
+    git.write(files)
+    repository, tally = Repository(git.root), Tally()
+    with trees_of(repository) as trees:
+        base, head = trees.of(commit := repository.commit("HEAD")), trees.of(None)
+        renames = trees.renames(base, head, repository.changed(commit, None))
+        specs = read_specs(tally, base, head, wanted, None)
+        pairs = list(pair_specs(tally, *specs, renames, "pr", None))
+    names = {name: pair.base_name(name) for pair in pairs for name in pair.benchmarks}
+    return {f"{one.name} {one.figure}": one.what for one in tally.regressions}, names
+
+
+def edited(*changes):
+    text = SPEC
+    for old, new in zip(changes[::2], changes[1::2], strict=True):
+        assert old in text
+        text = text.replace(old, new)
+    return text
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [
+        ("atol: 1e-4", "atol: 10", "atol of first in float32 went from 0.0001 to 10"),
+        ("rtol: 1e-2", "rtol: 1e-1", "rtol of second"),
+        ("[first, second]", "[second, first]", "rtol of second in float32"),
+        ("atol: 1e-4", "atol: 1e-4, gradients: {rtol: 1}", "rtol of gradients"),
+        ("atol: 1e-4", "atol: 1e-4, dtypes: {fp16: {rtol: 1}}", "in float16"),
+        ("atol: 1e-4", "atol: 1e-4, allow_reference_error: true", "allow_reference_error"),
+    ],
+)
+def test_a_looser_tolerance_needs_a_line(git, old, new, words):
+    assert words in compared(git, {YAML: edited(old, new)})[0]["op tolerance"]
+
+
+def test_naming_an_output_to_loosen_its_tolerance_needs_a_line(git):
+    git.commit({YAML: edited("outputs: [first, second]\n", "", ", outputs: {second:", "}\n#")})
+    assert [*compared(git, {YAML: SPEC})[0]] == ["op tolerance"]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [
+        ("trials: 4", "trials: 1", "trials went from 4 to 1"),
+        (SMALL, f"{SMALL}, trials: 2", "trials went from 4 to 2 in small"),
+        (SMALL, f"{SMALL}, suites: [nightly]", "suites went from [pr, nightly] to [nightly]"),
+        (SMALL, f"{SMALL}, suites: [pr]", "suites went"),
+        (SMALL, f"{SMALL}, benchmark: false", "benchmark went from true to false"),
+        (SMALL, f"{SMALL}, needs_gpu: true", "needs_gpu went"),
+        (SMALL, f"{SMALL}, dtype: bf16", "dtype went from float32 to bfloat16"),
+        (SMALL, f"{SMALL}, differentiable: []", "differentiable of x was dropped"),
+        (SMALL, f"{SMALL}, batch_invariant: false", "batch_invariant of axis 0 of x"),
+        (SMALL, f"{SMALL}, min_speedup: {{}}", "min_speedup of eager was dropped"),
+        (SMALL, f"{SMALL}, jitter: {{rows: 0}}", "jitter of axis 0 of x was dropped"),
+        (SMALL, f"{SMALL}, inputs: {{y: null}}", "generator of y was dropped"),
+        (SMALL, f"{SMALL}, state: {{weight: null}}", "generator of weight was dropped"),
+        (SMALL, "{rows: 8, dim: 32}", "size of axis 0 of x went from 64 to 8"),
+        (f"small: {{sizes: {SMALL}", "wide: {sizes: {rows: 64, dim: 999}", "from 32 to 999"),
+        ("trials: 4", "trials: 4\ndevice: cuda", "device went from none to cuda"),
+        ("rows: 0.25", "rows: 0.01", "jitter of axis 0 of x went"),
+        ("std: 1", "std: 1e-9", "generator of x went"),
+        ("high: 9", "high: 1", "generator of y went"),
+        ("uniform: {low: -1, high: 1}", "constant: 0", "generator of weight went"),
+        ("transposed: true", "transposed: false", "transposed of y"),
+        ("eps: 0.001", "eps: 1000", "init of eps"),
+        ("smallest: {rows: 2}", "smallest: {rows: 6}", "smallest of axis 0 of x"),
+        ("views: [x]", "views: false", "views of x was dropped"),
+        ("views: [x]", "views: [x], scales: {x: []}", "scales of x"),
+        ("views: [x]", "views: [x], any_stream: false", "any_stream went"),
+        ("deterministic: true, ", "", "deterministic went"),
+        ("eager: 2", "eager: 1", "min_speedup of eager went from 2.0 to 1.0"),
+        ("other.py:fast", "other.py:slow", "rivals of theirs"),
+        ("2 * rows * dim", "1", "work of operations"),
+    ],
+)
+def test_a_spec_that_checks_less_needs_a_line(git, old, new, words):
+    assert words in compared(git, {YAML: edited(old, new)})[0]["op checks"]
+
+
+@pytest.mark.parametrize("case", ["small", "large", "edge"])
+def test_a_removed_case_of_any_suite_needs_a_line(git, case):
+    assert [*compared(git, {YAML: edited(f"  {case}:", "#")})[0]] == [f"op-{case} removed"]
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        ("atol: 1e-4", "atol: 1e-5", "trials: 4", "trials: 9", "0.25", "0.5", "std: 1", "std: 3"),
+        ("atol: 1e-4", "rtol: 1e-5"),
+        ("rows", "batch", " x:", " q:", "[x]", "[q]", "second", "other"),
+        ("views: [x]", "views: true", "[nightly]", "[pr, nightly]", ", benchmark: false", ""),
+        ("cases:", "cases:\n  fresh: {sizes: {rows: 65, dim: 32}, trials: 1}"),
+        (SMALL, "{rows: 6400, dim: 16}", "[eager, theirs]", "[eager, compile, theirs]"),
+        ("[first, second]", "[new, first, second]", "trials: 4", "trials: 4\ndtype: fp32"),
+    ],
+    ids=[
+        "stricter",
+        "stricter than the default",
+        "renamed",
+        "more",
+        "a new case",
+        "resized",
+        "a new output",
+    ],
+)
+def test_an_edit_that_demands_as_much_needs_no_line(git, changes):
+    found, names = compared(git, {YAML: edited(*changes)})
+    assert (found, names["op-small"]) == ({}, "op-small")
+
+
+def test_renamed_and_resized_cases_are_matched_by_their_sizes(git):
+    spec = edited("small:", "z:", "rows: 64", "rows: 65", "large:", "a:", "8000", "8192")
+    assert compared(git, {YAML: spec}) == (
+        {},
+        {"op-z": "op-small", "op-z-backward": "op-small-backward"},
+    )
+
+
+@pytest.mark.parametrize("staged", [False, True])
+@pytest.mark.parametrize("wanted", [(), ("op",), ("new",), ("specs/sub",)])
+def test_a_spec_is_followed_with_its_candidate_into_a_subfolder(git, staged, wanted):
+    spec = edited("../kernels/op", "../../kernels/new")
+    git.write({YAML: None, "specs/sub/new.yaml": spec})
+    git.write({"kernels/op/model.py": None, "kernels/new/model.py": KERNEL + "slow = 1"})
+    if staged:
+        git("add", "--all")
+    found, names = compared(git, {}, wanted)
+    assert (found, names["new-small"]) == ({}, "op-small")
+
+
+def test_git_finds_a_renamed_spec_whose_kernel_was_rewritten(git):
+    spec = edited("kernels/op", "kernels/new", "ref.py", "new.py")
+    files = {YAML: None, "kernels/op/model.py": None, "kernels/new/model.py": "other"}
+    assert compared(git, files | {"specs/new.yaml": spec})[1]["new-small"] == "op-small"
+
+
+@pytest.mark.parametrize("place", ["old/op.yaml", "specs/op.yaml.off", "specs/.hidden/op.yaml"])
+def test_a_spec_that_is_moved_out_of_sight_is_removed(git, place):
+    assert [*compared(git, {YAML: None, place: SPEC})[0]] == ["op removed"]
+
+
+def test_two_specs_with_one_name_are_refused_in_head_and_can_be_repaired(git):
+    with pytest.raises(InputError, match="the same name"):
+        compared(git, {"specs/sub/op.yaml": SPEC})
+    git.commit()
+    Path("specs/sub/op.yaml").rename("specs/sub/twin.yaml")
+    assert compared(git, {})[0] == {}
