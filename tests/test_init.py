@@ -6,11 +6,12 @@ import runpy
 import shutil
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
 import yaml
-from newcomer import BROKEN, FORMULA, edit, nox
+from newcomer import BROKEN, COMPARISON, FORMULA, edit, nox
 from repository import Git
 
 from kernelgate.errors import InputError
@@ -174,7 +175,7 @@ def test_the_base_is_the_default_branch_once_that_has_the_specs(tmp_path, monkey
     start(tmp_path, example())
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("GITHUB_BASE_REF", raising=False)
-    find_base = runpy.run_path("noxfile.py")["find_base"]
+    find_base = partial(runpy.run_path("noxfile.py")["find_base"], None)
     assert find_base() is None
     git = Git(tmp_path)
     assert find_base() is None
@@ -197,7 +198,42 @@ def test_new_benchmarks_are_skipped_but_a_missing_gpu_that_was_demanded_fails(tm
     Git(tmp_path).commit({"specs/README.md": "No spec yet"})
     start(tmp_path, example())
     code, said = nox(tmp_path, "-s", "compare")
-    assert (code, "skipped: not run: no benchmark can be timed on main" in said) == (0, True), said
+    assert (code, "skipped: not run: every benchmark is new since main" in said) == (0, True), said
     hidden = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
     code, said = nox(tmp_path, "-s", "compare", "--", "--device", "cuda", env=hidden)
     assert (code, "the change could not be timed" in said) == (1, True), said
+
+
+def test_a_clone_without_the_default_branch_is_not_compared_with_itself(tmp_path):
+    git = Git(tmp_path / "origin")
+    start(git.root, example())
+    git.commit()
+    git("switch", "--quiet", "--create", "topic")
+    git.commit({"README.md": "Words"})
+    git("switch", "--quiet", "main")
+    git("clone", "--quiet", "--depth=1", "--branch=topic", git.root.as_uri(), tmp_path / "clone")
+    code, said = nox(tmp_path / "clone", "-s", "compare")
+    assert (code, "no merge base with the default branch" in said) == (1, True), said
+
+
+def test_a_repository_that_git_cannot_read_or_that_lost_its_specs_fails(tmp_path):
+    start(tmp_path, example())
+    (tmp_path / ".git").write_text("damaged")
+    shutil.rmtree(tmp_path / "specs")
+    code, said = nox(tmp_path)
+    assert (code, "no folder specs/" in said, "git cannot read" in said) == (1, True, True), said
+
+
+@pytest.mark.parametrize(("error", "code"), [(None, 0), ("cannot_tell", 1), ("not_compared", 1)])
+def test_a_missing_gpu_skips_the_comparison_only_if_nothing_else_is_wrong(tmp_path, error, code):
+    start(tmp_path, example())
+    Git(tmp_path).commit()
+    findings = [{"code": "needs_gpu", "severity": "warning"}]
+    findings += [{"code": error, "severity": "error"}] if error else []
+    result = json.dumps({"status": "not_run", "findings": findings, "benchmarks": []})
+    # `python -m kernelgate` finds this stand-in first.
+    (tmp_path / "kernelgate.py").write_text(
+        f"import os; os.makedirs({str(Path(COMPARISON).parent)!r})\n"
+        f"open({COMPARISON!r}, 'w').write({result!r}); raise SystemExit(3)"
+    )
+    assert nox(tmp_path, "-s", "compare")[0] == code

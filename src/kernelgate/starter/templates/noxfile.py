@@ -22,6 +22,8 @@ BASES = ("origin/HEAD", "origin/main", "origin/master", "main", "master")
 def bench(session: nox.Session) -> None:
     """Build every spec's kernel, check it, and time it beside PyTorch."""
     shutil.rmtree("results/bench", ignore_errors=True)
+    if not Path("specs").is_dir():  # or `run` would check kernelgate's own kernels
+        session.error("there is no folder specs/")
     files = ("--json=results/bench/record.json", "--", "--junitxml=results/bench/junit.xml")
     session.run(*KERNELGATE, "run", *session.posargs, *files, interrupt_timeout=30)
 
@@ -30,7 +32,7 @@ def bench(session: nox.Session) -> None:
 def compare(session: nox.Session) -> None:
     """Fail if the working tree is slower than where it left the default branch."""
     shutil.rmtree("results/compare", ignore_errors=True)
-    if not (base := find_base()):
+    if not (base := find_base(session)):
         session.skip("not run: there is nothing to compare with until specs/ is committed")
     file = Path("results/compare/comparison.json")
     words = ("compare", "--merge-base", base, f"--json={file}", *session.posargs)
@@ -38,24 +40,34 @@ def compare(session: nox.Session) -> None:
     result = json.loads(file.read_bytes()) if file.exists() else {"findings": []}
     if result.get("status") == "passed":
         return
-    causes = {finding["code"] for finding in result["findings"]}
-    if "nothing_in_common" in causes:
-        session.skip(f"not run: no benchmark can be timed on {base} too")
-    # With `--device cuda`, a missing GPU ends the command before it lists any benchmark.
-    if "benchmarks" in result and causes & {"needs_gpu", "machine_fault"} == {"needs_gpu"}:
+    errors = {one["code"] for one in result["findings"] if one["severity"] == "error"}
+    if errors == {"nothing_in_common"}:
+        session.skip(f"not run: every benchmark is new since {base}")
+    # With `--device cuda`, a missing GPU is an error.
+    if not errors and any(one["code"] == "needs_gpu" for one in result["findings"]):
         session.skip("the change was not timed on a GPU, since this run has none")
     session.error("the change could not be timed")
 
 
-def find_base() -> str | None:
+def find_base(session: nox.Session) -> str | None:
     if target := os.environ.get("GITHUB_BASE_REF"):
         return f"origin/{target}"
+    if not git("rev-parse", "--git-dir"):
+        if any((folder / ".git").exists() for folder in (Path.cwd(), *Path.cwd().parents)):
+            session.error("git cannot read this repository: see what `git status` says")
+        return None
     # Under any other name, the default branch is the one that this repository began on.
     first = re.findall(r"moving from (\S+) to", git("reflog"))[-1:]
-    for name in (*BASES, *(f"refs/heads/{branch}" for branch in first), "HEAD"):
-        if (commit := git("merge-base", name, "HEAD")) and git("ls-tree", commit, "specs"):
-            return name
-    return None
+    names = (*BASES, *(f"refs/heads/{branch}" for branch in first if not git("remote")))
+    found = {name: commit for name in names if (commit := git("merge-base", name, "HEAD"))}
+    if not found and git("remote") and git("ls-tree", "HEAD", "specs"):
+        # Against HEAD itself, every committed change would pass.
+        session.error(
+            "this clone has no merge base with the default branch. Fetch that branch with its "
+            "whole history, and run `git remote set-head origin --auto`"
+        )
+    bases = (found | {"HEAD": "HEAD"}).items()
+    return next((name for name, commit in bases if git("ls-tree", commit, "specs")), None)
 
 
 def git(*words: str) -> str:
