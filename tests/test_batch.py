@@ -111,7 +111,7 @@ def test_a_problem_that_imports_the_compiler_does_not_spend_its_process(tmp_path
 
 def test_only_an_evaluation_that_stands_still_is_given_up(tmp_path, monkeypatch):
     """The candidate's 15 calls outlast the limit together, and each shows progress."""
-    monkeypatch.setattr("kernelgate.batch.station._LONGEST_POLL_S", 6)
+    monkeypatch.setattr("kernelgate.flow.isolated._LONGEST_POLL_S", 6)
     calls = "time.sleep(0.5); calls.append(0); assert len(calls) < 15; return x * self.weight"
     hangs = f"{PROBLEM}\ntime.sleep(600)"
     write_manifest(
@@ -121,7 +121,7 @@ def test_only_an_evaluation_that_stands_still_is_given_up(tmp_path, monkeypatch)
     with closing(LocalStation("cpu", None, print)) as station:
         station.start()
         assert station.evaluate(slow, slow.key()).verdict.status == "crashed"
-        monkeypatch.setattr("kernelgate.batch.station._LONGEST_POLL_S", 0.1)
+        monkeypatch.setattr("kernelgate.flow.isolated._LONGEST_POLL_S", 0.1)
         with pytest.raises(MachineError, match="stood still"):
             station.evaluate(hung, hung.key())
 

@@ -8,7 +8,7 @@ import signal
 import subprocess
 import sys
 import tempfile
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
@@ -22,7 +22,7 @@ from zoo import PROBLEMS
 from kernelgate import tools
 from kernelgate.build.toolchain import find_toolkit
 from kernelgate.errors import MachineError
-from kernelgate.machine import pin_float32
+from kernelgate.precision import pin_float32
 
 AFFINE = PROBLEMS / "affine.py"
 NAMES = ["compile_kernel", "get_gpu_specs", "run_correctness", "static_check", "submit_kernel"]
@@ -188,16 +188,52 @@ def test_bad_input_is_a_reply_with_the_usual_keys(bad):
     assert tempfile.gettempdir() not in json.dumps(reply)
 
 
-def test_a_call_leaves_the_generators_and_precision_of_its_caller_alone(request):
-    def draws(between):
-        random.seed(1), numpy.random.seed(1), torch.manual_seed(1)
-        between()
+def test_a_call_in_a_thread_leaves_the_generators_and_precision_of_its_caller_alone(request):
+    def draw():
         return random.random(), numpy.random.rand(), torch.rand(1).item()
 
     request.addfinalizer(pin_float32)
-    torch.backends.cuda.matmul.allow_tf32 = True
-    assert draws(lambda: tools.run_correctness(RIGHT, AFFINE)) == draws(lambda: None)
-    assert torch.backends.cuda.matmul.allow_tf32
+    torch.backends.cuda.matmul.fp32_precision = "tf32"
+    random.seed(1), numpy.random.seed(1), torch.manual_seed(1)
+    drawn, switches = [], set()
+    with ThreadPoolExecutor(1) as pool:
+        call = pool.submit(tools.run_correctness, RIGHT, AFFINE)
+        while not drawn or not wait([call], 0.01).done:
+            drawn.append(draw())
+            switches.add(torch.backends.cuda.matmul.fp32_precision)
+    drawn.append(draw())
+    random.seed(1), numpy.random.seed(1), torch.manual_seed(1)
+    assert drawn == [draw() for _ in drawn]
+    assert (call.result()["status"], switches) == ("passed", {"tf32"})
+
+
+def test_the_process_is_kept_until_a_problem_spoils_it_or_its_module_is_edited(
+    tmp_path, monkeypatch, capfd
+):
+    def call(top=""):
+        said = "import os, helper\nprint('in', os.getpid(), helper.WORD)\n"
+        Path("problem.py").write_text(f"{AFFINE.read_text()}\n{said}{top}")
+        reply = tools.run_correctness("def (", "problem.py")
+        return outcome(reply)[1], *capfd.readouterr().err.split()[1:3]
+
+    monkeypatch.chdir(tmp_path)
+    Path("helper.py").write_text("WORD = 'first'")
+    first = call()
+    assert call() == first == ("import_error", first[1], "first")
+    assert first[1] != str(os.getpid())
+    Path("helper.py").write_text("WORD = 'second'")
+    edited = call("torch.set_default_dtype(torch.float64)")
+    after = call()
+    assert (edited[2], after[1] != edited[1]) == ("second", True)
+    assert call("os._exit(1)")[0] == "machine_fault"
+    assert call()[0] == "import_error"
+
+
+def test_a_reply_holds_no_secret_of_the_caller(tmp_path, monkeypatch):
+    monkeypatch.setenv("A_TOKEN", "MADEUP0123456789")
+    (file := tmp_path / "token").write_text("MADEUP0123456789")
+    source = f"import os\nraise ValueError(os.getenv('A_TOKEN'), open({str(file)!r}).read())"
+    assert tools.compile_kernel(source)["findings"][0]["message"] == "ValueError: (None, '***')"
 
 
 def test_calls_from_several_threads_agree():
@@ -314,7 +350,7 @@ def test_no_process_is_left_when_the_client_goes_in_the_middle_of_a_call(tmp_pat
         with pytest.raises(MCPError):
             await call
         await until(lambda: all(state_and_parent(pid)[0] == "Z" for pid in family))
-        assert len(family) == 4  # the worker, its keeper, the fork server and the MCP server
+        assert len(family) == 5  # worker, keeper, fork server, evaluating process and MCP server
 
     asyncio.run(talk())
 

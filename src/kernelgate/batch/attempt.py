@@ -1,11 +1,12 @@
 """One attempt at a job, and whether its outcome is the candidate's or the machine's."""
 
-import inspect
+import logging
 import signal
-from dataclasses import dataclass
+from collections.abc import Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass, field
 
-import torch
-
+from kernelgate.batch.inputs import digests_of, noting_reads
 from kernelgate.batch.job import Job
 from kernelgate.build.toolchain import target_architecture
 from kernelgate.environment import Device
@@ -13,11 +14,14 @@ from kernelgate.errors import InputError, as_machine_fault
 from kernelgate.flow.building import build_once
 from kernelgate.flow.evaluation import evaluate
 from kernelgate.flow.settings import Settings, make_settings
+from kernelgate.flow.torch_state import TorchState
 from kernelgate.machine import choose_device, describe_gpu, try_card
+from kernelgate.measure.lock import card_to_ourselves
 from kernelgate.record import MACHINE_FAULT, Status, Verdict, VerdictError, not_run
 from kernelgate.spec.problem import Problem
 from kernelgate.spec.suite import choose_cases, load_problem
-from kernelgate.worker.tamper import is_pytorchs
+
+_held = ExitStack()  # until the process ends
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,7 @@ class Survey:
 class Attempt:
     verdict: Verdict  # a record, where there is one
     spent: bool = False  # the process that made it must not make another
+    files: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def fault(self) -> str | None:
@@ -46,6 +51,12 @@ class Attempt:
         return None
 
 
+def claim(wanted: str) -> Survey:
+    """Waits for the GPU's lock, which this process then keeps."""
+    _held.enter_context(card_to_ourselves(wanted, logging.getLogger("kernelgate").warning))
+    return survey(wanted)
+
+
 def survey(wanted: str) -> Survey:
     """Raises `MachineError` if the card cannot compute, or NVML has lost it."""
     if (device := choose_device(wanted)) == "cuda":
@@ -55,15 +66,16 @@ def survey(wanted: str) -> Survey:
 
 
 def attempt(job: Job, device: Device) -> Attempt:
-    before, functions = _global_settings(), _functions()
+    state, files = TorchState(), {}
     try:
-        verdict = _evaluate(job, device)
+        with noting_reads(job.entry.problem) as reads:
+            verdict = _evaluate(job, device)
+        files = digests_of(reads, job.entry, verdict)
         if verdict.status is not Status.PASSED:  # a card that has failed makes any kernel fail
             survey(device)
     except Exception as error:
         verdict = not_run(MACHINE_FAULT, as_machine_fault(error))
-    changed = _global_settings() != before or not functions.items() <= _functions().items()
-    return Attempt(verdict, changed or bool(Attempt(verdict).fault))
+    return Attempt(verdict, state.has_changed() or bool(Attempt(verdict).fault), files)
 
 
 def _evaluate(job: Job, device: Device) -> Verdict:
@@ -89,34 +101,3 @@ def _build_package(problem: Problem, settings: Settings) -> None:
     except VerdictError as error:
         if error.verdict.status.against_kernel:
             raise InputError.at(problem.path, problem.lines["build"], f"build: {error}") from None
-
-
-def _functions() -> dict[tuple[int, str], int]:
-    """The identities of those that a problem file may replace. An import may add others."""
-    return {
-        (id(owner), name): id(_unwrapped(value))
-        for owner in (torch, torch.Tensor, torch.nn, torch.nn.functional)
-        for name, value in vars(owner).items()
-        if callable(value)
-    }
-
-
-def _unwrapped(value: object) -> object:
-    """Without the wrappers that PyTorch itself adds, as when its compiler is imported."""
-    if not inspect.isfunction(value):
-        return value
-    return inspect.unwrap(value, stop=lambda function: not is_pytorchs(function))
-
-
-def _global_settings() -> list[object]:
-    """What a problem file may set for its whole process, and the next one's workers would lack."""
-    return [
-        torch.get_default_dtype(),
-        torch.get_default_device(),
-        torch.is_grad_enabled(),
-        torch.are_deterministic_algorithms_enabled(),
-        torch.get_num_threads(),
-        torch.backends.cudnn.enabled,
-        torch.backends.cudnn.benchmark,
-        torch.backends.cudnn.deterministic,
-    ]

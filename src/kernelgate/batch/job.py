@@ -2,10 +2,15 @@
 
 import hashlib
 import statistics
+from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Literal
 
+from pydantic import Field
+
+import kernelgate
 from kernelgate.batch.manifest import Entry
 from kernelgate.environment import Device
 from kernelgate.errors import MachineError
@@ -35,15 +40,18 @@ class Job:
         return self.entry.dtype or self.options.dtype
 
     def key(self) -> str:
-        """Of the two files as they are now, and of the options that say what is asked."""
+        """Of the two files as they are now, the options that say what is asked, and kernelgate."""
         asked = self.options
         words = (asked.suite, self.dtype, asked.require_kernel, asked.sanitize, asked.profile)
         files = [_digest(path) for path in (self.entry.problem, self.entry.candidate)]
-        return hashlib.sha256(repr([*files, *words]).encode()).hexdigest()[:24]
+        return hashlib.sha256(repr([*files, *words, _own_digests()]).encode()).hexdigest()[:24]
 
 
 class Line(Verdict):
-    """`device` is its station's. `faults` are what ended its earlier attempts."""
+    """`device` is its station's. `faults` are what ended its earlier attempts.
+
+    `files` has a digest of each file that the evaluation read, and of each pattern it looked for.
+    """
 
     version: Literal[1] = 1
     id: str
@@ -53,6 +61,8 @@ class Line(Verdict):
     device: Device
     speedup: float | None = None
     faults: tuple[str, ...] = ()
+    limits: Limits | None = None
+    files: dict[str, str] = Field(default_factory=dict)
     record: Record | None = None
 
     @property
@@ -63,7 +73,13 @@ class Line(Verdict):
 
     @classmethod
     def of(
-        cls, job: Job, key: str, device: Device, verdict: Verdict, faults: tuple[str, ...]
+        cls,
+        job: Job,
+        key: str,
+        device: Device,
+        verdict: Verdict,
+        faults: tuple[str, ...],
+        files: Mapping[str, str],
     ) -> "Line":
         record = verdict if isinstance(verdict, Record) else None
         return cls(
@@ -76,8 +92,10 @@ class Line(Verdict):
             device=device,
             speedup=_speedup(record) if record and record.status is Status.PASSED else None,
             faults=faults,
+            limits=job.options.limits,
+            files=dict(files),
             record=record,
-        )
+        ).redacted()
 
 
 def _speedup(record: Record) -> float | None:
@@ -85,6 +103,14 @@ def _speedup(record: Record) -> float | None:
     found = [one.speedup("eager") for result in record.results for one in result.benchmarks]
     ratios = [one.ratio for one in found if one]
     return statistics.geometric_mean(ratios) if ratios and all(found) else None
+
+
+@cache
+def _own_digests() -> list[str]:
+    """An install from git changes the code, and so the checks, without changing the version."""
+    root = Path(kernelgate.__file__).parent
+    own = (path for path in root.rglob("*.py") if not path.is_relative_to(root / "bundled"))
+    return [_digest(path) for path in sorted(own)]
 
 
 def _digest(path: Path) -> str:

@@ -133,7 +133,8 @@ class Schedule:
                 self._waiting.append(replace(task, faults=faults, doubted=doubted, failed_at=place))
             else:
                 self._unfinished -= 1
-                self._events.put(Line.of(task.job, task.key, device, attempt.verdict, task.faults))
+                made = attempt.verdict, task.faults, attempt.files
+                self._events.put(Line.of(task.job, task.key, device, *made))
             self._changed.notify_all()
         return not attempt.spent
 

@@ -1,34 +1,29 @@
 """A card with its share of a machine's cores, which compile ahead of it."""
 
 import os
-import subprocess
-import sys
 import tempfile
 from collections.abc import Callable
 from contextlib import closing, suppress
 from dataclasses import dataclass
-from multiprocessing import Pipe
-from typing import Any, Protocol
+from functools import partial
+from typing import Protocol
 
 import torch
 
-from kernelgate.batch.attempt import Attempt, Survey
+from kernelgate.batch.attempt import Attempt, Survey, attempt, claim
 from kernelgate.batch.job import Job
 from kernelgate.build.cache import FAILURES_SETTING
 from kernelgate.build.ninja import job_limit
 from kernelgate.build.toolchain import ARCHITECTURE_SETTING
 from kernelgate.errors import InputError, MachineError
+from kernelgate.flow.isolated import Judge
 from kernelgate.machine import choose_device
 from kernelgate.record import VerdictError
 from kernelgate.worker.launcher import start_server
 from kernelgate.worker.process import Worker
 from kernelgate.worker.protocol import Load
 
-_SLACK_S = 60  # for the reference, which runs between the requests
 _NICENESS = 10  # so that a compiler never keeps a timed call's host waiting
-_LONGEST_POLL_S = 1e6  # more would overflow
-_OUTPUT_KEPT_BYTES = 1024
-_JUDGE = (sys.executable, "-P", "-m", "kernelgate.batch.judge")
 
 
 class Station(Protocol):
@@ -69,7 +64,8 @@ class LocalStation:
         self._folder = tempfile.TemporaryDirectory(prefix="kernelgate-", ignore_cleanup_errors=True)
         self._building = {FAILURES_SETTING: self._folder.name}
         self._judging = self._building | ({} if card is None else {"CUDA_VISIBLE_DEVICES": card})
-        self._judge: _Judge | None = None
+        self._judge: Judge | None = None
+        self._survey: Survey | None = None
         self._builders: set[Worker] = set()
         self._closed = False
 
@@ -78,12 +74,8 @@ class LocalStation:
             os.setpriority(os.PRIO_PROCESS, start_server().process.pid, _NICENESS)
         if self._judge:
             self._judge.close()
-        self._judge = _Judge(self._device, self._folder.name, self._judging)
-        while isinstance(said := self._judge.receive(None), str):
-            self._say(said)
-        if isinstance(said, MachineError):
-            raise said
-        survey: Survey = said
+        self._judge = Judge(self._say, self._judging)
+        self._survey = survey = self._judge.call(partial(claim, self._device))
         self._building[ARCHITECTURE_SETTING] = survey.architecture
         return survey
 
@@ -100,54 +92,15 @@ class LocalStation:
 
     def evaluate(self, job: Job, key: str) -> Attempt:
         assert self._judge is not None
+        assert self._survey is not None
         if job.key() != key:
             raise MachineError(f"{job.entry.candidate} or its problem has changed, or differs here")
-        limits = job.options.limits
-        self._judge.send(job)
-        # Twice what a worker may take for one request, so that its own limit comes first.
-        quiet_s = min(4 * max(limits.build_s, limits.call_s) + _SLACK_S, _LONGEST_POLL_S)
-        while (said := self._judge.receive(quiet_s)) is None:
-            pass
-        attempt: Attempt = said
-        return attempt
+        made = self._judge.call(partial(attempt, job, self._survey.device), job.options.limits)
+        self._judge.take_output()  # or what references print would fill the temporary folder
+        return made
 
     def close(self) -> None:
         self._closed = True
         for process in filter(None, [self._judge, *list(self._builders)]):
             process.close()
         self._folder.cleanup()
-
-
-class _Judge:
-    def __init__(self, device: str, folder: str, environment: dict[str, str]) -> None:
-        self._channel, theirs = Pipe()
-        self._output = tempfile.TemporaryFile()  # noqa: SIM115 (closed with the judge)
-        with theirs:
-            self._process = subprocess.Popen(
-                [*_JUDGE, str(theirs.fileno()), device, folder],
-                env=os.environ | environment,
-                pass_fds=[theirs.fileno()],
-                stdin=subprocess.PIPE,
-                stdout=self._output,
-                stderr=subprocess.STDOUT,
-                start_new_session=True,
-            )
-
-    def send(self, job: Job) -> None:
-        with suppress(OSError):  # a dead judge is reported when its reply is missing
-            self._channel.send(job)
-
-    def receive(self, limit_s: float | None) -> Any:
-        try:
-            if not self._channel.poll(limit_s):
-                raise MachineError(f"the evaluation stood still for {limit_s:g} s")
-            return self._channel.recv()
-        except (EOFError, OSError):
-            size = os.fstat(descriptor := self._output.fileno()).st_size
-            last = os.pread(descriptor, _OUTPUT_KEPT_BYTES, max(0, size - _OUTPUT_KEPT_BYTES))
-            said = f". Its last output:\n{last.decode(errors='replace').strip()}" if last else ""
-            raise MachineError(f"the evaluating process ended{said}") from None
-
-    def close(self) -> None:
-        with self._process, self._output, self._channel:
-            self._process.kill()

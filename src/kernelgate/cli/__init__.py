@@ -256,7 +256,6 @@ def serve(
     build_timeout: BuildTimeout = None,
 ) -> None:
     """Serve a kernel-writing model's five tools, by MCP on standard input and output."""
-    warm_up()
     from kernelgate.cli import commands
     from kernelgate.tools import _serving
 

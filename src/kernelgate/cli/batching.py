@@ -1,7 +1,7 @@
 """What `batch` does: it resumes, shows its progress, and prints the score."""
 
 import time
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
 
@@ -11,12 +11,12 @@ from rich.progress import MofNCompleteColumn, Progress
 from kernelgate.batch.job import Job, Line, Options
 from kernelgate.batch.manifest import read_manifest
 from kernelgate.batch.results import open_results
+from kernelgate.batch.resume import Earlier
 from kernelgate.batch.schedule import Schedule, Task
 from kernelgate.batch.score import Score, score
 from kernelgate.batch.station import local_places
 from kernelgate.cli.output import Output
 from kernelgate.machine import why_no_gpu
-from kernelgate.record import Status
 from kernelgate.report.terminal import findings_text
 from kernelgate.report.text import harmless, table, words
 
@@ -30,7 +30,8 @@ def batch(
     jobs = [Job(entry, options) for entry in read_manifest(manifest)]
     with open_results(target) as results:
         tasks = [Task(job, job.key()) for job in jobs]
-        tasks = [task for task in tasks if not _is_settled(task, results.latest, device)]
+        earlier = Earlier(results.latest, options, device, local=address is None)
+        tasks = [task for task in tasks if not earlier.settles(task)]
         if len(tasks) < len(jobs):
             print(f"{len(jobs) - len(tasks)} of {len(jobs)} are in {harmless(str(target))} already")
         with closing(_evaluate(tasks, len(jobs), device, address)) as lines:
@@ -40,14 +41,6 @@ def batch(
     total = score(latest, len(tasks), time.monotonic() - began)
     print(*_score_lines(total), f"kernelgate batch: results in {harmless(str(target))}", sep="\n")
     out.code, out.json_text = total.exit_code, total.model_dump_json(indent=2)
-
-
-def _is_settled(task: Task, latest: Mapping[str, Line], device: str) -> bool:
-    """A machine without a GPU leaves a card's verdicts alone, unless it is told to use its CPU."""
-    line = latest.get(task.job.entry.id)
-    if line is None or line.status is Status.NOT_RUN:
-        return False
-    return line.key == task.key and device in ("auto", line.device)
 
 
 def _evaluate(

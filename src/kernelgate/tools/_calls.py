@@ -1,39 +1,25 @@
-"""The five tools: from source text and options, through the flow, to a reply."""
+"""The five tools. Each checks its arguments here, and does its work in another process."""
 
 import json
 import os
-import tempfile
-from collections.abc import Callable
-from contextlib import closing
-from pathlib import Path
+from functools import partial
 from typing import Any
 
-from kernelgate.errors import InputError, NeedsGpuError, as_machine_fault
-from kernelgate.flow.evaluation import evaluate
-from kernelgate.flow.gate import Gate, build_alone
-from kernelgate.flow.settings import Settings, make_settings
-from kernelgate.lint import lint_file
-from kernelgate.machine import describe_gpu
-from kernelgate.record import MACHINE_FAULT, Verdict, needs_gpu, not_run
-from kernelgate.spec.problem import Case, Problem
-from kernelgate.spec.suite import choose_cases, find_spec, load_problem
+from kernelgate.errors import InputError
+from kernelgate.flow.settings import make_limits, precision
 from kernelgate.tools import _replies as replies
-from kernelgate.tools._caller import taking_turn
-from kernelgate.tools._findings import CANDIDATE_FILE
+from kernelgate.tools import _work as work
+from kernelgate.tools._caller import call_isolated
 
 
 def get_gpu_specs() -> dict[str, Any]:
     """Describe the GPU. Without one, `gpu` is None and a finding says why."""
-    return _answer(replies.GpuReply, lambda: replies.GpuReply.of(Verdict(), gpu=describe_gpu()))
+    return _answer(replies.GpuReply, work.describe, "")
 
 
 def static_check(kernel_code: str, *, require_kernel: bool = True) -> dict[str, Any]:
     """Check a candidate's source without running it. `require_kernel` rejects plain PyTorch."""
-
-    def work(candidate: Path) -> replies.Reply:
-        return replies.Reply.of(lint_file(candidate, require_kernel))
-
-    return _answer_on(kernel_code, replies.Reply, work)
+    return _answer(replies.Reply, work.lint, kernel_code, require_kernel=require_kernel)
 
 
 def compile_kernel(
@@ -48,13 +34,8 @@ def compile_kernel(
 
     That needs no GPU. With a problem file, the candidate may use that file's globals.
     """
-
-    def work(candidate: Path) -> replies.Reply:
-        settings = _settings(device, None, 0, timeout, build_timeout)
-        spec = None if problem is None else _find(problem).absolute()
-        return replies.compile_reply(build_alone(candidate, spec, settings))
-
-    return _answer_on(kernel_code, replies.CompileReply, work)
+    options = device, None, 0, timeout, build_timeout
+    return _answer(replies.CompileReply, work.build, kernel_code, problem, *options)
 
 
 def run_correctness(
@@ -68,16 +49,8 @@ def run_correctness(
     build_timeout: float | None = None,
 ) -> dict[str, Any]:
     """Compile a candidate and check it against a problem file or a spec."""
-
-    def work(candidate: Path) -> replies.Reply:
-        settings = _settings(device, dtype, seed, timeout, build_timeout)
-        loaded, cases = load(problem, settings)
-        with closing(Gate(loaded, candidate, settings)) as gate:
-            for case in cases:
-                gate.check(case)
-        return replies.check_reply(gate.result(), settings.seed)
-
-    return _answer_on(kernel_code, replies.CheckReply, work)
+    options = device, dtype, seed, timeout, build_timeout
+    return _answer(replies.CheckReply, work.check, kernel_code, problem, *options)
 
 
 def submit_kernel(
@@ -92,64 +65,50 @@ def submit_kernel(
     require_kernel: bool = False,
 ) -> dict[str, Any]:
     """Lint, compile and check a candidate, and time it against the reference."""
-
-    def work(candidate: Path) -> replies.Reply:
-        settings = _settings(device, dtype, seed, timeout, build_timeout)
-        loaded, cases = load(problem, settings)
-        return replies.submit_reply(evaluate(loaded, candidate, cases, settings, require_kernel))
-
-    return _answer_on(kernel_code, replies.SubmitReply, work)
+    options = device, dtype, seed, timeout, build_timeout, require_kernel
+    return _answer(replies.SubmitReply, work.submit, kernel_code, problem, *options)
 
 
-def load(problem: str | os.PathLike[str], settings: Settings) -> tuple[Problem, list[Case]]:
-    loaded = load_problem(_find(problem), settings.dtype)
-    return loaded, choose_cases(loaded, (), "pr")
+def _answer(
+    kind: type[replies.Reply], step: work.Work, *arguments: Any, **options: Any
+) -> dict[str, Any]:
+    try:
+        request = _request(*arguments, **options)
+        reply = call_isolated(partial(work.answer, kind, step, request), request.limits).redacted()
+    except Exception as error:
+        reply = work.refusal(kind, error)
+    # By way of the text, in which an infinite error is null.
+    return dict(json.loads(reply.model_dump_json()))
 
 
-def _find(problem: object) -> Path:
-    if not isinstance(problem, str | os.PathLike):
+def _request(
+    kernel_code: object,
+    problem: object = None,
+    device: object = "auto",
+    dtype: str | None = None,
+    seed: object = None,
+    timeout: float | None = None,
+    build_timeout: float | None = None,
+    require_kernel: object = False,
+) -> work.Request:
+    """Of plain values, since the other process cannot import the caller's classes."""
+    if not isinstance(kernel_code, str):
+        wanted = "the text of a Python file that defines ModelNew"
+        raise InputError(f"kernel_code must be {wanted}, not {kernel_code!r:.60}")
+    if not isinstance(problem, str | os.PathLike | None):
         raise InputError(f"problem must be a path or a spec's name, not {problem!r:.60}")
-    return find_spec(os.fsdecode(problem))
-
-
-def _settings(
-    device: str, dtype: str | None, seed: int | None, timeout: float | None, build: float | None
-) -> Settings:
-    if device not in ("auto", "cuda", "cpu"):
+    if not (wanted := next((name for name in ("auto", "cuda", "cpu") if name == device), "")):
         raise InputError(f"device must be auto, cuda or cpu, not {device!r:.60}")
     if not isinstance(seed, int | None):
         raise InputError(f"seed must be an integer, not {seed!r:.60}")
-    if not all(isinstance(limit, int | float | None) for limit in (timeout, build)):
+    if not all(isinstance(limit, int | float | None) for limit in (timeout, build_timeout)):
         raise InputError("a timeout must be a positive number of seconds")
-    return make_settings(device, seed, timeout, build, dtype)
-
-
-def _answer_on(
-    kernel_code: object, kind: type[replies.Reply], work: Callable[[Path], replies.Reply]
-) -> dict[str, Any]:
-    def on_a_file() -> replies.Reply:
-        if not isinstance(kernel_code, str):
-            wanted = "the text of a Python file that defines ModelNew"
-            raise InputError(f"kernel_code must be {wanted}, not {kernel_code!r:.60}")
-        with tempfile.TemporaryDirectory(
-            prefix="kernelgate-", ignore_cleanup_errors=True
-        ) as folder:
-            candidate = Path(folder, CANDIDATE_FILE)
-            candidate.write_bytes(kernel_code.encode(errors="backslashreplace"))
-            return work(candidate)
-
-    return _answer(kind, on_a_file)
-
-
-def _answer(kind: type[replies.Reply], work: Callable[[], replies.Reply]) -> dict[str, Any]:
-    try:
-        with taking_turn():
-            reply = work()
-    except NeedsGpuError as error:
-        reply = kind.of(needs_gpu(str(error)).verdict)
-    except InputError as error:
-        reply = kind.of(not_run(error.code, error))
-    except Exception as error:
-        reply = kind.of(not_run(MACHINE_FAULT, as_machine_fault(error)))
-    # By way of the text, in which an infinite error is null.
-    return dict(json.loads(reply.model_dump_json()))
+    return work.Request(
+        source=kernel_code.encode(errors="backslashreplace"),
+        problem=None if problem is None else os.fsdecode(os.fsencode(problem)),
+        device=wanted,
+        dtype=None if dtype is None else precision(dtype, "dtype"),
+        seed=None if seed is None else int(seed),
+        limits=make_limits(timeout, build_timeout),
+        require_kernel=bool(require_kernel),
+    )

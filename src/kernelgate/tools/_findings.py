@@ -1,5 +1,6 @@
 """Findings as a model reads them: few, short, at lines of its own source, and without our paths."""
 
+import os
 import re
 import tempfile
 from collections.abc import Iterable
@@ -60,7 +61,8 @@ def _note(finding: Finding) -> Note:
 
 def _without_paths(text: str) -> str:
     """A temporary file or one in the build cache keeps only its name."""
-    folders = [Path(tempfile.gettempdir()), cache_folder()]
+    shared = os.environ.get("TMPDIR") or "/tmp"  # which holds the workers' folders
+    folders = [Path(tempfile.gettempdir()), Path(shared), cache_folder()]
     roots = {str(spelling) for folder in folders for spelling in (folder, folder.resolve())}
     either = "|".join(map(re.escape, sorted(roots, key=len, reverse=True)))
     text = re.sub(rf"(?<![\w./-])(?:{either})/(?:[\w.+-]+/)*", "", text)

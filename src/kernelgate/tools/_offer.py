@@ -11,6 +11,7 @@ from kernelgate.errors import InputError
 from kernelgate.flow.settings import Settings
 from kernelgate.spec.problem import Case, Problem, Trial
 from kernelgate.tools import _calls as calls
+from kernelgate.tools._work import load
 
 _TASK = """\
 Write a faster version of the PyTorch module `Model` below: one Python file that defines \
@@ -68,7 +69,7 @@ class Offer:
 
 def make_offer(spec: str, settings: Settings, seed: int | None, require_kernel: bool) -> Offer:
     """Raises InputError for a bad problem. Without `seed`, each call draws its own."""
-    problem, cases = calls.load(spec, settings)
+    problem, cases = load(spec, settings)
     if problem.is_problem_file:
         _try_drawing(problem, cases[0], settings)
     building: dict[str, Any] = {

@@ -2,10 +2,8 @@
 
 import asyncio
 import os
-import shutil
 import signal
 import sys
-import tempfile
 import traceback
 from collections.abc import Awaitable
 from contextlib import suppress
@@ -13,11 +11,13 @@ from typing import NoReturn, TextIO
 
 from kernelgate.errors import ExitCode, MachineError
 from kernelgate.flow.settings import Settings
+from kernelgate.tools import _caller
 from kernelgate.tools._offer import make_offer
 
 
 def serve(spec: str, settings: Settings, seed: int | None, require_kernel: bool) -> NoReturn:
     reading, writing = _take_standard_streams()
+    _caller.start()
     offer = make_offer(spec, settings, seed, require_kernel)
     try:
         from kernelgate.tools._server import converse
@@ -26,9 +26,7 @@ def serve(spec: str, settings: Settings, seed: int | None, require_kernel: bool)
             f"the server needs the mcp package ({error}). "
             "Install it with `pip install 'mcp>=2.4,<3'`."
         ) from None
-    # Every call's files go in here, so that those of an unfinished one can be removed.
-    scratch = tempfile.tempdir = tempfile.mkdtemp(prefix="kernelgate-")
-    asyncio.run(_until_the_end(converse(offer, reading, writing), scratch))
+    asyncio.run(_until_the_end(converse(offer, reading, writing)))
 
 
 def _take_standard_streams() -> tuple[TextIO, TextIO]:
@@ -41,9 +39,9 @@ def _take_standard_streams() -> tuple[TextIO, TextIO]:
     return reading, writing
 
 
-async def _until_the_end(conversation: Awaitable[None], scratch: str) -> NoReturn:
+async def _until_the_end(conversation: Awaitable[None]) -> NoReturn:
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        asyncio.get_running_loop().add_signal_handler(number, _leave, scratch, 128 + number)
+        asyncio.get_running_loop().add_signal_handler(number, _leave, 128 + number)
     code = ExitCode.PASSED
     try:
         await conversation
@@ -52,12 +50,12 @@ async def _until_the_end(conversation: Awaitable[None], scratch: str) -> NoRetur
     except* Exception:
         traceback.print_exc()
         code = ExitCode.MACHINE
-    _leave(scratch, code)
+    _leave(code)
 
 
-def _leave(scratch: str, code: int) -> NoReturn:
+def _leave(code: int) -> NoReturn:
     """A usual exit would wait for a running call. The keepers end its workers once we are gone."""
-    shutil.rmtree(scratch, ignore_errors=True)
+    _caller.stop()
     with suppress(OSError, ValueError):
         sys.stdout.flush()
     os._exit(code)

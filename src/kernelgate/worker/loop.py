@@ -17,6 +17,7 @@ from kernelgate.spec.schema import BUILT_IN_BASELINES
 from kernelgate.spec.tensors import digests, sample_bits
 from kernelgate.worker.host import Host
 from kernelgate.worker.protocol import EARLY_CUDA, Load, Message
+from kernelgate.worker.reads import READS_SETTING, watch_reads
 
 
 class _Parent(cache.Observer):
@@ -48,6 +49,8 @@ def _start_cuda() -> None:
 def serve(channel: Connection) -> None:
     cache.observer = parent = _Parent(channel)
     host = Host()
+    if READS_SETTING in os.environ:
+        watch_reads()
     if os.environ.pop(EARLY_CUDA, None):
         with suppress(RuntimeError):  # the first request meets it again, and reports it
             _start_cuda()

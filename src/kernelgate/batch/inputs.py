@@ -1,0 +1,111 @@
+"""The files that a verdict depends on, and their digests."""
+
+import glob
+import hashlib
+import os
+import re
+import sys
+import tempfile
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cache, lru_cache
+from pathlib import Path
+
+from kernelgate.batch.manifest import Entry
+from kernelgate.credentials import redact
+from kernelgate.record import Verdict
+from kernelgate.worker.reads import READS_SETTING, Stamp, read_log, stamp_of, watch_reads
+
+Reads = set[tuple[str, Stamp]]
+
+_INSTALLED = re.compile(r"(.*/(?:site|dist)-packages)/([^*]+)")
+_NO_MODULE = re.compile(r"No module named '([\w.]+)'")
+_NO_HEADER = re.compile(r"([^\s:]+): No such file or directory")
+# By problem. This process imports a module once, so only the first job sees it being read.
+_imported: defaultdict[Path, Reads] = defaultdict(set)
+
+
+@contextmanager
+def noting_reads(problem: Path) -> Iterator[Reads]:
+    """The set is filled at the end, with what this process and its new workers have read."""
+    reads: Reads = set()
+    watch_reads()
+    with tempfile.NamedTemporaryFile() as log:
+        os.environ[READS_SETTING] = log.name
+        try:
+            yield reads
+        finally:
+            os.environ.pop(READS_SETTING, None)
+        reads.update(read_log(Path(log.name)))
+    modules = {names.get("__file__") for names in _imported_modules()}
+    _imported[problem] |= {read for read in reads if read[0] in modules}
+    reads |= _imported[problem]
+
+
+def digests_of(reads: Reads, entry: Entry, verdict: Verdict) -> dict[str, str]:
+    """A file that was edited while it was in use gets a digest that nothing matches."""
+    found = {pattern: digest_of(pattern) for pattern in _missed(entry, verdict)}
+    for path, stamp in sorted(reads, key=str):
+        name, now = _package_list(path) or path, stamp_of(path)
+        if stamp and now and stamp != now:
+            found[name] = "edited"
+        elif now or not stamp:  # or else it was a temporary file
+            found.setdefault(name, digest_of(name))
+    return {redact(name.encode(errors="replace").decode()): one for name, one in found.items()}
+
+
+def digest_of(name: str) -> str:
+    """Of a file's content, or else of the names that match it as a pattern, which may be none."""
+    with suppress(OSError):
+        if stamp := stamp_of(name):
+            return _content_digest(name, stamp)
+    matches = sorted(glob.glob(name, recursive=True))  # noqa: PTH207 (the pattern is absolute)
+    return hashlib.sha256(ascii(matches).encode()).hexdigest()[:16]
+
+
+def is_installed_elsewhere(name: str) -> bool:
+    """Whether it belongs to a Python environment that this machine does not have."""
+    return bool((found := _INSTALLED.fullmatch(name)) and not Path(found[1]).is_dir())
+
+
+@lru_cache(maxsize=4096)
+def _content_digest(path: str, stamp: Stamp) -> str:
+    with Path(path).open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:16]
+
+
+def _imported_modules() -> Iterator[dict[str, object]]:
+    every = (getattr(module, "__dict__", {}) for module in list(sys.modules.values()))
+    return (names for names in every if names.get("__spec__"))
+
+
+def _missed(entry: Entry, verdict: Verdict) -> Iterator[str]:
+    """Patterns for the places where a module or a header that was not found may yet appear."""
+    for finding in verdict.findings:
+        beside = {entry.candidate.parent, Path(finding.file or entry.candidate).absolute().parent}
+        for name in _NO_HEADER.findall(finding.message):
+            yield from (glob.escape(str(folder / name)) for folder in beside)
+        for name in _NO_MODULE.findall(finding.message):
+            for folder in {*beside, entry.problem.parent, *map(Path, sys.path)}:
+                stem = glob.escape(str(folder.joinpath(*name.split("."))))
+                yield from (stem, f"{stem}.*")
+
+
+def _package_list(path: str) -> str | None:
+    """The RECORD of the installed package that has this file. It stands for all of its files."""
+    if found := _INSTALLED.fullmatch(path):
+        top = "/".join(found[2].split("/")[:2])
+        return _record_naming(Path(found[1]), top)
+    return None
+
+
+@cache
+def _record_naming(site: Path, start: str) -> str | None:
+    return next((name for name, text in _records(site).items() if f"\n{start}" in text), None)
+
+
+@cache
+def _records(site: Path) -> dict[str, str]:
+    found = site.glob("*.dist-info/RECORD")
+    return {str(path): "\n" + path.read_text("utf-8", "replace") for path in found}

@@ -1,0 +1,74 @@
+"""Decides which lines of an earlier batch still hold."""
+
+from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
+
+import torch
+
+from kernelgate import __version__
+from kernelgate.batch.inputs import digest_of, is_installed_elsewhere
+from kernelgate.batch.job import Line, Options
+from kernelgate.batch.schedule import Task
+from kernelgate.errors import InputError, MachineError
+from kernelgate.flow.building import build_once
+from kernelgate.flow.settings import make_settings
+from kernelgate.record import Status, VerdictError
+from kernelgate.spec.suite import build_command
+
+
+class Earlier:
+    """`local` is false for a cluster, whose nodes may have other packages than this machine."""
+
+    def __init__(
+        self, lines: Mapping[str, Line], options: Options, device: str, local: bool
+    ) -> None:
+        self._lines, self._options, self._device, self._local = lines, options, device, local
+        self._digest, self._builds = cache(digest_of), cache(self._build)
+
+    def settles(self, task: Task) -> bool:
+        """A machine without a GPU keeps a GPU's verdicts, unless it is told to use its CPU."""
+        line = self._lines.get(task.job.entry.id)
+        if line is None or line.status is Status.NOT_RUN or line.key != task.key:
+            return False
+        return (
+            self._device in ("auto", line.device)
+            and self._same_seed_and_versions(line)
+            and self._fits_the_limits(line)
+            and self._builds(task.job.entry.problem)
+            and self._same_files(line)
+        )
+
+    def _same_seed_and_versions(self, line: Line) -> bool:
+        if (record := line.record) is None:
+            return True
+        ran_with, release = record.environment, torch.__version__.partition("+")[0]
+        same_torch = not self._local or ran_with.torch.partition("+")[0] == release
+        same_seed = self._options.seed in (None, record.seed)
+        return same_seed and same_torch and ran_with.kernelgate == __version__
+
+    def _fits_the_limits(self, line: Line) -> bool:
+        """Less time can change any verdict. More can change only what may have been cut short."""
+        now = self._options.limits
+        then = line.limits or now
+        if now.call_s < then.call_s or now.build_s < then.build_s:
+            return False
+        untimed = line.status is Status.PASSED and line.speedup is None
+        cut_short = any(finding.code == "not_sanitized" for finding in line.findings)
+        return now == then or not (line.status is Status.TIMEOUT or untimed or cut_short)
+
+    def _build(self, problem: Path) -> bool:
+        """Only a spec's own build knows its sources. An edit shows in the libraries it makes."""
+        limits = self._options.limits
+        try:
+            if command := build_command(problem):
+                build_once(command, make_settings("auto", 0, limits.call_s, limits.build_s))
+        except (InputError, MachineError, VerdictError):
+            return False
+        return True
+
+    def _same_files(self, line: Line) -> bool:
+        return all(
+            self._digest(name) == digest or (not self._local and is_installed_elsewhere(name))
+            for name, digest in line.files.items()
+        )

@@ -1,0 +1,103 @@
+"""Logs the files that a process reads, so that a batch can tell when a verdict is out of date.
+
+Python's audit events name them: modules, data, libraries, and the sources and headers that a
+build's key is made from. Each line is written at once, so a crash loses none.
+"""
+
+import glob
+import json
+import os
+import re
+import sys
+import sysconfig
+import tempfile
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache
+from importlib.util import source_from_cache
+from pathlib import Path
+from typing import Any
+
+from kernelgate.build.cache import cache_folder
+from kernelgate.build.recipe import TORCH_ROOT
+from kernelgate.worker.temporary import inductor_cache
+
+READS_SETTING = "_KERNELGATE_READS"  # the log, while there is one
+
+Stamp = tuple[int, int] | None
+
+_EVENTS = {"open", "import", "ctypes.dlopen", "subprocess.Popen", "glob.glob", "pathlib.Path.glob"}
+_SOURCE = re.compile(r"[^\s'\"]+\.(?:c|cc|cpp|cxx|cu|cuh|h|hpp)\b")
+_seen: set[tuple[str, str]] = set()
+
+
+@cache
+def watch_reads() -> None:
+    """From now on, whenever the environment names a log."""
+    ignored = _ignored()
+
+    def hook(event: str, arguments: tuple[Any, ...]) -> None:
+        if event in _EVENTS and (log := os.environ.get(READS_SETTING)):
+            with suppress(OSError, TypeError, ValueError):
+                for name, read in _named(event, arguments):
+                    path = os.path.join(Path.cwd(), os.fsdecode(name))  # noqa: PTH118 (quicker)
+                    if (log, path) not in _seen and not ignored.match(path):
+                        _seen.add((log, path))
+                        if read:  # what the process wrote first is no input
+                            _append(log, path)
+
+    sys.addaudithook(hook)
+
+
+def read_log(log: Path) -> Iterator[tuple[str, Stamp]]:
+    """Each path or pattern of paths, with the file's stamp at the time."""
+    _seen.clear()
+    for line in log.read_bytes().splitlines():
+        with suppress(ValueError, TypeError):
+            path, stamp = json.loads(line)
+            yield str(path), stamp and (stamp[0], stamp[1])
+
+
+def stamp_of(path: str) -> Stamp:
+    with suppress(OSError, ValueError):
+        if Path(path).is_file():
+            found = Path(path).stat()
+            return found.st_size, found.st_mtime_ns
+    return None
+
+
+def _named(event: str, arguments: tuple[Any, ...]) -> Iterator[tuple[Any, bool]]:
+    """The paths in an event, and whether each is read."""
+    first = arguments[0]
+    if event == "open" and arguments[1] is not None:  # `os.open` has no mode, and opens folders
+        name = os.fsdecode(first)
+        source = source_from_cache(name) if "__pycache__" in name else name
+        yield source, not arguments[2] & (os.O_TRUNC | os.O_EXCL | os.O_WRONLY)
+    elif event == "import" and arguments[1]:  # a compiled module
+        yield arguments[1], True
+    elif event == "glob.glob" or (event == "ctypes.dlopen" and "/" in os.fsdecode(first)):
+        yield first, True
+    elif event == "pathlib.Path.glob":
+        yield f"{glob.escape(str(first))}/{arguments[1]}", True
+    elif event == "subprocess.Popen":  # a compiler that the candidate runs itself
+        for source in _SOURCE.findall(" ".join(map(os.fsdecode, arguments[1]))):
+            if (path := Path(arguments[2] or "", source)).is_file():
+                yield path, True
+
+
+def _append(log: str, path: str) -> None:
+    descriptor = os.open(log, os.O_WRONLY | os.O_APPEND)
+    try:
+        os.write(descriptor, f"{json.dumps([path, stamp_of(path)])}\n".encode())
+    finally:
+        os.close(descriptor)
+
+
+def _ignored() -> re.Pattern[str]:
+    """Python, PyTorch, the system, caches, and the process's own temporary folder."""
+    triton = os.environ.get("TRITON_CACHE_DIR") or "~/.triton"
+    folders = [TORCH_ROOT, tempfile.gettempdir(), inductor_cache(), Path(triton).expanduser()]
+    starts = [f"{re.escape(str(one))}/" for one in (*folders, "/proc", "/sys", "/etc")]
+    starts.append(rf"{re.escape(str(cache_folder()))}/[0-9a-f]{{24}}")
+    starts.append(rf"{re.escape(sysconfig.get_path('stdlib'))}/(?!(?:site|dist)-packages/)")
+    return re.compile("|".join([*starts, "/dev/(?!shm/)", r".*\.(?:dist-info|egg-info|egg|zip)/"]))
