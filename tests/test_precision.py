@@ -4,9 +4,14 @@ import os
 
 import pytest
 import torch
+from batches import PROBLEM
+from workbench import WEIGHT, codes, model
 
+from kernelgate.flow.evaluation import evaluate
+from kernelgate.flow.settings import make_settings
 from kernelgate.machine import describe_environment
 from kernelgate.precision import full_float32, has_used_tf32, pin_float32, uses_tf32
+from kernelgate.spec.suite import load_problem
 
 SWITCHES = [
     "torch.backends.fp32_precision = 'tf32'",
@@ -81,3 +86,46 @@ def test_variables_that_lower_the_precision_are_dropped(monkeypatch):
     pin_float32()
     assert "ONEDNN_DEFAULT_FPMATH_MODE" not in os.environ
     assert os.environ["NVIDIA_TF32_OVERRIDE"] == "0"
+
+
+OFF = "assert torch.backends.cuda.matmul.fp32_precision == 'ieee'\nreturn x * self.weight"
+
+
+def evaluated(folder, problem, candidate):
+    (folder / "problem.py").write_text(problem)
+    (folder / "new.py").write_text(candidate)
+    loaded, settings = load_problem(folder / "problem.py"), make_settings("cpu", 1, None, None)
+    return evaluate(loaded, folder / "new.py", [loaded.cases["default"]], settings)
+
+
+@pytest.mark.usefixtures("brief_timing")
+def test_it_is_off_in_every_process_wherever_the_problem_asks_for_it(tmp_path, monkeypatch):
+    monkeypatch.setenv("TORCH_ALLOW_TF32_CUBLAS_OVERRIDE", "1")
+    on = "torch.set_float32_matmul_precision('high')"
+    problem = model(f"{on}\n{OFF}", f"{on}\n{WEIGHT}", "Model", top=SWITCHES[0])
+    problem += (
+        f"def get_init_inputs(): return [4]\ndef get_inputs(): {on}; return [torch.randn(5, 4)]"
+    )
+    record = evaluated(tmp_path, problem, model(OFF))
+    assert (record.status, record.environment.tf32) == ("passed", False)
+    assert "tf32" not in codes(record)
+    assert record.kernelbench.correctness
+    assert record.results[0].benchmarks[0].speedup("eager")
+
+
+@pytest.mark.usefixtures("brief_timing")
+def test_a_candidate_that_turns_it_on_keeps_it_and_the_record_says_so(tmp_path):
+    problem = PROBLEM.replace("return x * self.weight", OFF.replace("\n", "; "))
+    record = evaluated(tmp_path, problem, model(OFF.replace("ieee", "tf32"), top=SWITCHES[0]))
+    assert (record.status, "tf32" in codes(record)) == ("passed", True)
+
+
+def test_torch_compile_takes_a_reference_that_sets_a_switch():
+    def forward(x):
+        torch.backends.cuda.matmul.allow_tf32 = True
+        torch.set_float32_matmul_precision("high")
+        return x + 1
+
+    with full_float32():
+        assert torch.compile(forward, backend="eager")(torch.ones(1)) == 2
+    assert not has_used_tf32()

@@ -65,7 +65,7 @@ def survey(wanted: str) -> Survey:
     return Survey(device, target_architecture())
 
 
-def attempt(job: Job, device: Device) -> Attempt:
+def attempt(job: Job, device: str) -> Attempt:
     state, files = TorchState(), {}
     try:
         with noting_reads(job.entry.problem) as reads:
@@ -78,7 +78,7 @@ def attempt(job: Job, device: Device) -> Attempt:
     return Attempt(verdict, state.has_changed() or bool(Attempt(verdict).fault), files)
 
 
-def _evaluate(job: Job, device: Device) -> Verdict:
+def _evaluate(job: Job, device: str) -> Verdict:
     asked, limits = job.options, job.options.limits
     try:
         settings = make_settings(

@@ -51,7 +51,7 @@ def _places(nodes: list[dict[str, Any]], wanted: str) -> list[Place]:
                 "scheduling_strategy": NodeAffinitySchedulingStrategy(node["NodeID"], soft=True),
             }
             name = node["NodeManagerHostname"] + (f" card {number}" if on_cards else "")
-            places.append(Place(name, share, _Remote("cuda" if on_cards else "cpu", options)))
+            places.append(Place(name, share, _Remote("cuda" if on_cards else wanted, options)))
     if not places:
         raise MachineError("no node of the cluster offers a core")
     return places

@@ -13,7 +13,7 @@ from kernelgate.batch.schedule import Task
 from kernelgate.errors import InputError, MachineError
 from kernelgate.flow.building import build_once
 from kernelgate.flow.settings import make_settings
-from kernelgate.record import Status, VerdictError
+from kernelgate.record import NEEDS_GPU, Status, VerdictError, has_finding
 from kernelgate.spec.suite import build_command
 
 
@@ -31,6 +31,8 @@ class Earlier:
         line = self._lines.get(task.job.entry.id)
         if line is None or line.status is Status.NOT_RUN or line.key != task.key:
             return False
+        if self._device == "auto" and line.status is Status.PASSED and has_finding(line, NEEDS_GPU):
+            return False  # only `--device cpu` may leave cases out
         return (
             self._device in ("auto", line.device)
             and self._same_seed_and_versions(line)
@@ -54,7 +56,7 @@ class Earlier:
         if now.call_s < then.call_s or now.build_s < then.build_s:
             return False
         untimed = line.status is Status.PASSED and line.speedup is None
-        cut_short = any(finding.code == "not_sanitized" for finding in line.findings)
+        cut_short = has_finding(line, "not_sanitized")
         return now == then or not (line.status is Status.TIMEOUT or untimed or cut_short)
 
     def _build(self, problem: Path) -> bool:

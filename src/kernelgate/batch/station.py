@@ -65,7 +65,6 @@ class LocalStation:
         self._building = {FAILURES_SETTING: self._folder.name}
         self._judging = self._building | ({} if card is None else {"CUDA_VISIBLE_DEVICES": card})
         self._judge: Judge | None = None
-        self._survey: Survey | None = None
         self._builders: set[Worker] = set()
         self._closed = False
 
@@ -75,7 +74,7 @@ class LocalStation:
         if self._judge:
             self._judge.close()
         self._judge = Judge(self._say, self._judging)
-        self._survey = survey = self._judge.call(partial(claim, self._device))
+        survey = self._judge.call(partial(claim, self._device))
         self._building[ARCHITECTURE_SETTING] = survey.architecture
         return survey
 
@@ -92,10 +91,9 @@ class LocalStation:
 
     def evaluate(self, job: Job, key: str) -> Attempt:
         assert self._judge is not None
-        assert self._survey is not None
         if job.key() != key:
             raise MachineError(f"{job.entry.candidate} or its problem has changed, or differs here")
-        made = self._judge.call(partial(attempt, job, self._survey.device), job.options.limits)
+        made = self._judge.call(partial(attempt, job, self._device), job.options.limits)
         self._judge.take_output()  # or what references print would fill the temporary folder
         return made
 

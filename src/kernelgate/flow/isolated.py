@@ -54,8 +54,9 @@ class Judge:
         request = Path.cwd(), self._environment(), function
         with suppress(OSError):  # a dead judge is reported when its reply is missing
             self._channel.send(request)
-        # Twice what a worker may take for one request, so that its own limit comes first.
-        quiet_s = limits and min(4 * max(limits.build_s, limits.call_s) + _SLACK_S, _LONGEST_POLL_S)
+        quiet_s = None
+        if limits:  # twice what a worker may take for one request, so that its limit comes first
+            quiet_s = min(4 * max(limits.build_s, limits.call_s) + _SLACK_S, _LONGEST_POLL_S)
         while not isinstance(said := self._receive(quiet_s), tuple):
             if said is not None:
                 self._say(str(said))

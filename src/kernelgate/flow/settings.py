@@ -22,6 +22,7 @@ class Settings:
     dtype: str | None = None
     sanitize: bool = False
     profile: bool = False
+    auto_device: bool = False  # the user did not choose the device
 
     def command(self, *words: str) -> str:
         """A command line that has these settings."""
@@ -52,6 +53,7 @@ def make_settings(
         dtype=None if dtype is None else precision(dtype, "--dtype"),
         sanitize=sanitize,
         profile=profile,
+        auto_device=device == "auto",
     )
 
 

@@ -74,7 +74,7 @@ def make_offer(spec: str, settings: Settings, seed: int | None, require_kernel: 
         _try_drawing(problem, cases[0], settings)
     building: dict[str, Any] = {
         "problem": problem.path.absolute(),
-        "device": settings.device,
+        "device": "auto" if settings.auto_device else settings.device,
         "timeout": settings.limits.call_s,
         "build_timeout": settings.limits.build_s,
     }

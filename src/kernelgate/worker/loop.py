@@ -11,7 +11,7 @@ import torch
 from kernelgate.build import cache
 from kernelgate.build.built import Build
 from kernelgate.errors import InputError, as_machine_fault
-from kernelgate.precision import full_float32
+from kernelgate.precision import full_float32, has_used_tf32, pin_float32
 from kernelgate.record import VerdictError
 from kernelgate.spec.schema import BUILT_IN_BASELINES
 from kernelgate.spec.tensors import digests, sample_bits
@@ -47,6 +47,7 @@ def _start_cuda() -> None:
 
 
 def serve(channel: Connection) -> None:
+    pin_float32()
     cache.observer = parent = _Parent(channel)
     host = Host()
     if READS_SETTING in os.environ:
@@ -72,4 +73,4 @@ def serve(channel: Connection) -> None:
             message = Message(kind="bad_input", text=str(error))
         except Exception as error:
             message = Message(kind="machine_fault", text=str(as_machine_fault(error)))
-        parent.tell(message)
+        parent.tell(message.model_copy(update={"tf32": has_used_tf32()}))

@@ -120,6 +120,7 @@ class Worker:
             message = self._receive(now, left[compiling], limits[compiling])
             left[compiling] -= time.monotonic() - began
             compiling = message.kind == "compiling"
+            self.used_tf32 |= message.tf32
             if message.build:
                 self.builds.append(message.build)
             elif message.verdict:
