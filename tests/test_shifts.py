@@ -136,6 +136,15 @@ def test_a_machine_that_recovers_fixes_only_its_own_share(history, last_us, expe
     assert states(history(24, lambda n: (eras[n // 8][0], {"eager": eras[n // 8][1]}))) == expected
 
 
+@pytest.mark.parametrize(("later_us", "expected"), [(200, "machine"), (280, "open")])
+def test_without_a_baseline_one_commit_excuses_only_what_it_showed(history, later_us, expected):
+    def night(n):
+        commit = {"id": nights.commit_id(n > 12)}
+        return step(n, step(n), later_us, at=13), {"eager": None, "commit": commit}
+
+    assert states(history(24, night)) == [expected]
+
+
 def test_a_faster_machine_fixes_no_regression(history):
     eras = [(100, 200), (120, 200), (90, 150)]
     made = history(24, lambda n: (eras[n // 8][0], {"eager": eras[n // 8][1]}))

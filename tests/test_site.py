@@ -154,7 +154,9 @@ def test_a_failed_spec_is_red_until_it_passes_on_that_card(tmp_path):
 
 def test_a_failure_on_a_card_that_left_a_week_ago_is_not_red(tmp_path):
     documents = [failed(0), on_card(nights.record(9, {"a": 1}), "A100")]
-    assert "Nothing is red" in text(site(tmp_path, documents))
+    index = site(tmp_path, documents)
+    assert banner(index) == ("amber", "Nothing is red on the devices in use")
+    assert "op failed on NVIDIA H100 80GB HBM3, where it has not run since" in text(index)
 
 
 def test_damaged_files_are_named_and_the_rest_is_shown(tmp_path):
@@ -167,7 +169,7 @@ def test_damaged_files_are_named_and_the_rest_is_shown(tmp_path):
     assert "123 µs" in said
     assert "cut.jsonl:1" in said
     assert f"{path.name}:2" in said
-    assert banner(site(tmp_path)) == ("amber", "Nothing is red, but see: 2 unreadable runs")
+    assert banner(site(tmp_path)) == ("amber", "2 unreadable runs")
     assert banner(spec_page(site(tmp_path), "op"))[0] == "amber"
 
 
@@ -192,7 +194,6 @@ DOUBTS = {
     "a night on which nothing ran": ([*steady(2), not_run(2)], "1 unchecked spec"),
     "a skipped case": ([with_result(*steady(1), cases=SKIPPED_CASE)], "1 unchecked spec"),
     "a spec that is gone": ([*steady(1), with_result(*steady(1, 9), spec="b")], "1 unchecked spec"),
-    "a failure on a dropped GPU": ([failed(0), *on_another_gpu(steady(1, 9))], "1 unchecked spec"),
     "an interrupted run": ([steady(1)[0] | INTERRUPT], "1 failed run"),
 }
 
@@ -200,7 +201,7 @@ DOUBTS = {
 @pytest.mark.parametrize(("documents", "said"), DOUBTS.values(), ids=DOUBTS)
 def test_the_banner_is_amber_for_what_was_not_judged(tmp_path, documents, said):
     index = site(tmp_path, documents)
-    assert banner(index) == ("amber", f"Nothing is red, but see: {said}")
+    assert banner(index) == ("amber", said)
     assert banner(spec_page(index, "op"))[0] == "amber"
 
 

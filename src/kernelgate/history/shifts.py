@@ -166,8 +166,7 @@ def _sides(shift: Shift) -> tuple[Series, Series]:
 def _excuse_the_machine(shift: Shift, new_software: bool) -> None:
     """Takes the baseline's share off the change. If only noise is left, it is the machine's."""
     if (baseline := shift.baseline) is None:
-        first, last = shift.witnesses[0].commit, shift.bad.commit
-        if first and last and first.id == last.id and not (first.dirty or last.dirty):
+        if _came_without_a_commit(shift):
             shift.state, shift.note = "machine", "the commit was the same before and after"
         return
     sign = 1 if shift.ratio > 1 else -1
@@ -179,6 +178,16 @@ def _excuse_the_machine(shift: Shift, new_software: bool) -> None:
         shift.state, shift.note = "machine", moved
     if shift.state == "machine" or shared > max(_NEGLIGIBLE, baseline.margin):
         shift.excused = math.exp(sign * min(shared, size))
+
+
+def _came_without_a_commit(shift: Shift) -> bool:
+    """The commit from before it must be near the new level too: a later one may have added more."""
+    first, last = shift.witnesses[0].commit, shift.bad.commit
+    if not (first and last and first.id == last.id) or first.dirty or last.dirty:
+        return False
+    later = range(shift.change.last, shift.end)
+    same = [at for at in later if shift.track.runs[at].commit == last]
+    return bool(shift.change.after < LARGE * shift.track.times_us[same].max())
 
 
 def _accept(shifts: Sequence[Shift], accepted: Accepted) -> None:

@@ -9,12 +9,12 @@ from typing import Literal
 from kernelgate.history.series import History, Run
 from kernelgate.history.shifts import LARGE
 from kernelgate.history.verdict import current_tracks, jump, spike
-from kernelgate.record import Status
+from kernelgate.record import Result, Status
 from kernelgate.report.site import wording
 from kernelgate.report.site.contents import Kernel, Page, on_last_device
 from kernelgate.report.site.newest import LEFT_AFTER, SHOWN_FOR, Records
 
-Kind = Literal["unreadable run", "failed run", "unchecked spec", "large slowdown"]
+Kind = Literal["unreadable run", "failed run", "unchecked spec", "large slowdown", "old failure"]
 
 
 @dataclass(frozen=True)
@@ -41,39 +41,47 @@ def find_doubts(history: History, pages: Sequence[Page], records: Records) -> li
     for page in pages:
         if said := "; ".join(_gaps(page, newest)):
             doubts.append(Doubt("unchecked spec", page.name, page.file, said, page))
+        for one in filter(lambda one: _is_recent(one.run, newest), page.dropped_failures):
+            said = f"failed on {one.device}, where it has not run since {one.run.started:%F}"
+            doubts.append(Doubt("old failure", page.name, page.file, said, page))
         for kernel in page.kernels:
             ratio = max(spikes.get(series, 1) for series in kernel.series)
-            if not kernel.regressions and (said := _slowdown(kernel, page, ratio, newest)):
-                doubts.append(Doubt("large slowdown", kernel.name, kernel.link, said, page))
+            if not kernel.regressions and (slow := _slowdown(kernel, page, ratio, newest)):
+                doubts.append(Doubt("large slowdown", kernel.name, kernel.link, slow, page))
     return doubts
 
 
 def headline(doubts: Sequence[Doubt]) -> str:
-    """Such as `2 unreadable runs, 1 large slowdown`."""
-    counts = Counter(doubt.kind for doubt in doubts)
-    return ", ".join(wording.count(number, kind) for kind, number in counts.items())
+    """For a report with no failed spec and no open regression."""
+    counts = Counter(doubt.kind for doubt in doubts if doubt.kind != "old failure")
+    said = ", ".join(wording.count(number, kind) for kind, number in counts.items())
+    return said or "Nothing is red" + (" on the devices in use" if doubts else "")
 
 
 def _gaps(page: Page, newest: datetime) -> Iterator[str]:
     for outcome in filter(lambda one: _is_recent(one.run, newest), page.outcomes):
-        cases = outcome.result.cases if outcome.result else ()
         if outcome.status is Status.NOT_RUN:
             why = f": {outcome.findings[0].message}" if outcome.findings else ""
-            yield f"did not run at {outcome.run.label}{why}"
+            yield f"did not run on {outcome.run.started:%F}{why}"
         elif newest - outcome.run.started > LEFT_AFTER:
             yield f"has not run since {outcome.run.started:%F}"
-        elif outcome.status is Status.PASSED and (
-            left := [case.name for case in cases if case.status is Status.NOT_RUN]
-        ):
+        elif outcome.status is Status.PASSED and (left := _cases_not_run(outcome.result)):
             yield f"has cases that did not run on {outcome.device}: {', '.join(left)}"
-    for outcome in filter(lambda one: _is_recent(one.run, newest), page.dropped_failures):
-        yield f"failed on {outcome.device}, where it has not run since {outcome.run.started:%F}"
+
+
+def _cases_not_run(result: Result | None) -> list[str]:
+    """Those whose check or whose timing did not."""
+    if result is None:
+        return []
+    unchecked = [case.name for case in result.cases if case.status is Status.NOT_RUN]
+    untimed = [one.case for one in result.benchmarks if one.status is Status.NOT_RUN]
+    return list(dict.fromkeys([*unchecked, *untimed]))
 
 
 def _slowdown(kernel: Kernel, page: Page, last_ratio: float, newest: datetime) -> str | None:
     where = f"on {kernel.device}"
     if last_ratio > LARGE:
-        return f"was {wording.change(last_ratio)} in its last run {where}, too recent to judge"
+        return f"is {wording.change(last_ratio)} {where} in its last run, which may be a bad night"
     for shift in reversed(kernel.shifts):
         lasts = kernel.time_us > LARGE * shift.change.before and shift.ratio > LARGE
         if shift.state in ("machine", "not_reproduced") and lasts and _is_recent(shift.bad, newest):

@@ -9,7 +9,7 @@ from plotly.offline import get_plotlyjs  # type: ignore[import-untyped]
 
 from kernelgate.history.series import History
 from kernelgate.history.shifts import Shift
-from kernelgate.history.verdict import describe, remarks
+from kernelgate.history.verdict import describe, excuse_of, remarks
 from kernelgate.report.site import accuracy, profiled, spark, speed, wording
 from kernelgate.report.site.chart import Json
 from kernelgate.report.site.contents import Kernel, by_device, gather, on_last_device
@@ -38,7 +38,7 @@ def render(history: History, shifts: Sequence[Shift]) -> dict[str, str]:
     spans = open_spans(list(page_of))
     findings = {id(one.shift): one.finding for span in spans for one in span.regressions}
     templates.globals.update(history=history, pages=pages, trend=trend)
-    templates.globals.update(doubts=find_doubts(history, pages, records), headline=headline)
+    templates.globals.update(doubts=find_doubts(history, pages, records))
     templates.globals["finding_of"] = lambda shift: findings.get(id(shift))
     notes = [finding.message for finding in remarks(history)]
     notes += [f"{message}. Only its times are shown." for message in records.unreadable.values()]
@@ -60,6 +60,7 @@ def _templates() -> jinja2.Environment:
     templates.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     templates.filters.update({name: getattr(wording, name) for name in _FILTERS}, words=words)
     templates.globals.update(accuracy=accuracy, profiled=profiled, spark=spark, speed=speed)
+    templates.globals.update(excuse_of=excuse_of, headline=headline)
     templates.globals.update(by_device=by_device, describe=describe, roofline_plot=roofline_plot)
     return templates
 

@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from kernelgate.compare.measured import is_time
 from kernelgate.figures import Roofline
 from kernelgate.report.site import wording
 from kernelgate.report.site.chart import Json, axis, figure, literal, wrapped
@@ -71,9 +70,15 @@ def _dot(kernel: Kernel, contender: str) -> _Dot | None:
     timing = kernel.benchmark.timing(contender) if kernel.benchmark else None
     if not (profile and (roofline := profile.roofline) and timing and timing.median_us):
         return None
-    x, y = roofline.operations_per_byte or 0, (roofline.operations or 0) / timing.median_us / 1e6
-    fits_log_axes = all(map(is_time, [x, y, roofline.peak_gb_per_s]))
-    return _Dot(kernel, contender, roofline, x, y) if fits_log_axes else None
+    x, operations = roofline.operations_per_byte or 0, roofline.operations or 0
+    if not all(map(_fits_log_axis, [x, operations, timing.median_us, roofline.peak_gb_per_s])):
+        return None
+    return _Dot(kernel, contender, roofline, x, operations / timing.median_us / 1e6)
+
+
+def _fits_log_axis(value: float) -> bool:
+    """With room to spare, so that no product or ratio of such values overflows."""
+    return 1e-30 < value < 1e30
 
 
 def _peaks(dots: Sequence[_Dot]) -> dict[float, str]:
@@ -84,7 +89,8 @@ def _peaks(dots: Sequence[_Dot]) -> dict[float, str]:
     peaks = {float32: "float32"} | (
         {highest: "fastest mix"} if highest > _OWN_ROOF * float32 else {}
     )
-    return {p: f"{name}, {wording.digits(p)} TFLOP/s" for p, name in peaks.items() if is_time(p)}
+    drawn = filter(_fits_log_axis, peaks)
+    return {peak: f"{peaks[peak]}, {wording.digits(peak)} TFLOP/s" for peak in drawn}
 
 
 def _roof(bandwidth: float, peak: float, left: float, right: float) -> Json:

@@ -2,6 +2,7 @@
 
 import numpy
 
+from kernelgate.history.tracks import tracks_of
 from kernelgate.report.site.contents import Kernel
 
 WIDTH, HEIGHT, RUNS = 84, 20, 40
@@ -9,7 +10,9 @@ _LEAST_RANGE = 0.15  # of a logarithm, or noise would look like a change
 
 
 def spark(kernel: Kernel) -> list[tuple[float, float]]:
-    logs = numpy.log(kernel.newest.times_us[-RUNS:])
+    track = max(tracks_of(kernel.series), key=lambda track: track.runs[-1].order)
+    same_sizes = [one.definition == kernel.newest.definition for one in track.origins]
+    logs = numpy.log(track.times_us[same_sizes][-RUNS:])
     middle, span = (logs.max() + logs.min()) / 2, max(numpy.ptp(logs), _LEAST_RANGE)
     xs = numpy.linspace(0, WIDTH, len(logs))
     ys = HEIGHT * (0.5 - (logs - middle) / span)
