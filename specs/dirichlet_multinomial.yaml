@@ -34,6 +34,13 @@ cases:
       counts: {shape: [batch, vocab], python: skewed_counts}
     differentiable: [log_alpha, counts]
     benchmark: false
+  tiny_alpha:  # n / alpha is past float32's range
+    sizes: {batch: 67, vocab: 300}
+    state:
+      log_alpha: {uniform: {low: -85, high: -60}}
+    inputs:
+      counts: {shape: [batch, vocab], python: skewed_counts}
+    benchmark: false
   empty: {sizes: {batch: 0, vocab: 8}, trials: 1, benchmark: false}
   extreme:  # every row takes the float64 path
     sizes: {batch: 65536, vocab: 1024}

@@ -36,6 +36,23 @@ cases:
     sizes: {samples: 37, dim: 7, components: 5}
     state: *near
     benchmark: false
+  sharp:  # log-weights near -1e10, where float32 is 1024 apart
+    sizes: {samples: 64, dim: 256, components: 3}
+    state:
+      q_mu: {constant: 0}
+      q_std: {constant: 1}
+      mix_mus: {normal: {}}
+      mix_stds: {constant: 1e-4}
+    benchmark: false
+  far_proposal:  # the samples lie at the target, a million of its deviations from the proposal
+    sizes: {samples: 1021, dim: 7, components: 3}
+    state:
+      q_mu: {constant: 1e6}
+      q_std: {constant: 1e6}
+      mix_mus: {normal: {std: 0.3}}
+    inputs:
+      samples: {shape: [samples, dim], normal: {}}
+    benchmark: false
   one_sample: {sizes: {samples: 1, dim: 1, components: 1}, trials: 2, benchmark: false}
   general:  # past the sizes whose parameters stay in registers
     sizes: {samples: 131072, dim: 256, components: 16}

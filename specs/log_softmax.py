@@ -1,15 +1,17 @@
-"""log_softmax, or softmax, over the last dimension."""
+"""log_softmax, or softmax, over the last dimension. With `widen`, 16-bit rows give float32."""
 
 import torch
 from torch import Tensor, nn
 
 
 class Model(nn.Module):
-    def __init__(self, logarithm: bool = True) -> None:
+    def __init__(self, logarithm: bool = True, widen: bool = False) -> None:
         super().__init__()
-        self.logarithm = logarithm
+        self.logarithm, self.widen = logarithm, widen
 
     def forward(self, x: Tensor) -> Tensor:
+        if self.widen:
+            x = x.to(torch.promote_types(x.dtype, torch.float32))
         return x.log_softmax(-1) if self.logarithm else x.softmax(-1)
 
 

@@ -31,6 +31,12 @@ cases:
     init: {logarithm: false}
     differentiable: [x]
     benchmark: false
+  widened:
+    sizes: {batch: 19, width: 5000}
+    dtype: bfloat16
+    init: {widen: true}
+    trials: 2
+    benchmark: false
   empty: {sizes: {batch: 0, width: 8}, trials: 1, benchmark: false}
 
   fp32_small: &fp32 {sizes: {batch: 8, width: 4096}, trials: 2, needs_gpu: true}

@@ -35,6 +35,18 @@ cases:
       b: {shape: [batch, k, n], python: weights}
     batch_invariant: [batch, m]
     benchmark: false
+  # All terms are positive, so one float32 sum over all of K would lose the later ones.
+  long: &long
+    sizes: {m: 3, n: 2, k: 1048576}
+    inputs:
+      a: {shape: [m, k], uniform: {}}
+      b: {shape: [k, n], uniform: {}, transposed: true}
+      bias: null
+    trials: 2
+    needs_gpu: true
+    benchmark: false
+  long_dot: {<<: *long, sizes: {m: 1, n: 1, k: 1048576}}
+  long_bf16: {<<: *long, sizes: {m: 3, n: 2, k: 4194304}, dtype: bfloat16}
   empty: {sizes: {m: 0, n: 8, k: 8}, trials: 1, benchmark: false}
   no_depth: {sizes: {m: 5, n: 8, k: 0}, trials: 1, benchmark: false}
 

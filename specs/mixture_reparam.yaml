@@ -25,6 +25,11 @@ cases:
       mu: {shape: [batch, components, dim], normal: {std: 0.5}}
     differentiable: []
     benchmark: false
+  lowest_logits:  # as when a mask fills all of them with float32's least value
+    sizes: {batch: 1021, components: 3, dim: 5}
+    state: {logits: {constant: -3.4e38}}
+    differentiable: []
+    benchmark: false
   one_gaussian:
     sizes: {batch: 1021, components: 1, dim: 33}
     state: {logits: null}

@@ -5,7 +5,8 @@
 // A block owns 128 columns of a chunk of rows, and each of its warps a share of those rows. A
 // second launch adds the chunks. A warp that holds a large a works in float64, because the factor
 // a magnifies what the differences lose. So does one whose a makes up much of A, where the two
-// differences nearly cancel. Memory bounds the float32 path.
+// differences nearly cancel, and one with a tiny a, where n / a could overflow. Memory bounds the
+// float32 path.
 
 #include "../common/column_sum.cuh"
 #include "../common/quad.cuh"
@@ -18,7 +19,7 @@ namespace {
 constexpr int kWarps = 4;
 constexpr int kTileCols = 4 * kWarp;
 constexpr int kRowsInFlight = 4;
-constexpr float kLargeLogAlpha = 4.6f;
+constexpr float kTinyLogAlpha = -20.0f, kLargeLogAlpha = 4.6f;
 
 struct Share {
   int64_t first_row, end_row, col;
@@ -117,12 +118,16 @@ __global__ void __launch_bounds__(kWarps* kWarp, 5)
     log_alpha = load_quad<kPacked>(all.data + share.col * all.stride, all.stride, cols - share.col);
   }
   float top = -INFINITY;
+  bool tiny = false;
 #pragma unroll
-  for (int i = 0; i < 4; ++i) top = share.col + i < cols ? fmaxf(top, log_alpha[i]) : top;
+  for (int i = 0; i < 4; ++i) {
+    top = share.col + i < cols ? fmaxf(top, log_alpha[i]) : top;
+    tiny |= log_alpha[i] < kTinyLogAlpha;
+  }
   top = across_lanes(top, Max{});
   constexpr bool kUsual = kPacked && !kCounts;
   const bool dominant = args.counts.rows > 0 && 4 * fast_exp(top) > args.totals[0].alpha;
-  const ColumnSums sums = dominant || top > kLargeLogAlpha
+  const ColumnSums sums = dominant || top > kLargeLogAlpha || __any_sync(kAllLanes, tiny)
                               ? sum_share_in_float64<kUsual>(args, share, log_alpha, dominant)
                               : sum_share<float, kPacked, kCounts>(args, share, log_alpha);
 #pragma unroll

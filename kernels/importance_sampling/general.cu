@@ -29,8 +29,8 @@ __device__ double score_component(const Problem& p, const float* const (&rows)[k
       const float std = p.mix_stds.data[k * p.mix_stds.row_stride + d * p.mix_stds.col_stride];
       const float q_mu = p.q_mu.data[d * p.q_mu.stride];
       const float inverse = fast_reciprocal(std);
-      const float q_inverse = fast_reciprocal(p.q_std.data[d * p.q_std.stride]);
-      const float log_variance = 2 * fast_log(std * q_inverse);
+      const float q_std = p.q_std.data[d * p.q_std.stride], q_inverse = fast_reciprocal(q_std);
+      const float log_variance = 2 * kLn2 * fast_log2_ratio(std, q_std);
 #pragma unroll
       for (int r = 0; r < kRows; ++r) {
         const float x = rows[r][d * p.samples.col_stride];
@@ -52,7 +52,7 @@ __device__ double score_component(const Problem& p, const float* const (&rows)[k
     }
   }
   return across_lanes(sums[0], Add{}, kRows) * (0.5 * kLog2E) +
-         fast_log2(p.mix_weights.data[k * p.mix_weights.stride]);
+         __log2f(p.mix_weights.data[k * p.mix_weights.stride]);
 }
 
 // log2 w of the row `first_row + lane % kRows`. Rows past the end repeat the last one.
@@ -73,14 +73,13 @@ __device__ double score_rows(const Problem& p, int64_t first_row) {
 }
 
 __global__ void __launch_bounds__(kThreads)
-    weigh_general(const __grid_constant__ Problem p, float* partials) {
+    weigh_general(const __grid_constant__ Problem p, Partials partials) {
   static_assert(kTileRows == kWarp, "a lane holds each weight of the tile");
   __shared__ double scores[kTileRows];
   const Matrix& x = p.samples;
   const int lane = threadIdx.x % kWarp, warp = threadIdx.x / kWarp;
-  float* partial = partials + blockIdx.x * (kFields + x.cols);
-  float top = kLowestTop;
-  double weight_sum = 0, square_sum = 0;
+  float* partial = partials.sums + blockIdx.x * (kFields + x.cols);
+  double top = kLowestTop, weight_sum = 0, square_sum = 0;
 
   const int64_t first_tile = int64_t{blockIdx.x} * kTileRows;
   for (int64_t tile = first_tile; tile < x.rows; tile += int64_t{gridDim.x} * kTileRows) {
@@ -91,23 +90,19 @@ __global__ void __launch_bounds__(kThreads)
     const double score = lane < rows ? scores[lane] : -INFINITY;
     __syncthreads();
 
-    const float raised = fmaxf(top, across_lanes(static_cast<float>(score), Max{}));
-    const float scale = fast_exp2(top - raised);
-    // The top is a rounded score: a huge score can lie further above it than exp2 can hold.
-    const float excess = static_cast<float>(score - raised);
-    const float weight = fast_exp2(excess > 16 ? 16 : excess);
+    const double raised = fmax(top, across_lanes(score, Max{}));
+    const float scale = fast_exp2(top - raised), weight = fast_exp2(score - raised);
     top = raised;
     weight_sum = weight_sum * scale + weight;
     square_sum = square_sum * scale * scale + weight * weight;
 
     for (int64_t first = warp * kWarp; first < x.cols; first += kThreads) {
       const int64_t d = min(first + lane, x.cols - 1);
-      const float centre = p.q_mu.data[d * p.q_mu.stride];
       const float* column = x.data + tile * x.row_stride + d * x.col_stride;
       float sum = 0;
 #pragma unroll 8
       for (int r = 0; r < rows; ++r) {
-        sum += __shfl_sync(kAllLanes, weight, r) * (column[r * x.row_stride] - centre);
+        sum += __shfl_sync(kAllLanes, weight, r) * column[r * x.row_stride];
       }
       if (first + lane >= x.cols) break;
       partial[kFields + d] = tile == first_tile ? sum : fmaf(partial[kFields + d], scale, sum);
@@ -116,7 +111,7 @@ __global__ void __launch_bounds__(kThreads)
   weight_sum = across_lanes(weight_sum, Add{});
   square_sum = across_lanes(square_sum, Add{});
   if (threadIdx.x != 0) return;
-  partial[kTop] = top;
+  partials.tops[blockIdx.x] = top;
   partial[kWeightSum] = static_cast<float>(weight_sum);
   partial[kSquareSum] = static_cast<float>(square_sum);
 }
@@ -125,8 +120,8 @@ int64_t blocks_for(const Problem& p) {
   return clamp(ceil_div(p.samples.rows, kTileRows), 1, 8 * sm_count());
 }
 
-void launch_general(const Problem& p, int64_t blocks, float* partials, Stream stream) {
-  launch(weigh_general, {blocks, kThreads, stream}, p, partials);
+void launch_general(const Problem& p, const Partials& partials, Stream stream) {
+  launch(weigh_general, {partials.blocks, kThreads, stream}, p, partials);
 }
 
 }  // namespace

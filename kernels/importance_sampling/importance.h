@@ -12,17 +12,22 @@ struct Problem {
   Vector q_mu, q_std;
 };
 
-// A block's partial result is one row of floats: these three, then the sum of w (x - q_mu) for
-// each column. Its weights are w = 2^(log2 weight - top).
-enum Field { kTop, kWeightSum, kSquareSum, kFields };
+// What the blocks of the first pass leave. A block's weights are w = 2^(log2 weight - top), and its
+// row of `sums` holds the sums of w and w^2, then that of w x for each column.
+struct Partials {
+  int64_t blocks;
+  double* tops;  // in float32, a log-weight of 1e10 would be too far from its top for exp2
+  float* sums;
+};
+
+enum Field { kWeightSum, kSquareSum, kFields };
 
 // The top of a block that has met no weight yet: finite, so that differences with it are too.
-constexpr float kLowestTop = -3e38f;
+constexpr float kLowestTop = -0x1.fffffep127f;
 
-// The first pass: `blocks` partial results.
 struct Pass {
   int64_t (*blocks)(const Problem& problem);
-  void (*launch)(const Problem& problem, int64_t blocks, float* partials, Stream stream);
+  void (*launch)(const Problem& problem, const Partials& partials, Stream stream);
 };
 
 constexpr int kNarrowDim = 128, kNarrowComponents = 8;
@@ -30,7 +35,6 @@ constexpr int kNarrowDim = 128, kNarrowComponents = 8;
 extern const Pass kNarrow;   // up to kNarrowDim columns and kNarrowComponents components
 extern const Pass kGeneral;  // any problem
 
-void merge(const float* partials, int64_t blocks, const Vector& q_mu, float* mean, float* ess,
-           Stream stream);
+void merge(const Partials& partials, int64_t dim, float* mean, float* ess, Stream stream);
 
 }  // namespace kg::importance

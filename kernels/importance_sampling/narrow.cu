@@ -7,6 +7,7 @@
 // relative to the warp's largest so far, which seldom changes. Memory bounds it.
 
 #include "../common/async_copy.cuh"
+#include "../common/element.cuh"
 #include "../common/fast_math.cuh"
 #include "../common/team.cuh"
 #include "importance.h"
@@ -65,36 +66,47 @@ struct Fold {
 
 // A lane's four columns of every density, scaled so that log2 w = bias + |q|^2 - |t|^2, where
 // y = x - centre, q = y q_scale and t = y scale + shift. Unused columns and slots are all zero.
+//
+// That form of t cancels where a component lies many of its own deviations from the centre. Then
+// all are `distant`: shift is -mu, t = (x + shift) scale, and x itself is summed in place of y.
 template <int kLanes, int kSlots>
 struct Densities {
   using Sum = Fold<kLanes, kSlots>;
   float centre[4], q_scale[4], scale[kSlots][4], shift[kSlots][4], bias[kRows][kSlots];
+  bool distant;
 
   __device__ Densities(const Problem& p, int col) {
-    constexpr float kRootHalfLog2E = 0.8493218002880191f;
+    constexpr float kRootHalfLog2E = 0.8493218002880191f, kLargestShift = 32;
     const int dim = p.samples.cols, components = p.mix_weights.size;
-    float log_weight[kSlots], log_stds[kSlots] = {};
+    float log_weight[kSlots], log_stds[kSlots] = {}, largest_shift = 0;
 #pragma unroll
     for (int s = 0; s < kSlots; ++s) {
       const int k = Sum::component(s);
-      log_weight[s] = fast_log2(k < components ? p.mix_weights.data[k * p.mix_weights.stride] : 0);
+      log_weight[s] = __log2f(k < components ? p.mix_weights.data[k * p.mix_weights.stride] : 0);
     }
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
       const int d = min(col + i, dim - 1);
       const bool inside = col + i < dim;
-      const float q_inverse = fast_reciprocal(p.q_std.data[d * p.q_std.stride]);
+      const float q_std = p.q_std.data[d * p.q_std.stride];
       centre[i] = p.q_mu.data[d * p.q_mu.stride];
-      q_scale[i] = inside ? kRootHalfLog2E * q_inverse : 0;
+      q_scale[i] = inside ? kRootHalfLog2E * fast_reciprocal(q_std) : 0;
 #pragma unroll
       for (int s = 0; s < kSlots; ++s) {
         const int k = min(Sum::component(s), components - 1);
         const float mu = p.mix_mus.data[k * p.mix_mus.row_stride + d * p.mix_mus.col_stride];
         const float std = p.mix_stds.data[k * p.mix_stds.row_stride + d * p.mix_stds.col_stride];
         scale[s][i] = inside ? kRootHalfLog2E * fast_reciprocal(std) : 0;
-        shift[s][i] = (centre[i] - mu) * scale[s][i];
-        log_stds[s] += inside ? fast_log2(std * q_inverse) : 0;
+        shift[s][i] = -mu;
+        largest_shift = fmaxf(largest_shift, fabsf((centre[i] - mu) * scale[s][i]));
+        log_stds[s] += inside ? fast_log2_ratio(std, q_std) : 0;
       }
+    }
+    distant = __any_sync(kAllLanes, largest_shift > kLargestShift);
+#pragma unroll
+    for (int n = 0; n < 4 * kSlots; ++n) {
+      float& own = shift[n / 4][n % 4];
+      if (!distant) own = (centre[n % 4] + own) * scale[n / 4][n % 4];
     }
 #pragma unroll
     for (int i = 0; i < kRows * kSlots; ++i) bias[i / kSlots][i % kSlots] = log_stds[i % kSlots];
@@ -103,20 +115,23 @@ struct Densities {
     for (int s = 0; s < kSlots; ++s) bias[0][s] = log_weight[s] - bias[0][s];
   }
 
-  // Centres `x`, and gives this lane's share of log2 w - bias for each component.
+  // Gives this lane's share of log2 w - bias for each component, and leaves in `x` what is summed.
+  template <bool kDistant>
   __device__ void score(Quad& x, float (&scores)[kSlots]) const {
     float q = 0;
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
-      x[i] -= centre[i];
-      q = fmaf(x[i] * q_scale[i], x[i] * q_scale[i], q);
+      const float y = x[i] - centre[i];
+      q = fmaf(y * q_scale[i], y * q_scale[i], q);
+      if (!kDistant) x[i] = y;
     }
 #pragma unroll
     for (int s = 0; s < kSlots; ++s) {
       scores[s] = q;
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
-        const float t = fmaf(x[i], scale[s][i], shift[s][i]);
+        const float t =
+            kDistant ? (x[i] + shift[s][i]) * scale[s][i] : fmaf(x[i], scale[s][i], shift[s][i]);
         scores[s] = fmaf(-t, t, scores[s]);
       }
     }
@@ -144,8 +159,8 @@ struct Sums {
 };
 
 template <int kLanes>
-__device__ void write_partial(Sums sums, int dim, float* partial) {
-  __shared__ float by_warp[kWarps][kFields + 4 * kLanes];
+__device__ void write_partial(Sums sums, int dim, const Partials& partials) {
+  __shared__ float tops[kWarps], by_warp[kWarps][kFields + 4 * kLanes];
   const int lane = threadIdx.x % kWarp;
   float* mine = by_warp[threadIdx.x / kWarp];
   sums.weight = across_lanes(sums.weight, Add{}, kLanes);
@@ -155,26 +170,29 @@ __device__ void write_partial(Sums sums, int dim, float* partial) {
     const float sum = across_lanes(sums.weighted[i], Add{}, kLanes);
     if (lane < kLanes) mine[kFields + 4 * lane + i] = sum;
   }
-  if (lane == 0)
-    mine[kTop] = sums.top, mine[kWeightSum] = sums.weight, mine[kSquareSum] = sums.square;
+  if (lane == 0) {
+    tops[threadIdx.x / kWarp] = sums.top;
+    mine[kWeightSum] = sums.weight, mine[kSquareSum] = sums.square;
+  }
   __syncthreads();
 
   float top = kLowestTop;
-  for (int w = 0; w < kWarps; ++w) top = fmaxf(top, by_warp[w][kTop]);
+  for (int w = 0; w < kWarps; ++w) top = fmaxf(top, tops[w]);
+  if (threadIdx.x == 0) partials.tops[blockIdx.x] = top;
 #pragma unroll 1
   for (int field = threadIdx.x; field < kFields + dim; field += kThreads) {
     float sum = 0;
     for (int w = 0; w < kWarps; ++w) {
-      const float scale = fast_exp2(by_warp[w][kTop] - top);
+      const float scale = fast_exp2(tops[w] - top);
       sum += by_warp[w][field] * (field == kSquareSum ? scale * scale : scale);
     }
-    partial[field] = field == kTop ? top : sum;
+    partials.sums[blockIdx.x * (kFields + dim) + field] = sum;
   }
 }
 
 template <int kLanes, int kSlots>
 __global__ void __launch_bounds__(kThreads, blocks_per_sm(kSlots))
-    weigh_narrow(const __grid_constant__ Problem p, bool packed, float* partials) {
+    weigh_narrow(const __grid_constant__ Problem p, bool packed, Partials partials) {
   using Sum = Fold<kLanes, kSlots>;
   constexpr int kTeams = kWarp / kLanes, kTileRows = kRows * kTeams;
   // Off a 128-byte line, each copy is split and reads its sectors from L2 twice.
@@ -222,11 +240,13 @@ __global__ void __launch_bounds__(kThreads, blocks_per_sm(kSlots))
     wait_for_copies<kStages - 1>();
     Quad values[kRows];
     float scores[kRows][kSlots];
+    with_flag(densities.distant, [&](auto distant) {
 #pragma unroll
-    for (int r = 0; r < kRows; ++r) {
-      values[r] = ring[stage][Sum::row(r)][threadIdx.x];
-      densities.score(values[r], scores[r]);
-    }
+      for (int r = 0; r < kRows; ++r) {
+        values[r] = ring[stage][Sum::row(r)][threadIdx.x];
+        densities.template score<distant>(values[r], scores[r]);
+      }
+    });
     Sum::add(scores);
 
     float top = kLowestTop;
@@ -253,7 +273,11 @@ __global__ void __launch_bounds__(kThreads, blocks_per_sm(kSlots))
     sums.add(weights, values);
   }
   wait_for_copies<0>();
-  write_partial<kLanes>(sums, dim, partials + int64_t{blockIdx.x} * (kFields + dim));
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    if (!densities.distant) sums.weighted[i] += densities.centre[i] * sums.weight;
+  }
+  write_partial<kLanes>(sums, dim, partials);
 }
 
 int lanes_for(const Problem& p) { return team_size(1, p.samples.cols, 1, kWarp); }
@@ -273,8 +297,8 @@ auto kernel_for(int lanes, int slots) {
   return slots == 4 ? weigh_narrow<kLanes, 4> : weigh_narrow<kLanes, 8>;
 }
 
-void launch_narrow(const Problem& p, int64_t blocks, float* partials, Stream stream) {
-  launch(kernel_for(lanes_for(p), slots_for(p)), {blocks, kThreads, stream}, p,
+void launch_narrow(const Problem& p, const Partials& partials, Stream stream) {
+  launch(kernel_for(lanes_for(p), slots_for(p)), {partials.blocks, kThreads, stream}, p,
          is_packed(p.samples), partials);
 }
 

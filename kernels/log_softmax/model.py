@@ -44,9 +44,9 @@ def normalise(x: Tensor, dim: int, dtype: torch.dtype | None, logarithm: bool) -
 
 
 class ModelNew(nn.Module):
-    def __init__(self, logarithm: bool = True) -> None:
+    def __init__(self, logarithm: bool = True, widen: bool = False) -> None:
         super().__init__()
-        self.logarithm = logarithm
+        self.logarithm, self.widen = logarithm, widen
 
     def forward(self, x: Tensor) -> Tensor:
-        return normalise(x, -1, None, self.logarithm)
+        return normalise(x, -1, torch.float32 if self.widen else None, self.logarithm)

@@ -1,9 +1,10 @@
 // A segment of a row in a warp's registers, and the order in which a row is summed.
 //
-// A row is cut into segments of 8 stripes of 32 words. A segment's stripes are added one after the
-// other, and the resulting stripe as a balanced tree. Segments are then added 32 apart, and those
-// 32 sums as a tree. Nothing but an element's column decides its place in this order, so neither
-// the batch, the strides, the grid nor -inf at the end of a row can change the bits.
+// A row is cut into segments of 8 stripes of 32 words of the result's type. So 16-bit values with a
+// float32 result are summed as their float32 copy would be. A segment's stripes are added one after
+// the other, and the resulting stripe as a balanced tree. Segments are then added 32 apart, and
+// those 32 sums as a tree. Nothing but an element's column decides its place in this order, so
+// neither the batch, the strides, the grid nor -inf at the end of a row can change the bits.
 #pragma once
 
 #include <cfloat>
@@ -15,8 +16,6 @@
 namespace kg::softmax {
 
 constexpr int kSegmentStripes = 8;
-
-constexpr int stripe_cols(Dtype dtype) { return kWarp * 16 / bytes_of(dtype); }
 
 // x holds a maximum, and y the sum of exp(value - maximum).
 using Summary = float2;
@@ -32,13 +31,25 @@ __device__ inline Summary merge(const Summary* segments, int64_t count) {
   return {top, across_lanes(sum, Add{})};
 }
 
+// A word of T, from as many elements of In.
+template <typename T, typename In>
+__device__ Word<T> stream_as(const In* first) {
+  if constexpr (std::is_same_v<T, In>) {
+    return Word<T>::stream(first);
+  } else {
+    const uint2 pairs = __ldcs(reinterpret_cast<const uint2*>(first));
+    return Word<T>::of([&](int i) { return half_of_pair<In>(i < 2 ? pairs.x : pairs.y, i % 2); });
+  }
+}
+
 // Where the view is packed a lane holds neighbouring elements, and otherwise every 32nd, so that
 // both read whole lines. A row shorter than a stripe takes only `lanes` lanes.
 template <typename T, bool kPacked, int kStripes>
 class Segment {
  public:
   // `cols` of the segment exist. The rest read as -inf.
-  __device__ Segment(const T* first, int cols, int stripes, int lanes)
+  template <typename In>
+  __device__ Segment(const In* first, int cols, int stripes, int lanes)
       : lanes_(kStripes > 1 ? kWarp : lanes), stripes_(stripes) {
     own_ = (threadIdx.x & (lanes_ - 1)) * (kPacked ? kSize : 1);
     left_ = cols - own_;
@@ -46,11 +57,11 @@ class Segment {
 #pragma unroll
     for (int s = 0; s < kStripes; ++s) {
       if constexpr (kPacked) {
-        words_[s] = col(s, 0) < left_ ? Word<T>::stream(first + col(s, 0))
+        words_[s] = col(s, 0) < left_ ? stream_as<T>(first + col(s, 0))
                                       : Word<T>::of([](int) { return -INFINITY; });
       } else {
         words_[s] = Word<T>::gather(
-            [&](int i) { return col(s, i) < left_ ? first[col(s, i)] : T(-INFINITY); });
+            [&](int i) { return T(col(s, i) < left_ ? first[col(s, i)] : In(-INFINITY)); });
       }
     }
   }
@@ -66,17 +77,17 @@ class Segment {
                          : tree_of_interleaved(sums, lanes_)};
   }
 
-  template <typename Out, typename F>
-  __device__ void write(Out* first, F f) {
+  template <typename F>
+  __device__ void write(T* first, F f) {
     first += own_;
     for_each_stripe([&](int s) {
+      if constexpr (kPacked) {
+        if (col(s, 0) >= left_) return;
+        Word<T>::of([&](int i) { return f(words_[s][i]); }).store(first + col(s, 0));
+      } else {
 #pragma unroll
-      for (int i = 0; i < kSize; i += kPacked ? Word<Out>::kSize : 1) {
-        if (col(s, kPacked ? 0 : i) >= left_) continue;
-        if constexpr (kPacked) {
-          Word<Out>::of([&](int n) { return f(words_[s][i + n]); }).store(first + col(s, i));
-        } else {
-          first[col(s, i)] = Out(f(words_[s][i]));
+        for (int i = 0; i < kSize; ++i) {
+          if (col(s, i) < left_) first[col(s, i)] = T(f(words_[s][i]));
         }
       }
     });

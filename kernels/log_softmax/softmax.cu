@@ -74,7 +74,7 @@ __device__ __forceinline__ void write(Held& held, Summary row, bool logarithm, O
   }
 }
 
-template <typename T, bool kPacked, int kStripes>
+template <typename In, typename T, bool kPacked, int kStripes>
 __global__ void __launch_bounds__(most_warps(kPacked) * kWarp)
     normalise_rows(const __grid_constant__ Rows rows, const Split split) {
   constexpr int kStripeCols = kWarp * Word<T>::kSize, kSegmentCols = kSegmentStripes * kStripeCols;
@@ -87,7 +87,7 @@ __global__ void __launch_bounds__(most_warps(kPacked) * kWarp)
   }
   const int64_t first = segment * kSegmentCols;
   const int cols = clamp(rows.cols - first, 0, kSegmentCols);
-  const T* from = static_cast<const T*>(rows.data) + rows.axes.offset(row) + first;
+  const In* from = static_cast<const In*>(rows.data) + rows.axes.offset(row) + first;
   Segment<T, kPacked, kStripes> held(from, row < rows.count ? cols : 0,
                                      (cols + kStripeCols - 1) / kStripeCols, split.lanes);
 
@@ -98,12 +98,7 @@ __global__ void __launch_bounds__(most_warps(kPacked) * kWarp)
     return;
   }
   if (several && split.pass == Pass::kOnly) summary = exchange.whole_row(summary, segment);
-  const int64_t at = row * rows.cols + first;
-  if (sizeof(T) == 4 || rows.widen) {
-    write(held, summary, rows.logarithm, static_cast<float*>(rows.out) + at);
-  } else if constexpr (sizeof(T) < 4) {
-    write(held, summary, rows.logarithm, static_cast<T*>(rows.out) + at);
-  }
+  write(held, summary, rows.logarithm, static_cast<T*>(rows.out) + row * rows.cols + first);
 }
 
 __global__ void merge_segments(const Split split) {
@@ -117,14 +112,14 @@ int blocks_for(int64_t segments, int most_warps) {
   return power_of_two(ceil_div(segments, kUsualWarps), kMostBlocks);
 }
 
-template <typename T, bool kPacked>
+template <typename In, typename T, bool kPacked>
 void run(const Rows& rows, Scratch& scratch, Stream stream) {
-  const int64_t stripes = ceil_div(rows.cols, stripe_cols(rows.dtype));
+  const int64_t stripes = ceil_div(rows.cols, kWarp * Word<T>::kSize);
   Split split{power_of_two(ceil_div(rows.cols, Word<T>::kSize), kWarp), 1,
               ceil_div(stripes, kSegmentStripes)};
-  const auto kernel = stripes == 1   ? normalise_rows<T, kPacked, 1>
-                      : stripes <= 4 ? normalise_rows<T, kPacked, 4>
-                                     : normalise_rows<T, kPacked, kSegmentStripes>;
+  const auto kernel = stripes == 1   ? normalise_rows<In, T, kPacked, 1>
+                      : stripes <= 4 ? normalise_rows<In, T, kPacked, 4>
+                                     : normalise_rows<In, T, kPacked, kSegmentStripes>;
   if (split.segments == 1)
     return launch(kernel, team_grid(rows.count, split.lanes, stream), rows, split);
 
@@ -150,11 +145,14 @@ void run(const Rows& rows, Scratch& scratch, Stream stream) {
 
 void normalise(const Rows& rows, Scratch& scratch, Stream stream) {
   if (rows.count == 0 || rows.cols == 0) return;
-  with_element(rows.dtype, [&]<typename T>(T) {
-    constexpr int kSize = Word<T>::kSize;
-    const bool packed =
-        rows.cols % kSize == 0 && is_aligned(rows.data) && rows.axes.strides_divide_by(kSize);
-    packed ? run<T, true>(rows, scratch, stream) : run<T, false>(rows, scratch, stream);
+  with_element(rows.dtype, [&]<typename In>(In) {
+    with_flag(rows.widen, [&]<bool kWiden>(std::bool_constant<kWiden>) {
+      using T = std::conditional_t<kWiden, float, In>;
+      constexpr int kSize = Word<T>::kSize;
+      const bool packed =
+          rows.cols % kSize == 0 && is_aligned(rows.data) && rows.axes.strides_divide_by(kSize);
+      packed ? run<In, T, true>(rows, scratch, stream) : run<In, T, false>(rows, scratch, stream);
+    });
   });
 }
 

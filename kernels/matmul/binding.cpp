@@ -34,7 +34,7 @@ Tensor run(Tensor a, Tensor b, std::optional<Tensor> bias, double scale) {
   };
   multiply({dtype, operand(a, down, across), operand(b, across, down), batch, depth,
             static_cast<float>(scale), bias ? bias->const_data_ptr() : nullptr,
-            bias ? bias->stride(0) : 0, target<void>(out), cols, rows * cols},
+            bias ? bias->stride(0) : 0, target<void>(out), dtype, cols, rows * cols},
            call, stream);
   return out;
 }

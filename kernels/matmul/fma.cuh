@@ -1,4 +1,5 @@
-// What the two float32 kernels share: where a lane stands in its warp, and how a sum is finished.
+// What the float32 kernels share: a lane's place in its warp, a part of K, and how a sum is
+// finished.
 #pragma once
 
 #include "../common/element.cuh"
@@ -14,6 +15,16 @@ constexpr int kLanesDown = 4, kLanesAcross = 8;
 __device__ inline int lane_row() { return (threadIdx.x >> 1 & 1) | (threadIdx.x >> 3 & 2); }
 __device__ inline int lane_col() { return (threadIdx.x & 1) | (threadIdx.x >> 1 & 6); }
 
+// The first line of `x`, from the first step of the corner's part.
+__device__ inline const float* part_of(const Operand& x, const Corner& corner) {
+  return static_cast<const float*>(x.data) + corner.matrix * x.batch_stride +
+         corner.part * kFmaPartDepth * x.depth_stride;
+}
+
+__device__ inline int depth_of_part(const Product& p, const Corner& corner) {
+  return min(static_cast<int>(p.depth) - corner.part * kFmaPartDepth, kFmaPartDepth);
+}
+
 template <typename Out>
 __device__ float bias_of(const Product& p, int col) {
   const Out* bias = static_cast<const Out*>(p.bias);
@@ -26,18 +37,13 @@ __device__ float finish(const Product& p, float sum, float bias) {
   return float(Out(fmaf(sum, p.scale, 0.0f))) + bias;
 }
 
-template <typename Out>
-__device__ Out* row_of_result(const Product& p, int matrix, int row) {
-  return static_cast<Out*>(p.out) + matrix * p.out_batch_stride + row * p.out_row_stride;
-}
-
 // Calls `f` with a value of the result's type. On Hopper only float32 comes this way.
 template <typename F>
 __device__ __forceinline__ void with_result_type(const Product& p, F f) {
 #if KG_HOPPER
   f(float{});
 #else
-  with_element(p.dtype, f);
+  with_element(p.out_dtype, f);
 #endif
 }
 

@@ -38,10 +38,9 @@ __device__ __forceinline__ void start_words(float* to, const float* from, int64_
 
 // Starts the copy of `kLines` lines from step `k` on. What lies outside the operand becomes zero.
 template <typename Tile, int kLines>
-__device__ __forceinline__ void start_tile(float* tile, const Operand& x, Copy how, int matrix,
+__device__ __forceinline__ void start_tile(float* tile, const Operand& x, Copy how, Corner corner,
                                            int first_line, int k, int depth) {
-  const float* first = static_cast<const float*>(x.data) + matrix * x.batch_stride +
-                       first_line * x.line_stride + k * x.depth_stride;
+  const float* first = part_of(x, corner) + first_line * x.line_stride + k * x.depth_stride;
   const int lines = static_cast<int>(x.lines) - first_line, steps = depth - k;
   if (how == Copy::kWordsAlong)
     return start_words<kLines, Tile::kDepth, Tile::kPitch>(tile, first, x.line_stride, lines,
@@ -66,11 +65,12 @@ __global__ void __launch_bounds__(kThreads, 1)
   constexpr int kOwn = Tile::kOwn, kWarpsAcross = kCols / (kLanesAcross * kOwn);
   extern __shared__ __align__(128) float tiles[];
   const Corner corner = order[blockIdx.x];
-  const int warp = threadIdx.x / kWarp, depth = p.depth, steps = ceil_div(depth, Tile::kDepth);
+  const int warp = threadIdx.x / kWarp, depth = depth_of_part(p, corner);
+  const int steps = ceil_div(depth, Tile::kDepth);
   const int row = warp / kWarpsAcross * kLanesDown * kOwn + lane_row();
   const int col = warp % kWarpsAcross * kLanesAcross * kOwn + lane_col() * (kAcrossB ? kOwn : 1);
 
-  float sums[kOwn][kOwn] = {};
+  float sums[kOwn][kOwn] = {}, totals[kOwn][kOwn] = {};
 #pragma unroll 1
   for (int step = 1 - Tile::kStages; step < steps; ++step) {
     if (step >= 0) {
@@ -81,9 +81,9 @@ __global__ void __launch_bounds__(kThreads, 1)
       float* a = tiles + ahead % Tile::kStages * Tile::kStage;
       float* b = a + Tile::kRows * Tile::kPitch;
       const int k = ahead * Tile::kDepth;
-      start_tile<Tile, kCols>(b, p.b, kAcrossB ? Copy::kWordsAcross : b_copy, corner.matrix,
-                              corner.col, k, depth);
-      start_tile<Tile, Tile::kRows>(a, p.a, a_copy, corner.matrix, corner.row, k, depth);
+      start_tile<Tile, kCols>(b, p.b, kAcrossB ? Copy::kWordsAcross : b_copy, corner, corner.col, k,
+                              depth);
+      start_tile<Tile, Tile::kRows>(a, p.a, a_copy, corner, corner.row, k, depth);
     }
     commit_copies();
     if (step < 0) continue;
@@ -105,6 +105,12 @@ __global__ void __launch_bounds__(kThreads, 1)
         sums[i][j] = fmaf(a_words[i][within], b_words[j][within], sums[i][j]);
       }
     }
+    if ((step + 1) % (kSegmentDepth / Tile::kDepth)) continue;
+#pragma unroll
+    for (int n = 0; n < kOwn * kOwn; ++n) {
+      totals[n / kOwn][n % kOwn] += sums[n / kOwn][n % kOwn];
+      sums[n / kOwn][n % kOwn] = 0.0f;
+    }
   }
 
 #pragma unroll
@@ -113,8 +119,9 @@ __global__ void __launch_bounds__(kThreads, 1)
     const int own_col = corner.col + col + n % kOwn * (kAcrossB ? 1 : kLanesAcross);
     if (own_row >= p.a.lines || own_col >= p.b.lines) continue;
     with_result_type(p, [&]<typename Out>(Out) {
-      const float value = finish<Out>(p, sums[n / kOwn][n % kOwn], bias_of<Out>(p, own_col));
-      row_of_result<Out>(p, corner.matrix, own_row)[own_col] = Out(value);
+      const float total = totals[n / kOwn][n % kOwn] + sums[n / kOwn][n % kOwn];
+      Out* out = row_of_result<Out>(p, {corner.result, own_row});
+      out[own_col] = Out(finish<Out>(p, total, bias_of<Out>(p, own_col)));
     });
   }
 }

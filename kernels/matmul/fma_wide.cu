@@ -20,6 +20,9 @@ struct TileShape {
   // conflicts.
   static constexpr int kRun = kDepth < 32 ? kDepth / 4 : 8, kShift = kWarp / kRun;
   static constexpr int kStage = kDepth * (kRows + kCols) + kDepth / 2 * kShift;
+  // The totals of finished segments stay in registers where there is room.
+  static constexpr bool kSharedTotals = kOwnRows * kOwnCols > 64;
+  static constexpr int kSharedBytes = (2 * kStage + kSharedTotals * kRows * kCols) * sizeof(float);
 };
 
 // One operand's way into shared memory, through registers.
@@ -28,9 +31,9 @@ class Loader {
  public:
   __device__ static constexpr int row_start(int k) { return k * kLines + k / 4 * Tile::kShift; }
 
-  __device__ Loader(const Operand& x, int matrix, int first_line)
+  __device__ Loader(const Operand& x, const Corner& corner, int first_line)
       : step_(kAlongDepth ? Tile::kDepth : Tile::kDepth * x.depth_stride) {
-    const float* data = static_cast<const float*>(x.data) + matrix * x.batch_stride;
+    const float* data = part_of(x, corner);
 #pragma unroll
     for (int i = 0; i < kWords; ++i) {
       // Lines past the end repeat the first. Their results are dropped.
@@ -90,6 +93,54 @@ __device__ void read_words(Quad (&words)[kWords], const float* first, int lanes)
   for (int i = 0; i < kWords; ++i) words[i] = load_quad<true>(first + i * lanes * 4, 1, 4);
 }
 
+// For each of a thread's results, the sum of the segments that it has finished.
+template <typename Tile>
+class Totals {
+ public:
+  using Sums = float[Tile::kOwnRows][Tile::kOwnCols];
+
+  __device__ explicit Totals(float* shared)
+      : shared_(reinterpret_cast<Quad*>(shared) + threadIdx.x) {}
+
+  __device__ void add_to(Sums& sums) {
+    if (empty_) return;
+    for_each_quad(sums, [](const Quad total, float* sum) {
+#pragma unroll
+      for (int i = 0; i < 4; ++i) sum[i] += total[i];
+    });
+  }
+
+  // Adds a finished segment, and clears its sums for the next.
+  __device__ void take(Sums& sums) {
+    add_to(sums);
+    for_each_quad(sums, [](Quad& total, float* sum) {
+      total = {{sum[0], sum[1], sum[2], sum[3]}};
+      sum[0] = sum[1] = sum[2] = sum[3] = 0.0f;
+    });
+    empty_ = false;
+  }
+
+ private:
+  static constexpr int kAcross = Tile::kOwnCols / 4, kQuads = Tile::kOwnRows * kAcross;
+
+  template <typename F>
+  __device__ void for_each_quad(Sums& sums, F f) {
+#pragma unroll
+    for (int n = 0; n < kQuads; ++n) {
+      float* sum = &sums[n / kAcross][n % kAcross * 4];
+      if constexpr (Tile::kSharedTotals) {
+        f(shared_[n * Tile::kThreads], sum);
+      } else {
+        f(held_[n], sum);
+      }
+    }
+  }
+
+  Quad* shared_;
+  Quad held_[Tile::kSharedTotals ? 1 : kQuads];
+  bool empty_ = true;
+};
+
 // `left` counts the columns from `out` to the row's end.
 template <typename Out>
 __device__ __noinline__ void write_quad(Out* out, Quad quad, int left) {
@@ -118,7 +169,7 @@ __device__ __forceinline__ void write_sums(const Product& p, Corner own,
       Quad quad;
 #pragma unroll
       for (int n = 0; n < 4; ++n) quad[n] = finish<Out>(p, sums[i][j + n], bias[n]);
-      Out* out = row_of_result<Out>(p, own.matrix, row) + col;
+      Out* out = row_of_result<Out>(p, {own.result, row}) + col;
       if (row < p.a.lines) write_quad(out, quad, int(p.b.lines) - col);
     }
   }
@@ -137,8 +188,8 @@ __global__ void __launch_bounds__(Tile::kThreads, 1) multiply_wide(Product p, Ti
   const int row = warp / kWarpsAcross * kLanesDown * kOwnRows + lane_row() * 4;
   const int col = warp % kWarpsAcross * kLanesAcross * kOwnCols + lane_col() * 4;
 
-  A a(p.a, corner.matrix, corner.row);
-  B b(p.b, corner.matrix, corner.col);
+  A a(p.a, corner, corner.row);
+  B b(p.b, corner, corner.col);
   float sums[kOwnRows][kOwnCols] = {};
   Quad a_words[2][kOwnRows / 4], b_words[2][kOwnCols / 4];
   int stage = 0;
@@ -163,16 +214,23 @@ __global__ void __launch_bounds__(Tile::kThreads, 1) multiply_wide(Product p, Ti
     read(0, 0);
   };
 
-  int left = p.depth;
+  Totals<Tile> totals(tiles + 2 * Tile::kStage);
+  int left = depth_of_part(p, corner);
   a.fetch(left >= kDepth), b.fetch(left >= kDepth);
   turn_over(left >= 2 * kDepth);
 #pragma unroll 1
-  for (; left >= kDepth; left -= kDepth) {
+  while (true) {
+    const int after_segment = left - kSegmentDepth, end = max(after_segment, kDepth - 1);
+#pragma unroll 1
+    for (; left > end; left -= kDepth) {
 #pragma unroll
-    for (int k = 0; k < kDepth; ++k) {
-      k + 1 < kDepth ? read(k + 1, (k + 1) % 2) : turn_over(left >= 3 * kDepth);
-      add(k % 2);
+      for (int k = 0; k < kDepth; ++k) {
+        k + 1 < kDepth ? read(k + 1, (k + 1) % 2) : turn_over(left >= 3 * kDepth);
+        add(k % 2);
+      }
     }
+    if (after_segment <= 0) break;
+    totals.take(sums);
   }
   if (left) {
     a.fetch_last(left), b.fetch_last(left);
@@ -180,8 +238,9 @@ __global__ void __launch_bounds__(Tile::kThreads, 1) multiply_wide(Product p, Ti
 #pragma unroll 1
     for (int k = 0; k < left; ++k) read(k, 0), add(0);
   }
+  totals.add_to(sums);
   with_result_type(p, [&]<typename Out>(Out) {
-    write_sums<Out>(p, {corner.matrix, corner.row + row, corner.col + col}, sums);
+    write_sums<Out>(p, {corner.result, corner.row + row, corner.col + col}, sums);
   });
 }
 
@@ -189,7 +248,7 @@ template <typename Tile>
 void run(const Product& p, Stream stream) {
   const TileOrder order(p, Tile::kRows, Tile::kCols);
   Grid grid{order.count, Tile::kThreads, stream};
-  grid.shared_bytes = 2 * Tile::kStage * sizeof(float);
+  grid.shared_bytes = Tile::kSharedBytes;
   with_flag(p.a.depth_stride == 1, [&]<bool kAlongA>(std::bool_constant<kAlongA>) {
     with_flag(p.b.depth_stride == 1, [&]<bool kAlongB>(std::bool_constant<kAlongB>) {
       launch(multiply_wide<Tile, kAlongA, kAlongB>, grid, p, order);
@@ -210,8 +269,8 @@ using Small = TileShape<64, 32, 64, 4, 4>;
 }  // namespace
 
 void multiply_in_wide_tiles(const Product& p, Stream stream) {
-  const int64_t large = cost<Large>(p, 78), medium = cost<Medium>(p, 73),
-                small = cost<Small>(p, 53);
+  const int64_t large = Large::kSharedBytes <= most_shared_bytes() ? cost<Large>(p, 78) : INT64_MAX;
+  const int64_t medium = cost<Medium>(p, 73), small = cost<Small>(p, 53);
   if (small < min(medium, large)) return run<Small>(p, stream);
   medium < large ? run<Medium>(p, stream) : run<Large>(p, stream);
 }

@@ -1,12 +1,22 @@
 // C = round(scale × A B) + bias, for each matrix of a batch.
 //
-// Every element is one float32 sum over K, from first to last. No kernel splits K, so the tile that
-// an element falls in, and with it the size of the batch, cannot change its bits.
+// One float32 sum over a long K would lose its later terms, so K is cut at fixed places:
+//
+//   - Fused multiply-adds sum a segment of 512 steps. A part is 32 segments, added in order.
+//   - The tensor cores sum a part of 32768 steps in order. Their 16-bit result needs less
+//   precision.
+//   - Parts are added in order in groups of 32, those groups likewise, and so on.
+//
+// A term's place in this order follows from its k alone. So neither the tile that an element falls
+// in, nor the size of the batch, nor zeros after the end of K can change its bits.
 #pragma once
 
 #include "../common/views.h"
 
 namespace kg::matmul {
+
+constexpr int kSegmentDepth = 512, kGroupSize = 32;
+constexpr int kFmaPartDepth = kGroupSize * kSegmentDepth, kTensorCorePartDepth = 32768;
 
 // The rows of A or the columns of B: lines that run along K.
 struct Operand {
@@ -22,7 +32,10 @@ struct Product {
   const void* bias;  // or null
   int64_t bias_stride;
   void* out;
+  Dtype out_dtype;
   int64_t out_row_stride, out_batch_stride;
+  // Set by `multiply`. The kernels write each part of K as a result of its own.
+  int64_t parts = 1;
 };
 
 void multiply(Product product, Scratch& scratch, Stream stream);
@@ -31,8 +44,16 @@ void multiply(Product product, Scratch& scratch, Stream stream);
 void multiply_on_tensor_cores(const Product& product, Stream stream);
 
 // Float32 operands, whatever the result's dtype. The wide tiles need them in aligned runs.
+bool prefers_dots(const Product& product);
 bool prefers_narrow_tiles(const Product& product);
+void multiply_in_dots(const Product& product, Stream stream);
 void multiply_in_wide_tiles(const Product& product, Stream stream);
 void multiply_in_narrow_tiles(const Product& product, Stream stream);
+
+// The product whose results are the plain float32 sums of each part, in rows of whole words.
+Product with_part_sums(Product product, float* sums);
+
+// Finishes the product from those sums, which it overwrites.
+void add_parts(const Product& product, float* sums, Stream stream);
 
 }  // namespace kg::matmul

@@ -1,4 +1,5 @@
-// Picks the kernel for a product, and copies an operand that it could not read.
+// Picks the kernel for a product, copies an operand that it could not read, and cuts the product
+// into slices that one launch can take.
 
 #include "../common/element.cuh"
 #include "../common/launch.cuh"
@@ -7,8 +8,14 @@
 namespace kg::matmul {
 namespace {
 
+struct Extent {
+  int64_t batch, rows, cols;
+};
+
 // One launch takes no more than this, so that its kernel can count in 32 bits.
-constexpr int64_t kMostLines = 1 << 30, kMostMatrices = 1 << 15;
+constexpr Extent kLargestSlice{1 << 15, 1 << 30, 1 << 30};
+// The sums of the parts of K take no more than this many floats, which is 256 MiB.
+constexpr int64_t kMostPartSums = 1 << 26;
 constexpr int kPackThreads = 256;
 
 struct Runs {
@@ -65,15 +72,60 @@ T* advance(T* data, int64_t elements, Dtype dtype) {
               : nullptr;
 }
 
-Operand slice(Operand x, int64_t matrix, int64_t line, Dtype dtype) {
+Operand slice(Operand x, int64_t matrix, int64_t line, int64_t most_lines, Dtype dtype) {
   x.data = advance(x.data, matrix * x.batch_stride + line * x.line_stride, dtype);
-  x.lines = min(x.lines - line, kMostLines);
+  x.lines = min(x.lines - line, most_lines);
   return x;
+}
+
+template <typename F>
+void for_each_slice(const Product& whole, Extent most, F f) {
+  for (int64_t matrix = 0; matrix < whole.batch; matrix += most.batch) {
+    for (int64_t row = 0; row < whole.a.lines; row += most.rows) {
+      for (int64_t col = 0; col < whole.b.lines; col += most.cols) {
+        Product p = whole;
+        p.batch = min(whole.batch - matrix, most.batch);
+        p.a = slice(whole.a, matrix, row, most.rows, p.dtype);
+        p.b = slice(whole.b, matrix, col, most.cols, p.dtype);
+        p.bias = advance(p.bias, col * p.bias_stride, p.out_dtype);
+        p.out =
+            advance(p.out, matrix * p.out_batch_stride + row * p.out_row_stride + col, p.out_dtype);
+        f(p);
+      }
+    }
+  }
+}
+
+using Multiply = void (*)(const Product&, Stream);
+
+void multiply_by_parts(const Product& whole, Multiply run, Scratch& scratch, Stream stream) {
+  Extent most{whole.batch, whole.a.lines, round_up(whole.b.lines, 4)};
+  const auto sums = [&] { return whole.parts * most.batch * most.rows * most.cols; };
+  while (sums() > kMostPartSums) {
+    // To a power of two, so that each slice starts on an aligned word.
+    int64_t& size = most.batch > 1 ? most.batch : most.rows > most.cols ? most.rows : most.cols;
+    size = power_of_two(size, 1 << 30) / 2;
+  }
+  float* part_sums = static_cast<float*>(scratch.take(sums() * sizeof(float)));
+  for_each_slice(whole, most, [&](const Product& p) {
+    run(with_part_sums(p, part_sums), stream);
+    add_parts(p, part_sums, stream);
+  });
+}
+
+Multiply choose_kernel(const Product& p) {
+#if KG_HOPPER
+  if (p.dtype != Dtype::kFloat32) return multiply_on_tensor_cores;
+#endif
+  if (prefers_dots(p)) return multiply_in_dots;
+  return prefers_narrow_tiles(p) ? multiply_in_narrow_tiles : multiply_in_wide_tiles;
 }
 
 void multiply_slice(Product p, Scratch& scratch, Stream stream) {
   const bool tensor_cores = KG_HOPPER && p.dtype != Dtype::kFloat32;
-  const bool wide = !tensor_cores && !prefers_narrow_tiles(p);
+  p.parts = max(ceil_div(p.depth, tensor_cores ? kTensorCorePartDepth : kFmaPartDepth), int64_t{1});
+  const Multiply run = choose_kernel(p);
+  const bool wide = run == multiply_in_wide_tiles;
   const Dtype wanted = tensor_cores ? p.dtype : Dtype::kFloat32;
   for (Operand* x : {&p.a, &p.b}) {
     // The stride of a lone line or matrix means nothing.
@@ -84,29 +136,15 @@ void multiply_slice(Product p, Scratch& scratch, Stream stream) {
       *x = repack(*x, p, wanted, scratch, stream);
     }
   }
-  p.depth = max(p.depth, int64_t{1});
-#if KG_HOPPER
-  if (tensor_cores) return multiply_on_tensor_cores(p, stream);
-#endif
-  wide ? multiply_in_wide_tiles(p, stream) : multiply_in_narrow_tiles(p, stream);
+  p.dtype = wanted, p.depth = max(p.depth, int64_t{1});
+  p.parts > 1 ? multiply_by_parts(p, run, scratch, stream) : run(p, stream);
 }
 
 }  // namespace
 
 void multiply(Product whole, Scratch& scratch, Stream stream) {
-  for (int64_t matrix = 0; matrix < whole.batch; matrix += kMostMatrices) {
-    for (int64_t row = 0; row < whole.a.lines; row += kMostLines) {
-      for (int64_t col = 0; col < whole.b.lines; col += kMostLines) {
-        Product p = whole;
-        p.batch = min(whole.batch - matrix, kMostMatrices);
-        p.a = slice(whole.a, matrix, row, p.dtype);
-        p.b = slice(whole.b, matrix, col, p.dtype);
-        p.bias = advance(p.bias, col * p.bias_stride, p.dtype);
-        p.out = advance(p.out, matrix * p.out_batch_stride + row * p.out_row_stride + col, p.dtype);
-        multiply_slice(p, scratch, stream);
-      }
-    }
-  }
+  for_each_slice(whole, kLargestSlice,
+                 [&](const Product& p) { multiply_slice(p, scratch, stream); });
 }
 
 }  // namespace kg::matmul

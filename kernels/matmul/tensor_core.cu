@@ -32,8 +32,9 @@ int64_t cost(const Product& p) {
   const int loading = (loaded_rows(p, Tile::kRows) + Tile::kCols) * kRowBytes / kLoadedPerCycle;
   const int64_t waves = TileOrder(p, Tile::kRows, Tile::kCols).waves();
   const int64_t reading = (p.b.batch_stride ? p.batch : 1) * p.b.lines * kRowBytes / kReadPerCycle;
-  const int64_t slices = round_up(p.depth, Tile::kSlices * kRowElements) / kRowElements;
-  return slices * max(waves * max(multiplying, loading), reading);
+  const int64_t depth = ceil_div(p.depth, p.parts);
+  const int64_t slices = round_up(depth, Tile::kSlices * kRowElements) / kRowElements;
+  return slices * max(waves * max(multiplying, loading), p.parts * reading);
 }
 
 Feed feed(const Operand& x, const Product& p, int lines, int slices, bool halved) {

@@ -69,6 +69,17 @@ __device__ __forceinline__ void for_each_tile(const Plan& plan, F f) {
   }
 }
 
+// The stages of the corner's part of K.
+struct Steps {
+  int first, count;
+};
+
+template <typename Tile>
+__device__ Steps steps_of(const Plan& plan, const Corner& corner) {
+  constexpr int kPerPart = kTensorCorePartDepth / (Tile::kSlices * kRowElements);
+  return {corner.part * kPerPart, min(plan.steps - corner.part * kPerPart, kPerPart)};
+}
+
 template <typename Tile>
 __device__ __forceinline__ void load_operand(const Plan& plan, int which, Ring ring) {
   const Feed& feed = plan.feeds[which];
@@ -76,8 +87,9 @@ __device__ __forceinline__ void load_operand(const Plan& plan, int which, Ring r
   const int offset = which * Tile::kSlices * plan.feeds[0].slice_bytes + first_run * kRowBytes;
   for_each_tile<Tile>(plan, [&](Corner corner) {
     const int line = which ? corner.col : corner.row, matrix = feed.batched ? corner.matrix : 0;
+    const auto [first, count] = steps_of<Tile>(plan, corner);
 #pragma unroll 1
-    for (int step = 0; step < plan.steps; ++step, ring.advance()) {
+    for (int step = first; step < first + count; ++step, ring.advance()) {
       ring.empty().wait(ring.parity ^ 1);
       ring.full().arrive_expecting(Tile::kSlices * feed.slice_bytes);
       if (Tile::kSlices > 1 && feed.whole_stage) {
@@ -104,12 +116,12 @@ __device__ __forceinline__ void load_operand(const Plan& plan, int which, Ring r
 }
 
 template <typename T, typename Tile, bool kAlongA, bool kAlongB>
-__device__ __forceinline__ void sum_tile(const Plan& plan, int warp, Ring& ring,
+__device__ __forceinline__ void sum_tile(const Plan& plan, int steps, int warp, Ring& ring,
                                          float (&sums)[Tile::kCols / 2]) {
   const int lane = threadIdx.x % kWarp, a_size = plan.feeds[0].slice_bytes >> 4;
   Barrier last{};
 #pragma unroll 1
-  for (int step = 0; step < plan.steps; ++step, ring.advance()) {
+  for (int step = 0; step < steps; ++step, ring.advance()) {
     const uint32_t stage = describe_tile(ring.stage());
     ring.full().wait(ring.parity);
     begin_multiplies();
@@ -157,8 +169,7 @@ __device__ void copy_box(const Product& p, Corner corner, const uint8_t* box) {
   constexpr int kAcross = kCols / kWidth < kWarp ? kCols / kWidth : kWarp, kDown = kWarp / kAcross;
   const int lane = threadIdx.x % kWarp;
   const int rows = p.a.lines - corner.row, cols = p.b.lines - corner.col;
-  T* out = static_cast<T*>(p.out) + corner.matrix * p.out_batch_stride +
-           corner.row * p.out_row_stride + corner.col;
+  T* out = row_of_result<T>(p, corner) + corner.col;
 #pragma unroll
   for (int first = 0; first < kCols; first += kAcross * kWidth) {
     const int col = first + lane % kAcross * kWidth;
@@ -214,6 +225,47 @@ __device__ __forceinline__ void write_rows(const Plan& plan, Corner corner, uint
   }
 }
 
+// Writes the float32 sums of a warp's 16 rows straight from the registers.
+template <int kCols>
+__device__ __forceinline__ void write_part(const Product& p, Corner corner,
+                                           const float (&sums)[kCols / 2]) {
+  const int lane = threadIdx.x % kWarp, col = corner.col + lane % 4 * 2, left = p.b.lines - col;
+  corner.row += lane / 4;
+#pragma unroll
+  for (int half = 0; half < 2; ++half, corner.row += 8) {
+    if (corner.row >= p.a.lines) return;
+    float2* out = reinterpret_cast<float2*>(row_of_result<float>(p, corner) + col);
+#pragma unroll
+    for (int i = 0; i < kCols / 8; ++i) {
+      if (8 * i < left) out[4 * i] = {sums[4 * i + 2 * half], sums[4 * i + 2 * half + 1]};
+    }
+  }
+}
+
+// A multiplying warp's work. The usual product has a form of its own, which spills no register.
+template <typename T, typename Tile, bool kInParts>
+__device__ __forceinline__ void sum_tiles(const Plan& plan, int warp, Ring ring, uint8_t* boxes) {
+  for_each_tile<Tile>(plan, [&](Corner corner) {
+    prefetch_bias<T, Tile::kCols>(plan.product, corner.col);
+    const int steps = kInParts ? steps_of<Tile>(plan, corner).count : plan.steps;
+    float sums[Tile::kCols / 2];
+    with_flag(plan.feeds[0].along_depth, [&](auto along_a) {
+      if (Tile::kCols < kRowElements || plan.feeds[1].along_depth) {
+        sum_tile<T, Tile, along_a, true>(plan, steps, warp, ring, sums);
+      } else if constexpr (Tile::kCols >= kRowElements) {
+        sum_tile<T, Tile, along_a, false>(plan, steps, warp, ring, sums);
+      }
+    });
+    corner.row += warp * kWarpRows;
+    if (corner.row >= plan.product.a.lines) return;
+    if constexpr (kInParts) {
+      write_part<Tile::kCols>(plan.product, corner, sums);
+    } else {
+      write_rows<T, Tile::kCols>(plan, corner, boxes + warp * kBoxBytes, sums);
+    }
+  });
+}
+
 // Shared memory holds the stages, the warps' boxes and the barriers, in that order. Of an A with
 // under 64 rows only those are loaded: the multiply reads on into whatever follows them, and those
 // rows of its result are dropped.
@@ -243,20 +295,8 @@ __global__ void __launch_bounds__(Tile::kThreads, 1)
     if (elect_one()) load_operand<Tile>(plan, warp - Tile::kWarps, ring);
     __syncwarp();
   } else {
-    for_each_tile<Tile>(plan, [&](Corner corner) {
-      prefetch_bias<T, Tile::kCols>(plan.product, corner.col);
-      float sums[Tile::kCols / 2];
-      with_flag(plan.feeds[0].along_depth, [&](auto along_a) {
-        if (Tile::kCols < kRowElements || plan.feeds[1].along_depth) {
-          sum_tile<T, Tile, along_a, true>(plan, warp, ring, sums);
-        } else if constexpr (Tile::kCols >= kRowElements) {
-          sum_tile<T, Tile, along_a, false>(plan, warp, ring, sums);
-        }
-      });
-      corner.row += warp * kWarpRows;
-      if (corner.row >= plan.product.a.lines) return;
-      write_rows<T, Tile::kCols>(plan, corner, boxes + warp * kBoxBytes, sums);
-    });
+    plan.product.parts > 1 ? sum_tiles<T, Tile, true>(plan, warp, ring, boxes)
+                           : sum_tiles<T, Tile, false>(plan, warp, ring, boxes);
   }
   // A block's barriers must outlive its partner's last arrival at them.
   if (plan.cluster > 1) cluster_arrive(), cluster_wait();

@@ -1,5 +1,5 @@
 // The order in which tiles are taken: down a band of rows, then across, so that the tiles in flight
-// share their operands in L2.
+// share their operands in L2. All tiles of one part of K come before those of the next.
 #pragma once
 
 #include "../common/launch.cuh"
@@ -7,13 +7,21 @@
 
 namespace kg::matmul {
 
+// `result` counts the matrices of the result, which has one for each part of each matrix.
 struct Corner {
-  int matrix, row, col;
+  int result, row, col, matrix, part;
 };
+
+// Where the corner's row starts in the result.
+template <typename Out>
+__device__ Out* row_of_result(const Product& p, const Corner& corner) {
+  return static_cast<Out*>(p.out) + corner.result * p.out_batch_stride +
+         corner.row * p.out_row_stride;
+}
 
 struct TileOrder {
   static constexpr int kBandRows = 2048;
-  uint32_t rows, cols, down, across, band, count;
+  uint32_t rows, cols, down, across, band, batch, count;
 
   TileOrder() = default;
 
@@ -23,13 +31,15 @@ struct TileOrder {
         down(ceil_div(p.a.lines, tile_rows)),
         across(ceil_div(p.b.lines, tile_cols)),
         band(clamp(kBandRows / tile_rows, 1, down)),
-        count(p.batch * down * across) {}
+        batch(p.batch),
+        count(p.parts * p.batch * down * across) {}
 
   __device__ Corner operator[](uint32_t tile) const {
-    const uint32_t matrix = tile / (down * across), in_matrix = tile % (down * across);
+    const uint32_t result = tile / (down * across), in_matrix = tile % (down * across);
     const uint32_t top = in_matrix / (band * across) * band, in_band = in_matrix - top * across;
     const uint32_t height = min(band, down - top);
-    return {int(matrix), int((top + in_band % height) * rows), int(in_band / height * cols)};
+    return {int(result), int((top + in_band % height) * rows), int(in_band / height * cols),
+            int(result % batch), int(result / batch)};
   }
 
   // How many tiles the busiest SM gets.

@@ -23,6 +23,9 @@ for sizes in [(5, 1), (9, 8), (41, 2), (3, 516), (3, 4099), (1059, 2052), (1059,
 for dim in (1, 8, 15, 32, 61, 128, 131):
     for components in (3, 7):
         call(ops.importance_sampling, importance_args(1301, dim, components, device="cpu"))
+for dim in (8, 131):
+    samples, weights, mus, stds, *proposal = importance_args(99, dim, 3, device="cpu")
+    call(ops.importance_sampling, [samples, weights, mus, stds * 1e-4, *proposal])
 for sizes in [(40003, 128, 3), (35003, 4, 9)]:
     call(ops.importance_sampling, importance_args(*sizes, device="cpu"))
 for sizes in [(3, 1, 1), (35, 5, 7), (2051, 9, 8), (3, 2, 1028), (3, 6, 1029)]:
@@ -35,6 +38,7 @@ def randn(*shape, dtype):
 
 PRODUCTS = [(3, 40, 320), (9, 2200, 136), (40, 4400, 1152), (64, 9000, 72), (500, 4096, 72)]
 PRODUCTS += [(1024, 4096, 328), (130, 67, 21), (2, 3, 0)]
+PRODUCTS += [(1, 1, 600_004), (3, 1, 4099), (6, 7, 33000), (130, 70, 33000), (1024, 4096, 520)]
 for dtype in (torch.float32, torch.bfloat16):
     for m, n, k in PRODUCTS:
         a, b, bias = (randn(*shape, dtype=dtype) for shape in [(m, k), (n, k), (n,)])
@@ -43,7 +47,8 @@ for dtype in (torch.float32, torch.bfloat16):
     call(ops.matmul, [randn(3, 9, 16, dtype=dtype), randn(3, 16, 72, dtype=dtype)])
     for width in (1, 8, 77, 520, 1001, 4096, 5003, 40000, 50257, 2**20 + 8, 2**20 + 9):
         call(ops.log_softmax, [randn(3, width, dtype=dtype)])
-    call(lambda x: ops.softmax(x, dtype=torch.float32), [randn(5, 264, dtype=dtype)])
+    for width in (263, 264):
+        call(lambda x: ops.softmax(x, dtype=torch.float32), [randn(5, width, dtype=dtype)])
     for shape in [(5, 3, 1), (7, 1032, 1), (2, 70001, 1), (2, 70000, 1), (3, 900, 8), (3, 9001, 5)]:
         call(lambda x: ops.mean(x, 1), [randn(*shape, dtype=dtype)])
 print("every path ran")

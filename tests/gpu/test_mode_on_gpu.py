@@ -1,5 +1,8 @@
 import copy
+import subprocess
+import sys
 from functools import partial
+from pathlib import Path
 
 import pytest
 import torch
@@ -66,6 +69,13 @@ def test_a_routed_call_gives_what_pytorch_gives(name, dtype):
     torch.testing.assert_close(got.double(), truth, atol=(e := 8 * torch.finfo(dtype).eps), rtol=e)
 
 
+def test_pytorchs_own_samples_of_each_routed_operator_pass():
+    script = Path(__file__).with_name("opinfo_samples.py")
+    done = subprocess.run([sys.executable, script], capture_output=True, text=True)
+    print(done.stdout[-6000:], done.stderr[-3000:])
+    assert done.returncode == 0
+
+
 @pytest.mark.filterwarnings("ignore:.*Profiler clears events")
 def test_each_routed_call_launches_our_kernels_inside_the_mode_alone():
     args = operands(torch.float32)
@@ -100,6 +110,14 @@ def test_a_wider_result_can_be_asked_for():
         assert same_bits(x[4:5].softmax(-1, dtype=torch.float32), whole[4:5])
         assert same_bits(x.mean(1, dtype=torch.float32), ops.mean(x.float(), 1))
         assert same_bits(torch.mm(y, y, out_dtype=torch.float32), ops.matmul(y.float(), y.float()))
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
+@pytest.mark.parametrize("normalise", [torch.log_softmax, torch.softmax])
+def test_both_ways_to_a_float32_softmax_give_the_same_bits(normalise, dtype):
+    x = 3 * randn(5, 151936, dtype=dtype)
+    with ops.set_batch_invariant_mode():
+        assert same_bits(normalise(x, -1, dtype=torch.float32), normalise(x.float(), -1))
 
 
 @pytest.mark.parametrize("name", ["mm", "addmm", "bmm", "mv", "dot", "softmax", "mean"])

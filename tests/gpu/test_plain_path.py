@@ -19,7 +19,7 @@ def plain(name):
 @every_dtype
 def test_matmul_is_right_in_any_layout_and_batch(dtype):
     product = plain("matmul")
-    for n, k in [(2051, 131), (4096, 64), (40, 0)]:
+    for n, k in [(2051, 131), (4096, 64), (40, 0), (1, 4100), (36, 40003)]:
         a, b, bias = randn(2000, k, dtype=dtype), randn(k, n, dtype=dtype), randn(n, dtype=dtype)
         expected = product(a, b, None, 1)
         assert_rounded(expected, a.double() @ b.double(), atol=1e-6 * k)

@@ -67,13 +67,16 @@ def test_extreme_rows_give_what_pytorch_gives(name, width, dtype):
 
 @both
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
-@pytest.mark.parametrize("width", [24, 1001, 151936])
-def test_a_float32_result_of_16_bit_rows(name, width, dtype):
-    x, kernel = randn(70, width, dtype=dtype), getattr(ops, name)
-    got = kernel(x, dtype=torch.float32)
-    assert got.dtype == torch.float32
-    assert_right(name, got, x)
-    assert same_bits(kernel(x[5:6], dtype=torch.float32), got[5:6])
+def test_a_float32_result_of_16_bit_rows_has_the_bits_of_their_float32_copy(name, dtype):
+    kernel = getattr(ops, name)
+    for width in [*WIDTHS, 4, 12, 24, 1001]:
+        x = 3 * randn(7, width, dtype=dtype)
+        x[1, 1::3] = -torch.inf
+        expected = kernel(x.float())
+        assert_right(name, expected, x)
+        for view in [x, *layouts(x)]:
+            assert same_bits(kernel(view, dtype=torch.float32), expected), (width, view.stride())
+        assert same_bits(kernel(x[5:6], dtype=torch.float32), expected[5:6])
 
 
 @both

@@ -1,0 +1,85 @@
+// The float32 product with few results or one column, bound by reading the operands.
+//
+// A warp takes one part of one result, and each of its lanes one segment. The warp copies the
+// segments to shared memory together, so that neighbouring lanes read neighbouring addresses.
+
+#include "../common/async_copy.cuh"
+#include "fma.cuh"
+
+namespace kg::matmul {
+namespace {
+
+static_assert(kGroupSize == kWarp, "a lane sums each segment of a part");
+
+constexpr int kDepth = 32, kStages = 3;
+constexpr int kPitch = kDepth + 4;  // eight lanes read eight different words' banks
+
+// Starts the copy of steps `k` to `k + kDepth` of each segment, kWidth floats at a time.
+template <int kWidth>
+__device__ void start_segments(float* tile, const float* line, int64_t stride, int k, int depth) {
+  constexpr int kAcross = kDepth / kWidth;
+  const int step = threadIdx.x % kAcross * kWidth;
+#pragma unroll 8
+  for (int segment = threadIdx.x / kAcross; segment < kWarp; segment += kWarp / kAcross) {
+    const int at = segment * kSegmentDepth + k + step;
+    start_copy<4 * kWidth>(tile + segment * kPitch + step, line + at * stride, at < depth);
+  }
+}
+
+__global__ void __launch_bounds__(kWarp) multiply_dots(Product p, TileOrder order) {
+  alignas(128) __shared__ float tiles[kStages][2][kWarp * kPitch];
+  let_next_kernel_start();
+  const Corner corner = order[blockIdx.x];
+  const int depth = depth_of_part(p, corner), steps = ceil_div(min(depth, kSegmentDepth), kDepth);
+  const float* a = part_of(p.a, corner) + corner.row * p.a.line_stride;
+  const float* b = part_of(p.b, corner) + corner.col * p.b.line_stride;
+  const auto start = [&](float* tile, const float* line, int64_t stride, int k) {
+    const bool in_words = stride == 1 && depth % 4 == 0 && uintptr_t(line) % 16 == 0;
+    in_words ? start_segments<4>(tile, line, 1, k, depth)
+             : start_segments<1>(tile, line, stride, k, depth);
+  };
+
+  float sum = 0.0f;
+#pragma unroll 1
+  for (int step = 1 - kStages; step < steps; ++step) {
+    if (const int ahead = step + kStages - 1; ahead < steps) {
+      start(tiles[ahead % kStages][0], a, p.a.depth_stride, ahead * kDepth);
+      start(tiles[ahead % kStages][1], b, p.b.depth_stride, ahead * kDepth);
+    }
+    commit_copies();
+    if (step < 0) continue;
+    wait_for_copies<kStages - 1>();
+    __syncwarp();
+#pragma unroll
+    for (int k = 0; k < kDepth; k += 4) {
+      const Quad x = load_quad<true>(tiles[step % kStages][0] + threadIdx.x * kPitch + k, 1, 4);
+      const Quad y = load_quad<true>(tiles[step % kStages][1] + threadIdx.x * kPitch + k, 1, 4);
+#pragma unroll
+      for (int i = 0; i < 4; ++i) sum = fmaf(x[i], y[i], sum);
+    }
+    __syncwarp();
+  }
+
+  float total = 0.0f;
+#pragma unroll
+  for (int segment = 0; segment < kWarp; ++segment) total += __shfl_sync(kAllLanes, sum, segment);
+  if (threadIdx.x != 0) return;
+  with_result_type(p, [&]<typename Out>(Out) {
+    const float value = finish<Out>(p, total, bias_of<Out>(p, corner.col));
+    row_of_result<Out>(p, corner)[corner.col] = Out(value);
+  });
+}
+
+}  // namespace
+
+bool prefers_dots(const Product& p) {
+  const bool one_column = p.b.lines == 1 && p.a.depth_stride == 1;
+  return p.depth >= 8 * kSegmentDepth && (one_column || p.a.lines * p.b.lines <= 4);
+}
+
+void multiply_in_dots(const Product& p, Stream stream) {
+  const TileOrder order(p, 1, 1);
+  launch(multiply_dots, {order.count, kWarp, stream}, p, order);
+}
+
+}  // namespace kg::matmul

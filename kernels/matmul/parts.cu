@@ -1,0 +1,75 @@
+// Adds the sums of the parts of K, and scales, rounds and writes the result. Memory bounds it.
+//
+// A thread adds a group of up to kGroupSize parts in order, in float64, for four neighbouring
+// results. While there are several groups, each leaves its sum in the place of its first part, and
+// the next launch takes those as its parts.
+
+#include "../common/quad.cuh"
+#include "fma.cuh"
+
+namespace kg::matmul {
+namespace {
+
+constexpr int kThreads = 128;
+
+struct Level {
+  float* sums;
+  int64_t stride;  // from one part to the next
+  uint32_t parts, groups, quads_per_row, quads;
+};
+
+__global__ void __launch_bounds__(kThreads) add_groups(const Product p, const Level level) {
+  const uint32_t index = blockIdx.x * kThreads + threadIdx.x;
+  const uint32_t group = index / level.quads, quad = index % level.quads;
+  const uint32_t line = quad / level.quads_per_row, col = quad % level.quads_per_row * 4;
+  const int count = min(level.parts - group * kGroupSize, uint32_t{kGroupSize});
+  const int left = p.b.lines - col;
+  float* first = level.sums + int64_t{group} * kGroupSize * level.stride + 4 * quad;
+  let_next_kernel_start();
+  wait_for_previous_kernel();
+  if (group >= level.groups) return;
+
+  double sums[4] = {};
+  with_flag(left >= 4, [&](auto whole) {
+#pragma unroll 16
+    for (int part = 0; part < count; ++part) {
+      const Quad values = load_quad<whole>(first + part * level.stride, 1, left);
+#pragma unroll
+      for (int i = 0; i < 4; ++i) sums[i] += values[i];
+    }
+  });
+  const Quad rounded{{float(sums[0]), float(sums[1]), float(sums[2]), float(sums[3])}};
+  if (level.groups > 1) return store_quad<true>(first, rounded, 4);
+
+  const uint32_t rows = p.a.lines;
+  with_element(p.out_dtype, [&]<typename Out>(Out) {
+    Out* out = row_of_result<Out>(p, {int(line / rows), int(line % rows)}) + col;
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      if (i < left) out[i] = Out(finish<Out>(p, rounded[i], bias_of<Out>(p, col + i)));
+    }
+  });
+}
+
+}  // namespace
+
+Product with_part_sums(Product p, float* sums) {
+  p.scale = 1.0f, p.bias = nullptr;
+  p.out = sums, p.out_dtype = Dtype::kFloat32;
+  p.out_row_stride = round_up(p.b.lines, 4);
+  p.out_batch_stride = p.a.lines * p.out_row_stride;
+  return p;
+}
+
+void add_parts(const Product& p, float* sums, Stream stream) {
+  const Product layout = with_part_sums(p, sums);
+  Level level{sums, p.batch * layout.out_batch_stride, uint32_t(p.parts)};
+  level.quads_per_row = layout.out_row_stride / 4, level.quads = level.stride / 4;
+  for (; level.parts > 1; level.parts = level.groups, level.stride *= kGroupSize) {
+    level.groups = ceil_div(level.parts, kGroupSize);
+    const int64_t blocks = ceil_div(int64_t{level.groups} * level.quads, kThreads);
+    launch(add_groups, {blocks, kThreads, stream, /*early=*/true}, p, level);
+  }
+}
+
+}  // namespace kg::matmul
