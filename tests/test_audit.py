@@ -81,6 +81,18 @@ def test_a_case_that_the_reference_fails_catches_nothing(tmp_path):
     assert (result.status, codes(result), result.mutants) == ("not_run", ["not_audited"], ())
 
 
+@pytest.mark.parametrize(("more", "status"), [("", "passed"), (", x[:, 0]", "not_run")])
+def test_a_case_that_the_reference_fails_leaves_an_output_of_its_own_unaudited(
+    tmp_path, more, status
+):
+    spec = SPEC.replace("dtype: float32, ", "").replace(", dim: 0.25", "")
+    spec += "  half: {sizes: {batch: 9, dim: 9}, dtype: bf16}"
+    forward = f"y = (x * self.weight).cumsum(1)\nreturn (y{more}) if y.shape[1] < 12 else y"
+    result = audited(write_spec(tmp_path, spec, model(forward, name="Model")))
+    assert (result.status, codes(result)) == (status, ["not_audited"])
+    assert {mutant.caught_in for mutant in result.mutants} == {"small"}
+
+
 def test_a_wrong_version_that_runs_out_of_memory_is_not_counted_as_caught(tmp_path):
     forward = "return x * self.weight if x.std() else torch.empty(1 << 60, dtype=torch.uint8)"
     spec = SPEC.replace("jitter: {batch: 0.25, dim: 0.25}\n", "")

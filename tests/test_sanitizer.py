@@ -6,6 +6,7 @@ import pytest
 
 from kernelgate.check.sanitizer import read_report, sanitize
 from kernelgate.errors import MachineError
+from kernelgate.record import Status, Verdict, VerdictError, overall
 
 DATA = Path(__file__).parent / "data/sanitizer"
 
@@ -63,3 +64,12 @@ def test_shared_memory_is_checked_where_the_wheels_tool_can(tmp_path, monkeypatc
         sanitize("initcheck", start, [], DATA / "model.py")
     assert commands[0][0] == str(program)
     assert ("--initcheck-address-space=all" in commands[0]) == asked
+
+
+def test_a_tool_that_does_not_finish_keeps_the_run_from_passing(monkeypatch):
+    def start(command, environment):
+        raise VerdictError.of(Status.TIMEOUT, "sanitize_timeout", "it took too long")
+
+    monkeypatch.setattr("kernelgate.check.sanitizer.find_sanitizer", lambda: "compute-sanitizer")
+    verdict = overall([Verdict(), sanitize("racecheck", start, [], DATA / "model.py")])
+    assert (verdict.status, verdict.findings[0].code) == ("not_run", "not_sanitized")

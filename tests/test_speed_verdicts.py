@@ -85,8 +85,25 @@ def test_the_sentence_names_what_bounds_the_kernel(time_us, figure, fields, word
         (150, 500, WorkCounts(bytes=2 * GIB), {}, ("rejected", ["impossible_time"])),
         (40, 200, WorkCounts(operations=2 * 4096**3), {}, ("rejected", ["impossible_time"])),
         (150, 160, WorkCounts(bytes=2 * GIB), {}, ("passed", ["wrong_work"])),
+        (
+            9,
+            300,
+            WorkCounts(bytes=2 * GIB),
+            {"written_bytes": GIB},
+            ("rejected", ["impossible_time"]),
+        ),
     ],
-    ids=["fast", "unwritten", "cached", "unread", "a lookup", "bytes", "operations", "miscounted"],
+    ids=[
+        "fast",
+        "unwritten",
+        "cached",
+        "unread",
+        "a lookup",
+        "bytes",
+        "operations",
+        "miscounted",
+        "both",
+    ],
 )
 def test_a_time_that_beats_the_card_is_a_finding(own_us, reference_us, work, fields, expected):
     assert judged(own_us, reference_us, work, **fields) == expected

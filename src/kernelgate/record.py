@@ -3,7 +3,9 @@
 from collections.abc import Iterable
 from datetime import datetime
 from enum import StrEnum
-from typing import Literal
+from typing import Annotated, Literal
+
+from pydantic import Field
 
 from kernelgate.build.built import Build
 from kernelgate.environment import Device, Environment
@@ -14,6 +16,7 @@ from kernelgate.value import Value
 
 Direction = Literal["forward", "backward"]
 Contender = str  # "candidate", "eager", "compile" or the name of one of the spec's rivals
+ByteCount = Annotated[int, Field(ge=0, lt=1 << 63)]
 
 
 class Status(StrEnum):
@@ -149,8 +152,8 @@ class Benchmark(Verdict):
     direction: Direction
     sizes: dict[str, int]
     dtype: str | None = None
-    moved_bytes: int | None = None
-    written_bytes: int | None = None
+    moved_bytes: ByteCount | None = None
+    written_bytes: ByteCount | None = None
     copy_rate_gb_per_s: float | None = None
     timings: tuple[Timing, ...] = ()
     speedups: tuple[Speedup, ...] = ()
@@ -255,6 +258,12 @@ class VerdictError(Exception):
 
 def needs_gpu(why: str) -> VerdictError:
     return VerdictError(Status.NOT_RUN, warn(NEEDS_GPU, why))
+
+
+def unfinished(code: str, message: str) -> Verdict:
+    """For a check that was asked for and could not be made, which no pass beside it may hide."""
+    fault = Finding(code=MACHINE_FAULT, message="a check that was asked for could not be made")
+    return Verdict(status=Status.NOT_RUN, findings=(Finding(code=code, message=message), fault))
 
 
 def not_run(code: str, error: Exception) -> Verdict:

@@ -119,10 +119,17 @@ class _Tally:
 
 @contextmanager
 def _running(rig: Rig) -> Iterator[Runner]:
+    with scratch_folder() as folder:
+        yield (runner := Runner(rig, folder))
+        runner.release()
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    """For the outputs that a worker hands over. The parent's own lack of memory is no verdict."""
     try:
         with tempfile.TemporaryDirectory(prefix="kernelgate-") as folder:
-            yield (runner := Runner(rig, Path(folder)))
-            runner.release()
+            yield Path(folder)
     except (RuntimeError, MemoryError) as error:
         if is_out_of_memory(error) and not isinstance(error, MachineError):
             raise MachineError(f"the check ran out of memory. {describe(error)}") from error

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from kernelgate.build.toolchain import find_toolkit, output_of, wheel_folders
 from kernelgate.errors import MachineError
-from kernelgate.record import Finding, SanitizerCheck, Status, Verdict, VerdictError, warn
+from kernelgate.record import Finding, SanitizerCheck, Status, Verdict, VerdictError, unfinished
 from kernelgate.spec.problem import Trial
 from kernelgate.worker.process import Worker
 from kernelgate.worker.protocol import Exercise, Prepare
@@ -69,8 +69,7 @@ def sanitize(
             worker.close(patience_s=_EXIT_LIMIT_S)
         except VerdictError as error:
             # The tool's own slowness and use of memory are no fault of the kernel's.
-            cut_short = warn("not_sanitized", f"{tool} did not finish: {error}")
-            ended = Verdict(status=Status.NOT_RUN, findings=(cut_short,))
+            ended = unfinished("not_sanitized", f"{tool} did not finish: {error}")
         except MachineError as error:
             raise MachineError(f"{tool}: {error} {_read(log)[-500:]}".strip()) from None
         report = _read(log)

@@ -80,6 +80,16 @@ class TrialRun:
         if case.differentiable and self._probe.gradients and (unvaried or not random):
             self._check_values(case.differentiable)
 
+    def run_once(self, wrt: Sequence[str], same_noise: bool) -> None:
+        """One call, with no property checked. Other noise than the reference's hides its values."""
+        self._prepare()
+        reference = self._reference_answer(wrt)
+        got = self._call(self._seed, wrt, reference)
+        if self._problem.randomness:
+            self._compare(got, self._oracle.expect_replay(reference, got, wrt))
+        elif (same_noise or not self._oracle.draws_noise) and not self._agrees(got, reference):
+            self._compare(got, self._oracle.expect(reference, self._seed, wrt))
+
     def record(self) -> TrialCheck:
         reason = self._oracle.why_not_float64
         return TrialCheck(
@@ -109,13 +119,17 @@ class TrialRun:
             self._draw = self._problem.draw(self._draw.trial, self._draw.device)
             self._prepare()
 
-    def _check_values(self, wrt: Sequence[str]) -> tuple[Answer, Answer]:
+    def _reference_answer(self, wrt: Sequence[str]) -> Answer:
         self._restore()
         reference, working = self._oracle.reference_answer(self._seed, wrt), self._oracle.working
         before = digests(self._draw.state) | self._digests
         after = digests(state_of(working.model) | working.inputs)
         self._changed_by_reference |= {name for name in before if after.get(name) != before[name]}
         check_declared(self._problem, self._draw, self._changed_by_reference)
+        return reference
+
+    def _check_values(self, wrt: Sequence[str]) -> tuple[Answer, Answer]:
+        reference = self._reference_answer(wrt)
         got = self._call(self._seed, wrt, reference)
         if self._problem.randomness:
             self._compare(got, self._oracle.expect_replay(reference, got, wrt))
@@ -127,8 +141,10 @@ class TrialRun:
 
     def _passes_by_the_reference(self, got: Answer, reference: Answer) -> bool:
         """That spares a probe the float64 pass, which can take a hundred times as long."""
-        if not (self._problem.tolerance.allow_reference_error and self._draw.trial.variation.name):
-            return False
+        allowed = self._problem.tolerance.allow_reference_error and self._draw.trial.variation.name
+        return bool(allowed) and self._agrees(got, reference)
+
+    def _agrees(self, got: Answer, reference: Answer) -> bool:
         tensors = [*got.outputs, *got.gradients.values()]
         return all(map(agrees, tensors, self._oracle.expect_reference(reference)))
 

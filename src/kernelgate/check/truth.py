@@ -36,6 +36,7 @@ class Oracle:
         self.working = Subject(problem.reference)
         self._wide = Subject(problem.reference, widen=True)
         self.why_not_float64: str | None = None
+        self.draws_noise = False
         self.names: list[str] = []  # of the outputs of the reference's last answer
 
     def prepare(self, draw: Draw, rebuild: bool) -> None:
@@ -52,8 +53,8 @@ class Oracle:
             seed_everything(seed)
             before = self._generator_states()
             answer = self.working.answer(None, wrt)
-        drew = not all(map(torch.equal, before, self._generator_states()))
-        if drew and not self._problem.randomness:
+        self.draws_noise = not all(map(torch.equal, before, self._generator_states()))
+        if self.draws_noise and not self._problem.randomness:
             self.why_not_float64 = "the reference draws noise, which differs between dtypes"
         self.names = name_outputs(self._problem, answer, self.working.draw)
         if wrt and not answer.gradients:

@@ -17,6 +17,8 @@ from kernelgate.spec.mutants import Mutation
 from kernelgate.spec.problem import Case, Problem, Trial
 
 _RIGHT = Mutation("none")
+# A tolerance that is too tight for the reference's own rounding is too tight for these as well.
+_COARSER = ("scale_error", "lower_precision")
 
 
 def audit(problem: Problem, cases: Sequence[Case], settings: Settings) -> Result:
@@ -37,6 +39,7 @@ class _Audit:
         if problem.tolerance.allow_reference_error:
             self._rig = replace(self._rig, truths={})
         self._fair: dict[tuple[str, str], bool] = {}  # by case and trial
+        self._undecided = False  # the reference fails in each case that could show some flaw
 
     def result(self, blank: Result) -> Result:
         self._build()
@@ -57,7 +60,8 @@ class _Audit:
             ]
             if names
         ]
-        status = Status.REJECTED if missed else Status.PASSED if tried else Status.NOT_RUN
+        decided = tried and not self._undecided
+        status = Status.REJECTED if missed else Status.PASSED if decided else Status.NOT_RUN
         mutants = tuple(mutant for mutant, _ in tried)
         return blank.model_copy(
             update={"status": status, "findings": (*missed, *notes), "mutants": mutants}
@@ -87,6 +91,7 @@ class _Audit:
             elif self._is_fair(case, failed):
                 return mutant.model_copy(update={"caught_in": case.name}), None
         problem, device = self._problem, self._crew.device
+        self._undecided |= not passed and mutant.flaw not in _COARSER
         if all(is_harmless(problem, flaw, self._first(check.name), device) for check in passed):
             return None
         path = str(self._problem.path)

@@ -21,6 +21,7 @@ from kernelgate.record import (
     Verdict,
     VerdictError,
     overall,
+    unfinished,
     warn,
 )
 from kernelgate.spec.problem import Case, Problem, Trial
@@ -66,7 +67,12 @@ def _judge(gate: Gate, cases: Sequence[Case], require_kernel: bool) -> Verdict:
             gate.measure(case, "forward", fresh=True)
     if gate.settings.profile:
         gate.profile()
-    if (result := gate.result()).status is not Status.PASSED or result.device != "cuda":
+    if (result := gate.complete_result()).status is not Status.PASSED:
+        return result
+    if result.device != "cuda":
+        if require_kernel and not isinstance(gate.candidate, Path):
+            message = "a kernel is required, but a function cannot be linted, nor a CPU profiled"
+            return overall([result, unfinished("not_profiled", message)])
         return result
     return overall([result, attempt(lambda: _launches(gate, passed, require_kernel), Verdict())])
 
@@ -81,6 +87,8 @@ def _launches(gate: Gate, cases: Sequence[Case], require_kernel: bool) -> Verdic
         traced = worker.call("profile", Trace("forward"))
         if traced.launches is None:
             message = "the profiler sees no launch here, so it cannot tell whether a kernel ran"
+            if require_kernel:
+                return unfinished("not_profiled", message)
             return Verdict(findings=(warn("not_profiled", message),))
         if traced.launches.has_custom:
             return Verdict()

@@ -8,12 +8,14 @@ from functools import partial
 from pathlib import Path
 
 from kernelgate.build.built import Build
+from kernelgate.check.baseline import check_baseline
 from kernelgate.check.case import check_case, check_trials, replay_trial, small_trials
 from kernelgate.check.sanitizer import TOOLS, sanitize
 from kernelgate.check.timed import check_timed_calls, scalable_inputs
 from kernelgate.errors import InputError, MachineError
 from kernelgate.flow.blame import unless_card_failed
 from kernelgate.flow.building import build_once
+from kernelgate.flow.completeness import require_complete
 from kernelgate.flow.crew import Crew
 from kernelgate.flow.outcome import VerdictT, attempt
 from kernelgate.flow.profiles import Profiler
@@ -181,6 +183,10 @@ class Gate:
             benchmarks=tuple(self._benchmarks.values()),
         )
 
+    def complete_result(self) -> Result:
+        """For `check` and `eval`, where a part that did not run is no pass."""
+        return require_complete(self.result(), self.problem, self.settings)
+
     def command(self, name: str, *words: str) -> str:
         return self.settings.command(name, str(self.problem.path), str(self.candidate), *words)
 
@@ -214,12 +220,21 @@ class Gate:
                 self._copy_rate = measure_copy_rate(self.crew.worker("eager"))
             except VerdictError as error:
                 raise MachineError(f"a plain copy could not be timed: {error}") from None
-        contenders: list[Contender] = ["candidate", *(["eager"] if fresh else case.baselines)]
-        workers = {contender: partial(self.crew.worker, contender) for contender in contenders}
         first = Trial(case.name, 0, self.settings.seed)
         values = (
             Fresh(first, scalable_inputs(self._rig, first, self.check(case))) if fresh else None
         )
+        rig = replace(self._rig, truths={})  # the baselines share one float64 pass
+        wrt = case.differentiable if direction == "backward" else ()
+
+        def checked_worker(contender: Contender) -> Worker:
+            worker = self.crew.worker(contender)
+            if contender not in ("candidate", "eager"):
+                check_baseline(rig, contender, worker, timed_data(case, values), wrt)
+            return worker
+
+        baselines = dict.fromkeys(["eager", *case.min_speedup] if fresh else case.baselines)
+        workers = {name: partial(checked_worker, name) for name in ("candidate", *baselines)}
         watch = CardWatch(self.crew.device)
         benchmark = measure_case(case, direction, workers, StoppingRule(), watch, values)
         self._timed[case.name] = timed_data(case, values)

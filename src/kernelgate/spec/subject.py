@@ -25,6 +25,7 @@ class Subject:
     """Keeps one instance through a case where it can, and changes its state in place."""
 
     model: nn.Module
+    forward: Callable[..., Any]  # what is called: the model, or its compiled form
     draw: Draw
     inputs: dict[str, Any]
 
@@ -33,8 +34,10 @@ class Subject:
         model_class: type[nn.Module],
         widen: bool = False,
         change: Callable[[nn.Module], None] = lambda model: None,
+        compiled: bool = False,
     ) -> None:
         self._class, self._widen, self._change = model_class, widen, change
+        self._compiled = compiled
         self._made_for: str | None = None
         self._as_drawn: list[Tensor] = []
         self.unmatched: list[str] = []
@@ -62,13 +65,15 @@ class Subject:
 
     def _build(self, draw: Draw) -> None:
         """A constructor takes seconds to draw each gigabyte, so the reference is copied instead."""
-        vars(self).pop("model", None)
+        for name in ("model", "forward"):
+            vars(self).pop(name, None)
         if type(draw.pristine) is self._class and _copies_faithfully(draw.pristine):
             model = deepcopy(draw.pristine)
         else:
             model = draw.construction.make(self._class, draw.trial, draw.device)
         self.model = model.double() if self._widen else model
         self._change(self.model)
+        self.forward = torch.compile(self.model, dynamic=False) if self._compiled else self.model
 
     def restore_buffers(self) -> None:
         """Undoes what calls have done to them, such as to a running mean."""
@@ -110,10 +115,10 @@ class Subject:
 
         The result must match the layout `like`, whose order the outputs then have.
         """
-        return self._answer(seed, wrt, forward or self.model, list(self.inputs.values()), like)
+        return self._answer(seed, wrt, forward or self.forward, list(self.inputs.values()), like)
 
     def answer_for(self, seed: int, arguments: Sequence[Any], like: Layout | None = None) -> Answer:
-        return self._answer(seed, (), self.model, arguments, like)
+        return self._answer(seed, (), self.forward, arguments, like)
 
     def _answer(
         self,

@@ -1,6 +1,6 @@
 """How far from the truth an output may be."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -78,3 +78,13 @@ class Tolerance(BoundsByDtype):
         atol = next((layer.atol for layer in layers if layer.atol is not None), default)
         rtol = next((layer.rtol for layer in layers if layer.rtol is not None), default)
         return Allowance(atol, rtol, self.allow_reference_error, scaled)
+
+
+class BaselineTolerance(Tolerance):
+    """A spec's tolerance is often fitted to its candidate. A baseline need only be right."""
+
+    def _resolve(self, own: BoundsByDtype, dtype: torch.dtype, scaled: bool) -> Allowance:
+        stated = super()._resolve(own, dtype, scaled)
+        usual = Tolerance()._resolve(BoundsByDtype(), dtype, scaled)
+        atol, rtol = max(stated.atol, usual.atol), max(stated.rtol, usual.rtol)
+        return replace(stated, atol=atol, rtol=rtol, reference_error=True, reference_factor=8)

@@ -38,6 +38,8 @@ class Bench:
         self._repeated: Callable[[], object] | None = None
 
     def release(self) -> None:
+        if self._compiled:  # or later cases would reach Dynamo's limit, and run uncompiled
+            torch.compiler.reset()
         if self._work or self._repeated:
             self._work = self._fresh = self._repeated = None
             gc.collect()
@@ -114,11 +116,7 @@ class Bench:
         if request.work == "fresh":
             self._fresh = FreshCalls(self._problem, subject, request.scaled)
             return self._fresh.work()
-        if self._compiled:
-            torch.compiler.reset()
-        model = subject.model
-        call = torch.compile(model, dynamic=False) if self._compiled else model
         if request.work == "forward":
-            return forward_work(subject, call)
+            return forward_work(subject, subject.forward)
         wrt = self._problem.cases[subject.draw.trial.case].differentiable
-        return backward_work(subject, call, wrt, repeatable)
+        return backward_work(subject, subject.forward, wrt, repeatable)

@@ -93,12 +93,12 @@ class Host:
             self._model = rival()
         else:
             self._model = self._problem.reference
-        self._subject, self._is_mutant = Subject(self._model), bool(request.mutation)
+        compiled, self._is_mutant = request.contender == "compile", bool(request.mutation)
+        self._subject = Subject(self._model, compiled=compiled)
         if request.mutation:
             change = mutate(request.mutation, lambda given: self._subject.changed(given))
             self._subject = Subject(self._model, change=change)
         if request.spec:
-            compiled = request.contender == "compile"
             self._bench = Bench(self._problem, self._subject, self._device, compiled, self._judging)
         if request.mutation:
             gc.collect()  # the last mutant and its `forward` hold each other
@@ -106,6 +106,8 @@ class Host:
 
     @handle.register
     def _prepare(self, request: wire.Prepare) -> Value:
+        if not request.conditions:  # a baseline is timed straight after its check
+            self._placement = Placement()
         draw = self._draw(request)
         if issubclass(self._model, Function):
             require_no_state(self._problem, draw)

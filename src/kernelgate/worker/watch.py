@@ -14,7 +14,7 @@ from kernelgate.environment import Device
 from kernelgate.machine import synchronize
 from kernelgate.record import Status, VerdictError
 from kernelgate.spec.subject import Answer, Subject
-from kernelgate.spec.tensors import bits_of, tensors_in
+from kernelgate.spec.tensors import bits_of, sample_bits, tensors_in
 from kernelgate.worker.bands import Banded, first_overrun
 from kernelgate.worker.guard import Guard
 from kernelgate.worker.protocol import Conditions
@@ -48,14 +48,19 @@ def watch(
             answer = call()
         # What the caller's next operation would read.
         results = [*answer.outputs, *answer.gradients.values()] if snapshot else []
-        seen = [(one, one.clone()) for one in results if one.nbytes <= _LARGEST_SNAPSHOT_BYTES]
+        seen = [(one, _snapshot_bits(one).clone()) for one in results]
     deadline = time.monotonic() + _THREADS_WAIT_S
     for thread in set(threading.enumerate()) - threads:
         if not isinstance(thread, threading._DummyThread):
             thread.join(max(deadline - time.monotonic(), 0))
     synchronize(device)
-    unfinished = not all(torch.equal(bits_of(now), bits_of(then)) for now, then in seen)
+    unfinished = not all(torch.equal(_snapshot_bits(now), then) for now, then in seen)
     return Watched(answer, first_overrun([*placed, *guard.buffers]), unfinished)
+
+
+def _snapshot_bits(result: Tensor) -> Tensor:
+    """Its bits, or a sample of them if a copy would be too large."""
+    return bits_of(result) if result.nbytes <= _LARGEST_SNAPSHOT_BYTES else sample_bits(result, 0)
 
 
 @contextmanager

@@ -87,7 +87,7 @@ class FreshCalls:
 
     def work(self) -> Work:
         seed_everything(self._trial.seed_for("call"))  # a lazy layer draws its weights now
-        plain = forward_work(self._subject, self._subject.model)
+        plain = forward_work(self._subject, self._subject.forward)
         return replace(plain, setup=self._setup, keep=self._keep)
 
     def take(self) -> list[TimedCall]:
@@ -104,7 +104,7 @@ class FreshCalls:
         self._subject.restore_buffers()
         seed_everything(trial.seed_for("call"))
         inputs = tuple(self._placement.place(draw.inputs, Conditions()).values())
-        model, self._changed = self._subject.model, self._subject.changed(inputs)
+        model, self._changed = self._subject.forward, self._subject.changed(inputs)
         return lambda: model(*inputs)
 
     def _keep(self, result: object) -> None:

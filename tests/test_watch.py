@@ -1,0 +1,21 @@
+"""What the worker sees of one call."""
+
+import threading
+
+import torch
+
+from kernelgate.spec.outputs import Layout
+from kernelgate.spec.subject import Answer
+from kernelgate.worker.protocol import Conditions
+from kernelgate.worker.watch import watch
+
+
+def test_late_work_is_seen_in_a_result_too_large_to_copy(monkeypatch):
+    def call():
+        out = torch.zeros(10_000)
+        threading.Timer(0.5, out.fill_, [1]).start()
+        return Answer([out], {}, Layout("tensor"))
+
+    monkeypatch.setattr("kernelgate.worker.watch._LARGEST_SNAPSHOT_BYTES", 100)
+    monkeypatch.setattr("kernelgate.worker.watch._THREADS_WAIT_S", 30)
+    assert watch(call, [], [], Conditions(guarded=False), "cpu", snapshot=True).unfinished
