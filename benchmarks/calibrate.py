@@ -17,11 +17,11 @@ import torch
 from benchmarks.spin import load_spin
 from kernelgate.flow.crew import Crew
 from kernelgate.flow.settings import make_settings
-from kernelgate.machine import pin_float32
 from kernelgate.measure.card import CardWatch
 from kernelgate.measure.energy import measure_energy
 from kernelgate.measure.stopping import StoppingRule
 from kernelgate.measure.turns import measure_case, timed_data
+from kernelgate.precision import pin_float32
 from kernelgate.record import Benchmark
 from kernelgate.spec.problem import Problem
 from kernelgate.spec.pyfile import import_file

@@ -83,7 +83,7 @@ def check(
                 gate.check(case)
         if settings.sanitize:
             gate.sanitize(cases)
-    record = make_record([gate.result()], settings)
+    record = make_record([gate.complete_result()], settings)
     _finish(out, record, terminal.check_lines(record))
 
 

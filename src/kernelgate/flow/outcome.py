@@ -5,7 +5,8 @@ from typing import TypeVar
 
 from kernelgate.errors import ExitCode, InputError, as_machine_fault
 from kernelgate.flow.settings import Settings
-from kernelgate.machine import describe_environment, pin_float32
+from kernelgate.machine import describe_environment
+from kernelgate.precision import TF32, pin_float32
 from kernelgate.record import (
     MACHINE_FAULT,
     Record,
@@ -36,11 +37,12 @@ def attempt(stage: Callable[[], VerdictT], blank: VerdictT) -> VerdictT:
 def make_record(results: Iterable[Result], settings: Settings) -> Record:
     pin_float32()
     results = tuple(results)
+    tf32 = any(has_finding(result, TF32) for result in results)
     return Record(
         **dict(overall(results)),
         started=settings.started,
         seed=settings.seed,
-        environment=describe_environment(),
+        environment=describe_environment().model_copy(update={"tf32": tf32}),
         results=results,
         dtype=settings.dtype,
     )

@@ -6,6 +6,7 @@ from typing import Any
 
 import pytest
 
+from kernelgate.credentials import redact
 from kernelgate.errors import ExitCode, InputError, MachineError
 from kernelgate.flow.gate import Gate
 from kernelgate.flow.outcome import exit_code, make_record
@@ -64,6 +65,13 @@ class Run:
             if self.gates:
                 record = make_record([gate.result() for gate in self.gates], self.settings)
                 self.record = record.model_copy(update={"commit": self._commit})
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_makereport(self) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        """Masks secrets in what a reference printed, which goes to the terminal and to JUnit."""
+        report = yield
+        report.sections = [(name, redact(text)) for name, text in report.sections]
+        return report
 
     def pytest_keyboard_interrupt(self) -> None:
         if self.record and not self.record.status.against_kernel:
