@@ -21,7 +21,7 @@ IMAGE = f"localhost/kernelgate:{hashlib.sha256(bytes(CHECKOUT)).hexdigest()[:12]
 
 _PASSED_ON = (
     *("CI", "GITHUB_ACTIONS", "GITHUB_BASE_REF", "GITHUB_REPOSITORY", "GITHUB_RUN_ID"),
-    *("GITHUB_SERVER_URL", "MAX_JOBS"),
+    *("GITHUB_SERVER_URL", "KERNELGATE_PASS_ENV", "MAX_JOBS"),
 )
 _BAD_USAGE, _MACHINE, _INTERRUPTED = 2, 3, 130
 _NOT_STARTED = (125, 126, 127)  # both engines keep these for their own failures
@@ -115,6 +115,11 @@ def _volume(outside: Path, inside: str) -> str:
     return f"--volume={outside}:{inside}"
 
 
+def passed_on() -> list[str]:
+    named = re.findall(r"[^,\s]+", os.environ.get("KERNELGATE_PASS_ENV", ""))
+    return [*_PASSED_ON, *named]
+
+
 def build(engine: Engine) -> None:
     if subprocess.run([engine.program, "build", f"--tag={IMAGE}", CHECKOUT]).returncode:
         raise StartError(f"{engine.program} could not build the image: see its output above.")
@@ -128,7 +133,7 @@ def run(engine: Engine, options: Sequence[str], nox_arguments: Sequence[str]) ->
         "--pids-limit=-1",  # Podman's 2048 would count every thread of every compiler and worker
         "--security-opt=label=disable",  # SELinux would refuse the mounts and the card
         *options,
-        *(f"--env={variable}" for variable in _PASSED_ON if variable in os.environ),
+        *(f"--env={variable}" for variable in passed_on() if variable in os.environ),
         *(IMAGE, "ci/image/session", *nox_arguments),
     ]
     # The session ends when this pipe closes, however this process ends. The client is kept from

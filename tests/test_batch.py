@@ -1,4 +1,5 @@
 import json
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 
@@ -152,6 +153,23 @@ def test_a_source_that_does_not_compile_is_compiled_once_and_ahead(tmp_path, ker
     assert (done.returncode, finding["code"], finding["line"]) == (1, "compile_error", 2)
     calls = (tmp_path / "calls").read_text().splitlines()
     assert [call[0] for call in calls if "a.cpp" in call] == ["1"]
+
+
+def test_candidates_that_write_a_source_of_the_same_name_each_build_their_own(tmp_path):
+    """One is built ahead, and waits between writing and reading, while the other is evaluated."""
+    writes = f"source = {str(tmp_path / 'kernel.cu')!r}; open(source, 'w').write(__file__)"
+    waits = "time.sleep(2); open(__file__ + '.built', 'w').write(open(source).read())"
+    write_manifest(tmp_path, {"a": f"import time; {writes}; {waits}", "b": writes})
+    first, second = (Job(entry, OPTIONS) for entry in read_manifest(tmp_path / "all.jsonl"))
+    with closing(LocalStation("cpu", None, print)) as station, ThreadPoolExecutor() as pool:
+        station.start()
+        ahead = pool.submit(station.build, first)
+        wait_until((tmp_path / "kernel.cu").exists)
+        station.build(second)
+        assert station.evaluate(second, second.key()).verdict.findings[0].code == "no_model"
+        ahead.result()
+    built = [(tmp_path / name).read_text() for name in ("a.py.built", "kernel.cu")]
+    assert built == [str(first.entry.candidate), str(second.entry.candidate)]
 
 
 def line(status="passed", speedup=None, code=None, name="a", key="", device="cpu"):

@@ -146,6 +146,15 @@ def test_podman_is_used_when_docker_does_not_answer_or_by_choice(host, docker, c
     assert host.calls("run")[0][0] == "podman"
 
 
+def test_a_variable_that_is_passed_on_by_name_gets_in_without_its_value_in_the_command(host):
+    host.engine()
+    host.launch("tests", KERNELGATE_PASS_ENV="A_TOKEN,ABSENT", A_TOKEN="made up", B_TOKEN="made up")
+    assert {one for one in host.options("--env") if "TOKEN" in one or "PASS" in one} == {
+        "--env=KERNELGATE_PASS_ENV",
+        "--env=A_TOKEN",
+    }
+
+
 def test_only_the_listed_folders_and_variables_get_in(host, tmp_path):
     host.engine()
     host.launch(

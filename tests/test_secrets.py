@@ -111,6 +111,15 @@ def test_the_last_output_of_a_worker_is_masked_before_it_is_cut(tmp_path, monkey
     assert "\n*** ...." in finding.message
 
 
+def test_a_failure_for_want_of_a_withheld_variable_says_how_to_pass_it_on(tmp_path, monkeypatch):
+    monkeypatch.setenv("A_TOKEN", TOKEN)
+    monkeypatch.setenv("AN_INDEX", "https://me:madeup@index.invalid")
+    (read,) = check(write_spec(tmp_path, candidate=model("os.environ['A_TOKEN']"))).findings
+    assert "Withheld as secret: A_TOKEN. To pass one on, name it in KERNELGATE" in read.message
+    (built,) = check(write_spec(tmp_path, f"{SPEC}build: exit 1")).findings
+    assert "AN_INDEX" in built.message
+
+
 def test_no_output_of_a_run_holds_a_secret(tmp_path, kernelgate):
     """The candidate and the build see one of the two. The reference sees and prints both."""
     both = "[os.environ.get(name) for name in ('HELD_TOKEN', 'PASSED_TOKEN')]"

@@ -58,6 +58,17 @@ def without_secrets(environment: Mapping[str, str]) -> dict[str, str]:
     return kept
 
 
+def hint_on_withheld(failure: str, urls: bool) -> str:
+    """A line on the withheld variables that a failure names. `urls` adds those that hold one."""
+    withheld = sorted(os.environ.keys() - without_secrets(os.environ).keys())
+    words = set(re.findall(r"\w+", failure))
+    if names := [one for one in withheld if one in words or (urls and "://" in os.environ[one])]:
+        return (
+            f"\nWithheld as secret: {', '.join(names)}. To pass one on, name it in {PASS_SETTING}."
+        )
+    return ""
+
+
 def redact(text: str) -> str:
     """Masks this process's secrets, whether or not they are passed on, and long parts of them."""
     for secret, pieces in _to_mask(tuple(os.environ.items())):

@@ -22,6 +22,7 @@ from kernelgate.record import VerdictError
 from kernelgate.worker.launcher import start_server
 from kernelgate.worker.process import Worker
 from kernelgate.worker.protocol import Load
+from kernelgate.worker.writes import GIVE_UP, WAIT, WRITES_SETTING
 
 _NICENESS = 10  # so that a compiler never keeps a timed call's host waiting
 
@@ -62,8 +63,9 @@ class LocalStation:
     def __init__(self, device: str, card: str | None, say: Callable[[str], None]) -> None:
         self._device, self._say = device, say
         self._folder = tempfile.TemporaryDirectory(prefix="kernelgate-", ignore_cleanup_errors=True)
-        self._building = {FAILURES_SETTING: self._folder.name}
-        self._judging = self._building | ({} if card is None else {"CUDA_VISIBLE_DEVICES": card})
+        self._building = {FAILURES_SETTING: self._folder.name, WRITES_SETTING: GIVE_UP}
+        self._judging = self._building | {WRITES_SETTING: WAIT}
+        self._judging |= {} if card is None else {"CUDA_VISIBLE_DEVICES": card}
         self._judge: Judge | None = None
         self._builders: set[Worker] = set()
         self._closed = False

@@ -51,7 +51,7 @@ def start() -> _Warm:
     global _warm
     if _warm is None or not _warm.is_current():
         stop()
-        _warm = _Warm(Judge(_show), _start_variables(), {})
+        _warm = _Warm(Judge(lambda text: _show(f"{text}\n")), _start_variables(), {})
     return _warm
 
 

@@ -1,5 +1,6 @@
 """What each tool does in the evaluating process: from a candidate's source to a reply."""
 
+import logging
 import tempfile
 from collections.abc import Callable
 from contextlib import closing
@@ -12,6 +13,7 @@ from kernelgate.flow.gate import Gate, build_alone
 from kernelgate.flow.settings import Settings, make_settings
 from kernelgate.lint import lint_file
 from kernelgate.machine import describe_gpu
+from kernelgate.measure.lock import card_to_ourselves
 from kernelgate.record import MACHINE_FAULT, Verdict, needs_gpu, not_run
 from kernelgate.spec.problem import Case, Problem
 from kernelgate.spec.suite import choose_cases, find_spec, load_problem
@@ -78,8 +80,10 @@ def check(request: Request, candidate: Path) -> replies.Reply:
 
 
 def submit(request: Request, candidate: Path) -> replies.Reply:
-    problem, cases = load(request.problem, settings := request.settings())
-    record = evaluate(problem, candidate, cases, settings, request.require_kernel)
+    settings = request.settings()
+    with card_to_ourselves(settings.device, logging.getLogger("kernelgate").warning):
+        problem, cases = load(request.problem, settings)
+        record = evaluate(problem, candidate, cases, settings, request.require_kernel)
     return replies.submit_reply(record)
 
 

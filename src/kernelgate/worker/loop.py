@@ -18,6 +18,7 @@ from kernelgate.spec.tensors import digests, sample_bits
 from kernelgate.worker.host import Host
 from kernelgate.worker.protocol import EARLY_CUDA, Load, Message
 from kernelgate.worker.reads import READS_SETTING, watch_reads
+from kernelgate.worker.writes import SourceLocks
 
 
 class _Parent(cache.Observer):
@@ -49,7 +50,7 @@ def _start_cuda() -> None:
 def serve(channel: Connection) -> None:
     pin_float32()
     cache.observer = parent = _Parent(channel)
-    host = Host()
+    host, locks = Host(), SourceLocks()
     if READS_SETTING in os.environ:
         watch_reads()
     if os.environ.pop(EARLY_CUDA, None):
@@ -73,4 +74,5 @@ def serve(channel: Connection) -> None:
             message = Message(kind="bad_input", text=str(error))
         except Exception as error:
             message = Message(kind="machine_fault", text=str(as_machine_fault(error)))
+        locks.release()
         parent.tell(message.model_copy(update={"tf32": has_used_tf32()}))

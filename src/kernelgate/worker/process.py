@@ -16,7 +16,7 @@ from typing import ClassVar, cast
 from pydantic import ValidationError
 
 from kernelgate.build.built import Build
-from kernelgate.credentials import redact, without_secrets
+from kernelgate.credentials import hint_on_withheld, redact, without_secrets
 from kernelgate.errors import InputError, MachineError
 from kernelgate.record import Status, VerdictError
 from kernelgate.worker.launcher import Child, Order
@@ -124,11 +124,15 @@ class Worker:
             if message.build:
                 self.builds.append(message.build)
             elif message.verdict:
-                raise VerdictError(message.verdict.status, *message.verdict.findings)
+                findings = [
+                    one.model_copy(update={"message": _explained(one.message, stage)})
+                    for one in message.verdict.findings
+                ]
+                raise VerdictError(message.verdict.status, *findings)
             elif message.kind == "bad_input":
-                raise InputError(message.text)
+                raise InputError(_explained(message.text, stage))
             elif message.kind == "machine_fault":
-                raise MachineError(message.text)
+                raise MachineError(_explained(message.text, stage))
             elif message.kind == "reply":
                 return message.reply
 
@@ -164,3 +168,8 @@ class Worker:
             self._printed_bytes += len(data)
             self._output.extend(data[-_OUTPUT_KEPT_BYTES:])
         os.close(descriptor)
+
+
+def _explained(failure: str, stage: str) -> str:
+    # A build command that cannot reach its package index does not name the variable.
+    return failure + hint_on_withheld(failure, urls=stage == "build" and "exit code" in failure)

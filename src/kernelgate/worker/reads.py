@@ -27,14 +27,14 @@ READS_SETTING = "_KERNELGATE_READS"  # the log, while there is one
 Stamp = tuple[int, int] | None
 
 _EVENTS = {"open", "import", "ctypes.dlopen", "subprocess.Popen", "glob.glob", "pathlib.Path.glob"}
-_SOURCE = re.compile(r"[^\s'\"]+\.(?:c|cc|cpp|cxx|cu|cuh|h|hpp)\b")
+SOURCE = re.compile(r"[^\s'\"]+\.(?:c|cc|cpp|cxx|cu|cuh|h|hpp)\b")
 _seen: set[tuple[str, str]] = set()
 
 
 @cache
 def watch_reads() -> None:
     """From now on, whenever the environment names a log."""
-    ignored = _ignored()
+    ignored = not_the_users()
 
     def hook(event: str, arguments: tuple[Any, ...]) -> None:
         if event in _EVENTS and (log := os.environ.get(READS_SETTING)):
@@ -80,7 +80,7 @@ def _named(event: str, arguments: tuple[Any, ...]) -> Iterator[tuple[Any, bool]]
     elif event == "pathlib.Path.glob":
         yield f"{glob.escape(str(first))}/{arguments[1]}", True
     elif event == "subprocess.Popen":  # a compiler that the candidate runs itself
-        for source in _SOURCE.findall(" ".join(map(os.fsdecode, arguments[1]))):
+        for source in SOURCE.findall(" ".join(map(os.fsdecode, arguments[1]))):
             if (path := Path(arguments[2] or "", source)).is_file():
                 yield path, True
 
@@ -93,7 +93,7 @@ def _append(log: str, path: str) -> None:
         os.close(descriptor)
 
 
-def _ignored() -> re.Pattern[str]:
+def not_the_users() -> re.Pattern[str]:
     """Python, PyTorch, the system, caches, and the process's own temporary folder."""
     triton = os.environ.get("TRITON_CACHE_DIR") or "~/.triton"
     folders = [TORCH_ROOT, tempfile.gettempdir(), inductor_cache(), Path(triton).expanduser()]
