@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 import subprocess
 import sys
 from copy import deepcopy
@@ -224,6 +225,9 @@ def test_a_head_that_failed_its_check_fails(compare):
         (record(1, {"a": 1}) | {"version": 2}, "reads version 1, not 2"),
         ({"benchmarks": [{"name": "a", "stats": {}}]}, "benchmarks.0.stats.median: Field required"),
         (foreign({"a": float("nan")}), "benchmarks.0.stats.median"),
+        (record(1, {"a": float("inf")}), "timings.0.median_us: the number is not finite"),
+        (record(1, {"a": 1}, batch=10**400), "benchmarks.0.sizes.batch: the number is"),
+        (record(1, {"a": 5e-324}), "head has no time for it"),
         (foreign({}), "no benchmark in common"),
         (record(1, {"b": 100}), "no benchmark in common"),
         (record(1, {"a": 0}), "head has no time for it"),
@@ -289,3 +293,21 @@ def test_any_name_is_printed_in_any_locale(tmp_path, kernelgate):
     write(tmp_path / "a.json", foreign({"größe": 1}))
     done = kernelgate("compare", "a.json", "a.json", "--json=-", PYTHONIOENCODING="ascii")
     assert (done.returncode, verdicts(json.loads(done.stdout))) == (0, {"größe": "same"})
+
+
+EXTREMES = ["NaN", "-Infinity", "1e308", "-1e308", "5e-324", "0", "-1", "9" * 400, '"inf"', "[]"]
+
+
+@pytest.mark.parametrize("extreme", EXTREMES, ids=lambda text: text[:9])
+def test_no_number_in_a_file_makes_kernelgate_itself_fail(compare, extreme):
+    result = EVAL["results"][0] | {"benchmarks": EVAL["results"][0]["benchmarks"][:1], "cases": []}
+    files = {
+        "median_us mean_us std_us min_us count peak_bytes": EVAL | {"results": [result]},
+        "median mean stddev min iqr rounds": with_stats(foreign({"a": 1}), mean=1, stddev=1, min=1),
+    }
+    for keys, document in files.items():
+        for key in keys.split():
+            text, count = re.subn(rf'("{key}": )[^,}}]+', rf"\g<1>{extreme}", json.dumps(document))
+            assert count
+            for base, head in ((document, text.encode()), (text.encode(), document)):
+                assert "machine_fault" not in codes(compare(base, head)[1]), key

@@ -85,6 +85,13 @@ def test_a_looser_tolerance_needs_a_line(git, old, new, words):
     assert words in compared(git, {YAML: edited(old, new)})[0]["op tolerance"]
 
 
+@pytest.mark.parametrize("looser", ["outputs: {key: {atol: 1}}", "dtypes: {int8: {atol: 1}}"])
+def test_a_looser_tolerance_of_an_unlisted_or_an_integer_output_needs_a_line(git, looser):
+    spec = edited("outputs: [first, second]\n", "", "outputs: {second: {rtol: 1e-2}}", "MORE")
+    git.commit({YAML: spec.replace(", MORE", "")})
+    assert [*compared(git, {YAML: spec.replace("MORE", looser)})[0]] == ["op tolerance"]
+
+
 def test_naming_an_output_to_loosen_its_tolerance_needs_a_line(git):
     git.commit({YAML: edited("outputs: [first, second]\n", "", ", outputs: {second:", "}\n#")})
     assert [*compared(git, {YAML: SPEC})[0]] == ["op tolerance"]

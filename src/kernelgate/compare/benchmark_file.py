@@ -21,7 +21,7 @@ class _Stats(Value):
     iqr: _Seconds = 0
     mean: _Seconds = 0
     stddev: _Seconds = 0
-    rounds: int = 1
+    rounds: int = Field(1, le=10**18)
 
 
 class _Entry(Value):
@@ -72,7 +72,7 @@ class BenchmarkFile(Value):
 
     def measured(self) -> Iterator[Measured]:
         groups: dict[str, dict[str, tuple[_Entry, _Ours]]] = {}
-        for entry in filter(lambda entry: is_time(entry.stats.median), self.benchmarks):
+        for entry in filter(lambda entry: is_time(entry.stats.median * 1e6), self.benchmarks):
             if self.kernelgate and entry.group and "contender" in (entry.extra_info or {}):
                 ours = _Ours.model_validate(entry.extra_info)
                 groups.setdefault(entry.group, {})[ours.contender] = entry, ours
@@ -107,7 +107,7 @@ def _measured(name: str, fingerprint: Fingerprint, stats: _Stats) -> Measured:
         time_us=stats.median * 1e6,
         spread=stats.iqr / stats.median,
         count=max(stats.rounds, 1),
-        least_us=(stats.min or stats.median) * 1e6,
+        least_us=(stats.min if is_time(stats.min * 1e6) else stats.median) * 1e6,
         mean_us=stats.mean * 1e6,
         std_us=stats.stddev * 1e6,
     )

@@ -10,7 +10,6 @@ import operator
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
-from itertools import zip_longest
 from typing import Any
 
 from kernelgate.compare.outcome import Regression
@@ -191,12 +190,16 @@ def _dtypes(base: Spec, head: Spec) -> Iterable[str]:
 
 
 def _output_names(base: Spec, head: Spec) -> Iterator[tuple[str, str]]:
-    """Base's and head's name for each output. All that have no name share one tolerance."""
-    old, new = base.outputs, head.outputs
-    if old and {*old} < {*new}:  # an output was added, perhaps in front
+    """Base's and head's name for each output. `outputs` need not list those that have one."""
+    count = max(len(base.outputs), len(head.outputs))
+    unnamed = [f"output{index}" for index in range(count)] if count > 1 else ["output"]
+    old, new = ([*spec.outputs] or unnamed for spec in (base, head))
+    if {*old} < {*new}:  # an output was added, perhaps in front
         new = old
-    yield from zip_longest(old or ["output"], new, fillvalue="output")
-    yield from ((name, name) for name in head.in_place)
+    yield from zip(old, new, strict=False)
+    others = (*head.in_place, *base.tolerance.outputs, *head.tolerance.outputs)
+    listed = {*base.outputs, *head.outputs, *(old if head.outputs else ())}
+    yield from ((name, name) for name in others if name not in listed)
 
 
 def _shown(value: object) -> str:

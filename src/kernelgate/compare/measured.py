@@ -1,6 +1,5 @@
 """The times of a run, in one form for records and for pytest-benchmark's files."""
 
-import math
 import statistics
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -58,8 +57,9 @@ def main_baseline(names: Collection[str]) -> str | None:
     return "eager" if "eager" in names else next(iter(names), None)
 
 
-def is_time(value: float | None) -> bool:
-    return value is not None and 0 < value < math.inf
+def is_time(value_us: float | None) -> bool:
+    """From a picosecond to 30 years, so that the ratio of any two can be computed."""
+    return value_us is not None and 1e-6 <= value_us <= 1e15
 
 
 def measured_in(record: Record) -> Iterator[Measured]:
@@ -68,8 +68,8 @@ def measured_in(record: Record) -> Iterator[Measured]:
             times = {t.contender: t.median_us or 0 for t in benchmark.timings}
             times = {name: time_us for name, time_us in times.items() if is_time(time_us)}
             if (own := benchmark.timing("candidate")) and (time_us := times.pop("candidate", 0)):
-                many = len(own.samples_us) > 1
-                low, _, high = statistics.quantiles(own.samples_us) if many else (0, 0, 0)
+                samples = [sample for sample in own.samples_us if is_time(sample)]
+                low, _, high = statistics.quantiles(samples) if len(samples) > 1 else (0, 0, 0)
                 yield Measured(
                     name=benchmark_name(result.spec, benchmark.case, benchmark.direction),
                     fingerprint=Fingerprint.of(record.environment, result.device),

@@ -193,11 +193,11 @@ class Tally:
             if one.fails and one.ratio:
                 times = f"{one.base_us:.4g} to {one.head_us:.4g} us"
                 what = f"{one.ratio - 1:.1%} slower ({one.interval}), from {times}"
+                high = min(one.high or one.ratio, 2 * one.ratio)
                 if one.verdict == "slower":
-                    yield Regression(one.name, "time", f"is {what}", one.ratio, one.high)
+                    yield Regression(one.name, "time", f"is {what}", one.ratio, high)
                 else:
                     what = f"seems {what}. Its times vary too much to be sure, so it cannot pass"
-                    high = min(one.high or one.ratio, 2 * one.ratio)
                     yield Regression(one.name, "time", what, one.ratio, high, undecided=True)
 
 

@@ -1,6 +1,7 @@
 """Reads a file of results: a record, or pytest-benchmark's JSON."""
 
 import json
+import math
 from collections import Counter
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -37,6 +38,9 @@ def read_saved(path: Path) -> Saved:
             saved = Saved(path, document, None, file.started, file.commit, tuple(file.measured()))
         elif isinstance(document, dict) and "results" in document:
             record = Record.model_validate(document)
+            if place := _unusable_number(record.model_dump()):
+                cause = f"{place[1:]:.200}: the number is not finite, or far too large"
+                raise InputError.at(path, None, cause)
             measured = tuple(measured_in(record))
             saved = Saved(path, document, record, record.started, record.commit, measured)
         else:
@@ -49,6 +53,16 @@ def read_saved(path: Path) -> Saved:
         if count > 1:
             raise InputError.at(path, None, f"it has {count} benchmarks named {name!r:.200}")
     return saved
+
+
+def _unusable_number(value: object) -> str | None:
+    """The place of the first number that no run writes, and that arithmetic would fail on."""
+    if isinstance(value, dict | tuple):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            if key != "seed" and (place := _unusable_number(item)) is not None:
+                return f".{key}{place}"
+    too_large = isinstance(value, int) and value.bit_length() > 64
+    return "" if too_large or (isinstance(value, float) and not math.isfinite(value)) else None
 
 
 def first_complaint(error: ValidationError) -> str:
