@@ -1,6 +1,7 @@
 """How often `compare` turns red: for a revision against itself, and for one that is 3% slower.
 
-`python -m benchmarks.alarms [COMPARISONS] [same] [slower]`, on a card that nothing else uses.
+`python -m benchmarks.alarms [COMPARISONS] [same] [slower] [alone]`, on an idle GPU.
+`alone` leaves out pytest-benchmark, whose verdicts are otherwise counted too.
 """
 
 import multiprocessing
@@ -23,7 +24,9 @@ from kernelgate.flow.revisions import Revisions
 from kernelgate.flow.settings import make_settings
 from kernelgate.flow.trees import Trees, trees_of
 from kernelgate.git import Repository
+from kernelgate.record import Status
 
+_PARTS = ("same", "slower")
 # From a few microseconds to a product that meets the power limit.
 _CASES = {
     "log_softmax": ["bf16_small", "fp32_tall"],
@@ -66,12 +69,10 @@ def commit(root: Path, subject: str) -> None:
     subprocess.run([*git, "commit", "--quiet", "--allow-empty", "-m", subject], check=True)
 
 
-def _run(trees: Trees, part: str, count: int) -> None:
+def _run(trees: Trees, part: str, count: int, alone: bool) -> None:
     base, slow = map(trees.repository.commit, ("HEAD~", "HEAD"))
     head, names = (base, [*_CASES]) if part == "same" else (slow, [*_SLOWED])
     side, ours, theirs = Side(name=part, commit=None), 0, 0
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["benchmarks.plain", "kernelgate.flow.revisions"])
     for name in islice(cycle(names), count):
         began, spec = time.monotonic(), f"specs/{name}.yaml"
         settings, given = (
@@ -81,31 +82,44 @@ def _run(trees: Trees, part: str, count: int) -> None:
         tally = Revisions(trees, settings, given, 0.02, everything=True).compare(base, head)
         found, took_s = tally.conclude(side, side, 0.02, []), time.monotonic() - began
         slower = [one.name for one in found.benchmarks if one.verdict == "slower"]
-        ours += found.status.against_kernel if part == "same" else bool(slower)
-        with tempfile.TemporaryDirectory() as storage:
-            for index, revision in enumerate((base, head)):
-                with ProcessPoolExecutor(1, context) as pool:
-                    path = trees.of(revision).root / spec
-                    red = pool.submit(plain.fails, path, Path(storage), index > 0).result()
-        theirs += red
-        print(f"{found.status} in {took_s:.1f} s; pytest-benchmark is {'red' if red else 'green'}")
+        # A comparison that cannot decide exits 3, which is an alarm too.
+        ours += found.status is not Status.PASSED if part == "same" else bool(slower)
+        print(f"{found.status} in {took_s:.1f} s")
         for one in found.benchmarks:
-            change = f"{one.ratio - 1:+.2%} ({one.interval})" if one.ratio else one.note
-            print(f"  {one.name}: {one.verdict}, {change}, {one.rounds} rounds")
-    print(f"{part}: of {count}, kernelgate turned red in {ours} and pytest-benchmark in {theirs}")
+            change = f"{one.ratio - 1:+.2%} ({one.interval})" if one.ratio else "not timed"
+            print(f"  {one.name}: {one.verdict}, {change}, {one.rounds} rounds. {one.note or ''}")
+        for finding in (one for one in found.findings if one.severity == "error"):
+            print(f"  {finding.code}: {finding.message}")
+        if not alone:
+            theirs += (red := _plain_fails([trees.of(one).root / spec for one in (base, head)]))
+            print(f"  pytest-benchmark is {'red' if red else 'green'}")
+        sys.stdout.flush()
+    other = "" if alone else f" and pytest-benchmark in {theirs}"
+    print(f"{part}: of {count}, kernelgate turned red in {ours}{other}")
+
+
+def _plain_fails(specs: list[Path]) -> bool:
+    """Whether pytest-benchmark fails the second against the first, each in a new process."""
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["benchmarks.plain", "kernelgate.flow.revisions"])
+    with tempfile.TemporaryDirectory() as storage:
+        for index, spec in enumerate(specs):
+            with ProcessPoolExecutor(1, context) as pool:
+                red = pool.submit(plain.fails, spec, Path(storage), index > 0).result()
+    return red
 
 
 def main(words: list[str]) -> None:
     count = int(words.pop(0)) if words and words[0].isdecimal() else 20
-    if unknown := set(words) - {"same", "slower"}:
-        sys.exit(f"unknown part {unknown.pop()!r}; there is same, slower")
+    if unknown := set(words) - {*_PARTS, "alone"}:
+        sys.exit(f"unknown word {unknown.pop()!r}; there is same, slower, alone")
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}")
-    for part in words or ("same", "slower"):
+    for part in [word for word in words if word in _PARTS] or _PARTS:
         with tempfile.TemporaryDirectory() as folder:
             make_repository(root := Path(folder).resolve(), _CASES if part == "same" else _SLOWED)
             slow_down(root)
             with trees_of(Repository(root)) as trees:
-                _run(trees, part, count)
+                _run(trees, part, count, "alone" in words)
 
 
 if __name__ == "__main__":
