@@ -30,7 +30,8 @@ def git(tmp_path, monkeypatch):
     git = Git(tmp_path / "tiny repo")
     git.commit(FILES)
     monkeypatch.chdir(git.root)
-    monkeypatch.setattr("kernelgate.compare.sequence.LOOKS", (4,))  # a busy machine takes no longer
+    for rounds in ("_ROUNDS_TO_PASS", "_ROUNDS_IN_DOUBT"):  # a busy machine passes as quickly
+        monkeypatch.setattr(f"kernelgate.compare.sequence.{rounds}", 4)
     monkeypatch.setattr("kernelgate.flow.duel._PAIRS_OF_TURNS", 2)
     yield git
     for name in ("tinyops", "tinyops.reference"):

@@ -27,7 +27,8 @@ def sleeping(ms, forward="return x * self.weight", top=""):
 @pytest.fixture
 def git(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("kernelgate.compare.sequence.LOOKS", (4,))  # a busy machine takes no longer
+    for rounds in ("_ROUNDS_TO_PASS", "_ROUNDS_IN_DOUBT"):  # a busy machine passes as quickly
+        monkeypatch.setattr(f"kernelgate.compare.sequence.{rounds}", 4)
     git = Git(tmp_path)
     files = {YAML: BASE_SPEC, "specs/scale.py": model(name="Model"), CANDIDATE: sleeping(0.3)}
     git.commit(files | {".gitignore": "out.*\n__pycache__/\n"})
@@ -233,6 +234,13 @@ def test_a_change_that_goes_untimed_is_no_pass_whatever_is_skipped(git, base, he
     git.write({CANDIDATE: sleeping(6, top=head), YAML: BASE_SPEC + spec})
     code, said = run("compare", "HEAD")
     assert (code, errors(said), verdicts(said)["idle-small"]) == (3, ["not_compared"], "skipped")
+
+
+def test_base_gets_the_ignored_data_without_which_it_would_take_a_slower_path(git):
+    tuned = "TUNED = os.path.exists(os.path.dirname(__file__) + '/../tables/out.json')"
+    git.commit({CANDIDATE: sleeping("(0.3 if TUNED else 20)", top=tuned), "tables/out.json": ""})
+    git.write({CANDIDATE: sleeping("(6 if TUNED else 20)", top=tuned)})
+    assert verdicts(run("compare", "HEAD")[1]) == {"scale-small": "slower"}
 
 
 def test_a_change_to_a_kernel_that_needs_a_missing_gpu_is_not_run(git):

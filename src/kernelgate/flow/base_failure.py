@@ -26,7 +26,9 @@ class BaseFailure:
 
     base_on_own_spec: Callable[[str], Verdict] | None
     head_in_a_copy: Callable[[str], Verdict] | None
-    ignored_files: Callable[[], Sequence[str]]  # the working tree has them, and no copy does
+    ignored_files: Callable[
+        [], Sequence[str]
+    ]  # the working tree has them, and base's copy does not
     built_as_its_own: bool  # false if it had to borrow head's build command
 
     def cause(self, case: str, failure: Verdict) -> Cause:
@@ -55,5 +57,4 @@ def _names_any(failure: Verdict, files: Sequence[str]) -> bool:
     return any(
         path.name in named or not missing.isdisjoint([*path.parts[:-1], path.name.split(".")[0]])
         for path in map(PurePosixPath, files)
-        if "__pycache__" not in path.parts and "site-packages" not in path.parts
     )

@@ -1,4 +1,4 @@
-"""Two revisions of one candidate, checked and timed on the same spec, card and data."""
+"""Two revisions of one candidate, checked and timed on the same spec, GPU and data."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -91,7 +91,7 @@ class Duel:
             except _SideError as error:
                 self._failed(name, error.gate, error.verdict, timing=True)
         if isinstance(card := watch.fields().get("card"), CardState) and card.other_processes:
-            self.tally.remark("disturbed", f"{self.head.problem.name} shared the card")
+            self.tally.remark("disturbed", f"{self.head.problem.name} shared the GPU")
         self.close()
         return rounds
 
@@ -170,7 +170,7 @@ class Duel:
         elif cause is Cause.NEW_SPEC and not timing:
             self.tally.unchecked(name, "changed", f"base's candidate fails on head's spec: {said}")
         else:
-            why = "base fails in its temporary folder, which has only the files that git holds"
+            why = "base fails in its temporary folder, which may lack a file that git ignores"
             self.tally.unchecked(name, "not_run", f"{why}: {said}")
 
     def _heads_packages(self) -> AbstractContextManager[None]:

@@ -31,6 +31,8 @@ _COMPILED = (".c", ".cc", ".cpp", ".cu", ".cuh", ".cxx", ".h", ".hpp", ".inl")
 # What else may change a package's compiled code.
 _BUILD_INPUTS = (".hh", ".inc", ".ptx", ".pyx", ".pxd", ".rs", ".cmake", ".mk")
 _BUILD_FILES = ("setup.py", "CMakeLists.txt", "Makefile", "meson.build")
+# Files that git ignores are shared only if they are of these kinds, since code may be generated.
+_DATA = (".json", ".toml", ".csv", ".txt", ".npy", ".npz", ".pt", ".pkl", ".safetensors")
 
 
 @dataclass(frozen=True)
@@ -114,6 +116,7 @@ class _Plan:
         rewritten = reference != pair.base.reference or _holds(self._changed, reference)
         if rewritten:
             self.tally.remark("changed_benchmark", f"{problem.name}: its reference changed")
+        self._choice.trees.add_ignored_data(self._base, self._ignored_data(pair))
         base, _ = self._side(problem, pair, self._base, pair.base)
         head, moved = self._side(problem, pair, self._head, pair.head)
         duel = Duel(base, head, self.tally, moved, self._base_failure(pair, rewritten), rewritten)
@@ -134,14 +137,14 @@ class _Plan:
             return _checked(gate, pair.cases[case])
 
         def head_in_a_copy(case: str) -> Verdict:
-            copy = trees.to_build_in(self._head)
+            trees.add_ignored_data(copy := trees.to_build_in(self._head), self._ignored_data(pair))
             return _checked(self._side(_problem(pair.head), pair, copy, pair.head)[0], case)
 
         copied = self._head.commit or pair.head.build or pair.base.build
         return BaseFailure(
             base_on_own_spec if new_reference or pair.base.spec != pair.head.spec else None,
             None if copied else head_in_a_copy,
-            trees.repository.ignored_files,
+            lambda: [name for name in trees.ignored_files if not (self._base.root / name).exists()],
             built_as_its_own=bool(pair.base.build or not pair.head.build),
         )
 
@@ -168,18 +171,28 @@ class _Plan:
         candidate = with_file(file.candidate, tree.root.joinpath)
         return Gate(replace(problem, build=command), candidate, self._choice.settings, moved), moved
 
+    def _ignored_data(self, pair: Pair) -> set[str]:
+        """What head may read in the working tree, and base would be slower or fail without."""
+        if self._head.commit or pair.base.build or pair.head.build:  # head has a copy too
+            return set()
+        data = {name for name in self._choice.trees.ignored_files if name.endswith(_DATA)}
+        if not data:
+            return data
+        return data & _used(Reach(self._head.root, [*self._files[None], *data]), pair.head)
+
     def _reaches(self, pair: Pair) -> bool:
         """Whether a file has changed that the spec may use. A build command may read any."""
-        spec, candidate = self._head.name_of(pair.head.path), pair.head.candidate
-        assert candidate is not None
-        if pair.base.build or pair.head.build:
-            used = self._reach.everything
-        elif package := _package(candidate):
-            used = self._reach.of_package(spec, package)
-        else:
-            used = self._reach.of(spec, str(file_of(candidate) or spec))
-        native = isinstance(candidate, Symbol) and self._native
+        built = pair.base.build or pair.head.build
+        used = self._reach.everything if built else _used(self._reach, pair.head)
+        native = isinstance(pair.head.candidate, Symbol) and self._native
         return native or not used.isdisjoint(self._changed)
+
+
+def _used(reach: Reach, spec: SpecFile) -> set[str]:
+    assert spec.candidate is not None
+    if package := _package(spec.candidate):
+        return reach.of_package(str(spec.file), package)
+    return reach.of(str(spec.file), str(file_of(spec.candidate) or spec.file))
 
 
 def _problem(file: SpecFile) -> Problem:

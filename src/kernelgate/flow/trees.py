@@ -3,9 +3,10 @@
 import os
 import shutil
 import tempfile
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from kernelgate.errors import InputError, MachineError
@@ -14,6 +15,7 @@ from kernelgate.record import Finding
 from kernelgate.spec.discovery import require_distinct_names, specs_in
 
 _EDITED = "edited"
+_NOT_THE_PROJECTS = {"__pycache__", "site-packages", "dist-packages"}
 _FOLLOWED = (".py", ".yaml", ".yml")  # specs, candidates and references
 
 
@@ -80,6 +82,20 @@ class Trees:
                 raise MachineError(f"the working tree cannot be copied: {error}") from None
             self._written[_EDITED] = copy
         return Tree(tree.working_tree, self._written[_EDITED], None)
+
+    @cached_property
+    def ignored_files(self) -> list[str]:
+        """Those of the working tree, without virtual environments and bytecode."""
+        files = self.repository.ignored_files()
+        return [name for name in files if _NOT_THE_PROJECTS.isdisjoint(name.split("/"))]
+
+    def add_ignored_data(self, tree: Tree, names: Iterable[str]) -> None:
+        """Copies these from the working tree, so that a kernel finds them in `tree` too."""
+        for name in names:
+            if not os.path.lexists(target := tree.root / name):
+                with suppress(OSError):  # a kernel that then fails is reported as not timed
+                    target.parent.mkdir(parents=True, exist_ok=True)
+                    shutil.copyfile(tree.working_tree / name, target)
 
     def renames(self, base: Tree, head: Tree, changed: Collection[str]) -> dict[Path, Path]:
         """As git finds them among the `changed` files, whether or not they are committed."""
