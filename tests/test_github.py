@@ -270,8 +270,12 @@ def test_the_issue_is_opened_updated_closed_and_reopened(github, monkeypatch):
         {},
         {"status": "not_run", "findings": [finding("no GPU")]},
         record(result(status="passed"), result(spec="other", status="not_run"), status="passed"),
+        record(
+            result(status="passed") | {"cases": [{"name": "a", "status": "not_run"}]},
+            status="passed",
+        ),
     ],
-    ids=["missing", "damaged", "not started", "a kernel skipped"],
+    ids=["missing", "damaged", "not started", "a kernel skipped", "a case skipped"],
 )
 def test_a_night_without_a_whole_result_is_red(github, night):
     issue(GREEN, night)

@@ -157,6 +157,10 @@ def test_a_large_slowdown_in_a_benchmarks_first_runs_is_open(history, at, count)
     assert (shift.state, shift.bad.commit.subject) == ("open", f"Night {at}")
 
 
+def test_one_fast_first_run_of_the_same_commit_is_no_slowdown(history):
+    assert states(history(5, lambda n: (step(n, at=1), {"commit": {"id": "a" * 40}}))) == []
+
+
 @pytest.mark.parametrize(
     ("after", "more", "now_us", "expected"),
     [

@@ -4,6 +4,7 @@ import json
 
 from hypothesis import given
 from hypothesis import strategies as st
+from workbench import model, write_spec
 from workflow_commands import ATTEMPTS, obeyed
 
 from kernelgate.report.text import harmless, harmless_json, table
@@ -33,3 +34,12 @@ def test_json_in_a_log_keeps_its_value(text):
     document = {text: [text + ATTEMPTS]}
     safe = harmless_json(json.dumps(document, indent=2, ensure_ascii=False))
     assert (obeyed(safe), json.loads(safe)) == ([], document)
+
+
+def test_a_candidates_error_issues_no_command_through_pytest_or_json(tmp_path, kernelgate):
+    raising = model(f"print({ATTEMPTS!r})\nraise RuntimeError({ATTEMPTS!r})")
+    write_spec(tmp_path / "specs", candidate=raising)
+    done = kernelgate("run", "--device=cpu", "--json=-")
+    assert (done.returncode, "stop-commands" in done.stderr) == (1, True)
+    assert "##[error]" in json.loads(done.stdout)["findings"][0]["message"]
+    assert obeyed(done.stdout + done.stderr) == []

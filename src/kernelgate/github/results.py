@@ -43,8 +43,9 @@ class Outcome:
 
     @property
     def is_green(self) -> bool:
-        """A record passes with kernels that were skipped, which shows nothing about those."""
-        return all(one.status is Status.PASSED for one in (self.verdict, *self.results))
+        """A record passes with kernels or cases that were skipped, which shows nothing of those."""
+        parts = [part for one in self.results for part in (one, *one.cases, *one.benchmarks)]
+        return all(one.status is Status.PASSED for one in (self.verdict, *parts))
 
     @property
     def summary(self) -> str:

@@ -13,7 +13,7 @@ from kernelgate.git import Commit, Repository
 from kernelgate.history.causes import BaselineMove, baseline_move, work_growth
 from kernelgate.history.detect import Change, find_changes
 from kernelgate.history.series import History, Run, Series
-from kernelgate.history.shapes import MIN_NIGHTS, Floats
+from kernelgate.history.shapes import MIN_NIGHTS
 from kernelgate.history.tracks import Track, tracks_of
 
 # No change becomes `retired`, but stored verdicts have that state.
@@ -121,7 +121,7 @@ def find_shifts(history: History, accepted: Accepted) -> list[Shift]:
 
 def _shifts(track: Track) -> Iterator[Shift]:
     changes = find_changes(track.times_us)
-    changes = [*_early_step(track.times_us, changes), *changes]
+    changes = [*_early_step(track, changes), *changes]
     for index, change in enumerate(changes):
         if change.last < track.first_own:
             continue
@@ -142,14 +142,18 @@ def _shifts(track: Track) -> Iterator[Shift]:
                 yield shift
 
 
-def _early_step(times_us: Floats, later: Sequence[Change]) -> Iterator[Change]:
+def _early_step(track: Track, later: Sequence[Change]) -> Iterator[Change]:
     """A large slowdown after the first run or two, which are too few for the detector.
 
-    A disturbance only slows a run, so even one fast run shows the earlier level.
+    A disturbance only slows a run, so even one fast run shows the earlier level. That is too
+    little evidence if the commit stayed the same.
     """
+    times_us, commits = track.times_us, [run.commit for run in track.runs[:MIN_NIGHTS]]
     level = later[0].before if later else float(numpy.median(times_us))
     room = later[0].earliest if later else len(times_us)
     for first in range(min(MIN_NIGHTS - 1, room - MIN_NIGHTS), 0, -1):
+        if (commit := commits[first]) and commit == commits[0] and not commit.dirty:
+            continue
         before = float(times_us[:first].max())
         if before * _EARLY_STEP < min(level, times_us[first : first + MIN_NIGHTS].min()):
             yield Change("step", first, first, first, before, level)
