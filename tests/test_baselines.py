@@ -105,7 +105,7 @@ def test_eval_checks_every_floor_and_does_not_pass_one_that_it_cannot(
         ("right", ", needs_gpu: true", {}, "passed"),
         ("right", ", needs_gpu: true", {"auto_device": True}, "not_run"),
         ("large_on_gpu", "", {}, "not_run"),
-        ("right", "", {"sanitize": True}, "not_run"),
+        ("right", "", {"sanitize": True, "auto_device": True}, "not_run"),
     ],
     ids=["the CPU was chosen", "no GPU was found", "the candidate needs a GPU", "no sanitizer"],
 )

@@ -2,13 +2,17 @@
 
 import subprocess
 import sys
+from contextlib import closing
 
 import pytest
 from operators import SPECS, need_memory
 from workbench import SPEC, check, codes, model, write_spec
 from zoo import Specimen
 
+from kernelgate.flow.gate import Gate
+from kernelgate.flow.settings import make_settings
 from kernelgate.machine import memory_bytes
+from kernelgate.spec.suite import load_problem
 from kernelgate.worker import handover
 from kernelgate.worker.driver import DriverError
 
@@ -39,6 +43,23 @@ def test_a_triton_kernel_is_judged_and_an_illegal_address_ends_it_alone(tmp_path
 def test_an_output_left_on_the_cpu_is_incorrect(tmp_path):
     spec = write_spec(tmp_path, candidate=model("return (x * self.weight).cpu()"))
     assert codes(check(spec, device="cuda")) == ["wrong_device"]
+
+
+def test_baselines_are_checked_on_a_large_input_with_gaps_that_was_drawn_on_the_cpu(tmp_path):
+    spec = SPEC.replace("float32, normal: {mean: 0, std: 1}", "float32, python: padded")
+    spec = spec.replace("batch: 16, dim: 24", "batch: 2048, dim: 2048")
+    spec = spec.replace("baselines: [eager]", "trials: 1\nrivals: {wrong: wrong.py:ModelNew}")
+    padded = "def padded(batch, dim): return torch.randn(batch, 2 * dim)[:, :dim]"
+    candidate = model("assert x.stride(0) == 2 * x.size(1)\nreturn x * self.weight")
+    (tmp_path / "wrong.py").write_text(model("return x + self.weight"))
+    problem = load_problem(write_spec(tmp_path, spec, model(name="Model", top=padded), candidate))
+    with closing(Gate(problem, None, make_settings("cuda", 7, None, None))) as gate:
+        timed = gate.measure(problem.cases["small"], "forward")
+    assert (timed.status, [one.baseline for one in timed.speedups]) == (
+        "passed",
+        ["eager", "compile"],
+    )
+    assert timed.timing("wrong").reason.startswith("it failed its check")
 
 
 def test_a_convolution_runs_in_true_float32(tmp_path):

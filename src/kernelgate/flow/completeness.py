@@ -6,12 +6,12 @@ from kernelgate.spec.problem import Problem
 
 
 def require_complete(result: Result, problem: Problem, settings: Settings) -> Result:
-    """A user who chose the CPU has agreed to leave out the cases marked `needs_gpu`."""
+    """A user who chose the CPU has agreed to leave out `needs_gpu` cases and the sanitizer."""
     chose_cpu = result.device == "cpu" and (problem.device == "cpu" or not settings.auto_device)
     left = [case.name for case in result.cases if case.status is Status.NOT_RUN]
     marked = [name for name in left if problem.cases[name].needs_gpu]
     missed = [f"the case {name}" for name in left if not (chose_cpu and name in marked)]
-    missed += [one.tool for one in result.sanitizers if one.status is Status.NOT_RUN]
+    missed += [t.tool for t in result.sanitizers if t.status is Status.NOT_RUN and not chose_cpu]
     if result.status is not Status.PASSED or not missed:
         return result
     message = f"what ran has passed, but this did not run: {', '.join(missed)}"
