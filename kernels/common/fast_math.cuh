@@ -36,12 +36,6 @@ __device__ inline float fast_exp(float x) { return fast_exp2(x * kLog2E); }
 
 __device__ inline float fast_log(float x) { return fast_log2(x) * kLn2; }
 
-// log2(a / b), also where the quotient is outside float32's range.
-__device__ inline float fast_log2_ratio(float a, float b) {
-  const float direct = fast_log2(a * fast_reciprocal(b));
-  return isinf(direct) ? fast_log2(a) - fast_log2(b) : direct;
-}
-
 // log(sum of exp(x)) over the values added so far, which may include -inf.
 struct LogSumExp {
   float top = -FLT_MAX;

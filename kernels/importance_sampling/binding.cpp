@@ -25,13 +25,10 @@ std::tuple<Tensor, Tensor> run(Tensor samples, Tensor mix_weights, Tensor mix_mu
   const bool narrow = 0 < x.cols && x.cols <= kNarrowDim && weights.size <= kNarrowComponents;
   const Pass& pass = narrow ? kNarrow : kGeneral;
   const int64_t blocks = pass.blocks(problem);
-  // One allocation holds both: each costs the host about a microsecond.
-  double* tops = static_cast<double*>(
-      call.take(blocks * (sizeof(double) + (kFields + x.cols) * sizeof(float))));
-  const Partials partials{blocks, tops, reinterpret_cast<float*>(tops + blocks)};
+  const Tensor partials = call.empty({blocks, kFields + x.cols}, ScalarType::Double);
   const Tensor mean = call.empty({x.cols}), ess = call.empty({});
-  pass.launch(problem, partials, stream);
-  merge(partials, x.cols, target(mean), target(ess), stream);
+  pass.launch(problem, blocks, target<double>(partials), stream);
+  merge(target<double>(partials), blocks, x.cols, target(mean), target(ess), stream);
   return {mean, ess};
 }
 

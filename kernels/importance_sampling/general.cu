@@ -30,7 +30,7 @@ __device__ double score_component(const Problem& p, const float* const (&rows)[k
       const float q_mu = p.q_mu.data[d * p.q_mu.stride];
       const float inverse = fast_reciprocal(std);
       const float q_std = p.q_std.data[d * p.q_std.stride], q_inverse = fast_reciprocal(q_std);
-      const float log_variance = 2 * kLn2 * fast_log2_ratio(std, q_std);
+      const float log_variance = 2 * kLn2 * (fast_log2(std) - fast_log2(q_std));
 #pragma unroll
       for (int r = 0; r < kRows; ++r) {
         const float x = rows[r][d * p.samples.col_stride];
@@ -72,13 +72,13 @@ __device__ double score_rows(const Problem& p, int64_t first_row) {
   return top + fast_log2(sum);
 }
 
-__global__ void __launch_bounds__(kThreads)
-    weigh_general(const __grid_constant__ Problem p, Partials partials) {
+__global__ void __launch_bounds__(kThreads, 4)
+    weigh_general(const __grid_constant__ Problem p, double* partials) {
   static_assert(kTileRows == kWarp, "a lane holds each weight of the tile");
   __shared__ double scores[kTileRows];
   const Matrix& x = p.samples;
   const int lane = threadIdx.x % kWarp, warp = threadIdx.x / kWarp;
-  float* partial = partials.sums + blockIdx.x * (kFields + x.cols);
+  double* partial = partials + blockIdx.x * (kFields + x.cols);
   double top = kLowestTop, weight_sum = 0, square_sum = 0;
 
   const int64_t first_tile = int64_t{blockIdx.x} * kTileRows;
@@ -96,32 +96,35 @@ __global__ void __launch_bounds__(kThreads)
     weight_sum = weight_sum * scale + weight;
     square_sum = square_sum * scale * scale + weight * weight;
 
+    // A tile's average cannot overflow, as its sum could.
+    const float share = weight / kTileRows;
     for (int64_t first = warp * kWarp; first < x.cols; first += kThreads) {
       const int64_t d = min(first + lane, x.cols - 1);
       const float* column = x.data + tile * x.row_stride + d * x.col_stride;
-      float sum = 0;
+      float average = 0;
 #pragma unroll 8
       for (int r = 0; r < rows; ++r) {
-        sum += __shfl_sync(kAllLanes, weight, r) * column[r * x.row_stride];
+        average += __shfl_sync(kAllLanes, share, r) * column[r * x.row_stride];
       }
       if (first + lane >= x.cols) break;
-      partial[kFields + d] = tile == first_tile ? sum : fmaf(partial[kFields + d], scale, sum);
+      const double before = tile == first_tile ? 0 : partial[kFields + d] * scale;
+      partial[kFields + d] = before + double{average} * kTileRows;
     }
   }
   weight_sum = across_lanes(weight_sum, Add{});
   square_sum = across_lanes(square_sum, Add{});
   if (threadIdx.x != 0) return;
-  partials.tops[blockIdx.x] = top;
-  partial[kWeightSum] = static_cast<float>(weight_sum);
-  partial[kSquareSum] = static_cast<float>(square_sum);
+  partial[kTop] = top;
+  partial[kWeightSum] = weight_sum;
+  partial[kSquareSum] = square_sum;
 }
 
 int64_t blocks_for(const Problem& p) {
   return clamp(ceil_div(p.samples.rows, kTileRows), 1, 8 * sm_count());
 }
 
-void launch_general(const Problem& p, const Partials& partials, Stream stream) {
-  launch(weigh_general, {partials.blocks, kThreads, stream}, p, partials);
+void launch_general(const Problem& p, int64_t blocks, double* partials, Stream stream) {
+  launch(weigh_general, {blocks, kThreads, stream}, p, partials);
 }
 
 }  // namespace

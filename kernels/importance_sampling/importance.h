@@ -12,22 +12,18 @@ struct Problem {
   Vector q_mu, q_std;
 };
 
-// What the blocks of the first pass leave. A block's weights are w = 2^(log2 weight - top), and its
-// row of `sums` holds the sums of w and w^2, then that of w x for each column.
-struct Partials {
-  int64_t blocks;
-  double* tops;  // in float32, a log-weight of 1e10 would be too far from its top for exp2
-  float* sums;
-};
-
-enum Field { kWeightSum, kSquareSum, kFields };
+// A block's partial result is one row of doubles: these three, then the sum of w x for each column.
+// Its weights are w = 2^(log2 weight - top). A float32 top could lie too far from a log-weight of
+// 1e10 for exp2.
+enum Field { kTop, kWeightSum, kSquareSum, kFields };
 
 // The top of a block that has met no weight yet: finite, so that differences with it are too.
 constexpr float kLowestTop = -0x1.fffffep127f;
 
+// The first pass: `blocks` partial results.
 struct Pass {
   int64_t (*blocks)(const Problem& problem);
-  void (*launch)(const Problem& problem, const Partials& partials, Stream stream);
+  void (*launch)(const Problem& problem, int64_t blocks, double* partials, Stream stream);
 };
 
 constexpr int kNarrowDim = 128, kNarrowComponents = 8;
@@ -35,6 +31,7 @@ constexpr int kNarrowDim = 128, kNarrowComponents = 8;
 extern const Pass kNarrow;   // up to kNarrowDim columns and kNarrowComponents components
 extern const Pass kGeneral;  // any problem
 
-void merge(const Partials& partials, int64_t dim, float* mean, float* ess, Stream stream);
+void merge(const double* partials, int64_t blocks, int64_t dim, float* mean, float* ess,
+           Stream stream);
 
 }  // namespace kg::importance

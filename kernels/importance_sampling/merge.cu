@@ -11,25 +11,23 @@ namespace kg::importance {
 namespace {
 
 __global__ void __launch_bounds__(1024)
-    merge_partials(Partials partials, int64_t dim, float* mean, float* ess) {
+    merge_partials(const double* partials, int blocks, int64_t dim, float* mean, float* ess) {
   const Team team(blockDim.x);
   const int64_t d = blockIdx.x;
   const bool has_column = d < dim;
   wait_for_previous_kernel();
 
-  double top = kLowestTop;
-  float sums[3] = {};
+  double top = kLowestTop, sums[3] = {};
   const auto raise_top = [&](double to) {
-    const float scale = fast_exp2(top - to);
+    const double scale = fast_exp2(top - to);
     sums[0] *= scale, sums[1] *= scale * scale, sums[2] *= scale, top = to;
   };
 #pragma unroll 1
-  for (int block = team.lane; block < partials.blocks; block += team.size) {
-    const float* partial = partials.sums + block * (kFields + dim);
-    const double own_top = partials.tops[block];
-    const float weighted = has_column ? partial[kFields + d] : 0;
+  for (int block = team.lane; block < blocks; block += team.size) {
+    const double* partial = partials + block * (kFields + dim);
+    const double own_top = partial[kTop], weighted = has_column ? partial[kFields + d] : 0;
     raise_top(fmax(top, own_top));
-    const float scale = fast_exp2(own_top - top);
+    const double scale = fast_exp2(own_top - top);
     sums[0] += scale * partial[kWeightSum];
     sums[1] += scale * scale * partial[kSquareSum];
     sums[2] += scale * weighted;
@@ -43,10 +41,10 @@ __global__ void __launch_bounds__(1024)
 
 }  // namespace
 
-void merge(const Partials& partials, int64_t dim, float* mean, float* ess, Stream stream) {
-  const int threads = max(power_of_two(partials.blocks, 512), kWarp);
-  launch(merge_partials, {dim ? dim : 1, threads, stream, /*early=*/true}, partials, dim, mean,
-         ess);
+void merge(const double* partials, int64_t blocks, int64_t dim, float* mean, float* ess,
+           Stream stream) {
+  const Grid grid{dim ? dim : 1, max(power_of_two(blocks, 512), kWarp), stream, /*early=*/true};
+  launch(merge_partials, grid, partials, static_cast<int>(blocks), dim, mean, ess);
 }
 
 }  // namespace kg::importance

@@ -72,7 +72,8 @@ struct Fold {
 template <int kLanes, int kSlots>
 struct Densities {
   using Sum = Fold<kLanes, kSlots>;
-  float centre[4], q_scale[4], scale[kSlots][4], shift[kSlots][4], bias[kRows][kSlots];
+  Quad centre;
+  float q_scale[4], scale[kSlots][4], shift[kSlots][4], bias[kRows][kSlots];
   bool distant;
 
   __device__ Densities(const Problem& p, int col) {
@@ -99,20 +100,23 @@ struct Densities {
         scale[s][i] = inside ? kRootHalfLog2E * fast_reciprocal(std) : 0;
         shift[s][i] = -mu;
         largest_shift = fmaxf(largest_shift, fabsf((centre[i] - mu) * scale[s][i]));
-        log_stds[s] += inside ? fast_log2_ratio(std, q_std) : 0;
+        log_stds[s] += inside ? fast_log2(std) - fast_log2(q_std) : 0;
       }
     }
     distant = __any_sync(kAllLanes, largest_shift > kLargestShift);
-#pragma unroll
-    for (int n = 0; n < 4 * kSlots; ++n) {
-      float& own = shift[n / 4][n % 4];
-      if (!distant) own = (centre[n % 4] + own) * scale[n / 4][n % 4];
-    }
 #pragma unroll
     for (int i = 0; i < kRows * kSlots; ++i) bias[i / kSlots][i % kSlots] = log_stds[i % kSlots];
     Sum::add(bias);
 #pragma unroll
     for (int s = 0; s < kSlots; ++s) bias[0][s] = log_weight[s] - bias[0][s];
+  }
+
+  // From the distant form, which the constructor leaves, to the quicker one.
+  __device__ void shift_to_centre() {
+#pragma unroll
+    for (int n = 0; n < 4 * kSlots; ++n) {
+      shift[n / 4][n % 4] = (centre[n % 4] + shift[n / 4][n % 4]) * scale[n / 4][n % 4];
+    }
   }
 
   // Gives this lane's share of log2 w - bias for each component, and leaves in `x` what is summed.
@@ -158,41 +162,42 @@ struct Sums {
   }
 };
 
+// `centre` is what each of this lane's columns was summed relative to.
 template <int kLanes>
-__device__ void write_partial(Sums sums, int dim, const Partials& partials) {
-  __shared__ float tops[kWarps], by_warp[kWarps][kFields + 4 * kLanes];
-  const int lane = threadIdx.x % kWarp;
-  float* mine = by_warp[threadIdx.x / kWarp];
+__device__ void write_partial(Sums sums, const Quad& centre, int dim, double* partial) {
+  __shared__ float tops[kWarps];
+  __shared__ double by_warp[kWarps][kFields + 4 * kLanes];
+  const int lane = threadIdx.x % kWarp, warp = threadIdx.x / kWarp;
   sums.weight = across_lanes(sums.weight, Add{}, kLanes);
   sums.square = across_lanes(sums.square, Add{}, kLanes);
 #pragma unroll
   for (int i = 0; i < 4; ++i) {
     const float sum = across_lanes(sums.weighted[i], Add{}, kLanes);
-    if (lane < kLanes) mine[kFields + 4 * lane + i] = sum;
+    if (lane < kLanes)
+      by_warp[warp][kFields + 4 * lane + i] = sum + double{centre[i]} * sums.weight;
   }
   if (lane == 0) {
-    tops[threadIdx.x / kWarp] = sums.top;
-    mine[kWeightSum] = sums.weight, mine[kSquareSum] = sums.square;
+    by_warp[warp][kTop] = tops[warp] = sums.top;
+    by_warp[warp][kWeightSum] = sums.weight, by_warp[warp][kSquareSum] = sums.square;
   }
   __syncthreads();
 
   float top = kLowestTop;
   for (int w = 0; w < kWarps; ++w) top = fmaxf(top, tops[w]);
-  if (threadIdx.x == 0) partials.tops[blockIdx.x] = top;
 #pragma unroll 1
   for (int field = threadIdx.x; field < kFields + dim; field += kThreads) {
-    float sum = 0;
+    double sum = 0;
     for (int w = 0; w < kWarps; ++w) {
       const float scale = fast_exp2(tops[w] - top);
       sum += by_warp[w][field] * (field == kSquareSum ? scale * scale : scale);
     }
-    partials.sums[blockIdx.x * (kFields + dim) + field] = sum;
+    partial[field] = field == kTop ? top : sum;
   }
 }
 
 template <int kLanes, int kSlots>
 __global__ void __launch_bounds__(kThreads, blocks_per_sm(kSlots))
-    weigh_narrow(const __grid_constant__ Problem p, bool packed, Partials partials) {
+    weigh_narrow(const __grid_constant__ Problem p, bool packed, double* partials) {
   using Sum = Fold<kLanes, kSlots>;
   constexpr int kTeams = kWarp / kLanes, kTileRows = kRows * kTeams;
   // Off a 128-byte line, each copy is split and reads its sectors from L2 twice.
@@ -232,52 +237,51 @@ __global__ void __launch_bounds__(kThreads, blocks_per_sm(kSlots))
 #pragma unroll 1
   for (int stage = 0; stage < kStages - 1; ++stage) fetch(stage);
 
-  const Densities<kLanes, kSlots> densities(p, col);
-  Sums sums;
-  int stage = 0;
-  for (int64_t left = x.rows - tile; left > 0; left -= sweep, stage = (stage + 1) % kStages) {
-    fetch((stage + kStages - 1) % kStages);
-    wait_for_copies<kStages - 1>();
-    Quad values[kRows];
-    float scores[kRows][kSlots];
-    with_flag(densities.distant, [&](auto distant) {
+  Densities<kLanes, kSlots> densities(p, col);
+  const auto weigh_tiles = [&]<bool kDistant>(std::bool_constant<kDistant>) {
+    if (!kDistant) densities.shift_to_centre();
+    Sums sums;
+    int stage = 0;
+    for (int64_t left = x.rows - tile; left > 0; left -= sweep, stage = (stage + 1) % kStages) {
+      fetch((stage + kStages - 1) % kStages);
+      wait_for_copies<kStages - 1>();
+      Quad values[kRows];
+      float scores[kRows][kSlots];
 #pragma unroll
       for (int r = 0; r < kRows; ++r) {
         values[r] = ring[stage][Sum::row(r)][threadIdx.x];
-        densities.template score<distant>(values[r], scores[r]);
+        densities.template score<kDistant>(values[r], scores[r]);
       }
-    });
-    Sum::add(scores);
+      Sum::add(scores);
 
-    float top = kLowestTop;
+      float top = kLowestTop;
 #pragma unroll
-    for (int r = 0; r < kRows; r += Sum::kRowSplit) {
-      const bool inside = Sum::row(r) * kTeams + threadIdx.x % kWarp / kLanes < left;
+      for (int r = 0; r < kRows; r += Sum::kRowSplit) {
+        const bool inside = Sum::row(r) * kTeams + threadIdx.x % kWarp / kLanes < left;
 #pragma unroll
-      for (int s = 0; s < kSlots; s += Sum::kSlotSplit) {
-        scores[r][s] = inside ? scores[r][s] + densities.bias[0][s] : -INFINITY;
-        top = fmaxf(top, scores[r][s]);
+        for (int s = 0; s < kSlots; s += Sum::kSlotSplit) {
+          scores[r][s] = inside ? scores[r][s] + densities.bias[0][s] : -INFINITY;
+          top = fmaxf(top, scores[r][s]);
+        }
       }
-    }
-    if (__any_sync(kAllLanes, top > sums.top)) sums.raise_top(across_lanes(top, Max{}));
+      if (__any_sync(kAllLanes, top > sums.top)) sums.raise_top(across_lanes(top, Max{}));
 
-    float weights[kRows] = {};
+      float weights[kRows] = {};
 #pragma unroll
-    for (int r = 0; r < kRows; r += Sum::kRowSplit) {
+      for (int r = 0; r < kRows; r += Sum::kRowSplit) {
 #pragma unroll
-      for (int s = 0; s < kSlots; s += Sum::kSlotSplit) {
-        weights[r] += fast_exp2(scores[r][s] - sums.top);
+        for (int s = 0; s < kSlots; s += Sum::kSlotSplit) {
+          weights[r] += fast_exp2(scores[r][s] - sums.top);
+        }
       }
+      Sum::spread(weights);
+      sums.add(weights, values);
     }
-    Sum::spread(weights);
-    sums.add(weights, values);
-  }
-  wait_for_copies<0>();
-#pragma unroll
-  for (int i = 0; i < 4; ++i) {
-    if (!densities.distant) sums.weighted[i] += densities.centre[i] * sums.weight;
-  }
-  write_partial<kLanes>(sums, dim, partials);
+    wait_for_copies<0>();
+    write_partial<kLanes>(sums, kDistant ? Quad{} : densities.centre, dim,
+                          partials + int64_t{blockIdx.x} * (kFields + dim));
+  };
+  with_flag(densities.distant, weigh_tiles);
 }
 
 int lanes_for(const Problem& p) { return team_size(1, p.samples.cols, 1, kWarp); }
@@ -297,8 +301,8 @@ auto kernel_for(int lanes, int slots) {
   return slots == 4 ? weigh_narrow<kLanes, 4> : weigh_narrow<kLanes, 8>;
 }
 
-void launch_narrow(const Problem& p, const Partials& partials, Stream stream) {
-  launch(kernel_for(lanes_for(p), slots_for(p)), {partials.blocks, kThreads, stream}, p,
+void launch_narrow(const Problem& p, int64_t blocks, double* partials, Stream stream) {
+  launch(kernel_for(lanes_for(p), slots_for(p)), {blocks, kThreads, stream}, p,
          is_packed(p.samples), partials);
 }
 

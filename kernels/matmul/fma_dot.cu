@@ -1,4 +1,4 @@
-// The float32 product with few results or one column, bound by reading the operands.
+// The float32 product with few results, bound by reading the operands.
 //
 // A warp takes one part of one result, and each of its lanes one segment. The warp copies the
 // segments to shared memory together, so that neighbouring lanes read neighbouring addresses.
@@ -73,8 +73,7 @@ __global__ void __launch_bounds__(kWarp) multiply_dots(Product p, TileOrder orde
 }  // namespace
 
 bool prefers_dots(const Product& p) {
-  const bool one_column = p.b.lines == 1 && p.a.depth_stride == 1;
-  return p.depth >= 8 * kSegmentDepth && (one_column || p.a.lines * p.b.lines <= 4);
+  return p.depth >= 8 * kSegmentDepth && p.a.lines * p.b.lines <= 8;
 }
 
 void multiply_in_dots(const Product& p, Stream stream) {

@@ -20,8 +20,8 @@ struct TileShape {
   // conflicts.
   static constexpr int kRun = kDepth < 32 ? kDepth / 4 : 8, kShift = kWarp / kRun;
   static constexpr int kStage = kDepth * (kRows + kCols) + kDepth / 2 * kShift;
-  // The totals of finished segments stay in registers where there is room.
-  static constexpr bool kSharedTotals = kOwnRows * kOwnCols > 64;
+  // The totals of finished segments go to shared memory, which other GPUs have less of.
+  static constexpr bool kSharedTotals = kOwnRows * kOwnCols > (KG_HOPPER ? 16 : 64);
   static constexpr int kSharedBytes = (2 * kStage + kSharedTotals * kRows * kCols) * sizeof(float);
 };
 
@@ -99,46 +99,39 @@ class Totals {
  public:
   using Sums = float[Tile::kOwnRows][Tile::kOwnCols];
 
-  __device__ explicit Totals(float* shared)
-      : shared_(reinterpret_cast<Quad*>(shared) + threadIdx.x) {}
-
-  __device__ void add_to(Sums& sums) {
-    if (empty_) return;
-    for_each_quad(sums, [](const Quad total, float* sum) {
+  __device__ explicit Totals(float* shared) : shared_(shared + threadIdx.x) {
 #pragma unroll
-      for (int i = 0; i < 4; ++i) sum[i] += total[i];
-    });
+    for (int n = 0; n < kCount; ++n) total(n) = 0.0f;
   }
 
   // Adds a finished segment, and clears its sums for the next.
   __device__ void take(Sums& sums) {
-    add_to(sums);
-    for_each_quad(sums, [](Quad& total, float* sum) {
-      total = {{sum[0], sum[1], sum[2], sum[3]}};
-      sum[0] = sum[1] = sum[2] = sum[3] = 0.0f;
-    });
-    empty_ = false;
-  }
-
- private:
-  static constexpr int kAcross = Tile::kOwnCols / 4, kQuads = Tile::kOwnRows * kAcross;
-
-  template <typename F>
-  __device__ void for_each_quad(Sums& sums, F f) {
 #pragma unroll
-    for (int n = 0; n < kQuads; ++n) {
-      float* sum = &sums[n / kAcross][n % kAcross * 4];
-      if constexpr (Tile::kSharedTotals) {
-        f(shared_[n * Tile::kThreads], sum);
-      } else {
-        f(held_[n], sum);
-      }
+    for (int n = 0; n < kCount; ++n) {
+      float& sum = sums[n / Tile::kOwnCols][n % Tile::kOwnCols];
+      total(n) += sum;
+      sum = 0.0f;
     }
   }
 
-  Quad* shared_;
-  Quad held_[Tile::kSharedTotals ? 1 : kQuads];
-  bool empty_ = true;
+  __device__ void add_to(Sums& sums) {
+#pragma unroll
+    for (int n = 0; n < kCount; ++n) sums[n / Tile::kOwnCols][n % Tile::kOwnCols] += total(n);
+  }
+
+ private:
+  static constexpr int kCount = Tile::kOwnRows * Tile::kOwnCols;
+
+  // Single floats: 16-byte accesses would tie the sums to register banks, and slow the main loop.
+  __device__ float& total(int n) {
+    if constexpr (Tile::kSharedTotals) {
+      return shared_[n * Tile::kThreads];
+    } else {
+      return held_[n];
+    }
+  }
+
+  float *shared_, held_[Tile::kSharedTotals ? 1 : kCount];
 };
 
 // `left` counts the columns from `out` to the row's end.

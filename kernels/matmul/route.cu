@@ -113,6 +113,14 @@ void multiply_by_parts(const Product& whole, Multiply run, Scratch& scratch, Str
   });
 }
 
+// A result of one column as a row, which has the same bits and fills the float32 tiles better.
+Product transposed(Product p) {
+  const Operand column = p.b;
+  p.b = p.a, p.a = column;
+  p.out_row_stride = p.b.lines, p.bias_stride = 0;
+  return p;
+}
+
 Multiply choose_kernel(const Product& p) {
 #if KG_HOPPER
   if (p.dtype != Dtype::kFloat32) return multiply_on_tensor_cores;
@@ -123,6 +131,7 @@ Multiply choose_kernel(const Product& p) {
 
 void multiply_slice(Product p, Scratch& scratch, Stream stream) {
   const bool tensor_cores = KG_HOPPER && p.dtype != Dtype::kFloat32;
+  if (!tensor_cores && p.b.lines == 1 && p.out_row_stride == 1) p = transposed(p);
   p.parts = max(ceil_div(p.depth, tensor_cores ? kTensorCorePartDepth : kFmaPartDepth), int64_t{1});
   const Multiply run = choose_kernel(p);
   const bool wide = run == multiply_in_wide_tiles;

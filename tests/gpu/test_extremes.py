@@ -133,11 +133,13 @@ ROWS = {
     "periodic": lambda x, info: (torch.arange(x.shape[1], device="cuda") % 7 / 3).expand_as(x),
     "one_outlier": lambda x, info: x.index_fill(1, last(x), 6e4),
 }
+ROW_CASES = [(name, change) for name in ("log_softmax", "softmax", "mean") for change in ROWS]
+# Whether such a row's sum leaves float32's range depends on its order, in PyTorch too.
+ROW_CASES.remove(("mean", "whole_range"))
 
 
 @every_dtype
-@pytest.mark.parametrize("change", ROWS)
-@pytest.mark.parametrize("name", ["log_softmax", "softmax", "mean"])
+@pytest.mark.parametrize(("name", "change"), ROW_CASES)
 def test_rows(name, change, dtype):
     info = torch.finfo(dtype)
     for shape in [(9, 3), (9, 5001), (2, 2**24 + 3)]:
@@ -147,6 +149,11 @@ def test_rows(name, change, dtype):
             rtol = max(info.eps, 1e-6)
             floor = info.smallest_normal
             assert_as_close(getattr(ops, name)(x, -1), theirs, truth, rtol, floor)
+
+
+def test_a_mean_whose_sum_leaves_float32_is_infinite_as_in_pytorch():
+    x = torch.full((3, 5000), FLOAT32.max, device="cuda")
+    assert ops.mean(x, 1).tolist() == x.mean(1).tolist() == [torch.inf] * 3
 
 
 @every_dtype
