@@ -73,3 +73,11 @@ cases:
   fp32_narrow: {<<: *fp32, sizes: {m: 16, n: 1024, k: 4096}, suites: [nightly]}
   fp32_cube4096: {<<: *fp32, sizes: {m: 4096, n: 4096, k: 4096}}
   fp32_cube8192: {<<: *fp32, sizes: {m: 8192, n: 8192, k: 8192}, suites: [nightly]}
+
+  fp32_dot: &dot
+    <<: *long
+    sizes: {m: 1, n: 1, k: 16777216}
+    benchmark: true
+    baselines: [eager]
+    suites: [nightly]
+  bf16_dot: {<<: *dot, dtype: bfloat16}
