@@ -148,6 +148,20 @@ def test_broken_c_is_red(git, step, code, file):
     assert (exit_code, said["findings"][0]["code"], said["findings"][0]["file"]) == (1, code, file)
 
 
+def test_the_change_that_repairs_the_c_passes(git):
+    git.commit({SOURCE: source(step="total[i] += y[i]")})
+    git.write({SOURCE: source()})
+    code, said = run("compare", "HEAD")
+    assert (code, said["findings"][-1]["code"]) == (0, "broken_base")
+
+
+def test_a_reference_in_the_package_that_changes_with_the_kernel_is_no_repair(git):
+    git.write({SOURCE: source(6000, "total[i] -= x[i]")})
+    git.write({"tinyops/reference.py": PLAIN.replace("+=", "-=")})
+    code, said = run("compare", "HEAD")
+    assert (code, verdicts(said)) == (1, ["slower"])
+
+
 def test_slower_python_needs_no_build(git):
     def package(ms):
         sleeping = f"import time\n{PLAIN}    time.sleep({ms} / 1000)"

@@ -22,22 +22,25 @@ class Cause(Enum):
 
 @dataclass(frozen=True)
 class BaseFailure:
-    """The two functions check a case by head's name, and are None where that would show nothing."""
+    """The two functions check a case, given by head's name for it."""
 
-    base_on_own_spec: Callable[[str], Verdict] | None
-    head_in_a_copy: Callable[[str], Verdict] | None
+    base_on_own_spec: Callable[[str], Verdict]
+    head_in_a_copy: Callable[[str], Verdict] | None  # None if head already runs in one
     ignored_files: Callable[
         [], Sequence[str]
     ]  # the working tree has them, and base's copy does not
     built_as_its_own: bool  # false if it had to borrow head's build command
+    old_reference_is_lost: bool  # it is a module that changed, and only head's can be imported
 
     def cause(self, case: str, failure: Verdict) -> Cause:
         if not failure.status.against_kernel or has_finding(failure, "out_of_memory"):
             return Cause.UNKNOWN
         if not self.built_as_its_own:
             return Cause.UNKNOWN
+        if self.old_reference_is_lost and failure.status is Status.INCORRECT:
+            return Cause.NEW_SPEC
         with suppress(InputError, MachineError):
-            own = self.base_on_own_spec(case) if self.base_on_own_spec else failure
+            own = self.base_on_own_spec(case)
             if own.status is Status.PASSED:
                 return Cause.NEW_SPEC
             if own.status.against_kernel and not _names_any(own, self.ignored_files()):

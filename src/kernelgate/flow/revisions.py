@@ -119,7 +119,10 @@ class _Plan:
         self._choice.trees.add_ignored_data(self._base, self._ignored_data(pair))
         base, _ = self._side(problem, pair, self._base, pair.base)
         head, moved = self._side(problem, pair, self._head, pair.head)
-        duel = Duel(base, head, self.tally, moved, self._base_failure(pair, rewritten), rewritten)
+        # If base passes its own spec and not an equal one, a file that the reference uses changed.
+        new_reference = rewritten or pair.base.spec == pair.head.spec
+        failure = self._base_failure(pair, rewritten)
+        duel = Duel(base, head, self.tally, moved, failure, new_reference)
         stack.callback(duel.close)
         duel.build()
         # It may build in its first call, and has no key before that.
@@ -142,10 +145,11 @@ class _Plan:
 
         copied = self._head.commit or pair.head.build or pair.base.build
         return BaseFailure(
-            base_on_own_spec if new_reference or pair.base.spec != pair.head.spec else None,
+            base_on_own_spec,
             None if copied else head_in_a_copy,
             lambda: [name for name in trees.ignored_files if not (self._base.root / name).exists()],
             built_as_its_own=bool(pair.base.build or not pair.head.build),
+            old_reference_is_lost=new_reference and not file_of(pair.base.reference),
         )
 
     def _side(
