@@ -1,7 +1,7 @@
 """Results with names and structure: how they are matched, named and given their tolerances."""
 
 import dataclasses
-from collections import OrderedDict, namedtuple
+from collections import OrderedDict, UserDict, namedtuple
 from contextlib import closing
 
 import pytest
@@ -70,6 +70,7 @@ def matched(candidate, reference, changed=()):
     [
         (OrderedDict(b=B, a=A), {"a": A, "b": B}),
         ({1: B, "a": A}, {"a": A, 1: B}),
+        ({"a": A}, UserDict(a=A)),
         (Turned(B, A), Pair(A, B)),
         (Slotted(B, A), Record(A, B)),
         (Turned(B, A), Record(A, B)),

@@ -167,11 +167,10 @@ class Gate:
         elif not parts:
             unchecked = warn("not_checked", "no case was run")
             parts.append(Verdict(status=Status.NOT_RUN, findings=(unchecked,)))
-        if overall(parts).status is Status.PASSED and not self.settings.dtype:
-            trials = [trial for check in self._checks.values() for trial in check.trials]
-            dtypes = {str(output.dtype) for trial in trials for output in trial.outputs}
-            parts.append(Verdict(findings=tuple(self.problem.unused_settings(dtypes))))
-        parts.append(Verdict(status=Status.NOT_RUN, findings=self.crew.warnings))
+        trials = [trial for check in self._checks.values() for trial in check.trials]
+        dtypes = {str(output.dtype) for trial in trials for output in trial.outputs}
+        unused = self.problem.unused_settings(dtypes) if dtypes and not self.settings.dtype else []
+        parts.append(Verdict(status=Status.NOT_RUN, findings=(*unused, *self.crew.warnings)))
         return Result(
             **dict(overall(parts)),
             spec=self.problem.name,

@@ -2,6 +2,7 @@
 
 import dataclasses
 import inspect
+from collections import UserDict
 from collections.abc import Iterator, Sequence
 from enum import Enum
 from types import MemberDescriptorType
@@ -135,6 +136,7 @@ def in_order(tensors: Sequence[Any], order: Sequence[int]) -> list[Any]:
 
 def _contents(value: Any) -> tuple[Kind, dict[Any, Any]]:
     """Runs no method of a subclass, which could do the work after the timer has stopped."""
+    value = vars(value).get("data") if isinstance(value, UserDict) else value
     if isinstance(value, dict):
         return "dict", dict(dict.items(value))
     if isinstance(value, list):
