@@ -13,7 +13,6 @@ import torch
 from kernelgate import __version__
 from kernelgate.environment import Device, Environment, Gpu
 from kernelgate.errors import MachineError, NeedsGpuError
-from kernelgate.precision import pin_float32 as pin_float32
 from kernelgate.precision import uses_tf32
 
 # An input and an output of its size, for the candidate, the reference and (twice) the truth.
