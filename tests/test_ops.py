@@ -100,4 +100,5 @@ print(*{name.split(".")[1] for name in sys.modules if name.startswith("kernelgat
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    assert set(done.stdout.split()) == {"ops", "bundled", "build", "errors", "writing"}
+    needed = {"ops", "bundled", "build", "credentials", "errors", "writing"}
+    assert set(done.stdout.split()) == needed
