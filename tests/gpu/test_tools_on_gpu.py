@@ -1,0 +1,24 @@
+import json
+import subprocess
+import sys
+
+import torch
+from workbench import model
+from zoo import PROBLEMS
+
+CALLER = """\
+import json, sys, torch
+from kernelgate import tools
+replies = tools.get_gpu_specs(), tools.submit_kernel(*sys.argv[1:])
+print(json.dumps([*replies, torch.cuda.is_initialized()]))
+"""
+
+
+def test_the_tools_use_the_gpu_without_starting_cuda_in_their_caller():
+    state = "self.weight, self.bias = nn.Parameter(torch.ones(dim)), nn.Parameter(torch.zeros(dim))"
+    candidate = model("return (x * self.weight + self.bias).relu()", state)
+    command = [sys.executable, "-c", CALLER, candidate, PROBLEMS / "affine.py"]
+    specs, reply, started = json.loads(subprocess.check_output(command))
+    assert (reply["status"], reply["device"], started) == ("passed", "cuda", False), reply
+    assert reply["speedup"] > 0
+    assert specs["gpu"]["name"] == torch.cuda.get_device_name()
