@@ -3,7 +3,9 @@
 import dataclasses
 from collections import OrderedDict, UserDict, namedtuple
 from contextlib import closing
+from enum import StrEnum
 
+import numpy
 import pytest
 import torch
 from workbench import check, codes
@@ -71,13 +73,13 @@ def matched(candidate, reference, changed=()):
         (OrderedDict(b=B, a=A), {"a": A, "b": B}),
         ({1: B, "a": A}, {"a": A, 1: B}),
         ({"a": A}, UserDict(a=A)),
-        (Turned(B, A), Pair(A, B)),
+        ({"a": A, 1: B}, {StrEnum("Key", "a").a: A, numpy.int64(1): B}),
         (Slotted(B, A), Record(A, B)),
         (Turned(B, A), Record(A, B)),
         (Turned(A, B), (A, B)),
         ([A, None, "fast", torch.half, 3], (A, None, "fast", torch.half, 3)),
         (tuple(A.sort()), A.sort()),
-        ((None, {"y": Turned(B, A), "x": None}), (None, {"x": None, "y": Pair(A, B)})),
+        ((None, {"y": Slotted(B, A), "x": None}), (None, {"x": None, "y": Record(A, B)})),
     ],
 )
 def test_outputs_are_matched_by_name_where_the_reference_names_them(candidate, reference):
@@ -97,6 +99,8 @@ def test_outputs_are_matched_by_name_where_the_reference_names_them(candidate, r
         ((A, B), {"a": A, "b": B}, "result is a tuple of 2"),
         ((A, B), Pair(A, B), "the reference's is a named tuple of a, b"),
         (Record(A, B), Pair(A, B), "result is a dataclass"),
+        (Turned(B, A), Pair(A, B), "a named tuple of b, a"),
+        (namedtuple("Sorted", "indices values")(*A.sort()[::-1]), A.sort(), "of indices, values"),
         (namedtuple("Pair", "a c")(A, B), Pair(A, B), "a named tuple of a, c"),
         ((None, A), (A, None), "result[0] is None, and the reference's is a tensor"),
         (A, (A, None), "result is a tensor"),
@@ -121,6 +125,15 @@ def test_changed_inputs_need_not_be_returned_but_must_not_swap_places():
     for candidate, reference in [((OTHER, CACHE), (CACHE, OTHER)), ((CACHE, A), (A, CACHE))]:
         with pytest.raises(VerdictError, match="of `in_place`"):
             matched(candidate, reference, changed)
+
+
+def test_a_changed_input_that_is_returned_must_have_the_references_shape():
+    cache = torch.zeros(3, 3)
+    assert matched(cache.view(3, 3), cache, [cache])
+    assert matched(cache.view(-1), cache.view(-1), [cache])
+    for view in (cache.view(-1), cache.T):
+        with pytest.raises(VerdictError, match="result is another view of the input"):
+            matched(view, cache, [cache])
 
 
 def test_a_container_cannot_work_out_its_values_when_they_are_read():
@@ -172,9 +185,9 @@ def test_a_tolerance_follows_its_key_and_other_keys_fail(write):
     assert codes(check(write(NAMED, NAMED.replace("lse", "abc")))) == ["wrong_structure"]
 
 
-def test_fields_in_another_order_pass_with_gradients_batches_and_timed_calls(write):
+def test_keys_in_another_order_pass_with_gradients_batches_and_timed_calls(write):
     more = "properties: {differentiable: [x], batch_invariant: rows}"
-    problem = load_problem(write("Pair(x * 2, x * x)", "Turned(x * x, x * 2)", more))
+    problem = load_problem(write("dict(a=x * 2, b=x * x)", "dict(b=x * x, a=x * 2)", more))
     with closing(Gate(problem, None, SETTINGS)) as gate:
         timed = gate.measure(problem.cases["small"], "forward", fresh=True)
     assert (timed.status, timed.findings) == ("passed", ())

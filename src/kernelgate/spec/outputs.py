@@ -5,6 +5,7 @@ import inspect
 from collections import UserDict
 from collections.abc import Iterator, Sequence
 from enum import Enum
+from numbers import Integral
 from types import MemberDescriptorType
 from typing import Any, Literal
 
@@ -12,6 +13,7 @@ import torch
 from torch import Tensor
 
 from kernelgate.record import Status, VerdictError
+from kernelgate.spec.strides import has_strides
 
 # An "input" is one that the call changes in place. A "torch tuple" is what `torch.topk` returns.
 Kind = Literal[
@@ -46,7 +48,7 @@ class Layout:
     kind: Kind
     items: dict[str, "Layout"] = dataclasses.field(default_factory=dict)
     index: int = -1  # of a tensor or a number among the outputs, or of an input among the changed
-    text: str = ""  # a constant's repr
+    text: str = ""  # a constant's repr, or how a returned input differs from the input itself
 
     def leaves(self, *kinds: Kind) -> Iterator[tuple[tuple[tuple[Kind, str], ...], "Layout"]]:
         """Those of these kinds in the order written, each with the steps that lead to it."""
@@ -64,7 +66,7 @@ class Layout:
         if self.kind in _STAND_INS:
             return f"a {self.kind} of {', '.join(self.items)[:200] or 'nothing'}"
         if self.kind == "input":
-            return f"the input number {self.index + 1} of `in_place`"
+            return f"{self.text}the input number {self.index + 1} of `in_place`"
         return self.text[:200] or f"a {self.kind}"
 
 
@@ -82,7 +84,8 @@ def take_apart(result: Any, changed: Sequence[Tensor] = ()) -> tuple[list[Tensor
         if isinstance(value, Tensor):
             _require_plain(value)
             for index in (i for i, one in enumerate(changed) if _is_same(value, one)):
-                return Layout("input", index=index)
+                whole = _form(value) == _form(changed[index])
+                return Layout("input", index=index, text="" if whole else "another view of ")
         if isinstance(value, Tensor | int | float):
             tensors.append(torch.as_tensor(value))
             kind: Kind = "tensor" if isinstance(value, Tensor) else "number"
@@ -111,6 +114,8 @@ def match(own: Layout, wanted: Layout) -> list[int]:
         )
         keys = list(ours.items if by_position else theirs.items)
         same_items = len(ours.items) == len(theirs.items) and ours.items.keys() == set(keys)
+        if theirs.kind in _SEQUENCES:  # a caller may unpack it, so its fields keep their order
+            same_items = same_items and keys == list(ours.items)
         same_input = theirs.kind != "input" or ours.index == theirs.index
         usable = ours.kind in _STAND_INS.get(theirs.kind, (theirs.kind,))
         if not (usable and same_items and same_input and ours.text == theirs.text):
@@ -138,7 +143,7 @@ def _contents(value: Any) -> tuple[Kind, dict[Any, Any]]:
     """Runs no method of a subclass, which could do the work after the timer has stopped."""
     value = vars(value).get("data") if isinstance(value, UserDict) else value
     if isinstance(value, dict):
-        return "dict", dict(dict.items(value))
+        return "dict", {_plain_key(key): item for key, item in dict.items(value)}
     if isinstance(value, list):
         return "tuple", dict(enumerate(list.__iter__(value)))
     if isinstance(value, tuple):
@@ -154,6 +159,13 @@ def _contents(value: Any) -> tuple[Kind, dict[Any, Any]]:
         return "dataclass", held | slots
     hint = ". A spec lists the inputs that a call changes under `in_place`" * (value is None)
     raise NotATensorError(f"forward() returned {type(value).__name__} where a tensor belongs{hint}")
+
+
+def _plain_key(key: object) -> object:
+    """A `StrEnum` or a NumPy integer finds the same item as the plain value does."""
+    if isinstance(key, str):
+        return str.__str__(key)
+    return int(key) if isinstance(key, Integral) else key
 
 
 def _rank(key: object) -> tuple[str, Any]:
@@ -175,6 +187,12 @@ def _is_same(one: Tensor, other: Tensor) -> bool:
     if one is other or one.layout != torch.strided or not one.numel():
         return one is other
     return (one.data_ptr(), one.nbytes) == (other.data_ptr(), other.nbytes)
+
+
+def _form(tensor: Tensor) -> object:
+    """The stride of an axis of one element has no meaning."""
+    steps = zip(tensor.shape, tensor.stride() if has_strides(tensor) else (), strict=False)
+    return tensor.dtype, tensor.shape, [step for size, step in steps if size > 1]
 
 
 def _require_plain(tensor: Tensor) -> Tensor:
