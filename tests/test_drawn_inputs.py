@@ -25,6 +25,7 @@ cases:
   small: {sizes: {rows: 6}}
 """
 PADDED = "torch.randn(rows, 20)[:, 3:11]"
+WINDOWS = "torch.randn(rows + 7).unfold(0, 8, 1)"
 FLOAT8 = "torch.randn(rows, 8).to(torch.float8_e4m3fn)"
 IN_PLACE = "in_place: [cache]\n"
 
@@ -58,7 +59,7 @@ def layout(tensor):
         (PADDED, ((20, 1), 3)),
         ("torch.randn(8).expand(rows, 8)", ((0, 1), 0)),
         ("torch.randn(16, rows).T[:, ::2]", ((1, 12), 0)),
-        ("torch.randn(rows + 7).unfold(0, 8, 1)", ((1, 1), 0)),
+        (WINDOWS, ((1, 1), 0)),
     ],
     ids=["padded", "broadcast", "columns", "windows"],
 )
@@ -70,8 +71,16 @@ def test_strides_survive_a_cast_a_scale_and_every_copy(write, make, expected, mo
     assert torch.equal(scaled, 2 * x)
 
 
-def test_a_broadcast_input_that_is_written_gets_memory_for_each_element(write):
-    assert drawn(write("torch.zeros(8).expand(rows, 8)", IN_PLACE), "cache").is_contiguous()
+@pytest.mark.parametrize("make", ["torch.zeros(8).expand(rows, 8)", WINDOWS])
+def test_an_input_that_is_written_gets_memory_for_each_element(write, make):
+    assert drawn(write(make, IN_PLACE), "cache").is_contiguous()
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_another_batch_of_sliding_windows_holds_the_rows_that_were_picked(axis):
+    windows, rows = torch.randn(14).unfold(0, 4, 2), [3, 0, 2, 2, 1, 0][: (6, 4)[axis]]
+    (picked,) = Batch("n", {"x": axis}, frozenset()).select({"x": windows}, rows)
+    assert torch.equal(picked, windows.index_select(axis, torch.tensor(rows)))
 
 
 def test_another_batch_keeps_the_gaps_between_rows_and_between_columns():

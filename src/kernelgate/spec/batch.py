@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from kernelgate.spec.strides import laid_out_as, transposed
+from kernelgate.spec.strides import laid_out_as, overlaps, transposed
 from kernelgate.spec.tensors import bits_of
 
 _CHUNK = 1 << 24
@@ -25,7 +25,9 @@ class Batch:
         for name, axis in self.axes.items():
             tensor = inputs[name].detach()
             picked = tensor.index_select(axis, torch.tensor(rows, device=tensor.device))
-            chosen[name] = laid_out_as(tensor, picked)
+            # Rows that overlap, as sliding windows do, cannot hold their values in another order.
+            windows = tensor.stride(axis) and overlaps(tensor, axis)
+            chosen[name] = picked if windows else laid_out_as(tensor, picked)
             if name in self.transposed:
                 chosen[name] = transposed(chosen[name])
         return list(chosen.values())

@@ -31,9 +31,13 @@ def span(shape: Sequence[int], strides: Sequence[int]) -> int:
     return 1 + sum((size - 1) * step for size, step in zip(shape, strides, strict=True))
 
 
-def is_broadcast(tensor: Tensor) -> bool:
-    steps = zip(tensor.shape, tensor.stride(), strict=True)
-    return any(size > 1 and not step for size, step in steps)
+def overlaps(tensor: Tensor, axis: int) -> bool:
+    """Whether its slices along `axis` may share memory, as after `expand` or `unfold`."""
+    step, axes = tensor.stride(axis), zip(tensor.shape, tensor.stride(), strict=True)
+    others = [pair for index, pair in enumerate(axes) if index != axis]
+    inside = 1 + sum((size - 1) * stride for size, stride in others if stride <= step)
+    beside = any(step < stride < step * tensor.size(axis) for size, stride in others if size > 1)
+    return tensor.size(axis) > 1 and (step < inside or beside)
 
 
 def laid_out_as(like: Tensor, values: Tensor) -> Tensor:

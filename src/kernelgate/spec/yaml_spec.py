@@ -42,7 +42,7 @@ from kernelgate.spec.pyfile import blaming
 from kernelgate.spec.ranges import declared_domain, draw_sizes, in_dtype
 from kernelgate.spec.schema import CaseSection, Spec
 from kernelgate.spec.sources import Sources
-from kernelgate.spec.strides import has_strides, is_broadcast, laid_out_as, transposed
+from kernelgate.spec.strides import has_strides, laid_out_as, overlaps, transposed
 from kernelgate.spec.symbol import Function, see_new_packages
 from kernelgate.spec.unused import refused_for_draw, unused_settings
 from kernelgate.spec.validation import unknown, validate
@@ -159,8 +159,9 @@ class _Loader:
             values = self._convert(given, place, wanted, device, copy)
             if change := trial.variation.values.get(name):
                 values = change.applied_to(values).to(wanted)
-            if not (name in spec.in_place and has_strides(given) and is_broadcast(given)):
-                values = laid_out_as(given, values)
+            written = range(given.dim()) if name in spec.in_place and has_strides(given) else ()
+            shared = any(overlaps(given, axis) for axis in written)
+            values = values.contiguous() if shared else laid_out_as(given, values)
             drawn[name] = transposed(values) if tensor.transposed else values
         self._check_differentiable(trial.case, state | drawn)
         for place, cause in refused_for_draw(spec, trial.case, state, drawn):
