@@ -92,6 +92,24 @@ def test_a_file_that_was_missing_and_is_now_there_is_judged_again(tmp_path, judg
     assert not holds(line)
 
 
+def test_an_optional_module_that_is_now_there_is_judged_again(tmp_path, judge):
+    top = "try: import fast_path\nexcept ImportError: pass"
+    write_spec(tmp_path, candidate=model("return x", top=top))
+    assert holds(line := judge())
+    (tmp_path / "fast_path.py").touch()
+    assert not holds(line)
+
+
+def test_the_same_file_in_another_folder_is_judged_again(tmp_path, judge):
+    """The sources beside it may differ, as in an edited copy of the project."""
+    write_spec(tmp_path, candidate=WRONG)
+    line = judge()
+    (tmp_path / "copy").mkdir()
+    copy = Path(shutil.copy(line.candidate, tmp_path / "copy"))
+    job = Job(Entry("a", Path(line.problem), copy, None), OPTIONS)
+    assert not Earlier({"a": line}, OPTIONS, "cpu", local=True).settles(Task(job, job.key()))
+
+
 def test_a_source_of_a_specs_own_build_is_judged_again(tmp_path, judge):
     (tmp_path / "a.c").write_text("int one = 1;")
     top = f"import ctypes; ctypes.CDLL({str(tmp_path / 'a.so')!r})"

@@ -20,7 +20,6 @@ from kernelgate.worker.reads import READS_SETTING, Stamp, read_log, stamp_of, wa
 Reads = set[tuple[str, Stamp]]
 
 _INSTALLED = re.compile(r"(.*/(?:site|dist)-packages)/([^*]+)")
-_NO_MODULE = re.compile(r"No module named '([\w.]+)'")
 _NO_HEADER = re.compile(r"([^\s:]+): No such file or directory")
 # By problem. This process imports a module once, so only the first job sees it being read.
 _imported: defaultdict[Path, Reads] = defaultdict(set)
@@ -47,7 +46,8 @@ def digests_of(reads: Reads, entry: Entry, verdict: Verdict) -> dict[str, str]:
     """A file that was edited while it was in use gets a digest that nothing matches."""
     found = {pattern: digest_of(pattern) for pattern in _missed(entry, verdict)}
     for path, stamp in sorted(reads, key=str):
-        name, now = _package_list(path) or path, stamp_of(path)
+        now = stamp_of(path)
+        name = (now and _package_list(path)) or path
         if stamp and now and stamp != now:
             found[name] = "edited"
         elif now or not stamp:  # or else it was a temporary file
@@ -81,15 +81,11 @@ def _imported_modules() -> Iterator[dict[str, object]]:
 
 
 def _missed(entry: Entry, verdict: Verdict) -> Iterator[str]:
-    """Patterns for the places where a module or a header that was not found may yet appear."""
+    """Patterns for the places where a header that was not found may yet appear."""
     for finding in verdict.findings:
         beside = {entry.candidate.parent, Path(finding.file or entry.candidate).absolute().parent}
         for name in _NO_HEADER.findall(finding.message):
             yield from (glob.escape(str(folder / name)) for folder in beside)
-        for name in _NO_MODULE.findall(finding.message):
-            for folder in {*beside, entry.problem.parent, *map(Path, sys.path)}:
-                stem = glob.escape(str(folder.joinpath(*name.split("."))))
-                yield from (stem, f"{stem}.*")
 
 
 def _package_list(path: str) -> str | None:

@@ -11,7 +11,8 @@ import re
 import sys
 import sysconfig
 import tempfile
-from collections.abc import Iterator
+import traceback
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cache
 from importlib.util import source_from_cache
@@ -46,7 +47,21 @@ def watch_reads() -> None:
                         if read:  # what the process wrote first is no input
                             _append(log, path)
 
+    class MissingModules:
+        """Python asks it last, so it hears of each module that is missing, even an optional one."""
+
+        def find_spec(self, name: str, path: Sequence[str] | None, target: object = None) -> None:
+            files = (
+                frame.f_code.co_filename for frame, _ in traceback.walk_stack(sys._getframe(1))
+            )
+            importer = next((one for one in files if "importlib" not in one), "")
+            for folder in () if ignored.match(importer) else path or sys.path:
+                stem = glob.escape(f"{folder or '.'}/{name.rpartition('.')[2]}")
+                for pattern in (stem, f"{stem}.*"):
+                    hook("glob.glob", (pattern,))
+
     sys.addaudithook(hook)
+    sys.meta_path.append(MissingModules())
 
 
 def read_log(log: Path) -> Iterator[tuple[str, Stamp]]:
