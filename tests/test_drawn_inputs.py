@@ -166,3 +166,11 @@ def test_a_harmless_setting_without_effect_is_warned_of_at_its_line(write):
         (11, "rivals.other"),
         (13, "tolerance.dtypes.float16"),
     }
+
+
+def test_a_run_shows_that_a_general_tolerance_does_not_reach_integers(write, in_process):
+    spec = write("torch.randint(9, (rows, 8))", IN_PLACE + "tolerance: {rtol: 0.1}")
+    done = in_process("run", spec, "--device=cpu", "--", "-k", "check")
+    assert done.returncode == 0
+    assert "warning [unused_setting] " in done.stdout
+    assert "spec.yaml:11: tolerance.rtol: it has no effect" in done.stdout

@@ -12,7 +12,16 @@ from kernelgate.flow.gate import Gate
 from kernelgate.flow.outcome import exit_code, make_record
 from kernelgate.flow.settings import Settings, make_settings
 from kernelgate.git import current_commit
-from kernelgate.record import MACHINE_FAULT, Finding, Record, Status, Verdict, has_finding, overall
+from kernelgate.record import (
+    MACHINE_FAULT,
+    NEEDS_GPU,
+    Finding,
+    Record,
+    Status,
+    Verdict,
+    has_finding,
+    overall,
+)
 from kernelgate.report import profile, terminal
 from kernelgate.report.files import check_target, write_whole
 from kernelgate.report.text import harmless
@@ -114,7 +123,10 @@ class Run:
 
 
 def _sections(record: Record) -> dict[str, list[str]]:
+    # pytest has shown the errors, and why a test was skipped.
+    warnings = [f for f in record.findings if f.severity == "warning" and f.code != NEEDS_GPU]
     return {
+        "warnings": terminal.findings_text(warnings).splitlines(),
         "profiles": profile.profile_tables(record),
         "median times": [*profile.slower_lines(record), *terminal.speed_table(record)],
     }

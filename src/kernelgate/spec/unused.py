@@ -13,7 +13,7 @@ from kernelgate.spec.fields import torch_dtype
 from kernelgate.spec.inherited import baselines, input_dtype, size_names, work_formulas, work_values
 from kernelgate.spec.schema import Spec
 from kernelgate.spec.tensors import main_dtype
-from kernelgate.spec.tolerance import BoundsByDtype
+from kernelgate.spec.tolerance import BoundsByDtype, is_integer
 from kernelgate.spec.work import names_in
 
 
@@ -89,6 +89,9 @@ def _tolerances(spec: Spec, output_dtypes: Set[str]) -> Iterator[Complaint]:
         inputs = filter(None, (spec.inputs | case.inputs).values())
         named = [case.dtype or spec.dtype, *(input_dtype(spec, case, one) for one in inputs)]
         known |= {dtype for dtype in named if dtype and torch_dtype(dtype).is_floating_point}
+    if all(is_integer(torch_dtype(dtype)) for dtype in output_dtypes):
+        for key in (key for key in ("atol", "rtol") if getattr(tolerance, key)):
+            yield ("tolerance", key), "integers take a tolerance only under `outputs` or `dtypes`"
     sections: dict[Place, BoundsByDtype] = {
         ("tolerance",): tolerance,
         ("tolerance", "gradients"): tolerance.gradients,
