@@ -1,5 +1,6 @@
 """Secrets in the environment reach no candidate and no output. All tokens here are made up."""
 
+import json
 import os
 
 import pytest
@@ -24,6 +25,9 @@ TOKEN = "ghp_MADEUP0123456789abcdefXYZ"
         ("PGPASSWORD", "madeup1", "madeup1"),
         ("MYSQL_PWD", "made up words", "made up words"),
         ("npm_config__authToken", "madeup0123", "madeup0123"),
+        ("SERVICE_KEY_PROD", "madeUp0123madeUp45", "madeUp0123madeUp45"),
+        ("SECRETKEY", "0a1b2c3d4e5f6a7b", "0a1b2c3d4e5f6a7b"),
+        ("DB_PASSWORD", "mädeup\\0'1", "deup"),
         ("INNOCENT", TOKEN, TOKEN),
         ("FLAGS", "--with sk-proj-MADEUP0123456789 -v", "sk-proj-MADEUP0123456789"),
         ("PIP_INDEX_URL", "https://me:made%40up0@index.invalid/simple", "made%40up0"),
@@ -40,7 +44,7 @@ def test_a_secret_is_withheld_unless_passed_on_and_is_always_masked(
     assert name not in without_secrets(os.environ)
     monkeypatch.setenv("KERNELGATE_PASS_ENV", f"OTHER, {name}")
     assert without_secrets(os.environ)[name] == value
-    for text in (value, repr({name: value})):
+    for text in (value, repr({name: value}), json.dumps({name: value})):
         assert secret not in Finding(code="any", message=text).message
         assert secret not in str(InputError(text))
 
@@ -53,6 +57,9 @@ def test_ordinary_settings_are_passed_on():
         "MAX_NEW_TOKENS": "131072",
         "USE_AUTH": "true",
         "KEY_LAYOUT": "head_major",
+        "KEY_CACHE_DTYPE": "float8_e4m3fnuz",
+        "KEY_CACHE_DIR": "/scratch/0a1b2c3d4e5f6a7b",
+        "TOKENIZER_REVISION": "0a1b2c3d4e5f6a7b",
         "TWO_PASS_SOFTMAX": "always",
         "GIT_AUTHOR_NAME": "A Name",
         "GIT_CONFIG_COUNT": "1",

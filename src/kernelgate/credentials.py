@@ -1,5 +1,6 @@
 """Finds the secrets among the environment variables, withholds them, and masks them in text."""
 
+import json
 import os
 import re
 from collections.abc import Iterator, Mapping
@@ -15,6 +16,9 @@ _SECRET_NAME = re.compile(
     r"|_(?:API|ACCESS|PRIVATE|SSH|SIGNING|DEPLOY|LICENSE)_KEY_"
     r"|(?:_KEYS?|_PASS|SSHPASS|._PWD|._PW|_DSN)_?(?:\d+_|ID_|B64_|BASE64_)?$"
 )
+# Such a name may also be a setting's, as `KEY_LAYOUT` is. It counts if its value looks random.
+_DOUBTFUL_NAME = re.compile(r"^(?!_GIT_CONFIG_).*(?:KEY|_PASS(?!_ENV)|SECRET|TOKEN(?!I[SZ]))")
+_RANDOM_VALUE = re.compile(r"(?![/.~])(?=.*\d.*[A-Za-z].*\d)\S*?[A-Za-z\d]{12}\S*")
 _SETTING_NAME = re.compile(
     r"^_GIT_CONFIG_KEY_|^_(?:MAX|MIN|NUM)_"
     r"|_(?:COUNT|LIMIT|SIZE|LEN|LENGTH|DIM|D?TYPE|MODE|METHOD|NAME|TIMEOUT|TTL|ENV)_$"
@@ -71,8 +75,10 @@ def hint_on_withheld(failure: str, urls: bool) -> str:
 
 def redact(text: str) -> str:
     """Masks this process's secrets, whether or not they are passed on, and long parts of them."""
-    for secret, pieces in _to_mask(tuple(os.environ.items())):
+    secrets = _to_mask(tuple(os.environ.items()))
+    for secret, _ in secrets:
         text = text.replace(secret, f":{MASK}@" if secret[0] + secret[-1] == ":@" else MASK)
+    for secret, pieces in secrets:
         if any(piece in text for piece in pieces):
             text = "".join(_without_parts(text, secret, pieces))
     return text
@@ -84,7 +90,8 @@ def _secrets_in(name: str, value: str) -> tuple[str, ...]:
     parts += [part[1:-1] for part in parts if part[0] + part[-1] == ":@"]  # a URL's password
     words = _words(name)
     is_setting = _SETTING_NAME.search(words) or _SETTING_VALUE.fullmatch(value.strip())
-    if is_setting or not _SECRET_NAME.search(words):
+    is_random = _DOUBTFUL_NAME.search(words) and _RANDOM_VALUE.fullmatch(value[:200].strip())
+    if not is_random and (is_setting or not _SECRET_NAME.search(words)):
         return tuple(parts)
     # The rest of a URL, such as its host, is ordinary text.
     return tuple(parts) if parts and "://" in value else (value.strip(), *parts)
@@ -104,6 +111,8 @@ def _to_mask(variables: tuple[tuple[str, str], ...]) -> list[tuple[str, frozense
         if len(secret) >= _PIECE or secret[0] == ":" or not _ORDINARY_SHORT.fullmatch(secret)
         if not (secret[0] == "/" and (_PATH_NAME.search(_words(name)) or os.path.exists(secret)))  # noqa: PTH110
     }
+    # A printed dict has them escaped, as Python or as JSON does it.
+    secrets |= {escape(secret)[1:-1] for secret in secrets for escape in (repr, json.dumps)}
     return [
         (secret, frozenset(secret[at : at + _PIECE] for at in range(len(secret) - _PIECE + 1)))
         for secret in sorted(secrets, key=len, reverse=True)
