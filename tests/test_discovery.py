@@ -28,8 +28,9 @@ def found(folder, files):
         SPEC.replace("\n", "\r"),
         SPEC.encode("utf-16"),
         json.dumps(yaml.safe_load(SPEC)),
+        json.dumps(yaml.safe_load(SPEC), indent=4),
     ],
-    ids=["plain", "typo", "function", "broken", "cr", "utf-16", "json"],
+    ids=["plain", "typo", "function", "broken", "cr", "utf-16", "json", "indented json"],
 )
 def test_a_spec_is_found_at_any_depth_however_it_was_saved(tmp_path, text):
     assert found(tmp_path, {"a/b/c.YML": text}) == ["a/b/c.YML"]

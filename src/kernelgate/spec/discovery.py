@@ -10,8 +10,8 @@ from kernelgate.reading import decode, read_up_to
 
 _SUFFIXES = (".yaml", ".yml")
 _SEARCHED_BYTES = 1 << 18
-_NAMES_PYTHON_FILE = re.compile(r"^\W{0,4}reference\W*:.*\.py\b", re.MULTILINE)
-_SPEC_KEY = re.compile(r"(?:^|[{,])\W{0,4}(reference|candidate|inputs|cases)\W*:", re.MULTILINE)
+_NAMES_PYTHON_FILE = re.compile(r"^\W{0,5}reference\W*:.*\.py\b", re.MULTILINE)
+_SPEC_KEY = re.compile(r"(?:^|[{,])\W{0,5}(reference|candidate|inputs|cases)\W*:", re.MULTILINE)
 
 
 def specs_in(folder: Path) -> list[Path]:
