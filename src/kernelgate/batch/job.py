@@ -40,10 +40,13 @@ class Job:
         return self.entry.dtype or self.options.dtype
 
     def key(self) -> str:
-        """Of the two files as they are now, the options that say what is asked, and kernelgate."""
+        """Of the two files as they are now, the options that say what is asked, and kernelgate.
+
+        The paths count too: the same `model.py` in another folder loads other sources.
+        """
         asked = self.options
         words = (asked.suite, self.dtype, asked.require_kernel, asked.sanitize, asked.profile)
-        files = [_digest(path) for path in (self.entry.problem, self.entry.candidate)]
+        files = [(str(path), _digest(path)) for path in (self.entry.problem, self.entry.candidate)]
         return hashlib.sha256(repr([*files, *words, _own_digests()]).encode()).hexdigest()[:24]
 
 

@@ -28,18 +28,16 @@ class Earlier:
 
     def settles(self, task: Task) -> bool:
         """A machine without a GPU keeps a GPU's verdicts, unless it is told to use its CPU."""
-        line = self._lines.get((entry := task.job.entry).id)
+        line = self._lines.get(task.job.entry.id)
         if line is None or line.status is Status.NOT_RUN or line.key != task.key:
             return False
-        if (line.problem, line.candidate) != (str(entry.problem), str(entry.candidate)):
-            return False  # its `files` are those beside the other copy
         if self._device == "auto" and line.status is Status.PASSED and has_finding(line, NEEDS_GPU):
             return False  # only `--device cpu` may leave cases out
         return (
             self._device in ("auto", line.device)
             and self._same_seed_and_versions(line)
             and self._fits_the_limits(line)
-            and self._builds(entry.problem)
+            and self._builds(task.job.entry.problem)
             and self._same_files(line)
         )
 
