@@ -100,6 +100,41 @@ def test_an_optional_module_that_is_now_there_is_judged_again(tmp_path, judge):
     assert not holds(line)
 
 
+@pytest.mark.parametrize(
+    "read", ["os.getenv('TILE')", "'TILE' in os.environ", "os.environ.setdefault('TILE', '4')"]
+)
+@pytest.mark.parametrize("side", ["Model", "ModelNew"])
+def test_another_value_of_a_variable_that_was_read_is_judged_again(
+    tmp_path, judge, monkeypatch, side, read
+):
+    tops = {"Model": "", "ModelNew": "", side: f"{read}; os.environ.copy()"}
+    reference = model(name="Model", top=tops["Model"])
+    write_spec(tmp_path, reference=reference, candidate=model("return x", top=tops["ModelNew"]))
+    line = judge()
+    assert [name for name in line.files if name.startswith("$")] == ["$TILE"]
+    assert holds(line)
+    monkeypatch.setenv("TILE", "8")
+    assert not holds(line)
+    assert holds(judge())
+
+
+def test_a_compiled_candidate_may_read_a_variable(tmp_path, judge):
+    top = "scale = lambda x: x * int(os.getenv('SCALE', '2'))"
+    forward = "return torch.compile(scale, backend='eager', fullgraph=True)(x)"
+    write_spec(tmp_path, candidate=model(forward, top=top))
+    assert judge().status == "incorrect"
+
+
+@pytest.mark.parametrize("listing", ["os.listdir", "os.walk", "pathlib.Path.iterdir"])
+def test_a_new_file_in_a_folder_that_was_listed_is_judged_again(tmp_path, judge, listing):
+    (folder := tmp_path / "tunings").mkdir()
+    top = f"import pathlib; list({listing}(pathlib.Path({str(folder)!r})))"
+    write_spec(tmp_path, candidate=model("return x", top=top))
+    assert holds(line := judge())
+    (folder / "h100.json").touch()
+    assert not holds(line)
+
+
 def test_the_same_file_in_another_folder_is_judged_again(tmp_path, judge):
     """The sources beside it may differ, as in an edited copy of the project."""
     write_spec(tmp_path, candidate=WRONG)

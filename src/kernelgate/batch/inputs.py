@@ -1,4 +1,4 @@
-"""The files that a verdict depends on, and their digests."""
+"""The files and environment variables that a verdict depends on, and their digests."""
 
 import glob
 import hashlib
@@ -13,9 +13,9 @@ from functools import cache, lru_cache
 from pathlib import Path
 
 from kernelgate.batch.manifest import Entry
-from kernelgate.credentials import redact
+from kernelgate.credentials import redact, without_secrets
 from kernelgate.record import Verdict
-from kernelgate.worker.reads import READS_SETTING, Stamp, read_log, stamp_of, watch_reads
+from kernelgate.worker.reads import READS_SETTING, VARIABLE, Stamp, read_log, stamp_of, watch_reads
 
 Reads = set[tuple[str, Stamp]]
 
@@ -31,11 +31,13 @@ def noting_reads(problem: Path) -> Iterator[Reads]:
     reads: Reads = set()
     watch_reads()
     with tempfile.NamedTemporaryFile() as log:
+        before = os.environ.copy()
         os.environ[READS_SETTING] = log.name
         try:
             yield reads
-        finally:
-            os.environ.pop(READS_SETTING, None)
+        finally:  # the digests must be of the batch's variables, and not of what a problem has set
+            os.environ.clear()
+            os.environ.update(before)
         reads.update(read_log(Path(log.name)))
     modules = {names.get("__file__") for names in _imported_modules()}
     _imported[problem] |= {read for read in reads if read[0] in modules}
@@ -56,17 +58,23 @@ def digests_of(reads: Reads, entry: Entry, verdict: Verdict) -> dict[str, str]:
 
 
 def digest_of(name: str) -> str:
-    """Of a file's content, or else of the names that match it as a pattern, which may be none."""
+    """Of a variable's value, a file's content, or else the names that match it as a pattern."""
+    if name.startswith(VARIABLE):
+        value = without_secrets(os.environ).get(name.removeprefix(VARIABLE))
+        return _short_digest(value and redact(value))
     with suppress(OSError):
         if stamp := stamp_of(name):
             return _content_digest(name, stamp)
-    matches = sorted(glob.glob(name, recursive=True))  # noqa: PTH207 (the pattern is absolute)
-    return hashlib.sha256(ascii(matches).encode()).hexdigest()[:16]
+    return _short_digest(sorted(glob.glob(name, recursive=True)))  # noqa: PTH207 (it is absolute)
 
 
 def is_installed_elsewhere(name: str) -> bool:
     """Whether it belongs to a Python environment that this machine does not have."""
     return bool((found := _INSTALLED.fullmatch(name)) and not Path(found[1]).is_dir())
+
+
+def _short_digest(value: object) -> str:
+    return hashlib.sha256(ascii(value).encode()).hexdigest()[:16]
 
 
 @lru_cache(maxsize=4096)

@@ -1,7 +1,8 @@
-"""Logs the files that a process reads, so that a batch can tell when a verdict is out of date.
+"""Logs what a process reads, so that a batch can tell when a verdict is out of date.
 
-Python's audit events name them: modules, data, libraries, and the sources and headers that a
-build's key is made from. Each line is written at once, so a crash loses none.
+Python's audit events name the files: modules, data, libraries, and the sources and headers that a
+build's key is made from. Environment variables and folder listings count if the user's own code
+reads them. Each line is written at once, so a crash loses none.
 """
 
 import glob
@@ -19,17 +20,26 @@ from importlib.util import source_from_cache
 from pathlib import Path
 from typing import Any
 
+import torch
+
+import kernelgate
 from kernelgate.build.cache import cache_folder
 from kernelgate.build.recipe import TORCH_ROOT
 from kernelgate.worker.temporary import inductor_cache
 
 READS_SETTING = "_KERNELGATE_READS"  # the log, while there is one
 
+VARIABLE = "$"  # in front of an environment variable's name, where a path has a slash
+
 Stamp = tuple[int, int] | None
 
 _EVENTS = {"open", "import", "ctypes.dlopen", "subprocess.Popen", "glob.glob", "pathlib.Path.glob"}
 SOURCE = re.compile(r"[^\s'\"]+\.(?:c|cc|cpp|cxx|cu|cuh|h|hpp)\b")
 _seen: set[tuple[str, str]] = set()
+_SET_BY_BATCH = ("_KERNELGATE_", "CUDA_VISIBLE_DEVICES")
+# The standard library's functions that only pass a caller's question on.
+_FORWARDERS = {"get", "getenv", "setdefault", "__contains__", "iterdir", "walk", "_walk"}
+_LIBRARY = re.compile(rf"<frozen |.*/(?:site|dist)-packages/|{re.escape(kernelgate.__path__[0])}/")
 
 
 @cache
@@ -37,8 +47,23 @@ def watch_reads() -> None:
     """From now on, whenever the environment names a log."""
     ignored = not_the_users()
 
+    @cache
+    def is_users(file: str) -> bool:
+        return not (_LIBRARY.match(file) or ignored.match(file))
+
+    def called_by_user() -> bool:
+        for frame, _ in traceback.walk_stack(sys._getframe(2)):
+            if is_users(frame.f_code.co_filename):
+                return True
+            if frame.f_code.co_name not in _FORWARDERS:
+                break
+        return False
+
     def hook(event: str, arguments: tuple[Any, ...]) -> None:
-        if event in _EVENTS and (log := os.environ.get(READS_SETTING)):
+        if event in ("os.listdir", "os.scandir") and called_by_user():
+            with suppress(TypeError):  # a descriptor
+                hook("glob.glob", (f"{glob.escape(os.fsdecode(arguments[0] or '.'))}/*",))
+        elif event in _EVENTS and (log := os.environ.get(READS_SETTING)):
             with suppress(OSError, TypeError, ValueError):
                 for name, read in _named(event, arguments):
                     path = os.path.join(Path.cwd(), os.fsdecode(name))  # noqa: PTH118 (quicker)
@@ -60,6 +85,19 @@ def watch_reads() -> None:
                 for pattern in (stem, f"{stem}.*"):
                     hook("glob.glob", (pattern,))
 
+    lookup = type(os.environ).__getitem__
+
+    def read_variable(environment: Any, name: Any) -> Any:
+        traced = torch.compiler.is_dynamo_compiling()  # which cannot look at the stack
+        if not (traced or str(name).startswith(_SET_BY_BATCH)) and called_by_user():
+            entry = os.environ.get(READS_SETTING, ""), f"{VARIABLE}{name}"
+            if entry[0] and entry not in _seen:
+                _seen.add(entry)
+                with suppress(OSError):
+                    _append(*entry)
+        return lookup(environment, name)
+
+    type(os.environ).__getitem__ = read_variable  # type: ignore[method-assign]
     sys.addaudithook(hook)
     sys.meta_path.append(MissingModules())
 
