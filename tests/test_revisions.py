@@ -135,6 +135,18 @@ def test_an_uncommitted_rename_into_a_subfolder_with_new_sizes_hides_no_slowdown
     assert (said["benchmarks"][0]["base_name"], git("count-objects")) == ("scale-small", objects)
 
 
+def test_a_new_case_is_timed_if_base_can_run_it(git):
+    git.commit({CANDIDATE: sleeping(0.3, "assert x.shape[0] < 500; return x * self.weight")})
+    cases = "  more: {sizes: {batch: 200, dim: 24}}\n  fixed: {sizes: {batch: 999, dim: 24}}\n"
+    cases += "  huge: {sizes: {batch: 9999, dim: 24}, needs_gpu: true}\ntrials:"
+    git.write({YAML: BASE_SPEC.replace("trials:", cases)})
+    git.write({CANDIDATE: sleeping("(6 if x.shape[0] > 99 else 0)")})
+    code, said = run("compare", "HEAD")
+    assert (code, errors(said)) == (1, ["slower"])
+    found = verdicts(said)
+    assert [found[f"scale-{one}"] for one in ("more", "fixed", "huge")] == ["slower", "new", "new"]
+
+
 @pytest.mark.parametrize("spec", [None, BASE_SPEC.replace("candidate:", "# candidate:")])
 def test_a_spec_that_is_no_longer_run_fails_until_its_suggested_line_accepts_that(git, spec):
     git.write({YAML: spec})

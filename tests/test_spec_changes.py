@@ -167,6 +167,62 @@ def test_an_edit_that_demands_as_much_needs_no_line(git, changes):
     assert (found, names["op-small"]) == ({}, "op-small")
 
 
+def with_rows(**cases):
+    lines = (f"  {name}: {{sizes: {{rows: {rows}, dim: 32}}}}\n" for name, rows in cases.items())
+    return SPEC[: SPEC.index("  small:")] + "".join(lines)
+
+
+@pytest.mark.parametrize(
+    ("specs", "expected"),
+    [
+        ({"op": {"a": 10}, "more": {"b": 100, "c": 1000}}, {"more-b": "op-b", "more-c": "op-c"}),
+        ({"x": {"z": 1000}, "y": {"z": 10, "b": 101}}, {"x-z": "op-c", "y-z": "op-a"}),
+        ({"op": {"a": 1000, "b": 100, "c": 10}}, {"op-a": "op-c", "op-c": "op-a"}),
+        ({"op": {"a": 1, "b": 10, "c": 100, "d": 1000}}, {"op-a": "op-a", "op-d": "op-c"}),
+        ({"op": {"a": 100, "b": 1000, "c": 10000}}, {"op-a": "op-a", "op-c": "op-c"}),
+    ],
+    ids=["split", "split and renamed", "swapped names", "shifted names", "all larger"],
+)
+def test_rearranged_cases_are_followed_and_need_no_line(git, specs, expected):
+    git.commit({YAML: with_rows(a=10, b=100, c=1000)})
+    git.write({YAML: None})
+    found, names = compared(git, {f"specs/{n}.yaml": with_rows(**c) for n, c in specs.items()})
+    assert (found, {name: names[name] for name in expected}) == ({}, expected)
+
+
+@pytest.mark.parametrize(
+    ("merged", "expected"),
+    [
+        (with_rows(a=10, b=100), []),
+        (with_rows(a=10), ["more removed"]),
+    ],
+    ids=["whole", "without a case"],
+)
+def test_merged_specs_need_a_line_only_for_what_is_lost(git, merged, expected):
+    git.commit({YAML: with_rows(a=10), "specs/more.yaml": with_rows(b=100)})
+    assert [*compared(git, {YAML: merged, "specs/more.yaml": None})[0]] == expected
+
+
+def test_a_case_that_moves_to_a_looser_spec_needs_a_line(git):
+    git.commit({YAML: with_rows(a=10, b=100)})
+    files = {YAML: with_rows(a=10), "specs/more.yaml": with_rows(b=100).replace("1e-4", "1")}
+    assert [*compared(git, files)[0]] == ["more tolerance"]
+
+
+def test_two_specs_that_swap_their_names_are_followed(git):
+    other = edited("kernels/op", "kernels/other", "ref.py", "other_ref.py")
+    git.commit({"specs/other.yaml": other})
+    found, names = compared(git, {YAML: other, "specs/other.yaml": SPEC})
+    assert (found, names["op-small"]) == ({}, "other-small")
+
+
+def test_a_moved_spec_that_names_the_same_rival_and_generator_needs_no_line(git):
+    spec = edited("uniform: {low: -1, high: 1}", "python: other.py:draw")
+    git.commit({YAML: spec})
+    moved = spec.replace("../", "../../").replace("other.py", "../other.py")
+    assert compared(git, {YAML: None, "specs/sub/op.yaml": moved})[0] == {}
+
+
 def test_renamed_and_resized_cases_are_matched_by_their_sizes(git):
     spec = edited("small:", "z:", "rows: 64", "rows: 65", "large:", "a:", "8000", "8192")
     assert compared(git, {YAML: spec}) == (
@@ -178,7 +234,7 @@ def test_renamed_and_resized_cases_are_matched_by_their_sizes(git):
 @pytest.mark.parametrize("staged", [False, True])
 @pytest.mark.parametrize("wanted", [(), ("op",), ("new",), ("specs/sub",)])
 def test_a_spec_is_followed_with_its_candidate_into_a_subfolder(git, staged, wanted):
-    spec = edited("../kernels/op", "../../kernels/new")
+    spec = edited("../kernels/op", "../../kernels/new", "other.py", "../other.py")
     git.write({YAML: None, "specs/sub/new.yaml": spec})
     git.write({"kernels/op/model.py": None, "kernels/new/model.py": KERNEL + "slow = 1"})
     if staged:

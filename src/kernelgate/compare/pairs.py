@@ -1,16 +1,20 @@
 """Matches the specs and the benchmarks of two revisions, through renames, and lists what went."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import product
 from pathlib import Path
+from typing import Any
 
 from kernelgate.build.command import Command
 from kernelgate.compare.loosening import loosenings
 from kernelgate.compare.outcome import Regression, Tally
-from kernelgate.compare.specs import Benchmarks, benchmarks_of, changed_keys, match, match_cases
+from kernelgate.compare.specs import Benchmarks, benchmarks_of, changed_keys, distance, match
 from kernelgate.record import benchmark_name
+from kernelgate.spec.fields import Section
 from kernelgate.spec.schema import Spec, Suite
-from kernelgate.spec.symbol import Candidate, with_file
+from kernelgate.spec.symbol import Candidate, parse, with_file
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,16 +34,32 @@ class SpecFile:
         return self.path.stem
 
 
+# By a spec of base and one of head: base's name for each of head's cases that came from there.
+_Cases = dict[tuple[SpecFile, SpecFile], dict[str, str]]
+
+
+@dataclass(frozen=True)
+class _Option:
+    """A case of base that a case of head may have come from."""
+
+    old: tuple[SpecFile, str]
+    new: tuple[SpecFile, str]
+    renamed: bool
+    edited: bool
+    distance: float
+
+
 @dataclass(frozen=True)
 class Pair:
     base: SpecFile
     head: SpecFile
-    benchmarks: Benchmarks  # those of head that base has too
-    cases: Mapping[str, str]  # base's name for each of head's cases
+    benchmarks: Benchmarks  # those of head on which base's candidate is timed
+    cases: Mapping[str, str]  # base's name for each of head's cases, unless that is new
 
     def base_name(self, benchmark: str) -> str:
         case, direction = self.benchmarks[benchmark]
-        return benchmark_name(self.base.name, self.cases[case], direction)
+        was = self.cases.get(case)
+        return benchmark_name(self.base.name, was, direction) if was else benchmark
 
 
 def pair_specs(
@@ -51,55 +71,160 @@ def pair_specs(
     only: str | None,
 ) -> Iterator[Pair]:
     """With `only`, no benchmark is looked at that has this name in neither revision."""
-
-    def followed(named: Candidate) -> Candidate:
-        return with_file(named, lambda file: renames.get(file, file))
-
     # A spec that loses its candidate is no longer run.
-    base, head = ([one for one in files if one.candidate] for files in (base, head))
+    base = [_with_full_paths(one, renames) for one in base if one.candidate]
+    head = [_with_full_paths(one, {}) for one in head if one.candidate]
+    matched, sharing = _related(base, head, renames)
+    found = _match_cases(matched, sharing)
+    for new in head:
+        sources = {old: cases for (old, to), cases in found.items() if to is new}
+        fresh = set(new.spec.cases).difference(*sources.values())
+        for old, cases in sources.items():
+            if (cases or fresh) and (old.wanted or new.wanted):
+                if (pair := _pair(tally, old, new, cases, fresh, suite, only)).benchmarks:
+                    yield pair
+                fresh = set()
+        if new.wanted and not sources:
+            own = benchmarks_of(new.name, new.spec, suite)
+            tally.untimed((n for n in own if only in (None, n)), "new", "only head has it")
+    for old in () if only else base:
+        successors = {
+            new: cases
+            for (of, new), cases in found.items()
+            if of is old and (cases or matched.get(new) is old)
+        }
+        if old.wanted or any(new.wanted for new in successors):
+            _list_removals(tally, old, successors, suite)
+
+
+def _related(
+    base: Sequence[SpecFile], head: Sequence[SpecFile], renames: Mapping[Path, Path]
+) -> tuple[dict[SpecFile, SpecFile], list[tuple[SpecFile, SpecFile]]]:
+    """Base's spec for each of head's, and the other pairs of specs that share a candidate."""
+
+    def same_candidate(old: SpecFile, new: SpecFile) -> bool:
+        return bool(old.candidate and _followed(old.candidate, renames) == new.candidate)
+
+    def same_reference(old: SpecFile, new: SpecFile) -> bool:
+        return _followed(old.reference, renames) == new.reference
+
+    def swapped(old: SpecFile, new: SpecFile) -> bool:
+        return (
+            {old.name, new.name} <= kept and same_candidate(old, new) and same_reference(old, new)
+        )
+
+    kept = {one.name for one in base} & {one.name for one in head}
     matched = match(
         base,
         head,
+        lambda old, new: (
+            old.name == new.name and (same_candidate(old, new) or same_reference(old, new))
+        ),
+        swapped,
         lambda old, new: old.name == new.name,
-        lambda old, new: bool(old.candidate and followed(old.candidate) == new.candidate),
-        lambda old, new: followed(old.file) == new.file,
-        lambda old, new: followed(old.reference) == new.reference,
+        same_candidate,
+        lambda old, new: _followed(old.file, renames) == new.file,
+        same_reference,
     )
-    for new in head:
-        if (old := matched.get(new)) and (old.wanted or new.wanted):
-            if (pair := _pair(tally, old, new, suite, only)).benchmarks:
-                yield pair
-        elif new.wanted:
-            own = benchmarks_of(new.name, new.spec, suite)
-            tally.untimed((n for n in own if only in (None, n)), "new", "only head has it")
-    for old in (one for one in base if one.wanted and one not in matched.values() and not only):
-        tally.untimed(benchmarks_of(old.name, old.spec, suite), "removed", "only base has it")
-        what = f"is no longer checked: {old.file} is gone, or names no candidate"
-        tally.regressions.append(Regression(old.name, "removed", what))
+    sharing = [(old, new) for new in head for old in base if same_candidate(old, new)]
+    return matched, [(old, new) for old, new in sharing if matched.get(new) is not old]
+
+
+def _match_cases(
+    matched: Mapping[SpecFile, SpecFile], sharing: Sequence[tuple[SpecFile, SpecFile]]
+) -> _Cases:
+    """Each case is used once, and the best matches come first. One may move to another spec."""
+    found: _Cases = {pair: {} for pair in (*((old, new) for new, old in matched.items()), *sharing)}
+    options = [one for old, new in found for one in _options(old, new, matched.get(new) is not old)]
+    # Names decide, unless all of a spec's cases are still there unchanged, under whatever names.
+    unchanged = {one.old for one in options if not one.edited}
+    edited = {old for old, _ in found for was in old.spec.cases if (old, was) not in unchanged}
+    options.sort(
+        key=lambda one: (one.edited and one.old[0] not in edited, one.renamed, one.distance)
+    )
+    taken = set[tuple[SpecFile, str]]()
+    for one in options:
+        if taken.isdisjoint({one.old, one.new}):
+            taken |= {one.old, one.new}
+            found[one.old[0], one.new[0]][one.new[1]] = one.old[1]
+    return found
+
+
+def _options(old: SpecFile, new: SpecFile, moved: bool) -> Iterator[_Option]:
+    for (was, before), (label, after) in product(old.spec.cases.items(), new.spec.cases.items()):
+        renamed, apart = moved or was != label, distance(old.spec, was, new.spec, label)
+        same_dtype = "dtype" not in changed_keys(old.spec, was, new.spec, label)
+        if not (renamed and apart) or (same_dtype and before.benchmark == after.benchmark):
+            yield _Option((old, was), (new, label), renamed, bool(apart) or before != after, apart)
 
 
 def _pair(
-    tally: Tally, old: SpecFile, new: SpecFile, suite: Suite | None, only: str | None
+    tally: Tally,
+    old: SpecFile,
+    new: SpecFile,
+    cases: Mapping[str, str],
+    fresh: set[str],
+    suite: Suite | None,
+    only: str | None,
 ) -> Pair:
-    cases, shared = match_cases(old.spec, new.spec), {}
-    left = {place: name for name, place in benchmarks_of(old.name, old.spec, suite).items()}
+    """The `fresh` cases are timed too, since base's candidate may be able to run them."""
+    shared = {}
+    timed = {place: name for name, place in benchmarks_of(old.name, old.spec, suite).items()}
     for name, (case, direction) in benchmarks_of(new.name, new.spec, suite).items():
-        before = left.pop((cases[case], direction), None) if case in cases else None
-        if only and only not in (name, before):
+        before = timed.pop((cases[case], direction), None) if case in cases else None
+        if (only and only not in (name, before)) or not (case in cases or case in fresh):
             continue
-        if before is None:
+        if case in cases and before is None:
             tally.untimed([name], "new", "only head has it")
             continue
         shared[name] = case, direction
-        if before != name:
+        if before and before != name:
             tally.remark("changed_benchmark", f"{name}: it was named {before}")
-        if keys := changed_keys(old.spec, cases[case], new.spec, case):
+        if before and (keys := changed_keys(old.spec, cases[case], new.spec, case)):
             said = f"{name}: its {' and '.join(keys)} changed. Both are timed on head's."
             tally.remark("changed_benchmark", said)
     if not only:
-        tally.untimed(left.values(), "removed", "only base has it")
-        for case in (case for case in old.spec.cases if case not in cases.values()):
-            what = f"is no longer checked: {new.file} has no case {case}"
-            tally.regressions.append(Regression(benchmark_name(new.name, case), "removed", what))
-        tally.regressions += loosenings(new.name, old.spec, new.spec, cases)
+        dropped = (name for (was, _), name in timed.items() if was in cases.values())
+        tally.untimed(dropped, "removed", "only base has it")
+        tally.regressions += loosenings(new.name, old.spec, new.spec, cases) if cases else ()
     return Pair(old, new, shared, cases)
+
+
+def _list_removals(
+    tally: Tally,
+    old: SpecFile,
+    successors: Mapping[SpecFile, Mapping[str, str]],
+    suite: Suite | None,
+) -> None:
+    kept = {was for cases in successors.values() for was in cases.values()}
+    own = benchmarks_of(old.name, old.spec, suite)
+    tally.untimed((name for name in own if own[name][0] not in kept), "removed", "only base has it")
+    if not (new := next(iter(successors), None)):
+        what = f"is no longer checked: {old.file} is gone, or names no candidate"
+        tally.regressions.append(Regression(old.name, "removed", what))
+        return
+    for case in (case for case in old.spec.cases if case not in kept):
+        what = f"is no longer checked: {new.file} has no case {case}"
+        tally.regressions.append(Regression(benchmark_name(new.name, case), "removed", what))
+
+
+def _followed(named: Candidate, renames: Mapping[Path, Path]) -> Candidate:
+    return with_file(named, lambda file: renames.get(file, file))
+
+
+def _with_full_paths(file: SpecFile, renames: Mapping[Path, Path]) -> SpecFile:
+    """Names each `file.py:function` from the repository's top, so that a move changes none."""
+
+    def full(text: str) -> str:
+        named = with_file(parse(text, file.file.parent), lambda path: Path(os.path.normpath(path)))
+        return str(_followed(named, renames))
+
+    return replace(file, spec=_rewritten(file.spec, full))
+
+
+def _rewritten(value: Any, change: Callable[[str], str]) -> Any:
+    if isinstance(value, Section):
+        return value.model_copy(update=_rewritten(dict(value), change))
+    if isinstance(value, dict):
+        return {key: _rewritten(item, change) for key, item in value.items()}
+    return change(value) if isinstance(value, str) and ".py:" in value else value

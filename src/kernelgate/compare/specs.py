@@ -1,4 +1,4 @@
-"""The benchmarks of a spec, and which case of one revision is which case of another."""
+"""The benchmarks of a spec, and how a case of one revision differs from a case of another."""
 
 import math
 from collections.abc import Callable, Iterable
@@ -34,33 +34,14 @@ def match(old: Iterable[T], new: Iterable[T], *rules: Callable[[T, T], bool]) ->
     return found
 
 
-def match_cases(base: Spec, head: Spec) -> dict[str, str]:
-    """Base's name for each of head's cases that it has too, perhaps renamed and resized."""
-    before, after = ({label: _definition(s, label) for label in s.cases} for s in (base, head))
-    found = match(
-        before,
-        after,
-        lambda old, new: old == new and before[old] == after[new],
-        lambda old, new: old not in after and new not in before and before[old] == after[new],
-        lambda old, new: old == new,
-    )
-    gone, fresh = before.keys() - found.values(), after.keys() - found.keys()
-    for _, old, new in sorted((_distance(base, a, head, b), a, b) for a in gone for b in fresh):
-        alike = base.cases[old].benchmark == head.cases[new].benchmark
-        if alike and before[old]["dtype"] == after[new]["dtype"] and old in gone and new in fresh:
-            found[new] = old
-            gone.remove(old)
-            fresh.remove(new)
-    return found
-
-
 def changed_keys(base: Spec, old_case: str, head: Spec, case: str) -> list[str]:
     """Of those that decide what is timed."""
     old, new = _definition(base, old_case), _definition(head, case)
     return [key for key in new if new[key] != old[key]]
 
 
-def _distance(base: Spec, old_case: str, head: Spec, case: str) -> float:
+def distance(base: Spec, old_case: str, head: Spec, case: str) -> float:
+    """How much two cases differ. It is 0 only if they time the same thing."""
     old, new = (one.sizes.values() for one in (base.cases[old_case], head.cases[case]))
     resized = sum(abs(math.log((a + 1) / (b + 1))) for a, b in zip(old, new, strict=False))
     return resized + len(changed_keys(base, old_case, head, case))

@@ -1,7 +1,7 @@
 """Two revisions of one candidate, checked and timed on the same spec, GPU and data."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, closing, nullcontext, suppress
 from dataclasses import dataclass, field
@@ -54,6 +54,7 @@ class Duel:
     moved: Moved  # head's
     base_failure: BaseFailure
     new_reference: bool
+    old_cases: Collection[str]  # head's names for the cases that base has too
     touched: bool = True
     benchmarks: dict[str, tuple[Case, Direction]] = field(default_factory=dict)
     _causes: dict[str, Cause] = field(default_factory=dict)  # of base's failures, by case
@@ -138,7 +139,11 @@ class Duel:
 
     def _failed(self, name: str, gate: Gate, verdict: Verdict, timing: bool) -> None:
         case, _ = self.benchmarks[name]
-        if gate is self.base and not has_finding(verdict, MACHINE_FAULT):
+        excused = gate is self.base or has_finding(verdict, NEEDS_GPU)
+        if excused and case.name not in self.old_cases:
+            del self.benchmarks[name]
+            self.tally.untimed([name], "new", "only head has it")
+        elif gate is self.base and not has_finding(verdict, MACHINE_FAULT):
             self._base_failed(name, verdict, timing)
         elif has_finding(verdict, NEEDS_GPU) and self._base_runs(case):
             del self.benchmarks[name]

@@ -114,7 +114,7 @@ class _Plan:
         """Builds both. Base's candidate meets head's spec, so that the data are the same."""
         problem, reference = _problem(pair.head), pair.head.reference
         rewritten = reference != pair.base.reference or _holds(self._changed, reference)
-        if rewritten:
+        if rewritten and pair.cases:
             self.tally.remark("changed_benchmark", f"{problem.name}: its reference changed")
         self._choice.trees.add_ignored_data(self._base, self._ignored_data(pair))
         base, _ = self._side(problem, pair, self._base, pair.base)
@@ -122,7 +122,7 @@ class _Plan:
         # If base passes its own spec and not an equal one, a file that the reference uses changed.
         new_reference = rewritten or pair.base.spec == pair.head.spec
         failure = self._base_failure(pair, rewritten)
-        duel = Duel(base, head, self.tally, moved, failure, new_reference)
+        duel = Duel(base, head, self.tally, moved, failure, new_reference, pair.cases)
         stack.callback(duel.close)
         duel.build()
         # It may build in its first call, and has no key before that.
