@@ -22,9 +22,11 @@ def history(tmp_path, monkeypatch):
         for night in range(count):
             time_us, more = night_of(night)
             gpu, torch = more.pop("gpu", "H100"), more.pop("torch", "2.11")
+            spec, case = more.pop("name", "op-a").split("-")
             eager_us = more.pop("eager", 200)
             eager_us = eager_us and eager_us * noise.gauss(1, 0.004)
-            run = nights.record(night, {"a": time_us * noise.gauss(1, 0.004)}, eager_us, **more)
+            run = nights.record(night, {case: time_us * noise.gauss(1, 0.004)}, eager_us, **more)
+            run["results"][0]["spec"] = spec
             run["environment"]["gpu"]["name"], run["environment"]["torch"] = gpu, torch
             nights.add(tmp_path / "history", run)
         return read_history(tmp_path / "history")
@@ -112,6 +114,39 @@ def test_new_sizes_excuse_what_the_work_or_the_baseline_grew_by(
 ):
     new = {"batch": batch, "eager": eager_us}
     assert states(history(24, lambda n: step(n, (100, {}), (time_us, dict(new))))) == expected
+
+
+@pytest.mark.parametrize(("batch", "expected"), [(1001, ["open"]), (2000, [])])
+def test_without_a_baseline_new_sizes_excuse_at_most_their_cube(history, batch, expected):
+    made = history(24, lambda n: (step(n, after=700), {"batch": step(n, 1000, batch), "eager": 0}))
+    assert states(made) == expected
+
+
+@pytest.mark.parametrize(("name", "expected"), [("op-b", 1), ("new-a", 1), ("new-b", 0)])
+def test_a_slowdown_is_found_across_a_rename(history, name, expected):
+    made = history(24, lambda n: (step(n), {"name": step(n, "op-a", name)}))
+    assert states(made) == ["open"] * expected
+
+
+@pytest.mark.parametrize(("fixed_at", "expected"), [(12, ["open"]), (18, ["fixed", "faster"])])
+def test_a_gain_after_a_rename_fixes_a_regression_but_the_rename_does_not(
+    history, fixed_at, expected
+):
+    def night(n):
+        return 200 if 6 <= n < fixed_at else 100, {"name": step(n, "op-a", "op-b")}
+
+    assert states(history(24, night)) == expected
+
+
+@pytest.mark.parametrize("moved_at", [6, 10, 14, 18])
+def test_a_baseline_that_moved_on_another_night_excuses_nothing(history, moved_at):
+    made = history(30, lambda n: (step(n), {"eager": step(n, 200, 400, moved_at)}))
+    assert states(made) == ["open"]
+
+
+def test_a_baseline_that_recovers_alone_excuses_nothing(history):
+    made = history(36, lambda n: (step(n), {"eager": 400 if 12 <= n < 28 else 200}))
+    assert states(made) == ["open"]
 
 
 def test_smaller_sizes_fix_no_regression(history):

@@ -149,7 +149,7 @@ def test_a_failed_spec_is_red_until_it_passes_on_that_card(tmp_path):
     assert re.search("1 failed spec .* 1 spec not run", text(site(tmp_path, [skipped])))
     site(tmp_path, [on_card(failed(1), "A100")])
     assert "1 failed spec" in text(site(tmp_path, [on_card(nights.record(2, {"a": 1}), "A100")]))
-    assert "Nothing is red" in text(site(tmp_path, [nights.record(3, {"a": 1})]))
+    assert "failed spec" not in text(site(tmp_path, [nights.record(3, {"a": 1})]))
 
 
 def test_a_failure_on_a_card_that_left_a_week_ago_is_not_red(tmp_path):
@@ -194,6 +194,14 @@ DOUBTS = {
     "a night on which nothing ran": ([*steady(2), not_run(2)], "1 unchecked spec"),
     "a skipped case": ([with_result(*steady(1), cases=SKIPPED_CASE)], "1 unchecked spec"),
     "a spec that is gone": ([*steady(1), with_result(*steady(1, 9), spec="b")], "1 unchecked spec"),
+    "a spec that missed a night": (
+        [*steady(2), *(with_result(nights.record(n, {"b": 1}), spec="b") for n in range(3))],
+        "1 unchecked spec",
+    ),
+    "a failed spec that was removed": (
+        [failed(0), with_result(*steady(1, 9), spec="b")],
+        "1 unchecked spec",
+    ),
     "an interrupted run": ([steady(1)[0] | INTERRUPT], "1 failed run"),
 }
 

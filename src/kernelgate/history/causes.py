@@ -5,14 +5,18 @@ import re
 from dataclasses import dataclass
 
 import numpy
+from numpy.typing import NDArray
 
 from kernelgate.compare.measured import main_baseline
 from kernelgate.history.detect import Change
 from kernelgate.history.shapes import Floats, nightly_noise
 from kernelgate.history.tracks import Track
 
-_NEARBY_RUNS = 20
+_NEARBY_RUNS, _NEAREST_RUNS, _LAST_RUNS = 20, 2, 5
+_CLEAR_MOVE = 0.1  # of a logarithm
 _SIGMAS = 3
+
+Places = NDArray[numpy.intp]
 
 
 @dataclass(frozen=True)
@@ -38,17 +42,35 @@ def baseline_move(track: Track, change: Change, start: int, end: int) -> Baselin
             before = timed[(start <= timed) & (timed < change.first)][-_NEARBY_RUNS:]
             after = timed[(change.first <= timed) & (timed < end)][:_NEARBY_RUNS]
         if len(before) and len(after):
-            if change.kind == "drift":
-                slope = numpy.median((logs[after] - logs[before]) / (after - before))
-                size = slope * (change.last + 1 - change.first)
-            else:
-                size = numpy.median(logs[after]) - numpy.median(logs[before])
             both = numpy.concatenate((before, after))
             noise = math.hypot(_noise(logs[both]), _noise(numpy.log(track.times_us[both])))
             margin = _SIGMAS * noise * math.sqrt(1 / len(before) + 1 / len(after))
-            return BaselineMove(name, float(size), margin)
+            if change.kind == "drift":
+                slope = numpy.median((logs[after] - logs[before]) / (after - before))
+                size = float(slope) * (change.last + 1 - change.first)
+            else:
+                size = _step(logs, before, after, change, _SIGMAS * noise)
+                last = timed[timed < end][-_LAST_RUNS:]
+                late = float(numpy.median(logs[last]) - numpy.median(logs[before]))
+                # A baseline that has recovered excuses nothing of a kernel that is still slow.
+                still_slow = track.times_us[last].min() > math.sqrt(change.before * change.after)
+                if size > _CLEAR_MOVE and abs(late) < margin + size / 10 and still_slow:
+                    size = late
+            return BaselineMove(name, size, margin)
         names.remove(name)
     return None
+
+
+def _step(logs: Floats, before: Places, after: Places, change: Change, noise: float) -> float:
+    """The baseline's move at the change. One that it made some nights away does not count."""
+    size = numpy.median(logs[after]) - numpy.median(logs[before])
+    old = logs[before[before < change.earliest][-_NEAREST_RUNS:]]
+    new = logs[after[after >= change.last][:_NEAREST_RUNS]]
+    if len(old) == len(new) == _NEAREST_RUNS:
+        moves = numpy.subtract.outer(new, old)
+        if not moves.min() - noise <= size <= moves.max() + noise:
+            return float(min(size, moves.mean(), key=abs))
+    return float(size)
 
 
 def work_growth(old: str | None, new: str | None) -> float:
@@ -58,6 +80,14 @@ def work_growth(old: str | None, new: str | None) -> float:
     """
     patterns = (r"=([1-9]\d{0,30})", r"([1-9]\d{0,30}) B$")
     return max(_log_product(one, new) - _log_product(one, old) for one in patterns)
+
+
+def most_growth(old: str | None, new: str | None) -> float:
+    """The logarithm of a ratio of times that new sizes surely stay under: cubic in each number."""
+    before, after = (re.findall(r"(?<!\w)[1-9]\d{0,30}", one or "") for one in (old, new))
+    if len(before) != len(after):
+        return math.inf
+    return 3 * sum(abs(math.log(int(b) / int(a))) for a, b in zip(before, after, strict=True))
 
 
 def _log_product(pattern: str, definition: str | None) -> float:

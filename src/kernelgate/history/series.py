@@ -1,8 +1,9 @@
 """A history's runs in order, and each benchmark's times under one fingerprint as a series."""
 
-from collections import defaultdict
-from dataclasses import dataclass
+from collections import Counter, defaultdict
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from itertools import pairwise
 from pathlib import Path
 
 import numpy
@@ -47,11 +48,12 @@ class Series:
     times_us: Floats
     baselines_us: dict[str, Floats]
     disturbed: list[bool]
+    last_name: str  # of its benchmark, which may have been renamed since
 
     @property
     def lineage(self) -> tuple[str, str]:
-        """What it shares with the series of other drivers and sizes: its name and its device."""
-        return self.name, self.fingerprint.device
+        """What it shares with the series of other drivers, sizes and names."""
+        return self.last_name, self.fingerprint.device
 
 
 @dataclass(frozen=True)
@@ -68,7 +70,7 @@ class History:
 
     def lineages(self) -> dict[tuple[str, str], list[Series]]:
         found = defaultdict(list)
-        for series in self.series:
+        for series in sorted(self.series, key=lambda one: one.runs[0].order):
             found[series.lineage].append(series)
         return found
 
@@ -96,7 +98,45 @@ def read_history(folder: Path) -> History:
         if (kept := [pair for pair in pairs if pair[0] in place])
     ]
     series.sort(key=lambda one: (one.name, place[one.runs[0]]))
-    return History(list(place), series, damaged)
+    return History(list(place), _follow_renames(series, place), damaged)
+
+
+def _follow_renames(series: list[Series], place: dict[Run, int]) -> list[Series]:
+    """A benchmark was renamed if it ends, and one like it begins in the device's next run.
+
+    That one has its sizes, its spec or its case's name, and over half of its time. No other may
+    fit either of the two.
+    """
+    first, last = dict[tuple[str, str], Series](), dict[tuple[str, str], Series]()
+    runs_on = defaultdict[str, set[int]](set)
+    for one in series:
+        first.setdefault(one.lineage, one)
+        last[one.lineage] = max(last.get(one.lineage, one), one, key=lambda s: place[s.runs[-1]])
+        runs_on[one.fingerprint.device].update(place[run] for run in one.runs)
+    following = {device: dict(pairwise(sorted(runs))) for device, runs in runs_on.items()}
+    begun = defaultdict[tuple[str, int | None, str | None], list[Series]](list)
+    for (_, device), new in first.items():
+        begun[device, place[new.runs[0]], new.definition].append(new)
+    fits = [
+        (old.lineage, new.name)
+        for (_, device), old in last.items()
+        for new in begun[device, following[device].get(place[old.runs[-1]]), old.definition]
+        if old.spec and new.spec and (old.spec == new.spec or _case(old) == _case(new))
+        if 2 * new.times_us[0] > old.times_us[-1]
+    ]
+    uses = Counter(end for old, name in fits for end in (("old", *old), ("new", name, old[1])))
+    names = {old: name for old, name in fits if uses["old", *old] == uses["new", name, old[1]] == 1}
+
+    def last_name(name: str, device: str) -> str:
+        while (name, device) in names:
+            name = names[name, device]
+        return name
+
+    return [replace(one, last_name=last_name(*one.lineage)) for one in series]
+
+
+def _case(series: Series) -> str:
+    return series.name.removeprefix(f"{series.spec}-")
 
 
 def _distinct(runs: list[Run]) -> list[Run]:
@@ -121,4 +161,5 @@ def _series(fingerprint: Fingerprint, pairs: list[tuple[Run, Point]]) -> Series:
             for name in baselines
         },
         disturbed=[point.disturbed for point in points],
+        last_name=points[-1].name,
     )

@@ -10,7 +10,7 @@ import numpy
 
 from kernelgate.compare.accepted import Acceptance, Accepted
 from kernelgate.git import Commit, Repository
-from kernelgate.history.causes import BaselineMove, baseline_move, work_growth
+from kernelgate.history.causes import BaselineMove, baseline_move, most_growth, work_growth
 from kernelgate.history.detect import Change, find_changes
 from kernelgate.history.series import History, Run, Series
 from kernelgate.history.shapes import MIN_NIGHTS
@@ -131,12 +131,14 @@ def _shifts(track: Track) -> Iterator[Shift]:
         state: State = "open" if change.after > change.before else "faster"
         shift = Shift(track, change, start, end, state, baseline_move(track, change, start, end))
         old, new = _sides(shift)
-        if change.kind == "drift" or old.definition == new.definition:
+        if change.kind == "drift" or (old.name, old.definition) == (new.name, new.definition):
             _excuse_the_machine(shift, old.fingerprint != new.fingerprint)
             yield shift
-        elif shift.baseline and _is_open(shift):
-            # Times at two sizes compare only roughly, so a small change or a gain says nothing.
-            expected = max(shift.baseline.size, work_growth(old.definition, new.definition))
+        elif _is_open(shift):
+            # Under two sizes or names, times compare only roughly: only a large loss counts.
+            expected = most_growth(old.definition, new.definition)
+            if shift.baseline:
+                expected = max(shift.baseline.size, work_growth(old.definition, new.definition))
             if math.log(shift.ratio) - expected > math.log(LARGE):
                 shift.excused = math.exp(max(expected, 0))
                 yield shift
@@ -200,7 +202,8 @@ def _accept(shifts: Sequence[Shift], accepted: Accepted) -> None:
 
     def fits(line: Acceptance, shift: Shift) -> bool:
         unused = (shift.track, id(line)) not in used
-        return unused and line.covers(shift.series.name, "time", shift.own_ratio)
+        names = {series.name for series in shift.track.origins[shift.change.last :]}
+        return unused and any(line.covers(name, "time", shift.own_ratio) for name in names)
 
     for shift in filter(_is_open, reversed(shifts)):
         lines = accepted.since(shift.witnesses[0].commit)

@@ -28,7 +28,7 @@ from kernelgate.value import Value
 
 _FEWEST_RUNS, _EDGE_RUNS, _MOST_LISTED, _MOST_DAMAGED = 8, 5, 10, 100
 _NOTABLE_JUMP = 1.03
-_ONE_NIGHT = timedelta(days=1)
+ONE_NIGHT = timedelta(days=1)
 
 
 class SeriesChange(Value):
@@ -82,17 +82,19 @@ def describe(shift: Shift) -> str:
 
 def excuse_of(shift: Shift) -> str | None:
     """A sentence on the part of a slowdown that is not the kernel's."""
-    if shift.excused <= 1 or shift.baseline is None:
+    if shift.excused <= 1:
         return None
-    by_baseline = math.isclose(math.log(shift.excused), shift.baseline.size)
-    cause = f"The baseline `{shift.baseline.name}`" if by_baseline else "The amount of work"
+    cause = "The amount of work"
+    if shift.baseline and math.isclose(math.log(shift.excused), shift.baseline.size):
+        cause = f"The baseline `{shift.baseline.name}`"
     return f"{cause} moved by {shift.excused - 1:+.1%}, which leaves {shift.own_ratio - 1:+.1%}"
 
 
 def what_changed(old: Series, new: Series) -> str:
     before, after = asdict(old.fingerprint), asdict(new.fingerprint)
     changed = [f"{part} {now}" for part, now in after.items() if now and now != before[part]]
-    return changed[0].removeprefix("device ") if changed else "new sizes"
+    otherwise = "new sizes" if old.name == new.name else "a new name"
+    return changed[0].removeprefix("device ") if changed else otherwise
 
 
 def remarks(history: History) -> Iterator[Finding]:
@@ -127,7 +129,7 @@ def current_tracks(history: History) -> Iterator[Track]:
     """Those that had a run in the history's last night, on whichever runner."""
     newest = history.newest
     for track in (track for one in history.lineages().values() for track in tracks_of(one)):
-        if track.runs[-1] is history.runs[-1] or newest - track.runs[-1].started < _ONE_NIGHT:
+        if track.runs[-1] is history.runs[-1] or newest - track.runs[-1].started < ONE_NIGHT:
             yield track
 
 

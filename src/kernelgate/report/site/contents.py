@@ -75,6 +75,7 @@ class Page:
     name: str
     kernels: list[Kernel]
     newest: list[Outcome]  # on each device, the newest first
+    is_gone: bool  # no run of the last week has the spec
 
     @cached_property
     def outcomes(self) -> list[Outcome]:
@@ -96,7 +97,7 @@ class Page:
 
     @property
     def failures(self) -> list[Outcome]:
-        return [one for one in self.outcomes if one.status.against_kernel]
+        return [one for one in self.outcomes if one.status.against_kernel and not self.is_gone]
 
     @property
     def was_skipped(self) -> bool:
@@ -122,7 +123,12 @@ def gather(history: History, shifts: Sequence[Shift], records: Records) -> list[
         kernel = Kernel(lineage, newest, moves[key], records.outcome(newest.runs[-1], newest.spec))
         kernels[kernel.page].append(kernel)
     outcomes = newest_outcomes(history, records)
-    pages = [Page(name, kernels[name], outcomes.get(name, [])) for name in {*kernels, *outcomes}]
+    since = history.newest - LEFT_AFTER
+    in_use = {spec for run in history.runs if run.started >= since for spec in run.specs}
+    pages = [
+        Page(name, kernels[name], outcomes.get(name, []), name not in in_use)
+        for name in {*kernels, *outcomes}
+    ]
     return sorted(pages, key=lambda page: (not page.is_red, page.name))
 
 

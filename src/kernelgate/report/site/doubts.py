@@ -1,14 +1,14 @@
 """What keeps a report from being green though nothing is red: gaps, and unjudged slowdowns."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal
 
 from kernelgate.history.series import History, Run
 from kernelgate.history.shifts import LARGE
-from kernelgate.history.verdict import current_tracks, jump, spike
+from kernelgate.history.verdict import ONE_NIGHT, current_tracks, jump, spike
 from kernelgate.record import Result, Status
 from kernelgate.report.site import wording
 from kernelgate.report.site.contents import Kernel, Page, on_last_device
@@ -38,8 +38,10 @@ def find_doubts(history: History, pages: Sequence[Page], records: Records) -> li
         Doubt("unreadable run", "Cannot be read:", "index.html#notes", m) for m in unreadable
     ]
     spikes = {t.origins[-1]: ratio for t in current_tracks(history) if (ratio := spike(t)) > LARGE}
+    timed = sorted((one.runs[-1].started, one.fingerprint.device) for one in history.series)
+    last_runs = {device: started for started, device in timed if started <= newest}
     for page in pages:
-        if said := "; ".join(_gaps(page, newest)):
+        if said := "; ".join(_gaps(page, newest, last_runs)):
             doubts.append(Doubt("unchecked spec", page.name, page.file, said, page))
         for one in filter(lambda one: _is_recent(one.run, newest), page.dropped_failures):
             said = f"failed on {one.device}, where it has not run since {one.run.started:%F}"
@@ -58,12 +60,15 @@ def headline(doubts: Sequence[Doubt]) -> str:
     return said or "Nothing is red" + (" on the devices in use" if doubts else "")
 
 
-def _gaps(page: Page, newest: datetime) -> Iterator[str]:
+def _gaps(page: Page, newest: datetime, last_runs: Mapping[str, datetime]) -> Iterator[str]:
+    """`last_runs` has the start of each device's last run."""
     for outcome in filter(lambda one: _is_recent(one.run, newest), page.outcomes):
+        started = outcome.run.started
+        missed_a_night = last_runs.get(outcome.device or "", started) - started >= ONE_NIGHT
         if outcome.status is Status.NOT_RUN:
             why = f": {outcome.findings[0].message}" if outcome.findings else ""
             yield f"did not run on {outcome.run.started:%F}{why}"
-        elif newest - outcome.run.started > LEFT_AFTER:
+        elif missed_a_night or newest - started > LEFT_AFTER:
             yield f"has not run since {outcome.run.started:%F}"
         elif outcome.status is Status.PASSED and (left := _cases_not_run(outcome.result)):
             yield f"has cases that did not run on {outcome.device}: {', '.join(left)}"
