@@ -226,12 +226,14 @@ def test_a_wrong_head_fails_with_its_place_in_the_working_tree(git):
         sleeping(0, "raise RuntimeError('oops')"),
         sleeping(0, top="import absent"),
         "def",
+        sleeping(0, "return x * float('nan')"),
+        None,
     ],
-    ids=["wrong", "crashes", "does not import", "does not compile"],
+    ids=["wrong", "crashes", "does not import", "does not compile", "NaN", "was not committed"],
 )
 def test_the_change_that_repairs_base_passes_with_a_warning(git, base):
     git.commit({CANDIDATE: base})
-    git.write({CANDIDATE: sleeping(0)})
+    git.write({CANDIDATE: sleeping(0, "return x * self.weight * (1 + 1e-6)")})
     code, said = run("compare", "HEAD")
     assert (code, findings(said)["broken_base"]["severity"]) == (0, "warning")
 

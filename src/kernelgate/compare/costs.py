@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from kernelgate.compare.outcome import Regression, Tally
 from kernelgate.figures import Profile
-from kernelgate.record import Benchmark, CaseCheck, Result, benchmark_name
+from kernelgate.record import Benchmark, CaseCheck, Result, Status, benchmark_name
 
 _MORE_MEMORY = 1.02
 _LARGER_ERROR = 2
@@ -60,14 +60,15 @@ def _memory_and_launches(name: str, base: Profile, head: Profile) -> Iterator[Re
 
 
 def _compare_outputs(tally: Tally, name: str, base: CaseCheck, head: CaseCheck) -> None:
-    before = base.outputs_by_name()
+    # The error of a wrong result says nothing: it is 0 where all values are NaN.
+    before, was_right = base.outputs_by_name(), base.status is Status.PASSED
     for output, new in head.outputs_by_name().items():
         if not (old := before.get(output)):
             continue
         worst, best = max(o.error.mean_abs for o in old), min(o.error.mean_abs for o in new)
         lone = all(one.error.mean_abs == one.error.max_abs for one in new)
         enough = not lone or min(len(old), len(new)) >= _LONE_TRIALS
-        if enough and best > worst * (_LARGER_LONE_ERROR if lone else _LARGER_ERROR):
+        if was_right and enough and best > worst * (_LARGER_LONE_ERROR if lone else _LARGER_ERROR):
             what = f"has a mean error of at least {best:.2g} in {output}, up from {worst:.2g}"
             tally.regressions.append(Regression(name, "error", what, _ratio(worst, best)))
         by_chance = (_LARGER_LONE_ERROR if lone else _LOOSER_ATOL) if enough else math.inf

@@ -26,9 +26,7 @@ class BaseFailure:
 
     base_on_own_spec: Callable[[str], Verdict]
     head_in_a_copy: Callable[[str], Verdict] | None  # None if head already runs in one
-    ignored_files: Callable[
-        [], Sequence[str]
-    ]  # the working tree has them, and base's copy does not
+    ignored_files: Callable[[], Sequence[str]]  # in the working tree, and not in base's copy
     built_as_its_own: bool  # false if it had to borrow head's build command
     old_reference_is_lost: bool  # it is a module that changed, and only head's can be imported
 
@@ -40,13 +38,21 @@ class BaseFailure:
         if self.old_reference_is_lost and failure.status is Status.INCORRECT:
             return Cause.NEW_SPEC
         with suppress(InputError, MachineError):
-            own = self.base_on_own_spec(case)
+            own = self._own_verdict(case, failure)
             if own.status is Status.PASSED:
                 return Cause.NEW_SPEC
             if own.status.against_kernel and not _names_any(own, self.ignored_files()):
                 copy = self.head_in_a_copy(case) if self.head_in_a_copy else Verdict()
                 return Cause.BROKEN if copy.status is Status.PASSED else Cause.UNKNOWN
         return Cause.UNKNOWN
+
+    def _own_verdict(self, case: str, failure: Verdict) -> Verdict:
+        try:
+            return self.base_on_own_spec(case)
+        except InputError:
+            if failure.status is Status.COMPILE_ERROR:  # no spec is needed to see that
+                return failure
+            raise
 
 
 def _names_any(failure: Verdict, files: Sequence[str]) -> bool:

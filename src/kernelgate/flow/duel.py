@@ -175,7 +175,7 @@ class Duel:
         elif cause is Cause.NEW_SPEC and not timing:
             self.tally.unchecked(name, "changed", f"base's candidate fails on head's spec: {said}")
         else:
-            why = "base fails in its temporary folder, which may lack a file that git ignores"
+            why = "base fails, perhaps only for lack of memory or of a file that git ignores"
             self.tally.unchecked(name, "not_run", f"{why}: {said}")
 
     def _heads_packages(self) -> AbstractContextManager[None]:
