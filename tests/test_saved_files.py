@@ -65,6 +65,27 @@ def test_each_benchmark_of_two_records_gets_its_verdict(compare):
     ]
 
 
+def with_result(document, **changes):
+    document["results"][0].update(changes)
+    return document | {"status": changes.get("status", "passed")}
+
+
+def test_a_record_that_repairs_a_failed_one_passes_with_a_warning(compare):
+    code, said = compare(with_result(record(0, {}), status="incorrect"), record(1, {"a": 1}))
+    assert (code, "broken_base" in codes(said)) == (0, True)
+
+
+def test_a_case_that_was_only_checked_is_missed_too(compare):
+    base = with_result(record(0, {"a": 1}), cases=[{"name": "a"}, {"name": "edge"}])
+    code, said = compare(base, with_result(record(1, {"a": 1}), cases=[{"name": "a"}]))
+    assert (code, "`op-edge removed: the reason`" in said["findings"][0]["message"]) == (1, True)
+
+
+def test_a_head_whose_run_ended_with_an_error_does_not_pass(compare):
+    ended = {"status": "not_run", "findings": [{"code": "bad_input", "message": "a bad spec"}]}
+    assert compare(record(0, {"a": 1}), record(1, {"a": 1}) | ended)[0] == 3
+
+
 def test_the_suggested_line_has_room_for_the_whole_interval(compare, tmp_path):
     said = compare(foreign({"a": 1}), foreign({"a": 1.5}))[1]
     line = said["findings"][0]["message"].split("`")[1]

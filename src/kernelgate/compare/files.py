@@ -8,9 +8,9 @@ from kernelgate.compare.accepted import Accepted
 from kernelgate.compare.costs import compare_costs
 from kernelgate.compare.interval import CONFIDENCE, Estimate, pass_limit
 from kernelgate.compare.measured import Measured, is_time, main_baseline
-from kernelgate.compare.outcome import Compared, Comparison, Regression, Side, Tally
+from kernelgate.compare.outcome import BROKEN_BASE, Compared, Comparison, Regression, Side, Tally
 from kernelgate.compare.saved import Saved
-from kernelgate.record import MACHINE_FAULT, Verdict, benchmark_name
+from kernelgate.record import Record, Status, Verdict, benchmark_name
 
 Pair = tuple[Measured, Measured]
 
@@ -28,17 +28,34 @@ def compare_files(base: Saved, head: Saved, threshold: float, accepted: Accepted
     seen = _seen_noise(pairs)
     tally.benchmarks[:0] = [_compare(*pair, seen, sigmas, threshold) for pair in pairs]
     if base.record and head.record:
-        before = {result.spec: result for result in base.record.results}
-        for result in filter(lambda result: result.spec in before, head.record.results):
-            compare_costs(tally, before[result.spec], result)
+        _compare_records(tally, base.record, head.record)
     if record := head.record:
         errors = tuple(finding for finding in record.findings if finding.severity == "error")
-        if record.status.against_kernel or any(one.code == MACHINE_FAULT for one in errors):
+        if record.status.against_kernel or (errors and record.status is Status.NOT_RUN):
             tally.verdicts.append(Verdict(status=record.status, findings=errors))
     old, new = (Side(name=str(saved.path), commit=saved.commit) for saved in (base, head))
-    if not (pairs or tally.verdicts):
+    if not (pairs or tally.verdicts or any(one.code == BROKEN_BASE for one in tally.remarks)):
         raise tally.nothing_in_common(old, new)
     return tally.conclude(old, new, threshold, accepted.since(base.commit))
+
+
+def _compare_records(tally: Tally, base: Record, head: Record) -> None:
+    """All but the times."""
+    after = {result.spec: result for result in head.results}
+    for old in base.results:
+        new = after.get(old.spec)
+        if new:
+            compare_costs(tally, old, new)
+            if old.status.against_kernel and new.status is Status.PASSED:
+                tally.remark(BROKEN_BASE, f"{old.spec}: head passes, and base fails")
+        if new is None or new.status is Status.PASSED:
+            # A case with a benchmark is reported with that.
+            known = {one.case for one in old.benchmarks} | {
+                one.name for one in (new.cases if new else ())
+            }
+            for case in (case for case in old.cases if case.name not in known):
+                name = benchmark_name(old.spec, case.name)
+                tally.regressions.append(Regression(name, "removed", "is missing from head's file"))
 
 
 def _pair_up(tally: Tally, base: Saved, head: Saved) -> list[Pair]:
