@@ -180,11 +180,14 @@ def test_a_reference_that_is_changed_to_match_the_kernel_needs_a_line(git):
     assert (code, "loosened_checks" in errors(said)) == (1, True)
 
 
-def test_a_changed_helper_of_the_reference_does_not_make_base_pass_for_broken(git, monkeypatch):
+@pytest.mark.parametrize("edit", ["", "properties: {deterministic: true}"])
+def test_a_changed_helper_of_the_reference_needs_a_line(git, monkeypatch, edit):
+    monkeypatch.delitem(sys.modules, "bias", raising=False)
     monkeypatch.setattr("sys.path", [*sys.path])
     reference = model("return x * self.weight + BIAS", name="Model", top="from bias import BIAS")
     git.commit({"specs/scale.py": reference, "specs/bias.py": "BIAS = 0"})
     git.write({"specs/bias.py": "BIAS = 1.0", CANDIDATE: sleeping(6, "return x * self.weight + 1")})
+    git.write({YAML: BASE_SPEC + edit})
     code, said = run("compare", "HEAD")
     assert (code, verdicts(said)) == (1, {"scale-small": "slower"})
     assert "loosened_checks" in errors(said)

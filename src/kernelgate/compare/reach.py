@@ -56,6 +56,9 @@ class Reach:
         folder = posixpath.join(posixpath.dirname(candidate), "")
         return self._from({spec, candidate, *(n for n in self._files if n.startswith(folder))})
 
+    def of_file(self, name: str) -> set[str]:
+        return self._from({name})
+
     def of_package(self, spec: str, package: str) -> set[str]:
         """A package of no file's or folder's name may be installed from any."""
         own = {

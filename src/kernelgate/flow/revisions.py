@@ -120,7 +120,7 @@ class _Plan:
         base, _ = self._side(problem, pair, self._base, pair.base)
         head, moved = self._side(problem, pair, self._head, pair.head)
         # If base passes its own spec and not an equal one, a file that the reference uses changed.
-        new_reference = rewritten or pair.base.spec == pair.head.spec
+        new_reference = rewritten or pair.base.spec == pair.head.spec or self._has_new_helper(pair)
         failure = self._base_failure(pair, rewritten)
         duel = Duel(base, head, self.tally, moved, failure, new_reference, pair.cases)
         stack.callback(duel.close)
@@ -131,6 +131,13 @@ class _Plan:
         failed = head.build().status.against_kernel
         duel.touched = old != new or unbuilt or failed or self._reaches(pair)
         return duel
+
+    def _has_new_helper(self, pair: Pair) -> bool:
+        """Whether a module has changed that the reference's file imports."""
+        file = file_of(pair.head.reference)
+        used = self._reach.of_file(str(file)) if file else set()
+        candidate = pair.head.candidate and file_of(pair.head.candidate)
+        return any(name.endswith(".py") and name != str(candidate) for name in used & self._changed)
 
     def _base_failure(self, pair: Pair, new_reference: bool) -> BaseFailure:
         trees = self._choice.trees
