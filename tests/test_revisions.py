@@ -135,6 +135,18 @@ def test_an_uncommitted_rename_into_a_subfolder_with_new_sizes_hides_no_slowdown
     assert (said["benchmarks"][0]["base_name"], git("count-objects")) == ("scale-small", objects)
 
 
+def test_a_new_case_is_timed_if_base_can_run_it(git):
+    git.commit({CANDIDATE: sleeping(0.3, "assert x.shape[0] < 500; return x * self.weight")})
+    cases = "  more: {sizes: {batch: 200, dim: 24}}\n  fixed: {sizes: {batch: 999, dim: 24}}\n"
+    cases += "  huge: {sizes: {batch: 9999, dim: 24}, needs_gpu: true}\ntrials:"
+    git.write({YAML: BASE_SPEC.replace("trials:", cases)})
+    git.write({CANDIDATE: sleeping("(6 if x.shape[0] > 99 else 0)")})
+    code, said = run("compare", "HEAD")
+    assert (code, errors(said)) == (1, ["slower"])
+    found = verdicts(said)
+    assert [found[f"scale-{one}"] for one in ("more", "fixed", "huge")] == ["slower", "new", "new"]
+
+
 @pytest.mark.parametrize("spec", [None, BASE_SPEC.replace("candidate:", "# candidate:")])
 def test_a_spec_that_is_no_longer_run_fails_until_its_suggested_line_accepts_that(git, spec):
     git.write({YAML: spec})
@@ -168,11 +180,14 @@ def test_a_reference_that_is_changed_to_match_the_kernel_needs_a_line(git):
     assert (code, "loosened_checks" in errors(said)) == (1, True)
 
 
-def test_a_changed_helper_of_the_reference_does_not_make_base_pass_for_broken(git, monkeypatch):
+@pytest.mark.parametrize("edit", ["", "properties: {deterministic: true}"])
+def test_a_changed_helper_of_the_reference_needs_a_line(git, monkeypatch, edit):
+    monkeypatch.delitem(sys.modules, "bias", raising=False)
     monkeypatch.setattr("sys.path", [*sys.path])
     reference = model("return x * self.weight + BIAS", name="Model", top="from bias import BIAS")
     git.commit({"specs/scale.py": reference, "specs/bias.py": "BIAS = 0"})
     git.write({"specs/bias.py": "BIAS = 1.0", CANDIDATE: sleeping(6, "return x * self.weight + 1")})
+    git.write({YAML: BASE_SPEC + edit})
     code, said = run("compare", "HEAD")
     assert (code, verdicts(said)) == (1, {"scale-small": "slower"})
     assert "loosened_checks" in errors(said)
@@ -214,12 +229,14 @@ def test_a_wrong_head_fails_with_its_place_in_the_working_tree(git):
         sleeping(0, "raise RuntimeError('oops')"),
         sleeping(0, top="import absent"),
         "def",
+        sleeping(0, "return x * float('nan')"),
+        None,
     ],
-    ids=["wrong", "crashes", "does not import", "does not compile"],
+    ids=["wrong", "crashes", "does not import", "does not compile", "NaN", "was not committed"],
 )
 def test_the_change_that_repairs_base_passes_with_a_warning(git, base):
     git.commit({CANDIDATE: base})
-    git.write({CANDIDATE: sleeping(0)})
+    git.write({CANDIDATE: sleeping(0, "return x * self.weight * (1 + 1e-6)")})
     code, said = run("compare", "HEAD")
     assert (code, findings(said)["broken_base"]["severity"]) == (0, "warning")
 
