@@ -180,6 +180,33 @@ def test_without_a_baseline_one_commit_excuses_only_what_it_showed(history, late
     assert states(history(24, night)) == [expected]
 
 
+@pytest.mark.parametrize("slow", ["10", "100", "11000", "1001010000"])
+@pytest.mark.parametrize(("count", "state"), [(40, "open"), (56, "open"), (75, "fixed")])
+def test_a_kernel_that_is_slow_on_some_nights_is_open_until_that_stops(history, slow, count, state):
+    made = history(count, lambda n: (100 + 100 * (10 <= n < 50) * int(slow[n % len(slow)]), {}))
+    first = shifts(made)[0]
+    assert first.state == state
+    assert first.ratio == pytest.approx(1 + slow.count("1") / len(slow), rel=0.1)
+
+
+@pytest.mark.parametrize(
+    "night",
+    [
+        lambda n: step(n, (100, {}), (100 + n % 2 * 100, {"eager": 200 + n % 2 * 200})),
+        lambda n: (100 + n % 2 * 100, {}),
+        lambda n: (100 + (n % 7 == 6) * 100, {}),
+    ],
+    ids=["with the baseline", "from the start", "once a week"],
+)
+def test_other_slow_nights_are_no_regression(history, night):
+    assert "open" not in states(history(40, night))
+
+
+def test_a_step_is_found_among_slow_nights(history):
+    made = history(60, lambda n: (step(n, after=110, at=35) * (1 + (n >= 10) * (n % 2)), {}))
+    assert [shift.ratio for shift in shifts(made)] == pytest.approx([1.5, 1.1], rel=0.02)
+
+
 def test_a_faster_machine_fixes_no_regression(history):
     eras = [(100, 200), (120, 200), (90, 150)]
     made = history(24, lambda n: (eras[n // 8][0], {"eager": eras[n // 8][1]}))

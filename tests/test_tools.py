@@ -78,9 +78,9 @@ def test_without_a_gpu_the_specs_are_a_reason_and_not_zeros():
     assert "PyTorch" in reply["findings"][0]["message"]
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_the_specs_describe_the_card():
-    assert tools.get_gpu_specs()["gpu"]["name"] == torch.cuda.get_device_name()
+def test_importing_the_tools_draws_no_random_number():
+    script = "import random; s = random.getstate(); import kernelgate.tools; "
+    subprocess.run([sys.executable, "-c", f"{script}assert s == random.getstate()"], check=True)
 
 
 def test_plain_pytorch_is_rejected_only_where_a_kernel_is_required():

@@ -12,6 +12,7 @@ from kernelgate.compare.accepted import Acceptance, Accepted
 from kernelgate.git import Commit, Repository
 from kernelgate.history.causes import BaselineMove, baseline_move, most_growth, work_growth
 from kernelgate.history.detect import Change, find_changes
+from kernelgate.history.intermittent import with_periods_averaged
 from kernelgate.history.series import History, Run, Series
 from kernelgate.history.shapes import MIN_NIGHTS
 from kernelgate.history.tracks import Track, tracks_of
@@ -120,7 +121,7 @@ def find_shifts(history: History, accepted: Accepted) -> list[Shift]:
 
 
 def _shifts(track: Track) -> Iterator[Shift]:
-    changes = find_changes(track.times_us)
+    changes = find_changes(with_periods_averaged(track))
     changes = [*_early_step(track, changes), *changes]
     for index, change in enumerate(changes):
         if change.last < track.first_own:

@@ -4,10 +4,6 @@ import io
 import re
 from collections.abc import Iterable, Sequence
 
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
-
 NOT_RUN = "not run"
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
 # GitHub's runner obeys `::` at the start of a line, after any white space, and `##[` anywhere.
@@ -34,6 +30,11 @@ def words(code: str) -> str:
 
 
 def table(heads: Sequence[str], rows: Iterable[Sequence[object]], text_columns: int) -> list[str]:
+    # Importing rich draws from `random`, which the tools must leave to their caller.
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
     grid = Table(box=None, pad_edge=False)
     for index, head in enumerate(heads):
         grid.add_column(Text(harmless(head)), justify="left" if index < text_columns else "right")

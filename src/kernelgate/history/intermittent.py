@@ -1,0 +1,50 @@
+"""Finds periods in which a kernel has become much slower on some nights, as by bad autotuning.
+
+The detector takes each such night for an outlier, so it is given the period's mean time instead.
+"""
+
+import math
+from collections.abc import Iterator
+
+import numpy
+
+from kernelgate.compare.measured import main_baseline
+from kernelgate.history.shapes import Floats
+from kernelgate.history.tracks import Track
+
+_JUMP = math.log(1.25)
+# A period has this many jumps up within these runs, and ends at a long pause.
+_JUMPS, _WITHIN_RUNS, _PAUSE_RUNS = 5, 25, 20
+# It is new if it follows at least the first number of runs, with one jump at most in the second.
+_FEWEST_EARLIER_RUNS, _QUIET_RUNS = 10, 40
+
+
+def with_periods_averaged(track: Track) -> Floats:
+    """Its times. In a period, each is the last fast one, scaled so that their mean stays."""
+    times_us, logs = track.times_us.copy(), numpy.log(track.times_us)
+    moves = numpy.diff(logs, prepend=logs[0])
+    if (moves > _JUMP).sum() < _JUMPS:
+        return times_us
+    if name := main_baseline(track.baselines_us):  # what the baseline shares is the machine's
+        shared = numpy.diff(numpy.log(track.baselines_us[name]), prepend=numpy.nan)
+        moves[abs(moves - shared) <= _JUMP] = 0
+    for start, end in _periods(moves):
+        is_slow = False
+        for at in range(start, end):
+            is_slow = moves[at] > (-_JUMP if is_slow else _JUMP)
+            times_us[at] = times_us[at - 1 if is_slow else at]
+        times_us[start:end] *= track.times_us[start:end].mean() / times_us[start:end].mean()
+    return times_us
+
+
+def _periods(moves: Floats) -> Iterator[tuple[int, int]]:
+    ups, downs = numpy.flatnonzero(moves > _JUMP), numpy.flatnonzero(moves < -_JUMP)
+    # Of several jumps up in a row only the last is taken back, and the others are steps.
+    ups = ups[numpy.diff(numpy.searchsorted(downs, ups), append=len(downs) + 1) > 0]
+    for chain in numpy.split(ups, numpy.flatnonzero(numpy.diff(ups) > _PAUSE_RUNS) + 1):
+        if not any(chain[_JUMPS - 1 :] - chain[: 1 - _JUMPS] < _WITHIN_RUNS):
+            continue
+        start, last = int(chain[0]), int(chain[-1])
+        if start >= _FEWEST_EARLIER_RUNS and sum((start - _QUIET_RUNS <= ups) & (ups < start)) < 2:
+            back = int(next(iter(downs[downs > last]), last))
+            yield start, len(moves) if len(moves) - last <= _PAUSE_RUNS else back
