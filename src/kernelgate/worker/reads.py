@@ -34,6 +34,7 @@ VARIABLE = "$"  # in front of an environment variable's name, where a path has a
 Stamp = tuple[int, int] | None
 
 _EVENTS = {"open", "import", "ctypes.dlopen", "subprocess.Popen", "glob.glob", "pathlib.Path.glob"}
+_LISTINGS = ("os.listdir", "os.scandir")
 SOURCE = re.compile(r"[^\s'\"]+\.(?:c|cc|cpp|cxx|cu|cuh|h|hpp)\b")
 _seen: set[tuple[str, str]] = set()
 _SET_BY_BATCH = ("_KERNELGATE_", "CUDA_VISIBLE_DEVICES")
@@ -59,18 +60,18 @@ def watch_reads() -> None:
                 break
         return False
 
+    def log_path(name: Any, read: bool = True) -> None:
+        with suppress(OSError, TypeError, ValueError):
+            path = os.path.join(Path.cwd(), os.fsdecode(name))  # noqa: PTH118 (quicker)
+            if not ignored.match(path):
+                _log_once(path, read)
+
     def hook(event: str, arguments: tuple[Any, ...]) -> None:
-        if event in ("os.listdir", "os.scandir") and called_by_user():
-            with suppress(TypeError):  # a descriptor
-                hook("glob.glob", (f"{glob.escape(os.fsdecode(arguments[0] or '.'))}/*",))
-        elif event in _EVENTS and (log := os.environ.get(READS_SETTING)):
+        counts = event in _EVENTS or (event in _LISTINGS and called_by_user())
+        if counts and os.environ.get(READS_SETTING):
             with suppress(OSError, TypeError, ValueError):
                 for name, read in _named(event, arguments):
-                    path = os.path.join(Path.cwd(), os.fsdecode(name))  # noqa: PTH118 (quicker)
-                    if (log, path) not in _seen and not ignored.match(path):
-                        _seen.add((log, path))
-                        if read:  # what the process wrote first is no input
-                            _append(log, path)
+                    log_path(name, read)
 
     class MissingModules:
         """Python asks it last, so it hears of each module that is missing, even an optional one."""
@@ -83,18 +84,14 @@ def watch_reads() -> None:
             for folder in () if ignored.match(importer) else path or sys.path:
                 stem = glob.escape(f"{folder or '.'}/{name.rpartition('.')[2]}")
                 for pattern in (stem, f"{stem}.*"):
-                    hook("glob.glob", (pattern,))
+                    log_path(pattern)
 
     lookup = type(os.environ).__getitem__
 
     def read_variable(environment: Any, name: Any) -> Any:
         traced = torch.compiler.is_dynamo_compiling()  # which cannot look at the stack
         if not (traced or str(name).startswith(_SET_BY_BATCH)) and called_by_user():
-            entry = os.environ.get(READS_SETTING, ""), f"{VARIABLE}{name}"
-            if entry[0] and entry not in _seen:
-                _seen.add(entry)
-                with suppress(OSError):
-                    _append(*entry)
+            _log_once(f"{VARIABLE}{name}")
         return lookup(environment, name)
 
     type(os.environ).__getitem__ = read_variable  # type: ignore[method-assign]
@@ -130,6 +127,8 @@ def _named(event: str, arguments: tuple[Any, ...]) -> Iterator[tuple[Any, bool]]
         yield arguments[1], True
     elif event == "glob.glob" or (event == "ctypes.dlopen" and "/" in os.fsdecode(first)):
         yield first, True
+    elif event in _LISTINGS:
+        yield f"{glob.escape(os.fsdecode(first or '.'))}/*", True
     elif event == "pathlib.Path.glob":
         yield f"{glob.escape(str(first))}/{arguments[1]}", True
     elif event == "subprocess.Popen":  # a compiler that the candidate runs itself
@@ -138,12 +137,18 @@ def _named(event: str, arguments: tuple[Any, ...]) -> Iterator[tuple[Any, bool]]
                 yield path, True
 
 
-def _append(log: str, path: str) -> None:
-    descriptor = os.open(log, os.O_WRONLY | os.O_APPEND)
-    try:
-        os.write(descriptor, f"{json.dumps([path, stamp_of(path)])}\n".encode())
-    finally:
-        os.close(descriptor)
+def _log_once(name: str, read: bool = True) -> None:
+    """Only its first use counts: what the process wrote first is no input."""
+    if not (log := os.environ.get(READS_SETTING)) or (log, name) in _seen:
+        return
+    _seen.add((log, name))
+    if read:
+        with suppress(OSError):
+            descriptor = os.open(log, os.O_WRONLY | os.O_APPEND)
+            try:
+                os.write(descriptor, f"{json.dumps([name, stamp_of(name)])}\n".encode())
+            finally:
+                os.close(descriptor)
 
 
 def not_the_users() -> re.Pattern[str]:
