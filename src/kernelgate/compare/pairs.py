@@ -10,7 +10,7 @@ from typing import Any
 from kernelgate.build.command import Command
 from kernelgate.compare.loosening import loosenings
 from kernelgate.compare.outcome import Regression, Tally
-from kernelgate.compare.specs import Benchmarks, benchmarks_of, changed_keys, distance, match
+from kernelgate.compare.specs import Benchmarks, benchmarks_of, changed_keys, match, size_distance
 from kernelgate.record import benchmark_name
 from kernelgate.spec.fields import Section
 from kernelgate.spec.schema import Spec, Suite
@@ -46,7 +46,7 @@ class _Option:
     new: tuple[SpecFile, str]
     renamed: bool
     edited: bool
-    distance: float
+    distance: float  # 0 only if the two time the same thing
 
 
 @dataclass(frozen=True)
@@ -152,9 +152,9 @@ def _match_cases(
 
 def _options(old: SpecFile, new: SpecFile, moved: bool) -> Iterator[_Option]:
     for (was, before), (label, after) in product(old.spec.cases.items(), new.spec.cases.items()):
-        renamed, apart = moved or was != label, distance(old.spec, was, new.spec, label)
-        same_dtype = "dtype" not in changed_keys(old.spec, was, new.spec, label)
-        if not (renamed and apart) or (same_dtype and before.benchmark == after.benchmark):
+        keys = changed_keys(old.spec, was, new.spec, label)
+        renamed, apart = moved or was != label, size_distance(before, after) + len(keys)
+        if not (renamed and apart) or ("dtype" not in keys and before.benchmark == after.benchmark):
             yield _Option((old, was), (new, label), renamed, bool(apart) or before != after, apart)
 
 

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from kernelgate.record import Direction, benchmark_name
 from kernelgate.spec.inherited import differentiable
-from kernelgate.spec.schema import Spec, Suite
+from kernelgate.spec.schema import CaseSection, Spec, Suite
 
 T = TypeVar("T")
 Benchmarks = dict[str, tuple[str, Direction]]
@@ -40,11 +40,9 @@ def changed_keys(base: Spec, old_case: str, head: Spec, case: str) -> list[str]:
     return [key for key in new if new[key] != old[key]]
 
 
-def distance(base: Spec, old_case: str, head: Spec, case: str) -> float:
-    """How much two cases differ. It is 0 only if they time the same thing."""
-    old, new = (one.sizes.values() for one in (base.cases[old_case], head.cases[case]))
-    resized = sum(abs(math.log((a + 1) / (b + 1))) for a, b in zip(old, new, strict=False))
-    return resized + len(changed_keys(base, old_case, head, case))
+def size_distance(base: CaseSection, head: CaseSection) -> float:
+    sizes = zip(base.sizes.values(), head.sizes.values(), strict=False)
+    return sum(abs(math.log((a + 1) / (b + 1))) for a, b in sizes)
 
 
 def _definition(spec: Spec, label: str) -> dict[str, object]:

@@ -9,10 +9,10 @@ from collections.abc import Iterator
 import numpy
 
 from kernelgate.compare.measured import main_baseline
-from kernelgate.history.shapes import Floats
+from kernelgate.history.shapes import LARGE, Floats
 from kernelgate.history.tracks import Track
 
-_JUMP = math.log(1.25)
+_JUMP = math.log(LARGE)
 # A period has this many jumps up within these runs, and ends at a long pause.
 _JUMPS, _WITHIN_RUNS, _PAUSE_RUNS = 5, 25, 20
 # It is new if it follows at least the first number of runs, with one jump at most in the second.

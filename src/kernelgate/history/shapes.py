@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 Floats = NDArray[np.float64]
 
 MIN_NIGHTS = 3
+LARGE = 1.25  # a ratio of times that is beyond the usual difference between two nights
 _MIN_NOISE = 0.0005
 _MIN_SHIFT = 0.006
 _MIN_SIGMAS = 3.0

@@ -14,13 +14,11 @@ from kernelgate.history.causes import BaselineMove, baseline_move, most_growth, 
 from kernelgate.history.detect import Change, find_changes
 from kernelgate.history.intermittent import with_periods_averaged
 from kernelgate.history.series import History, Run, Series
-from kernelgate.history.shapes import MIN_NIGHTS
+from kernelgate.history.shapes import LARGE, MIN_NIGHTS
 from kernelgate.history.tracks import Track, tracks_of
 
 # No change becomes `retired`, but stored verdicts have that state.
 State = Literal["open", "fixed", "accepted", "machine", "not_reproduced", "retired", "faster"]
-
-LARGE = 1.25  # a ratio of times that is beyond the usual difference between two nights
 
 _IDLE_AFTER = timedelta(days=7)
 _NEGLIGIBLE = 0.015  # of a logarithm
@@ -137,9 +135,10 @@ def _shifts(track: Track) -> Iterator[Shift]:
             yield shift
         elif _is_open(shift):
             # Under two sizes or names, times compare only roughly: only a large loss counts.
-            expected = most_growth(old.definition, new.definition)
             if shift.baseline:
                 expected = max(shift.baseline.size, work_growth(old.definition, new.definition))
+            else:
+                expected = most_growth(old.definition, new.definition)
             if math.log(shift.ratio) - expected > math.log(LARGE):
                 shift.excused = math.exp(max(expected, 0))
                 yield shift

@@ -19,8 +19,8 @@ from kernelgate.compare.saved import first_complaint, read_json
 from kernelgate.errors import InputError
 from kernelgate.git import Commit
 from kernelgate.history.series import History, Series
-from kernelgate.history.shapes import MIN_NIGHTS
-from kernelgate.history.shifts import LARGE, Shift, State
+from kernelgate.history.shapes import LARGE, MIN_NIGHTS
+from kernelgate.history.shifts import Shift, State
 from kernelgate.history.store import HOW_TO_MEND
 from kernelgate.history.tracks import Track, tracks_of
 from kernelgate.record import Finding, Status, Verdict, warn

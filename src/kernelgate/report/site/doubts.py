@@ -7,7 +7,7 @@ from datetime import datetime
 from typing import Literal
 
 from kernelgate.history.series import History, Run
-from kernelgate.history.shifts import LARGE
+from kernelgate.history.shapes import LARGE
 from kernelgate.history.verdict import ONE_NIGHT, current_tracks, jump, spike
 from kernelgate.record import Result, Status
 from kernelgate.report.site import wording
