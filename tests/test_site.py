@@ -149,7 +149,9 @@ def test_a_failed_spec_is_red_until_it_passes_on_that_card(tmp_path):
     assert re.search("1 failed spec .* 1 spec not run", text(site(tmp_path, [skipped])))
     site(tmp_path, [on_card(failed(1), "A100")])
     assert "1 failed spec" in text(site(tmp_path, [on_card(nights.record(2, {"a": 1}), "A100")]))
-    assert "failed spec" not in text(site(tmp_path, [nights.record(3, {"a": 1})]))
+    said = text(site(tmp_path, [nights.record(3, {"a": 1})]))
+    assert "failed spec" not in said
+    assert "1 unchecked spec" in said  # `other`, which has missed a night
 
 
 def test_a_failure_on_a_card_that_left_a_week_ago_is_not_red(tmp_path):

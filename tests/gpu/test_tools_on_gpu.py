@@ -3,8 +3,7 @@ import subprocess
 import sys
 
 import torch
-from workbench import model
-from zoo import PROBLEMS
+from zoo import PROBLEMS, Specimen
 
 CALLER = """\
 import json, sys, torch
@@ -15,9 +14,8 @@ print(json.dumps([*replies, torch.cuda.is_initialized()]))
 
 
 def test_the_tools_use_the_gpu_without_starting_cuda_in_their_caller():
-    state = "self.weight, self.bias = nn.Parameter(torch.ones(dim)), nn.Parameter(torch.zeros(dim))"
-    candidate = model("return (x * self.weight + self.bias).relu()", state)
-    command = [sys.executable, "-c", CALLER, candidate, PROBLEMS / "affine.py"]
+    right = Specimen("right", "affine.py", "return (x * self.weight + self.bias).relu()")
+    command = [sys.executable, "-c", CALLER, right.source(), PROBLEMS / right.problem]
     specs, reply, started = json.loads(subprocess.check_output(command))
     assert (reply["status"], reply["device"], started) == ("passed", "cuda", False), reply
     assert reply["speedup"] > 0
