@@ -1,6 +1,7 @@
 """Which files of a folder are specs."""
 
 import json
+import textwrap
 
 import pytest
 import yaml
@@ -28,9 +29,14 @@ def found(folder, files):
         SPEC.replace("\n", "\r"),
         SPEC.encode("utf-16"),
         json.dumps(yaml.safe_load(SPEC)),
-        json.dumps(yaml.safe_load(SPEC), indent=4),
+        json.dumps(yaml.safe_load(SPEC), indent=8),
+        json.dumps(yaml.safe_load(SPEC), indent=8).replace(",", "", 1),
+        textwrap.indent(SPEC, " " * 8),
     ],
-    ids=["plain", "typo", "function", "broken", "cr", "utf-16", "json", "indented json"],
+    ids=[
+        *("plain", "typo", "function", "broken", "cr", "utf-16"),
+        *("json", "indented json", "broken json", "indented"),
+    ],
 )
 def test_a_spec_is_found_at_any_depth_however_it_was_saved(tmp_path, text):
     assert found(tmp_path, {"a/b/c.YML": text}) == ["a/b/c.YML"]

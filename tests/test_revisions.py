@@ -14,7 +14,9 @@ from workbench import SPEC, model
 
 from kernelgate.cli import app
 from kernelgate.compare.reach import Reach
+from kernelgate.flow.gate import Gate
 from kernelgate.git import Repository
+from kernelgate.record import not_run
 
 YAML, CANDIDATE, ACCEPTED = "specs/scale.yaml", "kernel/model.py", "accepted-regressions.txt"
 BASE_SPEC = SPEC.replace("candidate.py", "../kernel/model.py") + "trials: 1\n"
@@ -145,6 +147,19 @@ def test_a_new_case_is_timed_if_base_can_run_it(git):
     assert (code, errors(said)) == (1, ["slower"])
     found = verdicts(said)
     assert [found[f"scale-{one}"] for one in ("more", "fixed", "huge")] == ["slower", "new", "new"]
+
+
+def test_a_machine_fault_in_base_does_not_excuse_a_new_case(git, monkeypatch):
+    def check_trials(self, case, original=Gate.check_trials):
+        in_base = git.root not in self.candidate.resolve().parents
+        lost = not_run("machine_fault", "the GPU was lost")
+        return lost if in_base and case.name == "more" else original(self, case)
+
+    monkeypatch.setattr(Gate, "check_trials", check_trials)
+    more = "  more: {sizes: {batch: 200, dim: 24}}\ntrials:"
+    git.write({YAML: BASE_SPEC.replace("trials:", more)})
+    code, said = run("compare", "HEAD")
+    assert (code, verdicts(said)["scale-more"]) == (3, "not_run")
 
 
 @pytest.mark.parametrize("spec", [None, BASE_SPEC.replace("candidate:", "# candidate:")])

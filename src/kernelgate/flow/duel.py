@@ -139,11 +139,11 @@ class Duel:
 
     def _failed(self, name: str, gate: Gate, verdict: Verdict, timing: bool) -> None:
         case, _ = self.benchmarks[name]
-        excused = gate is self.base or has_finding(verdict, NEEDS_GPU)
-        if excused and case.name not in self.old_cases:
+        base_fails = gate is self.base and not has_finding(verdict, MACHINE_FAULT)
+        if (base_fails or has_finding(verdict, NEEDS_GPU)) and case.name not in self.old_cases:
             del self.benchmarks[name]
             self.tally.untimed([name], "new", "only head has it")
-        elif gate is self.base and not has_finding(verdict, MACHINE_FAULT):
+        elif base_fails:
             self._base_failed(name, verdict, timing)
         elif has_finding(verdict, NEEDS_GPU) and self._base_runs(case):
             del self.benchmarks[name]

@@ -2,16 +2,19 @@
 
 import os
 import re
+import textwrap
 from collections.abc import Iterable
 from pathlib import Path
 
 from kernelgate.errors import InputError
 from kernelgate.reading import decode, read_up_to
+from kernelgate.spec.document import Document
 
 _SUFFIXES = (".yaml", ".yml")
 _SEARCHED_BYTES = 1 << 18
 _NAMES_PYTHON_FILE = re.compile(r"^\W{0,5}reference\W*:.*\.py\b", re.MULTILINE)
-_SPEC_KEY = re.compile(r"(?:^|[{,])\W{0,5}(reference|candidate|inputs|cases)\W*:", re.MULTILINE)
+_KEYS = ("reference", "candidate", "inputs", "cases")
+_SPEC_KEY = re.compile(rf"(?:^|[{{,])\W{{0,5}}({'|'.join(_KEYS)})\W*:", re.MULTILINE)
 
 
 def specs_in(folder: Path) -> list[Path]:
@@ -60,7 +63,17 @@ def _yaml_files(folder: Path) -> list[Path]:
 def _looks_like_spec(path: Path) -> bool:
     """Other YAML may have one of these keys, as in `reference: image:latest`."""
     text = "\n".join(decode(read_up_to(path, _SEARCHED_BYTES)).splitlines())
-    return bool(_NAMES_PYTHON_FILE.search(text)) or len(set(_SPEC_KEY.findall(text))) > 1
+    if not any(key in text for key in _KEYS):
+        return False
+    try:
+        value = Document.read(path).value
+    except InputError:
+        # A broken file has no keys to ask for. Look at its least indented lines instead.
+        text = textwrap.dedent(text.strip("\n{}"))
+        return bool(_NAMES_PYTHON_FILE.search(text)) or len(set(_SPEC_KEY.findall(text))) > 1
+    if not isinstance(value, dict):
+        return False
+    return ".py" in str(value.get("reference")) or len(value.keys() & _KEYS) > 1
 
 
 def _refuse(error: OSError) -> None:
