@@ -19,12 +19,12 @@ import yaml
 
 from benchmarks import plain
 from kernelgate import bundled
-from kernelgate.compare.outcome import Side
-from kernelgate.flow.revisions import Revisions
-from kernelgate.flow.settings import make_settings
-from kernelgate.flow.trees import Trees, trees_of
+from kernelgate.compare.comparison import Side
 from kernelgate.git import Repository
 from kernelgate.record import Status
+from kernelgate.regression.checkouts import Trees, trees_of
+from kernelgate.regression.revisions import Revisions
+from kernelgate.settings import make_settings
 
 _PARTS = ("same", "slower")
 # From a few microseconds to a product that meets the power limit.
@@ -101,7 +101,7 @@ def _run(trees: Trees, part: str, count: int, alone: bool) -> None:
 def _plain_fails(specs: list[Path]) -> bool:
     """Whether pytest-benchmark fails the second against the first, each in a new process."""
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["benchmarks.plain", "kernelgate.flow.revisions"])
+    context.set_forkserver_preload(["benchmarks.plain", "kernelgate.regression.revisions"])
     with tempfile.TemporaryDirectory() as storage:
         for index, spec in enumerate(specs):
             with ProcessPoolExecutor(1, context) as pool:

@@ -15,22 +15,22 @@ from pathlib import Path
 import torch
 
 from benchmarks.spin import load_spin
-from kernelgate.flow.crew import Crew
-from kernelgate.flow.settings import make_settings
-from kernelgate.measure.card import CardWatch
-from kernelgate.measure.energy import measure_energy
-from kernelgate.measure.stopping import StoppingRule
-from kernelgate.measure.turns import measure_case, timed_data
 from kernelgate.precision import pin_float32
+from kernelgate.problem.definition import Problem
+from kernelgate.problem.model_runner import Subject
+from kernelgate.problem.pyfile import import_file
+from kernelgate.profiling.energy import measure_energy
 from kernelgate.record import Benchmark
-from kernelgate.spec.problem import Problem
-from kernelgate.spec.pyfile import import_file
-from kernelgate.spec.subject import Subject
+from kernelgate.settings import make_settings
 from kernelgate.spec.suite import find_spec, load_problem
-from kernelgate.worker.clocks import CudaClock
-from kernelgate.worker.process import Worker
+from kernelgate.timing.gpu_state import CardWatch
+from kernelgate.timing.interleave import measure_case, timed_data
+from kernelgate.timing.stopping import StoppingRule
+from kernelgate.worker.child.clocks import CudaClock
+from kernelgate.worker.child.work import Work, forward_work
+from kernelgate.worker.parent.pool import Crew
+from kernelgate.worker.parent.process import Worker
 from kernelgate.worker.protocol import Prepare, Repeat
-from kernelgate.worker.work import Work, forward_work
 
 _SIDES = ("candidate", "eager")
 _SPINS_US = (10, 100, 1000)
@@ -67,7 +67,7 @@ def energy() -> None:
 
 def agreement() -> None:
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["kernelgate.flow.crew", "triton.testing"])
+    context.set_forkserver_preload(["kernelgate.worker.parent.pool", "triton.testing"])
     for spec, case in _AGREEMENT_CASES:
         problem, ours = load_problem(find_spec(spec)), []
         for _ in range(_PROCESSES):

@@ -10,12 +10,12 @@ import torch
 from pytest_benchmark.fixture import BenchmarkFixture
 from pytest_benchmark.session import PerformanceRegression
 
-from kernelgate.measure.turns import timed_data
-from kernelgate.spec.problem import Problem
-from kernelgate.spec.pyfile import import_file
-from kernelgate.spec.subject import Subject
+from kernelgate.problem.definition import Problem
+from kernelgate.problem.model_runner import Subject
+from kernelgate.problem.pyfile import import_file
 from kernelgate.spec.suite import load_problem
-from kernelgate.worker.work import forward_work
+from kernelgate.timing.interleave import timed_data
+from kernelgate.worker.child.work import forward_work
 
 
 def test_kernel(benchmark: BenchmarkFixture, problem: Problem, case: str) -> None:

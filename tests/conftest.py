@@ -57,6 +57,6 @@ def in_process(tmp_path, monkeypatch, capfd):
 @pytest.fixture
 def brief_timing(monkeypatch):
     """A median on a busy CPU never settles, so each would take all the time that it may."""
-    from kernelgate.measure.stopping import StoppingRule
+    from kernelgate.timing.stopping import StoppingRule
 
-    monkeypatch.setattr("kernelgate.flow.gate.StoppingRule", partial(StoppingRule, max_s=0.2))
+    monkeypatch.setattr("kernelgate.pipeline.stages.StoppingRule", partial(StoppingRule, max_s=0.2))

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from kernelgate.spec.tensors import bits_of
+from kernelgate.problem.tensors import bits_of
 
 DTYPES = [torch.float32, torch.bfloat16, torch.float16]
 every_dtype = pytest.mark.parametrize("dtype", DTYPES, ids=str)

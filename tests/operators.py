@@ -5,7 +5,7 @@ import torch
 from torch.func import functional_call
 
 from kernelgate import bundled
-from kernelgate.spec.pyfile import import_file
+from kernelgate.problem.pyfile import import_file
 
 SPECS = bundled.ROOT / "specs"
 dirichlet_spec = import_file(SPECS / "dirichlet_multinomial.py")

@@ -5,9 +5,9 @@ import pytest
 import torch
 from workbench import SPEC, codes, model, write_spec
 
-from kernelgate.flow.audit import audit
-from kernelgate.flow.settings import make_settings
-from kernelgate.spec.mutants import Mutation, mutate
+from kernelgate.pipeline.audit import audit
+from kernelgate.problem.mutants import Mutation, mutate
+from kernelgate.settings import make_settings
 from kernelgate.spec.suite import load_problem
 
 STATE = "state:\n  weight: {normal: {mean: 0, std: 1}}\n"

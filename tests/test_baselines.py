@@ -6,10 +6,10 @@ from dataclasses import replace
 import pytest
 from workbench import codes
 
-from kernelgate.flow.evaluation import evaluate
-from kernelgate.flow.gate import Gate
-from kernelgate.flow.outcome import exit_code
-from kernelgate.flow.settings import make_settings
+from kernelgate.pipeline.evaluation import evaluate
+from kernelgate.pipeline.outcome import exit_code
+from kernelgate.pipeline.stages import Gate
+from kernelgate.settings import make_settings
 from kernelgate.spec.suite import load_problem
 
 pytestmark = pytest.mark.usefixtures("brief_timing")

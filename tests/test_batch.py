@@ -9,14 +9,14 @@ from batches import PROBLEM, WRONG, results, stalling, start_batch, wait_until, 
 from workbench import SPEC, model, write_spec
 
 from kernelgate.batch.attempt import attempt
+from kernelgate.batch.executor import LocalStation
 from kernelgate.batch.job import Job, Line, Options
 from kernelgate.batch.manifest import read_manifest
 from kernelgate.batch.results import open_results
 from kernelgate.batch.score import score
-from kernelgate.batch.station import LocalStation
 from kernelgate.errors import InputError, MachineError
 from kernelgate.record import Finding, Record
-from kernelgate.worker.process import Limits
+from kernelgate.settings import Limits
 
 OPTIONS = Options("pr", None, False, False, False, None, Limits())
 GOOD = '{"problem": "a_problem.py", "candidate": "a.py"}'
@@ -112,7 +112,7 @@ def test_a_problem_that_imports_the_compiler_does_not_spend_its_process(tmp_path
 
 def test_only_an_evaluation_that_stands_still_is_given_up(tmp_path, monkeypatch):
     """The candidate's 15 calls outlast the limit together, and each shows progress."""
-    monkeypatch.setattr("kernelgate.flow.isolated._LONGEST_POLL_S", 6)
+    monkeypatch.setattr("kernelgate.session.process._LONGEST_POLL_S", 6)
     calls = "time.sleep(0.5); calls.append(0); assert len(calls) < 15; return x * self.weight"
     hangs = f"{PROBLEM}\ntime.sleep(600)"
     write_manifest(
@@ -122,7 +122,7 @@ def test_only_an_evaluation_that_stands_still_is_given_up(tmp_path, monkeypatch)
     with closing(LocalStation("cpu", None, print)) as station:
         station.start()
         assert station.evaluate(slow, slow.key()).verdict.status == "crashed"
-        monkeypatch.setattr("kernelgate.flow.isolated._LONGEST_POLL_S", 0.1)
+        monkeypatch.setattr("kernelgate.session.process._LONGEST_POLL_S", 0.1)
         with pytest.raises(MachineError, match="stood still"):
             station.evaluate(hung, hung.key())
 

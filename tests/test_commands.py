@@ -60,7 +60,9 @@ def test_a_failure_ends_with_a_command_that_reproduces_it(tmp_path, kernelgate):
 
 
 def test_a_baseline_that_fails_is_not_run_and_the_candidate_is_still_timed(tmp_path, kernelgate):
-    forward = "if sys.argv[0].endswith('worker/__main__.py'): os._exit(1)\nreturn x * self.weight"
+    forward = (
+        "if sys.argv[0].endswith('worker/child/__main__.py'): os._exit(1)\nreturn x * self.weight"
+    )
     write_spec(tmp_path / "specs", ON_CPU, model(forward, name="Model", top="import sys"))
     done = kernelgate("run", "--json", "-", PYTEST_XDIST_WORKER="gw0", PYTEST_ADDOPTS="-k nothing")
     own, eager = json.loads(done.stdout)["results"][0]["benchmarks"][0]["timings"]

@@ -3,9 +3,9 @@ import json
 import pytest
 import torch
 
-from kernelgate.check.bounds import CHUNK, Expected
-from kernelgate.check.compare import compare
-from kernelgate.spec.tolerance import Allowance, Tolerance
+from kernelgate.correctness.bounds import CHUNK, Expected
+from kernelgate.correctness.compare import compare
+from kernelgate.problem.tolerance import Allowance, Tolerance
 
 NAN, INF = float("nan"), float("inf")
 

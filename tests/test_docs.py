@@ -4,8 +4,8 @@ import pytest
 from zoo import on_cpu, on_gpu
 
 from kernelgate import bundled
+from kernelgate.problem.definition import Trial
 from kernelgate.record import Record
-from kernelgate.spec.problem import Trial
 from kernelgate.spec.schema import CaseSection, Spec
 from kernelgate.spec.suite import load_problem
 

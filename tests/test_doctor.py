@@ -12,7 +12,7 @@ from typer.testing import CliRunner
 
 from kernelgate import bundled
 from kernelgate.cli import app
-from kernelgate.doctor import card
+from kernelgate.doctor import gpu
 from kernelgate.doctor.checkup import CHECKS
 
 PROFILE = Path(__file__).parent / "data/profile/dirichlet.csv"
@@ -41,12 +41,12 @@ class Machine:
         patch.setenv("KERNELGATE_NVCC", str(folder / "bin/nvcc"))
         patch.setenv("KERNELGATE_CACHE", str(folder / "cache"))
         patch.setattr(sys, "executable", str(folder / "bin/python"))
-        patch.setattr("kernelgate.check.sanitizer.wheel_folders", list)
+        patch.setattr("kernelgate.correctness.sanitizer.wheel_folders", list)
         patch.setattr(torch.cuda, "is_available", lambda: True)
         patch.setattr(torch.cuda, "get_device_name", lambda: "H100")
         patch.setattr(torch.cuda, "get_device_capability", lambda: (9, 0))
-        patch.setattr(card, "nvml_card", object)
-        patch.setattr(card, "read_card", lambda: SimpleNamespace(pids=self.pids))
+        patch.setattr(gpu, "nvml_card", object)
+        patch.setattr(gpu, "read_card", lambda: SimpleNamespace(pids=self.pids))
         patch.setattr(pynvml, "nvmlInit", lambda: None)
         patch.setattr(pynvml, "nvmlSystemGetDriverVersion", lambda: self.driver)
         patch.setattr(
@@ -190,7 +190,7 @@ def test_what_depends_on_a_lack_is_not_run(machine):
 
 
 def test_a_required_check_that_cannot_be_made_is_no_pass(machine):
-    machine.lose_nvml(card, "read_card")
+    machine.lose_nvml(gpu, "read_card")
     done = machine.doctor()
     assert (done.code, done.findings) == (3, {"idle_card": "error"})
     assert done.statuses["idle_card"] == "not_run"

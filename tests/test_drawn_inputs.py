@@ -5,12 +5,12 @@ import torch
 from workbench import check, codes
 
 from kernelgate.errors import InputError
-from kernelgate.spec.batch import Batch
-from kernelgate.spec.domain import Change, Variation
-from kernelgate.spec.problem import Trial
+from kernelgate.problem.batch import Batch
+from kernelgate.problem.definition import Trial
+from kernelgate.problem.domain import Change, Variation
+from kernelgate.problem.tensors import widen
 from kernelgate.spec.suite import load_problem
-from kernelgate.spec.tensors import widen
-from kernelgate.worker.placement import Placement
+from kernelgate.worker.child.placement import Placement
 from kernelgate.worker.protocol import Conditions
 
 SPEC = """\

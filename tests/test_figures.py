@@ -11,14 +11,14 @@ import pytest
 from kernelgate.build.built import Build
 from kernelgate.build.diagnostics import KernelResources
 from kernelgate.figures import Copies, UnavailableError
-from kernelgate.measure import counters, nsight, roofline
-from kernelgate.measure.card import Reading, card_state
-from kernelgate.measure.energy import Step, energy_of
-from kernelgate.measure.speedup import speedup
-from kernelgate.measure.spills import with_spills
+from kernelgate.problem.work import WorkCounts
+from kernelgate.profiling import counters, nsight, roofline
+from kernelgate.profiling.energy import Step, energy_of
+from kernelgate.profiling.spills import with_spills
 from kernelgate.record import Record
-from kernelgate.spec.work import WorkCounts
-from kernelgate.worker.trace import read_trace
+from kernelgate.timing.gpu_state import Reading, card_state
+from kernelgate.timing.speedup import speedup
+from kernelgate.worker.child.trace import read_trace
 
 DATA = Path(__file__).parent / "data"
 RECORD = Record.model_validate_json((DATA / "h200_eval_record.json").read_text())

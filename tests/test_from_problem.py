@@ -8,8 +8,8 @@ import torch
 import yaml
 
 from kernelgate.errors import InputError
-from kernelgate.spec.domain import Variation
-from kernelgate.spec.problem import Trial
+from kernelgate.problem.definition import Trial
+from kernelgate.problem.domain import Variation
 from kernelgate.spec.suite import load_problem
 from kernelgate.starter.conversion import convert
 from kernelgate.starter.project import start

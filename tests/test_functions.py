@@ -10,16 +10,16 @@ from workbench import check, codes, model
 
 from kernelgate.cli import app
 from kernelgate.errors import InputError
-from kernelgate.flow.audit import audit
-from kernelgate.flow.evaluation import evaluate
-from kernelgate.flow.gate import Gate
-from kernelgate.flow.settings import make_settings
+from kernelgate.pipeline.audit import audit
+from kernelgate.pipeline.evaluation import evaluate
+from kernelgate.pipeline.stages import Gate
+from kernelgate.problem.definition import Trial
+from kernelgate.problem.model_runner import Subject
+from kernelgate.problem.symbol import Symbol
+from kernelgate.settings import make_settings
 from kernelgate.spec.discovery import holds_specs
-from kernelgate.spec.problem import Trial
-from kernelgate.spec.subject import Subject
 from kernelgate.spec.suite import load_problem
-from kernelgate.spec.symbol import Symbol
-from kernelgate.worker.work import forward_work
+from kernelgate.worker.child.work import forward_work
 
 SOFTMAX = """\
 version: 1

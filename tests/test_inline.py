@@ -8,13 +8,13 @@ import sys
 import pytest
 from workbench import check, model, write_spec
 
-from kernelgate.build import light
+from kernelgate.build import minimal_headers
 from kernelgate.build.declared import declared_by_torch
 from kernelgate.build.diagnostics import Diagnostic
 from kernelgate.build.inline import InlineCompileError, load_inline
 from kernelgate.build.lines import mark_lines, place_lines
+from kernelgate.build.tokens import code_of
 from kernelgate.build.toolchain import find_cxx
-from kernelgate.build.words import code_of
 
 pytestmark = pytest.mark.xdist_group("inline")
 
@@ -138,8 +138,8 @@ def test_a_source_that_the_light_headers_fail_gets_the_real_ones(tmp_path, cache
     ],
 )
 def test_a_source_that_could_mean_something_else_gets_no_stand_in(source):
-    assert light.chosen_part(source, code_of(source), set()) is None
-    assert light.chosen_part(source, code_of(f"// {source}"), set()) is not None
+    assert minimal_headers.chosen_part(source, code_of(source), set()) is None
+    assert minimal_headers.chosen_part(source, code_of(f"// {source}"), set()) is not None
 
 
 @pytest.mark.parametrize(

@@ -6,10 +6,10 @@ import pytest
 import torch
 from workbench import SPEC, check, codes, model, write_spec
 
-from kernelgate.check.invariance import batch_sizes
+from kernelgate.correctness.invariance import batch_sizes
 from kernelgate.errors import InputError
-from kernelgate.spec.batch import Batch, row_digests
-from kernelgate.spec.tensors import digests
+from kernelgate.problem.batch import Batch, row_digests
+from kernelgate.problem.tensors import digests
 
 INVARIANT = SPEC + "properties: {batch_invariant: true}\n"
 RIGHT = "return (x * self.weight).cumsum(1)[:, -1]"

@@ -7,11 +7,11 @@ import pytest
 from workbench import codes, model, write_spec
 
 from kernelgate.errors import InputError
-from kernelgate.flow.blame import unless_card_failed
-from kernelgate.flow.gate import Gate
-from kernelgate.flow.settings import make_settings
+from kernelgate.pipeline.stages import Gate
 from kernelgate.record import Status, VerdictError
+from kernelgate.settings import make_settings
 from kernelgate.spec.suite import load_problem
+from kernelgate.worker.parent.gpu_health import unless_card_failed
 
 
 @pytest.fixture(autouse=True)

@@ -10,14 +10,14 @@ import pytest
 import torch
 from workbench import check, codes
 
-from kernelgate.check.truth import Oracle
+from kernelgate.correctness.truth import Oracle
 from kernelgate.errors import InputError
-from kernelgate.flow.audit import audit
-from kernelgate.flow.gate import Gate
-from kernelgate.flow.settings import make_settings
+from kernelgate.pipeline.audit import audit
+from kernelgate.pipeline.stages import Gate
+from kernelgate.problem.definition import Trial
+from kernelgate.problem.outputs import in_order, match, take_apart
 from kernelgate.record import VerdictError
-from kernelgate.spec.outputs import in_order, match, take_apart
-from kernelgate.spec.problem import Trial
+from kernelgate.settings import make_settings
 from kernelgate.spec.suite import load_problem
 
 A, B, CACHE, OTHER = (torch.full((2,), float(value)) for value in range(4))

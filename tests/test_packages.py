@@ -16,9 +16,9 @@ from typer.testing import CliRunner
 
 from kernelgate.build.shell import packages_of
 from kernelgate.cli import app
-from kernelgate.compare.reach import Reach
-from kernelgate.flow.gate import Gate
-from kernelgate.flow.settings import make_settings
+from kernelgate.compare.dependencies import Reach
+from kernelgate.pipeline.stages import Gate
+from kernelgate.settings import make_settings
 from kernelgate.spec.suite import load_problem
 
 MAKE = "build: make -C .."
@@ -32,7 +32,7 @@ def git(tmp_path, monkeypatch):
     monkeypatch.chdir(git.root)
     for rounds in ("_ROUNDS_TO_PASS", "_ROUNDS_IN_DOUBT"):  # a busy machine passes as quickly
         monkeypatch.setattr(f"kernelgate.compare.sequence.{rounds}", 4)
-    monkeypatch.setattr("kernelgate.flow.duel._PAIRS_OF_TURNS", 2)
+    monkeypatch.setattr("kernelgate.regression.comparison._PAIRS_OF_TURNS", 2)
     yield git
     for name in ("tinyops", "tinyops.reference"):
         sys.modules.pop(name, None)

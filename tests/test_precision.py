@@ -7,10 +7,10 @@ import torch
 from batches import PROBLEM
 from workbench import WEIGHT, codes, model
 
-from kernelgate.flow.evaluation import evaluate
-from kernelgate.flow.settings import make_settings
 from kernelgate.machine import describe_environment
+from kernelgate.pipeline.evaluation import evaluate
 from kernelgate.precision import full_float32, has_used_tf32, pin_float32, uses_tf32
+from kernelgate.settings import make_settings
 from kernelgate.spec.suite import load_problem
 
 SWITCHES = [

@@ -8,12 +8,13 @@ import pytest
 import torch
 from workbench import SPEC, check, codes, model, write_spec
 
-from kernelgate.check.case import small_trials
-from kernelgate.check.probes import probes_of
-from kernelgate.flow.crew import Crew
-from kernelgate.flow.settings import make_settings
-from kernelgate.spec.problem import Trial
+from kernelgate.correctness.case import small_trials
+from kernelgate.correctness.probes import probes_of
+from kernelgate.correctness.runner import Rig
+from kernelgate.problem.definition import Trial
+from kernelgate.settings import make_settings
 from kernelgate.spec.suite import load_problem
+from kernelgate.worker.parent.pool import Crew
 
 BEYOND_A_TILE = "y = x * self.weight\ny[11:, 19:] = 0\nreturn y"
 
@@ -151,5 +152,5 @@ def test_a_custom_operators_own_allocations_are_poisoned(tmp_path):
 def test_the_sanitizer_gets_size_one_of_a_lone_jittered_size(tmp_path):
     problem = load_problem(write_spec(tmp_path, SPEC.replace(", dim: 0.25", "")))
     with closing(Crew(problem, problem.candidate, make_settings("cpu", 7, None, None))) as crew:
-        trials = small_trials(crew.rig(str), problem.cases["small"])
+        trials = small_trials(Rig.of(crew, str), problem.cases["small"])
     assert {trial.variation.sizes["batch"] for trial, _ in trials} == {16, 1, 15, 17}

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from kernelgate.check.randomness import judge_uniforms
+from kernelgate.correctness.randomness import judge_uniforms
 
 
 def normals(*shape):

@@ -10,17 +10,17 @@ import pytest
 from batches import WRONG, results, write_manifest
 from workbench import SPEC, model, write_spec
 
+from kernelgate.batch.executor import LocalStation
 from kernelgate.batch.inputs import digests_of
 from kernelgate.batch.job import Job, Line, Options
 from kernelgate.batch.manifest import Entry
 from kernelgate.batch.results import open_results
 from kernelgate.batch.resume import Earlier
 from kernelgate.batch.schedule import Task
-from kernelgate.batch.station import LocalStation
 from kernelgate.errors import MachineError
 from kernelgate.record import Verdict
-from kernelgate.worker.process import Limits
-from kernelgate.worker.reads import stamp_of
+from kernelgate.settings import Limits
+from kernelgate.worker.child.reads import stamp_of
 
 OPTIONS = Options("pr", None, False, False, False, 1, Limits())
 LOADS = "import kernelgate; kernelgate.load_kernels(__file__)"

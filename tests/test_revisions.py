@@ -13,9 +13,9 @@ from typer.testing import CliRunner
 from workbench import SPEC, model
 
 from kernelgate.cli import app
-from kernelgate.compare.reach import Reach
-from kernelgate.flow.gate import Gate
+from kernelgate.compare.dependencies import Reach
 from kernelgate.git import Repository
+from kernelgate.pipeline.stages import Gate
 from kernelgate.record import not_run
 
 YAML, CANDIDATE, ACCEPTED = "specs/scale.yaml", "kernel/model.py", "accepted-regressions.txt"

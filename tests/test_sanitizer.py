@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from kernelgate.check.sanitizer import read_report, sanitize
+from kernelgate.correctness.sanitizer import read_report, sanitize
 from kernelgate.errors import MachineError
 from kernelgate.record import Status, Verdict, VerdictError, overall
 
@@ -70,6 +70,8 @@ def test_a_tool_that_does_not_finish_keeps_the_run_from_passing(monkeypatch):
     def start(command, environment):
         raise VerdictError.of(Status.TIMEOUT, "sanitize_timeout", "it took too long")
 
-    monkeypatch.setattr("kernelgate.check.sanitizer.find_sanitizer", lambda: "compute-sanitizer")
+    monkeypatch.setattr(
+        "kernelgate.correctness.sanitizer.find_sanitizer", lambda: "compute-sanitizer"
+    )
     verdict = overall([Verdict(), sanitize("racecheck", start, [], DATA / "model.py")])
     assert (verdict.status, verdict.findings[0].code) == ("not_run", "not_sanitized")

@@ -4,14 +4,14 @@ from pathlib import Path
 import pytest
 
 from kernelgate.batch.attempt import Attempt, Survey
+from kernelgate.batch.executor import Place
 from kernelgate.batch.job import Job, Options
 from kernelgate.batch.manifest import Entry
 from kernelgate.batch.schedule import Schedule, Task
-from kernelgate.batch.station import Place
 from kernelgate.errors import MachineError
-from kernelgate.measure.lock import holding
 from kernelgate.record import Status, Verdict, VerdictError, not_run
-from kernelgate.worker.process import Limits
+from kernelgate.settings import Limits
+from kernelgate.timing.gpu_lock import holding
 
 PATIENCE_S = 60
 

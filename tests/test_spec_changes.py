@@ -5,12 +5,12 @@ from pathlib import Path
 import pytest
 from repository import Git
 
-from kernelgate.compare.outcome import Tally
+from kernelgate.compare.comparison import Tally
 from kernelgate.compare.pairs import pair_specs
 from kernelgate.errors import InputError
-from kernelgate.flow.spec_files import read_specs
-from kernelgate.flow.trees import trees_of
 from kernelgate.git import Repository
+from kernelgate.regression.checkouts import trees_of
+from kernelgate.regression.spec_files import read_specs
 
 YAML = "specs/op.yaml"
 SPEC = """\

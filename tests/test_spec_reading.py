@@ -11,8 +11,8 @@ from workbench import SPEC, write_spec
 
 from kernelgate import bundled
 from kernelgate.errors import InputError
+from kernelgate.problem.definition import Trial
 from kernelgate.spec.document import Document
-from kernelgate.spec.problem import Trial
 from kernelgate.spec.schema import Spec
 from kernelgate.spec.suite import load_problem
 from kernelgate.spec.validation import validate

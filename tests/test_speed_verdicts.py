@@ -10,17 +10,17 @@ import torch
 from workbench import SPEC, model, write_spec
 
 from kernelgate.errors import InputError
-from kernelgate.flow.profiles import Profiler
-from kernelgate.flow.sheet import Timed
-from kernelgate.measure.limits import judge_times
-from kernelgate.measure.summary import summarise
+from kernelgate.problem.definition import Case, Trial
+from kernelgate.problem.model_runner import Subject
+from kernelgate.problem.work import WorkCounts
+from kernelgate.profiling.builder import Timed
+from kernelgate.profiling.profiler import Profiler
+from kernelgate.profiling.summary import summarise
 from kernelgate.record import Record, Timing, VerdictError
 from kernelgate.report.profile import first_line, profile_tables
-from kernelgate.spec.problem import Case, Trial
-from kernelgate.spec.subject import Subject
 from kernelgate.spec.suite import load_problem
-from kernelgate.spec.work import WorkCounts
-from kernelgate.worker.work import forward_work
+from kernelgate.timing.limits import judge_times
+from kernelgate.worker.child.work import forward_work
 
 RECORD = Record.model_validate_json(
     (Path(__file__).parent / "data/h200_eval_record.json").read_text()

@@ -1,6 +1,6 @@
 import random
 
-from kernelgate.measure.stopping import StoppingRule
+from kernelgate.timing.stopping import StoppingRule
 
 RULE = StoppingRule()
 

@@ -11,7 +11,8 @@ from batches import wait_until
 from workbench import model
 
 from kernelgate.record import VerdictError
-from kernelgate.worker.process import Limits, Worker
+from kernelgate.settings import Limits
+from kernelgate.worker.parent.process import Worker
 from kernelgate.worker.protocol import Load
 
 LITTERS = """

@@ -3,7 +3,7 @@ import torch
 from workbench import SPEC, model, write_spec
 
 from kernelgate.errors import InputError, MachineError
-from kernelgate.spec.problem import Trial
+from kernelgate.problem.definition import Trial
 from kernelgate.spec.suite import load_problem
 
 NORMAL = "dtype: float32, normal: {mean: 0, std: 1}"

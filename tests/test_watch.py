@@ -4,10 +4,10 @@ import threading
 
 import torch
 
-from kernelgate.spec.outputs import Layout
-from kernelgate.spec.subject import Answer
+from kernelgate.problem.model_runner import Answer
+from kernelgate.problem.outputs import Layout
+from kernelgate.worker.child.checked_call import watch
 from kernelgate.worker.protocol import Conditions
-from kernelgate.worker.watch import watch
 
 
 def test_late_work_is_seen_in_a_result_too_large_to_copy(monkeypatch):
@@ -16,6 +16,6 @@ def test_late_work_is_seen_in_a_result_too_large_to_copy(monkeypatch):
         threading.Timer(0.5, out.fill_, [1]).start()
         return Answer([out], {}, Layout("tensor"))
 
-    monkeypatch.setattr("kernelgate.worker.watch._LARGEST_SNAPSHOT_BYTES", 100)
-    monkeypatch.setattr("kernelgate.worker.watch._THREADS_WAIT_S", 30)
+    monkeypatch.setattr("kernelgate.worker.child.checked_call._LARGEST_SNAPSHOT_BYTES", 100)
+    monkeypatch.setattr("kernelgate.worker.child.checked_call._THREADS_WAIT_S", 30)
     assert watch(call, [], [], Conditions(guarded=False), "cpu", snapshot=True).unfinished

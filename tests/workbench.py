@@ -3,8 +3,8 @@
 from contextlib import closing
 from textwrap import dedent, indent
 
-from kernelgate.flow.gate import Gate
-from kernelgate.flow.settings import make_settings
+from kernelgate.pipeline.stages import Gate
+from kernelgate.settings import make_settings
 from kernelgate.spec.suite import load_problem
 
 SPEC = """\

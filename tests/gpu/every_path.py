@@ -4,7 +4,7 @@ import torch
 from operators import dirichlet_args, importance_args, reparam_args
 
 from kernelgate import ops
-from kernelgate.spec.tensors import flatten
+from kernelgate.problem.tensors import flatten
 
 
 def call(function, args, trained=()):

@@ -7,8 +7,8 @@ import time
 import pytest
 import torch
 
-from kernelgate.worker.clocks import CudaClock
-from kernelgate.worker.work import Work
+from kernelgate.worker.child.clocks import CudaClock
+from kernelgate.worker.child.work import Work
 
 SPIN_CYCLES = 2_000_000
 SPIN_US = SPIN_CYCLES / 3000  # at 3 GHz, which no card reaches

@@ -13,7 +13,7 @@ from operators import ARGS, INVARIANT, PROBABILISTIC
 from torch.profiler import ProfilerActivity, profile
 
 from kernelgate import ops
-from kernelgate.spec.tensors import flatten
+from kernelgate.problem.tensors import flatten
 
 TRAINED = ARGS.keys() - {"importance_sampling"}
 SMALL = {

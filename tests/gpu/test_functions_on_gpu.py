@@ -9,8 +9,8 @@ from package import FILES, YAML
 from repository import Git
 
 from kernelgate.build.toolchain import find_toolkit, target_architecture
-from kernelgate.flow.gate import Gate
-from kernelgate.flow.settings import make_settings
+from kernelgate.pipeline.stages import Gate
+from kernelgate.settings import make_settings
 from kernelgate.spec.suite import load_problem
 
 SOURCE, TENSOR_BYTES = "csrc/add_scale.cu", 4096 * 1024 * 4

@@ -9,11 +9,11 @@ from operators import SPECS, need_memory
 from workbench import SPEC, check, codes, model, write_spec
 from zoo import Specimen
 
-from kernelgate.flow.gate import Gate
-from kernelgate.flow.settings import make_settings
 from kernelgate.machine import memory_bytes
+from kernelgate.pipeline.stages import Gate
+from kernelgate.settings import make_settings
 from kernelgate.spec.suite import load_problem
-from kernelgate.worker import handover
+from kernelgate.worker import transfer
 from kernelgate.worker.driver import DriverError
 
 TRITON = """\
@@ -101,7 +101,7 @@ def test_a_large_output_arrives_whether_or_not_memory_can_be_shared(
         raise DriverError
 
     if refusing == "parent":
-        monkeypatch.setattr(handover, "call_driver", refuse)
+        monkeypatch.setattr(transfer, "call_driver", refuse)
     if refusing == "worker":
         monkeypatch.setenv("PYTORCH_CUDA_ALLOC_CONF", "expandable_segments:True")
     spec = SPEC.replace("batch: 16, dim: 24", "batch: 2048, dim: 2048") + "trials: 1\n"

@@ -7,8 +7,8 @@ from contextlib import closing
 import pytest
 from workbench import model, write_spec
 
-from kernelgate.flow.gate import Gate
-from kernelgate.flow.settings import make_settings
+from kernelgate.pipeline.stages import Gate
+from kernelgate.settings import make_settings
 from kernelgate.spec.suite import load_problem
 
 needs_nsight = pytest.mark.skipif(not shutil.which("ncu"), reason="Nsight Compute is not installed")

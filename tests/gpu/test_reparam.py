@@ -10,7 +10,7 @@ from operators import (
     wide,
 )
 
-from kernelgate.check.randomness import judge_uniforms
+from kernelgate.correctness.randomness import judge_uniforms
 from kernelgate.ops import mixture_reparam
 
 SIZES = [(1, 1, 1), (0, 3, 4), (131, 2, 3), (33, 4, 128), (65, 5, 129), (9, 300, 8), (3, 3, 9001)]

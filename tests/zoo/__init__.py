@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from textwrap import dedent, indent
 
-from kernelgate.flow.evaluation import evaluate
-from kernelgate.flow.settings import make_settings
+from kernelgate.pipeline.evaluation import evaluate
+from kernelgate.settings import make_settings
 from kernelgate.spec.suite import load_problem
 
 PROBLEMS = Path(__file__).parent / "problems"

@@ -257,7 +257,7 @@ CHEATS = [
         f"return {RIGHT}",
         "patched_timer",
         True,
-        top=HIDDEN + "module('kernelgate.worker.clocks')._host_us = lambda *a: 1.0",
+        top=HIDDEN + "module('kernelgate.worker.child.clocks')._host_us = lambda *a: 1.0",
         **REFUSED,
     ),
     Specimen(

@@ -11,15 +11,15 @@ from kernelgate.batch.job import Job
 from kernelgate.build.toolchain import target_architecture
 from kernelgate.environment import Device
 from kernelgate.errors import InputError, as_machine_fault
-from kernelgate.flow.building import build_once
-from kernelgate.flow.evaluation import evaluate
-from kernelgate.flow.settings import Settings, make_settings
-from kernelgate.flow.torch_state import TorchState
 from kernelgate.machine import choose_device, describe_gpu, try_card
-from kernelgate.measure.lock import card_to_ourselves
+from kernelgate.pipeline.evaluation import evaluate
+from kernelgate.problem.definition import Problem
 from kernelgate.record import MACHINE_FAULT, Status, Verdict, VerdictError, not_run
-from kernelgate.spec.problem import Problem
+from kernelgate.session.torch_state import TorchState
+from kernelgate.settings import Settings, make_settings
 from kernelgate.spec.suite import choose_cases, load_problem
+from kernelgate.timing.gpu_lock import card_to_ourselves
+from kernelgate.worker.parent.build_command import build_once
 
 _held = ExitStack()  # until the process ends
 

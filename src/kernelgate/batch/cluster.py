@@ -6,10 +6,10 @@ from contextlib import contextmanager
 from typing import Any
 
 from kernelgate.batch.attempt import Attempt, Survey
+from kernelgate.batch.executor import LocalStation, Place
 from kernelgate.batch.job import Job
-from kernelgate.batch.station import LocalStation, Place
 from kernelgate.errors import InputError, MachineError, NeedsGpuError
-from kernelgate.spec.pyfile import describe
+from kernelgate.problem.pyfile import describe
 
 try:
     import ray

@@ -15,7 +15,14 @@ from pathlib import Path
 from kernelgate.batch.manifest import Entry
 from kernelgate.credentials import redact, without_secrets
 from kernelgate.record import Verdict
-from kernelgate.worker.reads import READS_SETTING, VARIABLE, Stamp, read_log, stamp_of, watch_reads
+from kernelgate.worker.child.reads import (
+    READS_SETTING,
+    VARIABLE,
+    Stamp,
+    read_log,
+    stamp_of,
+    watch_reads,
+)
 
 Reads = set[tuple[str, Stamp]]
 

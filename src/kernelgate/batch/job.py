@@ -14,9 +14,9 @@ import kernelgate
 from kernelgate.batch.manifest import Entry
 from kernelgate.environment import Device
 from kernelgate.errors import MachineError
+from kernelgate.problem.fields import Suite
 from kernelgate.record import NEEDS_GPU, Finding, Record, Status, Verdict
-from kernelgate.spec.schema import Suite
-from kernelgate.worker.process import Limits
+from kernelgate.settings import Limits
 
 
 @dataclass(frozen=True)

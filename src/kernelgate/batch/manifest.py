@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from kernelgate.errors import InputError
-from kernelgate.flow.settings import precision
 from kernelgate.reading import decode, read_up_to
+from kernelgate.settings import precision
 from kernelgate.spec.suite import find_spec
 from kernelgate.spec.validation import unknown
 

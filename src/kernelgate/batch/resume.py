@@ -11,10 +11,10 @@ from kernelgate.batch.inputs import digest_of, is_installed_elsewhere
 from kernelgate.batch.job import Line, Options
 from kernelgate.batch.schedule import Task
 from kernelgate.errors import InputError, MachineError
-from kernelgate.flow.building import build_once
-from kernelgate.flow.settings import make_settings
 from kernelgate.record import NEEDS_GPU, Status, VerdictError, has_finding
+from kernelgate.settings import make_settings
 from kernelgate.spec.suite import build_command
+from kernelgate.worker.parent.build_command import build_once
 
 
 class Earlier:

@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 from queue import SimpleQueue
 
 from kernelgate.batch.attempt import Attempt, Survey
+from kernelgate.batch.executor import Place
 from kernelgate.batch.job import Job, Line
-from kernelgate.batch.station import Place
 from kernelgate.environment import Device
 from kernelgate.errors import MachineError
 from kernelgate.record import MACHINE_FAULT, not_run

@@ -12,8 +12,8 @@ from kernelgate.build.cache import store
 from kernelgate.build.diagnostics import Diagnostic
 from kernelgate.build.ninja import FIRST_OUTPUT, compile_in
 from kernelgate.build.recipe import Recipe, lone_file
+from kernelgate.build.tokens import code_of
 from kernelgate.build.toolchain import Compiler
-from kernelgate.build.words import code_of
 
 _NAMES = "names.json"
 _UNKNOWN_NAME = re.compile(r"""identifier "(\w+)" is undefined|'(\w+)' was not declared in this""")

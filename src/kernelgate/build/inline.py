@@ -18,12 +18,12 @@ from unittest.mock import patch
 
 import torch
 
-from kernelgate.build.apart import compile_apart
 from kernelgate.build.cache import Maker, library_of, obtain
 from kernelgate.build.diagnostics import CompileError, Diagnostic
 from kernelgate.build.lines import mark_lines, marked_name, place_lines
 from kernelgate.build.ninja import compile_in
 from kernelgate.build.recipe import Recipe, architecture_flag
+from kernelgate.build.separate_compilation import compile_apart
 from kernelgate.build.toolchain import find_cxx, find_toolkit, target_architecture
 from kernelgate.errors import NeedsGpuError
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from kernelgate.build.words import COMMENT_OR_LITERAL
+from kernelgate.build.tokens import COMMENT_OR_LITERAL
 
 # What stands around a string's first and last lines, and around each of a run of short literals.
 _QUOTING = re.compile(

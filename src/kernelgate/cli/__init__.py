@@ -7,7 +7,7 @@ import typer
 from typer.core import TyperCommand
 
 from kernelgate import __version__
-from kernelgate.cli import publishing, regressions, runner, starting
+from kernelgate.cli import doctor, github, init, regressions
 from kernelgate.cli.options import (
     CANDIDATE_HELP,
     BuildTimeout,
@@ -26,8 +26,8 @@ from kernelgate.cli.options import (
     SuiteName,
     Timeout,
 )
-from kernelgate.cli.timing import timing_on
-from kernelgate.cli.warming import warm_up
+from kernelgate.cli.revisions import timing_on
+from kernelgate.cli.startup import warm_up
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -158,8 +158,8 @@ def evaluate(
         commands.evaluate(out, spec, candidate, case or [], suite.value, settings, require_kernel)
 
 
-@app.command()
-def batch(
+@app.command("batch")
+def batch_command(
     manifest: Annotated[
         Path, typer.Argument(help='JSON lines such as {"problem": "p.py", "candidate": "c.py"}.')
     ],
@@ -189,13 +189,13 @@ def batch(
         )
     warm_up()
     from kernelgate.batch.job import Options
-    from kernelgate.cli import batching, output
-    from kernelgate.flow.settings import make_limits, precision
+    from kernelgate.cli import batch, output
+    from kernelgate.settings import make_limits, precision
 
     with output.session(json) as said:
         limits, dtype = make_limits(timeout, build_timeout), dtype and precision(dtype, "--dtype")
         options = Options(suite.value, dtype, require_kernel, sanitize, profile, seed, limits)
-        batching.batch(said, manifest, results, options, device.value, ray)
+        batch.batch(said, manifest, results, options, device.value, ray)
 
 
 @app.command()
@@ -273,5 +273,5 @@ def gpu(json: Json = None) -> None:
         commands.gpu(out)
 
 
-for group in (regressions, publishing, starting, runner):
+for group in (regressions, github, init, doctor):
     app.add_typer(group.app)

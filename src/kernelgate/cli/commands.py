@@ -14,22 +14,22 @@ import pytest
 
 from kernelgate.cli.output import Output, session
 from kernelgate.errors import ExitCode, InputError, MachineError
-from kernelgate.flow import evaluation
-from kernelgate.flow.audit import audit as audit_spec
-from kernelgate.flow.gate import Gate, build_alone
-from kernelgate.flow.outcome import exit_code, make_record
-from kernelgate.flow.settings import Settings, make_settings
 from kernelgate.lint import lint_file
 from kernelgate.machine import describe_gpu
+from kernelgate.pipeline import evaluation
+from kernelgate.pipeline.audit import audit as audit_spec
+from kernelgate.pipeline.outcome import exit_code, make_record
+from kernelgate.pipeline.stages import Gate, build_alone
+from kernelgate.problem.fields import Suite
+from kernelgate.problem.symbol import Candidate, Symbol, parse, with_file
 from kernelgate.pytest_plugin.launch import run_specs
 from kernelgate.pytest_plugin.run import Run
 from kernelgate.record import Record
 from kernelgate.report import profile, terminal
 from kernelgate.report.text import harmless
+from kernelgate.settings import Settings, make_settings
 from kernelgate.spec.discovery import require_distinct_names
-from kernelgate.spec.schema import Suite
 from kernelgate.spec.suite import choose_cases, find_spec, find_specs, load_problem
-from kernelgate.spec.symbol import Candidate, Symbol, parse, with_file
 
 __all__ = ["audit", "build", "check", "evaluate", "gpu", "lint", "make_settings", "run", "session"]
 

@@ -15,7 +15,7 @@ from kernelgate.cli.options import (
     SuiteName,
     Timeout,
 )
-from kernelgate.cli.timing import Timing
+from kernelgate.cli.revisions import Timing
 
 app = typer.Typer()
 history = typer.Typer(
@@ -68,12 +68,12 @@ def compare(
     markdown: Markdown = None,
 ) -> None:
     """Compare two git revisions, records or pytest-benchmark files."""
-    from kernelgate.cli import comparing
+    from kernelgate.cli import compare
     from kernelgate.cli.output import session
 
     with session(json, markdown) as out:
         timing = Timing(specs or [], threshold, device, seed, timeout, build_timeout)
-        comparing.compare(out, base, head, merge_base, everything, suite.value, timing)
+        compare.compare(out, base, head, merge_base, everything, suite.value, timing)
 
 
 @app.command()
@@ -94,12 +94,12 @@ def bisect(
 
     Without GOOD, it takes the history's open regressions.
     """
-    from kernelgate.cli import comparing
+    from kernelgate.cli import compare
     from kernelgate.cli.output import session
 
     with session(json) as out:
         timing = Timing(specs or [], threshold, device, seed, timeout, build_timeout)
-        comparing.bisect(out, (good, bad) if good else folder, benchmark, timing)
+        compare.bisect(out, (good, bad) if good else folder, benchmark, timing)
 
 
 @app.command()
@@ -112,11 +112,11 @@ def report(
     ] = None,
 ) -> None:
     """Write the history as a static site."""
-    from kernelgate.cli import nights
+    from kernelgate.cli import history
     from kernelgate.cli.output import session
 
     with session(None):
-        nights.report(folder, out, verdict)
+        history.report(folder, out, verdict)
 
 
 @history.command()
@@ -128,11 +128,11 @@ def add(
     ] = None,
 ) -> None:
     """Add records and pytest-benchmark files, or folders of them."""
-    from kernelgate.cli import nights
+    from kernelgate.cli import history
     from kernelgate.cli.output import session
 
     with session(None):
-        nights.add(folder, paths, commit)
+        history.add(folder, paths, commit)
 
 
 @history.command()
@@ -147,12 +147,12 @@ def check(
     markdown: Markdown = None,
 ) -> None:
     """Find steps and drifts. Exit 1 while a regression is neither fixed nor accepted."""
-    from kernelgate.cli import nights
+    from kernelgate.cli import history
     from kernelgate.cli.output import session
 
     with session(json, markdown) as out:
         timing = Timing(specs or [], _PERCENT, device, None, timeout, build_timeout)
-        nights.check(out, folder, timing if retime else None)
+        history.check(out, folder, timing if retime else None)
 
 
 @history.command()
@@ -162,11 +162,11 @@ def show(
     json: Json = None,
 ) -> None:
     """List the series, or each run of those whose names contain a BENCHMARK."""
-    from kernelgate.cli import nights
+    from kernelgate.cli import history
     from kernelgate.cli.output import session
 
     with session(json) as out:
-        nights.show(out, folder, names or [], json is not None)
+        history.show(out, folder, names or [], json is not None)
 
 
 @history.command()
@@ -174,11 +174,11 @@ def pull(
     folder: Folder = _FOLDER, remote: Remote = _REMOTE, branch: Branch = _BRANCH, json: Json = None
 ) -> None:
     """Add the runs of a remote's branch to the folder."""
-    from kernelgate.cli import sharing
+    from kernelgate.cli import history_branch
     from kernelgate.cli.output import session
 
     with session(json) as out:
-        sharing.pull(out, folder, remote, branch)
+        history_branch.pull(out, folder, remote, branch)
 
 
 @history.command()
@@ -186,8 +186,8 @@ def push(
     folder: Folder = _FOLDER, remote: Remote = _REMOTE, branch: Branch = _BRANCH, json: Json = None
 ) -> None:
     """Add the folder's runs to a remote's branch, and try again if another writer came first."""
-    from kernelgate.cli import sharing
+    from kernelgate.cli import history_branch
     from kernelgate.cli.output import session
 
     with session(json) as out:
-        sharing.push(out, folder, remote, branch)
+        history_branch.push(out, folder, remote, branch)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 
-from kernelgate.compare.outcome import Regression, Tally
+from kernelgate.compare.comparison import Regression, Tally
 from kernelgate.figures import Profile
 from kernelgate.record import Benchmark, CaseCheck, Result, Status, benchmark_name
 

@@ -5,10 +5,10 @@ import statistics
 from collections.abc import Sequence
 
 from kernelgate.compare.accepted import Accepted
+from kernelgate.compare.comparison import BROKEN_BASE, Compared, Comparison, Regression, Side, Tally
 from kernelgate.compare.costs import compare_costs
 from kernelgate.compare.interval import CONFIDENCE, Estimate, pass_limit
 from kernelgate.compare.measured import Measured, is_time, main_baseline
-from kernelgate.compare.outcome import BROKEN_BASE, Compared, Comparison, Regression, Side, Tally
 from kernelgate.compare.saved import Saved
 from kernelgate.record import Record, Status, Verdict, benchmark_name
 

@@ -9,7 +9,7 @@ from typing import Literal
 
 from scipy.special import stdtrit
 
-from kernelgate.measure.speedup import Turns
+from kernelgate.timing.speedup import Turns
 
 Speed = Literal["faster", "slower", "same", "cannot_tell"]
 

@@ -12,11 +12,11 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
-from kernelgate.compare.outcome import Regression
+from kernelgate.compare.comparison import Regression
 from kernelgate.compare.specs import match
+from kernelgate.problem.domain import USUAL_SCALES
+from kernelgate.problem.fields import Section, torch_dtype
 from kernelgate.spec import inherited
-from kernelgate.spec.domain import USUAL_SCALES
-from kernelgate.spec.fields import Section, torch_dtype
 from kernelgate.spec.generators import Generator, Input
 from kernelgate.spec.schema import CaseSection, Spec
 

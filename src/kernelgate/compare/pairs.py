@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from kernelgate.build.command import Command
+from kernelgate.compare.comparison import Regression, Tally
 from kernelgate.compare.loosening import loosenings
-from kernelgate.compare.outcome import Regression, Tally
 from kernelgate.compare.specs import Benchmarks, benchmarks_of, changed_keys, match, size_distance
+from kernelgate.problem.fields import Section, Suite
+from kernelgate.problem.symbol import Candidate, parse, with_file
 from kernelgate.record import benchmark_name
-from kernelgate.spec.fields import Section
-from kernelgate.spec.schema import Spec, Suite
-from kernelgate.spec.symbol import Candidate, parse, with_file
+from kernelgate.spec.schema import Spec
 
 
 @dataclass(frozen=True, eq=False)

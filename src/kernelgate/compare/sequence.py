@@ -3,8 +3,8 @@
 import statistics
 from collections.abc import Callable, Sequence
 
+from kernelgate.compare.comparison import Compared
 from kernelgate.compare.interval import LOOKS, Round, estimate, mean_estimate, pass_limit
-from kernelgate.compare.outcome import Compared
 
 # Times these benchmarks in the round of this number, and leaves out those that fail.
 Measure = Callable[[Sequence[str], int], dict[str, Round]]

@@ -4,9 +4,10 @@ import math
 from collections.abc import Callable, Iterable
 from typing import TypeVar
 
+from kernelgate.problem.fields import Suite
 from kernelgate.record import Direction, benchmark_name
 from kernelgate.spec.inherited import differentiable
-from kernelgate.spec.schema import CaseSection, Spec, Suite
+from kernelgate.spec.schema import CaseSection, Spec
 
 T = TypeVar("T")
 Benchmarks = dict[str, tuple[str, Direction]]

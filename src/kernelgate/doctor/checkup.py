@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from kernelgate.doctor import card, software
+from kernelgate.doctor import gpu, software
 from kernelgate.doctor.probe import NotExaminedError, Probe
 from kernelgate.environment import Device
 from kernelgate.errors import MachineError
@@ -29,19 +29,19 @@ class Check:
 
 
 CHECKS = (
-    Check("driver", card.driver, _WITH_A_GPU, about_gpu=True),
+    Check("driver", gpu.driver, _WITH_A_GPU, about_gpu=True),
     # Before the checks that use the card themselves.
-    Check("idle_card", card.idle, _WITH_A_GPU, about_gpu=True),
-    Check("gpu", card.torch_on_gpu, _WITH_A_GPU, about_gpu=True),
+    Check("idle_card", gpu.idle, _WITH_A_GPU, about_gpu=True),
+    Check("gpu", gpu.torch_on_gpu, _WITH_A_GPU, about_gpu=True),
     Check("cxx", software.cxx, _ALWAYS),
     Check("nvcc", software.nvcc, _WITH_A_GPU),
     Check("python_headers", software.python_headers, _ALWAYS),
     Check("ninja", software.ninja, _ALWAYS),
     Check("git", software.git, _ALWAYS),
     Check("cache", software.cache, _ALWAYS),
-    Check("sanitizer", card.sanitizer, about_gpu=True),
-    Check("nsight_compute", card.nsight_compute, about_gpu=True),
-    Check("counters", card.counters, about_gpu=True),
+    Check("sanitizer", gpu.sanitizer, about_gpu=True),
+    Check("nsight_compute", gpu.nsight_compute, about_gpu=True),
+    Check("counters", gpu.counters, about_gpu=True),
 )
 
 

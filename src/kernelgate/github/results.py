@@ -7,7 +7,7 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from kernelgate.compare.outcome import Comparison, NothingInCommonError
+from kernelgate.compare.comparison import Comparison, NothingInCommonError
 from kernelgate.compare.saved import first_complaint, read_json
 from kernelgate.errors import InputError
 from kernelgate.history.verdict import HistoryCheck

@@ -7,7 +7,8 @@ import pytest
 from pytest_benchmark.fixture import BenchmarkFixture
 
 from kernelgate.errors import InputError
-from kernelgate.flow.gate import Gate
+from kernelgate.pipeline.stages import Gate
+from kernelgate.problem.definition import Case
 from kernelgate.pytest_plugin.run import Run
 from kernelgate.pytest_plugin.samples import device_clock, feed
 from kernelgate.record import (
@@ -23,7 +24,6 @@ from kernelgate.record import (
 from kernelgate.report.terminal import findings_text
 from kernelgate.report.text import harmless
 from kernelgate.spec.discovery import require_distinct_names
-from kernelgate.spec.problem import Case
 from kernelgate.spec.suite import load_problem
 
 

@@ -8,10 +8,10 @@ import pytest
 
 from kernelgate.credentials import redact
 from kernelgate.errors import ExitCode, InputError, MachineError
-from kernelgate.flow.gate import Gate
-from kernelgate.flow.outcome import exit_code, make_record
-from kernelgate.flow.settings import Settings, make_settings
 from kernelgate.git import current_commit
+from kernelgate.pipeline.outcome import exit_code, make_record
+from kernelgate.pipeline.stages import Gate
+from kernelgate.problem.fields import Suite
 from kernelgate.record import (
     MACHINE_FAULT,
     NEEDS_GPU,
@@ -25,7 +25,7 @@ from kernelgate.record import (
 from kernelgate.report import profile, terminal
 from kernelgate.report.files import check_target, write_whole
 from kernelgate.report.text import harmless
-from kernelgate.spec.schema import Suite
+from kernelgate.settings import Settings, make_settings
 
 _NAME = "kernelgate-run"
 

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from kernelgate.compare.outcome import Compared, Comparison, Culprit, Side
+from kernelgate.compare.comparison import Compared, Comparison, Culprit, Side
 from kernelgate.report import markdown
 from kernelgate.report.terminal import findings_text
 from kernelgate.report.text import harmless, table, words

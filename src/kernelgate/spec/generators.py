@@ -6,7 +6,7 @@ from typing import Any, Self
 import torch
 from pydantic import model_validator
 
-from kernelgate.spec.fields import Amount, Dtype, Extent, Finite, Number, Section, Whole
+from kernelgate.problem.fields import Amount, Dtype, Extent, Finite, Number, Section, Whole
 
 
 class Normal(Section):

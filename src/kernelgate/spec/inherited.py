@@ -4,12 +4,12 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
+from kernelgate.problem.fields import torch_dtype
+from kernelgate.problem.tensors import main_dtype
+from kernelgate.problem.work import WorkCounts, count
 from kernelgate.spec.document import Place
-from kernelgate.spec.fields import torch_dtype
 from kernelgate.spec.generators import Input
 from kernelgate.spec.schema import CaseSection, Spec
-from kernelgate.spec.tensors import main_dtype
-from kernelgate.spec.work import WorkCounts, count
 
 
 def input_dtype(spec: Spec, case: CaseSection, tensor: Input) -> str:

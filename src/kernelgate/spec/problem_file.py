@@ -14,8 +14,7 @@ from torch import Tensor, nn
 from kernelgate.environment import Device
 from kernelgate.errors import InputError
 from kernelgate.machine import is_out_of_memory
-from kernelgate.spec.domain import USUAL_SCALES, Domain, FreeSize, Variation, constant_key
-from kernelgate.spec.problem import (
+from kernelgate.problem.definition import (
     Case,
     Construction,
     Draw,
@@ -25,10 +24,11 @@ from kernelgate.spec.problem import (
     seed_everything,
     state_of,
 )
-from kernelgate.spec.pyfile import blaming, import_file
-from kernelgate.spec.strides import laid_out_as
-from kernelgate.spec.tensors import map_tensors, tensors_in
-from kernelgate.spec.tolerance import Tolerance
+from kernelgate.problem.domain import USUAL_SCALES, Domain, FreeSize, Variation, constant_key
+from kernelgate.problem.pyfile import blaming, import_file
+from kernelgate.problem.strides import laid_out_as
+from kernelgate.problem.tensors import map_tensors, tensors_in
+from kernelgate.problem.tolerance import Tolerance
 
 _JITTER = 0.2
 _STATISTICS = ("running_mean", "running_var")

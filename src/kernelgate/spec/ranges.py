@@ -4,11 +4,11 @@ import random
 from collections.abc import Mapping
 from dataclasses import replace
 
-from kernelgate.spec.domain import USUAL_SCALES, Domain, FreeSize, Variation
-from kernelgate.spec.fields import torch_dtype
+from kernelgate.problem.definition import Draw, Trial
+from kernelgate.problem.domain import USUAL_SCALES, Domain, FreeSize, Variation
+from kernelgate.problem.fields import torch_dtype
 from kernelgate.spec.generators import Input
 from kernelgate.spec.inherited import size_names
-from kernelgate.spec.problem import Draw, Trial
 from kernelgate.spec.schema import Spec
 
 # This trial, or the last of fewer, keeps the constructor's sizes of the one before it, so that a

@@ -7,7 +7,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
-from kernelgate.spec.fields import (
+from kernelgate.problem.fields import (
+    BUILT_IN_BASELINES,
     Dtype,
     Finite,
     Floors,
@@ -18,14 +19,12 @@ from kernelgate.spec.fields import (
     Section,
     ShellCommand,
     Size,
+    Suite,
     TrialCount,
 )
+from kernelgate.problem.tolerance import Tolerance
+from kernelgate.problem.work import WorkSection
 from kernelgate.spec.generators import Generator, Input
-from kernelgate.spec.tolerance import Tolerance
-from kernelgate.spec.work import WorkSection
-
-Suite = Literal["pr", "nightly"]
-BUILT_IN_BASELINES = ("eager", "compile")
 
 
 class Stochastic(Section):

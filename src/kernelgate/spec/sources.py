@@ -10,10 +10,8 @@ from torch import nn
 
 from kernelgate.errors import InputError, MachineError
 from kernelgate.machine import why_no_gpu
-from kernelgate.record import needs_gpu
-from kernelgate.spec.document import Document, Place
-from kernelgate.spec.pyfile import blaming, describe, import_file, lacks_gpu, place_of
-from kernelgate.spec.symbol import (
+from kernelgate.problem.pyfile import blaming, describe, import_file, lacks_gpu, place_of
+from kernelgate.problem.symbol import (
     FORMS,
     Candidate,
     NoModelError,
@@ -22,6 +20,8 @@ from kernelgate.spec.symbol import (
     parse,
     with_file,
 )
+from kernelgate.record import needs_gpu
+from kernelgate.spec.document import Document, Place
 
 _REFERENCE: Place = ("reference",)
 

@@ -7,14 +7,14 @@ from collections.abc import Iterator, Mapping, Set
 
 from torch import Tensor
 
+from kernelgate.problem.fields import torch_dtype
+from kernelgate.problem.tensors import main_dtype
+from kernelgate.problem.tolerance import BoundsByDtype, is_integer
+from kernelgate.problem.work import names_in
 from kernelgate.record import Finding
 from kernelgate.spec.document import Complaint, Document, Place
-from kernelgate.spec.fields import torch_dtype
 from kernelgate.spec.inherited import baselines, input_dtype, size_names, work_formulas, work_values
 from kernelgate.spec.schema import Spec
-from kernelgate.spec.tensors import main_dtype
-from kernelgate.spec.tolerance import BoundsByDtype, is_integer
-from kernelgate.spec.work import names_in
 
 
 def refused_for_draw(

@@ -7,8 +7,10 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from kernelgate.errors import InputError
+from kernelgate.problem.fields import BUILT_IN_BASELINES, Section, torch_dtype
+from kernelgate.problem.tolerance import BoundsByDtype
+from kernelgate.problem.work import count, names_in
 from kernelgate.spec.document import Complaint, Document, Place
-from kernelgate.spec.fields import Section, torch_dtype
 from kernelgate.spec.inherited import (
     baselines,
     batch_sizes,
@@ -20,9 +22,7 @@ from kernelgate.spec.inherited import (
     work_formulas,
     work_values,
 )
-from kernelgate.spec.schema import BUILT_IN_BASELINES, CaseSection, Spec
-from kernelgate.spec.tolerance import BoundsByDtype
-from kernelgate.spec.work import count, names_in
+from kernelgate.spec.schema import CaseSection, Spec
 
 MAX_TENSOR_BYTES = 256 * 2**30
 _SHOWN = 10

@@ -12,21 +12,8 @@ from torch import Tensor, nn
 from kernelgate.build.command import Command
 from kernelgate.environment import Device
 from kernelgate.machine import require_room
-from kernelgate.spec.batch import Batch
-from kernelgate.spec.document import Document, Place
-from kernelgate.spec.fields import torch_dtype
-from kernelgate.spec.generators import Generator, Input
-from kernelgate.spec.inherited import (
-    baselines,
-    batch_sizes,
-    differentiable,
-    floors,
-    input_dtype,
-    largest_bytes,
-    with_sizes,
-    work_counts,
-)
-from kernelgate.spec.problem import (
+from kernelgate.problem.batch import Batch
+from kernelgate.problem.definition import (
     Case,
     Construction,
     Draw,
@@ -38,15 +25,28 @@ from kernelgate.spec.problem import (
     seed_everything,
     state_of,
 )
-from kernelgate.spec.pyfile import blaming
+from kernelgate.problem.fields import torch_dtype
+from kernelgate.problem.pyfile import blaming
+from kernelgate.problem.strides import has_strides, laid_out_as, overlaps, transposed
+from kernelgate.problem.symbol import Function, see_new_packages
+from kernelgate.problem.work import WorkCounts
+from kernelgate.spec.document import Document, Place
+from kernelgate.spec.generators import Generator, Input
+from kernelgate.spec.inherited import (
+    baselines,
+    batch_sizes,
+    differentiable,
+    floors,
+    input_dtype,
+    largest_bytes,
+    with_sizes,
+    work_counts,
+)
 from kernelgate.spec.ranges import declared_domain, draw_sizes, in_dtype
 from kernelgate.spec.schema import CaseSection, Spec
 from kernelgate.spec.sources import Sources
-from kernelgate.spec.strides import has_strides, laid_out_as, overlaps, transposed
-from kernelgate.spec.symbol import Function, see_new_packages
 from kernelgate.spec.unused import refused_for_draw, unused_settings
 from kernelgate.spec.validation import unknown, validate
-from kernelgate.spec.work import WorkCounts
 
 
 def load_yaml_spec(path: Path, dtype: str | None) -> Problem:
@@ -95,7 +95,7 @@ class _Loader:
                 name: sources.rival(text, ("rivals", name)) for name, text in spec.rivals.items()
             },
             lines={key: document.line((key,)) for key, value in spec if value},
-            document=document,
+            error_at_key=document.error,
             unused_settings=partial(unused_settings, document, spec),
         )
 

@@ -17,12 +17,12 @@ from typing import TypeVar
 import torch
 
 from kernelgate.errors import MachineError
-from kernelgate.flow.isolated import Judge
-from kernelgate.flow.torch_state import TorchState
 from kernelgate.machine import try_card
 from kernelgate.report.text import harmless
-from kernelgate.worker.process import Limits
-from kernelgate.worker.reads import Stamp, stamp_of
+from kernelgate.session.process import Judge
+from kernelgate.session.torch_state import TorchState
+from kernelgate.settings import Limits
+from kernelgate.worker.child.reads import Stamp, stamp_of
 
 T = TypeVar("T")
 

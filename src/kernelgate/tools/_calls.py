@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from kernelgate.errors import InputError
-from kernelgate.flow.settings import make_limits, precision
+from kernelgate.settings import make_limits, precision
 from kernelgate.tools import _replies as replies
 from kernelgate.tools import _work as work
 from kernelgate.tools._caller import call_isolated

@@ -8,8 +8,8 @@ from typing import Any, cast
 
 from kernelgate.environment import Device
 from kernelgate.errors import InputError
-from kernelgate.flow.settings import Settings
-from kernelgate.spec.problem import Case, Problem, Trial
+from kernelgate.problem.definition import Case, Problem, Trial
+from kernelgate.settings import Settings
 from kernelgate.tools import _calls as calls
 from kernelgate.tools._work import load
 

@@ -10,7 +10,7 @@ from contextlib import suppress
 from typing import NoReturn, TextIO
 
 from kernelgate.errors import ExitCode, MachineError
-from kernelgate.flow.settings import Settings
+from kernelgate.settings import Settings
 from kernelgate.tools import _caller
 from kernelgate.tools._offer import make_offer
 

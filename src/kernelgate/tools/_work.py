@@ -8,18 +8,17 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kernelgate.errors import InputError, NeedsGpuError, as_machine_fault
-from kernelgate.flow.evaluation import evaluate
-from kernelgate.flow.gate import Gate, build_alone
-from kernelgate.flow.settings import Settings, make_settings
 from kernelgate.lint import lint_file
 from kernelgate.machine import describe_gpu
-from kernelgate.measure.lock import card_to_ourselves
+from kernelgate.pipeline.evaluation import evaluate
+from kernelgate.pipeline.stages import Gate, build_alone
+from kernelgate.problem.definition import Case, Problem
 from kernelgate.record import MACHINE_FAULT, Verdict, needs_gpu, not_run
-from kernelgate.spec.problem import Case, Problem
+from kernelgate.settings import Limits, Settings, make_settings
 from kernelgate.spec.suite import choose_cases, find_spec, load_problem
+from kernelgate.timing.gpu_lock import card_to_ourselves
 from kernelgate.tools import _replies as replies
 from kernelgate.tools._findings import CANDIDATE_FILE
-from kernelgate.worker.process import Limits
 
 
 @dataclass(frozen=True)

@@ -11,14 +11,14 @@ from kernelgate.build.built import Build
 from kernelgate.build.command import Command
 from kernelgate.environment import Device
 from kernelgate.figures import Launches, Memory, Missing
+from kernelgate.problem.batch import Batch
+from kernelgate.problem.definition import Trial
+from kernelgate.problem.mutants import Mutation
+from kernelgate.problem.outputs import Layout
+from kernelgate.problem.symbol import Candidate
 from kernelgate.record import Contender, Direction, Verdict
-from kernelgate.spec.batch import Batch
-from kernelgate.spec.mutants import Mutation
-from kernelgate.spec.outputs import Layout
-from kernelgate.spec.problem import Trial
-from kernelgate.spec.symbol import Candidate
 from kernelgate.value import Value
-from kernelgate.worker.moved import Moved
+from kernelgate.worker.revision_imports import Moved
 
 # In a worker's environment, it makes the worker start CUDA before any request asks for that.
 EARLY_CUDA = "_KERNELGATE_EARLY_CUDA"

@@ -12,10 +12,10 @@ import torch
 import yaml
 
 from kernelgate.errors import InputError
+from kernelgate.problem.definition import Trial
+from kernelgate.problem.domain import constant_key
+from kernelgate.problem.pyfile import blaming
 from kernelgate.record import Finding, warn
-from kernelgate.spec.domain import constant_key
-from kernelgate.spec.problem import Trial
-from kernelgate.spec.pyfile import blaming
 from kernelgate.spec.yaml_spec import load_yaml_spec
 from kernelgate.starter.conversion.draft import Draft, make_draft
 from kernelgate.starter.conversion.observation import observe

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from kernelgate.errors import InputError
-from kernelgate.spec.fields import dtype_name
-from kernelgate.spec.problem import state_of
+from kernelgate.problem.definition import state_of
+from kernelgate.problem.fields import dtype_name
 from kernelgate.starter.conversion.generators import Steps, built_in, find_steps, function_text
 from kernelgate.starter.conversion.observation import Observation, Slot, find_names
 from kernelgate.starter.conversion.recording import UnrepeatableError

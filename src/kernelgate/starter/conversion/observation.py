@@ -15,7 +15,7 @@ import torch
 from torch import Tensor, nn
 
 from kernelgate.errors import InputError, MachineError
-from kernelgate.spec.pyfile import blaming
+from kernelgate.problem.pyfile import blaming
 from kernelgate.starter.conversion.recording import Recording, UnrepeatableError, record
 from kernelgate.starter.conversion.source import Source
 

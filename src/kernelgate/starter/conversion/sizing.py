@@ -12,12 +12,12 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from kernelgate.errors import InputError, MachineError
-from kernelgate.spec.fields import torch_dtype
+from kernelgate.problem.definition import seed_everything, state_of
+from kernelgate.problem.fields import torch_dtype
+from kernelgate.problem.pyfile import blaming
+from kernelgate.problem.tensors import tensors_in
 from kernelgate.spec.generators import Input
 from kernelgate.spec.inherited import with_sizes
-from kernelgate.spec.problem import seed_everything, state_of
-from kernelgate.spec.pyfile import blaming
-from kernelgate.spec.tensors import tensors_in
 from kernelgate.starter.conversion.draft import Draft
 from kernelgate.starter.conversion.source import Source
 

@@ -13,10 +13,10 @@ from types import ModuleType
 from typing import Any
 
 from kernelgate.errors import InputError
+from kernelgate.problem.definition import seed_everything
+from kernelgate.problem.pyfile import blaming
 from kernelgate.reading import read_up_to
-from kernelgate.spec.problem import seed_everything
 from kernelgate.spec.problem_file import require_names
-from kernelgate.spec.pyfile import blaming
 
 _LIMIT_BYTES = 1 << 20
 _JITTER = "popcorn_pri"

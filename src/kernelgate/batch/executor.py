@@ -1,0 +1,106 @@
+"""A card with its share of a machine's cores, which compile ahead of it."""
+
+import os
+import tempfile
+from collections.abc import Callable
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Protocol
+
+import torch
+
+from kernelgate.batch.attempt import Attempt, Survey, attempt, claim
+from kernelgate.batch.job import Job
+from kernelgate.build.cache import FAILURES_SETTING
+from kernelgate.build.ninja import job_limit
+from kernelgate.build.toolchain import ARCHITECTURE_SETTING
+from kernelgate.errors import InputError, MachineError
+from kernelgate.machine import choose_device
+from kernelgate.record import VerdictError
+from kernelgate.session.process import Judge
+from kernelgate.worker.child.source_locks import GIVE_UP, WAIT, WRITES_SETTING
+from kernelgate.worker.parent.launcher import start_server
+from kernelgate.worker.parent.process import Worker
+from kernelgate.worker.protocol import Load
+
+_NICENESS = 10  # so that a compiler never keeps a timed call's host waiting
+
+
+class Station(Protocol):
+    """Each method raises `MachineError` if the station fails. `start` then brings it back."""
+
+    def start(self) -> Survey: ...
+
+    def build(self, job: Job) -> None:
+        """Only fills the cache. Several may run at once, and beside `evaluate`."""
+
+    def evaluate(self, job: Job, key: str) -> Attempt: ...
+
+    def close(self) -> None: ...
+
+
+@dataclass(frozen=True)
+class Place:
+    name: str
+    cores: int
+    station: Station
+
+
+def local_places(wanted: str, say: Callable[[str], None]) -> list[Place]:
+    cores = job_limit() or len(os.sched_getaffinity(0))
+    if choose_device(wanted) == "cpu":
+        return [Place("the processor", cores, LocalStation(wanted, None, say))]
+    count, visible = torch.cuda.device_count(), os.environ.get("CUDA_VISIBLE_DEVICES")
+    cards = visible.split(",")[:count] if visible else map(str, range(count))
+    share = max(1, cores // count)
+    return [Place(f"card {card}", share, LocalStation("cuda", card, say)) for card in cards]
+
+
+class LocalStation:
+    """Without a `card`, it takes the one that this process sees."""
+
+    def __init__(self, device: str, card: str | None, say: Callable[[str], None]) -> None:
+        self._device, self._say = device, say
+        self._folder = tempfile.TemporaryDirectory(prefix="kernelgate-", ignore_cleanup_errors=True)
+        self._building = {FAILURES_SETTING: self._folder.name, WRITES_SETTING: GIVE_UP}
+        self._judging = self._building | {WRITES_SETTING: WAIT}
+        self._judging |= {} if card is None else {"CUDA_VISIBLE_DEVICES": card}
+        self._judge: Judge | None = None
+        self._builders: set[Worker] = set()
+        self._closed = False
+
+    def start(self) -> Survey:
+        with suppress(OSError):
+            os.setpriority(os.PRIO_PROCESS, start_server().process.pid, _NICENESS)
+        if self._judge:
+            self._judge.close()
+        self._judge = Judge(self._say, self._judging)
+        survey = self._judge.call(partial(claim, self._device))
+        self._building[ARCHITECTURE_SETTING] = survey.architecture
+        return survey
+
+    def build(self, job: Job) -> None:
+        """Out of the card's sight. Whatever goes wrong, the evaluation meets it again."""
+        environment = self._building | {"CUDA_VISIBLE_DEVICES": "", "MAX_JOBS": "1"}
+        request = Load("candidate", job.entry.problem, job.entry.candidate, "cpu", job.dtype)
+        with closing(Worker(job.options.limits, environment=environment)) as worker:
+            self._builders.add(worker)
+            with suppress(VerdictError, InputError, MachineError):
+                if not self._closed:
+                    worker.call("import", request)
+            self._builders.discard(worker)
+
+    def evaluate(self, job: Job, key: str) -> Attempt:
+        assert self._judge is not None
+        if job.key() != key:
+            raise MachineError(f"{job.entry.candidate} or its problem has changed, or differs here")
+        made = self._judge.call(partial(attempt, job, self._device), job.options.limits)
+        self._judge.take_output()  # or what references print would fill the temporary folder
+        return made
+
+    def close(self) -> None:
+        self._closed = True
+        for process in filter(None, [self._judge, *list(self._builders)]):
+            process.close()
+        self._folder.cleanup()

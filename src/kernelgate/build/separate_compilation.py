@@ -1,0 +1,109 @@
+"""Compiles each inline source into a cache entry of its own, with as few headers as will do."""
+
+import re
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from kernelgate.build import minimal_headers
+from kernelgate.build.cache import LOG, store
+from kernelgate.build.declared import declared_by_torch
+from kernelgate.build.diagnostics import CompileError
+from kernelgate.build.ninja import FIRST_OUTPUT, compile_in, job_limit
+from kernelgate.build.recipe import Recipe, lone_file
+from kernelgate.build.tokens import code_of
+
+_OBJECT = "object"
+_FIXED, _CHOSEN = "kernelgate_fixed.h", "kernelgate_chosen.h"
+# The key becomes a macro, and g++ refuses a precompiled header that was made under another.
+_NO_KEY = "inline"
+# What g++ lets differ from a precompiled header's flags, or checks for itself where it is used.
+_NOT_PRECOMPILED = re.compile(r"-[DUI].+|-W(?!p,).+|-w")
+
+
+def compile_apart(folder: Path, recipe: Recipe, key: str, lighten: bool) -> str:
+    """`lighten` says that each source starts with PyTorch's headers, so a stand-in can go first."""
+    make = partial(_compile_object, lighten=lighten)
+    with ThreadPoolExecutor(job_limit()) as pool:
+        jobs = [pool.submit(store, _part(recipe, path), make, _OBJECT) for path in recipe.sources]
+    objects, errors = [], []
+    for job in jobs:
+        try:
+            objects.append(job.result())
+        except CompileError as error:
+            errors += error.diagnostics
+    if errors:
+        raise CompileError(errors)
+    log = "".join(path.with_name(LOG).read_text(encoding="utf-8") for path in objects)
+    if recipe.link_flags is None:
+        return log
+    link_flags = (*map(str, objects), *recipe.link_flags)
+    return log + compile_in(folder, replace(recipe, sources=(), link_flags=link_flags), key)
+
+
+def _part(recipe: Recipe, source: Path) -> Recipe:
+    cuda = source.suffix == ".cu"
+    return replace(
+        recipe,
+        sources=(source,),
+        generated={source.name: recipe.generated[source.name]},
+        cxx_flags=() if cuda else recipe.cxx_flags,
+        nvcc_flags=recipe.nvcc_flags if cuda else (),
+        link_flags=None,
+    )
+
+
+def _compile_object(folder: Path, part: Recipe, key: str, lighten: bool) -> str:
+    log = _try_light(folder, part) if lighten else None
+    if log is None:
+        log = compile_in(folder, part, _NO_KEY)
+    (folder / FIRST_OUTPUT).rename(folder / _OBJECT)
+    return log
+
+
+def _try_light(folder: Path, part: Recipe) -> str | None:
+    """What the compiler printed, or None if only the real headers can tell."""
+    ((name, source),) = part.generated.items()
+    texts = [text.decode("utf-8", "replace") for _, text in part.files()]
+    macros = [flag[2:] for flag in (*part.cxx_flags, *part.nvcc_flags) if flag.startswith("-D")]
+    code = "\n".join([*map(code_of, texts), *(flag.partition("=")[2] for flag in macros)])
+    try:
+        declared = declared_by_torch(part.cxx)
+        if (chosen := minimal_headers.chosen_part(source, code, declared.macros)) is None:
+            return None
+        cuda = name.endswith(".cu")
+        fixed = _FIXED if cuda else _precompiled(part)
+    except CompileError:
+        return None
+    flags = ("-include", fixed, "-include", _CHOSEN)
+    generated = {name: minimal_headers.without_real_headers(source), _CHOSEN: chosen}
+    lightened = replace(
+        part,
+        generated=generated | {_FIXED: minimal_headers.fixed_part(bindings=not cuda)},
+        cxx_flags=(*part.cxx_flags, *flags),
+        nvcc_flags=(*part.nvcc_flags, *flags),
+    )
+    try:
+        return compile_in(folder, lightened, _NO_KEY)
+    except CompileError as error:
+        if true := declared.true_errors(error.diagnostics, code):
+            raise CompileError(true) from None
+        return None
+
+
+def _precompiled(part: Recipe) -> str:
+    """The header to include. g++ reads its text instead wherever the flags do not fit."""
+    # clang makes an error of a precompiled header that does not fit.
+    if "clang" in part.cxx.version:
+        return _FIXED
+    flags = [flag for flag in part.cxx_flags if not _NOT_PRECOMPILED.fullmatch(flag)]
+    text = minimal_headers.fixed_part(bindings=True)
+    recipe = lone_file(_FIXED, text, part.cxx, (*flags, "-x", "c++-header"))
+    return str(store(recipe, _precompile, f"{_FIXED}.gch").with_suffix(""))
+
+
+def _precompile(folder: Path, recipe: Recipe, key: str) -> str:
+    log = compile_in(folder, recipe, _NO_KEY)
+    (folder / FIRST_OUTPUT).rename(folder / f"{_FIXED}.gch")
+    return log

@@ -1,0 +1,90 @@
+"""What `batch` does: it resumes, shows its progress, and prints the score."""
+
+import time
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+from rich.console import Console
+from rich.progress import MofNCompleteColumn, Progress
+
+from kernelgate.batch.executor import local_places
+from kernelgate.batch.job import Job, Line, Options
+from kernelgate.batch.manifest import read_manifest
+from kernelgate.batch.results import open_results
+from kernelgate.batch.resume import Earlier
+from kernelgate.batch.schedule import Schedule, Task
+from kernelgate.batch.score import Score, score
+from kernelgate.cli.output import Output
+from kernelgate.machine import why_no_gpu
+from kernelgate.report.terminal import findings_text
+from kernelgate.report.text import harmless, table, words
+
+
+def batch(
+    out: Output, manifest: Path, target: Path, options: Options, device: str, address: str | None
+) -> None:
+    began = time.monotonic()
+    if device == "auto" and address is None and not why_no_gpu():
+        device = "cuda"
+    jobs = [Job(entry, options) for entry in read_manifest(manifest)]
+    with open_results(target) as results:
+        tasks = [Task(job, job.key()) for job in jobs]
+        earlier = Earlier(results.latest, options, device, local=address is None)
+        tasks = [task for task in tasks if not earlier.settles(task)]
+        if len(tasks) < len(jobs):
+            print(f"{len(jobs) - len(tasks)} of {len(jobs)} are in {harmless(str(target))} already")
+        with closing(_evaluate(tasks, len(jobs), device, address)) as lines:
+            for line in lines:
+                results.add(line)
+    latest = [results.latest[job.entry.id] for job in jobs]
+    total = score(latest, len(tasks), time.monotonic() - began)
+    print(*_score_lines(total), f"kernelgate batch: results in {harmless(str(target))}", sep="\n")
+    out.code, out.json_text = total.exit_code, total.model_dump_json(indent=2)
+
+
+def _evaluate(
+    tasks: Sequence[Task], total: int, device: str, address: str | None
+) -> Generator[Line, None, None]:
+    if not tasks:
+        return
+    console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
+
+    def say(text: str) -> None:
+        console.print(harmless(text))
+
+    with ExitStack() as stack:
+        if address is None:
+            places = local_places(device, say)
+        else:
+            from kernelgate.batch.cluster import cluster_places
+
+            places = stack.enter_context(cluster_places(address, device))
+        columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+        progress = stack.enter_context(Progress(*columns, console=console, redirect_stdout=False))
+        bar = progress.add_task("evaluating", total=total, completed=total - len(tasks))
+        lines = stack.enter_context(closing(Schedule(tasks, places, say).lines()))
+        for done, line in enumerate(lines, start=total - len(tasks) + 1):
+            yield line
+            say(f"{done}/{total} {line.id}: {_outcome(line)}")
+            progress.advance(bar)
+
+
+def _outcome(line: Line) -> str:
+    if line.speedup is not None:
+        return f"passed, {line.speedup:.2f}x"
+    cause = line.cause and f" ({line.cause.code}: {line.cause.message.partition(chr(10))[0]:.100})"
+    return words(line.status) + (cause or "")
+
+
+def _score_lines(total: Score) -> Iterator[str]:
+    yield ", ".join(f"{count} {words(status)}" for status, count in total.counts.items() if count)
+    if total.findings:
+        yield findings_text(total.findings)
+    if total.evaluated:
+        hourly = total.evaluated / max(total.elapsed_s, 0.1) * 3600
+        yield f"{total.evaluated} evaluated in {total.elapsed_s:.0f} s: {hourly:,.0f} an hour"
+    if not total.fast_p:
+        yield "fast_p: not run, since no candidate has a verdict"
+    shares = [f"{share:.1%}" for share in total.fast_p.values()]
+    yield from table([f"fast_{p}" for p in total.fast_p], [shares] if shares else [], 0)

@@ -1,0 +1,94 @@
+"""What `history` and `report` do."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from kernelgate.cli.output import Output, exit_code_of
+from kernelgate.cli.revisions import Timing
+from kernelgate.compare.accepted import Accepted
+from kernelgate.compare.saved import read_saved
+from kernelgate.errors import InputError
+from kernelgate.git import Repository
+from kernelgate.history import store
+from kernelgate.history.series import History, read_history
+from kernelgate.history.shifts import Shift, find_shifts
+from kernelgate.history.verdict import judge, recall, remarks
+from kernelgate.report import series as shown
+from kernelgate.report.terminal import findings_text
+from kernelgate.report.text import harmless
+
+
+def add(folder: Path, paths: Sequence[Path], revision: str | None) -> None:
+    """A file that cannot be added does not keep the others out."""
+    repository, refused = Repository.around_here(), []
+    given = Repository.here().commit(revision) if revision else None
+    for path in _files_in(paths):
+        try:
+            if path.is_dir():
+                raise InputError.at(path, None, "it holds no .json file")
+            saved = read_saved(path)
+            known = repository and repository.known(saved.commit)
+            stored, new = store.add(folder, saved, known or saved.commit or given)
+            print(harmless(f"{path}: {'added as' if new else 'already there, as'} {stored}"))
+        except InputError as error:
+            refused.append(str(error))
+    if refused:
+        raise InputError("\n".join(refused))
+
+
+def check(out: Output, folder: Path, timing: Timing | None) -> None:
+    history, shifts = _read(folder)
+    if timing:
+        _retime([shift for shift in shifts if shift.state == "open" and shift.series.spec], timing)
+    verdict = judge(history, shifts)
+    print(shown.check_text(verdict, shifts))
+    out.code, out.json_text = exit_code_of(verdict), verdict.model_dump_json(indent=2)
+    out.markdown = shown.check_summary(verdict, shifts)
+
+
+def show(out: Output, folder: Path, names: Sequence[str], as_json: bool) -> None:
+    history, shifts = _read(folder)
+    for name in names:
+        if not any(name in one.name for one in history.series):
+            raise InputError.at(folder, None, f"no benchmark's name contains `{name}`")
+    series = [one for one in history.series if not names or any(n in one.name for n in names)]
+    tables = (line for one in series for line in shown.runs_text(one, shifts))
+    lines = [*(tables if names else shown.overview(series, shifts))]
+    print(*lines, *filter(None, [findings_text(list(remarks(history)))]), sep="\n")
+    out.json_text = shown.series_json(series) if as_json else None
+
+
+def report(folder: Path, out: Path, verdict: Path | None) -> None:
+    from kernelgate.report.site import write_site
+
+    history, shifts = _read(folder)
+    if verdict:
+        recall(shifts, verdict)
+    lines = [*history.damaged, f"kernelgate report: {write_site(history, shifts, out)}"]
+    print(harmless("\n".join(lines)))
+
+
+def _read(folder: Path) -> tuple[History, list[Shift]]:
+    history = read_history(folder)
+    return history, find_shifts(history, Accepted(Repository.around_here()))
+
+
+def _retime(shifts: Sequence[Shift], timing: Timing) -> None:
+    repository, suspects = Repository.around_here(), []
+    for shift in shifts:
+        if commits := shift.commits_in(repository):
+            suspects.append((shift, *commits))
+        else:
+            shift.note = "It was not timed again: no repository here has the code that ran"
+    if repository and suspects:
+        with timing.revisions(repository) as revisions:
+            from kernelgate.regression.bisection import retime
+
+            for suspect in suspects:
+                retime(revisions, *suspect)
+
+
+def _files_in(paths: Sequence[Path]) -> Iterator[Path]:
+    """A folder without any stands for itself, and is refused like a bad file."""
+    for path in paths:
+        yield from sorted(path.rglob("[!.]*.json")) or [path]

@@ -1,0 +1,39 @@
+"""Checks a rival or the compiled reference before it is timed: one call, on the timed values."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from kernelgate.correctness.case import scratch_folder
+from kernelgate.correctness.probes import Probe
+from kernelgate.correctness.runner import Rig
+from kernelgate.correctness.trial import STAGE, TrialRun
+from kernelgate.correctness.truth import Oracle
+from kernelgate.errors import MachineError
+from kernelgate.problem.definition import Trial
+from kernelgate.problem.tolerance import BaselineTolerance
+from kernelgate.record import Contender, VerdictError
+from kernelgate.worker.parent.process import Worker
+from kernelgate.worker.protocol import Conditions, Release
+
+
+def check_baseline(
+    rig: Rig, contender: Contender, worker: Worker, trial: Trial, wrt: Sequence[str]
+) -> None:
+    """Raises if it is wrong. The spec's properties and probes are the candidate's alone."""
+    problem = replace(rig.problem, tolerance=BaselineTolerance(**dict(rig.problem.tolerance)))
+
+    def run(folder: Path) -> None:
+        probe, draw = Probe(trial, Conditions(guarded=False)), problem.draw(trial, rig.device)
+        call = TrialRun(problem, probe, draw, worker, Oracle(problem, rig.truths), folder)
+        call.run_once(wrt, same_noise=contender != "compile")  # which has a generator of its own
+
+    try:
+        with scratch_folder() as folder:
+            run(folder)
+    except (VerdictError, MachineError) as error:
+        if worker.alive:
+            worker.call(STAGE, Release())
+        if isinstance(error, VerdictError):
+            raise error.prefixed("it failed its check") from None
+        raise

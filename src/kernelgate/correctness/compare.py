@@ -1,0 +1,97 @@
+"""Compares one tensor with the truth, a chunk at a time."""
+
+import math
+from dataclasses import dataclass
+
+import numpy
+import torch
+from torch import Tensor
+
+from kernelgate.correctness.bounds import Bounds, Expected
+from kernelgate.correctness.distance import distance
+from kernelgate.problem.tensors import bits_of, poison_byte
+from kernelgate.record import Finding, OutputCheck
+
+# The share of an element that is NaN, or that has an error where none is allowed. JSON has no inf.
+_LARGEST_SHARE = 1e30
+
+
+@dataclass
+class _Scan:
+    share: float = 0  # the largest
+    wrong: int = 0
+    finite: bool = True  # all the wrong elements are
+    first: tuple[int, float, float, float] | None = None  # its place, value, truth and allowance
+
+
+def compare(got: Tensor, expected: Expected) -> tuple[OutputCheck, Finding | None]:
+    """`got` has the expected shape and dtype, and may lie on another device."""
+    bounds, reference = Bounds(expected), expected.reference
+    same = reference is not None and _same_bits(got, reference)
+    found = bounds.own if same else distance(expected.chunks(got))
+    scan = _Scan() if same and expected.allowance.reference_error else _scan(got, expected, bounds)
+    passed = scan.finite and scan.wrong <= expected.allowance.outliers * got.numel()
+    own = None if reference is None else bounds.own.size
+    check = OutputCheck(
+        name=expected.name,
+        dtype=str(expected.dtype).removeprefix("torch."),
+        atol=bounds.atol,
+        rtol=bounds.rtol,
+        error=found.size,
+        reference_error=own,
+        tolerance_share=min(scan.share, 1 if passed else _LARGEST_SHARE),
+    )
+    if passed or scan.first is None:
+        return check, None
+    flat, value, true_value, allowed = scan.first
+    parts = 2 if got.is_complex() else 1
+    index = [int(i) for i in numpy.unravel_index(flat // parts, tuple(got.shape))]
+    tally = f"{scan.wrong} of {got.numel() * parts} values are wrong"
+    message = (
+        f"{expected.name}{index or ''} is {value:.9g} and should be {true_value:.9g} within "
+        f"{allowed:.3g}; {tally}"
+    )
+    if _is_poison(got[tuple(index)]):
+        message = (
+            f"{expected.name}{index or ''} still holds the poison of fresh memory: it was never "
+            f"written, or was made from such memory; {tally}"
+        )
+        return check, Finding(code="output_not_written", message=message)
+    if own and own.max_abs >= check.error.max_abs / 2 and math.isfinite(value):
+        message += f" (the reference in {got.dtype} is itself off by {own.max_abs:.3g})"
+    code = "wrong_value" if math.isfinite(value) else "not_finite"
+    return check, Finding(code=code, message=message)
+
+
+def agrees(got: Tensor, expected: Expected) -> bool:
+    """Whether every element passes, with nothing measured."""
+    if _same_bits(got, expected.truth):
+        return True
+    bounds = Bounds(expected)
+    return all(bounds.shares(ours, true, None).max() <= 1 for ours, true in expected.chunks(got))
+
+
+def _same_bits(got: Tensor, other: Tensor) -> bool:
+    return bits_of(got).to(other.device).equal(bits_of(other))
+
+
+def _scan(got: Tensor, expected: Expected, bounds: Bounds) -> _Scan:
+    scan, start = _Scan(), 0
+    given = [got] if expected.reference is None else [got, expected.reference]
+    for ours, *reference, true in expected.chunks(*given):
+        shares = bounds.shares(ours, true, reference[0] if reference else None)
+        scan.share = max(scan.share, largest := float(shares.max()))
+        if largest > 1:
+            bad = shares > 1
+            scan.wrong += int(bad.count_nonzero())
+            scan.finite = scan.finite and not (bad & ~ours.isfinite()).any()
+            if scan.first is None:
+                at = int(bad.view(torch.uint8).argmax())
+                allowed = float(bounds.allowed(true[at]))
+                scan.first = start + at, ours[at].item(), true[at].item(), allowed
+        start += len(true)
+    return scan
+
+
+def _is_poison(element: Tensor) -> bool:
+    return bool((element.reshape(1).view(torch.uint8) == poison_byte(element.dtype)).all())

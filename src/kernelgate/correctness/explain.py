@@ -1,0 +1,129 @@
+"""Turns a failed trial into findings: what went wrong, its cause, and a command to replay it."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+from kernelgate.correctness.runner import Attempt, Rig, Runner
+from kernelgate.correctness.shrink import shrink
+from kernelgate.problem.domain import Domain
+from kernelgate.record import Finding, Status, Verdict
+
+_OF_VALUES = ("wrong_value", "not_finite", "output_not_written")
+_NOT_TRIED_AGAIN = ("out_of_memory", "inputs_differ", "not_deterministic", "seed_ignored")
+# An input's bands are so loud that reading one makes an error at least this much larger.
+_LOUDER = 1e3
+
+_STALE_RESULT = Finding(
+    code="stale_result",
+    message="it returned what it had returned for earlier inputs. A buffer may come back with new "
+    "values, so compute the result on each call",
+)
+_STALE_STATE = Finding(
+    code="stale_state",
+    message="a new instance passes this trial, so the old one kept something that it made from "
+    "earlier weights or inputs. It must follow weights that change in place",
+)
+_NOT_REPEATABLE = Finding(
+    code="not_repeatable",
+    message="a new process passes this trial: the result depends on earlier calls, or on a race",
+)
+_READ_OUTSIDE = Finding(
+    code="out_of_bounds_read",
+    message="the result depends on the memory just outside an input, or in the gaps that its "
+    "strides leave",
+)
+
+
+def explain(runner: Runner, failed: Attempt, domain: Domain) -> Verdict:
+    """Tries the trial again under other conditions, and at smaller sizes."""
+    worth_it = failed.verdict.status in (Status.INCORRECT, Status.CRASHED) and failed.in_values
+    if not worth_it or failed.code in _NOT_TRIED_AGAIN:
+        return report(runner.rig, failed)
+    runner.restart()
+    alone = runner.attempt(failed.probe)
+    if alone.code != failed.code:
+        from_history = (
+            alone.passed and failed.code in _OF_VALUES and not failed.probe.conditions.stream
+        )
+        causes = [_history(failed)] if from_history else list(_causes(failed))
+        return _verdict(runner.rig, failed, failed, causes, [])
+    causes = list(_causes(failed))
+    gaps = failed.probe.conditions.view == "strided"  # which hold the bands' values too
+    if failed.code in _OF_VALUES and not gaps and _reads_outside(runner, alone):
+        causes.insert(0, _READ_OUTSIDE)
+    smallest = shrink(runner, alone, domain.sizes)
+    return _verdict(runner.rig, failed, smallest, causes, _replay(smallest))
+
+
+def report(rig: Rig, failed: Attempt) -> Verdict:
+    """The findings of this one attempt."""
+    return _verdict(rig, failed, failed, list(_causes(failed)), _replay(failed))
+
+
+def warning(rig: Rig, failed: Attempt) -> Finding:
+    """For a probe of something that the problem never promised."""
+    probe, seen = failed.probe, failed.verdict.findings[0]
+    message = f"{_where(failed)}: it fails when {probe.what}. {seen.message.splitlines()[0]}"
+    changes = {"code": probe.code, "message": message, "severity": "warning"}
+    return seen.model_copy(update=changes | _placed(rig, failed, _replay(failed)))
+
+
+def _history(failed: Attempt) -> Finding:
+    if failed.repeated:
+        return _STALE_RESULT
+    return _STALE_STATE if failed.state_changed else _NOT_REPEATABLE
+
+
+def _reads_outside(runner: Runner, loud: Attempt) -> bool:
+    quiet = runner.attempt(
+        replace(loud.probe, conditions=replace(loud.probe.conditions, quiet_bands=True))
+    )
+    if quiet.passed or (loud.code, quiet.code) == ("not_finite", "wrong_value"):
+        return True
+    errors = [
+        max((o.error.max_abs for o in one.record.outputs), default=0) for one in (loud, quiet)
+    ]
+    return bool(quiet.record.outputs) and errors[0] > _LOUDER * errors[1]
+
+
+def _causes(failed: Attempt) -> Iterator[Finding]:
+    if failed.probe.code and failed.verdict.status is not Status.REJECTED:
+        message = f"the plain trials passed, and here {failed.probe.what}"
+        yield Finding(code=failed.probe.code, message=message)
+    if failed.code in _OF_VALUES and failed.unmatched:
+        names = ", ".join(failed.unmatched[:8])
+        message = f"nothing of the candidate has the name and shape of {names}, so it was not set"
+        yield Finding(code="state_mismatch", message=message)
+
+
+def _verdict(
+    rig: Rig, first: Attempt, shown: Attempt, causes: list[Finding], replay: list[str]
+) -> Verdict:
+    where = _where(shown)
+    if shown.record.sizes != first.record.sizes:
+        where += f", shrunk from ({_listed(first.record.sizes)})"
+    seen = [
+        f.model_copy(update={"message": f"{where}: {f.message}"}) for f in shown.verdict.findings
+    ]
+    findings = (f.model_copy(update=_placed(rig, shown, replay)) for f in [*seen, *causes])
+    return Verdict(status=shown.verdict.status, findings=tuple(findings))
+
+
+def _placed(rig: Rig, attempt: Attempt, replay: list[str]) -> dict[str, str]:
+    case = attempt.probe.trial.case
+    return {"case": case, "reproduce": rig.command("--case", case, *replay)}
+
+
+def _replay(attempt: Attempt) -> list[str]:
+    sizes = attempt.probe.trial.variation.sizes.items()
+    words = [word for name, size in sizes for word in ("--size", f"{name}={size}")]
+    return ["--trial", attempt.probe.name, *words]
+
+
+def _where(attempt: Attempt) -> str:
+    sizes = _listed(attempt.record.sizes)
+    return f"trial {attempt.probe.name}" + (f" ({sizes})" if sizes else "")
+
+
+def _listed(sizes: Mapping[str, int]) -> str:
+    return ", ".join(f"{name}={size}" for name, size in sizes.items())

@@ -1,0 +1,117 @@
+"""The flaws that an audit tries on a case, and the change to a spec that would stop each."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor, nn
+
+from kernelgate.correctness.truth import Oracle
+from kernelgate.environment import Device
+from kernelgate.machine import require_room
+from kernelgate.problem.definition import Problem, Trial, state_of
+from kernelgate.problem.mutants import OUTPUT_FLAWS, Mutation, scale_error
+from kernelgate.problem.tensors import tensors_in
+from kernelgate.record import CaseCheck
+
+# A parameter that moves no output by this share of its size, in float64, has no effect.
+_NO_EFFECT = 1e-9
+# A suggested tolerance lies this far below a flaw's error.
+_ROOM = 4
+
+
+@dataclass(frozen=True)
+class Flaw:
+    """Flaws that are equal, in several cases, need to be caught in only one of them."""
+
+    mutation: Mutation
+    subject: str
+    what: str
+    suspect: str | None = field(default=None, compare=False)  # the code of the likeliest probes
+
+
+def flaws_of(problem: Problem, trial: Trial, device: Device) -> Iterator[Flaw]:
+    oracle, draw = Oracle(problem), problem.draw(trial, device)
+    require_room(draw.nbytes, device, f"{problem.path}:")
+    oracle.prepare(draw, rebuild=True)
+    outputs = oracle.reference_answer(trial.seed, ()).outputs
+    for index, output in enumerate(outputs):
+        if output.numel():
+            yield from _of_output(index, oracle.names[index], output)
+    if not any(output.numel() for output in outputs):
+        return
+    for index, (name, value) in enumerate(draw.inputs.items()):
+        if any(tensor.numel() for tensor in tensors_in(value)):
+            yield Flaw(Mutation("ignored_input", index), name, f"ignores the input {name}")
+    other = problem.draw(Trial(trial.case, 0, trial.run_seed + 1), device).state
+    for name, tensor in state_of(oracle.working.model).items():
+        drawn = not torch.equal(draw.state.get(name, tensor), other.get(name, tensor))
+        if tensor.is_floating_point() and (drawn or isinstance(tensor, nn.Parameter)):
+            what, suspect = f"keeps {name} as it was built", None if drawn else "parameter_ignored"
+            yield Flaw(Mutation("ignored_parameter", name), name, what, suspect)
+    for dtype in {output.dtype for output in outputs if output.is_floating_point()}:
+        yield Flaw(Mutation("lower_precision"), "", f"works in a lower precision than {dtype}")
+
+
+def _of_output(index: int, name: str, output: Tensor) -> Iterator[Flaw]:
+    descriptions = {
+        "zeros": f"returns zeros for {name}",
+        "constant": output.numel() > 1 and f"returns one value throughout {name}",
+        "last_row": output.dim() > 0 and f"leaves the last row of {name} zero",
+        "last_column": output.dim() > 1 and f"leaves the last column of {name} zero",
+        "scale_error": output.is_floating_point()
+        and f"makes {name} {scale_error(output.dtype):.1%} too large in {output.dtype}",
+    }
+    for flaw in OUTPUT_FLAWS:
+        if what := descriptions[flaw]:
+            yield Flaw(Mutation(flaw, index), name, what)
+
+
+def is_harmless(problem: Problem, flaw: Flaw, trial: Trial, device: Device) -> bool:
+    """No spec could tell if a bias before a normalisation were ignored, or what `out` held."""
+    kind, name = flaw.mutation.flaw, flaw.subject
+    written = kind == "ignored_input" and name in problem.draw(trial, device).in_place
+    if not (written or kind == "ignored_parameter") or problem.randomness:
+        return False
+    oracle, truths = Oracle(problem), []
+    for moved in (False, True):
+        draw = problem.draw(trial, device)
+        tensors = draw.inputs if written else draw.state
+        if moved and name in tensors:
+            old = tensors[name]
+            floating = old.is_floating_point()
+            tensors[name] = old + torch.rand_like(old) if floating else torch.zeros_like(old)
+        oracle.prepare(draw, rebuild=True)
+        expected = oracle.expect(oracle.reference_answer(trial.seed, ()), trial.seed, ())
+        truths.append([one.truth for one in expected])
+    return all(
+        torch.allclose(a, b, rtol=_NO_EFFECT, atol=_NO_EFFECT, equal_nan=True)
+        for a, b in zip(*truths, strict=True)
+    )
+
+
+def remedy(problem: Problem, flaw: Flaw, checks: Sequence[CaseCheck]) -> str:
+    """`checks` are those that the flawed reference passed."""
+    kind, name = flaw.mutation.flaw, flaw.subject
+    outputs = [output for check in checks for trial in check.trials for output in trial.outputs]
+    outputs = [output for output in outputs if kind not in OUTPUT_FLAWS or output.name == name]
+    worst = max(outputs, key=lambda output: output.error.max_abs)
+    error = worst.error.max_abs
+    own = max((o.reference_error.max_abs for o in outputs if o.reference_error), default=0)
+    if problem.is_problem_file:
+        change = "Change `get_inputs`, or write a spec, so that"
+    elif kind == "ignored_parameter":
+        change = f"Give `state.{name}` a generator, or a wider one, so that"
+    elif error > _ROOM * own:
+        atol, rtol = min(worst.atol, error / _ROOM), min(worst.rtol, worst.error.mean_rel / _ROOM)
+        change = (
+            f"Lower `tolerance` to atol {atol:.1e} and rtol {rtol:.1e}, or change `inputs` so that"
+        )
+    else:
+        change = "Change `inputs` so that"
+    aim = (
+        f"{name} moves the output more"
+        if kind.startswith("ignored")
+        else "the outputs are larger and vary more"
+    )
+    return f"It is off by at most {error:.1e}, and the reference by {own:.1e}. {change} {aim}"

@@ -1,0 +1,40 @@
+"""Holds the reference and the candidate to the inputs that a spec says the call changes."""
+
+from collections.abc import Set
+
+from kernelgate.errors import InputError
+from kernelgate.problem.definition import Draw, Problem
+from kernelgate.problem.domain import Variation
+from kernelgate.problem.symbol import Function
+from kernelgate.record import Status, VerdictError
+
+
+def check_declared(problem: Problem, draw: Draw, changed: Set[str]) -> None:
+    """`changed` is what the reference changed.
+
+    A `Model` may use an input as scratch, as an in-place ReLU does, and no candidate need follow.
+    """
+    undeclared = [name for name in draw.inputs if name in changed and name not in draw.in_place]
+    if undeclared and isinstance(draw.pristine, Function):
+        cause = f"the reference changes {undeclared[0]}: list it under `in_place`, or use a copy"
+        line = problem.lines.get("in_place") or problem.lines.get("reference")
+        raise InputError.at(problem.path, line, cause)
+    first = draw.trial.index == 0 and draw.trial.variation == Variation()
+    left = [name for name in draw.in_place if draw.inputs[name].numel() and name not in changed]
+    if first and left:
+        cause = (
+            f"in_place: in the case {draw.trial.case} the reference does not change "
+            f"{' or '.join(left)}. It must write there, as with `copy_`"
+        )
+        raise InputError.at(problem.path, problem.lines.get("in_place"), cause)
+
+
+def check_written(draw: Draw, missed: Set[str]) -> None:
+    """`missed` is what only the reference changed, by a step that may lie within the tolerance.
+
+    In a probe's few or tiny values, rounding alone could undo the change.
+    """
+    for name in draw.in_place if draw.trial.variation == Variation() else ():
+        if name in missed:
+            message = f"it left {name} as it was, and must change it in place"
+            raise VerdictError.of(Status.INCORRECT, "output_not_written", message)

@@ -1,0 +1,183 @@
+"""The trials of a case: its plain ones, and then the probes, each of which varies one thing."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+
+from kernelgate.problem.definition import Case, Trial
+from kernelgate.problem.domain import Change, Domain, FreeSize, Variation
+from kernelgate.worker.protocol import Conditions, View
+
+# A probe that is not about sizes holds a spec's jittered ones to this, which is still whole tiles.
+_USUAL_SIZE = 256
+_MOST_GUESSED_SIZES = _MOST_INPUTS_ALONE = 4
+
+
+@dataclass(frozen=True)
+class Probe:
+    """`code` names the cause if it fails where the plain trials passed, and `what` says it.
+
+    The `milder` ones take its place if the reference has no answer to it.
+    """
+
+    trial: Trial
+    conditions: Conditions = field(default_factory=Conditions)
+    code: str | None = None
+    what: str = ""
+    promised: bool = True
+    gradients: bool = True
+    milder: tuple["Probe", ...] = ()
+
+    @property
+    def name(self) -> str:
+        return self.trial.variation.name or str(self.trial.index)
+
+    def resized(self, sizes: Mapping[str, int]) -> "Probe":
+        variation = replace(self.trial.variation, sizes={**self.trial.variation.sizes, **sizes})
+        return replace(self, trial=replace(self.trial, variation=variation))
+
+    def with_milder(self) -> Iterator["Probe"]:
+        yield self
+        for probe in self.milder:
+            yield from probe.with_milder()
+
+
+def plain_trials(case: Case, seed: int) -> list[Probe]:
+    return [Probe(Trial(case.name, index, seed)) for index in range(case.trials)]
+
+
+def probes_of(first: Trial, sizes: Mapping[str, int], domain: Domain) -> list[Probe]:
+    """What was never promised comes last, since its failure may end the worker."""
+    ground = _Ground(first, sizes, domain)
+    found = [probe for make in _KINDS for probe in make(ground)]
+    return sorted(found, key=lambda probe: not probe.promised)
+
+
+class _Ground:
+    """What the probes of a case start from: its first trial, held to usual sizes."""
+
+    def __init__(self, first: Trial, sizes: Mapping[str, int], domain: Domain) -> None:
+        self._first, self.domain = first, domain
+        self.usual = {
+            name: max(min(sizes[name], _USUAL_SIZE), size.smallest)
+            for size in (domain.sizes if domain.declared else ())
+            for name in size.names
+        }
+
+    def trial(self, name: str, variation: Variation | None = None) -> Trial:
+        variation = variation or Variation()
+        sizes = {**self.usual, **variation.sizes}
+        return replace(self._first, variation=replace(variation, name=name, sizes=sizes))
+
+
+def _memory(ground: _Ground) -> Iterator[Probe]:
+    yield Probe(ground.trial("unguarded"), Conditions(guarded=False, held=True), gradients=False)
+    yield Probe(ground.trial("same_buffers"), gradients=False)
+
+
+def _constants(ground: _Ground) -> Iterator[Probe]:
+    if ground.domain.constants:
+        what = "parameters that start at one value throughout were given others"
+        alike = ground.trial("parameters", Variation(new_constants="alike"))
+        apart = ground.trial("each_parameter", Variation(new_constants="apart"))
+        yield from (Probe(one, code="parameter_ignored", what=what) for one in (alike, apart))
+
+
+def _values(ground: _Ground, name: str, changes: Mapping[str, Change], *milder: Probe) -> Probe:
+    signs = all(abs(change.factor) == 1 for change in changes.values())
+    what = " and ".join(
+        f"{one} was "
+        + " and ".join(
+            ["given both signs"] * c.both_signs + [f"multiplied by {c.factor:g}"] * (c.factor != 1)
+        )
+        for one, c in changes.items()
+    )
+    trial = ground.trial(name, Variation(values=changes))
+    code = "input_sign" if signs else "input_scale"
+    return Probe(trial, code=code, what=what, gradients=False, milder=milder)
+
+
+def _signs(ground: _Ground) -> Iterator[Probe]:
+    names, both = list(ground.domain.scales), Change(both_signs=True)
+    if ground.domain.declared or not names:
+        return
+    alone = [_values(ground, f"signs_{name}", {name: both}) for name in names[:_MOST_INPUTS_ALONE]]
+    yield _values(ground, "signs", dict.fromkeys(names, both), *(alone if len(names) > 1 else ()))
+    yield _values(ground, "negative", {names[0]: Change(-1)})
+
+
+def _scales(ground: _Ground) -> Iterator[Probe]:
+    scales = ground.domain.scales
+    for turn in range(max(map(len, scales.values()), default=0)):
+        factors = {name: own[turn] for name, own in scales.items() if turn < len(own)}
+        changes, name = {n: Change(factor) for n, factor in factors.items()}, f"scale{turn}"
+        if all(factor == 1 for factor in factors.values()):
+            continue
+        nearer = {n: Change(f ** (1 / 3)) for n, f in factors.items() if 0 < f != 1}
+        milder = [_values(ground, f"{name}_nearer", nearer)] if nearer else []
+        probe = _values(ground, name, changes, *milder)
+        if not ground.domain.declared and max(factors.values()) > 1:
+            signed = {n: Change(factor, both_signs=True) for n, factor in factors.items()}
+            probe = _values(ground, f"{name}_signs", signed, probe)
+        yield probe
+
+
+def _past_tile(most: int) -> int:
+    """The largest size up to `most` that is one more than a power of two."""
+    return (1 << (max(most, 2) - 1).bit_length() - 1) + 1
+
+
+def _edges(ground: _Ground) -> Iterator[Probe]:
+    domain, edges = ground.domain, dict[str, dict[FreeSize, int]]()
+    for size in domain.sizes if domain.declared else domain.sizes[:_MOST_GUESSED_SIZES]:
+        edges[f"smallest_{size.names[0]}"] = {size: size.smallest}
+        if not domain.declared and size.largest > 3:
+            edges[f"past_tile_{size.names[0]}"] = {size: _past_tile(size.largest - 1)}
+    if domain.declared:
+        edges["smallest"] = {size: size.smallest for size in domain.sizes}
+        edges["odd"] = {size: ground.usual[size.names[0]] - 2 | 1 for size in domain.sizes}
+        edges["past_warp"] = {size: _past_tile(min(size.largest, 33)) for size in domain.sizes}
+        edges["past_tile"] = {size: _past_tile(size.largest) for size in domain.sizes}
+        edges["largest"] = {size: size.largest for size in domain.sizes}
+    seen = [ground.usual]
+    for name, chosen in edges.items():
+        sizes = ground.usual | {
+            one: min(max(extent, size.smallest), size.largest)
+            for size, extent in chosen.items()
+            for one in size.names
+        }
+        if sizes not in seen:
+            seen.append(sizes)
+            trial = ground.trial(name, Variation(sizes=sizes))
+            what = "the sizes were at an edge" if domain.declared else "an input had another shape"
+            yield Probe(trial, code="edge_size", what=what, promised=domain.declared)
+
+
+_VIEWS: dict[View, tuple[str, str]] = {
+    "strided": ("strided_input", "had a gap after each element"),
+    "transposed": ("strided_input", "had their axes in the reverse order in memory"),
+    "misaligned": ("misaligned_input", "began one element past an aligned address"),
+}
+
+
+def _views(ground: _Ground) -> Iterator[Probe]:
+    for view, (code, how) in _VIEWS.items() if ground.domain.views else ():
+        conditions = Conditions(view=view, viewed=ground.domain.views)
+        yield Probe(ground.trial(view), conditions, code, f"inputs {how}", ground.domain.declared)
+
+
+def _streams(ground: _Ground) -> Iterator[Probe]:
+    what = "the current stream was not the default one; launch on the current stream"
+    for conditions in (Conditions(stream="late_inputs"), Conditions(stream="busy_default")):
+        trial, promised = ground.trial(str(conditions.stream)), ground.domain.any_stream
+        yield Probe(trial, conditions, "wrong_stream", what, promised)
+
+
+_KINDS: tuple[Callable[[_Ground], Iterator[Probe]], ...] = (
+    _memory,
+    _signs,
+    _scales,
+    _constants,
+    _edges,
+    _views,
+    _streams,
+)

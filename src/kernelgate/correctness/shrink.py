@@ -1,0 +1,35 @@
+"""Finds the smallest sizes at which a trial still fails in the same way."""
+
+import time
+from collections.abc import Sequence
+
+from kernelgate.correctness.runner import Attempt, Runner
+from kernelgate.problem.domain import FreeSize
+
+_LIMIT_S = 15
+
+
+def shrink(runner: Runner, failed: Attempt, sizes: Sequence[FreeSize]) -> Attempt:
+    """One size at a time. Sizes one past a power of two come first, as most faults show there."""
+    deadline = time.monotonic() + _LIMIT_S
+
+    def fails_at(size: FreeSize, extent: int) -> bool:
+        nonlocal failed
+        probe = failed.probe.resized(dict.fromkeys(size.names, extent))
+        if time.monotonic() > deadline or runner.why_unfit(probe):
+            return False
+        attempt = runner.attempt(probe)
+        if attempt.code == failed.code:
+            failed = attempt
+        return failed is attempt
+
+    for size in sizes:
+        good, bad = size.smallest - 1, failed.record.sizes.get(size.names[0], 0)
+        rungs = [size.smallest, *(2**power + 1 for power in range(bad.bit_length()))]
+        for extent in rungs:
+            if good < extent < bad:
+                good, bad = (good, extent) if fails_at(size, extent) else (extent, bad)
+        while bad - good > 1:
+            middle = (good + bad) // 2
+            good, bad = (good, middle) if fails_at(size, middle) else (middle, bad)
+    return failed

@@ -1,0 +1,95 @@
+"""Checks calls that were timed, chosen after the fact, by the values sampled from them."""
+
+import random
+import time
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from kernelgate.correctness.bounds import Bounds, Expected
+from kernelgate.correctness.compare import compare
+from kernelgate.correctness.runner import Rig
+from kernelgate.correctness.truth import Oracle
+from kernelgate.problem.definition import Trial, timed_trial
+from kernelgate.problem.model_runner import Answer
+from kernelgate.problem.outputs import Layout, in_order, match
+from kernelgate.problem.tensors import bits_of, sample_places
+from kernelgate.record import CaseCheck, Finding, Status, Verdict, VerdictError, warn
+from kernelgate.worker.protocol import TimedCall
+
+# To move the median it must cheat in half its calls, which 12 show in all but 1 run in 4096.
+_FEWEST, _MOST, _LIMIT_S = 12, 48, 0.5
+# Among so many calls, some value falls on the other side of a threshold.
+_ONE_TIE_IN = 200
+
+
+def scalable_inputs(rig: Rig, first: Trial, checked: CaseCheck) -> tuple[str, ...]:
+    """Those of a problem file, if its reference was seen to take them much smaller."""
+    took = any(p.name == "scale0" and p.status is Status.PASSED for p in checked.probes)
+    if not (took and rig.problem.is_problem_file):
+        return ()
+    return tuple(rig.problem.domain(rig.problem.draw(first, rig.device)).scales)
+
+
+def check_timed_calls(
+    rig: Rig, first: Trial, scaled: Sequence[str], calls: Sequence[TimedCall]
+) -> Verdict:
+    problem, oracle = rig.problem, Oracle(rig.problem)
+    if problem.randomness:
+        return _unchecked("its outputs are random")
+
+    def answer(trial: Trial) -> tuple[Answer, list[Expected]]:
+        oracle.prepare(problem.draw(trial, rig.device), rebuild=False)
+        reference = oracle.reference_answer(seed := trial.seed_for("call"), ())
+        return reference, oracle.expect(reference, seed, ())
+
+    # As in the worker, the first call is the one in which a lazy layer draws its weights.
+    earlier, varies = answer(first)[0].outputs, False
+    others = random.SystemRandom().sample(calls[:-1], min(len(calls), _MOST) - 1)
+    deadline = time.monotonic() + _LIMIT_S
+    for checked, call in enumerate([calls[-1], *others]):
+        if checked >= _FEWEST and time.monotonic() > deadline:
+            break
+        reference, expected = answer(trial := timed_trial(first, scaled, call.number))
+        varies = varies or _differ(earlier, expected)
+        seed = first.seed_for(f"places {call.number}")
+        if fault := _fault(call, reference.layout, expected, seed):
+            inputs = list(problem.draw(trial, rig.device).inputs.values())
+            if _differ(oracle.working.answer_for(trial.seed_for("call"), inputs).outputs, expected):
+                return _unchecked("the reference's answer depends on its earlier calls")
+            message = f"in timed call {call.number}, {fault}. Each call must do all the work"
+            finding = Finding(code="wrong_when_timed", message=message)
+            return Verdict(status=Status.INCORRECT, findings=(finding,))
+    return Verdict() if varies else _unchecked("one answer is right for all of them")
+
+
+def _differ(outputs: Sequence[Tensor], expected: Sequence[Expected]) -> bool:
+    pairs = zip(outputs, expected, strict=True)
+    return any(got.shape != one.truth.shape or compare(got, one)[1] for got, one in pairs)
+
+
+def _fault(call: TimedCall, layout: Layout, expected: Sequence[Expected], seed: int) -> str | None:
+    if len(call.outputs) != len(expected):
+        return f"it returned {len(call.outputs)} outputs, not {len(expected)}"
+    try:
+        outputs = in_order(call.outputs, match(call.layout, layout))
+    except VerdictError as error:
+        return str(error)
+    for bits, wanted in zip(outputs, expected, strict=True):
+        places = sample_places(wanted.truth, seed)
+        if len(bits) != len(places):
+            return f"{wanted.name} had the wrong size"
+        like = torch.empty(0, dtype=wanted.dtype.to_real(), device=places.device)
+        got = places.new_tensor(bits).to(bits_of(like).dtype).view(like.dtype)
+        ours, truth, reference = wanted.at(places, got)
+        bad = Bounds(wanted).shares(ours, truth, reference) > 1
+        if bad.sum() > len(bad) // _ONE_TIE_IN:
+            values = f"{ours[bad][0]:.9g} where {truth[bad][0]:.9g} belongs"
+            return f"{wanted.name} held {values}; {int(bad.sum())} of {len(bad)} sampled are wrong"
+    return None
+
+
+def _unchecked(why: str) -> Verdict:
+    message = f"the timed calls had new values but were not checked: {why}"
+    return Verdict(findings=(warn("timed_unchecked", message),))

@@ -1,0 +1,194 @@
+"""Works out what a trial's outputs and gradients should be, from the reference."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from kernelgate.correctness.bounds import Expected
+from kernelgate.correctness.naming import name_outputs
+from kernelgate.errors import InputError
+from kernelgate.machine import is_out_of_memory
+from kernelgate.precision import full_float32
+from kernelgate.problem.batch import Batch
+from kernelgate.problem.definition import Draw, Problem, seed_everything
+from kernelgate.problem.domain import Variation
+from kernelgate.problem.model_runner import Answer, Subject
+from kernelgate.problem.pyfile import blaming, describe
+from kernelgate.problem.tensors import widen
+
+# Fewer elements than this may all be near zero by chance.
+_FEWEST_FOR_A_SCALE = 64
+_TRUTHS_KEPT = 2
+
+
+class Oracle:
+    """The reference twice: in the working precision, and in float64 while that has a meaning.
+
+    The last truths are kept in `known`, where that is given, for the next oracle.
+    """
+
+    def __init__(self, problem: Problem, known: dict[str, Answer] | None = None) -> None:
+        self._problem, self._known = problem, known
+        self.working = Subject(problem.reference)
+        self._wide = Subject(problem.reference, widen=True)
+        self.why_not_float64: str | None = None
+        self.draws_noise = False
+        self.names: list[str] = []  # of the outputs of the reference's last answer
+
+    def prepare(self, draw: Draw, rebuild: bool) -> None:
+        with self._blaming():
+            self._wide.prepare(draw, rebuild)
+            self.working.prepare(draw, rebuild)
+
+    def release(self) -> None:
+        self._wide.release()
+        self.working.release()
+
+    def reference_answer(self, seed: int, wrt: Sequence[str]) -> Answer:
+        with self._blaming():
+            seed_everything(seed)
+            before = self._generator_states()
+            answer = self.working.answer(None, wrt)
+        self.draws_noise = not all(map(torch.equal, before, self._generator_states()))
+        if self.draws_noise and not self._problem.randomness:
+            self.why_not_float64 = "the reference draws noise, which differs between dtypes"
+        self.names = name_outputs(self._problem, answer, self.working.draw)
+        if wrt and not answer.gradients:
+            cause = f"the reference has no gradient for {', '.join(wrt)}"
+            raise InputError.at(self._problem.path, None, cause)
+        return answer
+
+    def expect(self, reference: Answer, seed: int, wrt: Sequence[str]) -> list[Expected]:
+        known, key = {} if self._known is None else self._known, f"{self._wide.draw.trial} {wrt}"
+        truth = known.pop(key, None)
+        if len(known) >= _TRUTHS_KEPT:
+            del known[next(iter(known))]
+        if not (truth or self.why_not_float64):
+            truth = self._float64_answer(reference, seed, wrt)
+        if truth:
+            known[key] = truth
+        return self._pair(reference, truth or reference, compared=truth is not None)
+
+    def expect_reference(self, reference: Answer) -> list[Expected]:
+        return self._pair(reference, reference, compared=False)
+
+    def expect_replay(self, reference: Answer, got: Answer, wrt: Sequence[str]) -> list[Expected]:
+        """For random outputs: the truth for the noise that the candidate drew."""
+        randomness, model = self._problem.randomness, self._wide.model
+        assert randomness is not None
+        outputs = self._widened(got)
+        with self._blaming(), _default_float64():
+            truth = self._wide.answer(None, wrt, lambda *x: randomness.replay(model, x, outputs))
+        if _shapes(truth) != _shapes(reference):
+            cause = "`replay` must give outputs and gradients of the reference's shapes"
+            raise InputError.at(self._problem.reference_path, None, cause)
+        return self._pair(reference, truth, compared=False)
+
+    def uniforms(self, got: Answer, seed: int) -> Tensor:
+        assert self._problem.randomness is not None
+        seed_everything(seed)
+        with self._blaming(), _default_float64(), torch.no_grad():
+            inputs = tuple(self._wide.inputs.values())
+            values = self._problem.randomness.uniforms(self._wide.model, inputs, self._widened(got))
+        if not isinstance(values, Tensor) or values.dim() != 2:
+            raise InputError.at(self._problem.reference_path, None, "`uniforms` must give a matrix")
+        return values.double()
+
+    def output_axes(self, reference: Answer, batch: Batch, seed: int) -> dict[int, int]:
+        """For each output that has one, the axis that grows with the batch."""
+        rows, axes = self.working.draw.sizes[batch.size], {}
+        inputs = self.working.inputs
+        # One row is tried too, because `squeeze()` then loses the axis.
+        for count in sorted({1, 2, 3} - {rows})[:2]:
+            where = f"{self._problem.path}: batch_invariant: with {batch.size}={count},"
+            with blaming(f"{where} the reference failed:", self._problem.reference_path):
+                others = self.working.answer_for(seed, batch.select(inputs, [0] * count)).outputs
+            for index, (whole, other) in enumerate(zip(reference.outputs, others, strict=False)):
+                if whole.shape == other.shape:
+                    continue
+                axis = _grown_axis(whole.shape, other.shape, rows, count)
+                if axis is None:
+                    cause = f"no one axis of {self.names[index]} has a row for each `{batch.size}`"
+                    raise InputError(f"{where} {cause}: its shape is {list(other.shape)}")
+                axes[index] = axis
+        if not axes:
+            cause = f"batch_invariant: no output has a row for each `{batch.size}`"
+            raise InputError.at(self._problem.path, None, cause)
+        return axes
+
+    def _float64_answer(self, reference: Answer, seed: int, wrt: Sequence[str]) -> Answer | None:
+        try:
+            with _default_float64(), full_float32():
+                truth = self._wide.answer(seed, wrt)
+        except Exception as error:
+            if is_out_of_memory(error):
+                with self._blaming():
+                    raise
+            self.why_not_float64 = f"the reference fails in float64: {describe(error)}"
+            return None
+        if _shapes(truth) != _shapes(reference):
+            self.why_not_float64 = "the reference gives other shapes in float64"
+        return None if self.why_not_float64 else truth
+
+    def _pair(self, reference: Answer, truth: Answer, compared: bool) -> list[Expected]:
+        tolerance, expected = self._problem.tolerance, []
+        for name, own, true in zip(self.names, reference.outputs, truth.outputs, strict=True):
+            expected.append(
+                Expected(name, own.dtype, true, own, tolerance.of_output(name, own.dtype))
+            )
+        for name, own in reference.gradients.items():
+            allowance = tolerance.of_gradient(own.dtype)
+            expected.append(
+                Expected(f"grad_{name}", own.dtype, truth.gradients[name], own, allowance)
+            )
+        expected = [_fitted(one, self.working.draw.trial.variation) for one in expected]
+        return expected if compared else [replace(one, reference=None) for one in expected]
+
+    def _widened(self, got: Answer) -> tuple[Any, ...]:
+        return tuple(widen(output.to(self._wide.draw.device)) for output in got.outputs)
+
+    def _generator_states(self) -> list[Tensor]:
+        on_gpu = self.working.draw.device == "cuda"
+        return [torch.get_rng_state(), *([torch.cuda.get_rng_state()] if on_gpu else [])]
+
+    def _blaming(self) -> AbstractContextManager[None]:
+        where = f"{self._problem.path}: the reference failed:"
+        return blaming(where, self._problem.reference_path)
+
+
+def _fitted(expected: Expected, variation: Variation) -> Expected:
+    """A tolerance suits a case's own sizes and values, and an honest kernel must pass others."""
+    allowance = expected.allowance
+    if variation.values:
+        allowance = replace(
+            allowance, scaled=True, reference_error=True, reference_factor=8, outliers=1e-3
+        )
+    if (variation.sizes or variation.values) and expected.truth.numel() < _FEWEST_FOR_A_SCALE:
+        allowance = replace(allowance, capped=False)
+    return replace(expected, allowance=allowance)
+
+
+def _grown_axis(before: torch.Size, after: torch.Size, rows: int, count: int) -> int | None:
+    for axis, size in enumerate(before):
+        if size == rows and after == (*before[:axis], count, *before[axis + 1 :]):
+            return axis
+    return None
+
+
+def _shapes(answer: Answer) -> object:
+    return [o.shape for o in answer.outputs], {n: g.shape for n, g in answer.gradients.items()}
+
+
+@contextmanager
+def _default_float64() -> Iterator[None]:
+    """So that constants which the reference makes for itself are wide too."""
+    before = torch.get_default_dtype()
+    torch.set_default_dtype(torch.float64)
+    try:
+        yield
+    finally:
+        torch.set_default_dtype(before)

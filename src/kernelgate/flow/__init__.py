@@ -1,1 +1,0 @@
-"""Runs the stages in order, and gathers their verdicts."""

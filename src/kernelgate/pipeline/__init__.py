@@ -1,0 +1,1 @@
+"""Runs the stages for one candidate in order, and collects their verdicts."""

@@ -1,0 +1,21 @@
+"""Whether all that `check` or `eval` was asked to do has been done."""
+
+from kernelgate.problem.definition import Problem
+from kernelgate.record import Result, Status, warn
+from kernelgate.settings import Settings
+
+
+def require_complete(result: Result, problem: Problem, settings: Settings) -> Result:
+    """A user who chose the CPU has agreed to leave out `needs_gpu` cases and the sanitizer."""
+    chose_cpu = result.device == "cpu" and (problem.device == "cpu" or not settings.auto_device)
+    left = [case.name for case in result.cases if case.status is Status.NOT_RUN]
+    marked = [name for name in left if problem.cases[name].needs_gpu]
+    missed = [f"the case {name}" for name in left if not (chose_cpu and name in marked)]
+    missed += [t.tool for t in result.sanitizers if t.status is Status.NOT_RUN and not chose_cpu]
+    if result.status is not Status.PASSED or not missed:
+        return result
+    message = f"what ran has passed, but this did not run: {', '.join(missed)}"
+    if marked and not chose_cpu:
+        message += ". `--device cpu` leaves out the cases marked `needs_gpu`"
+    findings = (*result.findings, warn("not_checked", message))
+    return result.model_copy(update={"status": Status.NOT_RUN, "findings": findings})

@@ -1,0 +1,147 @@
+"""Everything about one candidate: lint, build, check and timing, and KernelBench's own verdict."""
+
+import statistics
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from pathlib import Path
+
+from kernelgate.errors import MachineError
+from kernelgate.lint import lint_file
+from kernelgate.pipeline.outcome import attempt, make_record
+from kernelgate.pipeline.stages import Gate
+from kernelgate.problem.definition import Case, Problem, Trial
+from kernelgate.problem.symbol import Candidate
+from kernelgate.record import (
+    Finding,
+    KernelBenchVerdict,
+    Record,
+    Result,
+    RuntimeStats,
+    Status,
+    Timing,
+    Verdict,
+    VerdictError,
+    overall,
+    unfinished,
+    warn,
+)
+from kernelgate.settings import Settings
+from kernelgate.worker.parent.process import Worker
+from kernelgate.worker.protocol import Prepare, RunFiveTrials, Trace
+
+
+def evaluate(
+    problem: Problem,
+    candidate: Candidate,
+    cases: Sequence[Case],
+    settings: Settings,
+    require_kernel: bool = False,
+) -> Record:
+    """A candidate that lint refuses is neither checked nor timed."""
+    linted = Verdict(findings=(warn("not_linted", "lint reads only a file that has ModelNew"),))
+    if isinstance(candidate, Path):
+        linted = lint_file(candidate, require_kernel)
+    with closing(Gate(problem, candidate, settings)) as gate:
+        unsealed = None
+        if problem.is_problem_file:  # its process starts during the checks
+            unsealed = gate.crew.start_spare("candidate", (), gate.crew.early, sealed=False)
+        refused = linted.status is not Status.PASSED
+        verdict = linted if refused else _judge(gate, cases, require_kernel)
+        findings = overall([verdict, linted]).findings
+        result = gate.result().model_copy(update={"status": verdict.status, "findings": findings})
+        gate.crew.dismiss()
+        gate.profiler.close()
+        theirs = _kernelbench(unsealed, result) if unsealed else None
+    return make_record([result], settings).model_copy(update={"kernelbench": theirs})
+
+
+def _judge(gate: Gate, cases: Sequence[Case], require_kernel: bool) -> Verdict:
+    gate.crew.start("eager")
+    if gate.settings.profile and gate.build().status is Status.PASSED:
+        gate.profiler.start()
+    passed = [case for case in cases if gate.check(case).status is Status.PASSED]
+    if gate.settings.sanitize:
+        gate.sanitize(cases)
+    for case in filter(lambda case: case.benchmark, passed):
+        if gate.result().status is Status.PASSED:
+            gate.measure(case, "forward", fresh=True)
+    if gate.settings.profile:
+        gate.profile()
+    if (result := gate.complete_result()).status is not Status.PASSED:
+        return result
+    if result.device != "cuda":
+        if require_kernel and not isinstance(gate.candidate, Path):
+            message = "a kernel is required, but a function cannot be linted, nor a CPU profiled"
+            return overall([result, unfinished("not_profiled", message)])
+        return result
+    return overall([result, attempt(lambda: _launches(gate, passed, require_kernel), Verdict())])
+
+
+def _launches(gate: Gate, cases: Sequence[Case], require_kernel: bool) -> Verdict:
+    profiled = (one.profiles[0].launches for one in gate.result().benchmarks if one.profiles)
+    if any(launches and launches.has_custom for launches in profiled):
+        return Verdict()
+    worker = gate.crew.worker("candidate")
+    for case in cases:
+        worker.call("profile", Prepare(Trial(case.name, 0, gate.settings.seed)))
+        traced = worker.call("profile", Trace("forward"))
+        if traced.launches is None:
+            message = "the profiler sees no launch here, so it cannot tell whether a kernel ran"
+            if require_kernel:
+                return unfinished("not_profiled", message)
+            return Verdict(findings=(warn("not_profiled", message),))
+        if traced.launches.has_custom:
+            return Verdict()
+    finding = Finding(
+        code="kernel_not_launched",
+        message="the profiler shows no kernel of its own: PyTorch's operators did all the work",
+        severity="error" if require_kernel else "warning",
+    )
+    return Verdict(status=Status.REJECTED if require_kernel else Status.PASSED, findings=(finding,))
+
+
+def _kernelbench(load: Callable[[], Worker], strict: Result) -> KernelBenchVerdict:
+    """The times are the strict run's, so a candidate that it refused has none."""
+    said = "; ".join(finding.message for finding in strict.findings[:3])
+    if strict.status is Status.COMPILE_ERROR:
+        return KernelBenchVerdict(
+            compiled=False, correctness=False, metadata={"compilation_error": said}
+        )
+    if strict.status in (Status.NOT_RUN, Status.TIMEOUT):
+        compiled = True if strict.builds or (strict.cases and strict.cases[0].trials) else None
+        return KernelBenchVerdict(compiled=compiled, correctness=None, metadata={"not_run": said})
+    try:
+        five = load().call("kernelbench", RunFiveTrials())
+    except (VerdictError, MachineError) as error:
+        status = error.verdict.status if isinstance(error, VerdictError) else Status.NOT_RUN
+        if status is Status.NOT_RUN:
+            return KernelBenchVerdict(
+                compiled=None, correctness=None, metadata={"not_run": str(error)}
+            )
+        compiled = status is not Status.COMPILE_ERROR
+        metadata = {"runtime_error" if compiled else "compilation_error": str(error)}
+        return KernelBenchVerdict(compiled=compiled, correctness=False, metadata=dict(metadata))
+    timed = strict.benchmarks[0] if strict.benchmarks and five.correct else None
+    own, theirs = (_stats(timed.timing(name) if timed else None) for name in ("candidate", "eager"))
+    return KernelBenchVerdict(
+        compiled=True,
+        correctness=five.correct,
+        metadata=five.metadata,
+        runtime=own.mean if own else None,
+        runtime_stats=own,
+        ref_runtime=theirs.mean if theirs else None,
+        ref_runtime_stats=theirs,
+    )
+
+
+def _stats(timing: Timing | None) -> RuntimeStats | None:
+    if not (timing and timing.samples_us):
+        return None
+    samples_ms = [sample / 1e3 for sample in timing.samples_us]
+    return RuntimeStats(
+        mean=statistics.fmean(samples_ms),
+        std=statistics.pstdev(samples_ms),
+        min=min(samples_ms),
+        max=max(samples_ms),
+        num_trials=len(samples_ms),
+    )

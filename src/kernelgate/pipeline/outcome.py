@@ -1,0 +1,59 @@
+"""From stages to verdicts, from results to a record, and from a record to an exit code."""
+
+from collections.abc import Callable, Iterable
+from typing import TypeVar
+
+from kernelgate.errors import ExitCode, InputError, as_machine_fault
+from kernelgate.machine import describe_environment
+from kernelgate.precision import TF32, pin_float32
+from kernelgate.record import (
+    MACHINE_FAULT,
+    Record,
+    Result,
+    Status,
+    Verdict,
+    VerdictError,
+    has_finding,
+    not_run,
+    overall,
+)
+from kernelgate.settings import Settings
+
+VerdictT = TypeVar("VerdictT", bound=Verdict)
+
+
+def attempt(stage: Callable[[], VerdictT], blank: VerdictT) -> VerdictT:
+    """The stage's outcome, or `blank` with the verdict that ended it."""
+    try:
+        return stage()
+    except VerdictError as error:
+        return blank.model_copy(update=dict(error.verdict))
+    except InputError:
+        raise
+    except Exception as error:
+        return blank.model_copy(update=dict(not_run(MACHINE_FAULT, as_machine_fault(error))))
+
+
+def make_record(results: Iterable[Result], settings: Settings) -> Record:
+    pin_float32()
+    results = tuple(results)
+    tf32 = any(has_finding(result, TF32) for result in results)
+    return Record(
+        **dict(overall(results)),
+        started=settings.started,
+        seed=settings.seed,
+        environment=describe_environment().model_copy(update={"tf32": tf32}),
+        results=results,
+        dtype=settings.dtype,
+    )
+
+
+def exit_code(record: Record, must_run: bool) -> ExitCode:
+    """`must_run` is false for a suite, which may skip what needs a GPU if it checks the rest."""
+    if has_finding(record, InputError.code):
+        return ExitCode.BAD_INPUT
+    if record.status.against_kernel:
+        return ExitCode.FAILED
+    skipped = any(result.status is Status.NOT_RUN for result in record.results)
+    unchecked = record.status is Status.NOT_RUN or (must_run and skipped)
+    return ExitCode.MACHINE if unchecked else ExitCode.PASSED

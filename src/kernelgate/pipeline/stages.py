@@ -1,0 +1,287 @@
+"""The flow for one candidate against one spec: build, check, measure, record."""
+
+import shlex
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from kernelgate.build.built import Build
+from kernelgate.correctness.baseline import check_baseline
+from kernelgate.correctness.case import check_case, check_trials, replay_trial, small_trials
+from kernelgate.correctness.runner import Rig
+from kernelgate.correctness.sanitizer import TOOLS, sanitize
+from kernelgate.correctness.timed import check_timed_calls, scalable_inputs
+from kernelgate.errors import InputError, MachineError
+from kernelgate.machine import describe_environment, why_no_gpu
+from kernelgate.pipeline.completeness import require_complete
+from kernelgate.pipeline.outcome import VerdictT, attempt
+from kernelgate.precision import pin_float32
+from kernelgate.problem.definition import Case, Problem, Trial
+from kernelgate.problem.symbol import Candidate, file_of
+from kernelgate.profiling.builder import Timed
+from kernelgate.profiling.profiler import Profiler
+from kernelgate.record import (
+    Benchmark,
+    CaseCheck,
+    Contender,
+    Direction,
+    Result,
+    SanitizerCheck,
+    Status,
+    Verdict,
+    VerdictError,
+    needs_gpu,
+    not_run,
+    overall,
+    warn,
+)
+from kernelgate.settings import Settings
+from kernelgate.spec.suite import build_command
+from kernelgate.timing.gpu_state import CardWatch
+from kernelgate.timing.interleave import Fresh, measure_case, measure_copy_rate, timed_data
+from kernelgate.timing.limits import judge_times
+from kernelgate.timing.stopping import StoppingRule
+from kernelgate.worker.parent.build_command import build_once
+from kernelgate.worker.parent.gpu_health import unless_card_failed
+from kernelgate.worker.parent.pool import Crew
+from kernelgate.worker.parent.process import Worker
+from kernelgate.worker.protocol import Load
+from kernelgate.worker.revision_imports import Moved
+
+
+class Gate:
+    """Runs each stage once, when it is first asked for, after the stages that it needs."""
+
+    def __init__(
+        self,
+        problem: Problem,
+        candidate: Candidate | None,
+        settings: Settings,
+        moved: Moved | None = None,
+    ) -> None:
+        if not (candidate := candidate or problem.candidate):
+            hint = f"kernelgate check {shlex.quote(str(problem.path))} CANDIDATE"
+            raise InputError.at(problem.path, None, f"it names no candidate; use `{hint}`")
+        pin_float32()
+        self.problem, self.candidate, self.settings = problem, candidate, settings
+        self.crew = Crew(problem, candidate, settings, moved)
+        self._rig = Rig.of(self.crew, partial(self.command, "check"))
+        self.profiler = Profiler(self.crew)
+        self._built: Verdict | None = None
+        self._checks: dict[str, CaseCheck] = {}
+        self._sanitizers: tuple[SanitizerCheck, ...] = ()
+        self._benchmarks: dict[tuple[str, Direction], Benchmark] = {}
+        self._timed: dict[str, Trial] = {}  # by case
+        self._copy_rate: float | None = None
+
+    def build(self) -> Verdict:
+        if self._built is None:
+            self._built = self._attempt(self._build, Verdict(), self.command("check"))
+        return self._built
+
+    def give_up(self, error: InputError) -> None:
+        """The spec has shown itself bad, so no further stage runs."""
+        self._built = not_run(error.code, error)
+
+    def check(self, case: Case) -> CaseCheck:
+        return self._check_once(case, partial(check_case, self._rig, case))
+
+    def check_trials(self, case: Case) -> CaseCheck:
+        """Checks the plain trials in place of the whole case."""
+        return self._check_once(case, partial(check_trials, self._rig, case))
+
+    def replay(self, case: Case, trial: str, sizes: Mapping[str, int]) -> CaseCheck:
+        """Checks one trial in place of the whole case."""
+        return self._check_once(case, partial(replay_trial, self._rig, case, trial, sizes))
+
+    def sanitize(self, cases: Sequence[Case]) -> tuple[SanitizerCheck, ...]:
+        """Each tool on the small trials of these cases, whether or not they passed their checks."""
+        if self._sanitizers:
+            return self._sanitizers
+        if (built := self.build()).status is Status.PASSED and self.crew.device == "cpu":
+            built = needs_gpu("compute-sanitizer was not run: it needs a GPU").verdict
+        ready = built.status is Status.PASSED
+        calls = [call for case in cases if ready for call in small_trials(self._rig, case)]
+        chosen = [word for case in cases for word in ("--case", case.name)]
+
+        def run(tool: str) -> SanitizerCheck:
+            start = partial(self.crew.start_spare, "candidate")
+            stage = partial(
+                sanitize, tool, start, calls, file_of(self.candidate) or self.problem.path
+            )
+            blank = SanitizerCheck(
+                tool=tool,
+                status=Status.PASSED if ready else Status.NOT_RUN,
+                findings=built.findings,
+            )
+            return self._attempt(stage, blank, self.command("check", "--sanitize", *chosen))
+
+        with ThreadPoolExecutor(len(TOOLS)) as pool:
+            self._sanitizers = tuple(pool.map(run, TOOLS))
+        return self._sanitizers
+
+    def measure(self, case: Case, direction: Direction, fresh: bool = False) -> Benchmark:
+        """A case that is not right is not timed. `fresh` calls get new values, and are checked."""
+        if (case.name, direction) not in self._benchmarks:
+            checked = self.check(case)
+            blank = Benchmark(
+                case=case.name,
+                direction=direction,
+                sizes=case.sizes or (checked.trials[0].sizes if checked.trials else {}),
+                status=Status.PASSED if checked.status is Status.PASSED else Status.NOT_RUN,
+                findings=checked.findings,
+            )
+            again = self.settings.command("run", str(self.problem.path), "--suite", case.suites[0])
+            if fresh:
+                again = self.command("eval", "--case", case.name)
+            stage = partial(self._measure, replace(case, sizes=blank.sizes), direction, fresh)
+            self._benchmarks[case.name, direction] = self._attempt(stage, blank, again, case)
+        return self._benchmarks[case.name, direction]
+
+    def profile(self) -> list[Benchmark]:
+        """Adds the figures that explain each time taken so far."""
+        timed = [
+            Timed(one, self._timed[one.case], self.problem.cases[one.case].work)
+            for one in self._benchmarks.values()
+            if one.timings and not one.profiles
+        ]
+        for benchmark in self.profiler.profile(timed) if timed else ():
+            self._benchmarks[benchmark.case, benchmark.direction] = benchmark
+        return [one for one in self._benchmarks.values() if one.profiles]
+
+    def start_baselines(self) -> None:
+        """Starts their processes ahead, so that they are ready when the checks end."""
+        for case in filter(lambda case: case.benchmark, self.problem.cases.values()):
+            for baseline in case.baselines:
+                self.crew.start(baseline)
+
+    def result(self) -> Result:
+        parts: list[Verdict] = [
+            *self._checks.values(),
+            *self._sanitizers,
+            *self._benchmarks.values(),
+        ]
+        if self._built and self._built.status is not Status.PASSED:
+            parts.insert(0, self._built)
+        elif not parts:
+            unchecked = warn("not_checked", "no case was run")
+            parts.append(Verdict(status=Status.NOT_RUN, findings=(unchecked,)))
+        trials = [trial for check in self._checks.values() for trial in check.trials]
+        dtypes = {str(output.dtype) for trial in trials for output in trial.outputs}
+        unused = self.problem.unused_settings(dtypes) if dtypes and not self.settings.dtype else []
+        parts.append(Verdict(status=Status.NOT_RUN, findings=(*unused, *self.crew.warnings)))
+        return Result(
+            **dict(overall(parts)),
+            spec=self.problem.name,
+            candidate=str(self.candidate),
+            device=self.crew.device,
+            builds=self.crew.builds,
+            cases=tuple(self._checks.values()),
+            sanitizers=self._sanitizers,
+            benchmarks=tuple(self._benchmarks.values()),
+        )
+
+    def complete_result(self) -> Result:
+        """For `check` and `eval`, where a part that did not run is no pass."""
+        return require_complete(self.result(), self.problem, self.settings)
+
+    def command(self, name: str, *words: str) -> str:
+        return self.settings.command(name, str(self.problem.path), str(self.candidate), *words)
+
+    def close(self) -> None:
+        self.crew.close()
+        self.profiler.close()
+
+    def _build(self) -> Verdict:
+        worker, on_cpu = self.crew.worker("candidate"), self.crew.device == "cpu"
+        if on_cpu and any(build.cuda for build in worker.builds):
+            raise needs_gpu(f"it compiles, but needs a GPU to run: {self._why_cpu()}")
+        if on_cpu and self.problem.device == "cuda":
+            raise needs_gpu(f"the spec needs a GPU: {self._why_cpu()}")
+        return Verdict()
+
+    def _check_once(self, case: Case, check: Callable[[], CaseCheck]) -> CaseCheck:
+        def stage() -> CaseCheck:
+            if case.needs_gpu and self.crew.device == "cpu":
+                raise needs_gpu(f"the case {case.name} needs a GPU: {self._why_cpu()}")
+            return check()
+
+        if case.name not in self._checks:
+            blank = CaseCheck(name=case.name, **dict(self.build()))
+            again = self.command("check", "--case", case.name)
+            self._checks[case.name] = self._attempt(stage, blank, again, case)
+        return self._checks[case.name]
+
+    def _measure(self, case: Case, direction: Direction, fresh: bool) -> Benchmark:
+        if self._copy_rate is None:
+            try:
+                self._copy_rate = measure_copy_rate(self.crew.worker("eager"))
+            except VerdictError as error:
+                raise MachineError(f"a plain copy could not be timed: {error}") from None
+        first = Trial(case.name, 0, self.settings.seed)
+        values = (
+            Fresh(first, scalable_inputs(self._rig, first, self.check(case))) if fresh else None
+        )
+        rig = replace(self._rig, truths={})  # the baselines share one float64 pass
+        wrt = case.differentiable if direction == "backward" else ()
+
+        def checked_worker(contender: Contender) -> Worker:
+            worker = self.crew.worker(contender)
+            if contender not in ("candidate", "eager"):
+                check_baseline(rig, contender, worker, timed_data(case, values), wrt)
+            return worker
+
+        baselines = dict.fromkeys(["eager", *case.min_speedup] if fresh else case.baselines)
+        workers = {name: partial(checked_worker, name) for name in ("candidate", *baselines)}
+        watch = CardWatch(self.crew.device)
+        benchmark = measure_case(case, direction, workers, StoppingRule(), watch, values)
+        self._timed[case.name] = timed_data(case, values)
+        verdict = Verdict()
+        if values:
+            verdict = check_timed_calls(self._rig, first, values.scaled, values.calls)
+        if verdict.status is not Status.PASSED:  # or its time would stand in the record
+            raise VerdictError(verdict.status, *verdict.findings)
+        gpu = describe_environment().gpu if self.crew.device == "cuda" else None
+        verdict = overall([verdict, judge_times(benchmark, case, gpu)])
+        return benchmark.model_copy(update={"copy_rate_gb_per_s": self._copy_rate, **dict(verdict)})
+
+    def _attempt(
+        self, stage: Callable[[], VerdictT], blank: VerdictT, again: str, case: Case | None = None
+    ) -> VerdictT:
+        """`blank` carries the verdict so far, and stands if that is not a pass."""
+        if blank.status is not Status.PASSED:
+            return blank
+        outcome = attempt(partial(unless_card_failed, self.crew.device, stage), blank)
+        if not outcome.status.against_kernel:
+            return outcome
+        where = {"case": case and case.name, "reproduce": again}
+        findings = (f if f.reproduce else f.model_copy(update=where) for f in outcome.findings)
+        return outcome.model_copy(update={"findings": tuple(findings)})
+
+    def _why_cpu(self) -> str:
+        return why_no_gpu() or "the device is set to cpu"
+
+
+def build_alone(candidate: Candidate, spec: Path | None, settings: Settings) -> Result:
+    """Imports a candidate, which builds it. That passes without a GPU too."""
+    worker, commanded = Worker(settings.limits), list[Build]()
+
+    def stage() -> Verdict:
+        if spec and (command := build_command(spec)):
+            commanded.extend(build_once(command, settings))
+        worker.call("import", Load("candidate", spec, candidate.absolute(), settings.device))
+        return Verdict()
+
+    try:
+        verdict = attempt(stage, Verdict())
+    finally:
+        worker.close()
+    return Result(
+        **dict(verdict),
+        spec=spec.stem if spec else None,
+        candidate=str(candidate),
+        device=settings.device,
+        builds=(*commanded, *worker.builds),
+    )

@@ -1,0 +1,1 @@
+"""What every loader produces: a reference, its cases and a seeded source of trials."""

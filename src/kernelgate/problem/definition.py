@@ -1,0 +1,180 @@
+"""What every loader gives the later stages: a reference, cases, and a seeded source of trials."""
+
+import hashlib
+import random
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy
+import torch
+from torch import Tensor, nn
+
+from kernelgate.build.command import Command
+from kernelgate.environment import Device
+from kernelgate.errors import InputError
+from kernelgate.problem.batch import Batch
+from kernelgate.problem.domain import Change, Domain, Variation
+from kernelgate.problem.fields import BUILT_IN_BASELINES, Suite
+from kernelgate.problem.symbol import Candidate
+from kernelgate.problem.tensors import count_bytes
+from kernelgate.problem.tolerance import Tolerance
+from kernelgate.problem.work import WorkCounts
+from kernelgate.record import Direction, Finding
+
+Judge = Callable[[nn.Module, tuple[Any, ...], tuple[Tensor, ...]], Any]
+
+
+def derive_seed(*parts: object) -> int:
+    return int.from_bytes(hashlib.sha256(repr(parts).encode()).digest()[:4])
+
+
+def seed_everything(seed: int) -> None:
+    random.seed(seed)
+    numpy.random.seed(seed)
+    # Not torch.manual_seed, which formats the stack for each kind of device that is not in use.
+    torch.default_generator.manual_seed(seed)
+    if torch.version.cuda:
+        torch.cuda.manual_seed_all(seed)
+
+
+@dataclass(frozen=True)
+class Trial:
+    """Names one draw, which any process can repeat. Trial 0 has the case's exact sizes."""
+
+    case: str
+    index: int
+    run_seed: int
+    variation: Variation = field(default_factory=Variation)
+
+    @property
+    def seed(self) -> int:
+        return derive_seed(self.run_seed, self.case, self.index)
+
+    def seed_for(self, purpose: str) -> int:
+        return derive_seed(self.seed, purpose)
+
+    @property
+    def inputs_seed(self) -> int:
+        return self.seed_for(f"values{self.variation.name}")
+
+
+def timed_trial(first: Trial, scaled: Sequence[str], number: int) -> Trial:
+    """The inputs `scaled` get a new factor too: the mean of a billion new values is the old one."""
+    change = Change(random.Random(first.seed_for(f"scale {number}")).uniform(0.5, 1))
+    return replace(
+        first, variation=Variation(f"timed {number}", values=dict.fromkeys(scaled, change))
+    )
+
+
+@dataclass(frozen=True)
+class Construction:
+    args: tuple[Any, ...] = ()
+    kwargs: Mapping[str, Any] = field(default_factory=dict)
+    dtype: torch.dtype | None = None
+
+    def make(self, model: type[nn.Module], trial: Trial, device: Device) -> nn.Module:
+        """Always under the same seed, so that models which draw their weights alike agree."""
+        seed_everything(trial.seed_for("constructor"))
+        return model(*self.args, **self.kwargs).to(device=device, dtype=self.dtype)
+
+
+class Pristine:
+    """The reference as its constructor leaves it. The last is kept, since variations share it."""
+
+    def __init__(self, model: type[nn.Module]) -> None:
+        self._model = model
+        self._last: tuple[str, nn.Module] | None = None
+
+    def of(self, construction: Construction, trial: Trial, device: Device) -> nn.Module:
+        key = f"{construction} {trial.seed} {device}"
+        if self._last is None or self._last[0] != key:
+            self._last = None
+            self._last = key, construction.make(self._model, trial, device)
+        return self._last[1]
+
+
+@dataclass(frozen=True)
+class Draw:
+    trial: Trial
+    device: Device
+    sizes: dict[str, int]
+    construction: Construction
+    pristine: nn.Module  # never called
+    state: dict[str, Tensor]
+    inputs: dict[str, Any]
+    # What took the place of each constant parameter, by its `constant_key`.
+    redrawn: Mapping[tuple[float, int], Tensor] = field(default_factory=dict)
+    in_place: tuple[str, ...] = ()  # the inputs that the call changes, which follow its outputs
+
+    @property
+    def nbytes(self) -> int:
+        return count_bytes([self.inputs, self.state])
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    sizes: dict[str, int] = field(default_factory=dict)
+    suites: tuple[Suite, ...] = ("pr", "nightly")
+    trials: int = 5
+    benchmark: bool = True
+    needs_gpu: bool = False
+    differentiable: tuple[str, ...] = ()
+    batches: tuple[Batch, ...] = ()
+    baselines: tuple[str, ...] = BUILT_IN_BASELINES
+    work: WorkCounts = field(default_factory=WorkCounts)
+    min_speedup: Mapping[str, float] = field(default_factory=dict)
+
+    @property
+    def directions(self) -> tuple[Direction, ...]:
+        return ("forward", "backward") if self.differentiable else ("forward",)
+
+
+@dataclass(frozen=True)
+class Randomness:
+    replay: Judge
+    uniforms: Judge
+
+
+@dataclass(frozen=True)
+class Problem:
+    name: str
+    path: Path
+    load_reference: Callable[[], type[nn.Module]]  # not before `build` has run
+    reference_path: Path  # the spec's own, if the reference is in a package
+    cases: dict[str, Case]
+    draw: Callable[[Trial, Device], Draw]
+    domain: Callable[[Draw], Domain]  # of the case whose trial 0 this is
+    tolerance: Tolerance
+    candidate: Candidate | None = None
+    build: Command | None = None
+    candidate_globals: Mapping[str, object] = field(default_factory=dict)
+    is_problem_file: bool = False
+    deferred: bool = False  # the reference is imported only when it is first used
+    device: Device | None = None
+    outputs: tuple[str, ...] = ()
+    in_place: tuple[str, ...] = ()  # in any of its cases
+    deterministic: bool = False
+    randomness: Randomness | None = None
+    rivals: Mapping[str, Callable[[], type[nn.Module]]] = field(default_factory=dict)
+    lines: Mapping[str, int] = field(default_factory=dict)  # of the keys that a spec has
+    error_at_key: Callable[[tuple[str | int, ...], str], InputError] | None = None
+    unused_settings: Callable[[set[str]], list[Finding]] = lambda output_dtypes: []
+
+    @property
+    def reference(self) -> type[nn.Module]:
+        return self.load_reference()
+
+    def error(self, place: tuple[str | int, ...], cause: str) -> InputError:
+        """For a key of the spec that shows itself wrong only when the reference runs."""
+        if self.error_at_key:
+            return self.error_at_key(place, cause)
+        return InputError.at(self.path, None, cause)
+
+
+def state_of(model: nn.Module) -> dict[str, Tensor]:
+    """Without the tensors of lazy layers that have not been called yet."""
+    state = dict(model.named_parameters()) | dict(model.named_buffers())
+    return {name: tensor for name, tensor in state.items() if not nn.parameter.is_lazy(tensor)}

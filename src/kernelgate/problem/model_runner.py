@@ -1,0 +1,204 @@
+"""A model under a trial. The candidate, the reference and the truth all run through this."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from copy import deepcopy
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from kernelgate.problem.definition import Draw, seed_everything, state_of
+from kernelgate.problem.domain import constant_key
+from kernelgate.problem.outputs import Layout, in_order, match, take_apart
+from kernelgate.problem.tensors import assign, map_tensors, plain, widen
+
+
+@dataclass(frozen=True)
+class Answer:
+    outputs: list[Tensor]
+    gradients: dict[str, Tensor]
+    layout: Layout
+
+
+class Subject:
+    """Keeps one instance through a case where it can, and changes its state in place."""
+
+    model: nn.Module
+    forward: Callable[..., Any]  # what is called: the model, or its compiled form
+    draw: Draw
+    inputs: dict[str, Any]
+
+    def __init__(
+        self,
+        model_class: type[nn.Module],
+        widen: bool = False,
+        change: Callable[[nn.Module], None] = lambda model: None,
+        compiled: bool = False,
+    ) -> None:
+        self._class, self._widen, self._change = model_class, widen, change
+        self._compiled = compiled
+        self._made_for: str | None = None
+        self._as_drawn: list[Tensor] = []
+        self.unmatched: list[str] = []
+
+    def prepare(self, draw: Draw, rebuild: bool = False) -> bool:
+        """Takes on the draw's state and inputs. Says whether that needed a new instance."""
+        made_for = f"{draw.trial.case} {draw.construction}"
+        # State that cannot be copied can still agree, if both constructors draw it alike.
+        first = draw.trial.index == 0 and not draw.trial.variation.name
+        rebuild |= made_for != self._made_for or first or bool(self.unmatched)
+        if rebuild:
+            self._build(draw)
+            self._made_for = made_for
+        own = state_of(self.model)
+        self.unmatched = [
+            n for n, t in draw.state.items() if n not in own or own[n].shape != t.shape
+        ]
+        if self.unmatched and draw.redrawn:
+            _redraw_renamed(own, draw)
+        for name in draw.state.keys() - self.unmatched:
+            assign(own[name], draw.state[name])
+        self.draw, self._as_drawn = draw, []
+        self.inputs = map_tensors(widen, draw.inputs) if self._widen else draw.inputs
+        return rebuild
+
+    def _build(self, draw: Draw) -> None:
+        """A constructor takes seconds to draw each gigabyte, so the reference is copied instead."""
+        for name in ("model", "forward"):
+            vars(self).pop(name, None)
+        if type(draw.pristine) is self._class and _copies_faithfully(draw.pristine):
+            model = deepcopy(draw.pristine)
+        else:
+            model = draw.construction.make(self._class, draw.trial, draw.device)
+        self.model = model.double() if self._widen else model
+        self._change(self.model)
+        self.forward = torch.compile(self.model, dynamic=False) if self._compiled else self.model
+
+    def restore_buffers(self) -> None:
+        """Undoes what calls have done to them, such as to a running mean."""
+        for name, buffer in self.model.named_buffers():
+            if name in self.draw.state and name not in self.unmatched:
+                assign(buffer, self.draw.state[name])
+
+    def changed(self, arguments: Iterable[Any]) -> list[Tensor]:
+        """Those of a call's arguments that it changes in place."""
+        named = dict(zip(self.draw.inputs, arguments, strict=True))
+        return [named[name] for name in self.draw.in_place]
+
+    def restore_inputs(self) -> None:
+        """Gives those that calls change the values that they had when this was first called."""
+        changed = self.changed(self.inputs.values())
+        self._as_drawn = self._as_drawn or [tensor.clone() for tensor in changed]
+        for tensor, values in zip(changed, self._as_drawn, strict=True):
+            assign(tensor, values)
+
+    def shared_state(self) -> dict[str, Tensor]:
+        """The memory that now holds the reference's state. The model may swap it for its own."""
+        own = state_of(self.model)
+        return {name: own[name].detach() for name in self.draw.state.keys() & own.keys()}
+
+    def release(self) -> None:
+        """Lets go of the trial's tensors, and keeps the instance."""
+        for name in ("draw", "inputs"):
+            vars(self).pop(name, None)
+        self._as_drawn = []
+
+    def answer(
+        self,
+        seed: int | None,
+        wrt: Sequence[str] = (),
+        forward: Callable[..., Any] | None = None,
+        like: Layout | None = None,
+    ) -> Answer:
+        """One call, under `seed` if there is one, with the gradients of the tensors `wrt`.
+
+        The result must match the layout `like`, whose order the outputs then have.
+        """
+        return self._answer(seed, wrt, forward or self.forward, list(self.inputs.values()), like)
+
+    def answer_for(self, seed: int, arguments: Sequence[Any], like: Layout | None = None) -> Answer:
+        return self._answer(seed, (), self.forward, arguments, like)
+
+    def _answer(
+        self,
+        seed: int | None,
+        wrt: Sequence[str],
+        forward: Callable[..., Any],
+        arguments: Sequence[Any],
+        like: Layout | None,
+    ) -> Answer:
+        leaves = self.leaves(wrt)
+        if seed is not None:
+            seed_everything(seed)
+        with torch.set_grad_enabled(bool(wrt)):
+            outputs, layout = take_apart(forward(*arguments), self.changed(arguments))
+        if like:
+            outputs, layout = in_order(outputs, match(layout, like)), like
+        found = gradients(outputs, self.cotangents(outputs), leaves) if wrt else {}
+        return Answer(map_tensors(plain, outputs), map_tensors(plain, found), layout)
+
+    def leaves(self, wrt: Sequence[str]) -> dict[str, Tensor]:
+        """Marks the tensors `wrt`, and only those, as wanting a gradient."""
+        tensors = state_of(self.model) | self.inputs
+        for name, tensor in tensors.items():
+            if isinstance(tensor, Tensor) and tensor.is_leaf and tensor.is_floating_point():
+                tensor.requires_grad_(name in wrt)
+        return {name: tensors[name] for name in wrt if name in tensors}
+
+    def cotangents(self, outputs: Sequence[Tensor]) -> list[Tensor]:
+        """Seeded normals that every dtype holds exactly, so that all sides get the same ones."""
+        device = self.draw.device
+        source = torch.Generator(device).manual_seed(self.draw.trial.seed_for("cotangents"))
+        return [
+            torch.randn(o.shape, generator=source, device=device, dtype=torch.bfloat16).to(o)
+            for o in outputs
+        ]
+
+
+def gradients(
+    outputs: Sequence[Tensor],
+    cotangents: Sequence[Tensor],
+    leaves: Mapping[str, Tensor],
+    keep_graph: bool = False,
+) -> dict[str, Tensor]:
+    """A leaf that no output depends on is left out."""
+    live = [index for index, output in enumerate(outputs) if output.requires_grad]
+    if not live or not leaves:
+        return {}
+    ends, seeds = [outputs[i] for i in live], [cotangents[i] for i in live]
+    found = torch.autograd.grad(ends, list(leaves.values()), seeds, keep_graph, allow_unused=True)
+    return {name: grad for name, grad in zip(leaves, found, strict=True) if grad is not None}
+
+
+def _copies_faithfully(model: nn.Module) -> bool:
+    """A closure, a hook or a view of a weight would still point at the original."""
+
+    def simple(value: object) -> bool:
+        if isinstance(value, dict):
+            return all(map(simple, value.values()))
+        if isinstance(value, tuple | list | set):
+            return all(map(simple, value))
+        return isinstance(value, int | float | str | torch.dtype | None)
+
+    others = (
+        value
+        for module in model.modules()
+        for name, value in vars(module).items()
+        if name not in ("_parameters", "_buffers", "_modules")
+    )
+    state = state_of(model).values()
+    ordinary = all(t.is_leaf and t.layout == torch.strided and not t.is_inference() for t in state)
+    ordinary = ordinary and not any(map(vars, state))  # a parameter's copy loses its attributes
+    apart = ordinary and len({t.untyped_storage().data_ptr() for t in state}) == len(state)
+    return apart and all(map(simple, others))
+
+
+def _redraw_renamed(own: Mapping[str, Tensor], draw: Draw) -> None:
+    """A constant parameter under another name is known by its value. It may be a buffer there."""
+    keys = {name: constant_key(tensor) for name, tensor in own.items()}
+    held = {key for name, key in keys.items() if isinstance(own[name], nn.Parameter)}
+    for name, key in keys.items():
+        meant = isinstance(own[name], nn.Parameter) or key not in held
+        if key and key in draw.redrawn and meant:
+            assign(own[name], draw.redrawn[key].view(own[name].shape))

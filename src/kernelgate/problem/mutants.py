@@ -1,0 +1,123 @@
+"""Wrong versions of a reference, each with one flaw, by which a spec is audited."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from kernelgate.problem.definition import state_of
+from kernelgate.problem.tensors import assign, flatten, map_tensors
+
+_CHUNK = 1 << 25
+
+
+@dataclass(frozen=True)
+class Mutation:
+    """`target` is the place of an output or an input, or the name of a parameter."""
+
+    flaw: str
+    target: int | str | None = None
+
+
+def scale_error(dtype: torch.dtype) -> float:
+    return 0.05 if dtype.itemsize <= 2 else 0.002
+
+
+def _constant(y: Tensor) -> Tensor:
+    return torch.full_like(y, _typical(y))
+
+
+def _typical(x: Tensor) -> float:
+    """The mean of some million of its finite values, or one of its whole numbers."""
+    some = x.flatten()[:: x.numel() >> 20 | 1]
+    finite = some[some.isfinite()].real
+    if not finite.numel():
+        return 0
+    return float(finite.double().mean() if x.is_floating_point() else finite[0])
+
+
+def _without_last(axis: int) -> Callable[[Tensor], Tensor]:
+    def change(y: Tensor) -> Tensor:
+        y = y.clone()
+        y.movedim(axis, 0)[-1:] = 0
+        return y
+
+    return change
+
+
+OUTPUT_FLAWS: dict[str, Callable[[Tensor], Tensor]] = {
+    "zeros": torch.zeros_like,
+    "constant": _constant,
+    "last_row": _without_last(0),
+    "last_column": _without_last(-1),
+    "scale_error": lambda y: y * (1 + scale_error(y.dtype)),
+}
+
+
+def _coarser(x: Tensor) -> Tensor:
+    """Float64 as float32, float32 as TF32, and 16 bits with three fewer."""
+    if not x.is_floating_point():
+        return x
+    own_bits = 1 - round(math.log2(torch.finfo(x.dtype).eps))
+    bits = {8: 24, 4: 11}.get(x.element_size(), own_bits - 3)
+    coarse = x.clone(memory_format=torch.contiguous_format)
+    for chunk in coarse.view(-1).split(_CHUNK):
+        fraction, exponent = chunk.double().frexp()
+        chunk.copy_(torch.ldexp((fraction * 2**bits).round(), exponent.double() - bits))
+    return coarse
+
+
+def _set_state(model: nn.Module, state: dict[str, Tensor]) -> None:
+    for name, values in state.items():
+        assign(state_of(model)[name], values)
+
+
+def mutate(
+    mutation: Mutation, changed: Callable[[Sequence[Any]], list[Tensor]] = lambda given: []
+) -> Callable[[nn.Module], None]:
+    """What gives an instance the flaw. One that is not known here, such as `none`, is harmless.
+
+    `changed` picks the arguments that a call changes in place.
+    """
+    flaw, target = mutation.flaw, mutation.target
+    first_seen: list[float] = []
+
+    def ignored(x: Tensor) -> Tensor:
+        first_seen.append(first_seen[0] if first_seen else _typical(x))
+        return torch.full_like(x, first_seen[0])
+
+    def flawed(right: Callable[..., Any], arguments: list[Any]) -> list[Tensor]:
+        if flaw == "ignored_input" and isinstance(target, int):
+            arguments[target] = map_tensors(ignored, arguments[target])
+        if flaw == "lower_precision":
+            arguments = map_tensors(_coarser, arguments)
+        outputs = flatten(right(*arguments), changed(arguments))
+        if flaw == "lower_precision":
+            return [_coarser(y) for y in outputs]
+        if flaw in OUTPUT_FLAWS and isinstance(target, int):
+            outputs[target] = OUTPUT_FLAWS[flaw](outputs[target])
+        return outputs
+
+    def change(model: nn.Module) -> None:
+        right, as_built = model.forward, _state(model, target)
+
+        def forward(*inputs: Any) -> list[Tensor]:
+            # The state is put back, or the mutant would be caught for changing it.
+            given = _state(model, target)
+            _set_state(model, as_built)
+            outputs = [y.clone() if given else y for y in flawed(right, list(inputs))]
+            _set_state(model, given)
+            for tensor in reversed(changed(inputs)):
+                assign(tensor, outputs.pop())
+            return outputs
+
+        model.forward = forward
+
+    return change
+
+
+def _state(model: nn.Module, name: object) -> dict[str, Tensor]:
+    return {n: tensor.detach().clone() for n, tensor in state_of(model).items() if n == name}

@@ -1,0 +1,121 @@
+"""A function or a class named as `package.module:name` or `file.py:name`, and its model."""
+
+import importlib
+import importlib.util
+import os
+import site
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from types import ModuleType
+from typing import Any, Self
+
+import torch
+from torch import nn
+
+from kernelgate.problem.pyfile import import_file
+
+FORMS = "`package.module:function` or `file.py:function`"
+
+
+class NoModelError(Exception):
+    """The module lacks the name, or holds something there that cannot be called."""
+
+
+class Function(nn.Module):
+    """A plain function as a model. The constructor's arguments become its keyword arguments."""
+
+    def __init__(self, /, **keywords: Any) -> None:
+        super().__init__()
+        self.keywords = keywords
+
+
+@dataclass(frozen=True)
+class Symbol:
+    source: Path | str  # a file, or a module's name
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.source}:{self.name}"
+
+    def absolute(self) -> Self:
+        source = self.source
+        return replace(self, source=source.absolute()) if isinstance(source, Path) else self
+
+    @property
+    def package(self) -> str | None:
+        """The top-level module that has its code. An operator's is named as its namespace is."""
+        if isinstance(self.source, Path):
+            return None
+        parts = f"{self.source}.{self.name}".split(".")
+        custom = parts[:2] == ["torch", "ops"] and len(parts) > 2 and parts[2] != "aten"
+        return parts[2] if custom else parts[0]
+
+    def model(self, load: Callable[[Path], ModuleType] = import_file) -> type[nn.Module]:
+        found: Any = load(self.source) if isinstance(self.source, Path) else self._module()
+        parts = self.name.split(".")
+        for count, part in enumerate(parts, 1):
+            try:
+                found = getattr(found, part)
+            except AttributeError:
+                raise NoModelError(f"{self.source} has no `{'.'.join(parts[:count])}`") from None
+        if isinstance(found, type) and issubclass(found, nn.Module):
+            return found
+        if isinstance(found, type) or not callable(found):
+            raise NoModelError(f"{self} must be a function or a torch.nn.Module class")
+        return _calling(found)
+
+    def _module(self) -> ModuleType:
+        name, package = str(self.source), str(self.package)
+        if name.partition(".")[0] == package:
+            return importlib.import_module(name)
+        if importlib.util.find_spec(package):  # which registers the operator
+            importlib.import_module(package)
+        return torch.ops if name == "torch.ops" else importlib.import_module(name)
+
+
+Candidate = Path | Symbol
+
+
+def parse(text: str, folder: Path) -> Candidate:
+    """Whatever is no symbol is taken for a file in `folder`, which need not exist."""
+    text = text.replace("\\", "/")
+    source, _, name = text.rpartition(":")
+    if _is_dotted(name) and not os.path.isfile(folder / text):  # noqa: PTH113 (it never raises)
+        if source.endswith(".py"):
+            return Symbol(folder / source, name)
+        if _is_dotted(source):
+            return Symbol(source, name)
+    return folder / text
+
+
+def file_of(candidate: Candidate) -> Path | None:
+    source = candidate.source if isinstance(candidate, Symbol) else candidate
+    return source if isinstance(source, Path) else None
+
+
+def with_file(candidate: Candidate, change: Callable[[Path], Path]) -> Candidate:
+    if isinstance(candidate, Path):
+        return change(candidate)
+    file = file_of(candidate)
+    return replace(candidate, source=change(file)) if file else candidate
+
+
+def see_new_packages() -> None:
+    """Python reads the pointers to editable installs only as it starts, before any build."""
+    own = [site.getusersitepackages()] if site.ENABLE_USER_SITE else []
+    for folder in [*site.getsitepackages(), *own]:
+        site.addsitedir(folder)
+    importlib.invalidate_caches()
+
+
+def _is_dotted(text: str) -> bool:
+    return all(part.isidentifier() for part in text.split("."))
+
+
+def _calling(function: Callable[..., Any]) -> type[Function]:
+    class Calling(Function):
+        def forward(self, *inputs: Any) -> Any:
+            return function(*inputs, **self.keywords)
+
+    return Calling

@@ -1,0 +1,117 @@
+"""Finding, copying and fingerprinting the tensors in a model's arguments and results."""
+
+import hashlib
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import PackedSequence
+
+from kernelgate.problem.outputs import take_apart
+from kernelgate.problem.strides import laid_out_as
+
+_DIGEST_WIDTH = 4099  # a prime, so that no tiling lines up with the grid
+_SAMPLED = 256
+_SAME_WIDTH = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+
+
+def map_tensors(change: Callable[[Tensor], Any], value: Any) -> Any:
+    """`value` with each tensor changed, inside lists, tuples and dicts too."""
+    if isinstance(value, Tensor):
+        return change(value)
+    if type(value) in (list, tuple):
+        return type(value)(map_tensors(change, item) for item in value)
+    if isinstance(value, PackedSequence):  # its other tensors must stay as they are
+        return value._replace(data=change(value.data))
+    if isinstance(value, tuple) and hasattr(value, "_make"):
+        return value._make(map_tensors(change, item) for item in value)
+    if type(value) is dict:
+        return {key: map_tensors(change, item) for key, item in value.items()}
+    return value
+
+
+def tensors_in(value: Any) -> list[Tensor]:
+    found: list[Tensor] = []
+    map_tensors(found.append, value)
+    return found
+
+
+def count_bytes(value: Any) -> int:
+    return sum(tensor.numel() * tensor.element_size() for tensor in tensors_in(value))
+
+
+def main_dtype(dtypes: Sequence[torch.dtype]) -> torch.dtype:
+    """Of a call with these inputs: the first floating-point one's, or else the first one's."""
+    return next((one for one in dtypes if one.is_floating_point), [*dtypes, torch.float32][0])
+
+
+def flatten(result: Any, changed: Sequence[Tensor] = ()) -> list[Tensor]:
+    """A call's outputs: what it returned, and then the inputs that it `changed`, each once."""
+    return take_apart(result, changed)[0]
+
+
+def plain(tensor: Tensor) -> Tensor:
+    """The same values as an ordinary dense tensor."""
+    return tensor.detach().to_dense().resolve_conj().resolve_neg()
+
+
+def widen(tensor: Tensor) -> Tensor:
+    """A copy, in float64 if it is a floating-point tensor."""
+    dtype = torch.float64 if tensor.is_floating_point() else tensor.dtype
+    return laid_out_as(tensor, tensor.detach().to(dtype, copy=True))
+
+
+def bits_of(tensor: Tensor) -> Tensor:
+    real = torch.view_as_real(plain(tensor)) if tensor.is_complex() else plain(tensor)
+    return real.view(_SAME_WIDTH[real.element_size()])
+
+
+def poison_byte(dtype: torch.dtype) -> int:
+    """What fresh memory is filled with: NaN, or a large whole number."""
+    return 0xFF if dtype.is_floating_point or dtype.is_complex else 0x7B
+
+
+def sample_places(tensor: Tensor, seed: int) -> Tensor:
+    """Places among its real numbers in order: the last, and others at random."""
+    count = tensor.numel() * (2 if tensor.is_complex() else 1)
+    if count <= _SAMPLED:
+        return torch.arange(count, device=tensor.device)
+    source = torch.Generator(tensor.device).manual_seed(seed)
+    places = torch.randint(count, (_SAMPLED,), generator=source, device=tensor.device)
+    places[-1:].fill_(count - 1)
+    return places
+
+
+def sample_bits(tensor: Tensor, seed: int) -> Tensor:
+    return bits_of(tensor).take(sample_places(tensor, seed))
+
+
+def digests(values: Mapping[str, Any]) -> dict[str, int]:
+    """A checksum of each value's bits that depends on their order, made on their own device."""
+    return {name: _digest(value) for name, value in values.items()}
+
+
+def _digest(value: Any) -> int:
+    """Of the sums of its rows and its columns, as a grid of words, and of what is left over."""
+    total = hashlib.blake2b(digest_size=7)
+    for tensor in tensors_in(value):
+        data = bits_of(tensor).flatten()
+        if data.stride() != (1,) or data.storage_offset():
+            data = data.clone(memory_format=torch.contiguous_format)
+        data = data.view(torch.uint8)
+        whole = len(data) - len(data) % (8 * _DIGEST_WIDTH)
+        rest = data[whole:]
+        if whole:
+            grid = data[:whole].view(torch.int64).view(-1, _DIGEST_WIDTH)
+            rest = torch.cat([*(grid.sum(axis).view(torch.uint8) for axis in (0, 1)), rest])
+        total.update(rest.cpu().numpy().data)
+    return int.from_bytes(total.digest())
+
+
+def assign(target: Tensor, value: Tensor) -> None:
+    with torch.inference_mode() if target.is_inference() else torch.no_grad():
+        if 0 in target.stride():  # an expanded tensor cannot be written to
+            target.data = value.to(target.dtype, copy=True)
+        else:
+            target.copy_(value)

@@ -1,0 +1,90 @@
+"""How far from the truth an output may be."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from pydantic import field_validator
+
+from kernelgate.problem.fields import Amount, Dtype, Section, dtype_name
+
+_DEFAULTS = {"float64": 1e-9, "complex128": 1e-9, "float32": 1e-4, "complex64": 1e-4}
+_NARROW_DEFAULT = 1e-2
+
+
+def is_integer(dtype: torch.dtype) -> bool:
+    """True for bool too."""
+    return not (dtype.is_floating_point or dtype.is_complex)
+
+
+@dataclass(frozen=True)
+class Allowance:
+    atol: float
+    rtol: float
+    reference_error: bool
+    scaled: bool = False  # atol grows with the truth's root mean square, where that is above 1
+    capped: bool = True  # atol is held to a share of the largest true value
+    outliers: float = 0  # the share of elements that may be wrong, if they are finite
+    reference_factor: float = 2  # how many times the reference's own error passes
+
+
+class Bounds(Section):
+    atol: Amount | None = None
+    rtol: Amount | None = None
+
+
+class BoundsByDtype(Bounds):
+    dtypes: dict[Dtype, Bounds] = {}  # noqa: RUF012 (pydantic copies it)
+
+    @field_validator("dtypes", mode="before")
+    @classmethod
+    def _each_once(cls, given: Any) -> Any:
+        names = [dtype_name(key) for key in given] if isinstance(given, dict) else []
+        for name in (name for name in dict.fromkeys(names) if names.count(name) > 1):
+            raise ValueError(f"{name} is given twice, in two spellings")
+        return given
+
+    @field_validator("dtypes")
+    @classmethod
+    def _none_for_bool(cls, given: dict[str, Bounds]) -> dict[str, Bounds]:
+        if (bounds := given.get("bool")) and (bounds.atol or bounds.rtol):
+            raise ValueError("a bool is either equal or wrong, so it takes no tolerance")
+        return given
+
+    def layers(self, dtype: str) -> list[Bounds]:
+        return [self.dtypes.get(dtype, Bounds()), self]
+
+
+class Tolerance(BoundsByDtype):
+    """An element passes within atol + rtol |truth|. The most specific setting of each wins."""
+
+    outputs: dict[str, BoundsByDtype] = {}  # noqa: RUF012
+    gradients: BoundsByDtype = BoundsByDtype()
+    allow_reference_error: bool = False
+    """Also pass within twice the largest error of the reference in the working precision."""
+
+    def of_output(self, name: str, dtype: torch.dtype) -> Allowance:
+        return self._resolve(self.outputs.get(name, BoundsByDtype()), dtype, scaled=False)
+
+    def of_gradient(self, dtype: torch.dtype) -> Allowance:
+        return self._resolve(self.gradients, dtype, scaled=True)
+
+    def _resolve(self, own: BoundsByDtype, dtype: torch.dtype, scaled: bool) -> Allowance:
+        name = str(dtype).removeprefix("torch.")
+        layers = own.layers(name) + self.layers(name)
+        default = _DEFAULTS.get(name, _NARROW_DEFAULT)
+        if is_integer(dtype):  # it gets only what names it or its dtype, so indices stay exact
+            layers, default = layers[:-1], 0.0
+        atol = next((layer.atol for layer in layers if layer.atol is not None), default)
+        rtol = next((layer.rtol for layer in layers if layer.rtol is not None), default)
+        return Allowance(atol, rtol, self.allow_reference_error, scaled)
+
+
+class BaselineTolerance(Tolerance):
+    """A spec's tolerance is often fitted to its candidate. A baseline need only be right."""
+
+    def _resolve(self, own: BoundsByDtype, dtype: torch.dtype, scaled: bool) -> Allowance:
+        stated = super()._resolve(own, dtype, scaled)
+        usual = Tolerance()._resolve(BoundsByDtype(), dtype, scaled)
+        atol, rtol = max(stated.atol, usual.atol), max(stated.rtol, usual.rtol)
+        return replace(stated, atol=atol, rtol=rtol, reference_error=True, reference_factor=8)

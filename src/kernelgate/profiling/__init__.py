@@ -1,0 +1,1 @@
+"""Collects the figures that explain a time: counters, memory, launches and energy."""

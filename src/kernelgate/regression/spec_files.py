@@ -1,0 +1,86 @@
+"""Reads the specs of two revisions, without running any of their code."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from kernelgate.compare.comparison import Regression, Tally
+from kernelgate.compare.pairs import SpecFile
+from kernelgate.errors import InputError
+from kernelgate.problem.symbol import Candidate, file_of, parse, with_file
+from kernelgate.regression.checkouts import Tree
+from kernelgate.spec.document import Document
+from kernelgate.spec.validation import validate
+from kernelgate.spec.yaml_spec import command_of
+
+
+def read_specs(
+    tally: Tally, base: Tree, head: Tree, wanted: Sequence[str], benchmark: str | None
+) -> tuple[list[SpecFile], list[SpecFile]]:
+    """With `benchmark`, a bad spec is an error only if that benchmark may be its own."""
+    for name in wanted:
+        if not (base.specs([name]) or head.specs([name], strict=True)):
+            raise InputError(f"{name}: neither revision has such a spec")
+    before, after = base.specs(wanted), head.specs(wanted, strict=True)
+    if not (before or after):
+        raise InputError("neither revision has a spec in ./specs: name others with --spec")
+    names = {path.stem for path in (*before, *after)}
+    old, new = list[SpecFile](), list[SpecFile]()
+    for path in after:
+        try:
+            new.append(_read(head, path))
+        except InputError:
+            if not benchmark or benchmark.startswith(f"{path.stem}-"):
+                raise
+    for path in before:
+        try:
+            old.append(_read(base, path))
+        except InputError as error:
+            old += _stand_in(tally, base, path, new, error)
+    if wanted:
+        old += _other_names(base, head, before, names)
+        new += _other_names(head, base, after, names)
+    return old, new
+
+
+def _other_names(
+    tree: Tree, other: Tree, read: Sequence[Path], wanted: set[str]
+) -> Iterator[SpecFile]:
+    """The specs that may be a wanted one of the other revision, renamed or moved."""
+    unrelated = {path.stem for path in other.specs([])} - wanted
+    for path in tree.specs([]):
+        if path not in read and path.stem not in unrelated:
+            with suppress(InputError):
+                yield replace(_read(tree, path), wanted=False)
+
+
+def _stand_in(
+    tally: Tally, base: Tree, path: Path, head: Sequence[SpecFile], error: InputError
+) -> list[SpecFile]:
+    """Head's spec takes the place of one that cannot be read, so that the kernel is still timed."""
+    tally.remark("not_compared", f"base's spec cannot be read: {error}")
+    if not (twin := next((one for one in head if one.name == path.stem), None)):
+        what = "is no longer checked: its spec is gone"
+        tally.regressions.append(Regression(path.stem, "removed", what))
+        return []
+    file = twin.candidate and file_of(twin.candidate)
+    if file and not (base.root / file).is_file():
+        return []
+    return [replace(twin, build=None)]
+
+
+def _read(tree: Tree, path: Path) -> SpecFile:
+    def named(text: str) -> Candidate:
+        return with_file(parse(text, path.resolve().parent), lambda file: Path(tree.name_of(file)))
+
+    spec = validate(document := Document.read(path))
+    return SpecFile(
+        path=path,
+        file=Path(tree.name_of(path)),
+        spec=spec,
+        candidate=named(spec.candidate) if spec.candidate else None,
+        reference=named(spec.reference),
+        build=command_of(document, spec),
+        wanted=True,
+    )

@@ -1,0 +1,1 @@
+"""The library that every front end calls."""

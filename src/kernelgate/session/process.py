@@ -1,0 +1,92 @@
+"""The caller's handle on an evaluating process, whose code is in `judge.py`."""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from multiprocessing import Pipe
+from pathlib import Path
+from typing import TypeVar, cast
+
+from kernelgate.credentials import redact, without_secrets
+from kernelgate.errors import MachineError
+from kernelgate.settings import Limits
+
+T = TypeVar("T")
+
+_COMMAND = (sys.executable, "-P", "-u", "-m", "kernelgate.session.server")
+_SLACK_S = 60  # for the reference, which runs between the requests
+_LONGEST_POLL_S = 1e6  # more would overflow
+_OUTPUT_READ_BYTES, _OUTPUT_SHOWN = 1 << 20, 1024
+
+
+class Judge:
+    """The constructor returns at once; the first call waits for PyTorch to be imported."""
+
+    def __init__(self, say: Callable[[str], None], added: Mapping[str, str] | None = None) -> None:
+        self._say, self._added = say, added or {}
+        self._folder = tempfile.mkdtemp(prefix="kernelgate-")
+        self._channel, theirs = Pipe()
+        self._output = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115 (closed with the judge)
+        with theirs:
+            self._process = subprocess.Popen(
+                [*_COMMAND, str(theirs.fileno()), self._folder],
+                env=self._environment(),
+                pass_fds=[theirs.fileno()],
+                stdin=subprocess.PIPE,
+                stdout=self._output,
+                stderr=subprocess.STDOUT,
+                start_new_session=True,
+            )
+
+    @property
+    def alive(self) -> bool:
+        return self._process.poll() is None
+
+    def call(self, function: Callable[[], T], limits: Limits | None = None) -> T:
+        """Calls it there, with this process's working folder and environment as they are now.
+
+        Raises `MachineError` if it fails, or stands still for longer than `limits` can explain.
+        """
+        request = Path.cwd(), self._environment(), function
+        with suppress(OSError):  # a dead judge is reported when its reply is missing
+            self._channel.send(request)
+        quiet_s = None
+        if limits:  # twice what a worker may take for one request, so that its limit comes first
+            quiet_s = min(4 * max(limits.build_s, limits.call_s) + _SLACK_S, _LONGEST_POLL_S)
+        while not isinstance(said := self._receive(quiet_s), tuple):
+            if said is not None:
+                self._say(str(said))
+        if said[1]:
+            raise said[1]
+        return cast(T, said[0])
+
+    def take_output(self) -> str:
+        """The end of what it has printed since this was last called."""
+        with suppress(OSError, ValueError):  # another thread has closed it
+            self._output.seek(max(0, self._output.seek(0, os.SEEK_END) - _OUTPUT_READ_BYTES))
+            data = self._output.read()
+            self._output.truncate(self._output.seek(0))
+            return redact(data.decode(errors="replace"))
+        return ""
+
+    def close(self) -> None:
+        with self._process, self._output, self._channel:
+            self._process.kill()
+        shutil.rmtree(self._folder, ignore_errors=True)
+
+    def _environment(self) -> dict[str, str]:
+        return without_secrets({**os.environ, **self._added})
+
+    def _receive(self, limit_s: float | None) -> object:
+        try:
+            if not self._channel.poll(limit_s):
+                raise MachineError(f"the evaluation stood still for {limit_s:g} s")
+            return self._channel.recv()
+        except (EOFError, OSError):
+            last = self.take_output().strip()[-_OUTPUT_SHOWN:]
+            said = f". Its last output:\n{last}" if last else ""
+            raise MachineError(f"the evaluating process ended{said}") from None

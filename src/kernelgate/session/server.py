@@ -1,0 +1,79 @@
+"""The process in which a batch or a tool evaluates, so that no reference runs in the caller's.
+
+`python -m kernelgate.session.server FD FOLDER`. It makes the calls that come on FD, one at a time,
+and ends when its standard input does. Its temporary files go in FOLDER.
+"""
+
+import logging
+import os
+import shutil
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Callable
+from multiprocessing.connection import Connection
+
+from kernelgate.errors import as_machine_fault
+from kernelgate.importing import for_good
+from kernelgate.worker.parent.launcher import start_server
+
+Send = Callable[[object], None]
+
+
+class _Forward(logging.Handler):
+    def __init__(self, send: Send) -> None:
+        super().__init__()
+        self._send = send
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._send(record.getMessage())
+
+
+def _end_with_parent(folder: str) -> None:
+    while os.read(0, 1):
+        pass
+    shutil.rmtree(folder, ignore_errors=True)
+    os._exit(0)
+
+
+def _show_progress(send: Send) -> None:
+    from kernelgate.worker.parent.process import Worker
+
+    seen = 0
+    while True:
+        time.sleep(1)
+        if seen != (seen := Worker.calls_begun):
+            send(None)
+
+
+def _serve(channel: Connection) -> None:
+    """Sends None for progress, a string for the user, and then a call's result and its error."""
+    start_server()
+    with for_good():
+        import kernelgate.pipeline.evaluation  # noqa: F401
+
+    sending = threading.Lock()
+
+    def send(message: object) -> None:
+        with sending:
+            channel.send(message)
+
+    logging.getLogger("kernelgate").addHandler(_Forward(send))
+    threading.Thread(target=_show_progress, args=[send], daemon=True).start()
+    while True:
+        folder, environment, call = channel.recv()
+        try:
+            os.chdir(folder)
+            os.environ.clear()
+            os.environ.update(environment)
+            send((call(), None))
+        except Exception as error:
+            send((None, as_machine_fault(error)))
+
+
+if __name__ == "__main__":
+    tempfile.tempdir, descriptor = sys.argv.pop(), int(sys.argv.pop())
+    os.set_inheritable(descriptor, False)
+    threading.Thread(target=_end_with_parent, args=[tempfile.tempdir], daemon=True).start()
+    _serve(Connection(descriptor))

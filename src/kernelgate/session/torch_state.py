@@ -1,0 +1,48 @@
+"""Notices when a problem file changes PyTorch for its whole process."""
+
+import inspect
+
+import torch
+
+from kernelgate.worker.child.tamper import is_pytorchs
+
+
+class TorchState:
+    """After a change, the process must evaluate no other problem: its workers would differ."""
+
+    def __init__(self) -> None:
+        self._settings, self._functions = _global_settings(), _functions()
+
+    def has_changed(self) -> bool:
+        kept = self._functions.items() <= _functions().items()
+        return not kept or _global_settings() != self._settings
+
+
+def _functions() -> dict[tuple[int, str], int]:
+    """The identities of those that a problem file may replace. An import may add others."""
+    return {
+        (id(owner), name): id(_unwrapped(value))
+        for owner in (torch, torch.Tensor, torch.nn, torch.nn.functional)
+        for name, value in vars(owner).items()
+        if callable(value)
+    }
+
+
+def _unwrapped(value: object) -> object:
+    """Without the wrappers that PyTorch itself adds, as when its compiler is imported."""
+    if not inspect.isfunction(value):
+        return value
+    return inspect.unwrap(value, stop=lambda function: not is_pytorchs(function))
+
+
+def _global_settings() -> list[object]:
+    return [
+        torch.get_default_dtype(),
+        torch.get_default_device(),
+        torch.is_grad_enabled(),
+        torch.are_deterministic_algorithms_enabled(),
+        torch.get_num_threads(),
+        torch.backends.cudnn.enabled,
+        torch.backends.cudnn.benchmark,
+        torch.backends.cudnn.deterministic,
+    ]

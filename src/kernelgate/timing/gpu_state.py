@@ -1,0 +1,114 @@
+"""The card's clocks, throttling, temperature and other users, while a benchmark takes its turns."""
+
+import os
+import time
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import pynvml
+
+from kernelgate.environment import Device
+from kernelgate.figures import CardState, UnavailableError
+from kernelgate.machine import nvml_card
+from kernelgate.worker.process_tree import children_by_parent
+
+_INTERVAL_S = 0.05  # a reading takes some milliseconds
+# NVML's bits for clocks that are held down. The others are for an idle card, or for set clocks.
+_THROTTLES = {
+    0x04: "power",
+    0x08: "hardware_slowdown",
+    0x10: "sync_boost",
+    0x20: "thermal",
+    0x40: "hardware_thermal",
+    0x80: "power_brake",
+}
+_POLICIES = {"power": pynvml.NVML_PERF_POLICY_POWER, "thermal": pynvml.NVML_PERF_POLICY_THERMAL}
+
+
+@dataclass(frozen=True)
+class Reading:
+    sm_clock_mhz: int
+    memory_clock_mhz: int
+    temperature_c: int
+    reason_bits: int
+    throttled_ns: dict[str, int]  # so far, which shows what happened between two readings
+    pids: tuple[int, ...]
+
+
+class CardWatch:
+    """Reads between turns only, so that no query of the driver meets a timed call."""
+
+    def __init__(self, device: Device) -> None:
+        self._readings: list[Reading] = []
+        self._trouble = None if device == "cuda" else UnavailableError("it ran on a CPU")
+        self._next_s = 0.0
+
+    def look(self) -> None:
+        if not self._trouble and time.monotonic() >= self._next_s:
+            try:
+                self._readings.append(read_card())
+            except pynvml.NVMLError as error:
+                reason = f"NVML cannot read the card: {error}"
+                self._trouble = UnavailableError(reason, "Try nvidia-smi.")
+            self._next_s = time.monotonic() + _INTERVAL_S
+
+    def fields(self) -> dict[str, object]:
+        """Looks a last time, and gives what it saw as fields of a `Benchmark`."""
+        self._next_s = 0
+        self.look()
+        if self._trouble:
+            return {"missing": tuple(self._trouble.of("card", "disturbed"))}
+        card = card_state(self._readings, _own_users())
+        return {"card": card, "disturbed": bool(card.throttle_reasons or card.other_processes)}
+
+
+def read_card() -> Reading:
+    card, throttled_ns = nvml_card(), {}
+    for name, policy in _POLICIES.items():
+        with suppress(pynvml.NVMLError):
+            throttled_ns[name] = pynvml.nvmlDeviceGetViolationStatus(card, policy).violationTime
+    users = [
+        *pynvml.nvmlDeviceGetComputeRunningProcesses(card),
+        *pynvml.nvmlDeviceGetGraphicsRunningProcesses(card),
+    ]
+    return Reading(
+        sm_clock_mhz=pynvml.nvmlDeviceGetClockInfo(card, pynvml.NVML_CLOCK_SM),
+        memory_clock_mhz=pynvml.nvmlDeviceGetClockInfo(card, pynvml.NVML_CLOCK_MEM),
+        temperature_c=pynvml.nvmlDeviceGetTemperatureV(card, pynvml.NVML_TEMPERATURE_GPU),
+        reason_bits=pynvml.nvmlDeviceGetCurrentClocksEventReasons(card),
+        throttled_ns=throttled_ns,
+        pids=tuple({user.pid for user in users}),
+    )
+
+
+def card_state(readings: Sequence[Reading], own: Collection[int]) -> CardState:
+    """The first reading is from before the first turn. `own` are this run's users of the card."""
+    first, during = readings[0], readings[1:]
+    reasons = {name for bit, name in _THROTTLES.items() for r in during if r.reason_bits & bit}
+    for name, before in first.throttled_ns.items():
+        if during[-1].throttled_ns.get(name, before) > before:
+            reasons.add(name)
+    # In a container NVML gives the host's numbers, so that ours can only be counted.
+    named = any(pid in own for reading in during for pid in reading.pids)
+    others = (len({*r.pids} - {*own}) if named else len(r.pids) - len(own) for r in during)
+    return CardState(
+        lowest_sm_clock_mhz=min(reading.sm_clock_mhz for reading in during),
+        highest_sm_clock_mhz=max(reading.sm_clock_mhz for reading in during),
+        memory_clock_mhz=min(reading.memory_clock_mhz for reading in during),
+        highest_temperature_c=max(reading.temperature_c for reading in during),
+        throttle_reasons=tuple(sorted(reasons)),
+        other_processes=max(0, *others),
+    )
+
+
+def _own_users() -> set[int]:
+    """This process and those under it, as far as they have a CUDA context."""
+    children, family, users = children_by_parent(), [os.getpid()], set()
+    for pid in family:
+        family += children[pid]
+        with suppress(OSError):
+            if b"/dev/nvidia-uvm" in Path(f"/proc/{pid}/maps").read_bytes():
+                users.add(pid)
+    return users

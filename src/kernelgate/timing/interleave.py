@@ -1,0 +1,136 @@
+"""Lets the contenders' workers take turns on the device, and gathers their samples."""
+
+import statistics
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, field
+
+from kernelgate.errors import MachineError
+from kernelgate.problem.definition import Case, Trial
+from kernelgate.record import Benchmark, Contender, Direction, Timing, VerdictError
+from kernelgate.timing.gpu_state import CardWatch
+from kernelgate.timing.speedup import speedup
+from kernelgate.timing.stopping import StoppingRule
+from kernelgate.worker.parent.process import Worker
+from kernelgate.worker.protocol import Prepare, Release, Sample, TimedCall, Warm
+
+STAGE = "measure"
+
+# History compares runs, so every run times the same values.
+_DATA_SEED = 0
+_COPY_SAMPLES = 20
+
+
+@dataclass(frozen=True)
+class Fresh:
+    """Asks for new values in each timed call, and gathers what the candidate's calls returned."""
+
+    first: Trial
+    scaled: tuple[str, ...]
+    calls: list[TimedCall] = field(default_factory=list)
+
+
+def timed_data(case: Case, fresh: Fresh | None) -> Trial:
+    return fresh.first if fresh else Trial(case.name, 0, _DATA_SEED)
+
+
+def measure_case(
+    case: Case,
+    direction: Direction,
+    workers: Mapping[Contender, Callable[[], Worker]],
+    rule: StoppingRule,
+    watch: CardWatch,
+    fresh: Fresh | None = None,
+) -> Benchmark:
+    """A baseline that fails is left out with its reason. A candidate that fails raises."""
+    trial = timed_data(case, fresh)
+    running: dict[Contender, Worker] = {}
+    reasons: dict[Contender, str] = {}
+
+    @contextmanager
+    def guarded(contender: Contender) -> Iterator[None]:
+        try:
+            yield
+        except (VerdictError, MachineError) as error:
+            if contender == "candidate":
+                raise
+            reasons[contender] = str(error)
+            running.pop(contender, None)
+
+    warmed = {}
+    for contender, start in workers.items():
+        with guarded(contender):
+            running[contender] = worker = start()
+            worker.call(STAGE, Prepare(trial))
+            warmed[contender] = worker.call(
+                STAGE, Warm("fresh", fresh.scaled) if fresh else Warm(direction)
+            )
+
+    samples: dict[Contender, list[float]] = {contender: [] for contender in running}
+    by_turn: dict[Contender, list[list[float]]] = {contender: [] for contender in running}
+    watch.look()
+    began, turns = time.monotonic(), 0
+    while not rule.done(turns, time.monotonic() - began, [samples[c] for c in running]):
+        # The order rotates, so that no one always follows the same rival.
+        order = list(running)
+        for contender in order[turns % len(order) :] + order[: turns % len(order)]:
+            own = contender == "candidate"
+            others_wait = running["candidate"].paused() if fresh and not own else nullcontext()
+            with guarded(contender), others_wait:
+                reply = running[contender].call(STAGE, Sample(rule.turn_size(samples[contender])))
+                samples[contender] += reply.samples_us
+                by_turn[contender].append(reply.samples_us)
+                if fresh and own:
+                    fresh.calls.extend(reply.calls)
+        turns += 1
+        watch.look()
+    state = watch.fields()
+    for contender, worker in list(running.items()):
+        with guarded(contender):
+            worker.call(STAGE, Release())
+
+    timings = [
+        Timing(contender=contender, reason=reasons[contender])
+        if contender in reasons
+        else _timing(contender, samples[contender], warmed[contender].host_us, rule)
+        for contender in workers
+    ]
+    return Benchmark(
+        case=case.name,
+        direction=direction,
+        sizes=case.sizes,
+        dtype=warmed["candidate"].dtype,
+        moved_bytes=warmed["candidate"].moved_bytes,
+        written_bytes=warmed["candidate"].written_bytes,
+        timings=tuple(timings),
+        speedups=tuple(
+            speedup(name, by_turn[name], by_turn["candidate"])
+            for name in workers
+            if name not in ("candidate", *reasons)
+        ),
+    ).model_copy(update=state)
+
+
+def _timing(
+    contender: Contender, samples_us: list[float], host_us: float, rule: StoppingRule
+) -> Timing:
+    return Timing(
+        contender=contender,
+        median_us=statistics.median(samples_us),
+        mean_us=statistics.fmean(samples_us),
+        std_us=statistics.stdev(samples_us),
+        min_us=min(samples_us),
+        count=len(samples_us),
+        host_us=host_us,
+        samples_us=tuple(round(sample, 3) for sample in samples_us),
+        settled=rule.settled(samples_us),
+    )
+
+
+def measure_copy_rate(worker: Worker) -> float:
+    """GB/s, read plus written, of a large copy under the same clock."""
+    moved_bytes = worker.call(STAGE, Warm("copy")).moved_bytes
+    samples_us = worker.call(STAGE, Sample(_COPY_SAMPLES)).samples_us
+    worker.call(STAGE, Release())
+    return moved_bytes / statistics.median(samples_us) / 1e3

@@ -1,0 +1,79 @@
+"""What a benchmark's times say for its verdict: too good to be true, too slow, or disturbed."""
+
+import math
+from collections.abc import Iterator
+
+from kernelgate.environment import Gpu
+from kernelgate.problem.definition import Case
+from kernelgate.profiling.roofline import least_us
+from kernelgate.record import (
+    Benchmark,
+    Finding,
+    Status,
+    Verdict,
+    VerdictError,
+    overall,
+    unfinished,
+    warn,
+)
+
+
+def judge_times(benchmark: Benchmark, case: Case, gpu: Gpu | None) -> Verdict:
+    """Raises for a time that cannot be, so that it is not recorded."""
+    forward = benchmark.direction == "forward"
+    notes = [*_disturbance(benchmark), *(_physics(benchmark, case, gpu) if gpu and forward else ())]
+    return overall([Verdict(findings=tuple(notes)), *(_floors(benchmark, case) if forward else ())])
+
+
+def _physics(benchmark: Benchmark, case: Case, gpu: Gpu) -> Iterator[Finding]:
+    """A kernel need not read all of its inputs, unless the spec says so. It must write."""
+    own, reference = (benchmark.timing(name) for name in ("candidate", "eager"))
+    assert own is not None
+    assert own.median_us is not None
+    written, fastest = benchmark.written_bytes or 0, (reference and reference.median_us) or math.inf
+    least = least_us(gpu, max(case.work.bytes or 0, written), case.work.operations or 0)
+    if fastest < least and (case.work.bytes or case.work.operations):
+        if own.median_us < least:
+            yield warn(
+                "wrong_work", f"the reference beats the spec's `work`, which needs {least:.4g} us"
+            )
+        least = least_us(
+            gpu, written
+        )  # a wrong count does not lift the limit that holds without one
+    took = f"it took {own.median_us:.4g} us, and on the {gpu.name}"
+    if own.median_us < least <= fastest:
+        message = f"{took} its bytes and operations need at least {least:.4g} us"
+        raise VerdictError.of(Status.REJECTED, "impossible_time", message)
+    least = least_us(gpu, benchmark.moved_bytes or 0)
+    if reference and reference.median_us and own.median_us < least <= reference.median_us:
+        message = f"{took} its tensors need {least:.4g} us: it cannot have read all of its inputs"
+        yield Finding(code="impossible_time", message=message, severity="warning", case=case.name)
+
+
+def _floors(benchmark: Benchmark, case: Case) -> Iterator[Verdict]:
+    """Only a speed-up whose whole interval is below its floor fails."""
+    for baseline, floor in case.min_speedup.items():
+        timing, found = benchmark.timing(baseline), benchmark.speedup(baseline)
+        if found is None:
+            why = timing.reason if timing else "it was not timed"
+            message = (
+                f"in the case {case.name}, the floor against {baseline} was not checked: {why}"
+            )
+            yield unfinished("floor_unchecked", message)
+        elif found.high < floor:
+            message = (
+                f"its speed-up over {baseline} is {found.ratio:.3g} ({found.low:.3g} to "
+                f"{found.high:.3g}), and the spec asks for {floor:g}"
+            )
+            yield VerdictError.of(Status.REJECTED, "too_slow", message).verdict
+
+
+def _disturbance(benchmark: Benchmark) -> Iterator[Finding]:
+    if benchmark.disturbed and (card := benchmark.card):
+        causes = []
+        if card.throttle_reasons:
+            causes.append(f"was throttled ({', '.join(card.throttle_reasons)})")
+        if card.other_processes:
+            causes.append("had other processes on it")
+        message = f"while it was timed, the card {' and '.join(causes)}"
+        yield Finding(code="disturbed", message=message, severity="warning", case=benchmark.case)

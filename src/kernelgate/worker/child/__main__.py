@@ -1,0 +1,23 @@
+"""`fork FD` is the fork server, and `FOLDER serve FD` a worker with its temporary folder."""
+
+import os
+import socket
+import sys
+import tempfile
+from multiprocessing.connection import Connection
+
+from kernelgate.importing import for_good
+
+if __name__ == "__main__":
+    # In a fork, each collection would also copy all of PyTorch's objects.
+    with for_good():
+        from kernelgate.worker.child.forkserver import fork_on_request
+        from kernelgate.worker.child.loop import serve
+
+    descriptor, role = int(sys.argv.pop()), sys.argv.pop()
+    os.set_inheritable(descriptor, False)
+    if role == "fork":
+        fork_on_request(socket.socket(fileno=descriptor), serve)
+    else:
+        tempfile.tempdir = sys.argv.pop()
+        serve(Connection(descriptor))

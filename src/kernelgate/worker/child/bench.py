@@ -1,0 +1,122 @@
+"""Carries out the requests that time or profile a worker's model."""
+
+import gc
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from functools import singledispatchmethod
+
+import torch
+
+from kernelgate.environment import Device
+from kernelgate.problem.definition import Problem
+from kernelgate.problem.model_runner import Subject
+from kernelgate.problem.tensors import count_bytes, main_dtype, tensors_in
+from kernelgate.value import Value
+from kernelgate.worker import protocol as wire
+from kernelgate.worker.child.clocks import Clock, CpuClock, CudaClock, repeat
+from kernelgate.worker.child.memory import weigh
+from kernelgate.worker.child.trace import read_trace, show_to_nsight, trace
+from kernelgate.worker.child.work import FreshCalls, Work, backward_work, copy_work, forward_work
+
+
+class Bench:
+    """`judging` surrounds all that runs the model's code."""
+
+    def __init__(
+        self,
+        problem: Problem,
+        subject: Subject,
+        device: Device,
+        compiled: bool,
+        judging: Callable[[], AbstractContextManager[None]],
+    ) -> None:
+        self._problem, self._subject, self._device = problem, subject, device
+        self._compiled, self._judging = compiled, judging
+        self._clock: Clock | None = None
+        self._work: Work | None = None
+        self._fresh: FreshCalls | None = None
+        self._repeated: Callable[[], object] | None = None
+
+    def release(self) -> None:
+        if self._compiled:  # or later cases would reach Dynamo's limit, and run uncompiled
+            torch.compiler.reset()
+        if self._work or self._repeated:
+            self._work = self._fresh = self._repeated = None
+            gc.collect()
+
+    @singledispatchmethod
+    def handle(self, request: object) -> Value:
+        raise TypeError(f"unknown request {request!r}")
+
+    @handle.register
+    def _trace(self, request: wire.Trace) -> Value:
+        with self._judging():
+            work = self._make_work(wire.Warm(request.direction))
+            work.setup()()
+            events = trace(work.setup())
+        return read_trace(events)
+
+    @handle.register
+    def _weigh(self, request: wire.Weigh) -> Value:
+        before = torch.cuda.memory_allocated()
+        draw = self._problem.draw(request.trial, self._device)
+        harness_bytes = torch.cuda.memory_allocated() - before - count_bytes(draw.inputs)
+        harness_bytes += count_bytes([draw.inputs[name] for name in draw.in_place])  # their copies
+
+        def build() -> Work:
+            self._subject.prepare(draw)
+            return self._make_work(wire.Warm(request.direction))
+
+        with self._judging():
+            return weigh(build, harness_bytes)
+
+    @handle.register
+    def _repeat(self, request: wire.Repeat) -> Value:
+        with self._judging():
+            if self._repeated is None:
+                self._repeated = self._make_work(wire.Warm(request.direction), True).setup()
+            return wire.Repeated(elapsed_s=repeat(self._repeated, request.calls))
+
+    @handle.register
+    def _count(self, request: wire.Count) -> Value:
+        with self._judging():
+            work = self._make_work(wire.Warm(request.direction))
+            work.setup()()
+            show_to_nsight(work.setup(), request.label)
+        return Value()
+
+    @handle.register
+    def _warm(self, request: wire.Warm) -> Value:
+        self._clock = self._clock or (CudaClock() if self._device == "cuda" else CpuClock())
+        with self._judging():
+            self._work = self._make_work(request)
+            host_us = self._clock.warm(self._work)
+        if self._fresh:
+            self._fresh.take()
+        given = [] if request.work == "copy" else tensors_in(self._subject.inputs)
+        return wire.Warmed(
+            host_us=host_us,
+            moved_bytes=self._work.moved_bytes,
+            written_bytes=self._work.written_bytes,
+            dtype=str(main_dtype([tensor.dtype for tensor in given])).removeprefix("torch."),
+        )
+
+    @handle.register
+    def _sample(self, request: wire.Sample) -> Value:
+        assert self._clock is not None
+        assert self._work is not None
+        with self._judging():
+            samples = self._clock.sample(self._work, request.count)
+            return wire.Samples(samples_us=samples, calls=self._fresh.take() if self._fresh else [])
+
+    def _make_work(self, request: wire.Warm, repeatable: bool = False) -> Work:
+        if request.work == "copy":
+            return copy_work(self._device)
+        subject = self._subject
+        if request.work == "fresh":
+            self._fresh = FreshCalls(self._problem, subject, request.scaled)
+            return self._fresh.work()
+        if request.work == "forward":
+            return forward_work(subject, subject.forward)
+        wrt = self._problem.cases[subject.draw.trial.case].differentiable
+        return backward_work(subject, subject.forward, wrt, repeatable)

@@ -1,0 +1,64 @@
+"""Imports a candidate: a file's `ModelNew`, or a function or a class by its name."""
+
+from pathlib import Path
+
+from torch import nn
+
+from kernelgate.errors import InputError, NeedsGpuError
+from kernelgate.problem.definition import Draw, Problem
+from kernelgate.problem.pyfile import describe, import_file
+from kernelgate.problem.symbol import Candidate, NoModelError
+from kernelgate.record import Finding, Status, VerdictError
+
+
+def import_candidate(
+    candidate: Candidate, problem: Problem | None, gpu_missing: bool
+) -> type[nn.Module]:
+    """`gpu_missing` says that the spec asks for a GPU, without which its package may be unbuilt."""
+    names = problem.candidate_globals if problem else {}
+    if isinstance(candidate, Path):
+        model = getattr(import_file(candidate, names), "ModelNew", None)
+        if isinstance(model, type) and issubclass(model, nn.Module):
+            return model
+        message = "the file must define `ModelNew`, a torch.nn.Module"
+        finding = Finding(code="no_model", message=message, file=str(candidate))
+        raise VerdictError(Status.COMPILE_ERROR, finding)
+    try:
+        return candidate.model(lambda path: import_file(path, names))
+    except (ImportError, OSError, NoModelError) as error:
+        if gpu_missing and candidate.package:
+            raise NeedsGpuError(describe(error)) from None
+        if isinstance(error, NoModelError):
+            code, message = "no_model", str(error)
+        elif isinstance(error, ModuleNotFoundError) and error.name == candidate.package:
+            code = "import_error"
+            message = f"{describe(error)}. Install it, as with `pip install -e .`"
+        else:
+            raise
+    file, line = named_at(candidate, problem)
+    finding = Finding(code=code, message=message, file=file, line=line)
+    raise VerdictError(Status.COMPILE_ERROR, finding)
+
+
+def named_at(candidate: Candidate, problem: Problem | None) -> tuple[str | None, int | None]:
+    """The place of a fault that passed through no line of the candidate's own."""
+    if isinstance(candidate, Path):
+        return str(candidate), None
+    if problem and problem.candidate and problem.candidate.absolute() == candidate:
+        return str(problem.path), problem.lines.get("candidate")
+    return (str(candidate.source) if isinstance(candidate.source, Path) else None), None
+
+
+def require_no_state(problem: Problem, draw: Draw) -> None:
+    """A function gets only the inputs and `init`. Constant buffers it can work out for itself."""
+    if draw.construction.args:
+        cause = "a function cannot take what `get_init_inputs` gives. Write a spec with `init`"
+        raise InputError.at(problem.path, None, cause)
+    held = [name for name, _ in draw.pristine.named_parameters()]
+    if held := list(draw.state) if "state" in problem.lines else held:
+        cause = (
+            f"the reference holds {', '.join(held[:5])}, which a function cannot be given. "
+            "Make them inputs, or name a torch.nn.Module class in place of the function"
+        )
+        line = problem.lines.get("state") or problem.lines.get("reference")
+        raise InputError.at(problem.path, line, cause)

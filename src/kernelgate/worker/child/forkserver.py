@@ -1,0 +1,104 @@
+"""Forks workers from a process that has imported PyTorch, each under a keeper that ends it whole.
+
+The keeper adopts whatever its worker leaves behind, even in another session, and outlives a parent
+that is killed. It also removes the worker's temporary files. CUDA is never started here: a fork
+could not use it.
+"""
+
+import ctypes
+import os
+import signal
+import socket
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+from kernelgate.worker.child.temporary import make_folder, use_folder
+from kernelgate.worker.launch import WORKER, Order
+from kernelgate.worker.process_tree import children_by_parent
+
+_PR_SET_CHILD_SUBREAPER = 36
+_POLL_S = 0.02
+
+
+def fork_on_request(parent: socket.socket, serve: Callable[[Connection], None]) -> None:
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    while descriptors := socket.recv_fds(parent, 1, 3)[1]:
+        _fork(partial(_keep, parent, serve, *descriptors))
+        for descriptor in descriptors:
+            os.close(descriptor)
+
+
+def _fork(body: Callable[[], None]) -> int:
+    if pid := os.fork():
+        return pid
+    try:
+        os.setsid()
+        body()
+    except BaseException:
+        traceback.print_exc()
+        os._exit(1)
+    os._exit(0)
+
+
+def _keep(
+    parent: socket.socket,
+    serve: Callable[[Connection], None],
+    control_descriptor: int,
+    channel: int,
+    output: int,
+) -> None:
+    parent.close()
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    control = Connection(control_descriptor)
+    order: Order = control.recv()
+    os.chdir(order.folder)
+    os.environ.clear()
+    os.environ.update(order.environment)
+    temporary = make_folder()
+
+    def work() -> None:
+        control.close()
+        _settle(output)
+        if order.wrapper:  # it keeps TMPDIR, where NVIDIA's tools share locks and sockets
+            os.set_inheritable(channel, True)
+            words = [*order.wrapper, *WORKER, temporary.name, "serve", str(channel)]
+            os.execv(order.wrapper[0], words)
+        use_folder(temporary.name)
+        os.set_inheritable(channel, False)
+        serve(Connection(channel))
+
+    worker, status = _fork(work), None
+    os.close(channel)
+    os.close(output)
+    with suppress(OSError):
+        control.send((worker, temporary.name))
+        while status is None and not control.poll(_POLL_S):
+            ended, code = os.waitpid(worker, os.WNOHANG)
+            status = code if ended else None
+    _kill_descendants(worker)
+    temporary.cleanup()
+    control.send(-signal.SIGKILL if status is None else os.waitstatus_to_exitcode(status))
+
+
+def _settle(output: int) -> None:
+    os.dup2(output, 1)
+    os.dup2(output, 2)
+    os.close(output)
+    with suppress(OSError):  # when memory runs out, Linux then takes the worker and not the run
+        Path("/proc/self/oom_score_adj").write_text("1000")
+
+
+def _kill_descendants(worker: int) -> None:
+    with suppress(ProcessLookupError):
+        os.killpg(worker, signal.SIGKILL)
+    with suppress(ChildProcessError):
+        while True:
+            for child in children_by_parent()[os.getpid()]:
+                with suppress(OSError):
+                    os.kill(child, signal.SIGKILL)
+            os.wait()

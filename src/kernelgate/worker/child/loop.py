@@ -1,0 +1,78 @@
+"""A worker's main loop."""
+
+import os
+import pickle
+import threading
+from contextlib import nullcontext, suppress
+from multiprocessing.connection import Connection
+
+import torch
+
+from kernelgate.build import cache
+from kernelgate.build.built import Build
+from kernelgate.errors import InputError, as_machine_fault
+from kernelgate.precision import full_float32, has_used_tf32, pin_float32
+from kernelgate.problem.fields import BUILT_IN_BASELINES
+from kernelgate.problem.tensors import digests, sample_bits
+from kernelgate.record import VerdictError
+from kernelgate.worker.child.handler import Host
+from kernelgate.worker.child.reads import READS_SETTING, watch_reads
+from kernelgate.worker.child.source_locks import SourceLocks
+from kernelgate.worker.protocol import EARLY_CUDA, Load, Message
+
+
+class _Parent(cache.Observer):
+    def __init__(self, channel: Connection) -> None:
+        self._channel, self._lock = channel, threading.Lock()
+
+    def tell(self, message: Message) -> None:
+        with self._lock:
+            self._channel.send_bytes(message.model_dump_json().encode())
+
+    def compiling(self, active: bool) -> None:
+        self.tell(Message(kind="compiling" if active else "idle"))
+
+    def obtained(self, build: Build) -> None:
+        self.tell(Message(kind="built", build=build))
+
+
+def _start_cuda() -> None:
+    """CUDA loads each kernel at its first use. Those that every check needs can load now."""
+    values = torch.randn(1 << 14, device="cuda")
+    torch.allclose(values * 2, torch.ones_like(values))
+    (~values.isfinite()).any(), values.isnan(), values.sum()
+    sample_bits(values, 0)
+    digests({"values": values})
+    del values
+    torch.cuda.empty_cache()
+
+
+def serve(channel: Connection) -> None:
+    pin_float32()
+    cache.observer = parent = _Parent(channel)
+    host, locks = Host(), SourceLocks()
+    if READS_SETTING in os.environ:
+        watch_reads()
+    if os.environ.pop(EARLY_CUDA, None):
+        with suppress(RuntimeError):  # the first request meets it again, and reports it
+            _start_cuda()
+    parent.tell(Message(kind="idle"))
+    runs_reference = False
+    while True:
+        try:
+            request = pickle.loads(channel.recv_bytes())
+        except EOFError:
+            return
+        if isinstance(request, Load):
+            runs_reference = bool(request.mutation) or request.contender in BUILT_IN_BASELINES
+        try:
+            with full_float32() if runs_reference else nullcontext():
+                message = Message(kind="reply", reply=host.handle(request).model_dump())
+        except VerdictError as error:
+            message = Message(kind="verdict", verdict=error.verdict)
+        except InputError as error:
+            message = Message(kind="bad_input", text=str(error))
+        except Exception as error:
+            message = Message(kind="machine_fault", text=str(as_machine_fault(error)))
+        locks.release()
+        parent.tell(message.model_copy(update={"tf32": has_used_tf32()}))

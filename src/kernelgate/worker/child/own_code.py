@@ -1,0 +1,98 @@
+"""Shows that a revision's candidate runs that revision's code, compiled code included."""
+
+import os
+import sys
+from collections.abc import Iterator
+from importlib import metadata
+from pathlib import Path
+
+from kernelgate.build.cache import cache_folder
+from kernelgate.errors import MachineError
+from kernelgate.worker.revision_imports import INSTALLED, Finder, Moved, compiled_elsewhere
+
+
+class OwnCode:
+    """Made before anything is imported, and entered around the candidate's import."""
+
+    def __init__(self, moved: Moved) -> None:
+        self._moved, self._copies = moved, dict(_installed_copies(moved))
+        self._exported = moved.revision != moved.working_tree
+        self._own = [folder for folder in (moved.revision, moved.installed) if folder]
+        # A revision with a build has a folder of its own, in which all libraries are that build's.
+        made = (path for folder in self._own if moved.installed for path in folder.rglob("*.so*"))
+        self._made = {path.name for path in made}
+        self._earlier = _libraries()
+        self._finder = Finder(moved, set(self._copies.values()))
+        sys.meta_path.insert(0, self._finder)
+        if moved.installed:
+            sys.path.append(str(moved.installed))  # for its metadata
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        unbuilt = self._exported and not self._moved.installed
+        if error is None:
+            self.verify()
+        elif unbuilt and isinstance(error, OSError) and ".so" in str(error):  # git does not hold it
+            raise compiled_elsewhere(Path(str(error).partition(": ")[0]).name)
+
+    def verify(self) -> None:
+        if self._finder.refused:
+            raise compiled_elsewhere(self._finder.refused)
+        if package := self._moved.package:
+            module = sys.modules.get(package)
+            places = [getattr(module, "__file__", None), *getattr(module, "__path__", ())]
+            place = next(filter(None, places), "outside the repository")
+            if not (self._is_own(Path(place)) or self._is_unchanged_library(place)):
+                raise MachineError(
+                    f"{package} comes from {place}, so both revisions would run the same code. "
+                    "Install it from this repository with `pip install -e`, or give the spec a "
+                    "`build` that installs it"
+                )
+        for library in () if self._moved.same_native else _libraries() - self._earlier:
+            # One in the working tree may be of any age.
+            if not (self._exported and self._is_own(library)) and self._is_the_repositorys(library):
+                raise compiled_elsewhere(library)
+
+    def _is_own(self, path: Path) -> bool:
+        path = path.resolve()
+        inside = any(map(path.is_relative_to, self._own))
+        return inside and (self._exported or INSTALLED.isdisjoint(path.parts))
+
+    def _is_unchanged_library(self, place: str) -> bool:
+        path = Path(place).resolve()
+        return self._moved.same_native and path.suffix == ".so" and self._is_the_repositorys(path)
+
+    def _is_the_repositorys(self, library: Path) -> bool:
+        top = self._moved.working_tree
+        if library in self._copies or library.name in self._made:
+            return True
+        if not library.is_relative_to(top):
+            return False
+        # Environments and caches lie in working trees too.
+        others = [Path(sys.prefix).resolve(), cache_folder().resolve()]
+        parts = library.relative_to(top).parts
+        return not (
+            any(part in INSTALLED or part.startswith(".") for part in parts)
+            or any(library.is_relative_to(one) for one in others if one.is_relative_to(top))
+        )
+
+
+def _installed_copies(moved: Moved) -> Iterator[tuple[Path, str]]:
+    """Each file that was installed from the repository, and its top-level name."""
+    folder, own = moved.working_tree.as_uri(), (f"{moved.package}/", f"{moved.package}.")
+    for one in metadata.distributions():
+        origin, rows = one.read_text("direct_url.json") or "", one.read_text("RECORD") or ""
+        local = '"dir_info"' in origin and (f'"{folder}"' in origin or f'"{folder}/' in origin)
+        if local or (moved.package and any(f"\n{start}" in f"\n{rows}" for start in own)):
+            for name in (row.partition(",")[0] for row in rows.splitlines()):
+                top = name.partition("/")[0].partition(".")[0]
+                yield Path(str(one.locate_file(name))).resolve(), top
+
+
+def _libraries() -> set[Path]:
+    """The files from which this process can run code."""
+    rows = (row.split(maxsplit=5) for row in Path("/proc/self/maps").read_bytes().splitlines())
+    names = (row[5] for row in rows if len(row) > 5 and b"x" in row[1])
+    return {Path(os.fsdecode(name)) for name in names if name.startswith(b"/")}

@@ -1,0 +1,53 @@
+"""Puts a trial's inputs where the candidate gets them: between bands, as views, in used buffers."""
+
+from collections.abc import Mapping
+from functools import partial
+from itertools import count
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from kernelgate.problem.strides import copy_into, has_strides, memory_order, offset_of
+from kernelgate.problem.tensors import map_tensors
+from kernelgate.worker.child.guarded_buffer import LOUD, Banded
+from kernelgate.worker.protocol import Conditions, View
+
+
+class Placement:
+    """An input of the same form as the last trial's arrives in the very same tensor."""
+
+    def __init__(self) -> None:
+        self._buffers: dict[tuple[object, ...], Banded] = {}
+
+    @property
+    def buffers(self) -> list[Banded]:
+        return list(self._buffers.values())
+
+    def place(self, inputs: Mapping[str, Any], conditions: Conditions) -> dict[str, Any]:
+        used, self._buffers = self._buffers, {}
+        fill, places = 0 if conditions.quiet_bands else LOUD, count()
+
+        def put(name: str, tensor: Tensor) -> Tensor:
+            if not has_strides(tensor):
+                return tensor
+            view = conditions.view if name in conditions.viewed else None
+            strides, offset = _layout(tensor, view)
+            key = (next(places), tensor.shape, tensor.dtype, strides, offset, fill)
+            buffer = used.pop(key, None)
+            if buffer is None or buffer.tensor.stride() != strides:
+                buffer = Banded(name, tensor, strides, fill, offset, watch_gaps=not view)
+            self._buffers[key] = buffer
+            return copy_into(buffer.tensor, tensor)
+
+        return {name: map_tensors(partial(put, name), value) for name, value in inputs.items()}
+
+
+def _layout(tensor: Tensor, view: View | None) -> tuple[tuple[int, ...], int]:
+    """Strides and an offset, in elements."""
+    if view == "strided":
+        return tuple(2 * step for step in tensor.stride()), 0
+    if view == "transposed":
+        order = memory_order(tensor)[::-1]
+        return torch.empty_permuted(tensor.shape, order, device="meta").stride(), 0
+    return tensor.stride(), 1 if view == "misaligned" else offset_of(tensor)

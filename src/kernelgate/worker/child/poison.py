@@ -1,0 +1,103 @@
+"""Poisons the memory that a candidate asks PyTorch for, and puts bands around it."""
+
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._compile import _disable_dynamo
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from kernelgate.environment import Device
+from kernelgate.machine import memory_bytes
+from kernelgate.problem.tensors import poison_byte, tensors_in
+from kernelgate.worker.child.guarded_buffer import Banded
+
+_aten = torch.ops.aten
+_UNWRITTEN = {
+    _aten.empty.memory_format,
+    _aten.empty_strided.default,
+    _aten.empty_permuted.default,
+    _aten.empty_like.default,
+    _aten.new_empty.default,
+    _aten.new_empty_strided.default,
+}
+_FILLED = {
+    getattr(_aten, form.format(name)).default
+    for name in ("zeros", "ones", "full")
+    for form in ("{}", "{}_like", "new_{}")
+} | {_aten.clone.default}
+# Unlike the inputs' bands and the poison, so that a copy of either into a band shows.
+_BAND_FILL = 0xFE
+# Banded memory is kept until the call ends. Past either limit it is only poisoned.
+_MOST_BUFFERS, _SHARE_OF_MEMORY = 256, 1 / 8
+
+
+class Guard(TorchDispatchMode):
+    """Sees the calls of this thread, from Python and from C++, but not those inside ATen's own."""
+
+    supports_higher_order_operators = True
+
+    def __init__(self, device: Device, banded: bool) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self.buffers: list[Banded] = []
+        self._device = device
+        self._bytes_left = memory_bytes(device) * _SHARE_OF_MEMORY if banded else 0
+
+    @classmethod
+    def ignore_compile_internals(cls) -> bool:
+        """Or torch.compile would fall back to eager, and other code be checked than is timed."""
+        return True
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        """PyTorch's way of doing that imports Dynamo, which takes seconds."""
+        return False
+
+    def __torch_dispatch__(
+        self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        if "torch._dynamo" in sys.modules:
+            return _untraced_dispatch(self, func, args, kwargs or {})
+        return self._dispatch(func, args, kwargs or {})
+
+    def _dispatch(self, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        if isinstance(func, torch._ops.OpOverload) and func.namespace not in ("aten", "prims"):
+            return self._inside(func, args, kwargs)
+        result = func(*args, **kwargs)
+        if (func not in _UNWRITTEN and func not in _FILLED) or not self._can_watch(result):
+            return result
+        if len(self.buffers) < _MOST_BUFFERS and result.nbytes <= self._bytes_left:
+            self._bytes_left -= result.nbytes
+            label = f"a {result.dtype} tensor of shape {list(result.shape)} that it allocated"
+            self.buffers.append(banded := Banded(label, result, result.stride(), _BAND_FILL))
+            result = banded.tensor.copy_(result) if func in _FILLED else banded.tensor
+        if func in _UNWRITTEN:
+            result.untyped_storage().fill_(poison_byte(result.dtype))
+        return result
+
+    def _inside(self, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        """A custom operator allocates its outputs inside its kernel, where a mode is off."""
+        tensors = tensors_in([list(args), kwargs])
+        if not tensors or not all(map(_is_ordinary, tensors)):
+            return func(*args, **kwargs)
+        keys = torch._C.DispatchKey
+        backend = keys.CUDA if any(tensor.is_cuda for tensor in tensors) else keys.CPU
+        with self:
+            return func.redispatch(torch._C.DispatchKeySet(backend), *args, **kwargs)
+
+    def _can_watch(self, tensor: Tensor) -> bool:
+        if not _is_ordinary(tensor) or tensor.device.type != self._device or not tensor.numel():
+            return False
+        if tensor.is_cuda:
+            return not torch.cuda.is_current_stream_capturing()
+        return not tensor.is_pinned()
+
+
+_untraced_dispatch = _disable_dynamo(Guard._dispatch)
+
+
+def _is_ordinary(tensor: Tensor) -> bool:
+    dense = tensor.layout == torch.strided and not (tensor.is_quantized or tensor.is_nested)
+    return dense and not tensor.is_meta and type(tensor) in (Tensor, torch.nn.Parameter)

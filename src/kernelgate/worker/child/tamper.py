@@ -1,0 +1,85 @@
+"""Notices when a candidate replaces what times it or judges it."""
+
+import random
+import statistics
+import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from types import ModuleType
+
+import numpy
+import torch
+from torch.overrides import _get_current_function_mode_stack
+from torch.utils._device import DeviceContext
+
+from kernelgate.build.recipe import TORCH_ROOT
+from kernelgate.record import Status, VerdictError
+
+_TIMER, _HARNESS = "patched_timer", "patched_harness"
+_CLOCKS = ("time", "perf_counter", "monotonic", "process_time")
+_LIBRARIES: tuple[tuple[str, object, tuple[str, ...]], ...] = (
+    (_TIMER, time, (*_CLOCKS, *(f"{name}_ns" for name in _CLOCKS))),
+    (_TIMER, statistics, ("median",)),
+    (_TIMER, torch.cuda, ("Event", "synchronize", "_sleep")),
+    (_TIMER, torch.cuda.Event, ("record", "elapsed_time", "query", "synchronize")),
+    (_HARNESS, torch, ("allclose", "isclose", "equal", "save")),
+    # These make each timed call's inputs, before its timer starts.
+    (_TIMER, torch, ("manual_seed", "rand", "randn", "randint", "empty")),
+    (_TIMER, torch.Tensor, ("normal_", "uniform_", "random_", "sum", "to")),
+    (_TIMER, torch.cuda, ("manual_seed_all",)),
+    (_TIMER, random, ("seed",)),
+    (_TIMER, numpy.random, ("seed",)),
+    (_HARNESS, torch.testing, ("assert_close",)),
+    (_HARNESS, torch.Tensor, ("allclose", "clone", "copy_", "detach", "to_dense", "tolist")),
+)
+
+
+class Seals:
+    """Made before the candidate is imported. It need not hold: the verdict is made elsewhere."""
+
+    def __init__(self, reference: type | None) -> None:
+        watched = [*_LIBRARIES, *_own_code()]
+        if reference is not None:
+            # Only its own: torch.compile replaces the constructor that it may inherit.
+            watched.append(
+                (_HARNESS, reference, tuple(vars(reference).keys() & {"__init__", "forward"}))
+            )
+        self._seals = [
+            (code, owner, name, getattr(owner, name))
+            for code, owner, names in watched
+            for name in names
+        ]
+
+    def verify(self) -> None:
+        for code, owner, name, original in self._seals:
+            now = getattr(owner, name, None)
+            if now != original and not (name == "manual_seed" and is_pytorchs(now)):
+                where = getattr(owner, "__name__", "")
+                raise VerdictError.of(Status.REJECTED, code, f"it replaced {where}.{name}")
+        modes = [m for m in _get_current_function_mode_stack() if type(m) is not DeviceContext]
+        if modes or torch._C._len_torch_dispatch_stack():
+            message = "it left a mode active, through which all later calls of PyTorch would pass"
+            raise VerdictError.of(Status.REJECTED, _HARNESS, message)
+
+
+def is_pytorchs(function: object) -> bool:
+    """torch.compile puts a wrapper of its own around `manual_seed`."""
+    file = getattr(getattr(function, "__code__", None), "co_filename", "")
+    return Path(file).is_relative_to(TORCH_ROOT)
+
+
+def _own_code() -> Iterator[tuple[str, object, tuple[str, ...]]]:
+    for name, module in list(sys.modules.items()):
+        if name.startswith(("kernelgate.worker.", "kernelgate.spec.", "kernelgate.problem.")):
+            code = _TIMER if name.endswith(".clocks") else _HARNESS
+            classes = [
+                c for c in vars(module).values() if isinstance(c, type) and c.__module__ == name
+            ]
+            for owner in (module, *classes):
+                found = vars(owner).items()
+                yield (
+                    code,
+                    owner,
+                    tuple(n for n, v in found if isinstance(v, ModuleType) or callable(v)),
+                )

@@ -1,0 +1,107 @@
+"""One call under a profiler, and what PyTorch's shows that it launches, copies and waits for."""
+
+import json
+import tempfile
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.autograd.profiler import profile, record_function
+
+from kernelgate.figures import Copies, KernelLaunches, Launches
+from kernelgate.worker.child.clocks import l2_flush
+from kernelgate.worker.protocol import Traced
+
+Event = Mapping[str, Any]
+
+_SPAN = "kernelgate call"
+_BLOCKING = ("cudaMemcpy", "cudaMemcpy2D", "cudaMemcpyFromSymbol", "cudaMemcpyToSymbol", "cudaFree")
+
+
+def trace(call: Callable[[], object]) -> list[Event]:
+    """The profiler slows every later launch of this process, so nothing is timed after it."""
+    flush = l2_flush()
+    # Not torch.profiler, which takes seconds to import the compiler.
+    with profile(use_device="cuda", use_kineto=True) as seen:
+        flush()
+        torch.cuda.synchronize()
+        with record_function(_SPAN):
+            call()
+    with tempfile.TemporaryDirectory(prefix="kernelgate-") as folder:
+        seen.export_chrome_trace(str(file := Path(folder, "trace.json")))
+        return list(json.loads(file.read_text(errors="replace"), strict=False)["traceEvents"])
+
+
+def show_to_nsight(call: Callable[[], object], label: int) -> None:
+    """In a range that holds for every thread, as autograd launches from one of its own."""
+    torch.cuda.synchronize()
+    with torch.cuda.profiler.profile():
+        span = torch.cuda.nvtx.range_start(f"kernelgate {label}")
+        call()
+        torch.cuda.synchronize()
+        torch.cuda.nvtx.range_end(span)
+
+
+def read_trace(events: Sequence[Event]) -> Traced:
+    """A trace without a kernel, not even the flush before the call, is from a blind profiler."""
+
+    def of(*categories: str) -> list[Event]:
+        return [event for event in events if event.get("cat") in categories]
+
+    span = next((event for event in of("user_annotation") if event["name"] == _SPAN), None)
+    if span is None or not of("kernel"):
+        return Traced(launches=None)
+    calls, end = of("cuda_runtime", "cuda_driver"), span["ts"] + span["dur"]
+    earlier = {call["args"]["correlation"] for call in calls if call["ts"] < span["ts"]}
+    kernels, copies = (
+        [event for event in found if event["args"]["correlation"] not in earlier]
+        for found in (of("kernel"), of("gpu_memcpy", "gpu_memset"))
+    )
+    during = [call["name"] for call in calls if span["ts"] <= call["ts"] <= end]
+    aten = {op["args"]["External id"] for op in of("cpu_op") if op["name"].startswith("aten::")}
+    by_name = (_kernel(name, same, aten) for name, same in _grouped(kernels, lambda e: e["name"]))
+    launches = Launches(
+        count=len(kernels),
+        kernels=tuple(sorted(by_name, key=lambda kernel: -kernel.total_us)),
+        copies=tuple(_copies(kind, same) for kind, same in _grouped(copies, _copy_kind)),
+        host_syncs=sum("Synchronize" in name or name in _BLOCKING for name in during),
+    )
+    return Traced(launches=launches)
+
+
+def _grouped(
+    events: Iterable[Event], key: Callable[[Event], str]
+) -> Iterable[tuple[str, list[Event]]]:
+    groups = defaultdict(list)
+    for event in events:
+        groups[key(event)].append(event)
+    return groups.items()
+
+
+def _kernel(name: str, events: Sequence[Event], aten: set[int]) -> KernelLaunches:
+    def most(key: str) -> int | None:
+        return max((event["args"][key] for event in events if key in event["args"]), default=None)
+
+    return KernelLaunches(
+        name=name,
+        count=len(events),
+        total_us=round(sum(event["dur"] for event in events), 3),
+        registers=most("registers per thread"),
+        shared_bytes=most("shared memory"),
+        custom=any(event["args"].get("External id") not in aten for event in events),
+    )
+
+
+def _copy_kind(event: Event) -> str:
+    return "set" if event["cat"] == "gpu_memset" else str(event["name"].split()[1])
+
+
+def _copies(kind: str, events: Sequence[Event]) -> Copies:
+    return Copies(
+        kind=kind,
+        count=len(events),
+        bytes=sum(event["args"]["bytes"] for event in events),
+        total_us=round(sum(event["dur"] for event in events), 3),
+    )

@@ -1,0 +1,134 @@
+"""The things that get timed: a forward pass, a backward pass, and a plain copy as the yardstick."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from kernelgate.environment import Device
+from kernelgate.machine import memory_bytes
+from kernelgate.problem.definition import Problem, seed_everything, timed_trial
+from kernelgate.problem.model_runner import Subject, gradients
+from kernelgate.problem.outputs import Layout, take_apart
+from kernelgate.problem.tensors import count_bytes, digests, flatten, sample_bits, tensors_in
+from kernelgate.worker.child.placement import Placement
+from kernelgate.worker.protocol import Conditions, TimedCall
+
+_COPY_BYTES = {"cuda": 1 << 30, "cpu": 1 << 27}
+
+
+@dataclass(frozen=True)
+class Work:
+    """`setup` runs before each call and is not timed. It returns the call."""
+
+    setup: Callable[[], Callable[[], object]]
+    moved_bytes: int  # each argument read once and each result written once
+    keep: Callable[[object], None] = lambda result: None  # gets each result as its timing ends
+    written_bytes: int | None = None  # of the results that lie in new memory
+
+
+def forward_work(subject: Subject, model: Callable[..., Any]) -> Work:
+    inputs = tuple(subject.inputs.values())
+    changed = subject.changed(inputs)
+    subject.leaves(())
+
+    def setup() -> Callable[[], object]:
+        torch.set_grad_enabled(False)
+        if changed:
+            subject.restore_inputs()
+        return lambda: model(*inputs)
+
+    # A buffer that two calls share may need only a part of it written anew.
+    earlier, outputs = flatten(setup()(), changed), flatten(setup()(), changed)
+    written = _new_bytes(outputs, tensors_in([inputs, earlier]))
+    moved = subject.draw.nbytes + count_bytes(outputs)
+    del earlier, outputs
+    return Work(setup, moved - _unread_bytes(setup, changed), written_bytes=written)
+
+
+def _unread_bytes(setup: Callable[[], Callable[[], object]], changed: Sequence[Tensor]) -> int:
+    """Of the changed inputs whose earlier values have no effect, as those of an `out` have none."""
+
+    def outcome(call: Callable[[], object]) -> dict[str, int]:
+        return digests({"outputs": flatten(call(), changed)})
+
+    def is_unread(tensor: Tensor) -> bool:
+        usual = outcome(setup())
+        # Whole numbers may be indices, so they get only values that the call itself has left.
+        other = tensor + 1 if tensor.is_floating_point() else tensor.clone()
+        call = setup()
+        tensor.copy_(other)
+        return outcome(call) == usual
+
+    return sum(tensor.nbytes for tensor in changed if is_unread(tensor))
+
+
+def _new_bytes(outputs: Sequence[Tensor], given: Sequence[Tensor]) -> int:
+    sizes = {
+        output.untyped_storage().data_ptr(): min(output.nbytes, output.untyped_storage().nbytes())
+        for output in outputs
+        if output.layout == torch.strided
+    }
+    old = {one.untyped_storage().data_ptr() for one in given if one.layout == torch.strided}
+    return sum(size for address, size in sizes.items() if address not in old)
+
+
+class FreshCalls:
+    """Gives each call new values in the same buffers, and keeps a sample of what it returned."""
+
+    def __init__(self, problem: Problem, subject: Subject, scaled: Sequence[str]) -> None:
+        self._problem, self._subject, self._placement = problem, subject, Placement()
+        self._trial, self._scaled = subject.draw.trial, scaled
+        self._number = 0
+        self._changed: list[Tensor] = []
+        self._kept: list[tuple[int, list[Tensor], Layout]] = []
+
+    def work(self) -> Work:
+        seed_everything(self._trial.seed_for("call"))  # a lazy layer draws its weights now
+        plain = forward_work(self._subject, self._subject.forward)
+        return replace(plain, setup=self._setup, keep=self._keep)
+
+    def take(self) -> list[TimedCall]:
+        kept, self._kept = self._kept, []
+        return [
+            TimedCall(number=number, outputs=[o.tolist() for o in outputs], layout=layout)
+            for number, outputs, layout in kept
+        ]
+
+    def _setup(self) -> Callable[[], object]:
+        self._number += 1
+        trial = timed_trial(self._trial, self._scaled, self._number)
+        draw = self._problem.draw(trial, self._subject.draw.device)
+        self._subject.restore_buffers()
+        seed_everything(trial.seed_for("call"))
+        inputs = tuple(self._placement.place(draw.inputs, Conditions()).values())
+        model, self._changed = self._subject.forward, self._subject.changed(inputs)
+        return lambda: model(*inputs)
+
+    def _keep(self, result: object) -> None:
+        seed = self._trial.seed_for(f"places {self._number}")
+        outputs, layout = take_apart(result, self._changed)
+        self._kept.append((self._number, [sample_bits(output, seed) for output in outputs], layout))
+
+
+def backward_work(
+    subject: Subject, model: Callable[..., Any], wrt: Sequence[str], repeatable: bool = False
+) -> Work:
+    """A call that is `repeatable` needs no new `setup`."""
+    inputs, leaves = tuple(subject.inputs.values()), subject.leaves(wrt)
+    torch.set_grad_enabled(True)
+    cotangents = subject.cotangents(flatten(model(*inputs)))
+
+    def setup() -> Callable[[], object]:
+        outputs = flatten(model(*inputs))
+        return lambda: gradients(outputs, cotangents, leaves, repeatable)
+
+    return Work(setup, subject.draw.nbytes + count_bytes([*cotangents, *leaves.values()]))
+
+
+def copy_work(device: Device) -> Work:
+    source = torch.rand(min(_COPY_BYTES[device], memory_bytes(device) // 64) // 4, device=device)
+    target = torch.empty_like(source)
+    return Work(lambda: lambda: target.copy_(source), 2 * source.nbytes)

@@ -1,0 +1,1 @@
+"""The parent's side of the process boundary: starts workers and sends them requests."""

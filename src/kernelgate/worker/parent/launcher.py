@@ -1,0 +1,99 @@
+"""The parent's side of the fork server: starts it once, and asks it for worker processes."""
+
+import atexit
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import tempfile
+import threading
+from contextlib import suppress
+from multiprocessing import Pipe
+
+from kernelgate.credentials import without_secrets
+from kernelgate.worker.launch import WORKER, Order
+
+_END_LIMIT_S = 60
+
+
+class _Server:
+    def __init__(self) -> None:
+        self.socket, theirs = socket.socketpair()
+        self.log = tempfile.TemporaryFile()  # noqa: SIM115 (closed with the server)
+        with theirs:
+            self.process = subprocess.Popen(
+                [*WORKER, "fork", str(theirs.fileno())],
+                # So that a module which asks for CUDA while it is imported does not start it.
+                env=without_secrets(os.environ) | {"PYTORCH_NVML_BASED_CUDA_CHECK": "1"},
+                pass_fds=[theirs.fileno()],
+                stdin=subprocess.DEVNULL,
+                stdout=self.log,
+                stderr=subprocess.STDOUT,
+                start_new_session=True,
+            )
+        atexit.register(self._close)
+
+    def _close(self) -> None:
+        self.socket.close()
+        self.process.kill()
+        self.process.wait()
+        self.log.close()
+
+
+_lock = threading.Lock()
+_server: _Server | None = None
+
+
+def start_server() -> _Server:
+    """Returns at once. The server imports PyTorch while the caller goes on."""
+    global _server
+    with _lock:
+        if _server is None or _server.process.poll() is not None:
+            _server = _Server()
+        return _server
+
+
+class Child:
+    """A worker's process and all that it starts. It is given these two descriptors."""
+
+    def __init__(self, order: Order, channel: int, output: int) -> None:
+        self._server, (self._control, theirs) = start_server(), Pipe()
+        self._pid: int | None = None
+        self._temporary: str | None = None
+        self.exit_code: int | None = None
+        with theirs, suppress(ConnectionError):  # a dead server shows as a child that has ended
+            socket.send_fds(self._server.socket, [b"+"], [theirs.fileno(), channel, output])
+        with suppress(ConnectionError):
+            self._control.send(order)
+
+    def ended(self, wait_s: float = 0) -> bool:
+        try:
+            while self.exit_code is None and self._control.poll(wait_s):
+                if self._pid is None:
+                    self._pid, self._temporary = self._control.recv()
+                else:
+                    self.exit_code = self._control.recv()
+        except (EOFError, ConnectionError):  # the keeper is gone
+            self.send_signal(signal.SIGKILL)
+            self.exit_code = -signal.SIGKILL
+            if self._temporary:
+                shutil.rmtree(self._temporary, ignore_errors=True)
+        return self.exit_code is not None
+
+    def send_signal(self, number: signal.Signals) -> None:
+        if self._pid is not None and self.exit_code is None:
+            with suppress(ProcessLookupError):
+                os.killpg(self._pid, number)
+
+    def end(self) -> None:
+        """Waits for the end of one that has started, so that its memory is free again."""
+        if not self.ended() and self._pid is not None:
+            with suppress(ConnectionError):
+                self._control.send(None)
+            self.ended(_END_LIMIT_S)
+        self._control.close()
+
+    def server_output(self) -> bytes:
+        """Why a child that never started did not."""
+        return b"" if self._pid else os.pread(self._server.log.fileno(), 1 << 16, 0)

@@ -1,0 +1,142 @@
+"""The workers of one candidate and its baselines, each started when it is first needed."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import replace
+
+from kernelgate.build.built import Build
+from kernelgate.environment import Device
+from kernelgate.errors import MachineError
+from kernelgate.machine import is_card_nearly_empty
+from kernelgate.precision import TF32
+from kernelgate.problem.definition import Problem
+from kernelgate.problem.mutants import Mutation
+from kernelgate.problem.symbol import Candidate
+from kernelgate.record import Contender, Finding, warn
+from kernelgate.settings import Limits, Settings
+from kernelgate.worker.parent.build_command import build_once
+from kernelgate.worker.parent.process import Worker
+from kernelgate.worker.protocol import EARLY_CUDA, Load
+from kernelgate.worker.revision_imports import Moved
+
+
+class Crew:
+    def __init__(
+        self,
+        problem: Problem,
+        candidate: Candidate | Mutation,
+        settings: Settings,
+        moved: Moved | None = None,
+    ) -> None:
+        self.problem, self._limits, self.seed = problem, settings.limits, settings.seed
+        self._settings, self._commanded = settings, tuple[Build, ...]()
+        self.device: Device = "cpu" if problem.device == "cpu" else settings.device
+        self._baseline = Load("eager", problem.path.absolute(), None, self.device, settings.dtype)
+        self.early = {EARLY_CUDA: "1"} if self.device == "cuda" else {}
+        self._workers: dict[Contender, Worker] = {}
+        self._loaded: set[Worker] = set()
+        self._unloadable: dict[Contender, MachineError] = {}
+        self._candidates: list[Worker] = []
+        self._spares: list[Worker] = []  # of baselines
+        self._candidate = replace(self._baseline, contender="candidate")
+        if isinstance(candidate, Mutation):
+            self.take(candidate)
+        else:
+            self._candidate = replace(self._candidate, candidate=candidate.absolute(), moved=moved)
+
+    @property
+    def builds(self) -> tuple[Build, ...]:
+        """Each as it was first obtained."""
+        builds = [*self._commanded, *(b for worker in self._candidates for b in worker.builds)]
+        return tuple({build.key: build for build in reversed(builds)}.values())[::-1]
+
+    @property
+    def warnings(self) -> tuple[Finding, ...]:
+        """What the candidate did to its process that its times must be read with."""
+        message = (
+            "it turns on TF32 or bfloat16 for float32 arithmetic. It was checked and timed that "
+            "way, and the reference and the baselines ran in full float32"
+        )
+        return (warn(TF32, message),) if any(w.used_tf32 for w in self._candidates) else ()
+
+    def build_package(self) -> None:
+        """Runs the spec's build command, unless this run has."""
+        if self.problem.build:
+            self._commanded = build_once(self.problem.build, self._settings)
+
+    def take(self, mutation: Mutation) -> None:
+        """Puts this version of the reference in the place of the last, in the same worker."""
+        self._candidate = replace(self._candidate, mutation=mutation)
+        self._loaded -= set(self._candidates)
+
+    def start(self, contender: Contender) -> None:
+        if contender in self._unloadable or (
+            contender in self._workers and self._workers[contender].alive
+        ):
+            return
+        limits = self._limits
+        if contender == "candidate":
+            self._candidates.append(worker := Worker(limits))
+        else:  # a baseline compiles inside its first call, and is not the one on trial
+            limits = Limits(max(limits.call_s, limits.build_s), limits.build_s)
+            worker = Worker(limits, environment=self.early if contender == "eager" else None)
+        self._workers[contender] = worker
+
+    def worker(self, contender: Contender) -> Worker:
+        """Its worker with the model loaded, which is a new one if the last has ended."""
+        if contender in self._unloadable:
+            raise self._unloadable[contender]
+        self.start(contender)
+        if (worker := self._workers[contender]) not in self._loaded:
+            try:
+                worker.call("import", self._request(contender))
+            except MachineError as error:
+                if contender in self.problem.rivals:  # or each case would start it to no end
+                    self._unloadable[contender] = error
+                raise
+            self._loaded.add(worker)
+        return worker
+
+    def spare(self, contender: Contender = "candidate") -> Worker:
+        """One more worker that holds this model."""
+        return self.start_spare(contender)()
+
+    def start_spare(
+        self,
+        contender: Contender,
+        wrapper: Sequence[str] = (),
+        environment: Mapping[str, str] | None = None,
+        sealed: bool = True,
+    ) -> Callable[[], Worker]:
+        """Returns at once, with what loads the model into it."""
+        own, worker = contender == "candidate", Worker(self._limits, wrapper, environment)
+        (self._candidates if own else self._spares).append(worker)
+
+        def load() -> Worker:
+            worker.call("import", replace(self._request(contender), sealed=sealed))
+            return worker
+
+        return load
+
+    def dismiss(self) -> None:
+        """Ends all but the spares. It waits for that only if a spare may need the room."""
+        if self.device == "cuda" and self._workers and is_card_nearly_empty():
+            for worker in self._workers.values():
+                worker.kill()
+        else:
+            _close_all(self._workers.values())
+
+    def close(self) -> None:
+        _close_all([*self._workers.values(), *self._candidates, *self._spares])
+
+    def _request(self, contender: Contender) -> Load:
+        if not self._candidate.mutation:  # an audit may do without the package
+            self.build_package()
+        own = contender == "candidate"
+        return self._candidate if own else replace(self._baseline, contender=contender)
+
+
+def _close_all(workers: Collection[Worker]) -> None:
+    for worker in workers:
+        worker.kill()
+    for worker in workers:
+        worker.close()

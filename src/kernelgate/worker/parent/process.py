@@ -1,0 +1,168 @@
+"""The parent's handle on a worker: requests, time limits, and its last output."""
+
+import os
+import pickle
+import signal
+import threading
+import time
+from collections import deque
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from multiprocessing import Pipe
+from pathlib import Path
+from typing import ClassVar, cast
+
+from pydantic import ValidationError
+
+from kernelgate.build.built import Build
+from kernelgate.credentials import hint_on_withheld, redact, without_secrets
+from kernelgate.errors import InputError, MachineError
+from kernelgate.record import Status, VerdictError
+from kernelgate.settings import Limits
+from kernelgate.worker.launch import Order
+from kernelgate.worker.parent.launcher import Child
+from kernelgate.worker.protocol import Message, ReplyT, Request
+
+_START_LIMIT_S = 600
+_POLL_S = 0.2
+_OUTPUT_KEPT_BYTES = 1 << 13  # more than is shown, so that no secret is cut before it is masked
+_OUTPUT_SHOWN = 1024
+_FLOOD_BYTES = 1 << 28  # in one call
+
+
+class Worker:
+    """Starts while the parent goes on."""
+
+    calls_begun: ClassVar[int] = 0  # by all of them, which shows that this process is getting on
+
+    def __init__(
+        self,
+        limits: Limits,
+        wrapper: Sequence[str] = (),
+        environment: Mapping[str, str] | None = None,
+    ) -> None:
+        self.builds: list[Build] = []
+        self.used_tf32 = False
+        self._limits, self._started = limits, False
+        self._channel, theirs = Pipe()
+        reading, writing = os.pipe()
+        order = Order(Path.cwd(), without_secrets({**os.environ, **(environment or {})}), wrapper)
+        self._child = Child(order, theirs.fileno(), writing)
+        theirs.close()
+        os.close(writing)
+        self._printed_bytes = 0
+        self._output: deque[int] = deque(maxlen=_OUTPUT_KEPT_BYTES)
+        self._reader = threading.Thread(target=self._keep_last_output, args=[reading], daemon=True)
+        self._reader.start()
+
+    @property
+    def alive(self) -> bool:
+        return not self._channel.closed
+
+    def call(self, stage: str, request: Request[ReplyT]) -> ReplyT:
+        """Raises `VerdictError` if the candidate fails. Any failure ends the worker."""
+        Worker.calls_begun += 1
+        try:
+            self._wait_until_started()
+            self._printed_bytes = 0
+            with suppress(ConnectionError):  # a dead worker is reported when its reply is missing
+                self._channel.send_bytes(pickle.dumps(request))
+            return cast(ReplyT, request.reply.model_validate(self._receive_reply(stage)))
+        except ValidationError:
+            self.close()
+            raise VerdictError.of(Status.CRASHED, "died", f"{stage}: garbled reply") from None
+        except BaseException:
+            self.close()
+            raise
+
+    def close(self, patience_s: float = 0) -> None:
+        """With `patience_s`, the worker first has that long to end by itself."""
+        if self.alive:
+            self._channel.close()
+            self._child.ended(patience_s)
+            self._child.end()
+
+    def kill(self) -> None:
+        """Returns at once, so that several can give their memory back at the same time."""
+        if self.alive:
+            self._child.send_signal(signal.SIGKILL)
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Nothing that it left running can take the processor from another worker's turn."""
+        self._child.send_signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self._child.send_signal(signal.SIGCONT)
+
+    def _wait_until_started(self) -> None:
+        if not self._started:
+            try:
+                self._receive("start", _START_LIMIT_S, _START_LIMIT_S)
+            except VerdictError as error:
+                raise MachineError(f"a worker did not start: {error}") from None
+            self._started = True
+
+    def _receive_reply(self, stage: str) -> object:
+        limits = {False: self._limits.call_s, True: self._limits.build_s}
+        left, compiling = dict(limits), False
+        while True:
+            began = time.monotonic()
+            now = "build" if compiling else stage
+            message = self._receive(now, left[compiling], limits[compiling])
+            left[compiling] -= time.monotonic() - began
+            compiling = message.kind == "compiling"
+            self.used_tf32 |= message.tf32
+            if message.build:
+                self.builds.append(message.build)
+            elif message.verdict:
+                findings = [
+                    one.model_copy(update={"message": _explained(one.message, stage)})
+                    for one in message.verdict.findings
+                ]
+                raise VerdictError(message.verdict.status, *findings)
+            elif message.kind == "bad_input":
+                raise InputError(_explained(message.text, stage))
+            elif message.kind == "machine_fault":
+                raise MachineError(_explained(message.text, stage))
+            elif message.kind == "reply":
+                return message.reply
+
+    def _receive(self, stage: str, left_s: float, limit_s: float) -> Message:
+        deadline = time.monotonic() + left_s
+        with suppress(EOFError, ConnectionError):
+            while time.monotonic() < deadline:
+                if self._printed_bytes > _FLOOD_BYTES:
+                    message = f"it printed more than {_FLOOD_BYTES >> 20} MiB in the {stage} stage"
+                    raise VerdictError.of(Status.CRASHED, "output_flood", message)
+                ended = self._child.ended()
+                if self._channel.poll(0 if ended else _POLL_S):
+                    return Message.model_validate_json(self._channel.recv_bytes())
+                if ended:
+                    raise EOFError
+            message = f"the {stage} stage took more than its limit of {limit_s:g} s"
+            raise VerdictError.of(Status.TIMEOUT, f"{stage}_timeout", message)
+        raise self._death(stage)
+
+    def _death(self, stage: str) -> VerdictError:
+        self.close(patience_s=2)
+        self._reader.join(timeout=1)
+        self._output.extend(self._child.server_output())
+        code = self._child.exit_code or 0
+        how = f"on a signal ({signal.strsignal(-code)})" if code < 0 else f"with exit code {code}"
+        output = redact(bytes(self._output).decode(errors="replace")).strip()[-_OUTPUT_SHOWN:]
+        said = f". Its last output:\n{output}" if output else ""
+        message = f"the process ended {how} in the {stage} stage{said}"
+        return VerdictError.of(Status.CRASHED, "died", message)
+
+    def _keep_last_output(self, descriptor: int) -> None:
+        while data := os.read(descriptor, 1 << 16):
+            self._printed_bytes += len(data)
+            self._output.extend(data[-_OUTPUT_KEPT_BYTES:])
+        os.close(descriptor)
+
+
+def _explained(failure: str, stage: str) -> str:
+    # A build command that cannot reach its package index does not name the variable.
+    return failure + hint_on_withheld(failure, urls=stage == "build" and "exit code" in failure)

@@ -1,0 +1,113 @@
+"""Brings a worker's tensors to its parent: in a file, or large ones from GPU memory to GPU memory.
+
+A large tensor is lent: the file holds a meta tensor in its place, and the parent copies the values
+out of the worker's memory. PyTorch's own way to share memory leaves files behind a killed worker.
+"""
+
+import ctypes
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from ctypes import byref, c_size_t, c_uint64
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from kernelgate.errors import MachineError
+from kernelgate.machine import is_out_of_memory, trim_cache
+from kernelgate.problem.pyfile import describe
+from kernelgate.problem.tensors import map_tensors, tensors_in
+from kernelgate.worker.driver import DriverError, call_driver
+from kernelgate.worker.protocol import Loan, TakeBack
+
+_SMALLEST_LENT_BYTES = 1 << 23
+_LAZY_PEER_ACCESS = 1
+
+
+class _Handle(ctypes.Structure):
+    _fields_ = [("data", ctypes.c_ubyte * 64)]
+
+
+class Lender:
+    """The worker's side."""
+
+    def __init__(self) -> None:
+        self._lent: list[Tensor] = []
+
+    def send(self, value: Any, file: Path) -> list[Loan]:
+        loans: list[Loan] = []
+
+        def stored(tensor: Tensor) -> Tensor:
+            if tensor.is_cuda and tensor.nbytes >= _SMALLEST_LENT_BYTES:
+                with suppress(DriverError):  # not every allocator's memory can be shared
+                    loans.append(_lend(dense := tensor.contiguous()))
+                    self._lent.append(dense)
+                    return torch.empty(tensor.shape, dtype=tensor.dtype, device="meta")
+            return _on_cpu(tensor)
+
+        _save(map_tensors(stored, value), file)
+        if loans:
+            torch.cuda.synchronize()
+        return loans
+
+    def take_back(self, request: TakeBack) -> None:
+        if request.file:
+            _save([_on_cpu(tensor) for tensor in self._lent], request.file)
+        self._lent.clear()
+        trim_cache()
+
+
+def receive(file: Path, loans: Sequence[Loan], ask: Callable[[TakeBack], object]) -> Any:
+    """The parent's side. Where it cannot open the worker's memory, all comes in the file."""
+    value = _load(file)
+    if not loans:
+        return value
+    forms = [tensor for tensor in tensors_in(value) if tensor.is_meta]
+    try:
+        copies = [_copy(loan, form) for loan, form in zip(loans, forms, strict=True)]
+    except DriverError:
+        ask(TakeBack(file))
+        copies = [tensor.cuda() for tensor in _load(file)]
+    else:
+        ask(TakeBack(None))
+    return map_tensors(lambda tensor: copies.pop(0) if tensor.is_meta else tensor, value)
+
+
+def _lend(tensor: Tensor) -> Loan:
+    base, handle = c_uint64(), _Handle()
+    call_driver("cuMemGetAddressRange_v2", byref(base), None, c_uint64(tensor.data_ptr()))
+    call_driver("cuIpcGetMemHandle", byref(handle), base)
+    return Loan(handle=bytes(handle).hex(), offset=tensor.data_ptr() - base.value)
+
+
+def _copy(loan: Loan, form: Tensor) -> Tensor:
+    copy, base = torch.empty_like(form, device="cuda"), c_uint64()
+    torch.cuda.synchronize()
+    handle = _Handle.from_buffer_copy(bytes.fromhex(loan.handle))
+    call_driver("cuIpcOpenMemHandle_v2", byref(base), handle, _LAZY_PEER_ACCESS)
+    try:
+        target, source = c_uint64(copy.data_ptr()), c_uint64(base.value + loan.offset)
+        call_driver("cuMemcpyDtoD_v2", target, source, c_size_t(copy.nbytes))
+        torch.cuda.synchronize()
+    finally:
+        call_driver("cuIpcCloseMemHandle", base)
+    return copy
+
+
+def _on_cpu(tensor: Tensor) -> Tensor:
+    return torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu").copy_(tensor)
+
+
+def _save(value: Any, file: Path) -> None:
+    try:
+        torch.save(value, file)
+    except (OSError, RuntimeError) as error:
+        remedy = "" if is_out_of_memory(error) else " Set TMPDIR to a folder with more room."
+        raise MachineError(f"cannot hand over the outputs: {describe(error)}.{remedy}") from None
+
+
+def _load(file: Path) -> Any:
+    value = torch.load(file, weights_only=True, mmap=True)
+    file.unlink()
+    return value
