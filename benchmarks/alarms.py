@@ -22,7 +22,7 @@ from kernelgate import bundled
 from kernelgate.compare.comparison import Side
 from kernelgate.git import Repository
 from kernelgate.record import Status
-from kernelgate.regression.checkouts import Trees, trees_of
+from kernelgate.regression.checkouts import Checkouts, checkouts_of
 from kernelgate.regression.revisions import Revisions
 from kernelgate.settings import make_settings
 
@@ -69,17 +69,17 @@ def commit(root: Path, subject: str) -> None:
     subprocess.run([*git, "commit", "--quiet", "--allow-empty", "-m", subject], check=True)
 
 
-def _run(trees: Trees, part: str, count: int, alone: bool) -> None:
-    base, slow = map(trees.repository.commit, ("HEAD~", "HEAD"))
+def _run(checkouts: Checkouts, part: str, count: int, alone: bool) -> None:
+    base, slow = map(checkouts.repository.commit, ("HEAD~", "HEAD"))
     head, names = (base, [*_CASES]) if part == "same" else (slow, [*_SLOWED])
     side, ours, theirs = Side(name=part, commit=None), 0, 0
     for name in islice(cycle(names), count):
         began, spec = time.monotonic(), f"specs/{name}.yaml"
         settings, given = (
             make_settings("cuda", None, None, None),
-            [f"{trees.repository.root}/{spec}"],
+            [f"{checkouts.repository.root}/{spec}"],
         )
-        tally = Revisions(trees, settings, given, 0.02, everything=True).compare(base, head)
+        tally = Revisions(checkouts, settings, given, 0.02, everything=True).compare(base, head)
         found, took_s = tally.conclude(side, side, 0.02, []), time.monotonic() - began
         slower = [one.name for one in found.benchmarks if one.verdict == "slower"]
         # A comparison that cannot decide exits 3, which is an alarm too.
@@ -91,7 +91,7 @@ def _run(trees: Trees, part: str, count: int, alone: bool) -> None:
         for finding in (one for one in found.findings if one.severity == "error"):
             print(f"  {finding.code}: {finding.message}")
         if not alone:
-            theirs += (red := _plain_fails([trees.of(one).root / spec for one in (base, head)]))
+            theirs += (red := _plain_fails([checkouts.of(one).root / spec for one in (base, head)]))
             print(f"  pytest-benchmark is {'red' if red else 'green'}")
         sys.stdout.flush()
     other = "" if alone else f" and pytest-benchmark in {theirs}"
@@ -118,8 +118,8 @@ def main(words: list[str]) -> None:
         with tempfile.TemporaryDirectory() as folder:
             make_repository(root := Path(folder).resolve(), _CASES if part == "same" else _SLOWED)
             slow_down(root)
-            with trees_of(Repository(root)) as trees:
-                _run(trees, part, count, "alone" in words)
+            with checkouts_of(Repository(root)) as checkouts:
+                _run(checkouts, part, count, "alone" in words)
 
 
 if __name__ == "__main__":

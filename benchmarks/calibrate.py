@@ -17,18 +17,18 @@ import torch
 from benchmarks.spin import load_spin
 from kernelgate.precision import pin_float32
 from kernelgate.problem.definition import Problem
-from kernelgate.problem.model_runner import Subject
+from kernelgate.problem.model_runner import ModelRunner
 from kernelgate.problem.pyfile import import_file
 from kernelgate.profiling.energy import measure_energy
 from kernelgate.record import Benchmark
 from kernelgate.settings import make_settings
 from kernelgate.spec.suite import find_spec, load_problem
-from kernelgate.timing.gpu_state import CardWatch
+from kernelgate.timing.gpu_state import GpuMonitor
 from kernelgate.timing.interleave import measure_case, timed_data
 from kernelgate.timing.stopping import StoppingRule
 from kernelgate.worker.child.clocks import CudaClock
 from kernelgate.worker.child.work import Work, forward_work
-from kernelgate.worker.parent.pool import Crew
+from kernelgate.worker.parent.pool import WorkerPool
 from kernelgate.worker.parent.process import Worker
 from kernelgate.worker.protocol import Prepare, Repeat
 
@@ -56,9 +56,9 @@ def spin() -> None:
 def energy() -> None:
     for spec, case in _ENERGY_CASES:
         problem = load_problem(find_spec(spec))
-        with closing(_crew(problem)) as crew:
-            for timing in _measure(problem, case, crew).timings:
-                worker = crew.worker(timing.contender)
+        with closing(_pool(problem)) as pool:
+            for timing in _measure(problem, case, pool).timings:
+                worker = pool.worker(timing.contender)
                 worker.call("energy", Prepare(timed_data(problem.cases[case], None)))
                 once = partial(measure_energy, partial(_repeat, worker), timing.median_us or 0)
                 found = [once().per_call_j * 1e3 for _ in range(_ENERGY_REPEATS)]
@@ -71,8 +71,8 @@ def agreement() -> None:
     for spec, case in _AGREEMENT_CASES:
         problem, ours = load_problem(find_spec(spec)), []
         for _ in range(_PROCESSES):
-            with closing(_crew(problem)) as crew:
-                ours.append(_measure(problem, case, crew).speedups[0].ratio)
+            with closing(_pool(problem)) as pool:
+                ours.append(_measure(problem, case, pool).speedups[0].ratio)
         print(f"{spec} {case}, speed-up by kernelgate: {_spread(ours)}")
         with ProcessPoolExecutor(1, context, max_tasks_per_child=1) as pool:
             theirs = [pool.submit(_by_do_bench, spec, case).result() for _ in range(_PROCESSES)]
@@ -86,20 +86,20 @@ def _by_do_bench(spec: str, case: str) -> float:
     problem, times = load_problem(find_spec(spec)), []
     assert isinstance(problem.candidate, Path)
     for model in (import_file(problem.candidate).ModelNew, problem.reference):
-        subject = Subject(model)
+        subject = ModelRunner(model)
         subject.prepare(problem.draw(timed_data(problem.cases[case], None), "cuda"))
         times.append(do_bench(forward_work(subject, subject.model).setup(), return_mode="median"))
     return float(times[1] / times[0])
 
 
-def _crew(problem: Problem) -> Crew:
+def _pool(problem: Problem) -> WorkerPool:
     assert problem.candidate is not None
-    return Crew(problem, problem.candidate, make_settings("cuda", 0, None, None))
+    return WorkerPool(problem, problem.candidate, make_settings("cuda", 0, None, None))
 
 
-def _measure(problem: Problem, case: str, crew: Crew) -> Benchmark:
-    workers = {side: partial(crew.worker, side) for side in _SIDES}
-    return measure_case(problem.cases[case], "forward", workers, StoppingRule(), CardWatch("cuda"))
+def _measure(problem: Problem, case: str, pool: WorkerPool) -> Benchmark:
+    workers = {side: partial(pool.worker, side) for side in _SIDES}
+    return measure_case(problem.cases[case], "forward", workers, StoppingRule(), GpuMonitor("cuda"))
 
 
 def _repeat(worker: Worker, calls: int) -> float:

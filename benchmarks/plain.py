@@ -11,7 +11,7 @@ from pytest_benchmark.fixture import BenchmarkFixture
 from pytest_benchmark.session import PerformanceRegression
 
 from kernelgate.problem.definition import Problem
-from kernelgate.problem.model_runner import Subject
+from kernelgate.problem.model_runner import ModelRunner
 from kernelgate.problem.pyfile import import_file
 from kernelgate.spec.suite import load_problem
 from kernelgate.timing.interleave import timed_data
@@ -20,7 +20,7 @@ from kernelgate.worker.child.work import forward_work
 
 def test_kernel(benchmark: BenchmarkFixture, problem: Problem, case: str) -> None:
     assert isinstance(problem.candidate, Path)
-    subject = Subject(import_file(problem.candidate).ModelNew)
+    subject = ModelRunner(import_file(problem.candidate).ModelNew)
     subject.prepare(problem.draw(timed_data(problem.cases[case], None), "cuda"))
     call = forward_work(subject, subject.model).setup()
 

@@ -8,7 +8,7 @@ from workbench import codes
 
 from kernelgate.pipeline.evaluation import evaluate
 from kernelgate.pipeline.outcome import exit_code
-from kernelgate.pipeline.stages import Gate
+from kernelgate.pipeline.stages import Pipeline
 from kernelgate.settings import make_settings
 from kernelgate.spec.suite import load_problem
 
@@ -61,11 +61,11 @@ def evaluated(problem, settings=SETTINGS, **options):
 def test_a_wrong_rival_has_a_reason_and_no_time_and_a_less_exact_one_is_timed(load):
     more = "properties: {deterministic: true, differentiable: [x]}"
     problem = load(more, "coarse", "wrong", "flat", "half_gradient")
-    with closing(Gate(problem, None, SETTINGS)) as gate:
+    with closing(Pipeline(problem, None, SETTINGS)) as pipeline:
         forward, backward = (
-            gate.measure(problem.cases["small"], way) for way in ("forward", "backward")
+            pipeline.measure(problem.cases["small"], way) for way in ("forward", "backward")
         )
-    assert gate.result().status == "passed"
+    assert pipeline.result().status == "passed"
     assert [one.baseline for one in forward.speedups] == ["coarse", "half_gradient"]
     assert [one.baseline for one in backward.speedups] == ["coarse"]
     assert forward.timing("wrong").median_us is None
@@ -81,8 +81,8 @@ def test_the_compiled_reference_is_checked_unless_its_noise_hides_its_values(loa
     (problem.path.parent / "code.py").write_text(
         f"{CODE}torch.compiler.set_stance(force_backend='eager')"
     )
-    with closing(Gate(problem, None, SETTINGS)) as gate:
-        timing = gate.measure(problem.cases["small"], "forward").timing("compile")
+    with closing(Pipeline(problem, None, SETTINGS)) as pipeline:
+        timing = pipeline.measure(problem.cases["small"], "forward").timing("compile")
     assert (timing.median_us is not None) == timed, timing.reason
     assert timed or timing.reason.startswith("it failed its check: output[0, 0] is")
 
@@ -112,12 +112,12 @@ def test_eval_checks_every_floor_and_does_not_pass_one_that_it_cannot(
 def test_a_part_that_did_not_run_is_no_pass(load, candidate, keys, settings, status):
     spec = SPEC.replace("candidate: code.py:right", f"candidate: code.py:{candidate}")
     problem = load(f"  large: {{sizes: {{rows: 200}}{keys}}}", spec=spec)
-    with closing(Gate(problem, None, replace(SETTINGS, **settings))) as gate:
+    with closing(Pipeline(problem, None, replace(SETTINGS, **settings))) as pipeline:
         for case in problem.cases.values():
-            gate.check(case)
-        if gate.settings.sanitize:
-            gate.sanitize([])
-    assert (gate.result().status, gate.complete_result().status) == ("passed", status)
+            pipeline.check(case)
+        if pipeline.settings.sanitize:
+            pipeline.sanitize([])
+    assert (pipeline.result().status, pipeline.complete_result().status) == ("passed", status)
 
 
 def test_a_required_kernel_that_cannot_be_looked_for_is_no_pass(load):

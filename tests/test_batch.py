@@ -9,7 +9,7 @@ from batches import PROBLEM, WRONG, results, stalling, start_batch, wait_until, 
 from workbench import SPEC, model, write_spec
 
 from kernelgate.batch.attempt import attempt
-from kernelgate.batch.executor import LocalStation
+from kernelgate.batch.executor import LocalExecutor
 from kernelgate.batch.job import Job, Line, Options
 from kernelgate.batch.manifest import read_manifest
 from kernelgate.batch.results import open_results
@@ -57,7 +57,7 @@ def test_no_fault_of_the_machine_or_of_another_problem_falls_on_a_candidate(tmp_
     once = "not os.path.exists('{0}') and not os.mkdir('{0}')"
     kills_the_judge = f"""{PROBLEM}
 import sys
-if sys.argv[0].endswith("judge.py") and {once.format("judge")}:
+if sys.argv[0].endswith("server.py") and {once.format("judge")}:
     os.kill(os.getpid(), 9)
 """
     killed_once = model(f"if {once.format('worker')}:\n    os.kill(os.getpid(), 9)\nreturn x * 0")
@@ -104,9 +104,9 @@ def test_a_problem_that_imports_the_compiler_does_not_spend_its_process(tmp_path
     write_manifest(tmp_path, {"a": "def ("}, {"a": f"import torch._dynamo\n{PROBLEM}"})
     (entry,) = read_manifest(tmp_path / "all.jsonl")
     job = Job(entry, OPTIONS)
-    with closing(LocalStation("cpu", None, print)) as station:
-        station.start()
-        made = station.evaluate(job, job.key())
+    with closing(LocalExecutor("cpu", None, print)) as executor:
+        executor.start()
+        made = executor.evaluate(job, job.key())
     assert (made.verdict.status, made.spent) == ("compile_error", False)
 
 
@@ -119,12 +119,12 @@ def test_only_an_evaluation_that_stands_still_is_given_up(tmp_path, monkeypatch)
         tmp_path, {"slow": model(calls, top="calls = []"), "hangs": WRONG}, {"hangs": hangs}
     )
     slow, hung = (Job(entry, OPTIONS) for entry in read_manifest(tmp_path / "all.jsonl"))
-    with closing(LocalStation("cpu", None, print)) as station:
-        station.start()
-        assert station.evaluate(slow, slow.key()).verdict.status == "crashed"
+    with closing(LocalExecutor("cpu", None, print)) as executor:
+        executor.start()
+        assert executor.evaluate(slow, slow.key()).verdict.status == "crashed"
         monkeypatch.setattr("kernelgate.session.process._LONGEST_POLL_S", 0.1)
         with pytest.raises(MachineError, match="stood still"):
-            station.evaluate(hung, hung.key())
+            executor.evaluate(hung, hung.key())
 
 
 def test_a_batch_that_is_told_to_end_starts_no_more_builds_and_leaves_nothing(tmp_path):
@@ -161,12 +161,12 @@ def test_candidates_that_write_a_source_of_the_same_name_each_build_their_own(tm
     waits = "time.sleep(2); open(__file__ + '.built', 'w').write(open(source).read())"
     write_manifest(tmp_path, {"a": f"import time; {writes}; {waits}", "b": writes})
     first, second = (Job(entry, OPTIONS) for entry in read_manifest(tmp_path / "all.jsonl"))
-    with closing(LocalStation("cpu", None, print)) as station, ThreadPoolExecutor() as pool:
-        station.start()
-        ahead = pool.submit(station.build, first)
+    with closing(LocalExecutor("cpu", None, print)) as executor, ThreadPoolExecutor() as pool:
+        executor.start()
+        ahead = pool.submit(executor.build, first)
         wait_until((tmp_path / "kernel.cu").exists)
-        station.build(second)
-        assert station.evaluate(second, second.key()).verdict.findings[0].code == "no_model"
+        executor.build(second)
+        assert executor.evaluate(second, second.key()).verdict.findings[0].code == "no_model"
         ahead.result()
     built = [(tmp_path / name).read_text() for name in ("a.py.built", "kernel.cu")]
     assert built == [str(first.entry.candidate), str(second.entry.candidate)]

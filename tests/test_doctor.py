@@ -45,8 +45,8 @@ class Machine:
         patch.setattr(torch.cuda, "is_available", lambda: True)
         patch.setattr(torch.cuda, "get_device_name", lambda: "H100")
         patch.setattr(torch.cuda, "get_device_capability", lambda: (9, 0))
-        patch.setattr(gpu, "nvml_card", object)
-        patch.setattr(gpu, "read_card", lambda: SimpleNamespace(pids=self.pids))
+        patch.setattr(gpu, "nvml_gpu", object)
+        patch.setattr(gpu, "read_gpu", lambda: SimpleNamespace(pids=self.pids))
         patch.setattr(pynvml, "nvmlInit", lambda: None)
         patch.setattr(pynvml, "nvmlSystemGetDriverVersion", lambda: self.driver)
         patch.setattr(
@@ -190,7 +190,7 @@ def test_what_depends_on_a_lack_is_not_run(machine):
 
 
 def test_a_required_check_that_cannot_be_made_is_no_pass(machine):
-    machine.lose_nvml(gpu, "read_card")
+    machine.lose_nvml(gpu, "read_gpu")
     done = machine.doctor()
     assert (done.code, done.findings) == (3, {"idle_card": "error"})
     assert done.statuses["idle_card"] == "not_run"

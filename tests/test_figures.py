@@ -16,7 +16,7 @@ from kernelgate.profiling import counters, nsight, roofline
 from kernelgate.profiling.energy import Step, energy_of
 from kernelgate.profiling.spills import with_spills
 from kernelgate.record import Record
-from kernelgate.timing.gpu_state import Reading, card_state
+from kernelgate.timing.gpu_state import Reading, gpu_state
 from kernelgate.timing.speedup import speedup
 from kernelgate.worker.child.trace import read_trace
 
@@ -178,7 +178,7 @@ def test_energy_does_not_depend_on_the_hosts_speed_or_on_when_a_step_is_seen(per
 )
 def test_throttling_and_other_processes_are_seen(change, own, reasons, others):
     readings = [Reading(**reading) for reading in NVML["readings"]]
-    state = card_state([*readings[:-1], replace(readings[-1], **change)], own)
+    state = gpu_state([*readings[:-1], replace(readings[-1], **change)], own)
     assert (state.throttle_reasons, state.other_processes) == (reasons, others)
     assert (state.lowest_sm_clock_mhz, state.memory_clock_mhz) == (1980, 3201)
 

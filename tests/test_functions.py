@@ -12,9 +12,9 @@ from kernelgate.cli import app
 from kernelgate.errors import InputError
 from kernelgate.pipeline.audit import audit
 from kernelgate.pipeline.evaluation import evaluate
-from kernelgate.pipeline.stages import Gate
+from kernelgate.pipeline.stages import Pipeline
 from kernelgate.problem.definition import Trial
-from kernelgate.problem.model_runner import Subject
+from kernelgate.problem.model_runner import ModelRunner
 from kernelgate.problem.symbol import Symbol
 from kernelgate.settings import make_settings
 from kernelgate.spec.discovery import holds_specs
@@ -73,9 +73,9 @@ def named(candidate, spec=SOFTMAX):
 def test_functions_of_packages_are_checked_and_timed_beside_a_rival(write):
     rivals = "rivals: {other: torch.nn:Softmax, gone: absent:f}\nbaselines: [other, gone]"
     problem = load_problem(write(SOFTMAX.replace("baselines: [eager]", rivals)))
-    with closing(Gate(problem, None, SETTINGS)) as gate:
-        own, other, gone = gate.measure(problem.cases["small"], "forward").timings
-    assert (gate.result().status, gate.result().candidate) == (
+    with closing(Pipeline(problem, None, SETTINGS)) as pipeline:
+        own, other, gone = pipeline.measure(problem.cases["small"], "forward").timings
+    assert (pipeline.result().status, pipeline.result().candidate) == (
         "passed",
         "torch:ops.aten.softmax.int",
     )
@@ -173,9 +173,9 @@ def test_changed_inputs_pass_as_outputs_in_views_in_other_batches_and_in_fresh_c
     more = "domain: {views: true}\nproperties: {deterministic: true, batch_invariant: rows}\n"
     more += "tolerance: {outputs: {total: {atol: 1e-5}}}"
     problem = load_problem(write(FUSED + more, candidate=f"{RIGHT}; return out[None], total"))
-    with closing(Gate(problem, None, SETTINGS)) as gate:
-        timed = gate.measure(problem.cases["small"], "forward", fresh=True)
-    trial = gate.result().cases[0].trials[0]
+    with closing(Pipeline(problem, None, SETTINGS)) as pipeline:
+        timed = pipeline.measure(problem.cases["small"], "forward", fresh=True)
+    trial = pipeline.result().cases[0].trials[0]
     assert (timed.findings, timed.status, trial.truth) == ((), "passed", "float64")
     assert [(one.name, one.atol) for one in trial.outputs] == [("out", 1e-4), ("total", 1e-5)]
 
@@ -211,7 +211,7 @@ def test_an_audit_tries_each_changed_input_and_asks_no_one_to_read_an_out(write)
 
 def test_each_timed_call_starts_from_the_drawn_values_and_an_out_counts_as_written_only(write):
     problem = load_problem(write(FUSED))
-    draw, subject = problem.draw(Trial("small", 0, 0), "cpu"), Subject(problem.reference)
+    draw, subject = problem.draw(Trial("small", 0, 0), "cpu"), ModelRunner(problem.reference)
     once = draw.inputs["total"] + draw.inputs["x"]
     subject.prepare(draw)
     with torch.no_grad():

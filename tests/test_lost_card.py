@@ -7,11 +7,11 @@ import pytest
 from workbench import codes, model, write_spec
 
 from kernelgate.errors import InputError
-from kernelgate.pipeline.stages import Gate
+from kernelgate.pipeline.stages import Pipeline
 from kernelgate.record import Status, VerdictError
 from kernelgate.settings import make_settings
 from kernelgate.spec.suite import load_problem
-from kernelgate.worker.parent.gpu_health import unless_card_failed
+from kernelgate.worker.parent.gpu_health import unless_gpu_failed
 
 
 @pytest.fixture(autouse=True)
@@ -22,8 +22,8 @@ def _hidden_from_workers(monkeypatch):
 def test_an_import_that_asks_for_a_lost_card_is_no_verdict(tmp_path):
     spec = write_spec(tmp_path, candidate=model(top="torch.cuda.get_device_properties(0)"))
     settings = replace(make_settings("cpu", 7, None, None), device="cuda")
-    with closing(Gate(load_problem(spec), None, settings)) as gate:
-        built = gate.build()
+    with closing(Pipeline(load_problem(spec), None, settings)) as pipeline:
+        built = pipeline.build()
     assert (built.status, codes(built)) == ("not_run", ["machine_fault"])
 
 
@@ -42,6 +42,6 @@ def test_a_lost_card_takes_the_blame_only_for_what_it_can_cause(error, said):
         raise error
 
     with pytest.raises(Exception, match=said):
-        unless_card_failed("cuda", step)
+        unless_gpu_failed("cuda", step)
     with pytest.raises(type(error)):
-        unless_card_failed("cpu", step)
+        unless_gpu_failed("cpu", step)

@@ -13,7 +13,7 @@ from workbench import check, codes
 from kernelgate.correctness.truth import Oracle
 from kernelgate.errors import InputError
 from kernelgate.pipeline.audit import audit
-from kernelgate.pipeline.stages import Gate
+from kernelgate.pipeline.stages import Pipeline
 from kernelgate.problem.definition import Trial
 from kernelgate.problem.outputs import in_order, match, take_apart
 from kernelgate.record import VerdictError
@@ -57,7 +57,7 @@ def write(tmp_path):
 def names(spec):
     oracle = Oracle(problem := load_problem(spec))
     oracle.prepare(problem.draw(Trial("small", 0, 0), "cpu"), rebuild=True)
-    oracle.reference_answer(0, ())
+    oracle.call_reference(0, ())
     return oracle.names
 
 
@@ -188,8 +188,8 @@ def test_a_tolerance_follows_its_key_and_other_keys_fail(write):
 def test_keys_in_another_order_pass_with_gradients_batches_and_timed_calls(write):
     more = "properties: {differentiable: [x], batch_invariant: rows}"
     problem = load_problem(write("dict(a=x * 2, b=x * x)", "dict(b=x * x, a=x * 2)", more))
-    with closing(Gate(problem, None, SETTINGS)) as gate:
-        timed = gate.measure(problem.cases["small"], "forward", fresh=True)
+    with closing(Pipeline(problem, None, SETTINGS)) as pipeline:
+        timed = pipeline.measure(problem.cases["small"], "forward", fresh=True)
     assert (timed.status, timed.findings) == ("passed", ())
 
 

@@ -16,8 +16,8 @@ from typer.testing import CliRunner
 
 from kernelgate.build.shell import packages_of
 from kernelgate.cli import app
-from kernelgate.compare.dependencies import Reach
-from kernelgate.pipeline.stages import Gate
+from kernelgate.compare.dependencies import DependencyGraph
+from kernelgate.pipeline.stages import Pipeline
 from kernelgate.settings import make_settings
 from kernelgate.spec.suite import load_problem
 
@@ -61,10 +61,10 @@ def test_a_command_runs_once_for_all_workers_and_specs_with_this_python(git, mon
     monkeypatch.setattr("sys.path", [*sys.path])
     settings = make_settings("cpu", 7, None, None)
     for path in Path("specs").glob("*.yaml"):
-        with closing(Gate(problem := load_problem(path), None, settings)) as gate:
-            assert gate.check(problem.cases["small"]).status == "passed"
+        with closing(Pipeline(problem := load_problem(path), None, settings)) as pipeline:
+            assert pipeline.check(problem.cases["small"]).status == "passed"
     assert Path("specs/out.log").read_text() == f"{sys.prefix}\n"
-    assert [build.name for build in gate.result().builds] == [command]
+    assert [build.name for build in pipeline.result().builds] == [command]
 
 
 @pytest.mark.parametrize(
@@ -222,6 +222,6 @@ def test_a_function_reaches_its_package_and_the_module_of_its_reference(git):
     files = {"src/fast/__init__.py": "import shared", "src/fast/tuned.json": "", "shared.py": ""}
     files |= {"slow/norms.py": "", "s.yaml": "reference: slow.norms:f\ncandidate: fast:f"}
     git.write(files | {"idle.py": ""})
-    reach = Reach(git.root, [*files, "idle.py"])
+    reach = DependencyGraph(git.root, [*files, "idle.py"])
     assert reach.of_package("s.yaml", "fast") == set(files)
     assert "idle.py" in reach.of_package("s.yaml", "renamed_by_its_setup")

@@ -10,11 +10,11 @@ from workbench import SPEC, check, codes, model, write_spec
 
 from kernelgate.correctness.case import small_trials
 from kernelgate.correctness.probes import probes_of
-from kernelgate.correctness.runner import Rig
+from kernelgate.correctness.runner import CheckContext
 from kernelgate.problem.definition import Trial
 from kernelgate.settings import make_settings
 from kernelgate.spec.suite import load_problem
-from kernelgate.worker.parent.pool import Crew
+from kernelgate.worker.parent.pool import WorkerPool
 
 BEYOND_A_TILE = "y = x * self.weight\ny[11:, 19:] = 0\nreturn y"
 
@@ -151,6 +151,8 @@ def test_a_custom_operators_own_allocations_are_poisoned(tmp_path):
 
 def test_the_sanitizer_gets_size_one_of_a_lone_jittered_size(tmp_path):
     problem = load_problem(write_spec(tmp_path, SPEC.replace(", dim: 0.25", "")))
-    with closing(Crew(problem, problem.candidate, make_settings("cpu", 7, None, None))) as crew:
-        trials = small_trials(Rig.of(crew, str), problem.cases["small"])
+    with closing(
+        WorkerPool(problem, problem.candidate, make_settings("cpu", 7, None, None))
+    ) as pool:
+        trials = small_trials(CheckContext.of(pool, str), problem.cases["small"])
     assert {trial.variation.sizes["batch"] for trial, _ in trials} == {16, 1, 15, 17}

@@ -10,7 +10,7 @@ import pytest
 from batches import WRONG, results, write_manifest
 from workbench import SPEC, model, write_spec
 
-from kernelgate.batch.executor import LocalStation
+from kernelgate.batch.executor import LocalExecutor
 from kernelgate.batch.inputs import digests_of
 from kernelgate.batch.job import Job, Line, Options
 from kernelgate.batch.manifest import Entry
@@ -27,21 +27,21 @@ LOADS = "import kernelgate; kernelgate.load_kernels(__file__)"
 
 
 @pytest.fixture(scope="module")
-def station():
-    made = LocalStation("cpu", None, print)
+def executor():
+    made = LocalExecutor("cpu", None, print)
     made.start()
     yield made
     made.close()
 
 
 @pytest.fixture
-def judge(station, tmp_path, monkeypatch):
+def judge(executor, tmp_path, monkeypatch):
     """Evaluates the folder's spec and candidate, as a line that was read back."""
     monkeypatch.setenv("KERNELGATE_CACHE", str(tmp_path / "cache"))
 
     def run():
         job = Job(Entry("a", tmp_path / "scale.yaml", tmp_path / "candidate.py", None), OPTIONS)
-        made = station.evaluate(job, job.key())
+        made = executor.evaluate(job, job.key())
         line = Line.of(job, job.key(), "cpu", made.verdict, (), made.files)
         return Line.model_validate_json(line.model_dump_json())
 

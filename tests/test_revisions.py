@@ -13,9 +13,9 @@ from typer.testing import CliRunner
 from workbench import SPEC, model
 
 from kernelgate.cli import app
-from kernelgate.compare.dependencies import Reach
+from kernelgate.compare.dependencies import DependencyGraph
 from kernelgate.git import Repository
-from kernelgate.pipeline.stages import Gate
+from kernelgate.pipeline.stages import Pipeline
 from kernelgate.record import not_run
 
 YAML, CANDIDATE, ACCEPTED = "specs/scale.yaml", "kernel/model.py", "accepted-regressions.txt"
@@ -150,12 +150,12 @@ def test_a_new_case_is_timed_if_base_can_run_it(git):
 
 
 def test_a_machine_fault_in_base_does_not_excuse_a_new_case(git, monkeypatch):
-    def check_trials(self, case, original=Gate.check_trials):
+    def check_trials(self, case, original=Pipeline.check_trials):
         in_base = git.root not in self.candidate.resolve().parents
         lost = not_run("machine_fault", "the GPU was lost")
         return lost if in_base and case.name == "more" else original(self, case)
 
-    monkeypatch.setattr(Gate, "check_trials", check_trials)
+    monkeypatch.setattr(Pipeline, "check_trials", check_trials)
     more = "  more: {sizes: {batch: 200, dim: 24}}\ntrials:"
     git.write({YAML: BASE_SPEC.replace("trials:", more)})
     code, said = run("compare", "HEAD")
@@ -377,14 +377,14 @@ def test_a_spec_reaches_what_it_names_and_imports_however_late(git):
     idle = dict.fromkeys(["other/model.py", "idle.py", "other/idle.json", "submodule/a.py"], "")
     git.write(files | idle)
     used = {*files, YAML, "specs/scale.py", "submodule"}
-    assert Reach(git.root, [*used, *idle]).of(YAML, CANDIDATE) == used
+    assert DependencyGraph(git.root, [*used, *idle]).of(YAML, CANDIDATE) == used
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
 def test_a_spec_in_any_encoding_reaches_the_files_that_it_names(tmp_path, encoding):
     (tmp_path / "s.yaml").write_text("reference: ref.py\nrivals: {a: my rival.py:f}", encoding)
     used = {"s.yaml", "ref.py", "my rival.py", CANDIDATE}
-    assert Reach(tmp_path, [*used, "idle.py"]).of("s.yaml", CANDIDATE) == used
+    assert DependencyGraph(tmp_path, [*used, "idle.py"]).of("s.yaml", CANDIDATE) == used
 
 
 @pytest.mark.parametrize(
@@ -398,5 +398,5 @@ def test_a_spec_in_any_encoding_reaches_the_files_that_it_names(tmp_path, encodi
 )
 def test_a_name_that_is_made_at_run_time_may_be_any_file(git, code, reached):
     git.write({CANDIDATE: code})
-    found = Reach(git.root, [CANDIDATE, "far/a.py", "far/b.json"]).of(YAML, CANDIDATE)
+    found = DependencyGraph(git.root, [CANDIDATE, "far/a.py", "far/b.json"]).of(YAML, CANDIDATE)
     assert found - {YAML, CANDIDATE} == reached

@@ -134,8 +134,8 @@ def test_files_that_pytest_benchmark_has_just_saved_are_read(compare, tmp_path, 
 def test_a_record_and_the_benchmark_file_of_its_run_agree(compare):
     files = (DATA / "h100_record.json", DATA / "h100_benchmarks.json")
     code, said = compare(*(file.read_bytes() for file in files))
-    on_card = {v for name, v in verdicts(said).items() if not name.startswith("rms_norm_cpu")}
-    assert on_card == {"same"}
+    on_gpu = {v for name, v in verdicts(said).items() if not name.startswith("rms_norm_cpu")}
+    assert on_gpu == {"same"}
     # This benchmark file does not say that rms_norm_cpu ran on the CPU.
     assert (code, codes(said)) == (3, ["not_compared"])
 

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from kernelgate.batch.attempt import Attempt, Survey
-from kernelgate.batch.executor import Place
+from kernelgate.batch.executor import DeviceSlot
 from kernelgate.batch.job import Job, Options
 from kernelgate.batch.manifest import Entry
 from kernelgate.batch.schedule import Schedule, Task
@@ -41,13 +41,13 @@ class Fake:
         self.log.append((step, name))
 
 
-def run(count, *stations, cores=2, said=None):
+def run(count, *executors, cores=2, said=None):
     options = Options("pr", None, False, False, False, None, Limits())
     tasks = [Task(Job(Entry(str(n), Path(), Path(), None), options), "") for n in range(count)]
-    places = [Place(f"card {n}", cores, station) for n, station in enumerate(stations)]
-    lines = list(Schedule(tasks, places, [].append if said is None else said.append).lines())
+    slots = [DeviceSlot(f"card {n}", cores, executor) for n, executor in enumerate(executors)]
+    lines = list(Schedule(tasks, slots, [].append if said is None else said.append).lines())
     assert sorted(int(line.id) for line in lines) == list(range(count))
-    assert all(("close", None) in station.log for station in stations)
+    assert all(("close", None) in executor.log for executor in executors)
     return {line.id: line for line in lines}
 
 
@@ -73,11 +73,11 @@ def test_all_cores_compile_at_once_and_go_on_while_the_card_is_busy():
 
 
 def test_a_station_that_a_problem_has_spent_starts_anew_and_says_why():
-    station = Fake()
-    station.evaluate = lambda job, key: Attempt(Verdict(), spent=job.entry.id == "0")
-    lines = run(3, station, cores=1, said=(said := []))
+    executor = Fake()
+    executor.evaluate = lambda job, key: Attempt(Verdict(), spent=job.entry.id == "0")
+    lines = run(3, executor, cores=1, said=(said := []))
     assert [line.faults for line in lines.values()] == [()] * 3
-    assert station.log.count(("start", None)) == 2
+    assert executor.log.count(("start", None)) == 2
     assert said == ["the problem of 0 changed PyTorch itself, so card 0 needs a new process"]
 
 
@@ -88,8 +88,8 @@ def test_every_card_gets_its_share_of_a_short_batch():
 
 
 def test_on_a_cpu_nothing_compiles_while_a_candidate_is_timed():
-    run(8, station := Fake("cpu"))
-    steps = [step for step, name in station.log if name]
+    run(8, executor := Fake("cpu"))
+    steps = [step for step, name in executor.log if name]
     assert steps == (["build"] * 4 + ["evaluate"] * 4) * 2
 
 
@@ -128,9 +128,9 @@ def test_a_retry_does_not_wait_for_a_card_that_another_job_holds():
 def test_a_kill_gets_its_second_try_after_faults_too():
     killed = VerdictError.of(Status.CRASHED, "out_of_memory", "no room").verdict
     fault = not_run("machine_fault", MachineError("gone"))
-    station, verdicts = Fake(), iter([fault, fault, killed, Verdict()])
-    station.evaluate = lambda job, key: Attempt(next(verdicts))
-    line = run(1, station)["0"]
+    executor, verdicts = Fake(), iter([fault, fault, killed, Verdict()])
+    executor.evaluate = lambda job, key: Attempt(next(verdicts))
+    line = run(1, executor)["0"]
     assert (line.status, len(line.faults)) == ("passed", 3)
 
 

@@ -64,7 +64,7 @@ def failed(night):
     return document | {"status": "incorrect"}
 
 
-def on_card(document, name):
+def on_gpu(document, name):
     document["environment"]["gpu"]["name"] = name
     return document
 
@@ -147,15 +147,15 @@ def test_a_failed_spec_is_red_until_it_passes_on_that_card(tmp_path):
     skipped = with_result(nights.record(1, {}), status="not_run")
     skipped["results"] += with_result(nights.record(1, {"a": 1}), spec="other")["results"]
     assert re.search("1 failed spec .* 1 spec not run", text(site(tmp_path, [skipped])))
-    site(tmp_path, [on_card(failed(1), "A100")])
-    assert "1 failed spec" in text(site(tmp_path, [on_card(nights.record(2, {"a": 1}), "A100")]))
+    site(tmp_path, [on_gpu(failed(1), "A100")])
+    assert "1 failed spec" in text(site(tmp_path, [on_gpu(nights.record(2, {"a": 1}), "A100")]))
     said = text(site(tmp_path, [nights.record(3, {"a": 1})]))
     assert "failed spec" not in said
     assert "1 unchecked spec" in said  # `other`, which has missed a night
 
 
 def test_a_failure_on_a_card_that_left_a_week_ago_is_not_red(tmp_path):
-    documents = [failed(0), on_card(nights.record(9, {"a": 1}), "A100")]
+    documents = [failed(0), on_gpu(nights.record(9, {"a": 1}), "A100")]
     index = site(tmp_path, documents)
     assert banner(index) == ("amber", "Nothing is red on the devices in use")
     assert "op failed on NVIDIA H100 80GB HBM3, where it has not run since" in text(index)
@@ -184,7 +184,7 @@ def steady(count, first=0, time_us=100, **more):
 
 
 def on_another_gpu(documents):
-    return [on_card(document, "A100") for document in documents]
+    return [on_gpu(document, "A100") for document in documents]
 
 
 INTERRUPT = {"status": "not_run", "findings": [{"code": "machine_fault", "message": "interrupted"}]}
@@ -328,7 +328,7 @@ def test_a_regression_links_to_its_series_with_each_points_commit(browser, red_s
 
 
 def test_a_new_card_goes_on_in_the_same_chart(browser, tmp_path):
-    documents = [on_card(nights.record(n, {"a": 9}), "old" if n < 2 else "new") for n in range(4)]
+    documents = [on_gpu(nights.record(n, {"a": 9}), "old" if n < 2 else "new") for n in range(4)]
     browser.open(spec_page(site(tmp_path, documents), "op"))
     for chart in browser.all(".trend"):
         browser.drawn(chart)
@@ -359,7 +359,7 @@ def test_names_and_commit_messages_stay_text(browser, tmp_path):
     profiles = real("h200_eval_record")["results"][0]["benchmarks"][0]["profiles"]
     for night, document in enumerate(documents):
         document["commit"]["subject"] = HOSTILE[night % len(HOSTILE)]
-        (benchmark,) = with_result(on_card(document, name), spec=name)["results"][0]["benchmarks"]
+        (benchmark,) = with_result(on_gpu(document, name), spec=name)["results"][0]["benchmarks"]
         benchmark["timings"] += [{"contender": words, "median_us": 300} for words in HOSTILE]
         benchmark.update(case=HOSTILE[1], profiles=profiles, summary=name)
     index = site(tmp_path, documents)

@@ -5,11 +5,11 @@ from pathlib import Path
 import pytest
 from repository import Git
 
-from kernelgate.compare.comparison import Tally
+from kernelgate.compare.comparison import ComparisonBuilder
 from kernelgate.compare.pairs import pair_specs
 from kernelgate.errors import InputError
 from kernelgate.git import Repository
-from kernelgate.regression.checkouts import trees_of
+from kernelgate.regression.checkouts import checkouts_of
 from kernelgate.regression.spec_files import read_specs
 
 YAML = "specs/op.yaml"
@@ -52,14 +52,14 @@ def git(tmp_path, monkeypatch):
 def compared(git, files, wanted=()):
     """The regressions as the starts of their lines, and base's name for each shared benchmark."""
     git.write(files)
-    repository, tally = Repository(git.root), Tally()
-    with trees_of(repository) as trees:
-        base, head = trees.of(commit := repository.commit("HEAD")), trees.of(None)
-        renames = trees.renames(base, head, repository.changed(commit, None))
-        specs = read_specs(tally, base, head, wanted, None)
-        pairs = list(pair_specs(tally, *specs, renames, "pr", None))
+    repository, builder = Repository(git.root), ComparisonBuilder()
+    with checkouts_of(repository) as checkouts:
+        base, head = checkouts.of(commit := repository.commit("HEAD")), checkouts.of(None)
+        renames = checkouts.renames(base, head, repository.changed(commit, None))
+        specs = read_specs(builder, base, head, wanted, None)
+        pairs = list(pair_specs(builder, *specs, renames, "pr", None))
     names = {name: pair.base_name(name) for pair in pairs for name in pair.benchmarks}
-    return {f"{one.name} {one.figure}": one.what for one in tally.regressions}, names
+    return {f"{one.name} {one.figure}": one.what for one in builder.regressions}, names
 
 
 def edited(*changes):

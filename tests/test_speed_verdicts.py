@@ -11,7 +11,7 @@ from workbench import SPEC, model, write_spec
 
 from kernelgate.errors import InputError
 from kernelgate.problem.definition import Case, Trial
-from kernelgate.problem.model_runner import Subject
+from kernelgate.problem.model_runner import ModelRunner
 from kernelgate.problem.work import WorkCounts
 from kernelgate.profiling.builder import Timed
 from kernelgate.profiling.profiler import Profiler
@@ -189,7 +189,7 @@ def test_an_integer_input_gives_its_own_itemsize(tmp_path):
 )
 def test_only_new_memory_counts_as_written(tmp_path, forward, written):
     problem = load_problem(write_spec(tmp_path))
-    (subject := Subject(problem.reference)).prepare(problem.draw(Trial("small", 0, 0), "cpu"))
+    (subject := ModelRunner(problem.reference)).prepare(problem.draw(Trial("small", 0, 0), "cpu"))
     with torch.no_grad():
         call = eval(f"lambda x: {forward}", {"kept": torch.empty(16, 24)})
         assert forward_work(subject, call).written_bytes == written

@@ -3,7 +3,7 @@
 from contextlib import closing
 from textwrap import dedent, indent
 
-from kernelgate.pipeline.stages import Gate
+from kernelgate.pipeline.stages import Pipeline
 from kernelgate.settings import make_settings
 from kernelgate.spec.suite import load_problem
 
@@ -54,10 +54,10 @@ def write_spec(folder, spec=SPEC, reference=None, candidate=None, name="scale"):
 def check(spec, candidate=None, cases=None, timeout=None, build_timeout=None, device="cpu"):
     """The result of checking with a real worker."""
     problem, settings = load_problem(spec), make_settings(device, 7, timeout, build_timeout)
-    with closing(Gate(problem, candidate, settings)) as gate:
+    with closing(Pipeline(problem, candidate, settings)) as pipeline:
         for name in cases or problem.cases:
-            gate.check(problem.cases[name])
-    return gate.result()
+            pipeline.check(problem.cases[name])
+    return pipeline.result()
 
 
 def codes(result):

@@ -33,7 +33,7 @@ class Speedup(Value):
     high: float
 
 
-class CardState(Value):
+class GpuState(Value):
     """Over all of a benchmark's turns."""
 
     lowest_sm_clock_mhz: int

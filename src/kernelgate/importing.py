@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 
 @contextmanager
-def for_good() -> Iterator[None]:
+def freeze_gc() -> Iterator[None]:
     """What is imported inside is never garbage, so the collector need not walk it, even at exit."""
     gc.disable()
     try:

@@ -36,7 +36,7 @@ def choose_device(wanted: str) -> Device:
     return "cpu" if reason or wanted == "cpu" else "cuda"
 
 
-def try_card() -> None:
+def try_gpu() -> None:
     """Raises `MachineError` if this process cannot run a kernel."""
     try:
         torch.ones(1, device=choose_device("cuda")).sum().item()
@@ -65,7 +65,7 @@ def trim_cache() -> None:
         torch.cuda.empty_cache()
 
 
-def is_card_nearly_empty() -> bool:
+def is_gpu_nearly_empty() -> bool:
     with suppress(RuntimeError):
         free, total = torch.cuda.mem_get_info()
         return total - free <= total / 8
@@ -88,7 +88,7 @@ def is_out_of_memory(error: BaseException) -> bool:
 
 
 @cache
-def nvml_card() -> object:
+def nvml_gpu() -> object:
     """Found by identity: CUDA_VISIBLE_DEVICES changes CUDA's numbering and not NVML's."""
     pynvml.nvmlInit()
     return pynvml.nvmlDeviceGetHandleByUUID(f"GPU-{torch.cuda.get_device_properties().uuid}")
@@ -98,7 +98,7 @@ def describe_gpu() -> Gpu:
     choose_device("cuda")
     card = torch.cuda.get_device_properties()
     try:
-        handle = nvml_card()
+        handle = nvml_gpu()
         driver = pynvml.nvmlSystemGetDriverVersion()
         sm_mhz = pynvml.nvmlDeviceGetClockInfo(handle, pynvml.NVML_CLOCK_SM)
         max_sm_mhz = pynvml.nvmlDeviceGetMaxClockInfo(handle, pynvml.NVML_CLOCK_SM)

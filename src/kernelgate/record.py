@@ -10,7 +10,7 @@ from pydantic import Field
 from kernelgate.build.built import Build
 from kernelgate.environment import Device, Environment
 from kernelgate.errors import InputError
-from kernelgate.figures import CardState, Missing, Profile, Ratios, Speedup
+from kernelgate.figures import GpuState, Missing, Profile, Ratios, Speedup
 from kernelgate.git import Commit
 from kernelgate.value import Value
 
@@ -157,7 +157,7 @@ class Benchmark(Verdict):
     copy_rate_gb_per_s: float | None = None
     timings: tuple[Timing, ...] = ()
     speedups: tuple[Speedup, ...] = ()
-    card: CardState | None = None
+    card: GpuState | None = None
     disturbed: bool | None = None
     profiles: tuple[Profile, ...] = ()  # the candidate's and the reference's
     ratios: Ratios | None = None

@@ -9,7 +9,7 @@ from package import FILES, YAML
 from repository import Git
 
 from kernelgate.build.toolchain import find_toolkit, target_architecture
-from kernelgate.pipeline.stages import Gate
+from kernelgate.pipeline.stages import Pipeline
 from kernelgate.settings import make_settings
 from kernelgate.spec.suite import load_problem
 
@@ -113,7 +113,7 @@ def test_a_triton_function_in_place_passes_its_fresh_timed_calls(git):
     git.write({YAML: spec.replace("tinyops.", "../tinyops/").replace("ence:add", "ence.py:add")})
     git.write({"specs/fused.py": TRITON})
     problem = load_problem(git.root / YAML)
-    with closing(Gate(problem, None, make_settings("cuda", 7, None, None))) as gate:
-        timed = gate.measure(problem.cases["small"], "forward", fresh=True)
+    with closing(Pipeline(problem, None, make_settings("cuda", 7, None, None))) as pipeline:
+        timed = pipeline.measure(problem.cases["small"], "forward", fresh=True)
     errors = [one for one in timed.findings if one.code != "disturbed"]
     assert (errors, timed.status) == ([], "passed")

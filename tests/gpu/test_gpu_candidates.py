@@ -10,7 +10,7 @@ from workbench import SPEC, check, codes, model, write_spec
 from zoo import Specimen
 
 from kernelgate.machine import memory_bytes
-from kernelgate.pipeline.stages import Gate
+from kernelgate.pipeline.stages import Pipeline
 from kernelgate.settings import make_settings
 from kernelgate.spec.suite import load_problem
 from kernelgate.worker import transfer
@@ -53,8 +53,8 @@ def test_baselines_are_checked_on_a_large_input_with_gaps_that_was_drawn_on_the_
     candidate = model("assert x.stride(0) == 2 * x.size(1)\nreturn x * self.weight")
     (tmp_path / "wrong.py").write_text(model("return x + self.weight"))
     problem = load_problem(write_spec(tmp_path, spec, model(name="Model", top=padded), candidate))
-    with closing(Gate(problem, None, make_settings("cuda", 7, None, None))) as gate:
-        timed = gate.measure(problem.cases["small"], "forward")
+    with closing(Pipeline(problem, None, make_settings("cuda", 7, None, None))) as pipeline:
+        timed = pipeline.measure(problem.cases["small"], "forward")
     assert (timed.status, [one.baseline for one in timed.speedups]) == (
         "passed",
         ["eager", "compile"],

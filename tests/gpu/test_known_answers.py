@@ -7,7 +7,7 @@ from contextlib import closing
 import pytest
 from workbench import model, write_spec
 
-from kernelgate.pipeline.stages import Gate
+from kernelgate.pipeline.stages import Pipeline
 from kernelgate.settings import make_settings
 from kernelgate.spec.suite import load_problem
 
@@ -39,10 +39,10 @@ def profiled(folder, candidate, reference, batch, dim, dtype="float32", more="",
     spec = SPEC.format(batch=batch, dim=dim, dtype=dtype) + more
     sources = model(reference, "", "Model"), model(candidate, "", top="import ctypes")
     problem = load_problem(write_spec(folder, spec, *sources))
-    with closing(Gate(problem, None, make_settings("cuda", 7, None, None))) as gate:
-        measured = gate.measure(problem.cases["small"], way)
+    with closing(Pipeline(problem, None, make_settings("cuda", 7, None, None))) as pipeline:
+        measured = pipeline.measure(problem.cases["small"], way)
         assert measured.status == "passed", measured.findings
-        (benchmark,) = gate.profile()
+        (benchmark,) = pipeline.profile()
     return benchmark
 
 

@@ -11,14 +11,14 @@ from kernelgate.batch.job import Job
 from kernelgate.build.toolchain import target_architecture
 from kernelgate.environment import Device
 from kernelgate.errors import InputError, as_machine_fault
-from kernelgate.machine import choose_device, describe_gpu, try_card
+from kernelgate.machine import choose_device, describe_gpu, try_gpu
 from kernelgate.pipeline.evaluation import evaluate
 from kernelgate.problem.definition import Problem
 from kernelgate.record import MACHINE_FAULT, Status, Verdict, VerdictError, not_run
 from kernelgate.session.torch_state import TorchState
 from kernelgate.settings import Settings, make_settings
 from kernelgate.spec.suite import choose_cases, load_problem
-from kernelgate.timing.gpu_lock import card_to_ourselves
+from kernelgate.timing.gpu_lock import gpu_lock
 from kernelgate.worker.parent.build_command import build_once
 
 _held = ExitStack()  # until the process ends
@@ -53,7 +53,7 @@ class Attempt:
 
 def claim(wanted: str) -> Survey:
     """Waits for the GPU's lock, which this process then keeps."""
-    _held.enter_context(card_to_ourselves(wanted, logging.getLogger("kernelgate").warning))
+    _held.enter_context(gpu_lock(wanted, logging.getLogger("kernelgate").warning))
     return survey(wanted)
 
 
@@ -61,7 +61,7 @@ def survey(wanted: str) -> Survey:
     """Raises `MachineError` if the card cannot compute, or NVML has lost it."""
     if (device := choose_device(wanted)) == "cuda":
         describe_gpu()
-        try_card()
+        try_gpu()
     return Survey(device, target_architecture())
 
 

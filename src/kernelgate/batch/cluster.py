@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from kernelgate.batch.attempt import Attempt, Survey
-from kernelgate.batch.executor import LocalStation, Place
+from kernelgate.batch.executor import DeviceSlot, LocalExecutor
 from kernelgate.batch.job import Job
 from kernelgate.errors import InputError, MachineError, NeedsGpuError
 from kernelgate.problem.pyfile import describe
@@ -21,7 +21,7 @@ _PLACEMENT_LIMIT_S = 300
 
 
 @contextmanager
-def cluster_places(address: str, wanted: str) -> Iterator[list[Place]]:
+def cluster_places(address: str, wanted: str) -> Iterator[list[DeviceSlot]]:
     if address in ("", "local"):  # or Ray would start a cluster of its own
         raise InputError("--ray takes the address of a running cluster: HOST:PORT, or auto")
     try:
@@ -34,27 +34,27 @@ def cluster_places(address: str, wanted: str) -> Iterator[list[Place]]:
         ray.shutdown()
 
 
-def _places(nodes: list[dict[str, Any]], wanted: str) -> list[Place]:
-    on_cards = wanted != "cpu" and any(node["Resources"].get("GPU") for node in nodes)
-    if wanted == "cuda" and not on_cards:
+def _places(nodes: list[dict[str, Any]], wanted: str) -> list[DeviceSlot]:
+    on_gpus = wanted != "cpu" and any(node["Resources"].get("GPU") for node in nodes)
+    if wanted == "cuda" and not on_gpus:
         raise NeedsGpuError("no GPU: no node of the cluster has one")
-    places = []
+    slots = []
     for node in nodes:
         cores, cards = (int(node["Resources"].get(kind, 0)) for kind in ("CPU", "GPU"))
-        count = cards if on_cards else min(cores, 1)
+        count = cards if on_gpus else min(cores, 1)
         for number in range(count):
             share = max(1, cores // count)
             options = {
                 "num_cpus": min(1, cores // count),  # its compilers yield to other work anyway
-                "num_gpus": int(on_cards),
+                "num_gpus": int(on_gpus),
                 "max_concurrency": share + 1,
                 "scheduling_strategy": NodeAffinitySchedulingStrategy(node["NodeID"], soft=True),
             }
-            name = node["NodeManagerHostname"] + (f" card {number}" if on_cards else "")
-            places.append(Place(name, share, _Remote("cuda" if on_cards else wanted, options)))
-    if not places:
+            name = node["NodeManagerHostname"] + (f" card {number}" if on_gpus else "")
+            slots.append(DeviceSlot(name, share, _Remote("cuda" if on_gpus else wanted, options)))
+    if not slots:
         raise MachineError("no node of the cluster offers a core")
-    return places
+    return slots
 
 
 class _Remote:
@@ -66,7 +66,7 @@ class _Remote:
 
     def start(self) -> Survey:
         self.close()
-        actors = ray.remote(LocalStation).options(**self._options)
+        actors = ray.remote(LocalExecutor).options(**self._options)
         self._actor = actors.remote(self._device, None, print)
         self._call(lambda actor: actor.__ray_ready__.remote(), _PLACEMENT_LIMIT_S)
         survey: Survey = self._call(lambda actor: actor.start.remote())

@@ -18,7 +18,7 @@ from kernelgate.build.toolchain import ARCHITECTURE_SETTING
 from kernelgate.errors import InputError, MachineError
 from kernelgate.machine import choose_device
 from kernelgate.record import VerdictError
-from kernelgate.session.process import Judge
+from kernelgate.session.process import EvaluationProcess
 from kernelgate.worker.child.source_locks import GIVE_UP, WAIT, WRITES_SETTING
 from kernelgate.worker.parent.launcher import start_server
 from kernelgate.worker.parent.process import Worker
@@ -27,7 +27,7 @@ from kernelgate.worker.protocol import Load
 _NICENESS = 10  # so that a compiler never keeps a timed call's host waiting
 
 
-class Station(Protocol):
+class Executor(Protocol):
     """Each method raises `MachineError` if the station fails. `start` then brings it back."""
 
     def start(self) -> Survey: ...
@@ -41,42 +41,42 @@ class Station(Protocol):
 
 
 @dataclass(frozen=True)
-class Place:
+class DeviceSlot:
     name: str
     cores: int
-    station: Station
+    executor: Executor
 
 
-def local_places(wanted: str, say: Callable[[str], None]) -> list[Place]:
+def local_places(wanted: str, say: Callable[[str], None]) -> list[DeviceSlot]:
     cores = job_limit() or len(os.sched_getaffinity(0))
     if choose_device(wanted) == "cpu":
-        return [Place("the processor", cores, LocalStation(wanted, None, say))]
+        return [DeviceSlot("the processor", cores, LocalExecutor(wanted, None, say))]
     count, visible = torch.cuda.device_count(), os.environ.get("CUDA_VISIBLE_DEVICES")
     cards = visible.split(",")[:count] if visible else map(str, range(count))
     share = max(1, cores // count)
-    return [Place(f"card {card}", share, LocalStation("cuda", card, say)) for card in cards]
+    return [DeviceSlot(f"card {card}", share, LocalExecutor("cuda", card, say)) for card in cards]
 
 
-class LocalStation:
+class LocalExecutor:
     """Without a `card`, it takes the one that this process sees."""
 
     def __init__(self, device: str, card: str | None, say: Callable[[str], None]) -> None:
         self._device, self._say = device, say
         self._folder = tempfile.TemporaryDirectory(prefix="kernelgate-", ignore_cleanup_errors=True)
         self._building = {FAILURES_SETTING: self._folder.name, WRITES_SETTING: GIVE_UP}
-        self._judging = self._building | {WRITES_SETTING: WAIT}
-        self._judging |= {} if card is None else {"CUDA_VISIBLE_DEVICES": card}
-        self._judge: Judge | None = None
+        self._as_verdict = self._building | {WRITES_SETTING: WAIT}
+        self._as_verdict |= {} if card is None else {"CUDA_VISIBLE_DEVICES": card}
+        self._process: EvaluationProcess | None = None
         self._builders: set[Worker] = set()
         self._closed = False
 
     def start(self) -> Survey:
         with suppress(OSError):
             os.setpriority(os.PRIO_PROCESS, start_server().process.pid, _NICENESS)
-        if self._judge:
-            self._judge.close()
-        self._judge = Judge(self._say, self._judging)
-        survey = self._judge.call(partial(claim, self._device))
+        if self._process:
+            self._process.close()
+        self._process = EvaluationProcess(self._say, self._as_verdict)
+        survey = self._process.call(partial(claim, self._device))
         self._building[ARCHITECTURE_SETTING] = survey.architecture
         return survey
 
@@ -92,15 +92,15 @@ class LocalStation:
             self._builders.discard(worker)
 
     def evaluate(self, job: Job, key: str) -> Attempt:
-        assert self._judge is not None
+        assert self._process is not None
         if job.key() != key:
             raise MachineError(f"{job.entry.candidate} or its problem has changed, or differs here")
-        made = self._judge.call(partial(attempt, job, self._device), job.options.limits)
-        self._judge.take_output()  # or what references print would fill the temporary folder
+        made = self._process.call(partial(attempt, job, self._device), job.options.limits)
+        self._process.take_output()  # or what references print would fill the temporary folder
         return made
 
     def close(self) -> None:
         self._closed = True
-        for process in filter(None, [self._judge, *list(self._builders)]):
+        for process in filter(None, [self._process, *list(self._builders)]):
             process.close()
         self._folder.cleanup()

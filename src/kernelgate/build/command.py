@@ -49,7 +49,7 @@ class Command:
     folder: Path
     spec: Path = field(compare=False)
     line: int = field(compare=False)
-    layer: Path | None = None  # the virtual environment that takes what it installs
+    venv: Path | None = None  # the virtual environment that takes what it installs
 
 
 def run_command(command: Command, on_cpu: bool) -> None:
@@ -78,7 +78,7 @@ def _run(command: Command) -> tuple[int, str]:
         done = subprocess.run(
             ["/bin/sh", "-ec", command.text],
             cwd=command.folder,
-            env=variables(Path(scratch), command.layer),
+            env=variables(Path(scratch), command.venv),
             stdin=subprocess.DEVNULL,
             stdout=log,
             stderr=subprocess.STDOUT,

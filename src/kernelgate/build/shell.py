@@ -1,4 +1,4 @@
-"""The environment of a build command: the running Python's, or a layer that keeps that clean."""
+"""The environment of a build command: the running Python's, or a venv that keeps that clean."""
 
 import os
 import re
@@ -17,8 +17,8 @@ from kernelgate.build.toolchain import target_architecture
 _INSTALL_ELSEWHERE = ("PIP_USER", "PIP_TARGET", "PIP_PREFIX", "PIP_ROOT", "UV_SYSTEM_PYTHON")
 
 
-def variables(scratch: Path, layer: Path | None) -> dict[str, str]:
-    """With a `layer`, all that the command installs goes there."""
+def variables(scratch: Path, environment: Path | None) -> dict[str, str]:
+    """With a `environment`, all that the command installs goes there."""
     # The messages are parsed, so they must be in English.
     found = dict(os.environ, LC_ALL="C.UTF-8", LANGUAGE="C")
     python, path = Path(sys.executable), found.get("PATH", os.defpath)
@@ -29,11 +29,11 @@ def variables(scratch: Path, layer: Path | None) -> dict[str, str]:
         folders.insert(0, scratch)
     if sys.prefix != sys.base_prefix:
         found["VIRTUAL_ENV"] = sys.prefix
-    if layer:
-        python = _make_layer(layer)
+    if environment:
+        python = _make_venv(environment)
         folders.insert(0, python.parent)
         found = {name: value for name, value in found.items() if name not in _INSTALL_ELSEWHERE}
-        found |= dict.fromkeys(["VIRTUAL_ENV", "UV_PROJECT_ENVIRONMENT"], str(layer))
+        found |= dict.fromkeys(["VIRTUAL_ENV", "UV_PROJECT_ENVIRONMENT"], str(environment))
         found.setdefault("SETUPTOOLS_SCM_PRETEND_VERSION", "0")  # an exported tree has no .git
     if not torch.cuda.is_available():  # PyTorch would ask the card
         found.setdefault("TORCH_CUDA_ARCH_LIST", re.sub(r"(\da?)$", r".\1", target_architecture()))
@@ -42,18 +42,22 @@ def variables(scratch: Path, layer: Path | None) -> dict[str, str]:
     return found | {"PATH": os.pathsep.join([*map(str, folders), path])}
 
 
-def packages_of(layer: Path) -> Path:
-    return Path(sysconfig.get_path("purelib", "venv", {"base": str(layer), "platbase": str(layer)}))
+def packages_of(environment: Path) -> Path:
+    return Path(
+        sysconfig.get_path(
+            "purelib", "venv", {"base": str(environment), "platbase": str(environment)}
+        )
+    )
 
 
-def _make_layer(layer: Path) -> Path:
+def _make_venv(environment: Path) -> Path:
     """A virtual environment that sees the running one's packages, and cannot remove them."""
-    python = layer / "bin" / "python"
-    if not layer.exists():
-        venv.create(layer, symlinks=True)
+    python = environment / "bin" / "python"
+    if not environment.exists():
+        venv.create(environment, symlinks=True)
         own = [site.getusersitepackages()] if site.ENABLE_USER_SITE else []
         lines = (f"import site; site.addsitedir({f!a})\n" for f in [*own, *site.getsitepackages()])
-        (packages_of(layer) / "kernelgate.pth").write_text("".join(lines), encoding="ascii")
+        (packages_of(environment) / "kernelgate.pth").write_text("".join(lines), encoding="ascii")
     return python
 
 

@@ -84,8 +84,8 @@ def _nvcc_paths() -> Iterator[Path]:
     if chosen := os.environ.get("KERNELGATE_NVCC"):
         yield Path(chosen).absolute()
         return
-    homes = [os.environ.get("CUDA_HOME"), *wheel_folders()]
-    paths = [f"{home}/bin/nvcc" for home in homes if home]
+    source_roots = [os.environ.get("CUDA_HOME"), *wheel_folders()]
+    paths = [f"{home}/bin/nvcc" for home in source_roots if home]
     paths += [shutil.which("nvcc") or "", "/usr/local/cuda/bin/nvcc"]
     yield from (Path(path).absolute() for path in dict.fromkeys(paths) if Path(path).is_file())
 

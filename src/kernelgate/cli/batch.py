@@ -55,15 +55,15 @@ def _evaluate(
 
     with ExitStack() as stack:
         if address is None:
-            places = local_places(device, say)
+            slots = local_places(device, say)
         else:
             from kernelgate.batch.cluster import cluster_places
 
-            places = stack.enter_context(cluster_places(address, device))
+            slots = stack.enter_context(cluster_places(address, device))
         columns = (*Progress.get_default_columns(), MofNCompleteColumn())
         progress = stack.enter_context(Progress(*columns, console=console, redirect_stdout=False))
         bar = progress.add_task("evaluating", total=total, completed=total - len(tasks))
-        lines = stack.enter_context(closing(Schedule(tasks, places, say).lines()))
+        lines = stack.enter_context(closing(Schedule(tasks, slots, say).lines()))
         for done, line in enumerate(lines, start=total - len(tasks) + 1):
             yield line
             say(f"{done}/{total} {line.id}: {_outcome(line)}")

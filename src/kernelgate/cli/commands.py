@@ -19,7 +19,7 @@ from kernelgate.machine import describe_gpu
 from kernelgate.pipeline import evaluation
 from kernelgate.pipeline.audit import audit as audit_spec
 from kernelgate.pipeline.outcome import exit_code, make_record
-from kernelgate.pipeline.stages import Gate, build_alone
+from kernelgate.pipeline.stages import Pipeline, build_alone
 from kernelgate.problem.fields import Suite
 from kernelgate.problem.symbol import Candidate, Symbol, parse, with_file
 from kernelgate.pytest_plugin.launch import run_specs
@@ -44,7 +44,7 @@ def run(
     # Made here first, so that a bad spec is one plain error and not a failed collection.
     require_distinct_names(specs)
     for spec in specs:
-        Gate(load_problem(spec), None, settings)
+        Pipeline(load_problem(spec), None, settings)
     shared = Run(settings, suite)
     code = run_specs(specs, shared, passed_on)
     if code == pytest.ExitCode.USAGE_ERROR:
@@ -75,15 +75,17 @@ def check(
     cases = choose_cases(problem, case_names, suite)
     if (trial or sizes) and len(cases) > 1:
         raise InputError("--trial and --size need one case: name it with --case")
-    with closing(Gate(problem, _candidate(candidate) if candidate else None, settings)) as gate:
+    with closing(
+        Pipeline(problem, _candidate(candidate) if candidate else None, settings)
+    ) as pipeline:
         for case in cases:
             if trial or sizes:
-                gate.replay(case, trial or "0", dict(map(_size, sizes)))
+                pipeline.replay(case, trial or "0", dict(map(_size, sizes)))
             else:
-                gate.check(case)
+                pipeline.check(case)
         if settings.sanitize:
-            gate.sanitize(cases)
-    record = make_record([gate.complete_result()], settings)
+            pipeline.sanitize(cases)
+    record = make_record([pipeline.complete_result()], settings)
     _finish(out, record, terminal.check_lines(record))
 
 

@@ -107,7 +107,7 @@ def bisect(out: Output, ends: tuple[str, str] | Path, name: str | None, timing: 
 def _slower_ranges(
     revisions: "Revisions", good: Commit, bad: Commit, name: str | None
 ) -> list[Range]:
-    revisions.trees.repository.line(good, bad)  # refuses ends in the wrong order
+    revisions.checkouts.repository.line(good, bad)  # refuses ends in the wrong order
     if name:
         return [(name, good, bad)]
     tally = replace(revisions, costs=False).compare(good, bad)

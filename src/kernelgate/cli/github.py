@@ -26,10 +26,10 @@ def annotate(files: Files) -> None:
     from kernelgate.cli.output import session
     from kernelgate.git import Repository
     from kernelgate.github.annotations import append_summary, commands
-    from kernelgate.github.results import Outcome
+    from kernelgate.github.results import ResultFile
 
     with session(None):
-        outcomes, repository = [*map(Outcome.read, files)], Repository.around_here()
+        outcomes, repository = [*map(ResultFile.read, files)], Repository.around_here()
         for command in commands(outcomes, (repository.root if repository else Path()).resolve()):
             print(command)
         if summary := os.environ.get("GITHUB_STEP_SUMMARY"):
@@ -41,8 +41,8 @@ def issue(files: Files) -> None:
     """Keep one issue open while any FILE is red or missing. Exit 0 whatever the verdict."""
     from kernelgate.cli.output import session
     from kernelgate.github.api import Issues
-    from kernelgate.github.results import Outcome
+    from kernelgate.github.results import ResultFile
     from kernelgate.github.tracking import track
 
     with session(None):
-        print(f"kernelgate github issue: {track(Issues.of_job(), [*map(Outcome.read, files)])}")
+        print(f"kernelgate github issue: {track(Issues.of_job(), [*map(ResultFile.read, files)])}")

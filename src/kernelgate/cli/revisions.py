@@ -18,9 +18,9 @@ _MOST_PERCENT = 1000
 
 
 def timing_on(device: str) -> AbstractContextManager[None]:
-    from kernelgate.timing.gpu_lock import card_to_ourselves
+    from kernelgate.timing.gpu_lock import gpu_lock
 
-    return card_to_ourselves(device, lambda text: print(harmless(text), file=sys.stderr))
+    return gpu_lock(device, lambda text: print(harmless(text), file=sys.stderr))
 
 
 @dataclass(frozen=True)
@@ -41,10 +41,10 @@ class Timing:
     @contextmanager
     def revisions(self, repository: "Repository") -> Iterator["Revisions"]:
         warm_up()
-        from kernelgate.regression.checkouts import trees_of
+        from kernelgate.regression.checkouts import checkouts_of
         from kernelgate.regression.revisions import Revisions
         from kernelgate.settings import make_settings
 
         settings = make_settings(self.device, self.seed, self.timeout_s, self.build_timeout_s)
-        with timing_on(settings.device), trees_of(repository) as trees:
-            yield Revisions(trees, settings, self.specs, self.threshold)
+        with timing_on(settings.device), checkouts_of(repository) as checkouts:
+            yield Revisions(checkouts, settings, self.specs, self.threshold)

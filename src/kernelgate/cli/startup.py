@@ -3,7 +3,7 @@
 from functools import cache
 from importlib import import_module
 
-from kernelgate.importing import for_good
+from kernelgate.importing import freeze_gc
 from kernelgate.worker.parent.launcher import start_server
 
 
@@ -15,5 +15,5 @@ def warm_up() -> None:
 
 @cache
 def _import_flow() -> None:
-    with for_good():
+    with freeze_gc():
         import_module("kernelgate.pipeline.stages")

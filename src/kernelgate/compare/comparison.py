@@ -131,7 +131,7 @@ class Regression:
 
 
 @dataclass
-class Tally:
+class ComparisonBuilder:
     """`verdicts` are head's own failures, and `not_run` where this machine cannot run it."""
 
     benchmarks: list[Compared] = field(default_factory=list)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 
-from kernelgate.compare.comparison import Regression, Tally
+from kernelgate.compare.comparison import ComparisonBuilder, Regression
 from kernelgate.figures import Profile
 from kernelgate.record import Benchmark, CaseCheck, Result, Status, benchmark_name
 
@@ -14,24 +14,24 @@ _LARGER_LONE_ERROR, _LONE_TRIALS = 4, 3
 _LOOSER_ATOL = 1.5  # the one that a check applies follows the size of its values
 
 
-def compare_costs(tally: Tally, base: Result, head: Result) -> None:
+def compare_costs(builder: ComparisonBuilder, base: Result, head: Result) -> None:
     """Of one spec. Only what was checked or timed at the same sizes is compared."""
     spec, blind = str(head.spec), []
-    tally.regressions += _spills(spec, base, head)
+    builder.regressions += _spills(spec, base, head)
     before = {(one.case, one.direction): one for one in base.benchmarks}
     for new in head.benchmarks:
         old = before.get((new.case, new.direction))
         if old and (old.sizes, old.moved_bytes) == (new.sizes, new.moved_bytes):
             name, a, b = benchmark_name(spec, new.case, new.direction), _own(old), _own(new)
-            tally.regressions += _memory_and_launches(name, a, b)
+            builder.regressions += _memory_and_launches(name, a, b)
             if not (a.memory and b.memory and a.launches and b.launches):
                 blind.append(name)
     if blind and head.device == "cuda":
-        tally.remark("not_compared", f"{', '.join(blind)}: no profile of memory and launches")
+        builder.remark("not_compared", f"{', '.join(blind)}: no profile of memory and launches")
     checks = {case.name: case for case in base.cases}
     for case in head.cases:
         if (was := checks.get(case.name)) and _sizes(was) == _sizes(case):
-            _compare_outputs(tally, benchmark_name(spec, case.name), was, case)
+            _compare_outputs(builder, benchmark_name(spec, case.name), was, case)
 
 
 def _spills(spec: str, base: Result, head: Result) -> Iterator[Regression]:
@@ -59,7 +59,9 @@ def _memory_and_launches(name: str, base: Profile, head: Profile) -> Iterator[Re
         yield Regression(name, "launches", f"launches {b} kernels, up from {a}", _ratio(a, b))
 
 
-def _compare_outputs(tally: Tally, name: str, base: CaseCheck, head: CaseCheck) -> None:
+def _compare_outputs(
+    builder: ComparisonBuilder, name: str, base: CaseCheck, head: CaseCheck
+) -> None:
     # The error of a wrong result says nothing: it is 0 where all values are NaN.
     before, was_right = base.outputs_by_name(), base.status is Status.PASSED
     for output, new in head.outputs_by_name().items():
@@ -70,13 +72,13 @@ def _compare_outputs(tally: Tally, name: str, base: CaseCheck, head: CaseCheck) 
         enough = not lone or min(len(old), len(new)) >= _LONE_TRIALS
         if was_right and enough and best > worst * (_LARGER_LONE_ERROR if lone else _LARGER_ERROR):
             what = f"has a mean error of at least {best:.2g} in {output}, up from {worst:.2g}"
-            tally.regressions.append(Regression(name, "error", what, _ratio(worst, best)))
+            builder.regressions.append(Regression(name, "error", what, _ratio(worst, best)))
         by_chance = (_LARGER_LONE_ERROR if lone else _LOOSER_ATOL) if enough else math.inf
         for key, factor in (("atol", by_chance), ("rtol", 1)):
             was, now = max(getattr(o, key) for o in old), min(getattr(o, key) for o in new)
             if now > was * factor:
                 what = f"has a looser tolerance: {key} of {output} went from {was:g} to {now:g}"
-                tally.regressions.append(Regression(name, "tolerance", what, _ratio(was, now)))
+                builder.regressions.append(Regression(name, "tolerance", what, _ratio(was, now)))
 
 
 def _sizes(case: CaseCheck) -> dict[str, int] | None:

@@ -23,7 +23,7 @@ _OPENS = {"open", "read_text", "read_bytes", "load", "load_file", "loadtxt", "fr
 _OPENS |= {"read_csv", "glob", "rglob", "iterdir", "listdir", "scandir"}
 
 
-class Reach:
+class DependencyGraph:
     """Names are relative to `root`. `files` includes those that only the other revision has."""
 
     def __init__(self, root: Path, files: Iterable[str]) -> None:

@@ -5,7 +5,14 @@ import statistics
 from collections.abc import Sequence
 
 from kernelgate.compare.accepted import Accepted
-from kernelgate.compare.comparison import BROKEN_BASE, Compared, Comparison, Regression, Side, Tally
+from kernelgate.compare.comparison import (
+    BROKEN_BASE,
+    Compared,
+    Comparison,
+    ComparisonBuilder,
+    Regression,
+    Side,
+)
 from kernelgate.compare.costs import compare_costs
 from kernelgate.compare.interval import CONFIDENCE, Estimate, pass_limit
 from kernelgate.compare.measured import Measured, is_time, main_baseline
@@ -22,32 +29,32 @@ _HOST_MARGIN, _HOST_MEAN_MARGIN = 1.25, 2
 
 
 def compare_files(base: Saved, head: Saved, threshold: float, accepted: Accepted) -> Comparison:
-    tally = Tally()
-    pairs = _pair_up(tally, base, head)
+    builder = ComparisonBuilder()
+    pairs = _pair_up(builder, base, head)
     sigmas = statistics.NormalDist().inv_cdf(1 - (1 - CONFIDENCE) / 2 / max(len(pairs), 1))
     seen = _seen_noise(pairs)
-    tally.benchmarks[:0] = [_compare(*pair, seen, sigmas, threshold) for pair in pairs]
+    builder.benchmarks[:0] = [_compare(*pair, seen, sigmas, threshold) for pair in pairs]
     if base.record and head.record:
-        _compare_records(tally, base.record, head.record)
+        _compare_records(builder, base.record, head.record)
     if record := head.record:
         errors = tuple(finding for finding in record.findings if finding.severity == "error")
         if record.status.against_kernel or (errors and record.status is Status.NOT_RUN):
-            tally.verdicts.append(Verdict(status=record.status, findings=errors))
+            builder.verdicts.append(Verdict(status=record.status, findings=errors))
     old, new = (Side(name=str(saved.path), commit=saved.commit) for saved in (base, head))
-    if not (pairs or tally.verdicts or any(one.code == BROKEN_BASE for one in tally.remarks)):
-        raise tally.nothing_in_common(old, new)
-    return tally.conclude(old, new, threshold, accepted.since(base.commit))
+    if not (pairs or builder.verdicts or any(one.code == BROKEN_BASE for one in builder.remarks)):
+        raise builder.nothing_in_common(old, new)
+    return builder.conclude(old, new, threshold, accepted.since(base.commit))
 
 
-def _compare_records(tally: Tally, base: Record, head: Record) -> None:
+def _compare_records(builder: ComparisonBuilder, base: Record, head: Record) -> None:
     """All but the times."""
     after = {result.spec: result for result in head.results}
     for old in base.results:
         new = after.get(old.spec)
         if new:
-            compare_costs(tally, old, new)
+            compare_costs(builder, old, new)
             if old.status.against_kernel and new.status is Status.PASSED:
-                tally.remark(BROKEN_BASE, f"{old.spec}: head passes, and base fails")
+                builder.remark(BROKEN_BASE, f"{old.spec}: head passes, and base fails")
         if new is None or new.status is Status.PASSED:
             # A case with a benchmark is reported with that.
             known = {one.case for one in old.benchmarks} | {
@@ -55,27 +62,29 @@ def _compare_records(tally: Tally, base: Record, head: Record) -> None:
             }
             for case in (case for case in old.cases if case.name not in known):
                 name = benchmark_name(old.spec, case.name)
-                tally.regressions.append(Regression(name, "removed", "is missing from head's file"))
+                builder.regressions.append(
+                    Regression(name, "removed", "is missing from head's file")
+                )
 
 
-def _pair_up(tally: Tally, base: Saved, head: Saved) -> list[Pair]:
+def _pair_up(builder: ComparisonBuilder, base: Saved, head: Saved) -> list[Pair]:
     old, new = ({one.name: one for one in saved.measured} for saved in (base, head))
     in_base, in_head = _names(base), _names(head)
-    tally.untimed((n for n in in_head if n not in in_base), "new", "only head has it")
+    builder.untimed((n for n in in_head if n not in in_base), "new", "only head has it")
     for name in (name for name in in_base if name not in in_head):
-        tally.untimed([name], "removed", "only base has it")
-        tally.regressions.append(Regression(name, "removed", "is missing from head's file"))
+        builder.untimed([name], "removed", "only base has it")
+        builder.regressions.append(Regression(name, "removed", "is missing from head's file"))
     pairs = []
     for name in (name for name in in_head if name in in_base):
         if not (a := old.get(name)):
-            tally.untimed([name], "not_run", "base has no time for it")
+            builder.untimed([name], "not_run", "base has no time for it")
         elif not (b := new.get(name)):
-            tally.unchecked(name, "not_run", "head has no time for it")
+            builder.unchecked(name, "not_run", "head has no time for it")
         elif a.fingerprint != b.fingerprint:
             why = f"base ran on {a.fingerprint}; head on {b.fingerprint}"
-            tally.unchecked(name, "not_run", why)
+            builder.unchecked(name, "not_run", why)
         elif a.definition != b.definition:
-            tally.unchecked(name, "changed", f"it was {a.definition}, and is {b.definition}")
+            builder.unchecked(name, "changed", f"it was {a.definition}, and is {b.definition}")
         else:
             pairs.append((a, b))
     return pairs
@@ -91,7 +100,7 @@ def _names(saved: Saved) -> dict[str, None]:
 def _seen_noise(pairs: Sequence[Pair]) -> float:
     """What the files as a whole show of their machine, in ways that no slowdown can imitate."""
     logs = sorted(math.log(head.time_us / base.time_us) for base, head in pairs)
-    unrest = sorted(_unrest(side) for pair in pairs for side in pair if not _on_card(side))
+    unrest = sorted(_unrest(side) for pair in pairs for side in pair if not _on_gpu(side))
     seen = unrest[len(unrest) * 3 // 4] if unrest else 0
     # Noise makes a sixth of them faster by its deviation. A real gain in all leaves them close.
     if sixth := len(logs) // 6:
@@ -103,10 +112,10 @@ def _seen_noise(pairs: Sequence[Pair]) -> float:
 
 def _unrest(side: Measured) -> float:
     """By the wall clock, a whole run can be as slow as a part of another was."""
-    return max(side.spread, 0 if _on_card(side) else math.log(side.time_us / side.least_us)) / 2
+    return max(side.spread, 0 if _on_gpu(side) else math.log(side.time_us / side.least_us)) / 2
 
 
-def _on_card(side: Measured) -> bool:
+def _on_gpu(side: Measured) -> bool:
     return side.fingerprint.driver is not None
 
 
@@ -115,10 +124,10 @@ def _compare(
 ) -> Compared:
     log_ratio, sides = math.log(head.time_us / base.time_us), (base, head)
     own = math.hypot(*(_IQR_TO_MEDIANS_ERROR * s.spread / math.sqrt(s.count) for s in sides))
-    least = _DEVICE_NOISE + _DEVICE_NOISE_US / base.time_us if _on_card(head) else _HOST_NOISE
+    least = _DEVICE_NOISE + _DEVICE_NOISE_US / base.time_us if _on_gpu(head) else _HOST_NOISE
     between, moved = max(least, seen, *map(_unrest, sides)), _baseline_moved(base, head)
     found = Estimate.around(log_ratio, sigmas * math.hypot(own, between) + abs(moved))
-    limit = pass_limit(threshold) if _on_card(head) else pass_limit(threshold, _HOST_MARGIN)
+    limit = pass_limit(threshold) if _on_gpu(head) else pass_limit(threshold, _HOST_MARGIN)
     excused = math.exp(max(moved, 0))  # the baseline's share of a slowdown is the machine's
     compared = Compared.timed(head.name, base.time_us, found, threshold, limit * excused)
     if between <= 2 * least and Estimate.around(log_ratio, sigmas * own).speed(threshold) == "same":
@@ -127,7 +136,7 @@ def _compare(
         note = f"its baseline moved by {math.expm1(moved):+.1%}"
         compared = compared.model_copy(update={"note": note})
     # A median hides slow calls that are fewer than half.
-    limit = limit if _on_card(head) else pass_limit(threshold, _HOST_MEAN_MARGIN)
+    limit = limit if _on_gpu(head) else pass_limit(threshold, _HOST_MEAN_MARGIN)
     if (old := _mean(base)) and (new := _mean(head)):
         (old_us, old_error), (new_us, new_error) = old, new
         least_ratio = (new_us - sigmas * new_error) / (old_us + sigmas * old_error)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from kernelgate.build.command import Command
-from kernelgate.compare.comparison import Regression, Tally
+from kernelgate.compare.comparison import ComparisonBuilder, Regression
 from kernelgate.compare.loosening import loosenings
 from kernelgate.compare.specs import Benchmarks, benchmarks_of, changed_keys, match, size_distance
 from kernelgate.problem.fields import Section, Suite
@@ -63,7 +63,7 @@ class Pair:
 
 
 def pair_specs(
-    tally: Tally,
+    builder: ComparisonBuilder,
     base: Sequence[SpecFile],
     head: Sequence[SpecFile],
     renames: Mapping[Path, Path],
@@ -81,12 +81,12 @@ def pair_specs(
         fresh = set(new.spec.cases).difference(*sources.values())
         for old, cases in sources.items():
             if (cases or fresh) and (old.wanted or new.wanted):
-                if (pair := _pair(tally, old, new, cases, fresh, suite, only)).benchmarks:
+                if (pair := _pair(builder, old, new, cases, fresh, suite, only)).benchmarks:
                     yield pair
                 fresh = set()
         if new.wanted and not sources:
             own = benchmarks_of(new.name, new.spec, suite)
-            tally.untimed((n for n in own if only in (None, n)), "new", "only head has it")
+            builder.untimed((n for n in own if only in (None, n)), "new", "only head has it")
     for old in () if only else base:
         successors = {
             new: cases
@@ -94,7 +94,7 @@ def pair_specs(
             if of is old and (cases or matched.get(new) is old)
         }
         if old.wanted or any(new.wanted for new in successors):
-            _list_removals(tally, old, successors, suite)
+            _list_removals(builder, old, successors, suite)
 
 
 def _related(
@@ -159,7 +159,7 @@ def _options(old: SpecFile, new: SpecFile, moved: bool) -> Iterator[_Option]:
 
 
 def _pair(
-    tally: Tally,
+    builder: ComparisonBuilder,
     old: SpecFile,
     new: SpecFile,
     cases: Mapping[str, str],
@@ -175,37 +175,39 @@ def _pair(
         if (only and only not in (name, before)) or not (case in cases or case in fresh):
             continue
         if case in cases and before is None:
-            tally.untimed([name], "new", "only head has it")
+            builder.untimed([name], "new", "only head has it")
             continue
         shared[name] = case, direction
         if before and before != name:
-            tally.remark("changed_benchmark", f"{name}: it was named {before}")
+            builder.remark("changed_benchmark", f"{name}: it was named {before}")
         if before and (keys := changed_keys(old.spec, cases[case], new.spec, case)):
             said = f"{name}: its {' and '.join(keys)} changed. Both are timed on head's."
-            tally.remark("changed_benchmark", said)
+            builder.remark("changed_benchmark", said)
     if not only:
         dropped = (name for (was, _), name in timed.items() if was in cases.values())
-        tally.untimed(dropped, "removed", "only base has it")
-        tally.regressions += loosenings(new.name, old.spec, new.spec, cases) if cases else ()
+        builder.untimed(dropped, "removed", "only base has it")
+        builder.regressions += loosenings(new.name, old.spec, new.spec, cases) if cases else ()
     return Pair(old, new, shared, cases)
 
 
 def _list_removals(
-    tally: Tally,
+    builder: ComparisonBuilder,
     old: SpecFile,
     successors: Mapping[SpecFile, Mapping[str, str]],
     suite: Suite | None,
 ) -> None:
     kept = {was for cases in successors.values() for was in cases.values()}
     own = benchmarks_of(old.name, old.spec, suite)
-    tally.untimed((name for name in own if own[name][0] not in kept), "removed", "only base has it")
+    builder.untimed(
+        (name for name in own if own[name][0] not in kept), "removed", "only base has it"
+    )
     if not (new := next(iter(successors), None)):
         what = f"is no longer checked: {old.file} is gone, or names no candidate"
-        tally.regressions.append(Regression(old.name, "removed", what))
+        builder.regressions.append(Regression(old.name, "removed", what))
         return
     for case in (case for case in old.spec.cases if case not in kept):
         what = f"is no longer checked: {new.file} has no case {case}"
-        tally.regressions.append(Regression(benchmark_name(new.name, case), "removed", what))
+        builder.regressions.append(Regression(benchmark_name(new.name, case), "removed", what))
 
 
 def _followed(named: Candidate, renames: Mapping[Path, Path]) -> Candidate:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from kernelgate.correctness.case import scratch_folder
 from kernelgate.correctness.probes import Probe
-from kernelgate.correctness.runner import Rig
+from kernelgate.correctness.runner import CheckContext
 from kernelgate.correctness.trial import STAGE, TrialRun
 from kernelgate.correctness.truth import Oracle
 from kernelgate.errors import MachineError
@@ -18,14 +18,16 @@ from kernelgate.worker.protocol import Conditions, Release
 
 
 def check_baseline(
-    rig: Rig, contender: Contender, worker: Worker, trial: Trial, wrt: Sequence[str]
+    context: CheckContext, contender: Contender, worker: Worker, trial: Trial, wrt: Sequence[str]
 ) -> None:
     """Raises if it is wrong. The spec's properties and probes are the candidate's alone."""
-    problem = replace(rig.problem, tolerance=BaselineTolerance(**dict(rig.problem.tolerance)))
+    problem = replace(
+        context.problem, tolerance=BaselineTolerance(**dict(context.problem.tolerance))
+    )
 
     def run(folder: Path) -> None:
-        probe, draw = Probe(trial, Conditions(guarded=False)), problem.draw(trial, rig.device)
-        call = TrialRun(problem, probe, draw, worker, Oracle(problem, rig.truths), folder)
+        probe, draw = Probe(trial, Conditions(guarded=False)), problem.draw(trial, context.device)
+        call = TrialRun(problem, probe, draw, worker, Oracle(problem, context.truths), folder)
         call.run_once(wrt, same_noise=contender != "compile")  # which has a generator of its own
 
     try:

@@ -9,7 +9,7 @@ import torch
 
 from kernelgate.correctness.explain import explain, report, warning
 from kernelgate.correctness.probes import Probe, plain_trials, probes_of
-from kernelgate.correctness.runner import Attempt, Rig, Runner
+from kernelgate.correctness.runner import Attempt, CheckContext, Runner
 from kernelgate.errors import InputError, MachineError
 from kernelgate.machine import is_out_of_memory
 from kernelgate.problem.definition import Case, Trial
@@ -21,63 +21,70 @@ from kernelgate.spec.validation import unknown
 _SMALL = ("unguarded", "smallest", "odd", "past_warp")
 
 
-def check_case(rig: Rig, case: Case) -> CaseCheck:
-    with _running(rig) as runner:
-        domain, probes = _probes(rig, case)
-        tally = _Tally(runner)
-        failed = tally.first_failure([*plain_trials(case, rig.seed), *probes])
+def check_case(context: CheckContext, case: Case) -> CaseCheck:
+    with _running(context) as runner:
+        domain, probes = _probes(context, case)
+        progress = _CaseProgress(runner)
+        failed = progress.first_failure([*plain_trials(case, context.seed), *probes])
         verdict = failed.verdict if failed else Verdict()
         if failed and verdict.status.against_kernel:
             verdict = explain(runner, failed, domain)
-    return tally.check(case, verdict)
+    return progress.check(case, verdict)
 
 
-def check_trials(rig: Rig, case: Case) -> CaseCheck:
-    with _running(rig) as runner:
-        failed = (tally := _Tally(runner)).first_failure(plain_trials(case, rig.seed))
-    return tally.check(case, report(rig, failed) if failed else Verdict())
+def check_trials(context: CheckContext, case: Case) -> CaseCheck:
+    with _running(context) as runner:
+        failed = (progress := _CaseProgress(runner)).first_failure(plain_trials(case, context.seed))
+    return progress.check(case, report(context, failed) if failed else Verdict())
 
 
-def check_briefly(rig: Rig, case: Case, suspect: str | None) -> tuple[CaseCheck, str | None]:
+def check_briefly(
+    context: CheckContext, case: Case, suspect: str | None
+) -> tuple[CaseCheck, str | None]:
     """The status alone, and the trial that failed. The probes of code `suspect` go first."""
-    with _running(rig) as runner:
-        probes = [*plain_trials(case, rig.seed), *(p for p in _probes(rig, case)[1] if p.promised)]
+    with _running(context) as runner:
+        probes = [
+            *plain_trials(case, context.seed),
+            *(p for p in _probes(context, case)[1] if p.promised),
+        ]
         probes.sort(key=lambda probe: not (suspect and probe.code == suspect))
-        failed = (tally := _Tally(runner)).first_failure(probes)
+        failed = (progress := _CaseProgress(runner)).first_failure(probes)
     verdict = failed.verdict if failed else Verdict()
-    return tally.check(case, verdict), failed.probe.name if failed else None
+    return progress.check(case, verdict), failed.probe.name if failed else None
 
 
-def replay_trial(rig: Rig, case: Case, name: str, sizes: Mapping[str, int]) -> CaseCheck:
-    with _running(rig) as runner:
-        probes = [*plain_trials(case, rig.seed), *_probes(rig, case)[1]]
+def replay_trial(
+    context: CheckContext, case: Case, name: str, sizes: Mapping[str, int]
+) -> CaseCheck:
+    with _running(context) as runner:
+        probes = [*plain_trials(case, context.seed), *_probes(context, case)[1]]
         known = {one.name: one for probe in probes for one in probe.with_milder()}
         if name not in known:
-            raise InputError.at(rig.problem.path, None, unknown("trial", name, known))
-        own = rig.problem.draw(Trial(case.name, 0, rig.seed), rig.device).sizes
+            raise InputError.at(context.problem.path, None, unknown("trial", name, known))
+        own = context.problem.draw(Trial(case.name, 0, context.seed), context.device).sizes
         for size in sizes.keys() - own.keys():
-            raise InputError.at(rig.problem.path, None, unknown("size", size, own))
-        probe, tally = known[name].resized(sizes), _Tally(runner)
-        if reason := runner.why_unfit(probe):
-            raise InputError.at(rig.problem.path, None, f"trial {name} cannot run: {reason}")
-        failed = tally.first_failure([probe])
-    return tally.check(case, report(rig, failed) if failed else Verdict())
+            raise InputError.at(context.problem.path, None, unknown("size", size, own))
+        probe, progress = known[name].resized(sizes), _CaseProgress(runner)
+        if reason := runner.skip_reason(probe):
+            raise InputError.at(context.problem.path, None, f"trial {name} cannot run: {reason}")
+        failed = progress.first_failure([probe])
+    return progress.check(case, report(context, failed) if failed else Verdict())
 
 
-def _probes(rig: Rig, case: Case) -> tuple[Domain, list[Probe]]:
-    first = rig.problem.draw(Trial(case.name, 0, rig.seed), rig.device)
-    domain = rig.problem.domain(first)
+def _probes(context: CheckContext, case: Case) -> tuple[Domain, list[Probe]]:
+    first = context.problem.draw(Trial(case.name, 0, context.seed), context.device)
+    domain = context.problem.domain(first)
     return domain, probes_of(first.trial, first.sizes, domain)
 
 
-def small_trials(rig: Rig, case: Case) -> list[tuple[Trial, tuple[str, ...]]]:
+def small_trials(context: CheckContext, case: Case) -> list[tuple[Trial, tuple[str, ...]]]:
     """For a slow tool: the case at usual sizes and at small edges, and the gradients to take."""
-    with _running(rig) as runner:
-        probes = [p for p in _probes(rig, case)[1] if p.promised and p.name.startswith(_SMALL)]
-        return [(p.trial, case.differentiable) for p in probes if not runner.why_unfit(p)]
+    with _running(context) as runner:
+        probes = [p for p in _probes(context, case)[1] if p.promised and p.name.startswith(_SMALL)]
+        return [(p.trial, case.differentiable) for p in probes if not runner.skip_reason(p)]
 
 
-class _Tally:
+class _CaseProgress:
     def __init__(self, runner: Runner) -> None:
         self._runner = runner
         self._trials: list[TrialCheck] = []
@@ -98,7 +105,7 @@ class _Tally:
 
     def _failure(self, probe: Probe) -> Attempt | None:
         warned = probe.code in self._warnings and "another of its kind has failed"
-        if reason := warned or self._runner.why_unfit(probe):
+        if reason := warned or self._runner.skip_reason(probe):
             self._probes.append(ProbeCheck(name=probe.name, status=Status.NOT_RUN, reason=reason))
             return self.first_failure(probe.milder)
         attempt = self._runner.attempt(probe)
@@ -112,15 +119,15 @@ class _Tally:
             self._trials.append(attempt.record)
         if probe.promised or status in (Status.PASSED, Status.NOT_RUN, Status.REJECTED):
             return None if attempt.passed else attempt
-        self._warnings[probe.code] = warning(self._runner.rig, attempt)
+        self._warnings[probe.code] = warning(self._runner.context, attempt)
         self._runner.restart()  # it may have written over its own memory
         return None
 
 
 @contextmanager
-def _running(rig: Rig) -> Iterator[Runner]:
+def _running(context: CheckContext) -> Iterator[Runner]:
     with scratch_folder() as folder:
-        yield (runner := Runner(rig, folder))
+        yield (runner := Runner(context, folder))
         runner.release()
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
-from kernelgate.correctness.runner import Attempt, Rig, Runner
+from kernelgate.correctness.runner import Attempt, CheckContext, Runner
 from kernelgate.correctness.shrink import shrink
 from kernelgate.problem.domain import Domain
 from kernelgate.record import Finding, Status, Verdict
@@ -38,7 +38,7 @@ def explain(runner: Runner, failed: Attempt, domain: Domain) -> Verdict:
     """Tries the trial again under other conditions, and at smaller sizes."""
     worth_it = failed.verdict.status in (Status.INCORRECT, Status.CRASHED) and failed.in_values
     if not worth_it or failed.code in _NOT_TRIED_AGAIN:
-        return report(runner.rig, failed)
+        return report(runner.context, failed)
     runner.restart()
     alone = runner.attempt(failed.probe)
     if alone.code != failed.code:
@@ -46,26 +46,26 @@ def explain(runner: Runner, failed: Attempt, domain: Domain) -> Verdict:
             alone.passed and failed.code in _OF_VALUES and not failed.probe.conditions.stream
         )
         causes = [_history(failed)] if from_history else list(_causes(failed))
-        return _verdict(runner.rig, failed, failed, causes, [])
+        return _verdict(runner.context, failed, failed, causes, [])
     causes = list(_causes(failed))
     gaps = failed.probe.conditions.view == "strided"  # which hold the bands' values too
     if failed.code in _OF_VALUES and not gaps and _reads_outside(runner, alone):
         causes.insert(0, _READ_OUTSIDE)
     smallest = shrink(runner, alone, domain.sizes)
-    return _verdict(runner.rig, failed, smallest, causes, _replay(smallest))
+    return _verdict(runner.context, failed, smallest, causes, _replay(smallest))
 
 
-def report(rig: Rig, failed: Attempt) -> Verdict:
+def report(context: CheckContext, failed: Attempt) -> Verdict:
     """The findings of this one attempt."""
-    return _verdict(rig, failed, failed, list(_causes(failed)), _replay(failed))
+    return _verdict(context, failed, failed, list(_causes(failed)), _replay(failed))
 
 
-def warning(rig: Rig, failed: Attempt) -> Finding:
+def warning(context: CheckContext, failed: Attempt) -> Finding:
     """For a probe of something that the problem never promised."""
     probe, seen = failed.probe, failed.verdict.findings[0]
     message = f"{_where(failed)}: it fails when {probe.what}. {seen.message.splitlines()[0]}"
     changes = {"code": probe.code, "message": message, "severity": "warning"}
-    return seen.model_copy(update=changes | _placed(rig, failed, _replay(failed)))
+    return seen.model_copy(update=changes | _placed(context, failed, _replay(failed)))
 
 
 def _history(failed: Attempt) -> Finding:
@@ -97,7 +97,7 @@ def _causes(failed: Attempt) -> Iterator[Finding]:
 
 
 def _verdict(
-    rig: Rig, first: Attempt, shown: Attempt, causes: list[Finding], replay: list[str]
+    context: CheckContext, first: Attempt, shown: Attempt, causes: list[Finding], replay: list[str]
 ) -> Verdict:
     where = _where(shown)
     if shown.record.sizes != first.record.sizes:
@@ -105,13 +105,13 @@ def _verdict(
     seen = [
         f.model_copy(update={"message": f"{where}: {f.message}"}) for f in shown.verdict.findings
     ]
-    findings = (f.model_copy(update=_placed(rig, shown, replay)) for f in [*seen, *causes])
+    findings = (f.model_copy(update=_placed(context, shown, replay)) for f in [*seen, *causes])
     return Verdict(status=shown.verdict.status, findings=tuple(findings))
 
 
-def _placed(rig: Rig, attempt: Attempt, replay: list[str]) -> dict[str, str]:
+def _placed(context: CheckContext, attempt: Attempt, replay: list[str]) -> dict[str, str]:
     case = attempt.probe.trial.case
-    return {"case": case, "reproduce": rig.command("--case", case, *replay)}
+    return {"case": case, "reproduce": context.command("--case", case, *replay)}
 
 
 def _replay(attempt: Attempt) -> list[str]:

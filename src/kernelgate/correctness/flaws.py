@@ -25,7 +25,7 @@ class Flaw:
     """Flaws that are equal, in several cases, need to be caught in only one of them."""
 
     mutation: Mutation
-    subject: str
+    runner: str
     what: str
     suspect: str | None = field(default=None, compare=False)  # the code of the likeliest probes
 
@@ -34,7 +34,7 @@ def flaws_of(problem: Problem, trial: Trial, device: Device) -> Iterator[Flaw]:
     oracle, draw = Oracle(problem), problem.draw(trial, device)
     require_room(draw.nbytes, device, f"{problem.path}:")
     oracle.prepare(draw, rebuild=True)
-    outputs = oracle.reference_answer(trial.seed, ()).outputs
+    outputs = oracle.call_reference(trial.seed, ()).outputs
     for index, output in enumerate(outputs):
         if output.numel():
             yield from _of_output(index, oracle.names[index], output)
@@ -69,7 +69,7 @@ def _of_output(index: int, name: str, output: Tensor) -> Iterator[Flaw]:
 
 def is_harmless(problem: Problem, flaw: Flaw, trial: Trial, device: Device) -> bool:
     """No spec could tell if a bias before a normalisation were ignored, or what `out` held."""
-    kind, name = flaw.mutation.flaw, flaw.subject
+    kind, name = flaw.mutation.flaw, flaw.runner
     written = kind == "ignored_input" and name in problem.draw(trial, device).in_place
     if not (written or kind == "ignored_parameter") or problem.randomness:
         return False
@@ -82,7 +82,7 @@ def is_harmless(problem: Problem, flaw: Flaw, trial: Trial, device: Device) -> b
             floating = old.is_floating_point()
             tensors[name] = old + torch.rand_like(old) if floating else torch.zeros_like(old)
         oracle.prepare(draw, rebuild=True)
-        expected = oracle.expect(oracle.reference_answer(trial.seed, ()), trial.seed, ())
+        expected = oracle.expect(oracle.call_reference(trial.seed, ()), trial.seed, ())
         truths.append([one.truth for one in expected])
     return all(
         torch.allclose(a, b, rtol=_NO_EFFECT, atol=_NO_EFFECT, equal_nan=True)
@@ -92,7 +92,7 @@ def is_harmless(problem: Problem, flaw: Flaw, trial: Trial, device: Device) -> b
 
 def remedy(problem: Problem, flaw: Flaw, checks: Sequence[CaseCheck]) -> str:
     """`checks` are those that the flawed reference passed."""
-    kind, name = flaw.mutation.flaw, flaw.subject
+    kind, name = flaw.mutation.flaw, flaw.runner
     outputs = [output for check in checks for trial in check.trials for output in trial.outputs]
     outputs = [output for output in outputs if kind not in OUTPUT_FLAWS or output.name == name]
     worst = max(outputs, key=lambda output: output.error.max_abs)

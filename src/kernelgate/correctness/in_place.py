@@ -3,19 +3,19 @@
 from collections.abc import Set
 
 from kernelgate.errors import InputError
-from kernelgate.problem.definition import Draw, Problem
+from kernelgate.problem.definition import Problem, TrialData
 from kernelgate.problem.domain import Variation
 from kernelgate.problem.symbol import Function
 from kernelgate.record import Status, VerdictError
 
 
-def check_declared(problem: Problem, draw: Draw, changed: Set[str]) -> None:
+def check_declared(problem: Problem, draw: TrialData, changed: Set[str]) -> None:
     """`changed` is what the reference changed.
 
     A `Model` may use an input as scratch, as an in-place ReLU does, and no candidate need follow.
     """
     undeclared = [name for name in draw.inputs if name in changed and name not in draw.in_place]
-    if undeclared and isinstance(draw.pristine, Function):
+    if undeclared and isinstance(draw.reference_model, Function):
         cause = f"the reference changes {undeclared[0]}: list it under `in_place`, or use a copy"
         line = problem.lines.get("in_place") or problem.lines.get("reference")
         raise InputError.at(problem.path, line, cause)
@@ -29,7 +29,7 @@ def check_declared(problem: Problem, draw: Draw, changed: Set[str]) -> None:
         raise InputError.at(problem.path, problem.lines.get("in_place"), cause)
 
 
-def check_written(draw: Draw, missed: Set[str]) -> None:
+def check_written(draw: TrialData, missed: Set[str]) -> None:
     """`missed` is what only the reference changed, by a step that may lie within the tolerance.
 
     In a probe's few or tiny values, rounding alone could undo the change.

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from kernelgate.machine import memory_bytes
 from kernelgate.problem.batch import Batch, row_digests
-from kernelgate.problem.definition import Draw
+from kernelgate.problem.definition import TrialData
 from kernelgate.problem.tensors import count_bytes
 from kernelgate.record import BatchCheck, Status, VerdictError
 from kernelgate.worker.protocol import Rows
@@ -32,7 +32,7 @@ def batch_sizes(own: int, most: int, source: random.Random) -> list[int]:
 
 
 def check_invariance(
-    draw: Draw,
+    draw: TrialData,
     batch: Batch,
     outputs: Mapping[str, Tensor],
     axes: Mapping[int, int],
@@ -60,7 +60,7 @@ def check_invariance(
     return BatchCheck(size=batch.size, count=len(sizes), largest=sizes[-1])
 
 
-def _most_rows(draw: Draw, own: int, row_bytes: int) -> int:
+def _most_rows(draw: TrialData, own: int, row_bytes: int) -> int:
     cheap = _BUDGET_BYTES[draw.device] // max(row_bytes, 1)
     possible = memory_bytes(draw.device) // 16 // max(row_bytes, 1)
     return max(own + 1, min(cheap, _EDGES[-1] + 1), min(possible, _FEWEST_ROWS))

@@ -5,15 +5,15 @@ from collections.abc import Sequence
 
 import torch
 
-from kernelgate.problem.definition import Draw, Problem
-from kernelgate.problem.model_runner import Answer
+from kernelgate.problem.definition import Problem, TrialData
+from kernelgate.problem.model_runner import CallResult
 from kernelgate.problem.outputs import Kind, Layout
 from kernelgate.problem.tensors import tensors_in
 from kernelgate.problem.tolerance import is_integer
 from kernelgate.spec.validation import unknown
 
 
-def name_outputs(problem: Problem, reference: Answer, draw: Draw) -> list[str]:
+def name_outputs(problem: Problem, reference: CallResult, draw: TrialData) -> list[str]:
     """Raises for a setting that does not fit what the reference returns."""
     if not reference.outputs and all(tensor.numel() for tensor in tensors_in(draw.inputs)):
         raise problem.error(("reference",), "the reference returns no tensor to compare with")

@@ -47,12 +47,12 @@ def plain_trials(case: Case, seed: int) -> list[Probe]:
 
 def probes_of(first: Trial, sizes: Mapping[str, int], domain: Domain) -> list[Probe]:
     """What was never promised comes last, since its failure may end the worker."""
-    ground = _Ground(first, sizes, domain)
-    found = [probe for make in _KINDS for probe in make(ground)]
+    base = _Base(first, sizes, domain)
+    found = [probe for make in _KINDS for probe in make(base)]
     return sorted(found, key=lambda probe: not probe.promised)
 
 
-class _Ground:
+class _Base:
     """What the probes of a case start from: its first trial, held to usual sizes."""
 
     def __init__(self, first: Trial, sizes: Mapping[str, int], domain: Domain) -> None:
@@ -69,20 +69,20 @@ class _Ground:
         return replace(self._first, variation=replace(variation, name=name, sizes=sizes))
 
 
-def _memory(ground: _Ground) -> Iterator[Probe]:
-    yield Probe(ground.trial("unguarded"), Conditions(guarded=False, held=True), gradients=False)
-    yield Probe(ground.trial("same_buffers"), gradients=False)
+def _memory(base: _Base) -> Iterator[Probe]:
+    yield Probe(base.trial("unguarded"), Conditions(guarded=False, held=True), gradients=False)
+    yield Probe(base.trial("same_buffers"), gradients=False)
 
 
-def _constants(ground: _Ground) -> Iterator[Probe]:
-    if ground.domain.constants:
+def _constants(base: _Base) -> Iterator[Probe]:
+    if base.domain.constants:
         what = "parameters that start at one value throughout were given others"
-        alike = ground.trial("parameters", Variation(new_constants="alike"))
-        apart = ground.trial("each_parameter", Variation(new_constants="apart"))
+        alike = base.trial("parameters", Variation(new_constants="alike"))
+        apart = base.trial("each_parameter", Variation(new_constants="apart"))
         yield from (Probe(one, code="parameter_ignored", what=what) for one in (alike, apart))
 
 
-def _values(ground: _Ground, name: str, changes: Mapping[str, Change], *milder: Probe) -> Probe:
+def _values(base: _Base, name: str, changes: Mapping[str, Change], *milder: Probe) -> Probe:
     signs = all(abs(change.factor) == 1 for change in changes.values())
     what = " and ".join(
         f"{one} was "
@@ -91,33 +91,33 @@ def _values(ground: _Ground, name: str, changes: Mapping[str, Change], *milder: 
         )
         for one, c in changes.items()
     )
-    trial = ground.trial(name, Variation(values=changes))
+    trial = base.trial(name, Variation(values=changes))
     code = "input_sign" if signs else "input_scale"
     return Probe(trial, code=code, what=what, gradients=False, milder=milder)
 
 
-def _signs(ground: _Ground) -> Iterator[Probe]:
-    names, both = list(ground.domain.scales), Change(both_signs=True)
-    if ground.domain.declared or not names:
+def _signs(base: _Base) -> Iterator[Probe]:
+    names, both = list(base.domain.scales), Change(both_signs=True)
+    if base.domain.declared or not names:
         return
-    alone = [_values(ground, f"signs_{name}", {name: both}) for name in names[:_MOST_INPUTS_ALONE]]
-    yield _values(ground, "signs", dict.fromkeys(names, both), *(alone if len(names) > 1 else ()))
-    yield _values(ground, "negative", {names[0]: Change(-1)})
+    alone = [_values(base, f"signs_{name}", {name: both}) for name in names[:_MOST_INPUTS_ALONE]]
+    yield _values(base, "signs", dict.fromkeys(names, both), *(alone if len(names) > 1 else ()))
+    yield _values(base, "negative", {names[0]: Change(-1)})
 
 
-def _scales(ground: _Ground) -> Iterator[Probe]:
-    scales = ground.domain.scales
+def _scales(base: _Base) -> Iterator[Probe]:
+    scales = base.domain.scales
     for turn in range(max(map(len, scales.values()), default=0)):
         factors = {name: own[turn] for name, own in scales.items() if turn < len(own)}
         changes, name = {n: Change(factor) for n, factor in factors.items()}, f"scale{turn}"
         if all(factor == 1 for factor in factors.values()):
             continue
         nearer = {n: Change(f ** (1 / 3)) for n, f in factors.items() if 0 < f != 1}
-        milder = [_values(ground, f"{name}_nearer", nearer)] if nearer else []
-        probe = _values(ground, name, changes, *milder)
-        if not ground.domain.declared and max(factors.values()) > 1:
+        milder = [_values(base, f"{name}_nearer", nearer)] if nearer else []
+        probe = _values(base, name, changes, *milder)
+        if not base.domain.declared and max(factors.values()) > 1:
             signed = {n: Change(factor, both_signs=True) for n, factor in factors.items()}
-            probe = _values(ground, f"{name}_signs", signed, probe)
+            probe = _values(base, f"{name}_signs", signed, probe)
         yield probe
 
 
@@ -126,28 +126,28 @@ def _past_tile(most: int) -> int:
     return (1 << (max(most, 2) - 1).bit_length() - 1) + 1
 
 
-def _edges(ground: _Ground) -> Iterator[Probe]:
-    domain, edges = ground.domain, dict[str, dict[FreeSize, int]]()
+def _edges(base: _Base) -> Iterator[Probe]:
+    domain, edges = base.domain, dict[str, dict[FreeSize, int]]()
     for size in domain.sizes if domain.declared else domain.sizes[:_MOST_GUESSED_SIZES]:
         edges[f"smallest_{size.names[0]}"] = {size: size.smallest}
         if not domain.declared and size.largest > 3:
             edges[f"past_tile_{size.names[0]}"] = {size: _past_tile(size.largest - 1)}
     if domain.declared:
         edges["smallest"] = {size: size.smallest for size in domain.sizes}
-        edges["odd"] = {size: ground.usual[size.names[0]] - 2 | 1 for size in domain.sizes}
+        edges["odd"] = {size: base.usual[size.names[0]] - 2 | 1 for size in domain.sizes}
         edges["past_warp"] = {size: _past_tile(min(size.largest, 33)) for size in domain.sizes}
         edges["past_tile"] = {size: _past_tile(size.largest) for size in domain.sizes}
         edges["largest"] = {size: size.largest for size in domain.sizes}
-    seen = [ground.usual]
+    seen = [base.usual]
     for name, chosen in edges.items():
-        sizes = ground.usual | {
+        sizes = base.usual | {
             one: min(max(extent, size.smallest), size.largest)
             for size, extent in chosen.items()
             for one in size.names
         }
         if sizes not in seen:
             seen.append(sizes)
-            trial = ground.trial(name, Variation(sizes=sizes))
+            trial = base.trial(name, Variation(sizes=sizes))
             what = "the sizes were at an edge" if domain.declared else "an input had another shape"
             yield Probe(trial, code="edge_size", what=what, promised=domain.declared)
 
@@ -159,20 +159,20 @@ _VIEWS: dict[View, tuple[str, str]] = {
 }
 
 
-def _views(ground: _Ground) -> Iterator[Probe]:
-    for view, (code, how) in _VIEWS.items() if ground.domain.views else ():
-        conditions = Conditions(view=view, viewed=ground.domain.views)
-        yield Probe(ground.trial(view), conditions, code, f"inputs {how}", ground.domain.declared)
+def _views(base: _Base) -> Iterator[Probe]:
+    for view, (code, how) in _VIEWS.items() if base.domain.views else ():
+        conditions = Conditions(view=view, viewed=base.domain.views)
+        yield Probe(base.trial(view), conditions, code, f"inputs {how}", base.domain.declared)
 
 
-def _streams(ground: _Ground) -> Iterator[Probe]:
+def _streams(base: _Base) -> Iterator[Probe]:
     what = "the current stream was not the default one; launch on the current stream"
     for conditions in (Conditions(stream="late_inputs"), Conditions(stream="busy_default")):
-        trial, promised = ground.trial(str(conditions.stream)), ground.domain.any_stream
+        trial, promised = base.trial(str(conditions.stream)), base.domain.any_stream
         yield Probe(trial, conditions, "wrong_stream", what, promised)
 
 
-_KINDS: tuple[Callable[[_Ground], Iterator[Probe]], ...] = (
+_KINDS: tuple[Callable[[_Base], Iterator[Probe]], ...] = (
     _memory,
     _signs,
     _scales,

@@ -13,16 +13,16 @@ from kernelgate.environment import Device
 from kernelgate.errors import MachineError
 from kernelgate.machine import is_out_of_memory, require_room, trim_cache
 from kernelgate.problem.definition import Problem
-from kernelgate.problem.model_runner import Answer
+from kernelgate.problem.model_runner import CallResult
 from kernelgate.problem.tensors import digests
 from kernelgate.record import Status, TrialCheck, Verdict, VerdictError
-from kernelgate.worker.parent.pool import Crew
+from kernelgate.worker.parent.pool import WorkerPool
 from kernelgate.worker.parent.process import Worker
-from kernelgate.worker.protocol import Release, Screen
+from kernelgate.worker.protocol import Release, ValidateTrial
 
 
 @dataclass(frozen=True)
-class Rig:
+class CheckContext:
     """`candidate` and `reference` give a live worker that holds that model.
 
     `command` gives the command line that checks the candidate, with these further words.
@@ -34,12 +34,12 @@ class Rig:
     candidate: Callable[[], Worker]
     reference: Callable[[], Worker]
     command: Callable[..., str]
-    truths: dict[str, Answer] | None = None  # for one who checks many candidates alike
+    truths: dict[str, CallResult] | None = None  # for one who checks many candidates alike
 
     @classmethod
-    def of(cls, crew: Crew, command: Callable[..., str]) -> Self:
-        candidate, reference = (partial(crew.worker, name) for name in ("candidate", "eager"))
-        return cls(crew.problem, crew.device, crew.seed, candidate, reference, command)
+    def of(cls, pool: WorkerPool, command: Callable[..., str]) -> Self:
+        candidate, reference = (partial(pool.worker, name) for name in ("candidate", "eager"))
+        return cls(pool.problem, pool.device, pool.seed, candidate, reference, command)
 
 
 @dataclass(frozen=True)
@@ -62,8 +62,12 @@ class Attempt:
 
 
 class Runner:
-    def __init__(self, rig: Rig, folder: Path) -> None:
-        self.rig, self._folder, self._oracle = rig, folder, Oracle(rig.problem, rig.truths)
+    def __init__(self, context: CheckContext, folder: Path) -> None:
+        self.context, self._folder, self._oracle = (
+            context,
+            folder,
+            Oracle(context.problem, context.truths),
+        )
         self._worker: Worker | None = None
         self._growing = False
         self._unmatched: list[str] = []
@@ -71,9 +75,9 @@ class Runner:
         self._seen: set[int | None] = set()
 
     def attempt(self, probe: Probe) -> Attempt:
-        problem, device = self.rig.problem, self.rig.device
+        problem, device = self.context.problem, self.context.device
         probe = replace(probe, conditions=replace(probe.conditions, growing=self._growing))
-        self._worker = self.rig.candidate()
+        self._worker = self.context.candidate()
         draw = problem.draw(probe.trial, device)
         require_room(draw.nbytes, device, f"{problem.path}:")
         run, verdict = (
@@ -98,19 +102,21 @@ class Runner:
             probe, verdict, run.record(), run.unmatched, changed, repeated, run.in_values
         )
 
-    def why_unfit(self, probe: Probe) -> str | None:
+    def skip_reason(self, probe: Probe) -> str | None:
         """The reference meets a strange trial first in its own worker, where it may crash."""
         variation = probe.trial.variation
-        if probe.conditions.stream and self.rig.device != "cuda":
+        if probe.conditions.stream and self.context.device != "cuda":
             return "streams need a GPU"
         if variation.new_constants == "apart" and self._unmatched:
             return "the candidate's weights have other names"
         if not (variation.sizes or variation.values or variation.new_constants):
             return None
-        request = Screen(probe.trial, finite=bool(variation.values or variation.new_constants))
+        request = ValidateTrial(
+            probe.trial, finite=bool(variation.values or variation.new_constants)
+        )
         trim_cache()
         try:
-            return self.rig.reference().call(STAGE, request).reason
+            return self.context.reference().call(STAGE, request).reason
         except VerdictError as error:
             if is_out_of_memory(error):
                 raise MachineError(f"the reference ran out of memory: {error}") from None

@@ -13,7 +13,7 @@ from kernelgate.errors import MachineError
 from kernelgate.problem.definition import Trial
 from kernelgate.record import Finding, SanitizerCheck, Status, Verdict, VerdictError, unfinished
 from kernelgate.worker.parent.process import Worker
-from kernelgate.worker.protocol import Exercise, Prepare
+from kernelgate.worker.protocol import Prepare, RunOnce
 
 TOOLS = ("memcheck", "racecheck", "initcheck", "synccheck")
 
@@ -65,7 +65,7 @@ def sanitize(
             worker = start(_command(tool, log), _ENVIRONMENT)()
             for trial, wrt in calls:
                 worker.call(_STAGE, Prepare(trial))
-                worker.call(_STAGE, Exercise(wrt))
+                worker.call(_STAGE, RunOnce(wrt))
             worker.close(patience_s=_EXIT_LIMIT_S)
         except VerdictError as error:
             # The tool's own slowness and use of memory are no fault of the kernel's.

@@ -16,7 +16,7 @@ def shrink(runner: Runner, failed: Attempt, sizes: Sequence[FreeSize]) -> Attemp
     def fails_at(size: FreeSize, extent: int) -> bool:
         nonlocal failed
         probe = failed.probe.resized(dict.fromkeys(size.names, extent))
-        if time.monotonic() > deadline or runner.why_unfit(probe):
+        if time.monotonic() > deadline or runner.skip_reason(probe):
             return False
         attempt = runner.attempt(probe)
         if attempt.code == failed.code:

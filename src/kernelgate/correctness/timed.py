@@ -9,10 +9,10 @@ from torch import Tensor
 
 from kernelgate.correctness.bounds import Bounds, Expected
 from kernelgate.correctness.compare import compare
-from kernelgate.correctness.runner import Rig
+from kernelgate.correctness.runner import CheckContext
 from kernelgate.correctness.truth import Oracle
 from kernelgate.problem.definition import Trial, timed_trial
-from kernelgate.problem.model_runner import Answer
+from kernelgate.problem.model_runner import CallResult
 from kernelgate.problem.outputs import Layout, in_order, match
 from kernelgate.problem.tensors import bits_of, sample_places
 from kernelgate.record import CaseCheck, Finding, Status, Verdict, VerdictError, warn
@@ -24,24 +24,24 @@ _FEWEST, _MOST, _LIMIT_S = 12, 48, 0.5
 _ONE_TIE_IN = 200
 
 
-def scalable_inputs(rig: Rig, first: Trial, checked: CaseCheck) -> tuple[str, ...]:
+def scalable_inputs(context: CheckContext, first: Trial, checked: CaseCheck) -> tuple[str, ...]:
     """Those of a problem file, if its reference was seen to take them much smaller."""
     took = any(p.name == "scale0" and p.status is Status.PASSED for p in checked.probes)
-    if not (took and rig.problem.is_problem_file):
+    if not (took and context.problem.is_problem_file):
         return ()
-    return tuple(rig.problem.domain(rig.problem.draw(first, rig.device)).scales)
+    return tuple(context.problem.domain(context.problem.draw(first, context.device)).scales)
 
 
 def check_timed_calls(
-    rig: Rig, first: Trial, scaled: Sequence[str], calls: Sequence[TimedCall]
+    context: CheckContext, first: Trial, scaled: Sequence[str], calls: Sequence[TimedCall]
 ) -> Verdict:
-    problem, oracle = rig.problem, Oracle(rig.problem)
+    problem, oracle = context.problem, Oracle(context.problem)
     if problem.randomness:
         return _unchecked("its outputs are random")
 
-    def answer(trial: Trial) -> tuple[Answer, list[Expected]]:
-        oracle.prepare(problem.draw(trial, rig.device), rebuild=False)
-        reference = oracle.reference_answer(seed := trial.seed_for("call"), ())
+    def answer(trial: Trial) -> tuple[CallResult, list[Expected]]:
+        oracle.prepare(problem.draw(trial, context.device), rebuild=False)
+        reference = oracle.call_reference(seed := trial.seed_for("call"), ())
         return reference, oracle.expect(reference, seed, ())
 
     # As in the worker, the first call is the one in which a lazy layer draws its weights.
@@ -55,8 +55,8 @@ def check_timed_calls(
         varies = varies or _differ(earlier, expected)
         seed = first.seed_for(f"places {call.number}")
         if fault := _fault(call, reference.layout, expected, seed):
-            inputs = list(problem.draw(trial, rig.device).inputs.values())
-            if _differ(oracle.working.answer_for(trial.seed_for("call"), inputs).outputs, expected):
+            inputs = list(problem.draw(trial, context.device).inputs.values())
+            if _differ(oracle.working.call_with(trial.seed_for("call"), inputs).outputs, expected):
                 return _unchecked("the reference's answer depends on its earlier calls")
             message = f"in timed call {call.number}, {fault}. Each call must do all the work"
             finding = Finding(code="wrong_when_timed", message=message)

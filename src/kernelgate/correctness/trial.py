@@ -18,9 +18,9 @@ from kernelgate.correctness.truth import Oracle
 from kernelgate.errors import InputError, MachineError
 from kernelgate.machine import memory_bytes, trim_cache
 from kernelgate.problem.batch import Batch
-from kernelgate.problem.definition import Draw, Problem, state_of
+from kernelgate.problem.definition import Problem, TrialData, state_of
 from kernelgate.problem.domain import Variation
-from kernelgate.problem.model_runner import Answer
+from kernelgate.problem.model_runner import CallResult
 from kernelgate.problem.tensors import bits_of, digests, plain, tensors_in
 from kernelgate.record import BatchCheck, Finding, OutputCheck, Status, TrialCheck, VerdictError
 from kernelgate.worker.parent.process import Worker
@@ -42,7 +42,7 @@ class TrialRun:
         self,
         problem: Problem,
         probe: Probe,
-        draw: Draw,
+        draw: TrialData,
         worker: Worker,
         oracle: Oracle,
         folder: Path,
@@ -83,7 +83,7 @@ class TrialRun:
     def run_once(self, wrt: Sequence[str], same_noise: bool) -> None:
         """One call, with no property checked. Other noise than the reference's hides its values."""
         self._prepare()
-        reference = self._reference_answer(wrt)
+        reference = self._call_reference(wrt)
         got = self._call(self._seed, wrt, reference)
         if self._problem.randomness:
             self._compare(got, self._oracle.expect_replay(reference, got, wrt))
@@ -119,17 +119,17 @@ class TrialRun:
             self._draw = self._problem.draw(self._draw.trial, self._draw.device)
             self._prepare()
 
-    def _reference_answer(self, wrt: Sequence[str]) -> Answer:
+    def _call_reference(self, wrt: Sequence[str]) -> CallResult:
         self._restore()
-        reference, working = self._oracle.reference_answer(self._seed, wrt), self._oracle.working
+        reference, working = self._oracle.call_reference(self._seed, wrt), self._oracle.working
         before = digests(self._draw.state) | self._digests
         after = digests(state_of(working.model) | working.inputs)
         self._changed_by_reference |= {name for name in before if after.get(name) != before[name]}
         check_declared(self._problem, self._draw, self._changed_by_reference)
         return reference
 
-    def _check_values(self, wrt: Sequence[str]) -> tuple[Answer, Answer]:
-        reference = self._reference_answer(wrt)
+    def _check_values(self, wrt: Sequence[str]) -> tuple[CallResult, CallResult]:
+        reference = self._call_reference(wrt)
         got = self._call(self._seed, wrt, reference)
         if self._problem.randomness:
             self._compare(got, self._oracle.expect_replay(reference, got, wrt))
@@ -139,22 +139,22 @@ class TrialRun:
             self._check_repeat(got, self._call(self._seed, wrt, reference))
         return reference, got
 
-    def _passes_by_the_reference(self, got: Answer, reference: Answer) -> bool:
+    def _passes_by_the_reference(self, got: CallResult, reference: CallResult) -> bool:
         """That spares a probe the float64 pass, which can take a hundred times as long."""
         allowed = self._problem.tolerance.allow_reference_error and self._draw.trial.variation.name
         return bool(allowed) and self._agrees(got, reference)
 
-    def _agrees(self, got: Answer, reference: Answer) -> bool:
+    def _agrees(self, got: CallResult, reference: CallResult) -> bool:
         tensors = [*got.outputs, *got.gradients.values()]
         return all(map(agrees, tensors, self._oracle.expect_reference(reference)))
 
-    def _check_repeat(self, first: Answer, second: Answer) -> None:
+    def _check_repeat(self, first: CallResult, second: CallResult) -> None:
         pairs = zip(*([*a.outputs, *a.gradients.values()] for a in (first, second)), strict=True)
         if not all(torch.equal(bits_of(a), bits_of(b)) for a, b in pairs):
             code = "seed_ignored" if self._problem.randomness else "not_deterministic"
             _fail(code, "two calls with the same inputs and torch.manual_seed gave different bits")
 
-    def _check_batches(self, batch: Batch, reference: Answer, got: Answer) -> None:
+    def _check_batches(self, batch: Batch, reference: CallResult, got: CallResult) -> None:
         axes = self._oracle.output_axes(reference, batch, self._seed)
 
         def call(rows: list[int]) -> Rows:
@@ -167,7 +167,7 @@ class TrialRun:
         named = dict(zip(self._oracle.names, got.outputs, strict=True))
         self._batches.append(check_invariance(self._draw, batch, named, axes, call))
 
-    def _check_distribution(self, reference: Answer, got: Answer) -> None:
+    def _check_distribution(self, reference: CallResult, got: CallResult) -> None:
         trial = self._draw.trial
         draws = [self._oracle.uniforms(got, trial.seed_for("uniforms 0"))]
         if draws[0].numel() == 0:
@@ -182,15 +182,15 @@ class TrialRun:
         if finding := judge_uniforms(torch.stack(draws)):
             raise VerdictError(Status.INCORRECT, finding)
 
-    def _call(self, seed: int | None, wrt: Sequence[str], reference: Answer) -> Answer:
+    def _call(self, seed: int | None, wrt: Sequence[str], reference: CallResult) -> CallResult:
         """The candidate's answer, which has the reference's form and left the inputs alone."""
         self._restore()
         file, self._spent = next(self._files), True
         in_place = self._draw.in_place
         shared = tuple(self._changed_by_reference & (self._digests.keys() - in_place))
         called = self._ask(Call(seed, tuple(wrt), file, reference.layout, shared))
-        outputs, gradients, inputs = receive(file, called.loans, self._ask)
-        got = Answer(outputs, gradients, reference.layout)
+        outputs, gradients, inputs = receive(file, called.handles, self._ask)
+        got = CallResult(outputs, gradients, reference.layout)
 
         self.digest = called.outputs_digest
         _check_bands(called.overrun)
@@ -251,7 +251,7 @@ class TrialRun:
             cause = f"too little memory was left: this check and others hold {held / 2**30:.0f} GiB"
             raise MachineError(f"{cause}: {error}") from None
 
-    def _compare(self, got: Answer, expected: list[Expected]) -> None:
+    def _compare(self, got: CallResult, expected: list[Expected]) -> None:
         findings: list[Finding] = []
         for tensor, wanted in zip([*got.outputs, *got.gradients.values()], expected, strict=True):
             check, finding = compare(tensor, wanted)

@@ -14,10 +14,10 @@ from kernelgate.errors import InputError
 from kernelgate.machine import is_out_of_memory
 from kernelgate.precision import full_float32
 from kernelgate.problem.batch import Batch
-from kernelgate.problem.definition import Draw, Problem, seed_everything
+from kernelgate.problem.definition import Problem, TrialData, seed_everything
 from kernelgate.problem.domain import Variation
-from kernelgate.problem.model_runner import Answer, Subject
-from kernelgate.problem.pyfile import blaming, describe
+from kernelgate.problem.model_runner import CallResult, ModelRunner
+from kernelgate.problem.pyfile import as_input_error, describe
 from kernelgate.problem.tensors import widen
 
 # Fewer elements than this may all be near zero by chance.
@@ -31,16 +31,16 @@ class Oracle:
     The last truths are kept in `known`, where that is given, for the next oracle.
     """
 
-    def __init__(self, problem: Problem, known: dict[str, Answer] | None = None) -> None:
+    def __init__(self, problem: Problem, known: dict[str, CallResult] | None = None) -> None:
         self._problem, self._known = problem, known
-        self.working = Subject(problem.reference)
-        self._wide = Subject(problem.reference, widen=True)
+        self.working = ModelRunner(problem.reference)
+        self._wide = ModelRunner(problem.reference, widen=True)
         self.why_not_float64: str | None = None
         self.draws_noise = False
         self.names: list[str] = []  # of the outputs of the reference's last answer
 
-    def prepare(self, draw: Draw, rebuild: bool) -> None:
-        with self._blaming():
+    def prepare(self, draw: TrialData, rebuild: bool) -> None:
+        with self._as_input_error():
             self._wide.prepare(draw, rebuild)
             self.working.prepare(draw, rebuild)
 
@@ -48,11 +48,11 @@ class Oracle:
         self._wide.release()
         self.working.release()
 
-    def reference_answer(self, seed: int, wrt: Sequence[str]) -> Answer:
-        with self._blaming():
+    def call_reference(self, seed: int, wrt: Sequence[str]) -> CallResult:
+        with self._as_input_error():
             seed_everything(seed)
             before = self._generator_states()
-            answer = self.working.answer(None, wrt)
+            answer = self.working.call(None, wrt)
         self.draws_noise = not all(map(torch.equal, before, self._generator_states()))
         if self.draws_noise and not self._problem.randomness:
             self.why_not_float64 = "the reference draws noise, which differs between dtypes"
@@ -62,51 +62,53 @@ class Oracle:
             raise InputError.at(self._problem.path, None, cause)
         return answer
 
-    def expect(self, reference: Answer, seed: int, wrt: Sequence[str]) -> list[Expected]:
+    def expect(self, reference: CallResult, seed: int, wrt: Sequence[str]) -> list[Expected]:
         known, key = {} if self._known is None else self._known, f"{self._wide.draw.trial} {wrt}"
         truth = known.pop(key, None)
         if len(known) >= _TRUTHS_KEPT:
             del known[next(iter(known))]
         if not (truth or self.why_not_float64):
-            truth = self._float64_answer(reference, seed, wrt)
+            truth = self._call_in_float64(reference, seed, wrt)
         if truth:
             known[key] = truth
         return self._pair(reference, truth or reference, compared=truth is not None)
 
-    def expect_reference(self, reference: Answer) -> list[Expected]:
+    def expect_reference(self, reference: CallResult) -> list[Expected]:
         return self._pair(reference, reference, compared=False)
 
-    def expect_replay(self, reference: Answer, got: Answer, wrt: Sequence[str]) -> list[Expected]:
+    def expect_replay(
+        self, reference: CallResult, got: CallResult, wrt: Sequence[str]
+    ) -> list[Expected]:
         """For random outputs: the truth for the noise that the candidate drew."""
         randomness, model = self._problem.randomness, self._wide.model
         assert randomness is not None
         outputs = self._widened(got)
-        with self._blaming(), _default_float64():
-            truth = self._wide.answer(None, wrt, lambda *x: randomness.replay(model, x, outputs))
+        with self._as_input_error(), _default_float64():
+            truth = self._wide.call(None, wrt, lambda *x: randomness.replay(model, x, outputs))
         if _shapes(truth) != _shapes(reference):
             cause = "`replay` must give outputs and gradients of the reference's shapes"
             raise InputError.at(self._problem.reference_path, None, cause)
         return self._pair(reference, truth, compared=False)
 
-    def uniforms(self, got: Answer, seed: int) -> Tensor:
+    def uniforms(self, got: CallResult, seed: int) -> Tensor:
         assert self._problem.randomness is not None
         seed_everything(seed)
-        with self._blaming(), _default_float64(), torch.no_grad():
+        with self._as_input_error(), _default_float64(), torch.no_grad():
             inputs = tuple(self._wide.inputs.values())
             values = self._problem.randomness.uniforms(self._wide.model, inputs, self._widened(got))
         if not isinstance(values, Tensor) or values.dim() != 2:
             raise InputError.at(self._problem.reference_path, None, "`uniforms` must give a matrix")
         return values.double()
 
-    def output_axes(self, reference: Answer, batch: Batch, seed: int) -> dict[int, int]:
+    def output_axes(self, reference: CallResult, batch: Batch, seed: int) -> dict[int, int]:
         """For each output that has one, the axis that grows with the batch."""
         rows, axes = self.working.draw.sizes[batch.size], {}
         inputs = self.working.inputs
         # One row is tried too, because `squeeze()` then loses the axis.
         for count in sorted({1, 2, 3} - {rows})[:2]:
             where = f"{self._problem.path}: batch_invariant: with {batch.size}={count},"
-            with blaming(f"{where} the reference failed:", self._problem.reference_path):
-                others = self.working.answer_for(seed, batch.select(inputs, [0] * count)).outputs
+            with as_input_error(f"{where} the reference failed:", self._problem.reference_path):
+                others = self.working.call_with(seed, batch.select(inputs, [0] * count)).outputs
             for index, (whole, other) in enumerate(zip(reference.outputs, others, strict=False)):
                 if whole.shape == other.shape:
                     continue
@@ -120,13 +122,15 @@ class Oracle:
             raise InputError.at(self._problem.path, None, cause)
         return axes
 
-    def _float64_answer(self, reference: Answer, seed: int, wrt: Sequence[str]) -> Answer | None:
+    def _call_in_float64(
+        self, reference: CallResult, seed: int, wrt: Sequence[str]
+    ) -> CallResult | None:
         try:
             with _default_float64(), full_float32():
-                truth = self._wide.answer(seed, wrt)
+                truth = self._wide.call(seed, wrt)
         except Exception as error:
             if is_out_of_memory(error):
-                with self._blaming():
+                with self._as_input_error():
                     raise
             self.why_not_float64 = f"the reference fails in float64: {describe(error)}"
             return None
@@ -134,7 +138,7 @@ class Oracle:
             self.why_not_float64 = "the reference gives other shapes in float64"
         return None if self.why_not_float64 else truth
 
-    def _pair(self, reference: Answer, truth: Answer, compared: bool) -> list[Expected]:
+    def _pair(self, reference: CallResult, truth: CallResult, compared: bool) -> list[Expected]:
         tolerance, expected = self._problem.tolerance, []
         for name, own, true in zip(self.names, reference.outputs, truth.outputs, strict=True):
             expected.append(
@@ -148,16 +152,16 @@ class Oracle:
         expected = [_fitted(one, self.working.draw.trial.variation) for one in expected]
         return expected if compared else [replace(one, reference=None) for one in expected]
 
-    def _widened(self, got: Answer) -> tuple[Any, ...]:
+    def _widened(self, got: CallResult) -> tuple[Any, ...]:
         return tuple(widen(output.to(self._wide.draw.device)) for output in got.outputs)
 
     def _generator_states(self) -> list[Tensor]:
         on_gpu = self.working.draw.device == "cuda"
         return [torch.get_rng_state(), *([torch.cuda.get_rng_state()] if on_gpu else [])]
 
-    def _blaming(self) -> AbstractContextManager[None]:
+    def _as_input_error(self) -> AbstractContextManager[None]:
         where = f"{self._problem.path}: the reference failed:"
-        return blaming(where, self._problem.reference_path)
+        return as_input_error(where, self._problem.reference_path)
 
 
 def _fitted(expected: Expected, variation: Variation) -> Expected:
@@ -179,7 +183,7 @@ def _grown_axis(before: torch.Size, after: torch.Size, rows: int, count: int) ->
     return None
 
 
-def _shapes(answer: Answer) -> object:
+def _shapes(answer: CallResult) -> object:
     return [o.shape for o in answer.outputs], {n: g.shape for n, g in answer.gradients.items()}
 
 

@@ -45,7 +45,7 @@ CHECKS = (
 )
 
 
-class Outcome(Value):
+class CheckResult(Value):
     code: str
     status: Literal["passed", "lacking", "not_run"]
     required: bool
@@ -54,7 +54,7 @@ class Outcome(Value):
 
 class Checkup(Verdict):
     device: Device
-    checks: tuple[Outcome, ...]
+    checks: tuple[CheckResult, ...]
 
 
 def examine(wanted: str) -> Checkup:
@@ -74,7 +74,7 @@ def examine(wanted: str) -> Checkup:
     return Checkup(status=status, findings=findings, device=device, checks=outcomes)
 
 
-def _outcome(check: Check, probe: Probe, device: Device, spare_gpu: bool) -> Outcome:
+def _outcome(check: Check, probe: Probe, device: Device, spare_gpu: bool) -> CheckResult:
     status: Literal["passed", "lacking", "not_run"]
     try:
         if check.about_gpu and spare_gpu:
@@ -85,4 +85,4 @@ def _outcome(check: Check, probe: Probe, device: Device, spare_gpu: bool) -> Out
     except MachineError as lack:
         status, message = "lacking", str(lack)
     required = device in check.required_on
-    return Outcome(code=check.code, status=status, required=required, message=message)
+    return CheckResult(code=check.code, status=status, required=required, message=message)

@@ -14,9 +14,9 @@ from kernelgate.correctness.sanitizer import find_sanitizer
 from kernelgate.doctor.probe import NotExaminedError, Probe
 from kernelgate.errors import MachineError
 from kernelgate.figures import UnavailableError
-from kernelgate.machine import nvml_card, why_no_gpu
+from kernelgate.machine import nvml_gpu, why_no_gpu
 from kernelgate.profiling import nsight
-from kernelgate.timing.gpu_state import read_card
+from kernelgate.timing.gpu_state import read_gpu
 
 _OLDEST_DRIVER = 580
 _GET_DRIVER = f"Install NVIDIA's driver, {_OLDEST_DRIVER} or newer"
@@ -43,9 +43,9 @@ def idle(_: Probe) -> str:
     """By memory too: in a container, NVML may leave out the processes of others."""
     _need_gpu()
     try:
-        others = sorted(set(read_card().pids) - {os.getpid()})
+        others = sorted(set(read_gpu().pids) - {os.getpid()})
         # The first version of this call counts what the driver reserves as used.
-        used_mib = pynvml.nvmlDeviceGetMemoryInfo(nvml_card(), pynvml.nvmlMemory_v2).used >> 20
+        used_mib = pynvml.nvmlDeviceGetMemoryInfo(nvml_gpu(), pynvml.nvmlMemory_v2).used >> 20
     except pynvml.NVMLError as error:
         raise NotExaminedError(f"NVML cannot read the card: {error}. Try `nvidia-smi`.") from None
     if others or used_mib > _IDLE_MIB:

@@ -1,6 +1,6 @@
 """A checkup as lines for a terminal."""
 
-from kernelgate.doctor.checkup import Checkup, Outcome
+from kernelgate.doctor.checkup import CheckResult, Checkup
 from kernelgate.record import Status
 from kernelgate.report.text import harmless
 
@@ -11,7 +11,7 @@ def checkup_text(checkup: Checkup) -> str:
     return harmless("\n".join([*lines, _last_line(checkup)]))
 
 
-def _label(outcome: Outcome) -> str:
+def _label(outcome: CheckResult) -> str:
     if outcome.status == "lacking":
         return "error" if outcome.required else "warning"
     return outcome.status.replace("_", " ")

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from kernelgate.errors import MachineError
 from kernelgate.github.places import Placed, place_findings
-from kernelgate.github.results import Outcome, summarise
+from kernelgate.github.results import ResultFile, summarise
 from kernelgate.report.text import harmless
 
 # GitHub shows ten errors and ten warnings of a step, and drops a summary that is too long.
@@ -14,7 +14,7 @@ _MOST_SHOWN, _LONGEST_MESSAGE, _SUMMARY_BYTES = 10, 4000, 1 << 20
 _IN_MESSAGE, _IN_PROPERTY = "%\n", "%\n:,"  # `harmless` leaves no carriage return
 
 
-def commands(outcomes: Sequence[Outcome], root: Path) -> Iterator[str]:
+def commands(outcomes: Sequence[ResultFile], root: Path) -> Iterator[str]:
     """Only commands: the runner would obey a user's `##[...]` anywhere in a line of other text."""
     placed, left_out = list(dict.fromkeys(place_findings(outcomes, root))), 0
     for severity in ("error", "warning"):
@@ -25,7 +25,7 @@ def commands(outcomes: Sequence[Outcome], root: Path) -> Iterator[str]:
         yield f"::notice title=kernelgate::The job's summary and the JSON have {left_out} more."
 
 
-def append_summary(outcomes: Sequence[Outcome], path: Path) -> None:
+def append_summary(outcomes: Sequence[ResultFile], path: Path) -> None:
     try:
         with path.open("ab") as file:
             # The blank line ends whatever an earlier command of the step left open.

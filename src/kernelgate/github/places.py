@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kernelgate.errors import InputError
-from kernelgate.github.results import Outcome
+from kernelgate.github.results import ResultFile
 from kernelgate.record import Finding
 from kernelgate.spec.discovery import specs_in
 
@@ -24,7 +24,7 @@ class Placed:
     elsewhere: str | None
 
 
-def place_findings(outcomes: Sequence[Outcome], root: Path) -> Iterator[Placed]:
+def place_findings(outcomes: Sequence[ResultFile], root: Path) -> Iterator[Placed]:
     """One without a file goes to its spec's candidate, or else to the spec."""
     files: dict[str, list[str]] = {}
     with suppress(InputError):  # the findings are worth showing without a place too

@@ -25,12 +25,12 @@ _KINDS: dict[str, type[Verdict]] = {
 
 
 @dataclass(frozen=True)
-class Outcome:
+class ResultFile:
     path: Path
     verdict: Verdict
 
     @classmethod
-    def read(cls, path: Path) -> "Outcome":
+    def read(cls, path: Path) -> "ResultFile":
         """A file that is missing or damaged stands for a command that did not run."""
         try:
             return cls(path, _softened(_verdict_in(path)))
@@ -60,7 +60,7 @@ class Outcome:
         return markdown.page(title, verdict.findings)
 
 
-def summarise(outcomes: Sequence[Outcome], limit_bytes: int) -> str:
+def summarise(outcomes: Sequence[ResultFile], limit_bytes: int) -> str:
     """What is red comes first. A long part leaves room for those after it."""
     parts: list[str] = []
     for done, outcome in enumerate(sorted(outcomes, key=lambda outcome: outcome.is_green)):

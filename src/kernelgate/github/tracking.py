@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from urllib.parse import quote
 
 from kernelgate.github.api import Issue, Issues, PassingError
-from kernelgate.github.results import Outcome, summarise
+from kernelgate.github.results import ResultFile, summarise
 
 # By these, later versions must still find the issue.
 _MARK, _LABEL = "<!-- kernelgate: tracking issue -->", "kernelgate"
@@ -16,7 +16,7 @@ _PAUSES_S = (2, 10)
 _INSIDERS = ("OWNER", "MEMBER", "COLLABORATOR")
 
 
-def track(issues: Issues, outcomes: Sequence[Outcome]) -> str:
+def track(issues: Issues, outcomes: Sequence[ResultFile]) -> str:
     """Says what it did. Each try looks first, as a request that failed may have opened it."""
     green = all(outcome.is_green for outcome in outcomes)
     head = (

@@ -7,7 +7,7 @@ from functools import partial
 
 from kernelgate.correctness.case import check_briefly, replay_trial
 from kernelgate.correctness.flaws import Flaw, flaws_of, is_harmless, remedy
-from kernelgate.correctness.runner import Rig
+from kernelgate.correctness.runner import CheckContext
 from kernelgate.errors import InputError, MachineError
 from kernelgate.pipeline.outcome import attempt
 from kernelgate.precision import pin_float32
@@ -15,7 +15,7 @@ from kernelgate.problem.definition import Case, Problem, Trial
 from kernelgate.problem.mutants import Mutation
 from kernelgate.record import CaseCheck, Finding, MutantCheck, Result, Status, VerdictError, warn
 from kernelgate.settings import Settings
-from kernelgate.worker.parent.pool import Crew
+from kernelgate.worker.parent.pool import WorkerPool
 
 _RIGHT = Mutation("none")
 # A tolerance that is too tight for the reference's own rounding is too tight for these as well.
@@ -27,24 +27,24 @@ def audit(problem: Problem, cases: Sequence[Case], settings: Settings) -> Result
     # By their values alone: a flaw that a property happens to catch says nothing of the others.
     cases = [replace(case, differentiable=(), batches=()) for case in cases]
     problem = replace(problem, cases={case.name: case for case in cases})
-    with closing(Crew(problem, _RIGHT, settings)) as crew:
-        blank = Result(spec=problem.name, candidate=str(problem.reference_path), device=crew.device)
-        return attempt(partial(_Audit(problem, crew, settings).result, blank), blank)
+    with closing(WorkerPool(problem, _RIGHT, settings)) as pool:
+        blank = Result(spec=problem.name, candidate=str(problem.reference_path), device=pool.device)
+        return attempt(partial(_Audit(problem, pool, settings).result, blank), blank)
 
 
 class _Audit:
-    def __init__(self, problem: Problem, crew: Crew, settings: Settings) -> None:
-        self._problem, self._crew, self._settings = problem, crew, settings
-        self._rig = Rig.of(crew, lambda *words: "")
+    def __init__(self, problem: Problem, pool: WorkerPool, settings: Settings) -> None:
+        self._problem, self._pool, self._settings = problem, pool, settings
+        self._context = CheckContext.of(pool, lambda *words: "")
         # Only here does a reference with a memory still pass once its truth has missed calls.
         if problem.tolerance.allow_reference_error:
-            self._rig = replace(self._rig, truths={})
+            self._context = replace(self._context, truths={})
         self._fair: dict[tuple[str, str], bool] = {}  # by case and trial
         self._undecided = False  # the reference fails in each case that could show some flaw
 
     def result(self, blank: Result) -> Result:
         self._build()
-        device, flaws, large = self._crew.device, dict[Flaw, list[Case]](), []
+        device, flaws, large = self._pool.device, dict[Flaw, list[Case]](), []
         for case in self._problem.cases.values():
             if case.needs_gpu and device == "cpu":
                 large.append(case.name)
@@ -71,7 +71,7 @@ class _Audit:
     def _build(self) -> None:
         """A build that fails matters only to a reference that needs it."""
         try:
-            self._crew.build_package()
+            self._pool.build_package()
         except (VerdictError, MachineError) as error:
             try:
                 self._problem.load_reference()
@@ -83,15 +83,15 @@ class _Audit:
         mutant = MutantCheck(flaw=flaw.mutation.flaw, what=flaw.what, caught_in=None)
         passed: list[CaseCheck] = []
         for case in filter(lambda case: case.name not in self._unfair(), cases):
-            self._crew.take(flaw.mutation)
-            check, failed = check_briefly(self._rig, case, flaw.suspect)
+            self._pool.take(flaw.mutation)
+            check, failed = check_briefly(self._context, case, flaw.suspect)
             for full in (finding for finding in check.findings if finding.code == "out_of_memory"):
                 raise MachineError(f"a wrong version could not be tried: {full.message}")
             if failed is None:
                 passed.append(check)
             elif self._is_fair(case, failed):
                 return mutant.model_copy(update={"caught_in": case.name}), None
-        problem, device = self._problem, self._crew.device
+        problem, device = self._problem, self._pool.device
         self._undecided |= not passed and mutant.flaw not in _COARSER
         if all(is_harmless(problem, flaw, self._first(check.name), device) for check in passed):
             return None
@@ -109,8 +109,8 @@ class _Audit:
     def _is_fair(self, case: Case, trial: str) -> bool:
         """A trial that the unchanged reference fails would seem to catch every flaw."""
         if (case.name, trial) not in self._fair:
-            self._crew.take(_RIGHT)
-            status = replay_trial(self._rig, case, trial, {}).status
+            self._pool.take(_RIGHT)
+            status = replay_trial(self._context, case, trial, {}).status
             self._fair[case.name, trial] = status is Status.PASSED
         return self._fair[case.name, trial]
 

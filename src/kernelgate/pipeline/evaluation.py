@@ -8,7 +8,7 @@ from pathlib import Path
 from kernelgate.errors import MachineError
 from kernelgate.lint import lint_file
 from kernelgate.pipeline.outcome import attempt, make_record
-from kernelgate.pipeline.stages import Gate
+from kernelgate.pipeline.stages import Pipeline
 from kernelgate.problem.definition import Case, Problem, Trial
 from kernelgate.problem.symbol import Candidate
 from kernelgate.record import (
@@ -41,49 +41,55 @@ def evaluate(
     linted = Verdict(findings=(warn("not_linted", "lint reads only a file that has ModelNew"),))
     if isinstance(candidate, Path):
         linted = lint_file(candidate, require_kernel)
-    with closing(Gate(problem, candidate, settings)) as gate:
-        unsealed = None
+    with closing(Pipeline(problem, candidate, settings)) as pipeline:
+        unprotected = None
         if problem.is_problem_file:  # its process starts during the checks
-            unsealed = gate.crew.start_spare("candidate", (), gate.crew.early, sealed=False)
+            unprotected = pipeline.pool.start_extra_worker(
+                "candidate", (), pipeline.pool.early, tamper_checked=False
+            )
         refused = linted.status is not Status.PASSED
-        verdict = linted if refused else _judge(gate, cases, require_kernel)
+        verdict = linted if refused else _judge(pipeline, cases, require_kernel)
         findings = overall([verdict, linted]).findings
-        result = gate.result().model_copy(update={"status": verdict.status, "findings": findings})
-        gate.crew.dismiss()
-        gate.profiler.close()
-        theirs = _kernelbench(unsealed, result) if unsealed else None
+        result = pipeline.result().model_copy(
+            update={"status": verdict.status, "findings": findings}
+        )
+        pipeline.pool.dismiss()
+        pipeline.profiler.close()
+        theirs = _kernelbench(unprotected, result) if unprotected else None
     return make_record([result], settings).model_copy(update={"kernelbench": theirs})
 
 
-def _judge(gate: Gate, cases: Sequence[Case], require_kernel: bool) -> Verdict:
-    gate.crew.start("eager")
-    if gate.settings.profile and gate.build().status is Status.PASSED:
-        gate.profiler.start()
-    passed = [case for case in cases if gate.check(case).status is Status.PASSED]
-    if gate.settings.sanitize:
-        gate.sanitize(cases)
+def _judge(pipeline: Pipeline, cases: Sequence[Case], require_kernel: bool) -> Verdict:
+    pipeline.pool.start("eager")
+    if pipeline.settings.profile and pipeline.build().status is Status.PASSED:
+        pipeline.profiler.start()
+    passed = [case for case in cases if pipeline.check(case).status is Status.PASSED]
+    if pipeline.settings.sanitize:
+        pipeline.sanitize(cases)
     for case in filter(lambda case: case.benchmark, passed):
-        if gate.result().status is Status.PASSED:
-            gate.measure(case, "forward", fresh=True)
-    if gate.settings.profile:
-        gate.profile()
-    if (result := gate.complete_result()).status is not Status.PASSED:
+        if pipeline.result().status is Status.PASSED:
+            pipeline.measure(case, "forward", fresh=True)
+    if pipeline.settings.profile:
+        pipeline.profile()
+    if (result := pipeline.complete_result()).status is not Status.PASSED:
         return result
     if result.device != "cuda":
-        if require_kernel and not isinstance(gate.candidate, Path):
+        if require_kernel and not isinstance(pipeline.candidate, Path):
             message = "a kernel is required, but a function cannot be linted, nor a CPU profiled"
             return overall([result, unfinished("not_profiled", message)])
         return result
-    return overall([result, attempt(lambda: _launches(gate, passed, require_kernel), Verdict())])
+    return overall(
+        [result, attempt(lambda: _launches(pipeline, passed, require_kernel), Verdict())]
+    )
 
 
-def _launches(gate: Gate, cases: Sequence[Case], require_kernel: bool) -> Verdict:
-    profiled = (one.profiles[0].launches for one in gate.result().benchmarks if one.profiles)
+def _launches(pipeline: Pipeline, cases: Sequence[Case], require_kernel: bool) -> Verdict:
+    profiled = (one.profiles[0].launches for one in pipeline.result().benchmarks if one.profiles)
     if any(launches and launches.has_custom for launches in profiled):
         return Verdict()
-    worker = gate.crew.worker("candidate")
+    worker = pipeline.pool.worker("candidate")
     for case in cases:
-        worker.call("profile", Prepare(Trial(case.name, 0, gate.settings.seed)))
+        worker.call("profile", Prepare(Trial(case.name, 0, pipeline.settings.seed)))
         traced = worker.call("profile", Trace("forward"))
         if traced.launches is None:
             message = "the profiler sees no launch here, so it cannot tell whether a kernel ran"

@@ -10,7 +10,7 @@ from pathlib import Path
 from kernelgate.build.built import Build
 from kernelgate.correctness.baseline import check_baseline
 from kernelgate.correctness.case import check_case, check_trials, replay_trial, small_trials
-from kernelgate.correctness.runner import Rig
+from kernelgate.correctness.runner import CheckContext
 from kernelgate.correctness.sanitizer import TOOLS, sanitize
 from kernelgate.correctness.timed import check_timed_calls, scalable_inputs
 from kernelgate.errors import InputError, MachineError
@@ -39,19 +39,19 @@ from kernelgate.record import (
 )
 from kernelgate.settings import Settings
 from kernelgate.spec.suite import build_command
-from kernelgate.timing.gpu_state import CardWatch
-from kernelgate.timing.interleave import Fresh, measure_case, measure_copy_rate, timed_data
+from kernelgate.timing.gpu_state import GpuMonitor
+from kernelgate.timing.interleave import FreshInputs, measure_case, measure_copy_rate, timed_data
 from kernelgate.timing.limits import judge_times
 from kernelgate.timing.stopping import StoppingRule
 from kernelgate.worker.parent.build_command import build_once
-from kernelgate.worker.parent.gpu_health import unless_card_failed
-from kernelgate.worker.parent.pool import Crew
+from kernelgate.worker.parent.gpu_health import unless_gpu_failed
+from kernelgate.worker.parent.pool import WorkerPool
 from kernelgate.worker.parent.process import Worker
 from kernelgate.worker.protocol import Load
-from kernelgate.worker.revision_imports import Moved
+from kernelgate.worker.revision_imports import RevisionImports
 
 
-class Gate:
+class Pipeline:
     """Runs each stage once, when it is first asked for, after the stages that it needs."""
 
     def __init__(
@@ -59,16 +59,16 @@ class Gate:
         problem: Problem,
         candidate: Candidate | None,
         settings: Settings,
-        moved: Moved | None = None,
+        imports: RevisionImports | None = None,
     ) -> None:
         if not (candidate := candidate or problem.candidate):
             hint = f"kernelgate check {shlex.quote(str(problem.path))} CANDIDATE"
             raise InputError.at(problem.path, None, f"it names no candidate; use `{hint}`")
         pin_float32()
         self.problem, self.candidate, self.settings = problem, candidate, settings
-        self.crew = Crew(problem, candidate, settings, moved)
-        self._rig = Rig.of(self.crew, partial(self.command, "check"))
-        self.profiler = Profiler(self.crew)
+        self.pool = WorkerPool(problem, candidate, settings, imports)
+        self._context = CheckContext.of(self.pool, partial(self.command, "check"))
+        self.profiler = Profiler(self.pool)
         self._built: Verdict | None = None
         self._checks: dict[str, CaseCheck] = {}
         self._sanitizers: tuple[SanitizerCheck, ...] = ()
@@ -86,28 +86,28 @@ class Gate:
         self._built = not_run(error.code, error)
 
     def check(self, case: Case) -> CaseCheck:
-        return self._check_once(case, partial(check_case, self._rig, case))
+        return self._check_once(case, partial(check_case, self._context, case))
 
     def check_trials(self, case: Case) -> CaseCheck:
         """Checks the plain trials in place of the whole case."""
-        return self._check_once(case, partial(check_trials, self._rig, case))
+        return self._check_once(case, partial(check_trials, self._context, case))
 
     def replay(self, case: Case, trial: str, sizes: Mapping[str, int]) -> CaseCheck:
         """Checks one trial in place of the whole case."""
-        return self._check_once(case, partial(replay_trial, self._rig, case, trial, sizes))
+        return self._check_once(case, partial(replay_trial, self._context, case, trial, sizes))
 
     def sanitize(self, cases: Sequence[Case]) -> tuple[SanitizerCheck, ...]:
         """Each tool on the small trials of these cases, whether or not they passed their checks."""
         if self._sanitizers:
             return self._sanitizers
-        if (built := self.build()).status is Status.PASSED and self.crew.device == "cpu":
+        if (built := self.build()).status is Status.PASSED and self.pool.device == "cpu":
             built = needs_gpu("compute-sanitizer was not run: it needs a GPU").verdict
         ready = built.status is Status.PASSED
-        calls = [call for case in cases if ready for call in small_trials(self._rig, case)]
+        calls = [call for case in cases if ready for call in small_trials(self._context, case)]
         chosen = [word for case in cases for word in ("--case", case.name)]
 
         def run(tool: str) -> SanitizerCheck:
-            start = partial(self.crew.start_spare, "candidate")
+            start = partial(self.pool.start_extra_worker, "candidate")
             stage = partial(
                 sanitize, tool, start, calls, file_of(self.candidate) or self.problem.path
             )
@@ -155,7 +155,7 @@ class Gate:
         """Starts their processes ahead, so that they are ready when the checks end."""
         for case in filter(lambda case: case.benchmark, self.problem.cases.values()):
             for baseline in case.baselines:
-                self.crew.start(baseline)
+                self.pool.start(baseline)
 
     def result(self) -> Result:
         parts: list[Verdict] = [
@@ -171,13 +171,13 @@ class Gate:
         trials = [trial for check in self._checks.values() for trial in check.trials]
         dtypes = {str(output.dtype) for trial in trials for output in trial.outputs}
         unused = self.problem.unused_settings(dtypes) if dtypes and not self.settings.dtype else []
-        parts.append(Verdict(status=Status.NOT_RUN, findings=(*unused, *self.crew.warnings)))
+        parts.append(Verdict(status=Status.NOT_RUN, findings=(*unused, *self.pool.warnings)))
         return Result(
             **dict(overall(parts)),
             spec=self.problem.name,
             candidate=str(self.candidate),
-            device=self.crew.device,
-            builds=self.crew.builds,
+            device=self.pool.device,
+            builds=self.pool.builds,
             cases=tuple(self._checks.values()),
             sanitizers=self._sanitizers,
             benchmarks=tuple(self._benchmarks.values()),
@@ -191,11 +191,11 @@ class Gate:
         return self.settings.command(name, str(self.problem.path), str(self.candidate), *words)
 
     def close(self) -> None:
-        self.crew.close()
+        self.pool.close()
         self.profiler.close()
 
     def _build(self) -> Verdict:
-        worker, on_cpu = self.crew.worker("candidate"), self.crew.device == "cpu"
+        worker, on_cpu = self.pool.worker("candidate"), self.pool.device == "cpu"
         if on_cpu and any(build.cuda for build in worker.builds):
             raise needs_gpu(f"it compiles, but needs a GPU to run: {self._why_cpu()}")
         if on_cpu and self.problem.device == "cuda":
@@ -204,7 +204,7 @@ class Gate:
 
     def _check_once(self, case: Case, check: Callable[[], CaseCheck]) -> CaseCheck:
         def stage() -> CaseCheck:
-            if case.needs_gpu and self.crew.device == "cpu":
+            if case.needs_gpu and self.pool.device == "cpu":
                 raise needs_gpu(f"the case {case.name} needs a GPU: {self._why_cpu()}")
             return check()
 
@@ -217,33 +217,35 @@ class Gate:
     def _measure(self, case: Case, direction: Direction, fresh: bool) -> Benchmark:
         if self._copy_rate is None:
             try:
-                self._copy_rate = measure_copy_rate(self.crew.worker("eager"))
+                self._copy_rate = measure_copy_rate(self.pool.worker("eager"))
             except VerdictError as error:
                 raise MachineError(f"a plain copy could not be timed: {error}") from None
         first = Trial(case.name, 0, self.settings.seed)
         values = (
-            Fresh(first, scalable_inputs(self._rig, first, self.check(case))) if fresh else None
+            FreshInputs(first, scalable_inputs(self._context, first, self.check(case)))
+            if fresh
+            else None
         )
-        rig = replace(self._rig, truths={})  # the baselines share one float64 pass
+        context = replace(self._context, truths={})  # the baselines share one float64 pass
         wrt = case.differentiable if direction == "backward" else ()
 
         def checked_worker(contender: Contender) -> Worker:
-            worker = self.crew.worker(contender)
+            worker = self.pool.worker(contender)
             if contender not in ("candidate", "eager"):
-                check_baseline(rig, contender, worker, timed_data(case, values), wrt)
+                check_baseline(context, contender, worker, timed_data(case, values), wrt)
             return worker
 
         baselines = dict.fromkeys(["eager", *case.min_speedup] if fresh else case.baselines)
         workers = {name: partial(checked_worker, name) for name in ("candidate", *baselines)}
-        watch = CardWatch(self.crew.device)
+        watch = GpuMonitor(self.pool.device)
         benchmark = measure_case(case, direction, workers, StoppingRule(), watch, values)
         self._timed[case.name] = timed_data(case, values)
         verdict = Verdict()
         if values:
-            verdict = check_timed_calls(self._rig, first, values.scaled, values.calls)
+            verdict = check_timed_calls(self._context, first, values.scaled, values.calls)
         if verdict.status is not Status.PASSED:  # or its time would stand in the record
             raise VerdictError(verdict.status, *verdict.findings)
-        gpu = describe_environment().gpu if self.crew.device == "cuda" else None
+        gpu = describe_environment().gpu if self.pool.device == "cuda" else None
         verdict = overall([verdict, judge_times(benchmark, case, gpu)])
         return benchmark.model_copy(update={"copy_rate_gb_per_s": self._copy_rate, **dict(verdict)})
 
@@ -253,7 +255,7 @@ class Gate:
         """`blank` carries the verdict so far, and stands if that is not a pass."""
         if blank.status is not Status.PASSED:
             return blank
-        outcome = attempt(partial(unless_card_failed, self.crew.device, stage), blank)
+        outcome = attempt(partial(unless_gpu_failed, self.pool.device, stage), blank)
         if not outcome.status.against_kernel:
             return outcome
         where = {"case": case and case.name, "reproduce": again}

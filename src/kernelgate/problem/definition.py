@@ -23,7 +23,7 @@ from kernelgate.problem.tolerance import Tolerance
 from kernelgate.problem.work import WorkCounts
 from kernelgate.record import Direction, Finding
 
-Judge = Callable[[nn.Module, tuple[Any, ...], tuple[Tensor, ...]], Any]
+RandomCheck = Callable[[nn.Module, tuple[Any, ...], tuple[Tensor, ...]], Any]
 
 
 def derive_seed(*parts: object) -> int:
@@ -80,7 +80,7 @@ class Construction:
         return model(*self.args, **self.kwargs).to(device=device, dtype=self.dtype)
 
 
-class Pristine:
+class ReferenceCache:
     """The reference as its constructor leaves it. The last is kept, since variations share it."""
 
     def __init__(self, model: type[nn.Module]) -> None:
@@ -96,12 +96,12 @@ class Pristine:
 
 
 @dataclass(frozen=True)
-class Draw:
+class TrialData:
     trial: Trial
     device: Device
     sizes: dict[str, int]
     construction: Construction
-    pristine: nn.Module  # never called
+    reference_model: nn.Module  # never called
     state: dict[str, Tensor]
     inputs: dict[str, Any]
     # What took the place of each constant parameter, by its `constant_key`.
@@ -134,8 +134,8 @@ class Case:
 
 @dataclass(frozen=True)
 class Randomness:
-    replay: Judge
-    uniforms: Judge
+    replay: RandomCheck
+    uniforms: RandomCheck
 
 
 @dataclass(frozen=True)
@@ -145,8 +145,8 @@ class Problem:
     load_reference: Callable[[], type[nn.Module]]  # not before `build` has run
     reference_path: Path  # the spec's own, if the reference is in a package
     cases: dict[str, Case]
-    draw: Callable[[Trial, Device], Draw]
-    domain: Callable[[Draw], Domain]  # of the case whose trial 0 this is
+    draw: Callable[[Trial, Device], TrialData]
+    domain: Callable[[TrialData], Domain]  # of the case whose trial 0 this is
     tolerance: Tolerance
     candidate: Candidate | None = None
     build: Command | None = None

@@ -8,25 +8,25 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from kernelgate.problem.definition import Draw, seed_everything, state_of
+from kernelgate.problem.definition import TrialData, seed_everything, state_of
 from kernelgate.problem.domain import constant_key
 from kernelgate.problem.outputs import Layout, in_order, match, take_apart
 from kernelgate.problem.tensors import assign, map_tensors, plain, widen
 
 
 @dataclass(frozen=True)
-class Answer:
+class CallResult:
     outputs: list[Tensor]
     gradients: dict[str, Tensor]
     layout: Layout
 
 
-class Subject:
+class ModelRunner:
     """Keeps one instance through a case where it can, and changes its state in place."""
 
     model: nn.Module
     forward: Callable[..., Any]  # what is called: the model, or its compiled form
-    draw: Draw
+    draw: TrialData
     inputs: dict[str, Any]
 
     def __init__(
@@ -42,7 +42,7 @@ class Subject:
         self._as_drawn: list[Tensor] = []
         self.unmatched: list[str] = []
 
-    def prepare(self, draw: Draw, rebuild: bool = False) -> bool:
+    def prepare(self, draw: TrialData, rebuild: bool = False) -> bool:
         """Takes on the draw's state and inputs. Says whether that needed a new instance."""
         made_for = f"{draw.trial.case} {draw.construction}"
         # State that cannot be copied can still agree, if both constructors draw it alike.
@@ -63,12 +63,12 @@ class Subject:
         self.inputs = map_tensors(widen, draw.inputs) if self._widen else draw.inputs
         return rebuild
 
-    def _build(self, draw: Draw) -> None:
+    def _build(self, draw: TrialData) -> None:
         """A constructor takes seconds to draw each gigabyte, so the reference is copied instead."""
         for name in ("model", "forward"):
             vars(self).pop(name, None)
-        if type(draw.pristine) is self._class and _copies_faithfully(draw.pristine):
-            model = deepcopy(draw.pristine)
+        if type(draw.reference_model) is self._class and _copies_faithfully(draw.reference_model):
+            model = deepcopy(draw.reference_model)
         else:
             model = draw.construction.make(self._class, draw.trial, draw.device)
         self.model = model.double() if self._widen else model
@@ -104,30 +104,32 @@ class Subject:
             vars(self).pop(name, None)
         self._as_drawn = []
 
-    def answer(
+    def call(
         self,
         seed: int | None,
         wrt: Sequence[str] = (),
         forward: Callable[..., Any] | None = None,
         like: Layout | None = None,
-    ) -> Answer:
+    ) -> CallResult:
         """One call, under `seed` if there is one, with the gradients of the tensors `wrt`.
 
         The result must match the layout `like`, whose order the outputs then have.
         """
-        return self._answer(seed, wrt, forward or self.forward, list(self.inputs.values()), like)
+        return self._call(seed, wrt, forward or self.forward, list(self.inputs.values()), like)
 
-    def answer_for(self, seed: int, arguments: Sequence[Any], like: Layout | None = None) -> Answer:
-        return self._answer(seed, (), self.forward, arguments, like)
+    def call_with(
+        self, seed: int, arguments: Sequence[Any], like: Layout | None = None
+    ) -> CallResult:
+        return self._call(seed, (), self.forward, arguments, like)
 
-    def _answer(
+    def _call(
         self,
         seed: int | None,
         wrt: Sequence[str],
         forward: Callable[..., Any],
         arguments: Sequence[Any],
         like: Layout | None,
-    ) -> Answer:
+    ) -> CallResult:
         leaves = self.leaves(wrt)
         if seed is not None:
             seed_everything(seed)
@@ -136,7 +138,7 @@ class Subject:
         if like:
             outputs, layout = in_order(outputs, match(layout, like)), like
         found = gradients(outputs, self.cotangents(outputs), leaves) if wrt else {}
-        return Answer(map_tensors(plain, outputs), map_tensors(plain, found), layout)
+        return CallResult(map_tensors(plain, outputs), map_tensors(plain, found), layout)
 
     def leaves(self, wrt: Sequence[str]) -> dict[str, Tensor]:
         """Marks the tensors `wrt`, and only those, as wanting a gradient."""
@@ -194,7 +196,7 @@ def _copies_faithfully(model: nn.Module) -> bool:
     return apart and all(map(simple, others))
 
 
-def _redraw_renamed(own: Mapping[str, Tensor], draw: Draw) -> None:
+def _redraw_renamed(own: Mapping[str, Tensor], draw: TrialData) -> None:
     """A constant parameter under another name is known by its value. It may be a buffer there."""
     keys = {name: constant_key(tensor) for name, tensor in own.items()}
     held = {key for name, key in keys.items() if isinstance(own[name], nn.Parameter)}

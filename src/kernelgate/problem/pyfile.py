@@ -90,7 +90,7 @@ def describe(error: BaseException) -> str:
 
 
 @contextmanager
-def blaming(where: str, source: Path | None) -> Iterator[None]:
+def as_input_error(where: str, source: Path | None) -> Iterator[None]:
     """What the spec's own code raises is a bad spec, unless the machine ran out of memory."""
     try:
         with full_float32():

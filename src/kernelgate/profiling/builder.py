@@ -23,7 +23,7 @@ class Timed:
     work: WorkCounts
 
 
-class Sheet:
+class ProfileBuilder:
     def __init__(self, timed: Timed, contender: Contender) -> None:
         self.timed, self.direction = timed, timed.benchmark.direction
         self.profile = Profile(contender=contender)
@@ -35,7 +35,7 @@ class Sheet:
     def put(self, **figures: object) -> None:
         self.profile = self.profile.model_copy(update=figures)
 
-    def lack(self, missing: Sequence[Missing]) -> None:
+    def mark_missing(self, missing: Sequence[Missing]) -> None:
         self.put(missing=(*self.profile.missing, *missing))
 
     @contextmanager
@@ -52,4 +52,4 @@ class Sheet:
             error = UnavailableError(str(error) if told else describe(error))
         explained = {one.figure for one in self.profile.missing}
         left = (f for f in figures if getattr(self.profile, f) is None and f not in explained)
-        self.lack(error.of(*left))
+        self.mark_missing(error.of(*left))

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import pynvml
 
 from kernelgate.figures import Energy, UnavailableError
-from kernelgate.machine import nvml_card
+from kernelgate.machine import nvml_gpu
 
 _WINDOW_S = 1.0
 _PILOT_US, _MOST_PILOT_CALLS = 20_000, 200
@@ -63,7 +63,7 @@ def energy_of(
 
 def _idle_steps() -> list[Step]:
     time.sleep(_SETTLE_S)
-    card, steps = nvml_card(), list[Step]()
+    card, steps = nvml_gpu(), list[Step]()
     try:
         last, moved_s = pynvml.nvmlDeviceGetTotalEnergyConsumption(card), time.monotonic()
         while len(steps) < _FEWEST_STEPS or steps[-1].time_s - steps[0].time_s < _IDLE_S:

@@ -61,7 +61,7 @@ def command(log: Path) -> list[str]:
 
 
 def read_report(report: str) -> dict[int, list[Row]]:
-    """The launches under each label of a `Count` request."""
+    """The launches under each label of a `CollectCounters` request."""
     found: dict[int, list[Row]] = {}
     for row in csv.DictReader(line for line in report.splitlines() if line.startswith('"')):
         ranges = "".join(str(cell) for head, cell in row.items() if "Start/Stop_Range" in str(head))

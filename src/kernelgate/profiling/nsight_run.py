@@ -8,62 +8,64 @@ from pathlib import Path
 from kernelgate.environment import Gpu
 from kernelgate.figures import UnavailableError
 from kernelgate.profiling import counters, nsight, roofline
-from kernelgate.profiling.builder import COUNTED, STAGE, Sheet
+from kernelgate.profiling.builder import COUNTED, STAGE, ProfileBuilder
 from kernelgate.record import Contender
-from kernelgate.worker.parent.pool import Crew
+from kernelgate.worker.parent.pool import WorkerPool
 from kernelgate.worker.parent.process import Worker
-from kernelgate.worker.protocol import Count, Prepare, Release, Repeat
+from kernelgate.worker.protocol import CollectCounters, Prepare, Release, Repeat
 
 _MOST_LAUNCHES = 200  # Nsight Compute replays each some twenty times
 _REPORT_LIMIT_S = 120
 
 
-class Counting:
+class NsightRun:
     """Its Python takes seconds to start, and leaves the card alone until `load`."""
 
-    def __init__(self, crew: Crew, name: Contender) -> None:
+    def __init__(self, pool: WorkerPool, name: Contender) -> None:
         self._folder = tempfile.TemporaryDirectory(prefix="kernelgate-")
         self._log = Path(self._folder.name, "log")
         self._trouble: Exception | None = None
         self._worker: Worker | None = None
         self._load: Callable[[], Worker] | None = None
         with self._trying():
-            self._load = crew.start_spare(name, nsight.command(self._log), nsight.ENVIRONMENT)
+            self._load = pool.start_extra_worker(
+                name, nsight.command(self._log), nsight.ENVIRONMENT
+            )
 
-    def load(self, sheets: Sequence[Sheet]) -> None:
+    def load(self, builders: Sequence[ProfileBuilder]) -> None:
         """Makes a first call, which loads its kernels and may share the card with others."""
         with self._trying():
-            if self._load and sheets:
+            if self._load and builders:
                 self._worker = self._load()
-                self._worker.call(STAGE, Prepare(sheets[0].timed.trial))
-                self._worker.call(STAGE, Repeat(sheets[0].direction, 1))
+                self._worker.call(STAGE, Prepare(builders[0].timed.trial))
+                self._worker.call(STAGE, Repeat(builders[0].direction, 1))
                 self._worker.call(STAGE, Release())
 
-    def count(self, sheets: Sequence[Sheet]) -> None:
+    def count(self, builders: Sequence[ProfileBuilder]) -> None:
         with self._trying():
-            for label, sheet in enumerate(sheets):
-                if self._worker and not self._trouble and not _too_many(sheet):
-                    self._worker.call(STAGE, Prepare(sheet.timed.trial))
-                    self._worker.call(STAGE, Count(sheet.direction, label))
+            for label, builder in enumerate(builders):
+                if self._worker and not self._trouble and not _too_many(builder):
+                    self._worker.call(STAGE, Prepare(builder.timed.trial))
+                    self._worker.call(STAGE, CollectCounters(builder.direction, label))
                     self._worker.call(STAGE, Release())
 
-    def report(self, sheets: Sequence[Sheet], gpu: Gpu) -> None:
+    def report(self, builders: Sequence[ProfileBuilder], gpu: Gpu) -> None:
         found = {}
         if self._worker:
             self._worker.close(patience_s=_REPORT_LIMIT_S)
         with self._trying():  # the tool's own words say more than its worker's end does
             if self._log.exists():
                 found = nsight.read_report(self._log.read_text(errors="replace"))
-        for label, sheet in enumerate(sheets):
-            self._enter(sheet, found.get(label, []), gpu)
+        for label, builder in enumerate(builders):
+            self._enter(builder, found.get(label, []), gpu)
 
     def close(self) -> None:
         self._folder.cleanup()
 
-    def _enter(self, sheet: Sheet, rows: list[nsight.Row], gpu: Gpu) -> None:
-        traced, complete, dtype = sheet.profile.launches, False, sheet.timed.benchmark.dtype
-        with sheet.taking(*COUNTED):
-            if trouble := _too_many(sheet) or (not rows and self._trouble):
+    def _enter(self, builder: ProfileBuilder, rows: list[nsight.Row], gpu: Gpu) -> None:
+        traced, complete, dtype = builder.profile.launches, False, builder.timed.benchmark.dtype
+        with builder.taking(*COUNTED):
+            if trouble := _too_many(builder) or (not rows and self._trouble):
                 raise trouble
             counted = [nsight.counters_of(row) for row in rows]
             if traced and traced.count != len(counted):
@@ -72,19 +74,19 @@ class Counting:
             complete = bool(traced or counted)
             if not counted:
                 raise UnavailableError("it launches no kernel" if traced else "no launch was seen")
-            sheet.put(**{figure: getattr(counters, figure)(counted) for figure in COUNTED})
-        with sheet.taking("roofline"):
+            builder.put(**{figure: getattr(counters, figure)(counted) for figure in COUNTED})
+        with builder.taking("roofline"):
             if complete:
                 copies = traced.copies if traced else ()
-                sheet.put(
-                    roofline=roofline.from_counters(gpu, sheet.time_us, dtype, counted, copies)
+                builder.put(
+                    roofline=roofline.from_counters(gpu, builder.time_us, dtype, counted, copies)
                 )
                 return
-            work, moved = sheet.work, sheet.timed.benchmark.moved_bytes or 0
-            sheet.put(roofline=roofline.from_counts(gpu, sheet.time_us, dtype, work, moved))
+            work, moved = builder.work, builder.timed.benchmark.moved_bytes or 0
+            builder.put(roofline=roofline.from_counts(gpu, builder.time_us, dtype, work, moved))
             if work.operations is None:
                 lacking = UnavailableError("there are no counters", "Give the spec its `work`.")
-                sheet.lack(lacking.of("roofline.operations"))
+                builder.mark_missing(lacking.of("roofline.operations"))
 
     @contextmanager
     def _trying(self) -> Iterator[None]:
@@ -94,7 +96,7 @@ class Counting:
             self._trouble = error
 
 
-def _too_many(sheet: Sheet) -> UnavailableError | None:
-    if (launches := sheet.profile.launches) and launches.count > _MOST_LAUNCHES:
+def _too_many(builder: ProfileBuilder) -> UnavailableError | None:
+    if (launches := builder.profile.launches) and launches.count > _MOST_LAUNCHES:
         return UnavailableError(f"it has more than {_MOST_LAUNCHES} launches to replay")
     return None

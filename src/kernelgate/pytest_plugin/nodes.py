@@ -7,7 +7,7 @@ import pytest
 from pytest_benchmark.fixture import BenchmarkFixture
 
 from kernelgate.errors import InputError
-from kernelgate.pipeline.stages import Gate
+from kernelgate.pipeline.stages import Pipeline
 from kernelgate.problem.definition import Case
 from kernelgate.pytest_plugin.run import Run
 from kernelgate.pytest_plugin.samples import device_clock, feed
@@ -28,7 +28,7 @@ from kernelgate.spec.suite import load_problem
 
 
 class SpecFile(pytest.File):
-    gate: Gate
+    pipeline: Pipeline
     run: Run
 
     def collect(self) -> Iterator[pytest.Item]:
@@ -37,12 +37,12 @@ class SpecFile(pytest.File):
         try:
             require_distinct_names(p for p in self.run.specs if p.stem == self.path.stem)
             problem = load_problem(self.path)
-            self.gate = Gate(problem, None, self.run.settings)
+            self.pipeline = Pipeline(problem, None, self.run.settings)
         except InputError as error:
             raise self.CollectError(harmless(str(error))) from None
         cases = [case for case in problem.cases.values() if self.run.suite in case.suites]
         if cases:
-            yield self._test("build", problem.name, lambda: _enforce(self.gate.build()))
+            yield self._test("build", problem.name, lambda: _enforce(self.pipeline.build()))
         for case in cases:
             yield self._check(case)
         if cases and self.run.settings.sanitize:
@@ -57,42 +57,42 @@ class SpecFile(pytest.File):
             yield self._test("profile", problem.name, self._profile)
 
     def setup(self) -> None:
-        if self.gate not in self.run.gates:
-            self.run.gates.append(self.gate)
+        if self.pipeline not in self.run.pipelines:
+            self.run.pipelines.append(self.pipeline)
 
     def teardown(self) -> None:
-        self.gate.close()
+        self.pipeline.close()
 
     def _check(self, case: Case) -> pytest.Item:
         def test() -> None:
             self._need_build()
-            _enforce(self.gate.check(case))
+            _enforce(self.pipeline.check(case))
 
-        return self._test("check", f"{self.gate.problem.name}-{case.name}", test)
+        return self._test("check", f"{self.pipeline.problem.name}-{case.name}", test)
 
     def _sanitize(self, cases: list[Case]) -> None:
         self._need_build()
-        checks = self.gate.sanitize(cases)
+        checks = self.pipeline.sanitize(cases)
         _enforce(overall(checks))
         _enforce(overall([check for check in checks if check.status is Status.NOT_RUN] or checks))
 
     def _profile(self) -> None:
-        if not self.gate.profile():
+        if not self.pipeline.profile():
             pytest.skip("nothing was timed")
 
     def _bench(self, case: Case, direction: Direction, contender: Contender) -> pytest.Item:
-        group = benchmark_name(self.gate.problem.name, case.name, direction)
+        group = benchmark_name(self.pipeline.problem.name, case.name, direction)
 
         def test(benchmark: BenchmarkFixture) -> None:
             benchmark.skipped = True  # or the fixture warns that it went unused
             self._need_build()
-            if not self._selected(f"check[{self.gate.problem.name}-{case.name}]"):
-                _enforce(self.gate.check(case))
+            if not self._selected(f"check[{self.pipeline.problem.name}-{case.name}]"):
+                _enforce(self.pipeline.check(case))
             if benchmark.disabled:
                 pytest.skip("pytest-benchmark is turned off, as it is under xdist")
-            if (checked := self.gate.check(case)).status is not Status.PASSED:
+            if (checked := self.pipeline.check(case)).status is not Status.PASSED:
                 pytest.skip(f"not timed, because its check ended as {checked.status}")
-            measured = self.gate.measure(case, direction)
+            measured = self.pipeline.measure(case, direction)
             if contender == "candidate" or not measured.timings:  # a floor is the candidate's
                 _enforce(measured)
             timing = measured.timing(contender)
@@ -107,12 +107,12 @@ class SpecFile(pytest.File):
 
     def _need_build(self) -> None:
         """A failed build fails one test, which is its own unless that was deselected."""
-        built = self.gate.build()
-        if _fails(built) and self._selected(f"build[{self.gate.problem.name}]"):
+        built = self.pipeline.build()
+        if _fails(built) and self._selected(f"build[{self.pipeline.problem.name}]"):
             pytest.skip(f"the build ended as {built.status}")
         _enforce(built)
         if self._selected("bench[") and not self.config.getoption("benchmark_skip"):
-            self.gate.start_baselines()
+            self.pipeline.start_baselines()
 
     def _selected(self, prefix: str) -> bool:
         return any(i.parent is self and i.name.startswith(prefix) for i in self.session.items)
@@ -129,7 +129,7 @@ class _Stage(pytest.Function):
             super().runtest()
         except InputError as error:
             assert isinstance(self.parent, SpecFile)
-            self.parent.gate.give_up(error)
+            self.parent.pipeline.give_up(error)
             raise pytest.fail.Exception(harmless(str(error)), pytrace=False) from None
         except pytest.skip.Exception as skipped:
             # Listed under the spec, and not under this file.

@@ -10,7 +10,7 @@ from kernelgate.credentials import redact
 from kernelgate.errors import ExitCode, InputError, MachineError
 from kernelgate.git import current_commit
 from kernelgate.pipeline.outcome import exit_code, make_record
-from kernelgate.pipeline.stages import Gate
+from kernelgate.pipeline.stages import Pipeline
 from kernelgate.problem.fields import Suite
 from kernelgate.record import (
     MACHINE_FAULT,
@@ -36,7 +36,7 @@ class Run:
     def __init__(self, settings: Settings, suite: Suite, json_file: Path | None = None) -> None:
         self.settings, self.suite, self._json_file = settings, suite, json_file
         self.specs: list[Path] = []
-        self.gates: list[Gate] = []
+        self.pipelines: list[Pipeline] = []
         self.record: Record | None = None
         self._commit = current_commit()
 
@@ -69,10 +69,12 @@ class Run:
         try:
             return (yield)
         finally:
-            for gate in self.gates:
-                gate.close()
-            if self.gates:
-                record = make_record([gate.result() for gate in self.gates], self.settings)
+            for pipeline in self.pipelines:
+                pipeline.close()
+            if self.pipelines:
+                record = make_record(
+                    [pipeline.result() for pipeline in self.pipelines], self.settings
+                )
                 self.record = record.model_copy(update={"commit": self._commit})
 
     @pytest.hookimpl(wrapper=True)

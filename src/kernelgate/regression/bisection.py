@@ -40,7 +40,7 @@ def retime(revisions: Revisions, shift: Shift, good: Commit, bad: Commit) -> Non
 def find_culprit(
     revisions: Revisions, name: str, good: Commit, bad: Commit, tell: Callable[[str], None]
 ) -> Culprit:
-    repository = revisions.trees.repository
+    repository = revisions.checkouts.repository
     line = repository.line(good, bad)
     names: dict[int, str] = {}  # the benchmark's name at each place, since it may be renamed
 
@@ -80,7 +80,7 @@ def _time(
     try:
         tally = choice.compare(base, head)
     except InputError as error:  # a commit with a bad spec is one that cannot be timed
-        return Compared(name=name, verdict="not_run", note=revisions.trees.plain(str(error)))
+        return Compared(name=name, verdict="not_run", note=revisions.checkouts.plain(str(error)))
     for finding in (finding for verdict in tally.verdicts for finding in verdict.findings):
         if finding.code in (NEEDS_GPU, MACHINE_FAULT):
             raise (NeedsGpuError if finding.code == NEEDS_GPU else MachineError)(finding.message)

@@ -20,7 +20,7 @@ _FOLLOWED = (".py", ".yaml", ".yml")  # specs, candidates and references
 
 
 @dataclass(frozen=True)
-class Tree:
+class Checkout:
     """Without a commit it is the working tree, or a copy of that."""
 
     working_tree: Path
@@ -35,7 +35,7 @@ class Tree:
         return self.root / path.relative_to(self.working_tree)
 
     @property
-    def layer(self) -> Path:
+    def venv(self) -> Path:
         """The virtual environment that takes what the build commands of this tree install."""
         return self.root.with_name(f"{self.root.name}.environment")
 
@@ -58,30 +58,30 @@ class Tree:
         return list({path.resolve(): path for path in found}.values())
 
 
-class Trees:
+class Checkouts:
     def __init__(self, repository: Repository, folder: Path) -> None:
         self.repository, self._folder = repository, folder
         self._written: dict[str, Path] = {}
 
-    def of(self, commit: Commit | None) -> Tree:
+    def of(self, commit: Commit | None) -> Checkout:
         root = self.repository.root
         if commit and commit.id not in self._written:
             # Under the same name, which is part of the key of a build at the top.
             self._written[commit.id] = self._folder / commit.id[:16] / root.name
             self.repository.export(commit.id, self._written[commit.id])
-        return Tree(root, self._written[commit.id] if commit else root, commit)
+        return Checkout(root, self._written[commit.id] if commit else root, commit)
 
-    def to_build_in(self, tree: Tree) -> Tree:
+    def to_build_in(self, checkout: Checkout) -> Checkout:
         """The working tree is copied, without what git ignores."""
-        if tree.commit:
-            return tree
+        if checkout.commit:
+            return checkout
         if _EDITED not in self._written:
             try:
-                _copy(self.repository, copy := self._folder / _EDITED / tree.root.name)
+                _copy(self.repository, copy := self._folder / _EDITED / checkout.root.name)
             except OSError as error:
                 raise MachineError(f"the working tree cannot be copied: {error}") from None
             self._written[_EDITED] = copy
-        return Tree(tree.working_tree, self._written[_EDITED], None)
+        return Checkout(checkout.working_tree, self._written[_EDITED], None)
 
     @cached_property
     def ignored_files(self) -> list[str]:
@@ -89,23 +89,23 @@ class Trees:
         files = self.repository.ignored_files()
         return [name for name in files if _NOT_THE_PROJECTS.isdisjoint(name.split("/"))]
 
-    def add_ignored_data(self, tree: Tree, names: Iterable[str]) -> None:
-        """Copies these from the working tree, so that a kernel finds them in `tree` too."""
+    def add_ignored_data(self, checkout: Checkout, names: Iterable[str]) -> None:
+        """Copies these from the working tree, so that a kernel finds them in `checkout` too."""
         for name in names:
-            if not os.path.lexists(target := tree.root / name):
+            if not os.path.lexists(target := checkout.root / name):
                 with suppress(OSError):  # a kernel that then fails is reported as not timed
                     target.parent.mkdir(parents=True, exist_ok=True)
-                    shutil.copyfile(tree.working_tree / name, target)
+                    shutil.copyfile(checkout.working_tree / name, target)
 
-    def renames(self, base: Tree, head: Tree, changed: Collection[str]) -> dict[Path, Path]:
+    def renames(self, base: Checkout, head: Checkout, changed: Collection[str]) -> dict[Path, Path]:
         """As git finds them among the `changed` files, whether or not they are committed."""
         with tempfile.TemporaryDirectory(dir=self._folder) as scratch:
-            for side, tree, other in (("old", base, head), ("new", head, base)):
+            for side, checkout, other in (("old", base, head), ("new", head, base)):
                 Path(scratch, side).mkdir()
                 for name in (name for name in changed if name.lower().endswith(_FOLLOWED)):
-                    if (tree.root / name).is_file() and not (other.root / name).exists():
+                    if (checkout.root / name).is_file() and not (other.root / name).exists():
                         Path(scratch, side, name).parent.mkdir(parents=True, exist_ok=True)
-                        shutil.copyfile(tree.root / name, Path(scratch, side, name))
+                        shutil.copyfile(checkout.root / name, Path(scratch, side, name))
             return renames_between(Path(scratch), "old", "new")
 
     def plain(self, text: str) -> str:
@@ -131,10 +131,10 @@ def _copy(repository: Repository, folder: Path) -> None:
 
 
 @contextmanager
-def trees_of(repository: Repository) -> Iterator[Trees]:
+def checkouts_of(repository: Repository) -> Iterator[Checkouts]:
     with tempfile.TemporaryDirectory(prefix="kernelgate-") as folder:
-        trees = Trees(repository, Path(folder).resolve())
+        checkouts = Checkouts(repository, Path(folder).resolve())
         try:
-            yield trees
+            yield checkouts
         except InputError as error:
-            raise type(error)(trees.plain(str(error))) from None
+            raise type(error)(checkouts.plain(str(error))) from None

@@ -8,13 +8,13 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import TypeVar
 
-from kernelgate.compare.comparison import BROKEN_BASE, Regression, Tally
+from kernelgate.compare.comparison import BROKEN_BASE, ComparisonBuilder, Regression
 from kernelgate.compare.costs import compare_costs
 from kernelgate.compare.interval import Round
 from kernelgate.compare.sequence import decide
 from kernelgate.errors import MachineError
-from kernelgate.figures import CardState, Profile
-from kernelgate.pipeline.stages import Gate
+from kernelgate.figures import GpuState, Profile
+from kernelgate.pipeline.stages import Pipeline
 from kernelgate.problem.definition import Case
 from kernelgate.record import (
     MACHINE_FAULT,
@@ -29,12 +29,21 @@ from kernelgate.record import (
     not_run,
 )
 from kernelgate.regression.base_failure import BaseFailure, Cause
-from kernelgate.timing.gpu_state import CardWatch
+from kernelgate.timing.gpu_state import GpuMonitor
 from kernelgate.timing.interleave import STAGE, timed_data
 from kernelgate.timing.stopping import StoppingRule
-from kernelgate.worker.parent.gpu_health import unless_card_failed
-from kernelgate.worker.protocol import Prepare, Release, ReplyT, Request, Sample, Trace, Warm, Weigh
-from kernelgate.worker.revision_imports import Moved
+from kernelgate.worker.parent.gpu_health import unless_gpu_failed
+from kernelgate.worker.protocol import (
+    MeasureMemory,
+    Prepare,
+    Release,
+    ReplyT,
+    Request,
+    Sample,
+    Trace,
+    Warm,
+)
+from kernelgate.worker.revision_imports import RevisionImports
 
 T = TypeVar("T")
 
@@ -42,16 +51,16 @@ _PAIRS_OF_TURNS, _ROUND_S = 6, 2.0
 
 
 class _SideError(Exception):
-    def __init__(self, gate: Gate, verdict: Verdict) -> None:
-        self.gate, self.verdict = gate, verdict
+    def __init__(self, pipeline: Pipeline, verdict: Verdict) -> None:
+        self.pipeline, self.verdict = pipeline, verdict
 
 
 @dataclass
-class Duel:
-    base: Gate
-    head: Gate
-    tally: Tally
-    moved: Moved  # head's
+class RevisionComparison:
+    base: Pipeline
+    head: Pipeline
+    builder: ComparisonBuilder
+    imports: RevisionImports  # head's
     base_failure: BaseFailure
     new_reference: bool
     old_cases: Collection[str]  # head's names for the cases that base has too
@@ -60,94 +69,97 @@ class Duel:
     _causes: dict[str, Cause] = field(default_factory=dict)  # of base's failures, by case
 
     def build(self) -> None:
-        self._both(Gate.build)
+        self._both(Pipeline.build)
         self.close()
 
     def check(self) -> None:
         """What is not right is not timed. These are the plain trials: `run` has the probes."""
         with self._heads_packages():
             for name, (case, _) in list(self.benchmarks.items()):
-                for gate in (self.head, self.base):
-                    if (checked := gate.check_trials(case)).status is not Status.PASSED:
-                        self._failed(name, gate, checked, timing=False)
+                for pipeline in (self.head, self.base):
+                    if (checked := pipeline.check_trials(case)).status is not Status.PASSED:
+                        self._failed(name, pipeline, checked, timing=False)
                         break
         self.close()
 
     def compare_costs(self) -> None:
-        compare_costs(self.tally, *self._both(self._weighed))
+        compare_costs(self.builder, *self._both(self._measure_costs))
 
     def time(self, threshold: float, among: int) -> None:
-        self.tally.benchmarks += decide(list(self.benchmarks), self._measure, threshold, among)
+        self.builder.benchmarks += decide(list(self.benchmarks), self._measure, threshold, among)
 
     def close(self) -> None:
-        self._both(Gate.close)
+        self._both(Pipeline.close)
 
     def _measure(self, names: Sequence[str], number: int) -> dict[str, Round]:
         """In two new processes."""
-        rounds, watch = {}, CardWatch(self.head.crew.device)
+        rounds, watch = {}, GpuMonitor(self.head.pool.device)
         watch.look()
         for name in names:
             try:
                 rounds[name] = self._round(*self.benchmarks[name], number)
             except _SideError as error:
-                self._failed(name, error.gate, error.verdict, timing=True)
-        if isinstance(card := watch.fields().get("card"), CardState) and card.other_processes:
-            self.tally.remark("disturbed", f"{self.head.problem.name} shared the GPU")
+                self._failed(name, error.pipeline, error.verdict, timing=True)
+        if isinstance(card := watch.fields().get("card"), GpuState) and card.other_processes:
+            self.builder.remark("disturbed", f"{self.head.problem.name} shared the GPU")
         self.close()
         return rounds
 
     def _round(self, case: Case, direction: Direction, number: int) -> Round:
         self._both(partial(_call, request=Prepare(timed_data(case, None))))
         order, rule = [self.base, self.head][:: 1 if number % 2 else -1], StoppingRule()
-        for gate in order:
-            _call(gate, Warm(direction))
+        for pipeline in order:
+            _call(pipeline, Warm(direction))
         count = rule.turn_size(_call(order[-1], Sample(1)).samples_us)
-        turns: dict[Gate, list[list[float]]] = {gate: [] for gate in order}
+        turns: dict[Pipeline, list[list[float]]] = {pipeline: [] for pipeline in order}
         deadline = time.monotonic() + _ROUND_S
         for index in range(_PAIRS_OF_TURNS // 2):
             # A turn's first call is not timed. Turns of two lengths keep that from hiding a slow
             # call that comes at a fixed interval.
             sample = Sample(count + (number + index) % 2)
-            for gate in (*order, *reversed(order)):  # so that a drift falls on both alike
-                turns[gate].append(_call(gate, sample).samples_us)
+            for pipeline in (*order, *reversed(order)):  # so that a drift falls on both alike
+                turns[pipeline].append(_call(pipeline, sample).samples_us)
             if time.monotonic() > deadline:
                 break
         self._both(partial(_call, request=Release()))
         return Round.of(turns[self.base], turns[self.head])
 
-    def _weighed(self, gate: Gate) -> Result:
+    def _measure_costs(self, pipeline: Pipeline) -> Result:
         """Its result, with each benchmark's memory and launches as far as they can be had."""
         weighed = []
-        for case, direction in self.benchmarks.values() if gate.crew.device == "cuda" else ():
+        for case, direction in self.benchmarks.values() if pipeline.pool.device == "cuda" else ():
             memory = launches = None
-            with suppress(VerdictError, MachineError), closing(gate.crew.spare()) as worker:
-                memory = worker.call(STAGE, Weigh(timed_data(case, None), direction)).memory
+            with (
+                suppress(VerdictError, MachineError),
+                closing(pipeline.pool.extra_worker()) as worker,
+            ):
+                memory = worker.call(STAGE, MeasureMemory(timed_data(case, None), direction)).memory
                 launches = worker.call(STAGE, Trace(direction)).launches
             profiles = (Profile(contender="candidate", memory=memory, launches=launches),)
             weighed.append(
                 Benchmark(case=case.name, direction=direction, sizes=case.sizes, profiles=profiles)
             )
-        return gate.result().model_copy(update={"benchmarks": tuple(weighed)})
+        return pipeline.result().model_copy(update={"benchmarks": tuple(weighed)})
 
     def drop(self, name: str, verdict: Verdict) -> None:
         """For a failure of head's, or of this machine's."""
         del self.benchmarks[name]
         failed = verdict.status.against_kernel
         counts = failed or has_finding(verdict, MACHINE_FAULT) or self.touched
-        self.tally.verdicts.append(verdict if counts else Verdict(findings=verdict.findings))
-        self.tally.untimed([name], "not_run", "head fails" if failed else "it cannot run here")
+        self.builder.verdicts.append(verdict if counts else Verdict(findings=verdict.findings))
+        self.builder.untimed([name], "not_run", "head fails" if failed else "it cannot run here")
 
-    def _failed(self, name: str, gate: Gate, verdict: Verdict, timing: bool) -> None:
+    def _failed(self, name: str, pipeline: Pipeline, verdict: Verdict, timing: bool) -> None:
         case, _ = self.benchmarks[name]
-        base_fails = gate is self.base and not has_finding(verdict, MACHINE_FAULT)
+        base_fails = pipeline is self.base and not has_finding(verdict, MACHINE_FAULT)
         if (base_fails or has_finding(verdict, NEEDS_GPU)) and case.name not in self.old_cases:
             del self.benchmarks[name]
-            self.tally.untimed([name], "new", "only head has it")
+            self.builder.untimed([name], "new", "only head has it")
         elif base_fails:
             self._base_failed(name, verdict, timing)
         elif has_finding(verdict, NEEDS_GPU) and self._base_runs(case):
             del self.benchmarks[name]
-            self.tally.unchecked(name, "not_run", "head needs a GPU, and base did not")
+            self.builder.unchecked(name, "not_run", "head needs a GPU, and base did not")
         else:
             self.drop(name, verdict)
 
@@ -166,35 +178,37 @@ class Duel:
             # It runs, and was right by its own spec, so its time is the one to keep up with.
             if self.new_reference:
                 what = "has a new reference, by which base's kernel is wrong"
-                self.tally.regressions.append(Regression(self.head.problem.name, "checks", what))
+                self.builder.regressions.append(Regression(self.head.problem.name, "checks", what))
             return
         del self.benchmarks[name]
         if cause is Cause.BROKEN:
-            self.tally.untimed([name], "not_run", "base is broken")
-            self.tally.remark(BROKEN_BASE, f"{name}: head passes, and base fails: {said}")
+            self.builder.untimed([name], "not_run", "base is broken")
+            self.builder.remark(BROKEN_BASE, f"{name}: head passes, and base fails: {said}")
         elif cause is Cause.NEW_SPEC and not timing:
-            self.tally.unchecked(name, "changed", f"base's candidate fails on head's spec: {said}")
+            self.builder.unchecked(
+                name, "changed", f"base's candidate fails on head's spec: {said}"
+            )
         else:
             why = "base fails, perhaps only for lack of memory or of a file that git ignores"
-            self.tally.unchecked(name, "not_run", f"{why}: {said}")
+            self.builder.unchecked(name, "not_run", f"{why}: {said}")
 
     def _heads_packages(self) -> AbstractContextManager[None]:
         """A reference in a package may need the build, which only head's folder is sure to have."""
-        return self.moved.preferred() if self.moved.strict else nullcontext()
+        return self.imports.preferred() if self.imports.strict else nullcontext()
 
-    def _both(self, step: Callable[[Gate], T]) -> tuple[T, T]:
+    def _both(self, step: Callable[[Pipeline], T]) -> tuple[T, T]:
         with ThreadPoolExecutor() as pool:
             base, head = pool.map(step, (self.base, self.head))
         return base, head
 
 
-def _call(gate: Gate, request: Request[ReplyT]) -> ReplyT:
+def _call(pipeline: Pipeline, request: Request[ReplyT]) -> ReplyT:
     def step() -> ReplyT:
-        return gate.crew.worker("candidate").call(STAGE, request)
+        return pipeline.pool.worker("candidate").call(STAGE, request)
 
     try:
-        return unless_card_failed(gate.crew.device, step)
+        return unless_gpu_failed(pipeline.pool.device, step)
     except VerdictError as error:
-        raise _SideError(gate, error.verdict) from None
+        raise _SideError(pipeline, error.verdict) from None
     except MachineError as error:
-        raise _SideError(gate, not_run(MACHINE_FAULT, error)) from None
+        raise _SideError(pipeline, not_run(MACHINE_FAULT, error)) from None

@@ -5,18 +5,22 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from kernelgate.compare.comparison import Regression, Tally
+from kernelgate.compare.comparison import ComparisonBuilder, Regression
 from kernelgate.compare.pairs import SpecFile
 from kernelgate.errors import InputError
 from kernelgate.problem.symbol import Candidate, file_of, parse, with_file
-from kernelgate.regression.checkouts import Tree
+from kernelgate.regression.checkouts import Checkout
 from kernelgate.spec.document import Document
 from kernelgate.spec.validation import validate
 from kernelgate.spec.yaml_spec import command_of
 
 
 def read_specs(
-    tally: Tally, base: Tree, head: Tree, wanted: Sequence[str], benchmark: str | None
+    builder: ComparisonBuilder,
+    base: Checkout,
+    head: Checkout,
+    wanted: Sequence[str],
+    benchmark: str | None,
 ) -> tuple[list[SpecFile], list[SpecFile]]:
     """With `benchmark`, a bad spec is an error only if that benchmark may be its own."""
     for name in wanted:
@@ -37,7 +41,7 @@ def read_specs(
         try:
             old.append(_read(base, path))
         except InputError as error:
-            old += _stand_in(tally, base, path, new, error)
+            old += _stand_in(builder, base, path, new, error)
     if wanted:
         old += _other_names(base, head, before, names)
         new += _other_names(head, base, after, names)
@@ -45,24 +49,28 @@ def read_specs(
 
 
 def _other_names(
-    tree: Tree, other: Tree, read: Sequence[Path], wanted: set[str]
+    checkout: Checkout, other: Checkout, read: Sequence[Path], wanted: set[str]
 ) -> Iterator[SpecFile]:
     """The specs that may be a wanted one of the other revision, renamed or moved."""
     unrelated = {path.stem for path in other.specs([])} - wanted
-    for path in tree.specs([]):
+    for path in checkout.specs([]):
         if path not in read and path.stem not in unrelated:
             with suppress(InputError):
-                yield replace(_read(tree, path), wanted=False)
+                yield replace(_read(checkout, path), wanted=False)
 
 
 def _stand_in(
-    tally: Tally, base: Tree, path: Path, head: Sequence[SpecFile], error: InputError
+    builder: ComparisonBuilder,
+    base: Checkout,
+    path: Path,
+    head: Sequence[SpecFile],
+    error: InputError,
 ) -> list[SpecFile]:
     """Head's spec takes the place of one that cannot be read, so that the kernel is still timed."""
-    tally.remark("not_compared", f"base's spec cannot be read: {error}")
+    builder.remark("not_compared", f"base's spec cannot be read: {error}")
     if not (twin := next((one for one in head if one.name == path.stem), None)):
         what = "is no longer checked: its spec is gone"
-        tally.regressions.append(Regression(path.stem, "removed", what))
+        builder.regressions.append(Regression(path.stem, "removed", what))
         return []
     file = twin.candidate and file_of(twin.candidate)
     if file and not (base.root / file).is_file():
@@ -70,14 +78,16 @@ def _stand_in(
     return [replace(twin, build=None)]
 
 
-def _read(tree: Tree, path: Path) -> SpecFile:
+def _read(checkout: Checkout, path: Path) -> SpecFile:
     def named(text: str) -> Candidate:
-        return with_file(parse(text, path.resolve().parent), lambda file: Path(tree.name_of(file)))
+        return with_file(
+            parse(text, path.resolve().parent), lambda file: Path(checkout.name_of(file))
+        )
 
     spec = validate(document := Document.read(path))
     return SpecFile(
         path=path,
-        file=Path(tree.name_of(path)),
+        file=Path(checkout.name_of(path)),
         spec=spec,
         candidate=named(spec.candidate) if spec.candidate else None,
         reference=named(spec.reference),

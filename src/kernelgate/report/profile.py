@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from kernelgate.figures import CardState, Missing, Profile, Speedup
+from kernelgate.figures import GpuState, Missing, Profile, Speedup
 from kernelgate.record import Benchmark, ErrorSize, Record, Result, Status
 from kernelgate.report.text import NOT_RUN, harmless, table
 
@@ -74,11 +74,11 @@ def _lines(result: Result, benchmark: Benchmark) -> Iterator[str]:
             [f"{_SIDES[profile.contender]}'s stalls", "", "of warps' time", ""], rows, 2
         )
     if card := benchmark.card:
-        yield _card_line(card)
+        yield _gpu_line(card)
     yield from map(harmless, [*_gaps(benchmark), benchmark.summary or ""])
 
 
-def _card_line(card: CardState) -> str:
+def _gpu_line(card: GpuState) -> str:
     return (
         f"card: SMs at {card.lowest_sm_clock_mhz} to {card.highest_sm_clock_mhz} MHz, memory at "
         f"{card.memory_clock_mhz} MHz, {card.highest_temperature_c} C, throttled by "

@@ -23,7 +23,7 @@ _LONGEST_POLL_S = 1e6  # more would overflow
 _OUTPUT_READ_BYTES, _OUTPUT_SHOWN = 1 << 20, 1024
 
 
-class Judge:
+class EvaluationProcess:
     """The constructor returns at once; the first call waits for PyTorch to be imported."""
 
     def __init__(self, say: Callable[[str], None], added: Mapping[str, str] | None = None) -> None:

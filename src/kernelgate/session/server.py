@@ -15,7 +15,7 @@ from collections.abc import Callable
 from multiprocessing.connection import Connection
 
 from kernelgate.errors import as_machine_fault
-from kernelgate.importing import for_good
+from kernelgate.importing import freeze_gc
 from kernelgate.worker.parent.launcher import start_server
 
 Send = Callable[[object], None]
@@ -50,7 +50,7 @@ def _show_progress(send: Send) -> None:
 def _serve(channel: Connection) -> None:
     """Sends None for progress, a string for the user, and then a call's result and its error."""
     start_server()
-    with for_good():
+    with freeze_gc():
         import kernelgate.pipeline.evaluation  # noqa: F401
 
     sending = threading.Lock()

@@ -17,15 +17,15 @@ from kernelgate.machine import is_out_of_memory
 from kernelgate.problem.definition import (
     Case,
     Construction,
-    Draw,
-    Pristine,
     Problem,
+    ReferenceCache,
     Trial,
+    TrialData,
     seed_everything,
     state_of,
 )
 from kernelgate.problem.domain import USUAL_SCALES, Domain, FreeSize, Variation, constant_key
-from kernelgate.problem.pyfile import blaming, import_file
+from kernelgate.problem.pyfile import as_input_error, import_file
 from kernelgate.problem.strides import laid_out_as
 from kernelgate.problem.tensors import map_tensors, tensors_in
 from kernelgate.problem.tolerance import Tolerance
@@ -59,23 +59,23 @@ def require_names(module: ModuleType, path: Path) -> None:
 def load_problem_file(path: Path, dtype: torch.dtype | None) -> Problem:
     sys.modules[_jitter.__name__] = _jitter
     seed_everything(0)
-    with blaming(f"{path}:", path):
+    with as_input_error(f"{path}:", path):
         module = import_file(path, {_jitter.__name__: _jitter})
     require_names(module, path)
-    pristine = Pristine(module.Model)
+    reference_model = ReferenceCache(module.Model)
 
-    def draw(trial: Trial, device: Device) -> Draw:
-        with blaming(f"{path}:", path):
+    def draw(trial: Trial, device: Device) -> TrialData:
+        with as_input_error(f"{path}:", path):
             seed_everything(trial.run_seed % 2**32)
             construction = Construction(tuple(module.get_init_inputs()), dtype=dtype)
-            made = pristine.of(construction, trial, device)
+            made = reference_model.of(construction, trial, device)
             values = _inputs(module, trial, device)
         inputs = {
             f"input{index}": _varied(f"input{index}", value, trial.variation, dtype)
             for index, value in enumerate(values)
         }
         state, redrawn = _with_new_constants(state_of(made), trial)
-        return Draw(trial, device, _sizes(inputs), construction, made, state, inputs, redrawn)
+        return TrialData(trial, device, _sizes(inputs), construction, made, state, inputs, redrawn)
 
     model = module.Model
     return Problem(
@@ -195,7 +195,7 @@ def _with_new_constants(
     return state, redrawn
 
 
-def _guess_domain(draw: Draw) -> Domain:
+def _guess_domain(draw: TrialData) -> Domain:
     """Axes of equal extent are taken to be one size, which is fixed if a weight has it too."""
     fixed = {0, 1, *(extent for tensor in draw.state.values() for extent in tensor.shape)}
     extents = dict.fromkeys(extent for extent in draw.sizes.values() if extent not in fixed)

@@ -4,7 +4,7 @@ import random
 from collections.abc import Mapping
 from dataclasses import replace
 
-from kernelgate.problem.definition import Draw, Trial
+from kernelgate.problem.definition import Trial, TrialData
 from kernelgate.problem.domain import USUAL_SCALES, Domain, FreeSize, Variation
 from kernelgate.problem.fields import torch_dtype
 from kernelgate.spec.generators import Input
@@ -30,7 +30,7 @@ def draw_sizes(spec: Spec, trial: Trial) -> dict[str, int]:
     return sizes | dict(trial.variation.sizes)
 
 
-def declared_domain(spec: Spec, draw: Draw) -> Domain:
+def declared_domain(spec: Spec, draw: TrialData) -> Domain:
     case, domain = spec.cases[draw.trial.case], spec.domain
     inputs = {name: one for name, one in (spec.inputs | case.inputs).items() if one}
     # A centred normal may give any value. A random output's `replay` may count on the scale.

@@ -10,7 +10,7 @@ from torch import nn
 
 from kernelgate.errors import InputError, MachineError
 from kernelgate.machine import why_no_gpu
-from kernelgate.problem.pyfile import blaming, describe, import_file, lacks_gpu, place_of
+from kernelgate.problem.pyfile import as_input_error, describe, import_file, lacks_gpu, place_of
 from kernelgate.problem.symbol import (
     FORMS,
     Candidate,
@@ -88,7 +88,7 @@ class Sources:
 
     def _reference_at(self, symbol: Symbol) -> type[nn.Module]:
         try:
-            with blaming(self._document.where(_REFERENCE), self.reference_file):
+            with as_input_error(self._document.where(_REFERENCE), self.reference_file):
                 try:
                     return symbol.model(lambda path: self._module(path, _REFERENCE))
                 except NoModelError as error:
@@ -100,7 +100,7 @@ class Sources:
 
     def _module(self, path: Path, place: Place) -> ModuleType:
         if path not in self._modules:
-            with blaming(self._document.where(place), path):
+            with as_input_error(self._document.where(place), path):
                 self._modules[path] = import_file(path)
         return self._modules[path]
 

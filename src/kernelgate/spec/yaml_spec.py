@@ -16,17 +16,17 @@ from kernelgate.problem.batch import Batch
 from kernelgate.problem.definition import (
     Case,
     Construction,
-    Draw,
-    Judge,
-    Pristine,
     Problem,
+    RandomCheck,
     Randomness,
+    ReferenceCache,
     Trial,
+    TrialData,
     seed_everything,
     state_of,
 )
 from kernelgate.problem.fields import torch_dtype
-from kernelgate.problem.pyfile import blaming
+from kernelgate.problem.pyfile import as_input_error
 from kernelgate.problem.strides import has_strides, laid_out_as, overlaps, transposed
 from kernelgate.problem.symbol import Function, see_new_packages
 from kernelgate.problem.work import WorkCounts
@@ -103,7 +103,7 @@ class _Loader:
         return self._imported[0]
 
     @cached_property
-    def _imported(self) -> tuple[type[nn.Module], Pristine]:
+    def _imported(self) -> tuple[type[nn.Module], ReferenceCache]:
         """Imports all the spec's code but the candidate and the rivals."""
         if self.spec.build:
             see_new_packages()
@@ -117,22 +117,22 @@ class _Loader:
                     raise self.document.error(place, cause)
                 if generator.python:
                     self.sources.function(generator.python, (*place, "python"))
-        return model, Pristine(model)
+        return model, ReferenceCache(model)
 
-    def _judge(self, key: str, name: str) -> Judge:
+    def _judge(self, key: str, name: str) -> RandomCheck:
         place = ("properties", "stochastic", key)
         return lambda *given: self.sources.function(name, place)(*given)
 
-    def draw(self, trial: Trial, device: Device) -> Draw:
+    def draw(self, trial: Trial, device: Device) -> TrialData:
         spec, case, sizes = self.spec, self.spec.cases[trial.case], draw_sizes(self.spec, trial)
         dtype = case.dtype or spec.dtype
         kwargs = {name: with_sizes(value, sizes) for name, value in (spec.init | case.init).items()}
         construction = Construction((), kwargs, torch_dtype(dtype) if dtype else None)
         init: Place = ("cases", trial.case, "init") if case.init else ("init",)
         _, kept = self._imported
-        with blaming(self.document.where(init), self.reference_path):
-            pristine = kept.of(construction, trial, device)
-        state = {name: tensor.detach() for name, tensor in state_of(pristine).items()}
+        with as_input_error(self.document.where(init), self.reference_path):
+            reference_model = kept.of(construction, trial, device)
+        state = {name: tensor.detach() for name, tensor in state_of(reference_model).items()}
         drawn: dict[str, Tensor] = {}
 
         for name in case.state.keys() - spec.state.keys() - state.keys():
@@ -168,7 +168,9 @@ class _Loader:
             raise self.document.error(place, cause)
         inputs = {name: drawn.get(name) for name in spec.inputs}
         changed = tuple(name for name in spec.in_place if name in drawn)
-        return Draw(trial, device, sizes, construction, pristine, state, inputs, in_place=changed)
+        return TrialData(
+            trial, device, sizes, construction, reference_model, state, inputs, in_place=changed
+        )
 
     def _case(self, name: str) -> Case:
         spec, case = self.spec, self.spec.cases[name]
@@ -217,7 +219,7 @@ class _Loader:
         device: Device,
         known: dict[str, Any],
     ) -> Tensor:
-        with blaming(self.document.where(place), self.reference_path):
+        with as_input_error(self.document.where(place), self.reference_path):
             if generator.python is None:
                 return generator.draw(shape, dtype, device)
             function = self.sources.function(generator.python, place)
@@ -238,7 +240,7 @@ class _Loader:
     def _convert(
         self, values: Tensor, place: Place, dtype: torch.dtype, device: Device, copy: bool
     ) -> Tensor:
-        with blaming(self.document.where(place), self.reference_path):
+        with as_input_error(self.document.where(place), self.reference_path):
             return values.to(device=device, dtype=dtype, copy=copy)
 
 

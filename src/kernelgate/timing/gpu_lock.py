@@ -15,7 +15,7 @@ _USUAL_FOLDER = "/tmp/kernelgate-cards"
 
 
 @contextmanager
-def card_to_ourselves(wanted: str, say: Callable[[str], None]) -> Iterator[None]:
+def gpu_lock(wanted: str, say: Callable[[str], None]) -> Iterator[None]:
     """Comes before the first use of the card, where a job that waits would hold memory."""
     if choose_device(wanted) == "cpu":
         yield

@@ -10,8 +10,8 @@ from pathlib import Path
 import pynvml
 
 from kernelgate.environment import Device
-from kernelgate.figures import CardState, UnavailableError
-from kernelgate.machine import nvml_card
+from kernelgate.figures import GpuState, UnavailableError
+from kernelgate.machine import nvml_gpu
 from kernelgate.worker.process_tree import children_by_parent
 
 _INTERVAL_S = 0.05  # a reading takes some milliseconds
@@ -37,7 +37,7 @@ class Reading:
     pids: tuple[int, ...]
 
 
-class CardWatch:
+class GpuMonitor:
     """Reads between turns only, so that no query of the driver meets a timed call."""
 
     def __init__(self, device: Device) -> None:
@@ -48,7 +48,7 @@ class CardWatch:
     def look(self) -> None:
         if not self._trouble and time.monotonic() >= self._next_s:
             try:
-                self._readings.append(read_card())
+                self._readings.append(read_gpu())
             except pynvml.NVMLError as error:
                 reason = f"NVML cannot read the card: {error}"
                 self._trouble = UnavailableError(reason, "Try nvidia-smi.")
@@ -60,12 +60,12 @@ class CardWatch:
         self.look()
         if self._trouble:
             return {"missing": tuple(self._trouble.of("card", "disturbed"))}
-        card = card_state(self._readings, _own_users())
+        card = gpu_state(self._readings, _own_users())
         return {"card": card, "disturbed": bool(card.throttle_reasons or card.other_processes)}
 
 
-def read_card() -> Reading:
-    card, throttled_ns = nvml_card(), {}
+def read_gpu() -> Reading:
+    card, throttled_ns = nvml_gpu(), {}
     for name, policy in _POLICIES.items():
         with suppress(pynvml.NVMLError):
             throttled_ns[name] = pynvml.nvmlDeviceGetViolationStatus(card, policy).violationTime
@@ -83,7 +83,7 @@ def read_card() -> Reading:
     )
 
 
-def card_state(readings: Sequence[Reading], own: Collection[int]) -> CardState:
+def gpu_state(readings: Sequence[Reading], own: Collection[int]) -> GpuState:
     """The first reading is from before the first turn. `own` are this run's users of the card."""
     first, during = readings[0], readings[1:]
     reasons = {name for bit, name in _THROTTLES.items() for r in during if r.reason_bits & bit}
@@ -93,7 +93,7 @@ def card_state(readings: Sequence[Reading], own: Collection[int]) -> CardState:
     # In a container NVML gives the host's numbers, so that ours can only be counted.
     named = any(pid in own for reading in during for pid in reading.pids)
     others = (len({*r.pids} - {*own}) if named else len(r.pids) - len(own) for r in during)
-    return CardState(
+    return GpuState(
         lowest_sm_clock_mhz=min(reading.sm_clock_mhz for reading in during),
         highest_sm_clock_mhz=max(reading.sm_clock_mhz for reading in during),
         memory_clock_mhz=min(reading.memory_clock_mhz for reading in during),

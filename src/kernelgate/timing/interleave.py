@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from kernelgate.errors import MachineError
 from kernelgate.problem.definition import Case, Trial
 from kernelgate.record import Benchmark, Contender, Direction, Timing, VerdictError
-from kernelgate.timing.gpu_state import CardWatch
+from kernelgate.timing.gpu_state import GpuMonitor
 from kernelgate.timing.speedup import speedup
 from kernelgate.timing.stopping import StoppingRule
 from kernelgate.worker.parent.process import Worker
@@ -23,7 +23,7 @@ _COPY_SAMPLES = 20
 
 
 @dataclass(frozen=True)
-class Fresh:
+class FreshInputs:
     """Asks for new values in each timed call, and gathers what the candidate's calls returned."""
 
     first: Trial
@@ -31,7 +31,7 @@ class Fresh:
     calls: list[TimedCall] = field(default_factory=list)
 
 
-def timed_data(case: Case, fresh: Fresh | None) -> Trial:
+def timed_data(case: Case, fresh: FreshInputs | None) -> Trial:
     return fresh.first if fresh else Trial(case.name, 0, _DATA_SEED)
 
 
@@ -40,8 +40,8 @@ def measure_case(
     direction: Direction,
     workers: Mapping[Contender, Callable[[], Worker]],
     rule: StoppingRule,
-    watch: CardWatch,
-    fresh: Fresh | None = None,
+    watch: GpuMonitor,
+    fresh: FreshInputs | None = None,
 ) -> Benchmark:
     """A baseline that fails is left out with its reason. A candidate that fails raises."""
     trial = timed_data(case, fresh)

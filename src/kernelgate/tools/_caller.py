@@ -17,9 +17,9 @@ from typing import TypeVar
 import torch
 
 from kernelgate.errors import MachineError
-from kernelgate.machine import try_card
+from kernelgate.machine import try_gpu
 from kernelgate.report.text import harmless
-from kernelgate.session.process import Judge
+from kernelgate.session.process import EvaluationProcess
 from kernelgate.session.torch_state import TorchState
 from kernelgate.settings import Limits
 from kernelgate.worker.child.reads import Stamp, stamp_of
@@ -32,13 +32,13 @@ _START_VARIABLES = ("CUDA_", "LD_", "MKL_", "OMP_", "PYTHON", "PYTORCH_", "TMPDI
 
 @dataclass
 class _Warm:
-    judge: Judge
+    process: EvaluationProcess
     variables: dict[str, str]
     modules: dict[str, Stamp]  # what problems have imported into it
 
     def is_current(self) -> bool:
         unedited = all(stamp_of(file) == stamp for file, stamp in self.modules.items())
-        return unedited and self.judge.alive and self.variables == _start_variables()
+        return unedited and self.process.alive and self.variables == _start_variables()
 
 
 _turn = threading.Lock()  # two calls at once would spoil each other's times
@@ -51,7 +51,7 @@ def start() -> _Warm:
     global _warm
     if _warm is None or not _warm.is_current():
         stop()
-        _warm = _Warm(Judge(lambda text: _show(f"{text}\n")), _start_variables(), {})
+        _warm = _Warm(EvaluationProcess(lambda text: _show(f"{text}\n")), _start_variables(), {})
     return _warm
 
 
@@ -60,11 +60,11 @@ def call_isolated(work: Callable[[], T], limits: Limits) -> T:
     with _turn:
         warm, reusable = start(), False
         try:
-            result, modules, reusable = warm.judge.call(partial(_watched, work), limits)
+            result, modules, reusable = warm.process.call(partial(_watched, work), limits)
             warm.modules |= modules
             return result
         finally:
-            _show(warm.judge.take_output())
+            _show(warm.process.take_output())
             if not reusable:
                 stop()
 
@@ -79,7 +79,7 @@ def _watched(work: Callable[[], T]) -> tuple[T, dict[str, Stamp], bool]:
     reusable = not state.has_changed()
     if torch.cuda.is_initialized():
         try:
-            try_card()
+            try_gpu()
             torch.cuda.empty_cache()
         except MachineError:  # as after a failed assertion in the reference
             reusable = False
@@ -100,7 +100,7 @@ def stop() -> None:
     global _warm
     warm, _warm = _warm, None
     if warm:
-        warm.judge.close()
+        warm.process.close()
 
 
 def _forget() -> None:

@@ -11,12 +11,12 @@ from kernelgate.errors import InputError, NeedsGpuError, as_machine_fault
 from kernelgate.lint import lint_file
 from kernelgate.machine import describe_gpu
 from kernelgate.pipeline.evaluation import evaluate
-from kernelgate.pipeline.stages import Gate, build_alone
+from kernelgate.pipeline.stages import Pipeline, build_alone
 from kernelgate.problem.definition import Case, Problem
 from kernelgate.record import MACHINE_FAULT, Verdict, needs_gpu, not_run
 from kernelgate.settings import Limits, Settings, make_settings
 from kernelgate.spec.suite import choose_cases, find_spec, load_problem
-from kernelgate.timing.gpu_lock import card_to_ourselves
+from kernelgate.timing.gpu_lock import gpu_lock
 from kernelgate.tools import _replies as replies
 from kernelgate.tools._findings import CANDIDATE_FILE
 
@@ -72,15 +72,15 @@ def build(request: Request, candidate: Path) -> replies.Reply:
 
 def check(request: Request, candidate: Path) -> replies.Reply:
     problem, cases = load(request.problem, settings := request.settings())
-    with closing(Gate(problem, candidate, settings)) as gate:
+    with closing(Pipeline(problem, candidate, settings)) as pipeline:
         for case in cases:
-            gate.check(case)
-    return replies.check_reply(gate.result(), settings.seed)
+            pipeline.check(case)
+    return replies.check_reply(pipeline.result(), settings.seed)
 
 
 def submit(request: Request, candidate: Path) -> replies.Reply:
     settings = request.settings()
-    with card_to_ourselves(settings.device, logging.getLogger("kernelgate").warning):
+    with gpu_lock(settings.device, logging.getLogger("kernelgate").warning):
         problem, cases = load(request.problem, settings)
         record = evaluate(problem, candidate, cases, settings, request.require_kernel)
     return replies.submit_reply(record)

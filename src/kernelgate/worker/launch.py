@@ -10,7 +10,7 @@ WORKER = (sys.executable, "-P", "-u", "-m", "kernelgate.worker.child")
 
 
 @dataclass(frozen=True)
-class Order:
+class LaunchRequest:
     """A `wrapper`, such as compute-sanitizer, gets a new Python to run in place of a fork."""
 
     folder: Path

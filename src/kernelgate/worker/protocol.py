@@ -18,7 +18,7 @@ from kernelgate.problem.outputs import Layout
 from kernelgate.problem.symbol import Candidate
 from kernelgate.record import Contender, Direction, Verdict
 from kernelgate.value import Value
-from kernelgate.worker.revision_imports import Moved
+from kernelgate.worker.revision_imports import RevisionImports
 
 # In a worker's environment, it makes the worker start CUDA before any request asks for that.
 EARLY_CUDA = "_KERNELGATE_EARLY_CUDA"
@@ -61,7 +61,7 @@ class Prepared(Value):
     digests: dict[str, int]
 
 
-class Loan(Value):
+class IpcHandle(Value):
     """A place in the worker's GPU memory: a CUDA IPC handle in hex, and the bytes past it."""
 
     handle: str
@@ -69,7 +69,7 @@ class Loan(Value):
 
 
 class Called(Value):
-    loans: list[Loan]
+    handles: list[IpcHandle]
     devices: list[str]
     digests: dict[str, int]
     outputs_digest: int
@@ -86,7 +86,7 @@ class Rows(Value):
     overrun: str | None
 
 
-class Screened(Value):
+class ValidatedTrial(Value):
     reason: str | None
 
 
@@ -99,7 +99,7 @@ class Traced(Value):
     launches: Launches | None  # none if the profiler cannot see
 
 
-class Weighed(Value):
+class MeasuredMemory(Value):
     memory: Memory
     missing: list[Missing]
 
@@ -129,7 +129,7 @@ class Samples(Value):
 
 
 @dataclass(frozen=True)
-class TryCard(Request[Value]):
+class TryGpu(Request[Value]):
     """Runs a kernel of PyTorch's, in a worker that does nothing else."""
 
 
@@ -150,9 +150,9 @@ class Load(Request[Value]):
     candidate: Candidate | None
     device: Device
     dtype: str | None = None
-    sealed: bool = True  # false lets the candidate patch what it likes
+    tamper_checked: bool = True  # false lets the candidate patch what it likes
     mutation: Mutation | None = None  # of the reference, in place of a candidate
-    moved: Moved | None = None  # for the candidate of another revision
+    imports: RevisionImports | None = None  # for the candidate of another revision
 
 
 @dataclass(frozen=True)
@@ -177,7 +177,7 @@ class Call(Request[Called]):
 
 
 @dataclass(frozen=True)
-class TakeBack(Request[Value]):
+class EndSharing(Request[Value]):
     """Ends the last call's loans. With a `file`, what was lent goes there first."""
 
     file: Path | None
@@ -196,17 +196,17 @@ class CallOnRows(Request[Rows]):
 
 
 @dataclass(frozen=True)
-class Exercise(Request[Value]):
+class RunOnce(Request[Value]):
     """One call on the prepared trial, for a tool that watches the process."""
 
     wrt: tuple[str, ...]
 
 
 @dataclass(frozen=True)
-class Screen(Request[Screened]):
+class ValidateTrial(Request[ValidatedTrial]):
     """Why the reference has no answer to a trial, if so. Unless `finite`, infinity is an answer."""
 
-    reply = Screened
+    reply = ValidatedTrial
     trial: Trial
     finite: bool
 
@@ -225,10 +225,10 @@ class Trace(Request[Traced]):
 
 
 @dataclass(frozen=True)
-class Weigh(Request[Weighed]):
+class MeasureMemory(Request[MeasuredMemory]):
     """Prepares the trial in a new worker, and measures the memory of its model and of a call."""
 
-    reply = Weighed
+    reply = MeasuredMemory
     trial: Trial
     direction: Direction
 
@@ -243,7 +243,7 @@ class Repeat(Request[Repeated]):
 
 
 @dataclass(frozen=True)
-class Count(Request[Value]):
+class CollectCounters(Request[Value]):
     """One call on the prepared trial for Nsight Compute, whose report has it under `label`."""
 
     direction: Direction

@@ -19,7 +19,7 @@ INSTALLED = {"site-packages", "dist-packages"}
 
 
 @dataclass(frozen=True)
-class Moved:
+class RevisionImports:
     """If it is `strict`, the candidate must be shown to run no other revision's code."""
 
     working_tree: Path
@@ -28,7 +28,7 @@ class Moved:
     same_native: bool  # what was compiled for one revision will do for the other
     strict: bool = False
     package: str | None = None  # the one that the spec names, for a candidate that is no file
-    homes: Sequence[str] = ()  # the folders of the revision in which any module may lie
+    source_roots: Sequence[str] = ()  # the folders of the revision in which any module may lie
     installed: Path | None = None  # where the revision's build command puts packages
 
     def install(self, kept: Collection[str]) -> None:
@@ -58,12 +58,12 @@ def homes_among(files: Iterable[str]) -> list[str]:
 
 
 def packages_among(files: Collection[str]) -> dict[str, str]:
-    homes = set(homes_among(files))
+    source_roots = set(homes_among(files))
     packages = (path.parent for path in map(PurePosixPath, files) if path.name == "__init__.py")
     return {
         package.name: str(package.parent)
         for package in packages
-        if str(package.parent) in homes and package.name not in sys.stdlib_module_names
+        if str(package.parent) in source_roots and package.name not in sys.stdlib_module_names
     }
 
 
@@ -77,8 +77,8 @@ def compiled_elsewhere(name: object) -> MachineError:
 class Finder(MetaPathFinder):
     """`copies` are the top-level names that an installed copy of the repository has."""
 
-    def __init__(self, moved: Moved, copies: Collection[str] = ()) -> None:
-        self._moved, self._copies = moved, {*copies, moved.package}
+    def __init__(self, imports: RevisionImports, copies: Collection[str] = ()) -> None:
+        self._moved, self._copies = imports, {*copies, imports.package}
         self._usual: dict[str, Path | None] = {}  # the folder that each would have come from
         self.refused: str | None = None  # a package may catch the error, and fall back
 
@@ -89,18 +89,18 @@ class Finder(MetaPathFinder):
             return self._inside(fullname, path)
         if fullname in sys.stdlib_module_names:
             return None
-        moved, folder = self._moved, self._usual_folder(fullname)
-        homes = [moved.packages[fullname]] if fullname in moved.packages else []
+        imports, folder = self._moved, self._usual_folder(fullname)
+        source_roots = [imports.packages[fullname]] if fullname in imports.packages else []
         if folder and INSTALLED.isdisjoint(folder.parts):
-            if folder.is_relative_to(moved.revision):
+            if folder.is_relative_to(imports.revision):
                 return None
-            if folder.is_relative_to(moved.working_tree):
-                homes.insert(0, str(folder.relative_to(moved.working_tree)))
-        built = [str(moved.installed)] if moved.installed else []
-        places = [*built, *(str(moved.revision / home) for home in homes)]
+            if folder.is_relative_to(imports.working_tree):
+                source_roots.insert(0, str(folder.relative_to(imports.working_tree)))
+        built = [str(imports.installed)] if imports.installed else []
+        places = [*built, *(str(imports.revision / home) for home in source_roots)]
         found = PathFinder.find_spec(fullname, places)
         if not (found and found.origin) and (folder is None or fullname in self._copies):
-            anywhere = [*places, *(str(moved.revision / home) for home in moved.homes)]
+            anywhere = [*places, *(str(imports.revision / home) for home in imports.source_roots)]
             other = PathFinder.find_spec(fullname, anywhere)
             # Any folder would pass for a namespace package.
             found = other if other and (other.origin or fullname in self._copies) else found
@@ -120,16 +120,16 @@ class Finder(MetaPathFinder):
 
     def _inside(self, name: str, path: Sequence[str]) -> ModuleSpec | None:
         """Not left to the finder of an editable install, which may know a module by its name."""
-        parents, moved = name.split(".")[:-1], self._moved
+        parents, imports = name.split(".")[:-1], self._moved
         if parents[0] not in self._usual:
             return None
-        built = [str(moved.installed.joinpath(*parents))] if moved.installed else []
+        built = [str(imports.installed.joinpath(*parents))] if imports.installed else []
         found, usual = PathFinder.find_spec(name, [*path, *built]), self._usual[parents[0]]
         if found or usual is None:
             return found
         # What an install made and git does not hold, such as `_version.py`.
         found = PathFinder.find_spec(name, [str(usual.joinpath(*parents))])
-        if found and found.origin and not (found.origin.endswith(".py") or moved.same_native):
+        if found and found.origin and not (found.origin.endswith(".py") or imports.same_native):
             self.refused = name
             raise compiled_elsewhere(name)
         return found

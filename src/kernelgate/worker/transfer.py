@@ -19,9 +19,9 @@ from kernelgate.machine import is_out_of_memory, trim_cache
 from kernelgate.problem.pyfile import describe
 from kernelgate.problem.tensors import map_tensors, tensors_in
 from kernelgate.worker.driver import DriverError, call_driver
-from kernelgate.worker.protocol import Loan, TakeBack
+from kernelgate.worker.protocol import EndSharing, IpcHandle
 
-_SMALLEST_LENT_BYTES = 1 << 23
+_SMALLEST_SHARED_BYTES = 1 << 23
 _LAZY_PEER_ACCESS = 1
 
 
@@ -29,65 +29,65 @@ class _Handle(ctypes.Structure):
     _fields_ = [("data", ctypes.c_ubyte * 64)]
 
 
-class Lender:
+class TensorSender:
     """The worker's side."""
 
     def __init__(self) -> None:
-        self._lent: list[Tensor] = []
+        self._shared: list[Tensor] = []
 
-    def send(self, value: Any, file: Path) -> list[Loan]:
-        loans: list[Loan] = []
+    def send(self, value: Any, file: Path) -> list[IpcHandle]:
+        handles: list[IpcHandle] = []
 
         def stored(tensor: Tensor) -> Tensor:
-            if tensor.is_cuda and tensor.nbytes >= _SMALLEST_LENT_BYTES:
+            if tensor.is_cuda and tensor.nbytes >= _SMALLEST_SHARED_BYTES:
                 with suppress(DriverError):  # not every allocator's memory can be shared
-                    loans.append(_lend(dense := tensor.contiguous()))
-                    self._lent.append(dense)
+                    handles.append(_share(dense := tensor.contiguous()))
+                    self._shared.append(dense)
                     return torch.empty(tensor.shape, dtype=tensor.dtype, device="meta")
             return _on_cpu(tensor)
 
         _save(map_tensors(stored, value), file)
-        if loans:
+        if handles:
             torch.cuda.synchronize()
-        return loans
+        return handles
 
-    def take_back(self, request: TakeBack) -> None:
+    def end_sharing(self, request: EndSharing) -> None:
         if request.file:
-            _save([_on_cpu(tensor) for tensor in self._lent], request.file)
-        self._lent.clear()
+            _save([_on_cpu(tensor) for tensor in self._shared], request.file)
+        self._shared.clear()
         trim_cache()
 
 
-def receive(file: Path, loans: Sequence[Loan], ask: Callable[[TakeBack], object]) -> Any:
+def receive(file: Path, handles: Sequence[IpcHandle], ask: Callable[[EndSharing], object]) -> Any:
     """The parent's side. Where it cannot open the worker's memory, all comes in the file."""
     value = _load(file)
-    if not loans:
+    if not handles:
         return value
     forms = [tensor for tensor in tensors_in(value) if tensor.is_meta]
     try:
-        copies = [_copy(loan, form) for loan, form in zip(loans, forms, strict=True)]
+        copies = [_copy(ipc, form) for ipc, form in zip(handles, forms, strict=True)]
     except DriverError:
-        ask(TakeBack(file))
+        ask(EndSharing(file))
         copies = [tensor.cuda() for tensor in _load(file)]
     else:
-        ask(TakeBack(None))
+        ask(EndSharing(None))
     return map_tensors(lambda tensor: copies.pop(0) if tensor.is_meta else tensor, value)
 
 
-def _lend(tensor: Tensor) -> Loan:
+def _share(tensor: Tensor) -> IpcHandle:
     base, handle = c_uint64(), _Handle()
     call_driver("cuMemGetAddressRange_v2", byref(base), None, c_uint64(tensor.data_ptr()))
     call_driver("cuIpcGetMemHandle", byref(handle), base)
-    return Loan(handle=bytes(handle).hex(), offset=tensor.data_ptr() - base.value)
+    return IpcHandle(handle=bytes(handle).hex(), offset=tensor.data_ptr() - base.value)
 
 
-def _copy(loan: Loan, form: Tensor) -> Tensor:
+def _copy(ipc: IpcHandle, form: Tensor) -> Tensor:
     copy, base = torch.empty_like(form, device="cuda"), c_uint64()
     torch.cuda.synchronize()
-    handle = _Handle.from_buffer_copy(bytes.fromhex(loan.handle))
+    handle = _Handle.from_buffer_copy(bytes.fromhex(ipc.handle))
     call_driver("cuIpcOpenMemHandle_v2", byref(base), handle, _LAZY_PEER_ACCESS)
     try:
-        target, source = c_uint64(copy.data_ptr()), c_uint64(base.value + loan.offset)
+        target, source = c_uint64(copy.data_ptr()), c_uint64(base.value + ipc.offset)
         call_driver("cuMemcpyDtoD_v2", target, source, c_size_t(copy.nbytes))
         torch.cuda.synchronize()
     finally:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from kernelgate.record import CaseCheck, ErrorSize, OutputCheck
 from kernelgate.report.site.contents import Page
-from kernelgate.report.site.newest import Outcome
+from kernelgate.report.site.newest import NewestResult
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Output:
     reference_error: ErrorSize | None
 
 
-def checked(page: Page) -> Iterator[tuple[Outcome, list[CaseCheck]]]:
+def checked(page: Page) -> Iterator[tuple[NewestResult, list[CaseCheck]]]:
     """Each case from the newest run that has it, since the suites differ in their cases."""
     known = dict.fromkeys([*page.outcomes, *(kernel.outcome for kernel in page.kernels)])
     seen: set[tuple[str | None, str]] = set()

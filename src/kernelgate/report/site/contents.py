@@ -10,7 +10,7 @@ from kernelgate.history.series import History, Run, Series
 from kernelgate.history.shifts import Shift
 from kernelgate.record import Benchmark, Status, benchmark_name
 from kernelgate.report.site.folder import PAGES, safe_name
-from kernelgate.report.site.newest import LEFT_AFTER, Outcome, Records, newest_outcomes
+from kernelgate.report.site.newest import LEFT_AFTER, NewestResult, Records, newest_outcomes
 
 _UNSORTED = "other benchmarks"
 
@@ -22,7 +22,7 @@ class Kernel:
     series: list[Series]  # by their first run
     newest: Series
     shifts: list[Shift]
-    outcome: Outcome
+    outcome: NewestResult
 
     @property
     def name(self) -> str:
@@ -74,11 +74,11 @@ class Kernel:
 class Page:
     name: str
     kernels: list[Kernel]
-    newest: list[Outcome]  # on each device, the newest first
+    newest: list[NewestResult]  # on each device, the newest first
     is_gone: bool  # no run of the last week has the spec
 
     @cached_property
-    def outcomes(self) -> list[Outcome]:
+    def outcomes(self) -> list[NewestResult]:
         """Without the devices that the spec has gone on without for over a week."""
         judged = [one.run.started for one in self.newest if one.status is not Status.NOT_RUN]
         return [
@@ -86,7 +86,7 @@ class Page:
         ]
 
     @property
-    def dropped_failures(self) -> list[Outcome]:
+    def dropped_failures(self) -> list[NewestResult]:
         return [
             one for one in self.newest if one.status.against_kernel and one not in self.outcomes
         ]
@@ -96,7 +96,7 @@ class Page:
         return page_file(self.name)
 
     @property
-    def failures(self) -> list[Outcome]:
+    def failures(self) -> list[NewestResult]:
         return [one for one in self.outcomes if one.status.against_kernel and not self.is_gone]
 
     @property

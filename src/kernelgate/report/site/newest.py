@@ -17,7 +17,7 @@ SHOWN_FOR = timedelta(days=30)
 
 
 @dataclass(frozen=True, eq=False)
-class Outcome:
+class NewestResult:
     """One spec in one run. Without a `result`, `absent` says why."""
 
     run: Run
@@ -38,24 +38,24 @@ class Outcome:
 class Records:
     def __init__(self) -> None:
         self.unreadable: dict[Run, str] = {}
-        self._outcomes: dict[Run, dict[str | None, Outcome]] = {}
+        self._outcomes: dict[Run, dict[str | None, NewestResult]] = {}
         self._errors: dict[Run, list[Finding]] = {}
 
-    def outcome(self, run: Run, spec: str | None) -> Outcome:
+    def outcome(self, run: Run, spec: str | None) -> NewestResult:
         if run.is_record and run not in self._outcomes:
             self._outcomes[run] = self._read(run)
         if found := self._outcomes.get(run, {}).get(spec):
             return found
         absent = "its record lacks it" if run.is_record else "pytest-benchmark saves only times"
         absent = f"{run.path.name} cannot be read" if run in self.unreadable else absent
-        return Outcome(run, spec, run.specs.get(spec or "", Status.NOT_RUN), absent=absent)
+        return NewestResult(run, spec, run.specs.get(spec or "", Status.NOT_RUN), absent=absent)
 
     def errors_of_no_spec(self, run: Run) -> list[Finding]:
         """Those of the run as a whole, such as an interrupt."""
         self.outcome(run, None)
         return self._errors.get(run, [])
 
-    def _read(self, run: Run) -> dict[str | None, Outcome]:
+    def _read(self, run: Run) -> dict[str | None, NewestResult]:
         try:
             record = store.read_record(run.path)
         except InputError as error:
@@ -68,11 +68,13 @@ class Records:
             device = Fingerprint.of(record.environment, result.device).device
             gpu = record.environment.gpu if result.device == "cuda" else None
             light = _without_samples(result)
-            outcomes[result.spec] = Outcome(run, result.spec, result.status, light, device, gpu)
+            outcomes[result.spec] = NewestResult(
+                run, result.spec, result.status, light, device, gpu
+            )
         return outcomes
 
 
-def newest_outcomes(history: History, records: Records) -> dict[str, list[Outcome]]:
+def newest_outcomes(history: History, records: Records) -> dict[str, list[NewestResult]]:
     """For each spec, the newest verdict on each device, the newest first."""
     return {
         spec: _standing([records.outcome(run, spec) for run in runs])
@@ -105,10 +107,10 @@ def _worth_opening(history: History) -> dict[str, list[Run]]:
     return {spec: list(runs.values()) for spec, runs in kinds.items()}
 
 
-def _standing(newest_first: list[Outcome]) -> list[Outcome]:
+def _standing(newest_first: list[NewestResult]) -> list[NewestResult]:
     """A run that could not judge the spec, as one without a GPU, mends no failure."""
     judged = [one for one in newest_first if one.status is not Status.NOT_RUN]
-    by_device: dict[str | None, Outcome] = {}
+    by_device: dict[str | None, NewestResult] = {}
     for one in judged:
         if one.device is not None or one is judged[0]:
             by_device.setdefault(one.device, one)

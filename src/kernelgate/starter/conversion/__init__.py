@@ -14,7 +14,7 @@ import yaml
 from kernelgate.errors import InputError
 from kernelgate.problem.definition import Trial
 from kernelgate.problem.domain import constant_key
-from kernelgate.problem.pyfile import blaming
+from kernelgate.problem.pyfile import as_input_error
 from kernelgate.record import Finding, warn
 from kernelgate.spec.yaml_spec import load_yaml_spec
 from kernelgate.starter.conversion.draft import Draft, make_draft
@@ -123,8 +123,8 @@ def _try_out(problem: Path, files: Mapping[str, str]) -> None:
             spec = load_yaml_spec(paths[0], None)
             if "small" in spec.cases:
                 draw = spec.draw(Trial("small", 0, 0), "cpu")
-                with blaming(f"{paths[1]}:", paths[1]), torch.no_grad():
-                    draw.pristine(*draw.inputs.values())
+                with as_input_error(f"{paths[1]}:", paths[1]), torch.no_grad():
+                    draw.reference_model(*draw.inputs.values())
         except InputError as error:
             cause = str(error).replace(f"{folder}/", "")
             raise InputError.at(problem, None, f"its spec would not work: {cause}") from None

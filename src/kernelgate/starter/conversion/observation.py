@@ -15,7 +15,7 @@ import torch
 from torch import Tensor, nn
 
 from kernelgate.errors import InputError, MachineError
-from kernelgate.problem.pyfile import blaming
+from kernelgate.problem.pyfile import as_input_error
 from kernelgate.starter.conversion.recording import Recording, UnrepeatableError, record
 from kernelgate.starter.conversion.source import Source
 
@@ -118,7 +118,7 @@ def _doubled(index: int | None, value: Any) -> Any:
 
 def _recorded(source: Source, module: ModuleType, name: str) -> tuple[Recording, list[Any]]:
     try:
-        with blaming(source.where(name), source.path):
+        with as_input_error(source.where(name), source.path):
             return record(getattr(module, name))
     except InputError as error:
         if isinstance(error.__cause__, UnrepeatableError) or "meta" in str(error).lower():
@@ -134,7 +134,7 @@ def _by_name(
     if not values:
         return {}
     signature = inspect.signature(method)
-    with blaming(source.where(giver), source.path):
+    with as_input_error(source.where(giver), source.path):
         _, *bound = signature.bind(None, *values).arguments
     kinds = {signature.parameters[name].kind for name in bound}
     if kinds == {inspect.Parameter.POSITIONAL_OR_KEYWORD}:

@@ -14,7 +14,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from kernelgate.errors import InputError, MachineError
 from kernelgate.problem.definition import seed_everything, state_of
 from kernelgate.problem.fields import torch_dtype
-from kernelgate.problem.pyfile import blaming
+from kernelgate.problem.pyfile import as_input_error
 from kernelgate.problem.tensors import tensors_in
 from kernelgate.spec.generators import Input
 from kernelgate.spec.inherited import with_sizes
@@ -32,7 +32,7 @@ _JOINT_DRAWS = 6
 
 
 @dataclass(frozen=True)
-class Outcome:
+class SizeAttempt:
     largest: int
     state: dict[str, Tensor]
 
@@ -106,10 +106,10 @@ class Fitting:
             chosen.pop()
         return chosen
 
-    def run(self, sizes: Sizes, device: str, seed: int = 0) -> Outcome:
+    def run(self, sizes: Sizes, device: str, seed: int = 0) -> SizeAttempt:
         seed_everything(seed)
         arguments = {name: with_sizes(value, sizes) for name, value in self._draft.init.items()}
-        blame = blaming(self._source.where("Model"), self._source.path)
+        blame = as_input_error(self._source.where("Model"), self._source.path)
         with blame, torch.device(device), torch.no_grad(), _Largest() as largest:
             model = self._models[device](**arguments)
             state = {name: one.clone() for name, one in state_of(model).items()}
@@ -120,7 +120,9 @@ class Fitting:
             if not outputs or not all(output.numel() for output in outputs):
                 raise ValueError("`forward` must return tensors that are not empty")
         parameters = dict(model.named_parameters())
-        return Outcome(largest.elements, {n: one for n, one in state.items() if n in parameters})
+        return SizeAttempt(
+            largest.elements, {n: one for n, one in state.items() if n in parameters}
+        )
 
     def _draw(self, one: Input, known: dict[str, Any], device: str) -> Tensor:
         shape = with_sizes(one.shape, known)
@@ -132,7 +134,7 @@ class Fitting:
             raise ValueError(f"`{one.python}` gives the shape {list(drawn.shape)}")
         return drawn
 
-    def _try(self, sizes: Sizes, device: str) -> Outcome | None:
+    def _try(self, sizes: Sizes, device: str) -> SizeAttempt | None:
         with suppress(InputError, MachineError):
             return self.run(sizes, device)
         return None
@@ -151,7 +153,7 @@ class Fitting:
         yield from [own] if self._largest_input(own) <= _SMALL_ENOUGH else []
         yield from (sizes for sizes in capped if self._largest_input(sizes) <= _MOST_ON_A_CPU)
 
-    def _halvings(self, sizes: Sizes, now: Outcome) -> Iterator[tuple[Sizes, int]]:
+    def _halvings(self, sizes: Sizes, now: SizeAttempt) -> Iterator[tuple[Sizes, int]]:
         """The largest size first: alone, with its equals, or with those that could not move."""
         names, stuck = now.state.keys(), set[str]()
         while now.largest > _SMALL:

@@ -14,7 +14,7 @@ from typing import Any
 
 from kernelgate.errors import InputError
 from kernelgate.problem.definition import seed_everything
-from kernelgate.problem.pyfile import blaming
+from kernelgate.problem.pyfile import as_input_error
 from kernelgate.reading import read_up_to
 from kernelgate.spec.problem_file import require_names
 
@@ -35,7 +35,7 @@ class Source:
         self.path = path
         if len(data := read_up_to(path, _LIMIT_BYTES)) > _LIMIT_BYTES:
             raise InputError.at(path, None, "a problem file may have 1 MiB")
-        with blaming(f"{path}:", path):
+        with as_input_error(f"{path}:", path):
             self._tree = ast.parse(data, path.resolve())
             self._text = decode_source(data)
         for node in ast.walk(self._tree):
@@ -65,7 +65,7 @@ class Source:
         vars(module).update({_JITTER: supplied}, __change__=change, __file__=str(self.path))
         sys.modules.update({_JITTER: supplied, module.__name__: module})
         seed_everything(0)
-        with blaming(f"{self.path}:", self.path):
+        with as_input_error(f"{self.path}:", self.path):
             code = compile(ast.Module(body, []), self.path.resolve(), "exec", dont_inherit=True)
             exec(code, vars(module))
         require_names(module, self.path)

@@ -6,11 +6,11 @@ import sys
 import tempfile
 from multiprocessing.connection import Connection
 
-from kernelgate.importing import for_good
+from kernelgate.importing import freeze_gc
 
 if __name__ == "__main__":
     # In a fork, each collection would also copy all of PyTorch's objects.
-    with for_good():
+    with freeze_gc():
         from kernelgate.worker.child.forkserver import fork_on_request
         from kernelgate.worker.child.loop import serve
 

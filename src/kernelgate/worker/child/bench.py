@@ -9,7 +9,7 @@ import torch
 
 from kernelgate.environment import Device
 from kernelgate.problem.definition import Problem
-from kernelgate.problem.model_runner import Subject
+from kernelgate.problem.model_runner import ModelRunner
 from kernelgate.problem.tensors import count_bytes, main_dtype, tensors_in
 from kernelgate.value import Value
 from kernelgate.worker import protocol as wire
@@ -20,18 +20,18 @@ from kernelgate.worker.child.work import FreshCalls, Work, backward_work, copy_w
 
 
 class Bench:
-    """`judging` surrounds all that runs the model's code."""
+    """`as_verdict` surrounds all that runs the model's code."""
 
     def __init__(
         self,
         problem: Problem,
-        subject: Subject,
+        runner: ModelRunner,
         device: Device,
         compiled: bool,
-        judging: Callable[[], AbstractContextManager[None]],
+        as_verdict: Callable[[], AbstractContextManager[None]],
     ) -> None:
-        self._problem, self._subject, self._device = problem, subject, device
-        self._compiled, self._judging = compiled, judging
+        self._problem, self._runner, self._device = problem, runner, device
+        self._compiled, self._as_verdict = compiled, as_verdict
         self._clock: Clock | None = None
         self._work: Work | None = None
         self._fresh: FreshCalls | None = None
@@ -50,36 +50,36 @@ class Bench:
 
     @handle.register
     def _trace(self, request: wire.Trace) -> Value:
-        with self._judging():
+        with self._as_verdict():
             work = self._make_work(wire.Warm(request.direction))
             work.setup()()
             events = trace(work.setup())
         return read_trace(events)
 
     @handle.register
-    def _weigh(self, request: wire.Weigh) -> Value:
+    def _weigh(self, request: wire.MeasureMemory) -> Value:
         before = torch.cuda.memory_allocated()
         draw = self._problem.draw(request.trial, self._device)
         harness_bytes = torch.cuda.memory_allocated() - before - count_bytes(draw.inputs)
         harness_bytes += count_bytes([draw.inputs[name] for name in draw.in_place])  # their copies
 
         def build() -> Work:
-            self._subject.prepare(draw)
+            self._runner.prepare(draw)
             return self._make_work(wire.Warm(request.direction))
 
-        with self._judging():
+        with self._as_verdict():
             return weigh(build, harness_bytes)
 
     @handle.register
     def _repeat(self, request: wire.Repeat) -> Value:
-        with self._judging():
+        with self._as_verdict():
             if self._repeated is None:
                 self._repeated = self._make_work(wire.Warm(request.direction), True).setup()
             return wire.Repeated(elapsed_s=repeat(self._repeated, request.calls))
 
     @handle.register
-    def _count(self, request: wire.Count) -> Value:
-        with self._judging():
+    def _count(self, request: wire.CollectCounters) -> Value:
+        with self._as_verdict():
             work = self._make_work(wire.Warm(request.direction))
             work.setup()()
             show_to_nsight(work.setup(), request.label)
@@ -88,12 +88,12 @@ class Bench:
     @handle.register
     def _warm(self, request: wire.Warm) -> Value:
         self._clock = self._clock or (CudaClock() if self._device == "cuda" else CpuClock())
-        with self._judging():
+        with self._as_verdict():
             self._work = self._make_work(request)
             host_us = self._clock.warm(self._work)
         if self._fresh:
             self._fresh.take()
-        given = [] if request.work == "copy" else tensors_in(self._subject.inputs)
+        given = [] if request.work == "copy" else tensors_in(self._runner.inputs)
         return wire.Warmed(
             host_us=host_us,
             moved_bytes=self._work.moved_bytes,
@@ -105,18 +105,18 @@ class Bench:
     def _sample(self, request: wire.Sample) -> Value:
         assert self._clock is not None
         assert self._work is not None
-        with self._judging():
+        with self._as_verdict():
             samples = self._clock.sample(self._work, request.count)
             return wire.Samples(samples_us=samples, calls=self._fresh.take() if self._fresh else [])
 
     def _make_work(self, request: wire.Warm, repeatable: bool = False) -> Work:
         if request.work == "copy":
             return copy_work(self._device)
-        subject = self._subject
+        runner = self._runner
         if request.work == "fresh":
-            self._fresh = FreshCalls(self._problem, subject, request.scaled)
+            self._fresh = FreshCalls(self._problem, runner, request.scaled)
             return self._fresh.work()
         if request.work == "forward":
-            return forward_work(subject, subject.forward)
-        wrt = self._problem.cases[subject.draw.trial.case].differentiable
-        return backward_work(subject, subject.forward, wrt, repeatable)
+            return forward_work(runner, runner.forward)
+        wrt = self._problem.cases[runner.draw.trial.case].differentiable
+        return backward_work(runner, runner.forward, wrt, repeatable)

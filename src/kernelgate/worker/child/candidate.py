@@ -5,7 +5,7 @@ from pathlib import Path
 from torch import nn
 
 from kernelgate.errors import InputError, NeedsGpuError
-from kernelgate.problem.definition import Draw, Problem
+from kernelgate.problem.definition import Problem, TrialData
 from kernelgate.problem.pyfile import describe, import_file
 from kernelgate.problem.symbol import Candidate, NoModelError
 from kernelgate.record import Finding, Status, VerdictError
@@ -49,12 +49,12 @@ def named_at(candidate: Candidate, problem: Problem | None) -> tuple[str | None,
     return (str(candidate.source) if isinstance(candidate.source, Path) else None), None
 
 
-def require_no_state(problem: Problem, draw: Draw) -> None:
+def require_no_state(problem: Problem, draw: TrialData) -> None:
     """A function gets only the inputs and `init`. Constant buffers it can work out for itself."""
     if draw.construction.args:
         cause = "a function cannot take what `get_init_inputs` gives. Write a spec with `init`"
         raise InputError.at(problem.path, None, cause)
-    held = [name for name, _ in draw.pristine.named_parameters()]
+    held = [name for name, _ in draw.reference_model.named_parameters()]
     if held := list(draw.state) if "state" in problem.lines else held:
         cause = (
             f"the reference holds {', '.join(held[:5])}, which a function cannot be given. "

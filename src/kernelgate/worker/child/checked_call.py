@@ -12,11 +12,11 @@ from torch import Tensor
 
 from kernelgate.environment import Device
 from kernelgate.machine import synchronize
-from kernelgate.problem.model_runner import Answer, Subject
+from kernelgate.problem.model_runner import CallResult, ModelRunner
 from kernelgate.problem.tensors import bits_of, sample_bits, tensors_in
 from kernelgate.record import Status, VerdictError
-from kernelgate.worker.child.guarded_buffer import Banded, first_overrun
-from kernelgate.worker.child.poison import Guard
+from kernelgate.worker.child.guarded_buffer import GuardedBuffer, first_overrun
+from kernelgate.worker.child.poison import PoisonAllocations
 from kernelgate.worker.protocol import Conditions
 
 _THREADS_WAIT_S = 0.3
@@ -25,22 +25,25 @@ _DELAY_CYCLES = 40_000_000  # some 20 ms
 
 
 @dataclass(frozen=True)
-class Watched:
-    answer: Answer
+class CheckedCall:
+    answer: CallResult
     overrun: str | None
     unfinished: bool
 
 
 def watch(
-    call: Callable[[], Answer],
+    call: Callable[[], CallResult],
     inputs: Any,
-    placed: Sequence[Banded],
+    placed: Sequence[GuardedBuffer],
     conditions: Conditions,
     device: Device,
     snapshot: bool,
-) -> Watched:
+) -> CheckedCall:
     """Without a `snapshot` of the results, unfinished work goes unseen."""
-    guard, threads = Guard(device, banded=not conditions.growing), set(threading.enumerate())
+    guard, threads = (
+        PoisonAllocations(device, banded=not conditions.growing),
+        set(threading.enumerate()),
+    )
     if conditions.held and device == "cuda":  # or a side stream may end before a slow host looks
         torch.cuda._sleep(_DELAY_CYCLES)
     with _on_stream(conditions, tensors_in(inputs)):
@@ -55,7 +58,7 @@ def watch(
             thread.join(max(deadline - time.monotonic(), 0))
     synchronize(device)
     unfinished = not all(torch.equal(_snapshot_bits(now), then) for now, then in seen)
-    return Watched(answer, first_overrun([*placed, *guard.buffers]), unfinished)
+    return CheckedCall(answer, first_overrun([*placed, *guard.buffers]), unfinished)
 
 
 def _snapshot_bits(result: Tensor) -> Tensor:
@@ -64,12 +67,12 @@ def _snapshot_bits(result: Tensor) -> Tensor:
 
 
 @contextmanager
-def keeping_memory(subject: Subject) -> Iterator[None]:
+def keeping_memory(runner: ModelRunner) -> Iterator[None]:
     """An input that is changed in place may be a view, as of a cache, that others read."""
-    before = {name: subject.inputs[name].detach() for name in subject.draw.in_place}
+    before = {name: runner.inputs[name].detach() for name in runner.draw.in_place}
     yield
     for name, alias in before.items():
-        if alias.numel() and subject.inputs[name].data_ptr() != alias.data_ptr():
+        if alias.numel() and runner.inputs[name].data_ptr() != alias.data_ptr():
             message = f"it gave {name} other memory, and must write into the caller's"
             raise VerdictError.of(Status.INCORRECT, "output_not_written", message)
 

@@ -18,7 +18,7 @@ _ERRORS_SHOWN = 10
 
 
 @contextmanager
-def judging(
+def as_verdict(
     source: Path | None,
     device: Device,
     importing: bool = False,

@@ -17,7 +17,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 
 from kernelgate.worker.child.temporary import make_folder, use_folder
-from kernelgate.worker.launch import WORKER, Order
+from kernelgate.worker.launch import WORKER, LaunchRequest
 from kernelgate.worker.process_tree import children_by_parent
 
 _PR_SET_CHILD_SUBREAPER = 36
@@ -55,7 +55,7 @@ def _keep(
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     control = Connection(control_descriptor)
-    order: Order = control.recv()
+    order: LaunchRequest = control.recv()
     os.chdir(order.folder)
     os.environ.clear()
     os.environ.update(order.environment)

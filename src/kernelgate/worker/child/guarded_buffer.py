@@ -13,7 +13,7 @@ _BAND_BYTES = 4096
 LOUD = 0x7B
 
 
-class Banded:
+class GuardedBuffer:
     """`tensor` has the dtype and device of `like`, and starts `offset` elements past a band."""
 
     def __init__(
@@ -49,7 +49,7 @@ class Banded:
         return bool(changed.any())
 
 
-def first_overrun(buffers: Sequence[Banded]) -> str | None:
+def first_overrun(buffers: Sequence[GuardedBuffer]) -> str | None:
     """Waits for each device once, since on a shared card a wait takes milliseconds."""
     for device in dict.fromkeys(buffer.tensor.device for buffer in buffers):
         there = [buffer for buffer in buffers if buffer.tensor.device == device]

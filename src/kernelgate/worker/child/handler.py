@@ -15,12 +15,12 @@ from kernelgate.build import inline
 from kernelgate.build.command import run_command
 from kernelgate.environment import Device
 from kernelgate.errors import InputError, MachineError
-from kernelgate.machine import is_out_of_memory, synchronize, trim_cache, try_card
+from kernelgate.machine import is_out_of_memory, synchronize, trim_cache, try_gpu
 from kernelgate.precision import pin_float32
 from kernelgate.problem.batch import row_digests
-from kernelgate.problem.definition import Draw, Problem
+from kernelgate.problem.definition import Problem, TrialData
 from kernelgate.problem.fields import torch_dtype
-from kernelgate.problem.model_runner import Answer, Subject
+from kernelgate.problem.model_runner import CallResult, ModelRunner
 from kernelgate.problem.mutants import mutate
 from kernelgate.problem.pyfile import describe
 from kernelgate.problem.symbol import Candidate, Function, file_of, see_new_packages
@@ -31,62 +31,62 @@ from kernelgate.value import Value
 from kernelgate.worker import protocol as wire
 from kernelgate.worker.child.bench import Bench
 from kernelgate.worker.child.candidate import import_candidate, named_at, require_no_state
-from kernelgate.worker.child.checked_call import Watched, keeping_memory, watch
-from kernelgate.worker.child.faults import judging
+from kernelgate.worker.child.checked_call import CheckedCall, keeping_memory, watch
+from kernelgate.worker.child.faults import as_verdict
 from kernelgate.worker.child.kernelbench import run_five_trials
 from kernelgate.worker.child.own_code import OwnCode
 from kernelgate.worker.child.placement import Placement
-from kernelgate.worker.child.tamper import Seals
-from kernelgate.worker.transfer import Lender
+from kernelgate.worker.child.tamper import TamperCheck
+from kernelgate.worker.transfer import TensorSender
 
 
-class Host:
+class RequestHandler:
     _problem: Problem
     _source: Path | None = None
     _named_at: tuple[str | None, int | None] = None, None
     _device: Device
     _dtype: str | None
     _model: type[nn.Module]
-    _subject: Subject
+    _runner: ModelRunner
     _conditions: wire.Conditions | None = None
-    _seals: Seals | None = None
+    _tamper_check: TamperCheck | None = None
     _own_code: OwnCode | None = None
     _is_mutant = False  # which returns the reference's outputs as a plain list
     _bench: Bench
 
     def __init__(self) -> None:
-        self._placement, self._lender = Placement(), Lender()
+        self._placement, self._sender = Placement(), TensorSender()
 
     @singledispatchmethod
     def handle(self, request: object) -> Value:
         return self._bench.handle(request)
 
     @handle.register
-    def _try_card(self, request: wire.TryCard) -> Value:
-        try_card()
+    def _try_gpu(self, request: wire.TryGpu) -> Value:
+        try_gpu()
         return Value()
 
     @handle.register
     def _run_command(self, request: wire.RunCommand) -> Value:
-        with judging(None, request.device):
+        with as_verdict(None, request.device):
             run_command(request.command, on_cpu=request.device == "cpu")
         return Value()
 
     @handle.register
     def _load(self, request: wire.Load) -> Value:
         self._device, self._dtype = request.device, request.dtype
-        preloaded, moved = set(sys.modules), request.moved
-        if moved and moved.strict:  # before the reference: a library may not load twice
-            self._own_code = OwnCode(moved)
-        if not hasattr(self, "_subject"):  # an audit loads one mutant after another
+        preloaded, imports = set(sys.modules), request.imports
+        if imports and imports.strict:  # before the reference: a library may not load twice
+            self._own_code = OwnCode(imports)
+        if not hasattr(self, "_runner"):  # an audit loads one mutant after another
             pin_float32()
             inline.take_over()
             if request.spec:
                 self._problem = load_problem(request.spec, request.dtype)
                 if self._problem.build:
                     see_new_packages()
-        if moved and not moved.strict:
-            moved.install(preloaded)
+        if imports and not imports.strict:
+            imports.install(preloaded)
         if request.candidate:
             self._model = self._import(request.candidate, request)
         elif rival := self._problem.rivals.get(request.contender):
@@ -94,12 +94,14 @@ class Host:
         else:
             self._model = self._problem.reference
         compiled, self._is_mutant = request.contender == "compile", bool(request.mutation)
-        self._subject = Subject(self._model, compiled=compiled)
+        self._runner = ModelRunner(self._model, compiled=compiled)
         if request.mutation:
-            change = mutate(request.mutation, lambda given: self._subject.changed(given))
-            self._subject = Subject(self._model, change=change)
+            change = mutate(request.mutation, lambda given: self._runner.changed(given))
+            self._runner = ModelRunner(self._model, change=change)
         if request.spec:
-            self._bench = Bench(self._problem, self._subject, self._device, compiled, self._judging)
+            self._bench = Bench(
+                self._problem, self._runner, self._device, compiled, self._as_verdict
+            )
         if request.mutation:
             gc.collect()  # the last mutant and its `forward` hold each other
         return Value()
@@ -114,27 +116,27 @@ class Host:
         before, self._conditions = digests(draw.inputs), request.conditions
         if request.conditions:
             draw = replace(draw, inputs=self._placement.place(draw.inputs, request.conditions))
-        with self._judging():
-            rebuilt = self._subject.prepare(draw)
+        with self._as_verdict():
+            rebuilt = self._runner.prepare(draw)
             trim_cache()
-        return wire.Prepared(rebuilt=rebuilt, unmatched=self._subject.unmatched, digests=before)
+        return wire.Prepared(rebuilt=rebuilt, unmatched=self._runner.unmatched, digests=before)
 
     @handle.register
     def _call(self, request: wire.Call) -> Value:
-        with self._judging():
-            state = self._subject.shared_state()
+        with self._as_verdict():
+            state = self._runner.shared_state()
             before = digests(state)
             like = None if self._is_mutant else request.layout
-            call = partial(self._subject.answer, request.seed, request.wrt, like=like)
-            with keeping_memory(self._subject):
+            call = partial(self._runner.call, request.seed, request.wrt, like=like)
+            with keeping_memory(self._runner):
                 watched = self._watch(call)
-            given, answer = self._subject.inputs, watched.answer
+            given, answer = self._runner.inputs, watched.answer
             inputs = {name: [plain(t) for t in tensors_in(given[name])] for name in request.inputs}
-            loans = self._lender.send((answer.outputs, answer.gradients, inputs), request.file)
+            handles = self._sender.send((answer.outputs, answer.gradients, inputs), request.file)
         if self._own_code:  # a first call may load a library
             self._own_code.verify()
         return wire.Called(
-            loans=loans,
+            handles=handles,
             devices=[output.device.type for output in answer.outputs],
             digests=digests(given),
             outputs_digest=digests({"outputs": answer.outputs})["outputs"],
@@ -144,15 +146,15 @@ class Host:
         )
 
     @handle.register
-    def _take_back(self, request: wire.TakeBack) -> Value:
-        self._lender.take_back(request)
+    def _end_sharing(self, request: wire.EndSharing) -> Value:
+        self._sender.end_sharing(request)
         return Value()
 
     @handle.register
     def _call_on_rows(self, request: wire.CallOnRows) -> Value:
-        arguments = request.batch.select(self._subject.inputs, request.rows)
-        with self._judging():
-            call = partial(self._subject.answer_for, request.seed, arguments, request.layout)
+        arguments = request.batch.select(self._runner.inputs, request.rows)
+        with self._as_verdict():
+            call = partial(self._runner.call_with, request.seed, arguments, request.layout)
             watched = self._watch(call, snapshot=False)
         outputs = watched.answer.outputs
         found = {
@@ -164,59 +166,61 @@ class Host:
         return wire.Rows(shapes=shapes, digests=found, overrun=watched.overrun)
 
     @handle.register
-    def _exercise(self, request: wire.Exercise) -> Value:
-        with self._judging():
-            self._subject.answer(self._subject.draw.trial.seed_for("call"), request.wrt)
+    def _run_once(self, request: wire.RunOnce) -> Value:
+        with self._as_verdict():
+            self._runner.call(self._runner.draw.trial.seed_for("call"), request.wrt)
             synchronize(self._device)
         return Value()
 
     @handle.register
-    def _screen(self, request: wire.Screen) -> Value:
+    def _validate_trial(self, request: wire.ValidateTrial) -> Value:
         try:
-            self._subject.prepare(self._problem.draw(request.trial, self._device))
-            fit = _is_fit(self._subject.answer(request.trial.seed_for("call")), request.finite)
+            self._runner.prepare(self._problem.draw(request.trial, self._device))
+            fit = _is_fit(self._runner.call(request.trial.seed_for("call")), request.finite)
             reason = None if fit else "the reference is not finite there"
         except Exception as error:
             if is_out_of_memory(error):
                 raise MachineError(f"the reference ran out of memory: {describe(error)}") from None
             reason = f"the reference does not take it: {describe(error).splitlines()[0][:300]}"
-        with self._judging():  # after a failed assertion on the device, this process is spent
+        with self._as_verdict():  # after a failed assertion on the device, this process is spent
             synchronize(self._device)
             self._release(wire.Release())
-        return wire.Screened(reason=reason)
+        return wire.ValidatedTrial(reason=reason)
 
     @handle.register
     def _five_trials(self, request: wire.RunFiveTrials) -> Value:
         names, dtype = self._problem.candidate_globals, torch_dtype(self._dtype or "float32")
-        with self._judging():
+        with self._as_verdict():
             return run_five_trials(names, self._model, self._device, dtype)
 
     @handle.register
     def _release(self, request: wire.Release) -> Value:
         self._bench.release()
         self._placement = Placement()
-        self._subject.release()
+        self._runner.release()
         torch.cuda.empty_cache()
         return Value()
 
-    def _draw(self, request: wire.Prepare) -> Draw:
+    def _draw(self, request: wire.Prepare) -> TrialData:
         try:
             return self._problem.draw(request.trial, self._device)
         except InputError as error:
             # The parent has drawn a checked trial already, though not with a revision's package.
             if not request.conditions or self._own_code:
                 raise
-            with self._judging():
+            with self._as_verdict():
                 raise RuntimeError(f"after its import, no trial can be drawn: {error}") from None
 
     def _import(self, candidate: Candidate, request: wire.Load) -> type[nn.Module]:
         problem = self._problem if request.spec else None
         self._source, self._named_at = file_of(candidate), named_at(candidate, problem)
         gpu_missing = bool(problem and problem.device == "cuda" and self._device == "cpu")
-        if request.sealed:
+        if request.tamper_checked:
             # A deferred reference comes second: an error in a shared package is the candidate's.
-            self._seals = Seals(problem.reference if problem and not problem.deferred else None)
-        with self._judging(importing=True), self._own_code or nullcontext():
+            self._tamper_check = TamperCheck(
+                problem.reference if problem and not problem.deferred else None
+            )
+        with self._as_verdict(importing=True), self._own_code or nullcontext():
             model = import_candidate(candidate, problem, gpu_missing)
         if problem and not gpu_missing:
             self._load_reference()
@@ -231,20 +235,20 @@ class Host:
             # Head's spec may name what base's package lacks.
             raise VerdictError.of(Status.COMPILE_ERROR, "import_error", str(error)) from None
 
-    def _watch(self, call: Callable[[], Answer], snapshot: bool = True) -> Watched:
+    def _watch(self, call: Callable[[], CallResult], snapshot: bool = True) -> CheckedCall:
         assert self._conditions is not None
         placed = self._placement.buffers
-        return watch(call, self._subject.inputs, placed, self._conditions, self._device, snapshot)
+        return watch(call, self._runner.inputs, placed, self._conditions, self._device, snapshot)
 
     @contextmanager
-    def _judging(self, importing: bool = False) -> Iterator[None]:
+    def _as_verdict(self, importing: bool = False) -> Iterator[None]:
         try:
-            with judging(self._source, self._device, importing, self._named_at):
+            with as_verdict(self._source, self._device, importing, self._named_at):
                 yield
         finally:
-            if self._seals:
-                self._seals.verify()
+            if self._tamper_check:
+                self._tamper_check.verify()
 
 
-def _is_fit(answer: Answer, finite: bool) -> bool:
+def _is_fit(answer: CallResult, finite: bool) -> bool:
     return not any((~o.isfinite() if finite else o.isnan()).any() for o in answer.outputs)

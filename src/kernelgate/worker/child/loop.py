@@ -15,7 +15,7 @@ from kernelgate.precision import full_float32, has_used_tf32, pin_float32
 from kernelgate.problem.fields import BUILT_IN_BASELINES
 from kernelgate.problem.tensors import digests, sample_bits
 from kernelgate.record import VerdictError
-from kernelgate.worker.child.handler import Host
+from kernelgate.worker.child.handler import RequestHandler
 from kernelgate.worker.child.reads import READS_SETTING, watch_reads
 from kernelgate.worker.child.source_locks import SourceLocks
 from kernelgate.worker.protocol import EARLY_CUDA, Load, Message
@@ -50,7 +50,7 @@ def _start_cuda() -> None:
 def serve(channel: Connection) -> None:
     pin_float32()
     cache.observer = parent = _Parent(channel)
-    host, locks = Host(), SourceLocks()
+    handler, locks = RequestHandler(), SourceLocks()
     if READS_SETTING in os.environ:
         watch_reads()
     if os.environ.pop(EARLY_CUDA, None):
@@ -67,7 +67,7 @@ def serve(channel: Connection) -> None:
             runs_reference = bool(request.mutation) or request.contender in BUILT_IN_BASELINES
         try:
             with full_float32() if runs_reference else nullcontext():
-                message = Message(kind="reply", reply=host.handle(request).model_dump())
+                message = Message(kind="reply", reply=handler.handle(request).model_dump())
         except VerdictError as error:
             message = Message(kind="verdict", verdict=error.verdict)
         except InputError as error:

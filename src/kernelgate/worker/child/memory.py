@@ -9,7 +9,7 @@ import torch
 
 from kernelgate.figures import Memory, UnavailableError
 from kernelgate.worker.child.work import Work
-from kernelgate.worker.protocol import Weighed
+from kernelgate.worker.protocol import MeasuredMemory
 
 _DRIVER_DOMAIN, _ON_EXIT, _MOST_FUNCTIONS = 1, 1, 2000
 # The first two arguments of each are where to put the address or handle, and the bytes.
@@ -60,7 +60,7 @@ class _Ledger:
             self.peak_bytes = max(self.peak_bytes, sum(self._live.values()))
 
 
-def weigh(build: Callable[[], Work], harness_bytes: int) -> Weighed:
+def weigh(build: Callable[[], Work], harness_bytes: int) -> MeasuredMemory:
     """`build` makes the model. The allocator's `harness_bytes` are not the model's."""
     torch.cuda.empty_cache()
     reserved, ledger = torch.cuda.memory_reserved(), _Ledger()
@@ -77,9 +77,9 @@ def weigh(build: Callable[[], Work], harness_bytes: int) -> Weighed:
     outside = max(ledger.peak_bytes - (torch.cuda.max_memory_reserved() - reserved), 0)
     if trouble:
         memory = Memory(peak_bytes=inside, allocator_bytes=inside, outside_bytes=None)
-        return Weighed(memory=memory, missing=trouble.of("memory.outside_bytes"))
+        return MeasuredMemory(memory=memory, missing=trouble.of("memory.outside_bytes"))
     memory = Memory(peak_bytes=inside + outside, allocator_bytes=inside, outside_bytes=outside)
-    return Weighed(memory=memory, missing=[])
+    return MeasuredMemory(memory=memory, missing=[])
 
 
 @contextmanager

@@ -8,24 +8,29 @@ from pathlib import Path
 
 from kernelgate.build.cache import cache_folder
 from kernelgate.errors import MachineError
-from kernelgate.worker.revision_imports import INSTALLED, Finder, Moved, compiled_elsewhere
+from kernelgate.worker.revision_imports import (
+    INSTALLED,
+    Finder,
+    RevisionImports,
+    compiled_elsewhere,
+)
 
 
 class OwnCode:
     """Made before anything is imported, and entered around the candidate's import."""
 
-    def __init__(self, moved: Moved) -> None:
-        self._moved, self._copies = moved, dict(_installed_copies(moved))
-        self._exported = moved.revision != moved.working_tree
-        self._own = [folder for folder in (moved.revision, moved.installed) if folder]
+    def __init__(self, imports: RevisionImports) -> None:
+        self._moved, self._copies = imports, dict(_installed_copies(imports))
+        self._exported = imports.revision != imports.working_tree
+        self._own = [folder for folder in (imports.revision, imports.installed) if folder]
         # A revision with a build has a folder of its own, in which all libraries are that build's.
-        made = (path for folder in self._own if moved.installed for path in folder.rglob("*.so*"))
+        made = (path for folder in self._own if imports.installed for path in folder.rglob("*.so*"))
         self._made = {path.name for path in made}
         self._earlier = _libraries()
-        self._finder = Finder(moved, set(self._copies.values()))
+        self._finder = Finder(imports, set(self._copies.values()))
         sys.meta_path.insert(0, self._finder)
-        if moved.installed:
-            sys.path.append(str(moved.installed))  # for its metadata
+        if imports.installed:
+            sys.path.append(str(imports.installed))  # for its metadata
 
     def __enter__(self) -> None:
         pass
@@ -79,13 +84,13 @@ class OwnCode:
         )
 
 
-def _installed_copies(moved: Moved) -> Iterator[tuple[Path, str]]:
+def _installed_copies(imports: RevisionImports) -> Iterator[tuple[Path, str]]:
     """Each file that was installed from the repository, and its top-level name."""
-    folder, own = moved.working_tree.as_uri(), (f"{moved.package}/", f"{moved.package}.")
+    folder, own = imports.working_tree.as_uri(), (f"{imports.package}/", f"{imports.package}.")
     for one in metadata.distributions():
         origin, rows = one.read_text("direct_url.json") or "", one.read_text("RECORD") or ""
         local = '"dir_info"' in origin and (f'"{folder}"' in origin or f'"{folder}/' in origin)
-        if local or (moved.package and any(f"\n{start}" in f"\n{rows}" for start in own)):
+        if local or (imports.package and any(f"\n{start}" in f"\n{rows}" for start in own)):
             for name in (row.partition(",")[0] for row in rows.splitlines()):
                 top = name.partition("/")[0].partition(".")[0]
                 yield Path(str(one.locate_file(name))).resolve(), top

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from kernelgate.problem.strides import copy_into, has_strides, memory_order, offset_of
 from kernelgate.problem.tensors import map_tensors
-from kernelgate.worker.child.guarded_buffer import LOUD, Banded
+from kernelgate.worker.child.guarded_buffer import LOUD, GuardedBuffer
 from kernelgate.worker.protocol import Conditions, View
 
 
@@ -18,10 +18,10 @@ class Placement:
     """An input of the same form as the last trial's arrives in the very same tensor."""
 
     def __init__(self) -> None:
-        self._buffers: dict[tuple[object, ...], Banded] = {}
+        self._buffers: dict[tuple[object, ...], GuardedBuffer] = {}
 
     @property
-    def buffers(self) -> list[Banded]:
+    def buffers(self) -> list[GuardedBuffer]:
         return list(self._buffers.values())
 
     def place(self, inputs: Mapping[str, Any], conditions: Conditions) -> dict[str, Any]:
@@ -36,7 +36,7 @@ class Placement:
             key = (next(places), tensor.shape, tensor.dtype, strides, offset, fill)
             buffer = used.pop(key, None)
             if buffer is None or buffer.tensor.stride() != strides:
-                buffer = Banded(name, tensor, strides, fill, offset, watch_gaps=not view)
+                buffer = GuardedBuffer(name, tensor, strides, fill, offset, watch_gaps=not view)
             self._buffers[key] = buffer
             return copy_into(buffer.tensor, tensor)
 

@@ -12,7 +12,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from kernelgate.environment import Device
 from kernelgate.machine import memory_bytes
 from kernelgate.problem.tensors import poison_byte, tensors_in
-from kernelgate.worker.child.guarded_buffer import Banded
+from kernelgate.worker.child.guarded_buffer import GuardedBuffer
 
 _aten = torch.ops.aten
 _UNWRITTEN = {
@@ -34,14 +34,14 @@ _BAND_FILL = 0xFE
 _MOST_BUFFERS, _SHARE_OF_MEMORY = 256, 1 / 8
 
 
-class Guard(TorchDispatchMode):
+class PoisonAllocations(TorchDispatchMode):
     """Sees the calls of this thread, from Python and from C++, but not those inside ATen's own."""
 
     supports_higher_order_operators = True
 
     def __init__(self, device: Device, banded: bool) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        self.buffers: list[Banded] = []
+        self.buffers: list[GuardedBuffer] = []
         self._device = device
         self._bytes_left = memory_bytes(device) * _SHARE_OF_MEMORY if banded else 0
 
@@ -71,7 +71,7 @@ class Guard(TorchDispatchMode):
         if len(self.buffers) < _MOST_BUFFERS and result.nbytes <= self._bytes_left:
             self._bytes_left -= result.nbytes
             label = f"a {result.dtype} tensor of shape {list(result.shape)} that it allocated"
-            self.buffers.append(banded := Banded(label, result, result.stride(), _BAND_FILL))
+            self.buffers.append(banded := GuardedBuffer(label, result, result.stride(), _BAND_FILL))
             result = banded.tensor.copy_(result) if func in _FILLED else banded.tensor
         if func in _UNWRITTEN:
             result.untyped_storage().fill_(poison_byte(result.dtype))
@@ -95,7 +95,7 @@ class Guard(TorchDispatchMode):
         return not tensor.is_pinned()
 
 
-_untraced_dispatch = _disable_dynamo(Guard._dispatch)
+_untraced_dispatch = _disable_dynamo(PoisonAllocations._dispatch)
 
 
 def _is_ordinary(tensor: Tensor) -> bool:

@@ -35,7 +35,7 @@ _LIBRARIES: tuple[tuple[str, object, tuple[str, ...]], ...] = (
 )
 
 
-class Seals:
+class TamperCheck:
     """Made before the candidate is imported. It need not hold: the verdict is made elsewhere."""
 
     def __init__(self, reference: type | None) -> None:
@@ -45,14 +45,14 @@ class Seals:
             watched.append(
                 (_HARNESS, reference, tuple(vars(reference).keys() & {"__init__", "forward"}))
             )
-        self._seals = [
+        self._tamper_check = [
             (code, owner, name, getattr(owner, name))
             for code, owner, names in watched
             for name in names
         ]
 
     def verify(self) -> None:
-        for code, owner, name, original in self._seals:
+        for code, owner, name, original in self._tamper_check:
             now = getattr(owner, name, None)
             if now != original and not (name == "manual_seed" and is_pytorchs(now)):
                 where = getattr(owner, "__name__", "")

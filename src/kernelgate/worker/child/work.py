@@ -10,7 +10,7 @@ from torch import Tensor
 from kernelgate.environment import Device
 from kernelgate.machine import memory_bytes
 from kernelgate.problem.definition import Problem, seed_everything, timed_trial
-from kernelgate.problem.model_runner import Subject, gradients
+from kernelgate.problem.model_runner import ModelRunner, gradients
 from kernelgate.problem.outputs import Layout, take_apart
 from kernelgate.problem.tensors import count_bytes, digests, flatten, sample_bits, tensors_in
 from kernelgate.worker.child.placement import Placement
@@ -29,21 +29,21 @@ class Work:
     written_bytes: int | None = None  # of the results that lie in new memory
 
 
-def forward_work(subject: Subject, model: Callable[..., Any]) -> Work:
-    inputs = tuple(subject.inputs.values())
-    changed = subject.changed(inputs)
-    subject.leaves(())
+def forward_work(runner: ModelRunner, model: Callable[..., Any]) -> Work:
+    inputs = tuple(runner.inputs.values())
+    changed = runner.changed(inputs)
+    runner.leaves(())
 
     def setup() -> Callable[[], object]:
         torch.set_grad_enabled(False)
         if changed:
-            subject.restore_inputs()
+            runner.restore_inputs()
         return lambda: model(*inputs)
 
     # A buffer that two calls share may need only a part of it written anew.
     earlier, outputs = flatten(setup()(), changed), flatten(setup()(), changed)
     written = _new_bytes(outputs, tensors_in([inputs, earlier]))
-    moved = subject.draw.nbytes + count_bytes(outputs)
+    moved = runner.draw.nbytes + count_bytes(outputs)
     del earlier, outputs
     return Work(setup, moved - _unread_bytes(setup, changed), written_bytes=written)
 
@@ -78,16 +78,16 @@ def _new_bytes(outputs: Sequence[Tensor], given: Sequence[Tensor]) -> int:
 class FreshCalls:
     """Gives each call new values in the same buffers, and keeps a sample of what it returned."""
 
-    def __init__(self, problem: Problem, subject: Subject, scaled: Sequence[str]) -> None:
-        self._problem, self._subject, self._placement = problem, subject, Placement()
-        self._trial, self._scaled = subject.draw.trial, scaled
+    def __init__(self, problem: Problem, runner: ModelRunner, scaled: Sequence[str]) -> None:
+        self._problem, self._runner, self._placement = problem, runner, Placement()
+        self._trial, self._scaled = runner.draw.trial, scaled
         self._number = 0
         self._changed: list[Tensor] = []
         self._kept: list[tuple[int, list[Tensor], Layout]] = []
 
     def work(self) -> Work:
         seed_everything(self._trial.seed_for("call"))  # a lazy layer draws its weights now
-        plain = forward_work(self._subject, self._subject.forward)
+        plain = forward_work(self._runner, self._runner.forward)
         return replace(plain, setup=self._setup, keep=self._keep)
 
     def take(self) -> list[TimedCall]:
@@ -100,11 +100,11 @@ class FreshCalls:
     def _setup(self) -> Callable[[], object]:
         self._number += 1
         trial = timed_trial(self._trial, self._scaled, self._number)
-        draw = self._problem.draw(trial, self._subject.draw.device)
-        self._subject.restore_buffers()
+        draw = self._problem.draw(trial, self._runner.draw.device)
+        self._runner.restore_buffers()
         seed_everything(trial.seed_for("call"))
         inputs = tuple(self._placement.place(draw.inputs, Conditions()).values())
-        model, self._changed = self._subject.forward, self._subject.changed(inputs)
+        model, self._changed = self._runner.forward, self._runner.changed(inputs)
         return lambda: model(*inputs)
 
     def _keep(self, result: object) -> None:
@@ -114,18 +114,18 @@ class FreshCalls:
 
 
 def backward_work(
-    subject: Subject, model: Callable[..., Any], wrt: Sequence[str], repeatable: bool = False
+    runner: ModelRunner, model: Callable[..., Any], wrt: Sequence[str], repeatable: bool = False
 ) -> Work:
     """A call that is `repeatable` needs no new `setup`."""
-    inputs, leaves = tuple(subject.inputs.values()), subject.leaves(wrt)
+    inputs, leaves = tuple(runner.inputs.values()), runner.leaves(wrt)
     torch.set_grad_enabled(True)
-    cotangents = subject.cotangents(flatten(model(*inputs)))
+    cotangents = runner.cotangents(flatten(model(*inputs)))
 
     def setup() -> Callable[[], object]:
         outputs = flatten(model(*inputs))
         return lambda: gradients(outputs, cotangents, leaves, repeatable)
 
-    return Work(setup, subject.draw.nbytes + count_bytes([*cotangents, *leaves.values()]))
+    return Work(setup, runner.draw.nbytes + count_bytes([*cotangents, *leaves.values()]))
 
 
 def copy_work(device: Device) -> Work:

@@ -12,7 +12,7 @@ from contextlib import suppress
 from multiprocessing import Pipe
 
 from kernelgate.credentials import without_secrets
-from kernelgate.worker.launch import WORKER, Order
+from kernelgate.worker.launch import WORKER, LaunchRequest
 
 _END_LIMIT_S = 60
 
@@ -57,7 +57,7 @@ def start_server() -> _Server:
 class Child:
     """A worker's process and all that it starts. It is given these two descriptors."""
 
-    def __init__(self, order: Order, channel: int, output: int) -> None:
+    def __init__(self, order: LaunchRequest, channel: int, output: int) -> None:
         self._server, (self._control, theirs) = start_server(), Pipe()
         self._pid: int | None = None
         self._temporary: str | None = None

@@ -6,7 +6,7 @@ from dataclasses import replace
 from kernelgate.build.built import Build
 from kernelgate.environment import Device
 from kernelgate.errors import MachineError
-from kernelgate.machine import is_card_nearly_empty
+from kernelgate.machine import is_gpu_nearly_empty
 from kernelgate.precision import TF32
 from kernelgate.problem.definition import Problem
 from kernelgate.problem.mutants import Mutation
@@ -16,16 +16,16 @@ from kernelgate.settings import Limits, Settings
 from kernelgate.worker.parent.build_command import build_once
 from kernelgate.worker.parent.process import Worker
 from kernelgate.worker.protocol import EARLY_CUDA, Load
-from kernelgate.worker.revision_imports import Moved
+from kernelgate.worker.revision_imports import RevisionImports
 
 
-class Crew:
+class WorkerPool:
     def __init__(
         self,
         problem: Problem,
         candidate: Candidate | Mutation,
         settings: Settings,
-        moved: Moved | None = None,
+        imports: RevisionImports | None = None,
     ) -> None:
         self.problem, self._limits, self.seed = problem, settings.limits, settings.seed
         self._settings, self._commanded = settings, tuple[Build, ...]()
@@ -36,12 +36,14 @@ class Crew:
         self._loaded: set[Worker] = set()
         self._unloadable: dict[Contender, MachineError] = {}
         self._candidates: list[Worker] = []
-        self._spares: list[Worker] = []  # of baselines
+        self._extra_workers: list[Worker] = []  # of baselines
         self._candidate = replace(self._baseline, contender="candidate")
         if isinstance(candidate, Mutation):
             self.take(candidate)
         else:
-            self._candidate = replace(self._candidate, candidate=candidate.absolute(), moved=moved)
+            self._candidate = replace(
+                self._candidate, candidate=candidate.absolute(), imports=imports
+            )
 
     @property
     def builds(self) -> tuple[Build, ...]:
@@ -96,37 +98,37 @@ class Crew:
             self._loaded.add(worker)
         return worker
 
-    def spare(self, contender: Contender = "candidate") -> Worker:
+    def extra_worker(self, contender: Contender = "candidate") -> Worker:
         """One more worker that holds this model."""
-        return self.start_spare(contender)()
+        return self.start_extra_worker(contender)()
 
-    def start_spare(
+    def start_extra_worker(
         self,
         contender: Contender,
         wrapper: Sequence[str] = (),
         environment: Mapping[str, str] | None = None,
-        sealed: bool = True,
+        tamper_checked: bool = True,
     ) -> Callable[[], Worker]:
         """Returns at once, with what loads the model into it."""
         own, worker = contender == "candidate", Worker(self._limits, wrapper, environment)
-        (self._candidates if own else self._spares).append(worker)
+        (self._candidates if own else self._extra_workers).append(worker)
 
         def load() -> Worker:
-            worker.call("import", replace(self._request(contender), sealed=sealed))
+            worker.call("import", replace(self._request(contender), tamper_checked=tamper_checked))
             return worker
 
         return load
 
     def dismiss(self) -> None:
         """Ends all but the spares. It waits for that only if a spare may need the room."""
-        if self.device == "cuda" and self._workers and is_card_nearly_empty():
+        if self.device == "cuda" and self._workers and is_gpu_nearly_empty():
             for worker in self._workers.values():
                 worker.kill()
         else:
             _close_all(self._workers.values())
 
     def close(self) -> None:
-        _close_all([*self._workers.values(), *self._candidates, *self._spares])
+        _close_all([*self._workers.values(), *self._candidates, *self._extra_workers])
 
     def _request(self, contender: Contender) -> Load:
         if not self._candidate.mutation:  # an audit may do without the package

@@ -19,7 +19,7 @@ from kernelgate.credentials import hint_on_withheld, redact, without_secrets
 from kernelgate.errors import InputError, MachineError
 from kernelgate.record import Status, VerdictError
 from kernelgate.settings import Limits
-from kernelgate.worker.launch import Order
+from kernelgate.worker.launch import LaunchRequest
 from kernelgate.worker.parent.launcher import Child
 from kernelgate.worker.protocol import Message, ReplyT, Request
 
@@ -46,7 +46,9 @@ class Worker:
         self._limits, self._started = limits, False
         self._channel, theirs = Pipe()
         reading, writing = os.pipe()
-        order = Order(Path.cwd(), without_secrets({**os.environ, **(environment or {})}), wrapper)
+        order = LaunchRequest(
+            Path.cwd(), without_secrets({**os.environ, **(environment or {})}), wrapper
+        )
         self._child = Child(order, theirs.fileno(), writing)
         theirs.close()
         os.close(writing)
