@@ -10,7 +10,7 @@ from hypothesis import settings
 # Each test runs several processes, whose idle OpenMP threads would spin against each other.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
-collect_ignore = ["zoo"]  # its spec has no candidate of its own
+collect_ignore = ["support"]  # the zoo holds a spec that has no candidate
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")

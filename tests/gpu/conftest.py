@@ -8,10 +8,10 @@ from kernelgate.machine import why_no_gpu
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
-    """One process takes them all: some fill the card's memory."""
+    """Runs all GPU tests in one process, because some of them fill the GPU's memory."""
     if config.pluginmanager.has_plugin("xdist"):
         for item in items:
-            if item.path.parent == Path(__file__).parent:
+            if Path(__file__).parent in item.path.parents:
                 item.add_marker(pytest.mark.xdist_group("gpu"))
 
 
