@@ -7,12 +7,12 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+import psutil
 import pynvml
 
 from kernelgate.environment import Device
 from kernelgate.figures import GpuState, UnavailableError
 from kernelgate.machine import nvml_gpu
-from kernelgate.worker.process_tree import children_by_parent
 
 _INTERVAL_S = 0.05  # a reading takes some milliseconds
 # NVML's bits for clocks that are held down. The others are for an idle card, or for set clocks.
@@ -105,9 +105,12 @@ def gpu_state(readings: Sequence[Reading], own: Collection[int]) -> GpuState:
 
 def _own_users() -> set[int]:
     """This process and those under it, as far as they have a CUDA context."""
-    children, family, users = children_by_parent(), [os.getpid()], set()
-    for pid in family:
-        family += children[pid]
+    # `Process.children` raises where /proc denies access to other users' processes.
+    psutil.process_iter.cache_clear()  # or it skips a new process that reuses an old one's ID
+    parents = {process.pid: process.info["ppid"] for process in psutil.process_iter(["ppid"])}
+    tree, users = [os.getpid()], set()
+    for pid in tree:
+        tree += [child for child, parent in parents.items() if parent == pid]
         with suppress(OSError):
             if b"/dev/nvidia-uvm" in Path(f"/proc/{pid}/maps").read_bytes():
                 users.add(pid)

@@ -16,9 +16,10 @@ from functools import partial
 from multiprocessing.connection import Connection
 from pathlib import Path
 
+import psutil
+
 from kernelgate.worker.child.temporary import make_folder, use_folder
 from kernelgate.worker.launch import WORKER, LaunchRequest
-from kernelgate.worker.process_tree import children_by_parent
 
 _PR_SET_CHILD_SUBREAPER = 36
 _POLL_S = 0.02
@@ -98,7 +99,9 @@ def _kill_descendants(worker: int) -> None:
         os.killpg(worker, signal.SIGKILL)
     with suppress(ChildProcessError):
         while True:
-            for child in children_by_parent()[os.getpid()]:
-                with suppress(OSError):
-                    os.kill(child, signal.SIGKILL)
+            # `Process.children` raises where /proc denies access to other users' processes.
+            for process in psutil.process_iter(["ppid"]):
+                if process.info["ppid"] == os.getpid():
+                    with suppress(psutil.Error):
+                        process.kill()
             os.wait()
