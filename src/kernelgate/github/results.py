@@ -56,14 +56,15 @@ class ResultFile:
                 return comparison.summary(verdict)
             case HistoryCheck():
                 return series.check_summary(verdict, ())
-        title = f"{markdown.code(str(self.path))}: {words(verdict.status)}"
-        return markdown.page(title, verdict.findings)
+        status = "nothing to compare" if _has_nothing_in_common(verdict) else words(verdict.status)
+        return markdown.page(f"{markdown.code(str(self.path))}: {status}", verdict.findings)
 
 
 def summarise(outcomes: Sequence[ResultFile], limit_bytes: int) -> str:
     """What is red comes first. A long part leaves room for those after it."""
     parts: list[str] = []
-    for done, outcome in enumerate(sorted(outcomes, key=lambda outcome: outcome.is_green)):
+    ordered = sorted(outcomes, key=lambda one: (one.is_green, _has_nothing_in_common(one.verdict)))
+    for done, outcome in enumerate(ordered):
         share = limit_bytes // (len(outcomes) - done) - len("\n\n")
         if part := markdown.within(outcome.summary, share):
             parts.append(f"{part}\n\n")
@@ -71,9 +72,13 @@ def summarise(outcomes: Sequence[ResultFile], limit_bytes: int) -> str:
     return "".join(parts)
 
 
+def _has_nothing_in_common(verdict: Verdict) -> bool:
+    return [finding.code for finding in verdict.findings] == [NothingInCommonError.code]
+
+
 def _softened(verdict: Verdict) -> Verdict:
     """The pull request that adds a repository's first spec has nothing to be compared with."""
-    if [finding.code for finding in verdict.findings] != [NothingInCommonError.code]:
+    if not _has_nothing_in_common(verdict):
         return verdict
     said = warn(NothingInCommonError.code, verdict.findings[0].message)
     return verdict.model_copy(update={"findings": (said,)})

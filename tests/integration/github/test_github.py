@@ -219,6 +219,17 @@ def test_a_first_spec_with_nothing_to_compare_is_only_a_warning():
     ]
 
 
+def test_the_summary_does_not_show_nothing_to_compare_as_a_failure():
+    first = {"status": "not_run", "findings": [finding("none", code="nothing_in_common")]}
+    annotate(GREEN, first, None)
+    assert re.findall("^## (.*)", summary(), re.MULTILINE) == [
+        "`2.json`: not run",
+        "`1.json`: nothing to compare",
+        "`0.json`: passed",
+    ]
+    assert "- warning `[nothing_in_common] none`" in summary()
+
+
 def test_a_users_text_stays_text(github):
     odd = finding(ODD, code=ODD, case=ODD, file=ODD, reproduce=ODD)
     timings = [{"contender": name, "reason": ODD} for name in ("candidate", ODD)]
