@@ -38,7 +38,7 @@ def cluster(tmp_path, monkeypatch):
 
 
 def actor_above(pid):
-    while not Path(f"/proc/{pid}/cmdline").read_bytes().startswith(b"ray::LocalStation"):
+    while not Path(f"/proc/{pid}/cmdline").read_bytes().startswith(b"ray::LocalExecutor"):
         pid = int(Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[1])
     return pid
 
