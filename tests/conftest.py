@@ -1,3 +1,5 @@
+"""Settings and fixtures for the tests of every tier."""
+
 import gc
 import os
 import subprocess
@@ -17,8 +19,8 @@ settings.load_profile("seeded")
 
 
 @pytest.fixture(autouse=True)
-def thawed_heap():
-    """A command run in this process freezes its heap, where Hypothesis then finds no referrers."""
+def unfreeze_gc():
+    """Undoes the `gc.freeze` of a command run in this process, which confuses Hypothesis."""
     gc.unfreeze()
 
 
@@ -38,12 +40,12 @@ def kernelgate(tmp_path):
 
 @pytest.fixture
 def in_process(tmp_path, monkeypatch, capfd):
-    """As `kernelgate`, without the seconds that two more imports of PyTorch take."""
+    """Like `kernelgate`, but runs the command in this process, to save importing PyTorch twice."""
     from kernelgate.cli import app
 
     def run(*words):
         capfd.readouterr()
-        # `--json -` moves text from one descriptor to the other.
+        # `--json -` redirects file descriptor 1, so sys.stdout must really write to it.
         with open(1, "w", closefd=False) as stdout, monkeypatch.context() as patch:
             patch.setattr(sys, "stdout", stdout)
             patch.chdir(tmp_path)
@@ -56,7 +58,7 @@ def in_process(tmp_path, monkeypatch, capfd):
 
 @pytest.fixture
 def brief_timing(monkeypatch):
-    """A median on a busy CPU never settles, so each would take all the time that it may."""
+    """Limits each timing to 0.2 s. On a busy CPU the median never converges by itself."""
     from kernelgate.timing.stopping import StoppingRule
 
     monkeypatch.setattr("kernelgate.pipeline.stages.StoppingRule", partial(StoppingRule, max_s=0.2))

@@ -1,3 +1,5 @@
+"""The Dockerfile, its lock file, and ci/container.py with a fake container engine."""
+
 import json
 import os
 import re
@@ -18,7 +20,7 @@ DOCKER, ROOTLESS_DOCKER = "Security Options:\n  seccomp", "Security Options:\n  
 PODMAN = "host:\n  buildahVersion: 1.33.7\n  security:\n    rootless: {}"
 ME = f"--user={os.getuid()}:{os.getgid()}"
 
-# Its `run` starts the command in the checkout, and leaves it standard input as an engine does.
+# A fake container engine. Its `run` starts the command in the checkout, with stdin passed on.
 ENGINE = """\
 #!{python} -IS
 import json, os, sys
@@ -113,7 +115,7 @@ def test_the_exit_code_is_the_sessions(host):
 
 
 @pytest.mark.parametrize(
-    ("name", "info", "card", "expected"),
+    ("name", "info", "gpu", "expected"),
     [
         ("docker", DOCKER, "", {ME, "--gpus=all"}),
         ("docker", DOCKER, "GPU-12ab-34", {ME, "--gpus=device=GPU-12ab-34"}),
@@ -129,13 +131,11 @@ def test_the_exit_code_is_the_sessions(host):
         ),
     ],
 )
-def test_each_engine_is_given_the_user_and_the_card_in_its_own_way(
-    host, name, info, card, expected
-):
+def test_each_engine_is_given_the_user_and_the_gpu_in_its_own_way(host, name, info, gpu, expected):
     host.engine(name, info)
-    assert host.launch("build", KERNELGATE_GPU=card) == 0
+    assert host.launch("build", KERNELGATE_GPU=gpu) == 0
     assert host.options("--user", "--userns", "--gpus", "--device") == expected
-    assert ("--env=NVIDIA_VISIBLE_DEVICES=void" in host.options("--env")) == (card == "none")
+    assert ("--env=NVIDIA_VISIBLE_DEVICES=void" in host.options("--env")) == (gpu == "none")
 
 
 @pytest.mark.parametrize(("docker", "chosen"), [({"info": 1}, ""), ({}, "podman")])
@@ -207,9 +207,9 @@ def test_a_container_that_cannot_start_exits_3(host, codes, variables, said):
     assert said in host.said
 
 
-@pytest.mark.parametrize(("words", "card"), [([], ""), (["--device=cuda"], ""), (["build"], "0,1")])
-def test_bad_usage_exits_2(host, words, card):
-    assert host.launch(*words, KERNELGATE_GPU=card) == 2
+@pytest.mark.parametrize(("words", "gpu"), [([], ""), (["--device=cuda"], ""), (["build"], "0,1")])
+def test_bad_usage_exits_2(host, words, gpu):
+    assert host.launch(*words, KERNELGATE_GPU=gpu) == 2
 
 
 @pytest.mark.parametrize("sent", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
@@ -219,7 +219,7 @@ def test_the_session_ends_with_the_launcher(host, sent):
     with host.start("bench") as launcher:
         assert launcher.stdout.readline() == "started\n"
         launcher.send_signal(sent)
-        # The output ends only once every process of the session has.
+        # The output is closed only after every process of the session has exited.
         assert "the session was stopped" in launcher.communicate(timeout=60)[0]
     if sent != signal.SIGKILL:
         (name,) = host.options("--name")

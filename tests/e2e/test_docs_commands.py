@@ -1,4 +1,4 @@
-"""Runs each `sh` block of the manual, and holds every other command in it against `--help`."""
+"""Runs each `sh` block of the manual, and checks its other commands against `--help`."""
 
 import os
 import re
@@ -19,7 +19,7 @@ from kernelgate.cli import app
 
 ROOT = bundled.ROOT
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
-# What takes minutes, with the file that runs it and the words that show so.
+# Commands that take minutes, each with the file that runs it and a text that file must contain.
 ELSEWHERE = {
     "pip install '.[nvcc]'": ("ci/setup", "'.[dev,nvcc,sanitizer]'"),
     "kernelgate init": (
@@ -45,12 +45,12 @@ def blocks(page, *kinds):
 
 
 def taking(seconds):
-    """Long enough that no machine's noise is a few percent of it."""
+    """A candidate that sleeps, so that timing noise is small beside its run time."""
     return model(f"time.sleep({seconds})\nreturn x * self.weight")
 
 
 def scripts():
-    """By page, the lines that no earlier page has."""
+    """The commands of each page, without those that an earlier page already has."""
     seen, found = set(ELSEWHERE), {}
     for page in PAGES:
         found[page.name] = [line for line in blocks(page, "sh") if line not in seen]
@@ -60,7 +60,7 @@ def scripts():
 
 @pytest.fixture
 def repository(tmp_path):
-    """All that the manual's commands take for granted."""
+    """A git repository with the files and commits that the manual's commands expect."""
     git = Git(tmp_path / "work")
     git("init", "--quiet", "--bare", tmp_path / "origin")
     git("remote", "add", "origin", tmp_path / "origin")

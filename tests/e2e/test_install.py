@@ -37,7 +37,7 @@ print(sys.modules["kernelgate.bundled.mean.model"].__file__)
 
 
 class Environment:
-    """Empty but for links to the dependencies, which are too large to install again."""
+    """A new virtual environment. It links to the dependencies, which are too large to install."""
 
     def __init__(self, root, cache):
         venv.create(root, symlinks=True)
@@ -112,7 +112,7 @@ def test_init_finds_its_templates(installed, tmp_path):
     assert {name: (tmp_path / name).read_text() for name in written[:-3]} == example().files
 
 
-def test_a_newcomer_sees_green_then_red_for_a_wrong_kernel_and_a_slow_one(installs, tmp_path):
+def test_a_new_project_passes_and_then_fails_for_a_wrong_kernel_and_a_slow_one(installs, tmp_path):
     installed, git = installs["git"], Git(tmp_path)
 
     def gate(*words):

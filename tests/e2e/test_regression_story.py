@@ -1,4 +1,4 @@
-"""The CPU example in a repository: a commit slows it down, and every command tells."""
+"""A commit slows the CPU example down, and every command reports the slowdown."""
 
 import json
 import shutil

@@ -1,3 +1,5 @@
+"""The HTML report, read as text and opened in a browser."""
+
 import html
 import json
 import random
@@ -9,6 +11,7 @@ from urllib.parse import urldefrag
 import nightly_runs
 import pytest
 from browser import chromium
+from paths import DATA
 
 from kernelgate.compare.accepted import Accepted
 from kernelgate.errors import InputError, MachineError
@@ -25,7 +28,7 @@ HOSTILE = [
 
 
 def real(name):
-    return json.loads((nightly_runs.DATA / f"{name}.json").read_text())
+    return json.loads((DATA / f"{name}.json").read_text())
 
 
 def site(tmp_path, documents=(), out="site"):
@@ -106,7 +109,7 @@ def test_a_regression_comes_first_with_its_commits(red_site):
     assert said.index("kernelgate bisect") < said.index("of the limit")
 
 
-def test_a_kernel_stands_against_its_baselines_and_the_copy_rate(tmp_path):
+def test_a_kernel_is_shown_beside_its_baselines_and_the_copy_rate(tmp_path):
     document = real("h100_record")
     benchmark = document["results"][0]["benchmarks"][2]
     own, *rivals = (timing["median_us"] for timing in benchmark["timings"])
@@ -140,7 +143,7 @@ def test_what_was_not_measured_gives_its_reason(tmp_path):
     assert "Roofline of 1 benchmark not run : no permission" in said
 
 
-def test_a_failed_spec_is_red_until_it_passes_on_that_card(tmp_path):
+def test_a_failed_spec_is_red_until_it_passes_on_that_gpu(tmp_path):
     said = text(site(tmp_path, [failed(0)]))
     assert "1 failed spec" in said
     assert "it differs at [3, 17] do it again" in said
@@ -156,7 +159,7 @@ def test_a_failed_spec_is_red_until_it_passes_on_that_card(tmp_path):
     assert "1 unchecked spec" in said  # `other`, which has missed a night
 
 
-def test_a_failure_on_a_card_that_left_a_week_ago_is_not_red(tmp_path):
+def test_a_failure_on_a_gpu_that_left_a_week_ago_is_not_red(tmp_path):
     documents = [failed(0), on_gpu(nightly_runs.record(9, {"a": 1}), "A100")]
     index = site(tmp_path, documents)
     assert banner(index) == ("amber", "Nothing is red on the devices in use")
@@ -329,7 +332,7 @@ def test_a_regression_links_to_its_series_with_each_points_commit(browser, red_s
     assert "disturbed" in browser.texts(":target .legendtext")
 
 
-def test_a_new_card_goes_on_in_the_same_chart(browser, tmp_path):
+def test_a_new_gpu_goes_on_in_the_same_chart(browser, tmp_path):
     documents = [
         on_gpu(nightly_runs.record(n, {"a": 9}), "old" if n < 2 else "new") for n in range(4)
     ]
@@ -339,7 +342,7 @@ def test_a_new_card_goes_on_in_the_same_chart(browser, tmp_path):
     assert browser.texts(".annotation-text") == ["new"]
 
 
-def test_a_phone_in_the_dark_gets_dark_charts_and_no_sideways_scroll(browser, red_site):
+def test_a_phone_in_dark_mode_gets_dark_charts_and_no_sideways_scroll(browser, red_site):
     send = browser.driver.execute_cdp_cmd
     phone = {"width": 390, "height": 800, "deviceScaleFactor": 1, "mobile": False}
     send("Emulation.setDeviceMetricsOverride", phone)

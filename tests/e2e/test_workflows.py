@@ -1,4 +1,4 @@
-"""What the workflows may do, and the nightly's steps run on a CPU."""
+"""Checks the permissions and steps of the GitHub workflows, and runs the nightly steps on a CPU."""
 
 import ast
 import json
@@ -32,7 +32,7 @@ ON_GPU = sorted(name for name, job in JOBS.items() if "self-hosted" in job["runs
 
 
 def calls(job):
-    """Each step's session and its arguments, through the container or not."""
+    """Yields the nox session and arguments of each step of a job, in the container or outside."""
     pattern = r"(?:ci/nox -s|exec nox -s container --) (\w+)(?: --(?= ))?(.*)"
     for step in JOBS[job]["steps"]:
         if not step.get("run", "ci/linters").startswith(("ci/linters", "ci/image/install")):
@@ -78,7 +78,7 @@ def test_a_gpu_job_demands_a_gpu_and_has_the_commits_but_no_token(name):
     assert {*(tuple(rest) for one, rest in calls(name) if one != "tests")} == {("--device", "cuda")}
 
 
-def test_the_jobs_after_a_red_one_still_run():
+def test_the_jobs_after_a_failed_one_still_run():
     for job in filter(lambda job: "needs" in job, JOBS.values()):
         assert re.search(r"always\(\)|!cancelled\(\)", job["if"])
     assert JOBS["nightly/publish"]["steps"][-1]["if"] == "always()"
@@ -120,7 +120,7 @@ def upload(job, folder):
 
 
 def test_a_night_with_a_broken_kernel_is_recorded_published_and_tracked(tmp_path, project):
-    """Each job has its own clone, and the artifacts of those before it."""
+    """Each job has its own clone, and the artifacts of the jobs before it."""
     earlier = read_saved(ROOT / "tests/data/h100_record.json")
     path, _ = store.add(tmp_path / "earlier", earlier, None)
     Branch(Repository(project.root), str(tmp_path / "origin"), BRANCH).push({path.name: path})
@@ -172,7 +172,7 @@ def test_the_gate_fails_where_it_finds_no_gpu(project):
 
 @pytest.fixture
 def echoing(project):
-    """The same, with programs that only print their arguments."""
+    """Like `project`, but its programs only print their arguments."""
     programs = ("python", "python3", "lint-imports", "clang-format", "zizmor", "hadolint")
     project.write({f"bin/{name}": '#!/bin/sh\necho "${0##*/} $*"\n' for name in programs})
     project.write({"ci/setup": '#!/bin/sh\necho "$PWD/bin/python"\n'})

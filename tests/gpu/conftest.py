@@ -1,3 +1,5 @@
+"""Skips these tests where there is no GPU."""
+
 from pathlib import Path
 
 import pytest

@@ -20,7 +20,7 @@ WRONG = model("return x * self.weight + 1")
 
 
 def write_manifest(folder, candidates, problems=None):
-    """Each candidate meets `PROBLEM`, unless `problems` has one under its name."""
+    """Pairs each candidate with `PROBLEM`, unless `problems` has an entry with its name."""
     lines = []
     for name, source in candidates.items():
         (folder / f"{name}.py").write_text(source)
@@ -34,7 +34,7 @@ def results(folder):
 
 
 def stalling(marker):
-    """A wrong candidate whose first call leaves its process's number in `marker`, and hangs."""
+    """A wrong candidate whose first call writes its process ID to `marker`, and hangs."""
     return model(f"""
         if not os.path.exists({str(marker)!r}):
             print(os.getpid(), file=open({f"{marker}.draft"!r}, "w"), flush=True)

@@ -1,4 +1,4 @@
-"""The system's Chromium, which notes every request and every complaint of a page."""
+"""Drives the system's Chromium, and records each page's requests and console messages."""
 
 import json
 import shutil
@@ -71,7 +71,7 @@ class Browser:
         return self.wait(label)
 
     def complaints(self):
-        """Since the last call: the console's lines, and requests for anything but a file."""
+        """Returns the console messages and network requests since the last call."""
         events = [json.loads(e["message"])["message"] for e in self.driver.get_log("performance")]
         sent = [e["params"] for e in events if e["method"] == "Network.requestWillBeSent"]
         urls = [one["request"]["url"] for one in sent if one["documentURL"].startswith("file:")]

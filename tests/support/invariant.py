@@ -21,7 +21,7 @@ def randn(*shape, dtype=torch.float32):
 
 
 def in_aligned_rows(tensor):
-    """With NaN between the rows, which a kernel that reads past a row's end would pick up."""
+    """A copy with aligned rows and NaN between them, to catch a read past the end of a row."""
     cols = tensor.shape[-1]
     room = tensor.new_full((*tensor.shape[:-1], cols // 8 * 8 + 8), torch.nan)
     return room[..., :cols].copy_(tensor)
@@ -41,7 +41,7 @@ def same_bits(a, b):
 
 
 def assert_rounded(got, truth, atol):
-    """Within `atol`, for the float32 arithmetic, of the truth rounded once to the dtype."""
+    """Allows one rounding to the dtype, plus `atol` for the float32 arithmetic."""
     info = torch.finfo(got.dtype)
     atol += info.smallest_normal * info.eps
     rtol = max(info.eps / 2, 1e-6)

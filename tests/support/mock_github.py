@@ -13,7 +13,7 @@ class GitHub(HTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.issues, self.requests, self.keeps_labels = [], [], True
-        self.faults = {}  # by method: statuses to answer with, once the request has taken effect
+        self.faults = {}  # by HTTP method: statuses to return after the request took effect
         self.environment = {
             "GITHUB_API_URL": f"http://127.0.0.1:{self.server_port}/api/v3",
             "GITHUB_REPOSITORY": "team/kernels",

@@ -1,4 +1,4 @@
-"""Made-up nightly runs, on the pattern of a real one."""
+"""Builds synthetic records of nightly runs, using the environment of a real one."""
 
 import hashlib
 import json
@@ -18,7 +18,7 @@ def commit_id(night):
 
 
 def record(night, times_us, eager_us=200.0, driver="580.1", commit=None, batch=8):
-    """`times_us` is by case, of the spec `op`."""
+    """The record of one night for the spec `op`. `times_us` maps each case to its time."""
     started = (FIRST_NIGHT + timedelta(days=night)).isoformat()
     benchmarks = [
         {

@@ -19,7 +19,7 @@ def dirichlet_args(batch=37, vocab=260, device="cuda"):
 
 
 def importance_args(samples=777, dim=20, components=3, device="cuda"):
-    """With the target near the proposal, so that every sample counts."""
+    """Arguments with the target near the proposal, so that every sample contributes."""
     q_mu, q_std = torch.randn(dim, device=device), torch.rand(dim, device=device) + 0.5
     shape = torch.Size([components, dim])
     return [
@@ -33,7 +33,7 @@ def importance_args(samples=777, dim=20, components=3, device="cuda"):
 
 
 def reparam_args(batch=37, components=5, dim=20, device="cuda"):
-    """With components that overlap, so that each adds to the density."""
+    """Arguments whose components overlap, so that each one adds to the density."""
     shape, spread = (batch, components, dim), max(dim, 1) ** -0.5
     mu, log_var = (spread * torch.randn(shape, device=device) for _ in range(2))
     return [mu, log_var, torch.randn(components, device=device)]

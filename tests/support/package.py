@@ -27,7 +27,7 @@ setup(name="tinyops", version="1", packages=["tinyops"], ext_modules=[native])
 
 
 def source(sleep_us=300, step="total[i] += x[i]"):
-    """It sleeps, so that its time is known. `step` is on line 5."""
+    """The C source. It sleeps, so that its time is known. `step` is on line 5."""
     return f"""\
 #include <unistd.h>
 void add_scale(float *out, float *total, const float *x, long n, float factor) {{

@@ -1,4 +1,4 @@
-"""The edits that the starter's comments invite, and what its noxfile leaves behind."""
+"""Edits the project that `kernelgate init` writes, runs its noxfile, and reads the results."""
 
 import json
 import os

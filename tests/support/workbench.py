@@ -52,7 +52,7 @@ def write_spec(folder, spec=SPEC, reference=None, candidate=None, name="scale"):
 
 
 def check(spec, candidate=None, cases=None, timeout=None, build_timeout=None, device="cpu"):
-    """The result of checking with a real worker."""
+    """Checks the candidate in a real worker, and returns the result."""
     problem, settings = load_problem(spec), make_settings(device, 7, timeout, build_timeout)
     with closing(Pipeline(problem, candidate, settings)) as pipeline:
         for name in cases or problem.cases:

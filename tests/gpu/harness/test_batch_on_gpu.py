@@ -1,3 +1,5 @@
+"""`kernelgate batch` on a GPU."""
+
 import json
 
 from batches import WRONG, results, write_manifest
@@ -5,7 +7,9 @@ from batches import WRONG, results, write_manifest
 from benchmarks.small_candidates import write_candidates
 
 
-def test_a_batch_builds_ahead_and_outlives_a_candidate_that_spoils_the_card(tmp_path, kernelgate):
+def test_a_batch_builds_ahead_and_survives_a_candidate_that_causes_a_gpu_fault(
+    tmp_path, kernelgate
+):
     problem, right = write_candidates(tmp_path, 1)[0]
     edits = {
         "wild": ("y[i] = fmaxf", "y[i - (1L << 40)] = fmaxf"),
@@ -31,7 +35,7 @@ def test_a_batch_builds_ahead_and_outlives_a_candidate_that_spoils_the_card(tmp_
     assert done.returncode == 1
 
 
-def test_what_ran_for_want_of_a_card_runs_again_once_there_is_one(tmp_path, kernelgate):
+def test_what_lacked_a_gpu_runs_again_once_there_is_one(tmp_path, kernelgate):
     write_manifest(tmp_path, {"a": WRONG})
     for environment in ({"CUDA_VISIBLE_DEVICES": ""}, {}, {}):
         assert kernelgate("batch", "all.jsonl", **environment).returncode == 1

@@ -1,3 +1,5 @@
+"""`kernelgate compare` on a GPU."""
+
 import json
 
 from repository import Git

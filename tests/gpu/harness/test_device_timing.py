@@ -1,4 +1,4 @@
-"""What the device clock counts. These are bounds that a spinning kernel guarantees, not speeds."""
+"""What device timing includes. The tests assert bounds that a spinning kernel guarantees."""
 
 import json
 import statistics
@@ -11,7 +11,7 @@ from kernelgate.worker.child.clocks import CudaClock
 from kernelgate.worker.child.work import Work
 
 SPIN_CYCLES = 2_000_000
-SPIN_US = SPIN_CYCLES / 3000  # at 3 GHz, which no card reaches
+SPIN_US = SPIN_CYCLES / 3000  # at 3 GHz, which no GPU reaches
 
 
 def measure(call):
@@ -42,7 +42,7 @@ def test_host_time_after_a_synchronisation_is_counted():
     assert measure(lambda: (one.item(), time.sleep(0.002), one.add_(1)))[0] >= 2000
 
 
-def test_gpu_describes_the_card(kernelgate):
-    card = json.loads(kernelgate("gpu", "--json", "-").stdout)
-    assert card["name"] == torch.cuda.get_device_name()
-    assert card["peak_memory_gb_per_s"] > 0
+def test_gpu_describes_the_gpu(kernelgate):
+    gpu = json.loads(kernelgate("gpu", "--json", "-").stdout)
+    assert gpu["name"] == torch.cuda.get_device_name()
+    assert gpu["peak_memory_gb_per_s"] > 0

@@ -1,3 +1,5 @@
+"""`kernelgate doctor` on a GPU."""
+
 import json
 import subprocess
 import sys
@@ -5,7 +7,7 @@ import sys
 import pytest
 import torch
 
-HOLDS_THE_CARD = (
+HOLDS_THE_GPU = (
     "import torch; x = torch.ones(1, device='cuda'); print(x.item(), flush=True); input()"
 )
 
@@ -16,17 +18,17 @@ def examine(kernelgate):
     return done, checks
 
 
-def test_a_healthy_card_is_ready(kernelgate):
+def test_a_healthy_gpu_is_ready(kernelgate):
     done, checks = examine(kernelgate)
     failed = {code for code, one in checks.items() if one["status"] != "passed"}
     assert failed <= {"idle_card"}, done.stderr
     if torch._C._cuda_hasPrimaryContext(0):
-        pytest.skip("an earlier test left this process on the card: run this file alone")
+        pytest.skip("an earlier test left this process on the GPU: run this file alone")
     assert (done.returncode, failed) == (0, set()), done.stderr
 
 
-def test_a_card_that_another_process_uses_is_reported(kernelgate):
-    command = [sys.executable, "-c", HOLDS_THE_CARD]
+def test_a_gpu_that_another_process_uses_is_reported(kernelgate):
+    command = [sys.executable, "-c", HOLDS_THE_GPU]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as other:
         assert other.stdout.readline() == b"1.0\n"
         done, checks = examine(kernelgate)

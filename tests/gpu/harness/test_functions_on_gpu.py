@@ -85,7 +85,7 @@ def test_a_cuda_package_is_built_checked_timed_and_profiled(git, kernelgate):
     own = benchmark["profiles"][0]
     assert [kernel["name"] for kernel in build["kernels"]] == ["kernel"]
     assert benchmark["moved_bytes"] == 4 * TENSOR_BYTES
-    # Neither the copies that restore the inputs nor the memory that holds them is the kernel's.
+    # The copies that restore the inputs, and their memory, must not count for the kernel.
     assert (own["launches"]["count"], own["launches"]["copies"]) == (1, [])
     assert own["memory"]["allocator_bytes"] == pytest.approx(3 * TENSOR_BYTES, rel=0.1)
 
@@ -94,14 +94,14 @@ def test_a_cuda_package_is_built_checked_timed_and_profiled(git, kernelgate):
     ("store", "code", "line"),
     [("", "output_not_written", None), ("total[i] = absent;", "compile_error", 4)],
 )
-def test_a_wrong_cuda_package_is_red(git, kernelgate, store, code, line):
+def test_a_wrong_cuda_package_fails(git, kernelgate, store, code, line):
     git.write({SOURCE: source(store)})
     done = kernelgate("check", YAML, "--device=cuda", "--json=-", PYTHONPATH=git.root)
     found = json.loads(done.stdout)["findings"][0]
     assert (done.returncode, found["code"], found["line"]) == (1, code, line)
 
 
-def test_a_slower_cuda_kernel_is_red(git, kernelgate):
+def test_a_slower_cuda_kernel_fails(git, kernelgate):
     git.write({SOURCE: source(blocks="8")})
     done = kernelgate("compare", "HEAD", "--device=cuda", "--json=-", PYTHONPATH=git.root)
     said = json.loads(done.stdout)

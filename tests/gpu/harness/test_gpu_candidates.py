@@ -75,7 +75,7 @@ def test_a_convolution_runs_in_true_float32(tmp_path):
 def test_the_last_element_of_6_gib_is_checked(tmp_path):
     need_memory(60)
     spec = SPEC.replace("batch: 16, dim: 24", "batch: 393216, dim: 4096")
-    # Wrong at this size alone, or the failure would be shrunk.
+    # Wrong only at this size. Otherwise the failure would be shrunk to a smaller one.
     candidate = model("y = x * self.weight\ny[-1, -1] += y.shape == (393216, 4096)\nreturn y")
     (finding,) = check(write_spec(tmp_path, spec, candidate=candidate), device="cuda").findings
     assert "output[393215, 4095]" in finding.message
@@ -113,7 +113,7 @@ def test_a_large_output_arrives_whether_or_not_memory_can_be_shared(
     assert "1 of 4194304" in finding.message
 
 
-def test_running_out_of_memory_on_a_crowded_card_is_not_the_candidates_fault(tmp_path):
+def test_running_out_of_memory_on_a_crowded_gpu_is_not_the_candidates_fault(tmp_path):
     spec = write_spec(tmp_path, candidate=model("return x.new_empty(1 << 40)"))
     other = "import torch; x = torch.empty(torch.cuda.mem_get_info()[1] // 12, device='cuda')"
     command = [sys.executable, "-c", f"{other}; input('ready')"]
@@ -124,7 +124,7 @@ def test_running_out_of_memory_on_a_crowded_card_is_not_the_candidates_fault(tmp
     assert (result.status, codes(result)) == ("not_run", ["machine_fault"])
 
 
-def test_the_five_trials_get_the_room_that_the_checks_took_on_a_card_they_crowded(tmp_path):
+def test_the_five_trials_get_back_the_gpu_memory_that_the_checks_used(tmp_path):
     need_memory(int(0.8 * memory_bytes("cuda")) >> 30)
     top = f"HELD = torch.empty({memory_bytes('cuda') * 3 // 5}, dtype=torch.uint8, device='cuda')"
     greedy = Specimen("greedy", "affine.py", "return (x * self.weight + self.bias).relu()", top=top)

@@ -1,3 +1,5 @@
+"""The project that `kernelgate init` writes, run on a GPU."""
+
 import json
 import os
 from pathlib import Path
@@ -15,7 +17,7 @@ def _importable_from_any_folder(monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(Path(package.__file__).parents[1]), prepend=os.pathsep)
 
 
-def test_the_starter_passes_on_the_card_and_under_the_sanitizer(kernelgate):
+def test_the_starter_passes_on_the_gpu_and_under_the_sanitizer(kernelgate):
     kernelgate("init")
     done = kernelgate("check", "softsign", "--device=cuda", "--sanitize", "--json=-")
     assert done.returncode == 0, done.stderr
@@ -25,7 +27,7 @@ def test_the_starter_passes_on_the_card_and_under_the_sanitizer(kernelgate):
     assert kernelgate("audit", "--device=cuda").returncode == 0
 
 
-def test_the_gate_is_green_then_red_for_a_wrong_kernel_and_a_slow_one(tmp_path, kernelgate):
+def test_the_gate_passes_and_then_fails_for_a_wrong_kernel_and_a_slow_one(tmp_path, kernelgate):
     git = Git(tmp_path)
     kernelgate("init")
     git.commit()
@@ -44,7 +46,7 @@ def test_the_gate_is_green_then_red_for_a_wrong_kernel_and_a_slow_one(tmp_path, 
     assert verdicts(tmp_path)["softsign-large"] == "slower"
 
 
-def test_a_converted_problem_passes_on_the_card(kernelgate):
+def test_a_converted_problem_passes_on_the_gpu(kernelgate):
     kernelgate("init", "--from", bundled.ROOT / "tests/support/zoo/problems/triangular.py")
     done = kernelgate("check", "triangular", "--device=cuda")
     assert done.returncode == 0, done.stdout + done.stderr

@@ -1,3 +1,5 @@
+"""The agent tools on a GPU."""
+
 import json
 import subprocess
 import sys

@@ -1,3 +1,5 @@
+"""Each CUDA and Triton candidate of the zoo gets its expected verdict."""
+
 import shutil
 
 import pytest

@@ -47,7 +47,7 @@ def unchanged(tensor):
 
 
 def compare(got, theirs, truth):
-    """Ours has PyTorch's form, and at most four times its error, plus two roundings."""
+    """Our result must have PyTorch's form, and at most 4 times its error plus two roundings."""
     assert (got.shape, got.dtype) == (theirs.shape, theirs.dtype), "another shape or dtype"
     finite = theirs.isfinite()
     torch.testing.assert_close(got[~finite], theirs[~finite], equal_nan=True)

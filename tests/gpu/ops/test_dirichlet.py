@@ -1,3 +1,5 @@
+"""The Dirichlet-multinomial operator."""
+
 import pytest
 import torch
 from operators import (

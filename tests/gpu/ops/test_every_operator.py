@@ -1,4 +1,4 @@
-"""What all the operators promise, whatever they compute."""
+"""Properties that every bundled operator must have."""
 
 import os
 import shutil

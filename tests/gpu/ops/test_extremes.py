@@ -36,7 +36,7 @@ def test_importance_sampling_of_a_sharp_target_is_its_likeliest_sample():
         torch.testing.assert_close(wide(got), list(truth), atol=1e-6, rtol=1e-6)
 
 
-# Each changes the samples, the weights, the target's means and deviations, and the proposal's.
+# Each takes the samples, the weights, and the target's and proposal's means and deviations.
 IMPORTANCE = {
     "sharp": lambda x, w, m, s, c, q: (x, w, m, s * 1e-4, c, q),
     "sharpest": lambda x, w, m, s, c, q: (x, w, m, s * 1e-15, c, q),
@@ -62,7 +62,7 @@ def last(matrix):
 
 
 @pytest.mark.parametrize("change", IMPORTANCE)
-def test_importance_sampling(change):
+def test_importance_sampling_is_accurate_on_extreme_arguments(change):
     for sizes in [(5003, 1, 1), (777, 16, 3), (777, 128, 8), (777, 5, 9), (40001, 256, 3)]:
         args = IMPORTANCE[change](*importance_args(*sizes))
         results = ops.importance_sampling(*args), true_importance(*args)
@@ -74,7 +74,7 @@ def test_importance_sampling(change):
 @pytest.mark.parametrize(
     "low_high", [(-87, -60), (-87, 5), (-25, -15), (10, 20), (-40, 20)], ids=str
 )
-def test_dirichlet_multinomial(low_high, counts):
+def test_dirichlet_multinomial_is_accurate_on_extreme_arguments(low_high, counts):
     for sizes in [(33, 5), (1100, 2048)]:
         digits, log_alpha = dirichlet_args(*sizes)
         args = [(digits * counts).requires_grad_(), log_alpha.uniform_(*low_high).requires_grad_()]
@@ -106,7 +106,7 @@ REPARAM = {
 
 
 @pytest.mark.parametrize("change", REPARAM)
-def test_mixture_reparam(change):
+def test_mixture_reparam_is_accurate_on_extreme_arguments(change):
     for sizes in [(301, 1, 3), (301, 5, 20), (3, 2, 100_003), (2, 100_003, 1)]:
         args = [arg.requires_grad_() for arg in REPARAM[change](*reparam_args(*sizes))]
         z, log_q = ops.mixture_reparam(*args)
@@ -140,7 +140,7 @@ ROW_CASES.remove(("mean", "whole_range"))
 
 @every_dtype
 @pytest.mark.parametrize(("name", "change"), ROW_CASES)
-def test_rows(name, change, dtype):
+def test_row_operators_are_accurate_on_extreme_values(name, change, dtype):
     info = torch.finfo(dtype)
     for shape in [(9, 3), (9, 5001), (2, 2**24 + 3)]:
         x = ROWS[change](randn(*shape), info).to(dtype)

@@ -1,3 +1,5 @@
+"""The importance sampling operator."""
+
 import pytest
 from operators import assert_close, importance_args, need_memory, true_importance, wide
 

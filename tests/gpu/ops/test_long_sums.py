@@ -1,4 +1,4 @@
-"""Products over a long K: their error, and their bits across the cuts of K."""
+"""Products with a long K: their error is bounded, and splitting K does not change their bits."""
 
 import pytest
 import torch
@@ -12,7 +12,7 @@ VALUES = {
     "normal": lambda *shape: torch.randn(shape, device="cuda"),
     "equal": lambda *shape: torch.full(shape, 0.1, device="cuda"),
 }
-# On and beside the end of a segment, of each kind of part, and of a group of parts.
+# Values of K at and next to the end of a segment, of each kind of part, and of a group of parts.
 DEPTHS = [511, 512, 513, 1040, 4096, 16384, 16385, 32768, 32776, 70001, 524292, 2**20 + 8]
 
 
@@ -32,7 +32,7 @@ def test_a_dot_of_ones_counts_past_2_to_the_24():
 def test_the_error_does_not_grow_with_k(m, n, k, values, dtype):
     a, b = ((VALUES[values](*shape) / 16).to(dtype) for shape in [(m, k), (k, n)])
     truth = a.double() @ b.double()
-    # Signed terms cancel, so their error is held against the size of a typical result.
+    # Signed terms cancel, so their error is compared with the size of a typical result.
     scale = k**0.5 / 256 if values == "normal" else truth
     error = ((ops.matmul(a, b) - truth).abs() / (scale + truth.abs()) * 2).max()
     # Equal terms all round the same way within a segment.

@@ -1,3 +1,5 @@
+"""The batch-invariant matrix product."""
+
 import itertools
 import random
 from concurrent.futures import ThreadPoolExecutor
@@ -9,7 +11,7 @@ from operators import need_memory
 
 from kernelgate import ops
 
-# Between them, every tile with and without a partner block, whole and cut off at each edge.
+# These shapes cover every tile, with and without a partner block, whole and cut at each edge.
 SHAPES = [
     (1, 1, 1),
     (1, 4096, 512),

@@ -1,3 +1,5 @@
+"""The batch-invariant mean."""
+
 import itertools
 
 import pytest
@@ -9,7 +11,7 @@ from kernelgate import ops
 
 
 def tree_mean(x):
-    """The documented order, over the last dimension."""
+    """The mean over the last dimension, summed in the documented order."""
     count, x = x.shape[-1], x.float()
     while x.shape[-1] > 1:
         x = torch.nn.functional.pad(x, (0, x.shape[-1] % 2))

@@ -1,3 +1,5 @@
+"""PyTorch's operators inside the batch-invariant mode."""
+
 import copy
 import subprocess
 import sys
@@ -121,7 +123,7 @@ def test_both_ways_to_a_float32_softmax_give_the_same_bits(normalise, dtype):
 
 
 @pytest.mark.parametrize("name", ["mm", "addmm", "bmm", "mv", "dot", "softmax", "mean"])
-def test_float64_is_refused_with_the_way_out(name):
+def test_float64_is_refused_with_a_workaround(name):
     with ops.set_batch_invariant_mode():
         with pytest.raises(RuntimeError, match=r"float64.*set_batch_invariant_mode\(False\)"):
             CALLS[name](*operands(torch.float64))

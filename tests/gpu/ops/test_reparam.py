@@ -1,3 +1,5 @@
+"""The mixture reparameterisation operator."""
+
 import pytest
 import torch
 from operators import (
@@ -18,7 +20,7 @@ SIZES += [(5003, 8, 16), (9001, 2, 260), (40001, 1, 100), (40001, 3, 65)]
 
 
 def chosen_components(z, mu):
-    """z moves with the mean of its own component and of no other."""
+    """Finds each row's component: z depends on the mean of that component and of no other."""
     return torch.autograd.grad(z.sum(), mu, retain_graph=True)[0][..., 0].argmax(1)
 
 

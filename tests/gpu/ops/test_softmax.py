@@ -1,3 +1,5 @@
+"""The batch-invariant softmax and log-softmax."""
+
 import subprocess
 import sys
 
@@ -10,7 +12,7 @@ from kernelgate import ops
 
 both = pytest.mark.parametrize("name", ["log_softmax", "softmax"])
 
-# On both sides of part of a warp, a warp, a block, a cluster and the chip.
+# Widths around what fits in part of a warp, a warp, a block, a cluster and the whole GPU.
 WIDTHS = [1, 2, 7, 8, 33, 128, 136, 256, 264, 513, 1024, 1032, 2048, 2056, 8192, 8200, 16392]
 WIDTHS += [50257, 131072, 151936, 262152, 524288, 524296, 1_000_000, 2**20 + 8]
 

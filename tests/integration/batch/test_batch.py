@@ -1,3 +1,5 @@
+"""`kernelgate batch`: manifests, results files, scores and recovery from faults."""
+
 import json
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -53,7 +55,9 @@ def test_a_killed_batch_goes_on_where_it_was_and_ends_with_fast_p(tmp_path, kern
     assert "33.3%" in done.stderr
 
 
-def test_no_fault_of_the_machine_or_of_another_problem_falls_on_a_candidate(tmp_path, kernelgate):
+def test_a_candidate_is_not_failed_for_a_fault_of_the_machine_or_another_problem(
+    tmp_path, kernelgate
+):
     once = "not os.path.exists('{0}') and not os.mkdir('{0}')"
     kills_the_judge = f"""{PROBLEM}
 import sys
@@ -92,14 +96,14 @@ if sys.argv[0].endswith("server.py") and {once.format("judge")}:
 
 
 @pytest.mark.parametrize("patch", ["", f"torch.randn = {ONES}", f"torch.randn = {WRAPS}({ONES})"])
-def test_a_problem_that_replaces_a_function_spends_its_process(tmp_path, monkeypatch, patch):
-    monkeypatch.setattr(torch, "randn", torch.randn)  # so that it is put back
+def test_a_problem_that_replaces_a_function_needs_a_new_process(tmp_path, monkeypatch, patch):
+    monkeypatch.setattr(torch, "randn", torch.randn)  # restores it after the test
     write_manifest(tmp_path, {"a": "def ("}, {"a": f"{PROBLEM}\n{patch}"})
     (entry,) = read_manifest(tmp_path / "all.jsonl")
     assert attempt(Job(entry, OPTIONS), "cpu").spent == bool(patch)
 
 
-def test_a_problem_that_imports_the_compiler_does_not_spend_its_process(tmp_path):
+def test_a_problem_that_imports_the_compiler_needs_no_new_process(tmp_path):
     """That import wraps `torch.manual_seed`, once in each process."""
     write_manifest(tmp_path, {"a": "def ("}, {"a": f"import torch._dynamo\n{PROBLEM}"})
     (entry,) = read_manifest(tmp_path / "all.jsonl")
@@ -110,8 +114,8 @@ def test_a_problem_that_imports_the_compiler_does_not_spend_its_process(tmp_path
     assert (made.verdict.status, made.spent) == ("compile_error", False)
 
 
-def test_only_an_evaluation_that_stands_still_is_given_up(tmp_path, monkeypatch):
-    """The candidate's 15 calls outlast the limit together, and each shows progress."""
+def test_only_an_evaluation_that_makes_no_progress_is_stopped(tmp_path, monkeypatch):
+    """The candidate's 15 calls together exceed the limit, but each one counts as progress."""
     monkeypatch.setattr("kernelgate.session.process._LONGEST_POLL_S", 6)
     calls = "time.sleep(0.5); calls.append(0); assert len(calls) < 15; return x * self.weight"
     hangs = f"{PROBLEM}\ntime.sleep(600)"

@@ -1,3 +1,5 @@
+"""`kernelgate batch` on a local Ray cluster."""
+
 import json
 import os
 import signal
@@ -23,7 +25,7 @@ sys.stdin.read()
 
 @pytest.fixture
 def cluster(tmp_path, monkeypatch):
-    """The address of a real Ray that keeps to the loopback interface, and reports to no one."""
+    """The address of a real Ray cluster that uses only loopback and sends no usage reports."""
     # Without this file, Ray asks the clouds' metadata servers where it is.
     (tmp_path / "ray_bootstrap_config.yaml").write_text("provider: {type: local}")
     monkeypatch.setenv("HOME", str(tmp_path))
@@ -31,7 +33,8 @@ def cluster(tmp_path, monkeypatch):
     monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with (
-        tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as short,  # a socket's path must be
+        # Ray puts sockets here, and a socket's path must be short.
+        tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as short,
         subprocess.Popen([sys.executable, "-c", HEAD, short], text=True, **pipes) as head,
     ):
         yield head.stdout.readline().strip()

@@ -1,4 +1,4 @@
-"""A batch keeps a verdict only while what it was made from is the same, and loses none."""
+"""A resumed batch reuses a verdict only if its inputs are unchanged, and loses no verdict."""
 
 import json
 import os
@@ -37,7 +37,7 @@ def executor():
 
 @pytest.fixture
 def judge(executor, tmp_path, monkeypatch):
-    """Evaluates the folder's spec and candidate, as a line that was read back."""
+    """Evaluates the folder's spec and candidate, and returns the result as read back from JSON."""
     monkeypatch.setenv("KERNELGATE_CACHE", str(tmp_path / "cache"))
 
     def run():
@@ -70,7 +70,7 @@ def test_an_edit_to_any_file_that_was_read_is_judged_again(tmp_path, judge):
     top = f"{LOADS}; import helper; open({str(tmp_path / 'weights.txt')!r})"
     reference = model("import late\nreturn x * self.weight", name="Model")
     write_spec(tmp_path, reference=reference, candidate=model("os.abort()", top=top))
-    for line in (judge(), judge()):  # the second meets a full cache, and modules already imported
+    for line in (judge(), judge()):  # the second run has a full cache and imported modules
         (tmp_path / "unrelated.py").write_text(line.key)
         assert (line.status, holds(line)) == ("crashed", True)
         for path in (tmp_path / name for name in [*files, "scale.py"]):
@@ -207,7 +207,7 @@ def replace_it(path):
         lambda path: shutil.rmtree(path.parent),
     ],
 )
-def test_results_that_are_harmed_during_a_batch_are_all_written_again(tmp_path, harm, capsys):
+def test_results_that_are_damaged_during_a_batch_are_all_written_again(tmp_path, harm, capsys):
     path = tmp_path / "out" / "results"
     with open_results(path) as opened:
         opened.add(line("earlier"))

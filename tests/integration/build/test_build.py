@@ -32,7 +32,7 @@ LOADS_FOLDER = "from kernelgate import load_kernels; load_kernels(__file__)"
 
 
 def inline_candidate(factor):
-    """Without PyTorch's headers, which would take most of a minute."""
+    """A `load_inline` candidate without PyTorch's headers, which are slow to compile."""
     top = f"""\
     import ctypes
     from torch.utils.cpp_extension import load_inline
@@ -181,7 +181,7 @@ def test_an_unfit_nvcc_says_how_to_get_one(tmp_path, monkeypatch, prints, cause)
 
 
 def test_a_cache_that_cannot_be_written_names_the_folder_and_the_setting(folder, monkeypatch):
-    # Not by permissions, which do not stop root.
+    # The path leads through a file, because permissions would not stop root.
     monkeypatch.setenv("KERNELGATE_CACHE", str(folder / "size.h" / "cache"))
     with pytest.raises(MachineError, match=r"size.h/cache.*KERNELGATE_CACHE"):
         obtain(folder_recipe(folder))

@@ -1,4 +1,4 @@
-"""The short ways through `load_inline`. The tests share a cache, since filling it is the cost."""
+"""Faster builds for `load_inline`. The tests share one cache, because filling it is slow."""
 
 import re
 import runpy
@@ -59,7 +59,7 @@ def cache(shared_cache, monkeypatch):
 
 
 def compiled(cache, file, text):
-    """The entries that hold an object of a source with this text."""
+    """The cache entries that hold an object file compiled from a source with this text."""
     sources = [path.with_name(file) for path in cache.glob("*/object")]
     return [path.parent for path in sources if path.exists() and text in path.read_text()]
 
@@ -68,7 +68,7 @@ def is_light(entry):
     return "kernelgate_chosen.h" in (entry / "build.ninja").read_text()
 
 
-def test_an_ordinary_module_works_on_light_precompiled_headers(tmp_path, cache):
+def test_an_ordinary_module_works_with_minimal_precompiled_headers(tmp_path, cache):
     top = f"""\
 from torch.utils.cpp_extension import load_inline
 module = load_inline("scale", '''{SCALE}''', functions=["scale"], extra_cflags=["-Winvalid-pch"])"""
@@ -114,7 +114,7 @@ def test_a_kernel_carries_its_python_lines_and_a_mistake_in_it_is_told_at_once(
     ]
 
 
-def test_a_source_that_the_light_headers_fail_gets_the_real_ones(tmp_path, cache):
+def test_a_source_that_fails_with_minimal_headers_gets_the_real_ones(tmp_path, cache):
     # A small header in the place of PyTorch's, which would take half a minute.
     (tmp_path / "torch").mkdir()
     (tmp_path / "torch/extension.h").write_text("#include <fstream>\n")
@@ -155,7 +155,7 @@ def test_a_source_that_could_mean_something_else_gets_no_stand_in(source):
         ("at::native::f(x);", 'namespace "at::native" has no member "f"', False),
     ],
 )
-def test_an_error_is_believed_only_if_no_header_could_mend_it(code, message, true):
+def test_an_error_is_reported_early_only_if_no_header_could_fix_it(code, message, true):
     declared = declared_by_torch(find_cxx())
     assert bool(declared.true_errors([Diagnostic(message, "cuda.cu", 1)], code)) == true
 
@@ -182,7 +182,7 @@ def test_no_line_directive_lands_inside_a_macro_or_a_literal():
 
 
 def test_importing_does_not_start_cuda():
-    # Dressed as a CUDA build, whose cpp_extension asks the driver when it is imported.
+    # Imitates a CUDA build of PyTorch, whose cpp_extension queries the driver on import.
     code = (
         "import os, torch; os.environ['CUDA_HOME'] = '/'; torch.version.cuda = '13.0'\n"
         "torch._C._cuda_getDeviceCount = lambda: os._exit(7)\n"

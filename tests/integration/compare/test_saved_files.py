@@ -9,7 +9,8 @@ from copy import deepcopy
 
 import pytest
 from markdown_it import MarkdownIt
-from nightly_runs import DATA, record, write
+from nightly_runs import record, write
+from paths import DATA
 from typer.testing import CliRunner
 
 from kernelgate.cli import app

@@ -94,7 +94,7 @@ def test_counts_probabilities_and_symmetry_survive_a_problem_files_probes(tmp_pa
         ("torch.rand(5, 0)", False),
     ],
 )
-def test_whether_an_input_is_varied_does_not_hang_on_its_first_values(tmp_path, values, varied):
+def test_whether_an_input_is_varied_does_not_depend_on_its_first_values(tmp_path, values, varied):
     found = draws(problem_with(tmp_path, f"torch.rand(2, 3), {values}"))
     assert any("input1" in draw.trial.variation.values for draw in found.values()) == varied
 

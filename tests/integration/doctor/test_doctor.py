@@ -1,3 +1,5 @@
+"""`kernelgate doctor` on a fake machine."""
+
 import json
 import os
 import sys
@@ -25,7 +27,7 @@ ONLY_A_VERSION = '[ "$1" = --version ] && echo "release 13.0, V13.0.88" && exit;
 
 
 class Machine:
-    """A healthy runner, of scripts and a stand-in for NVML, that a test then breaks."""
+    """A healthy fake runner, made of scripts and a fake NVML. Each test breaks a part of it."""
 
     def __init__(self, folder, patch):
         self.folder, self.patch = folder, patch
@@ -144,7 +146,7 @@ REQUIRED = {
 
 
 @pytest.mark.parametrize(("code", "said", "damage"), REQUIRED.values(), ids=REQUIRED)
-def test_a_required_lack_exits_3_and_is_explained(machine, code, said, damage):
+def test_a_missing_requirement_exits_3_and_is_explained(machine, code, said, damage):
     damage(machine)
     done = machine.doctor()
     assert (done.code, done.status, done.findings) == (3, "not_run", {code: "error"})
@@ -170,20 +172,20 @@ OPTIONAL = {
 
 
 @pytest.mark.parametrize(("code", "said", "damage"), OPTIONAL.values(), ids=OPTIONAL)
-def test_an_optional_lack_is_a_warning(machine, code, said, damage):
+def test_a_missing_optional_part_is_a_warning(machine, code, said, damage):
     damage(machine)
     done = machine.doctor("cuda")
     assert (done.code, done.status, done.findings) == (0, "passed", {code: "warning"})
     assert said in done.text
 
 
-def test_a_compiler_that_only_knows_its_version_is_a_lack(machine):
+def test_a_compiler_that_only_prints_its_version_counts_as_missing(machine):
     machine.script("c++", f"{ONLY_A_VERSION}echo error: span: No such file; exit 1")
     done = machine.doctor("cpu")
     assert (done.code, done.findings) == (3, {"cxx": "error", "nvcc": "warning"})
 
 
-def test_what_depends_on_a_lack_is_not_run(machine):
+def test_a_check_that_depends_on_a_missing_part_is_not_run(machine):
     machine.remove("c++")
     statuses = machine.doctor().statuses
     assert [statuses[code] for code in ("nvcc", "sanitizer", "counters")] == ["not_run"] * 3

@@ -12,6 +12,7 @@ import mock_github
 import nightly_runs
 import pytest
 from markdown_it import MarkdownIt
+from paths import DATA
 from repository import Git
 from typer.testing import CliRunner
 
@@ -49,7 +50,7 @@ def run(*words, code=0):
 
 
 def files(documents):
-    """None is a file that was not written."""
+    """Writes each document to a file and yields its path. For None, the file is missing."""
     for index, document in enumerate(documents):
         path = Path(f"{index}.json")
         path.unlink(missing_ok=True) if document is None else nightly_runs.write(path, document)
@@ -57,7 +58,7 @@ def files(documents):
 
 
 def commands_in(output):
-    """As the runner reads them. A line that is no command fails."""
+    """Parses workflow commands as GitHub's runner does. Any other line fails the test."""
     found = []
     for line in re.split(r"\r\n?|\n", output.removesuffix("\n")) if output else ():
         kind, listed, message = re.fullmatch(r"::(error|warning|notice) (.*?)::(.*)", line).groups()
@@ -173,11 +174,11 @@ def test_a_stored_run_and_its_history_give_the_speed_table_and_the_regression():
         "check",
         "--no-retime",
         "--history",
-        nightly_runs.DATA / "history",
+        DATA / "history",
         "--json=h",
         code=1,
     )
-    (shown,) = commands_in(run("github", "annotate", nightly_runs.DATA / "h100_record.json", "h"))
+    (shown,) = commands_in(run("github", "annotate", DATA / "h100_record.json", "h"))
     assert shown["said"].startswith("log_softmax-fp32_tall stepped by +3")
     assert summary().startswith("## kernelgate history check: rejected")
     assert "| 4194304x16x3 | 93.8 | 9992.5 | 614.8 | 106.50x | 6.55x | 94.1% |" in summary()

@@ -1,3 +1,5 @@
+"""Storing runs in the history, and the `history` commands."""
+
 import json
 import random
 import re
@@ -7,7 +9,8 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from nightly_runs import DATA, add, commit_id, record, write
+from nightly_runs import add, commit_id, record, write
+from paths import DATA
 from repository import Git
 from typer.testing import CliRunner
 from workbench import SPEC, model
@@ -163,7 +166,7 @@ def test_an_empty_history_is_no_pass(folder):
     assert (check(folder)[0], history("show").exit_code) == (2, 2)
 
 
-def test_a_step_is_red_and_names_its_commits_until_it_is_fixed(folder):
+def test_a_step_fails_and_names_its_commits_until_it_is_fixed(folder):
     nights(folder, [100] * 20 + [105] * 30)
     code, said = check(folder)
     assert (code, states(said)) == (1, ["open"])
@@ -269,7 +272,7 @@ def test_a_line_accepts_one_regression_and_none_that_came_after_its_commit(folde
     assert (code, states(said)) == (1, ["accepted", "open"])
 
 
-def test_a_step_that_its_commits_do_not_show_in_turns_is_cleared(folder, tmp_path):
+def test_a_step_is_cleared_if_interleaved_timing_of_its_commits_does_not_show_it(folder, tmp_path):
     git, here = Git(tmp_path), vars(describe_environment()) | {"gpu": None}
     files = {"specs/op.yaml": SPEC.replace("small", "a"), "specs/scale.py": model(name="Model")}
     commits = [git.commit(files | {"specs/candidate.py": model()}), git.commit()]

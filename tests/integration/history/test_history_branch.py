@@ -36,7 +36,7 @@ class Writer(Git):
 
 @pytest.fixture
 def remote(tmp_path, monkeypatch):
-    """Like a runner, the writers have no name to commit under."""
+    """A bare repository. As on a CI runner, git has no user name configured."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("KERNELGATE_HISTORY", raising=False)
     monkeypatch.setenv("GIT_CONFIG_GLOBAL", str(tmp_path / "config"))

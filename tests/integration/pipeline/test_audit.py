@@ -1,3 +1,5 @@
+"""`kernelgate audit`: whether a spec would catch a wrong kernel."""
+
 import json
 import re
 

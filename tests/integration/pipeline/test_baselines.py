@@ -1,4 +1,4 @@
-"""A baseline is checked before it is timed, and what could not be checked is no pass."""
+"""A baseline is checked before it is timed, and a check that could not run does not pass."""
 
 from contextlib import closing
 from dataclasses import replace
@@ -77,7 +77,7 @@ def test_a_wrong_rival_has_a_reason_and_no_time_and_a_less_exact_one_is_timed(lo
 @pytest.mark.parametrize(("name", "timed"), [("differs_when_compiled", False), ("noisy", True)])
 def test_the_compiled_reference_is_checked_unless_its_noise_hides_its_values(load, name, timed):
     problem = load("baselines: [compile]", spec=SPEC.replace("right", name))
-    # In the workers alone, which then trace the reference and spare the minute of a C++ compiler.
+    # Only in the workers. They then just trace the reference, which saves a minute of compiling.
     (problem.path.parent / "code.py").write_text(
         f"{CODE}torch.compiler.set_stance(force_backend='eager')"
     )

@@ -87,7 +87,7 @@ def test_a_daemon_of_the_candidates_ends_with_it(tmp_path):
 
 def test_a_killed_run_leaves_no_process(tmp_path):
     pids = tmp_path / "pids"
-    forward = DAEMON.format(str(pids)) + "sum(range(10**15))"  # which never lets go of the GIL
+    forward = DAEMON.format(str(pids)) + "sum(range(10**15))"  # never releases the GIL
     spec = write_spec(tmp_path, candidate=model(forward, top="import subprocess"))
     with subprocess.Popen([sys.executable, "-m", "kernelgate", "check", spec]) as run:
         while run.poll() is None and not (pids.exists() and pids.read_text()):

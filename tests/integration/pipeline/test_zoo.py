@@ -1,3 +1,5 @@
+"""Each CPU candidate of the zoo gets its expected verdict."""
+
 import pytest
 from zoo import assert_caught, assert_passes, on_cpu
 

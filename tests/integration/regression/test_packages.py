@@ -30,7 +30,7 @@ def git(tmp_path, monkeypatch):
     git = Git(tmp_path / "tiny repo")
     git.commit(FILES)
     monkeypatch.chdir(git.root)
-    for rounds in ("_ROUNDS_TO_PASS", "_ROUNDS_IN_DOUBT"):  # a busy machine passes as quickly
+    for rounds in ("_ROUNDS_TO_PASS", "_ROUNDS_IN_DOUBT"):  # no extra rounds on a busy machine
         monkeypatch.setattr(f"kernelgate.compare.sequence.{rounds}", 4)
     monkeypatch.setattr("kernelgate.regression.comparison._PAIRS_OF_TURNS", 2)
     yield git
@@ -132,7 +132,7 @@ def test_the_same_c_is_timed_on_both_sides_and_passes(git):
     assert "add_scale: its reference changed" in [one["message"] for one in said["findings"]]
 
 
-def test_slower_c_is_red_and_the_working_tree_is_not_built_in(git):
+def test_slower_c_fails_and_the_working_tree_is_not_built_in(git):
     git.write({SOURCE: source(sleep_us=6000)})
     code, said = run("compare", "HEAD")
     assert (code, verdicts(said), list(git.root.rglob("*.so"))) == (1, ["slower"], [])
@@ -142,7 +142,7 @@ def test_slower_c_is_red_and_the_working_tree_is_not_built_in(git):
     ("step", "code", "file"),
     [("total[i] -= x[i]", "wrong_value", None), ("total[i] += y[i]", "compile_error", SOURCE)],
 )
-def test_broken_c_is_red(git, step, code, file):
+def test_broken_c_fails(git, step, code, file):
     git.commit({SOURCE: source(step=step)})
     exit_code, said = run("compare", "HEAD~", "HEAD")
     assert (exit_code, said["findings"][0]["code"], said["findings"][0]["file"]) == (1, code, file)

@@ -29,7 +29,7 @@ def sleeping(ms, forward="return x * self.weight", top=""):
 @pytest.fixture
 def git(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    for rounds in ("_ROUNDS_TO_PASS", "_ROUNDS_IN_DOUBT"):  # a busy machine passes as quickly
+    for rounds in ("_ROUNDS_TO_PASS", "_ROUNDS_IN_DOUBT"):  # no extra rounds on a busy machine
         monkeypatch.setattr(f"kernelgate.compare.sequence.{rounds}", 4)
     git = Git(tmp_path)
     files = {YAML: BASE_SPEC, "specs/scale.py": model(name="Model"), CANDIDATE: sleeping(0.3)}
@@ -367,7 +367,7 @@ def test_the_line_of_commits_follows_a_merge_to_where_the_good_one_is(git):
     assert repository.line(repository.commit(good), merge) == [good, second, merge.id]
 
 
-def test_a_spec_reaches_what_it_names_and_imports_however_late(git):
+def test_a_spec_depends_on_what_it_names_and_imports_however_late(git):
     lazy = """def f(card):
         from pkg.deep import tables
         open('../data/table.bin'), open(f'tuning/{card}.json'), import_module('backends.hopper')"""
@@ -381,7 +381,7 @@ def test_a_spec_reaches_what_it_names_and_imports_however_late(git):
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
-def test_a_spec_in_any_encoding_reaches_the_files_that_it_names(tmp_path, encoding):
+def test_a_spec_in_any_encoding_depends_on_the_files_that_it_names(tmp_path, encoding):
     (tmp_path / "s.yaml").write_text("reference: ref.py\nrivals: {a: my rival.py:f}", encoding)
     used = {"s.yaml", "ref.py", "my rival.py", CANDIDATE}
     assert DependencyGraph(tmp_path, [*used, "idle.py"]).of("s.yaml", CANDIDATE) == used

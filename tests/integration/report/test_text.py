@@ -1,4 +1,4 @@
-"""Users' text in a terminal or a CI log."""
+"""Text from users is printed safely to a terminal or a CI log."""
 
 import json
 

@@ -61,7 +61,7 @@ def test_the_command_names_its_files_and_the_next_steps(tmp_path, kernelgate):
     assert "1. cd 'new repo'\n2. Run `nox`" in done.stdout
 
 
-def test_the_starter_s_specs_would_catch_a_wrong_kernel(tmp_path, in_process):
+def test_the_starters_specs_would_catch_a_wrong_kernel(tmp_path, in_process):
     start(tmp_path, example())
     done = in_process("audit", "--device=cpu")
     assert done.returncode == 0, done.stdout + done.stderr
@@ -92,7 +92,7 @@ def test_beside_another_noxfile_the_workflow_calls_a_second_one(tmp_path):
     assert start(tmp_path, example()).written == ()
 
 
-def test_no_spec_is_written_around_a_stranger_s_file(tmp_path):
+def test_no_spec_is_written_around_a_file_of_the_users(tmp_path):
     (tmp_path / "specs").mkdir()
     (tmp_path / "specs/softsign.py").write_text("mine")
     started = start(tmp_path, example())
@@ -119,13 +119,13 @@ def test_a_file_that_appears_after_it_was_looked_for_is_kept(tmp_path):
     assert (folder.kept, (tmp_path / "file").read_text()) == (["file"], "theirs")
 
 
-def test_below_the_repository_s_top_the_workflow_is_said_to_be_out_of_place(tmp_path):
+def test_init_in_a_subfolder_says_that_the_workflow_is_misplaced(tmp_path):
     Git(tmp_path)
     assert "only at the repository's top" in notes(start(tmp_path / "below", example()))
     assert "only at the repository's top" not in notes(start(tmp_path, example()))
 
 
-def test_a_file_in_a_folder_s_place_is_named(tmp_path):
+def test_a_file_in_place_of_a_folder_is_named(tmp_path):
     (tmp_path / "specs").write_text("")
     with pytest.raises(InputError, match="specs: it is not a folder"):
         start(tmp_path, example())

@@ -1,4 +1,4 @@
-"""What a time means: floors, physical limits, the first line and the sentence on what bounds it."""
+"""Verdicts on speed: required speed-ups, hardware limits, and the summary of a profile."""
 
 import json
 from dataclasses import replace
@@ -103,7 +103,9 @@ def test_the_sentence_names_what_bounds_the_kernel(time_us, figure, fields, word
         "both",
     ],
 )
-def test_a_time_that_beats_the_card_is_a_finding(own_us, reference_us, work, fields, expected):
+def test_a_time_below_the_gpus_physical_limit_is_a_finding(
+    own_us, reference_us, work, fields, expected
+):
     assert judged(own_us, reference_us, work, **fields) == expected
 
 

@@ -152,7 +152,7 @@ def test_a_submission_has_both_verdicts_and_the_times():
     assert (reply["speedup"], times["speedup"]) == (ratio, ratio)
 
 
-def test_a_wrong_submission_that_fools_kernelbench_earns_no_time():
+def test_a_wrong_submission_that_passes_kernelbench_is_not_timed():
     reply = tools.submit_kernel(NO_RELU, AFFINE, device="cpu")
     assert (reply["status"], reply["kernelbench"]["correctness"]) == ("incorrect", True)
     assert (reply["timings"], reply["speedup"]) == ([], None)
@@ -207,7 +207,7 @@ def test_a_call_in_a_thread_leaves_the_generators_and_precision_of_its_caller_al
     assert (call.result()["status"], switches) == ("passed", {"tf32"})
 
 
-def test_the_process_is_kept_until_a_problem_spoils_it_or_its_module_is_edited(
+def test_the_process_is_kept_until_a_problem_patches_it_or_its_module_is_edited(
     tmp_path, monkeypatch, capfd
 ):
     def call(top=""):
@@ -299,7 +299,7 @@ def test_the_server_offers_the_problem_and_the_tools_with_its_own_options(tmp_pa
     asyncio.run(talk())
 
 
-def test_the_server_outlasts_crashes_hangs_and_noise(tmp_path):
+def test_the_server_survives_crashes_hangs_and_stray_output(tmp_path):
     problem = tmp_path / "noisy.py"
     problem.write_text(NOISE + AFFINE.read_text().replace("return (x", "noise(); return (x"))
     forwards = ["ctypes.string_at(0)", "os._exit(0)", "time.sleep(600)", "input()"]
@@ -350,7 +350,7 @@ def test_no_process_is_left_when_the_client_goes_in_the_middle_of_a_call(tmp_pat
         with pytest.raises(MCPError):
             await call
         await until(lambda: all(state_and_parent(pid)[0] == "Z" for pid in family))
-        assert len(family) == 5  # worker, keeper, fork server, evaluating process and MCP server
+        assert len(family) == 5  # worker, supervisor, fork server, evaluator and MCP server
 
     asyncio.run(talk())
 

@@ -1,4 +1,4 @@
-"""A run that began on a GPU, whose new processes find none."""
+"""The GPU disappears during a run, so that new worker processes cannot find it."""
 
 from contextlib import closing
 from dataclasses import replace
@@ -19,7 +19,7 @@ def _hidden_from_workers(monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
 
 
-def test_an_import_that_asks_for_a_lost_card_is_no_verdict(tmp_path):
+def test_an_import_that_asks_for_a_lost_gpu_is_no_verdict(tmp_path):
     spec = write_spec(tmp_path, candidate=model(top="torch.cuda.get_device_properties(0)"))
     settings = replace(make_settings("cpu", 7, None, None), device="cuda")
     with closing(Pipeline(load_problem(spec), None, settings)) as pipeline:
@@ -37,7 +37,7 @@ def test_an_import_that_asks_for_a_lost_card_is_no_verdict(tmp_path):
         (VerdictError.of(Status.INCORRECT, "wrong_value", "a wrong sum"), "a wrong sum"),
     ],
 )
-def test_a_lost_card_takes_the_blame_only_for_what_it_can_cause(error, said):
+def test_a_lost_gpu_explains_only_the_errors_that_it_can_cause(error, said):
     def step():
         raise error
 

@@ -1,4 +1,4 @@
-"""A candidate's temporary files go when it ends."""
+"""A candidate's temporary files are removed when it ends."""
 
 import os
 import subprocess
@@ -41,14 +41,14 @@ def run(candidate, source, wrapper=()):
 @pytest.mark.parametrize(
     "end", ["1 / 0", "os.abort()", "time.sleep(600)", "os.kill(os.getppid(), 9); time.sleep(600)"]
 )
-def test_they_go_however_the_candidate_ends(tmp_path, temporary, end):
+def test_temporary_files_are_removed_however_the_candidate_ends(tmp_path, temporary, end):
     with pytest.raises(VerdictError):
         run(tmp_path / "a.py", f"{LITTERS}subprocess.run('mktemp')\n{end}")
     assert (tmp_path / "a.py.made").read_text().startswith(str(temporary))
     assert [*temporary.iterdir()] == []
 
 
-def test_they_go_when_the_parent_is_killed(tmp_path, temporary):
+def test_temporary_files_are_removed_when_the_parent_is_killed(tmp_path, temporary):
     (candidate := tmp_path / "a.py").write_text(f"{LITTERS}time.sleep(600)")
     command = [sys.executable, "-m", "kernelgate", "build", candidate]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL) as parent:

@@ -189,7 +189,7 @@ MEMORY = [
     ),
 ]
 
-# No reading of the source can tell which module this gives, so only the run can catch these.
+# Lint cannot tell which module this returns, so only the checks at run time catch these.
 HIDDEN = """
 import sys
 def module(name):

@@ -88,7 +88,7 @@ WRONG = [
     in_triton("triton_without_mask", "out_of_bounds_write", True, mask="None"),
 ]
 
-# Right on this card, and caught by compute-sanitizer alone.
+# These give correct results on this GPU. Only compute-sanitizer catches them.
 UNSOUND = [
     in_cuda("race", "row_max.py", "return native.run_row_max(x, RACE)", "racecheck", True),
     in_cuda("reads_on", "row_max.py", "return native.run_row_max(x, READS_ON)", "memcheck", True),

@@ -1,3 +1,5 @@
+"""How a batch spreads its builds and evaluations over cores and GPUs."""
+
 import threading
 from pathlib import Path
 
@@ -17,7 +19,7 @@ PATIENCE_S = 60
 
 
 class Fake:
-    """A station that passes everything, once these hooks have had their say."""
+    """An executor that calls these hooks and then passes every candidate."""
 
     def __init__(self, device="cuda", **hooks):
         self.device, self.hooks, self.log = device, hooks, []
@@ -44,7 +46,7 @@ class Fake:
 def run(count, *executors, cores=2, said=None):
     options = Options("pr", None, False, False, False, None, Limits())
     tasks = [Task(Job(Entry(str(n), Path(), Path(), None), options), "") for n in range(count)]
-    slots = [DeviceSlot(f"card {n}", cores, executor) for n, executor in enumerate(executors)]
+    slots = [DeviceSlot(f"GPU {n}", cores, executor) for n, executor in enumerate(executors)]
     lines = list(Schedule(tasks, slots, [].append if said is None else said.append).lines())
     assert sorted(int(line.id) for line in lines) == list(range(count))
     assert all(("close", None) in executor.log for executor in executors)
@@ -52,10 +54,10 @@ def run(count, *executors, cores=2, said=None):
 
 
 def fail(name):
-    raise MachineError("the card is gone")
+    raise MachineError("the GPU is gone")
 
 
-def test_all_cores_compile_at_once_and_go_on_while_the_card_is_busy():
+def test_all_cores_compile_at_once_and_go_on_while_the_gpu_is_busy():
     together, evaluating, built = threading.Barrier(3), threading.Event(), threading.Event()
 
     def build(name):
@@ -72,16 +74,16 @@ def test_all_cores_compile_at_once_and_go_on_while_the_card_is_busy():
     assert not together.broken
 
 
-def test_a_station_that_a_problem_has_spent_starts_anew_and_says_why():
+def test_an_executor_restarts_after_a_problem_patches_pytorch_and_says_why():
     executor = Fake()
     executor.evaluate = lambda job, key: Attempt(Verdict(), spent=job.entry.id == "0")
     lines = run(3, executor, cores=1, said=(said := []))
     assert [line.faults for line in lines.values()] == [()] * 3
     assert executor.log.count(("start", None)) == 2
-    assert said == ["the problem of 0 changed PyTorch itself, so card 0 needs a new process"]
+    assert said == ["the problem of 0 changed PyTorch itself, so GPU 0 needs a new process"]
 
 
-def test_every_card_gets_its_share_of_a_short_batch():
+def test_every_gpu_gets_its_share_of_a_short_batch():
     together = threading.Barrier(4)
     run(4, *(Fake(evaluate=lambda name: together.wait(PATIENCE_S)) for _ in range(4)), cores=16)
     assert not together.broken
@@ -98,7 +100,7 @@ def test_a_fault_costs_one_retry_to_the_candidate_that_met_it_and_none_to_the_ot
     lines = run(6, Fake(evaluate=lambda name: name in left and fail(left.pop())))
     assert {line.status for line in lines.values()} == {"passed"}
     assert {name: line.faults for name, line in lines.items() if line.faults} == {
-        "2": ("card 0: the card is gone",)
+        "2": ("GPU 0: the GPU is gone",)
     }
 
 
@@ -107,7 +109,7 @@ def test_three_faults_are_no_verdict():
     assert (line.status, line.cause.code, len(line.faults)) == ("not_run", "machine_fault", 2)
 
 
-def test_what_fails_on_one_card_goes_to_another():
+def test_what_fails_on_one_gpu_goes_to_another():
     both = threading.Barrier(2)
     waits = iter([both.wait])
     sound = Fake(evaluate=lambda name: next(waits, int)())
@@ -117,7 +119,7 @@ def test_what_fails_on_one_card_goes_to_another():
     assert max(len(line.faults) for line in lines.values()) == 1
 
 
-def test_a_retry_does_not_wait_for_a_card_that_another_job_holds():
+def test_a_retry_does_not_wait_for_a_gpu_that_another_job_holds():
     freed, left = threading.Event(), ["0"]
     held = Fake(start=lambda name: freed.wait(PATIENCE_S))
     run(1, Fake(evaluate=lambda name: left and fail(left.pop())), held)
@@ -134,7 +136,7 @@ def test_a_kill_gets_its_second_try_after_faults_too():
     assert (line.status, len(line.faults)) == ("passed", 3)
 
 
-def test_a_card_that_does_not_start_is_left_out_and_none_at_all_is_an_error():
+def test_a_gpu_that_does_not_start_is_left_out_and_none_at_all_is_an_error():
     retired = threading.Event()
 
     class Said(list):
@@ -145,12 +147,12 @@ def test_a_card_that_does_not_start_is_left_out_and_none_at_all_is_an_error():
     sound = Fake(start=lambda name: retired.wait(PATIENCE_S))
     lines = run(4, Fake(start=fail), sound, said=(said := Said()))
     assert [line.faults for line in lines.values()] == [()] * 4
-    assert said == ["going on without card 0: the card is gone"]
-    with pytest.raises(MachineError, match="the card is gone"):
+    assert said == ["going on without GPU 0: the GPU is gone"]
+    with pytest.raises(MachineError, match="the GPU is gone"):
         run(4, Fake(start=fail), Fake(start=fail))
 
 
-def test_a_second_job_waits_for_its_card_and_not_for_another(tmp_path, monkeypatch):
+def test_a_second_job_waits_for_its_gpu_and_not_for_another(tmp_path, monkeypatch):
     monkeypatch.setenv("KERNELGATE_LOCKS", str(tmp_path / "locks"))
     order, waiting = [], threading.Event()
 

@@ -7,12 +7,13 @@ import nightly_runs
 import pytest
 from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
+from paths import DATA
 from typer.testing import CliRunner
 from workflow_commands import ATTEMPTS, obeyed
 
 from kernelgate.cli import app
 
-RECORD = (nightly_runs.DATA / "h200_eval_record.json").read_text()
+RECORD = (DATA / "h200_eval_record.json").read_text()
 DATES = ["0001-01-01T00:00:00+23:00", "9999-12-31T23:59:59-23:00", "2020-01-01T00:00:00"]
 NUMBERS = [0, -1, 5e-324, 1e308, 10**400, float("nan"), float("inf")]
 VALUES = [*NUMBERS, *DATES, ATTEMPTS, "", "\0\ud800", None, [], {}]

@@ -1,4 +1,4 @@
-"""The verdict on made-up rounds, in which each process has a luck of its own."""
+"""Verdicts on simulated timing rounds, in which each process has its own random bias."""
 
 import random
 from collections import Counter
@@ -10,8 +10,8 @@ from kernelgate.compare.interval import Round
 from kernelgate.compare.sequence import decide
 
 
-def card(source, ratios, luck=0.004, noise=0.01):
-    """`ratios` gives a benchmark's true ratio each time that it is measured."""
+def simulated_gpu(source, ratios, luck=0.004, noise=0.01):
+    """Simulates measurements. `ratios` gives a benchmark's true ratio each time it is measured."""
 
     def turns(time_us):
         time_us *= source.gauss(1, luck)
@@ -24,7 +24,10 @@ def card(source, ratios, luck=0.004, noise=0.01):
 
 
 def verdicts(ratio, comparisons, count=1, **noise):
-    measure, names = card(random.Random(0), lambda name: ratio, **noise), [*map(str, range(count))]
+    measure, names = (
+        simulated_gpu(random.Random(0), lambda name: ratio, **noise),
+        [*map(str, range(count))],
+    )
     found = (one for _ in range(comparisons) for one in decide(names, measure, 0.02, count))
     return Counter(one.verdict for one in found)
 
@@ -43,26 +46,26 @@ def test_processes_that_differ_by_more_than_their_samples_raise_no_alarm():
 
 
 def test_it_measures_longer_before_it_cannot_tell():
-    (found,) = decide(["a"], card(random.Random(0), lambda name: 1, luck=0.2), 0.02, 1)
+    (found,) = decide(["a"], simulated_gpu(random.Random(0), lambda name: 1, luck=0.2), 0.02, 1)
     assert (found.verdict, found.rounds >= 16) == ("cannot_tell", True)
 
 
 def test_a_slowdown_that_does_not_repeat_is_none():
     ratios = iter([1.5] * 4 + [1] * 32)
-    (found,) = decide(["a"], card(random.Random(0), lambda name: next(ratios)), 0.02, 1)
+    (found,) = decide(["a"], simulated_gpu(random.Random(0), lambda name: next(ratios)), 0.02, 1)
     assert (found.verdict, found.note.endswith("did not repeat")) == ("same", True)
 
 
 @pytest.mark.parametrize("count", [1, 30])
 def test_the_intervals_hold_together(count):
-    measure, names = card(random.Random(1), lambda name: 1.01), [*map(str, range(count))]
+    measure, names = simulated_gpu(random.Random(1), lambda name: 1.01), [*map(str, range(count))]
     runs = [decide(names, measure, 0.02, count) for _ in range(max(20, 100 // count))]
     missed = sum(any(not one.low <= 1.01 <= one.high for one in found) for found in runs)
     assert missed <= 0.05 * len(runs)
 
 
 def test_a_benchmark_that_fails_when_it_is_measured_again_has_no_verdict():
-    sound, calls = card(random.Random(0), lambda name: 2), iter(range(99))
+    sound, calls = simulated_gpu(random.Random(0), lambda name: 2), iter(range(99))
     assert decide(["a"], lambda *given: sound(*given) if next(calls) < 5 else {}, 0.02, 1) == []
 
 
@@ -117,5 +120,5 @@ def test_calls_that_the_machine_interrupts_at_random_raise_no_alarm():
 
 def test_an_estimate_well_past_the_threshold_fails_however_wide_its_interval():
     ratios = cycle([30, 1 / 10])
-    (found,) = decide(["a"], card(random.Random(0), lambda name: next(ratios)), 0.02, 1)
+    (found,) = decide(["a"], simulated_gpu(random.Random(0), lambda name: next(ratios)), 0.02, 1)
     assert (found.verdict, found.fails, found.rounds) == ("cannot_tell", True, 32)

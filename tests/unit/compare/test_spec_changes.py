@@ -50,7 +50,7 @@ def git(tmp_path, monkeypatch):
 
 
 def compared(git, files, wanted=()):
-    """The regressions as the starts of their lines, and base's name for each shared benchmark."""
+    """Returns the start of each regression's line, and each shared benchmark's name in base."""
     git.write(files)
     repository, builder = Repository(git.root), ComparisonBuilder()
     with checkouts_of(repository) as checkouts:

@@ -1,3 +1,5 @@
+"""Comparing an output with the expected values, within a tolerance."""
+
 import json
 
 import pytest

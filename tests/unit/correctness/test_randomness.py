@@ -1,3 +1,5 @@
+"""The statistical tests of random outputs."""
+
 import pytest
 import torch
 
@@ -64,7 +66,7 @@ def test_one_draw_for_a_whole_row_fails_at_any_shape(shape):
 
 @pytest.mark.parametrize("shape", [(3, 1, 1), (4, 33, 5), (40, 2, 30)], ids=str)
 def test_true_uniforms_fail_no_more_often_than_the_stated_rate(shape):
-    """At a rate high enough to observe. The same bounds give the rate in use."""
+    """Uses a failure rate high enough to observe. The real rate comes from the same bounds."""
     runs = (torch.rand(shape, dtype=torch.float64) for _ in range(200))
     assert sum(judge_uniforms(run, false_alarm=0.05) is not None for run in runs) <= 10
 

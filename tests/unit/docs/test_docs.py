@@ -1,3 +1,5 @@
+"""The manual's examples, links and figures agree with the code and the stored runs."""
+
 import re
 
 import pytest

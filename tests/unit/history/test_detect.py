@@ -129,7 +129,7 @@ def test_a_step_in_the_middle_of_a_drift_is_told_apart(deviation: float) -> None
 
 
 @pytest.mark.parametrize("seed", range(20))
-def test_changes_in_a_wild_series_are_in_order_and_join_up(seed: int) -> None:
+def test_changes_in_an_arbitrary_series_are_in_order_and_join_up(seed: int) -> None:
     rng = np.random.default_rng(seed)
     times = np.exp(np.cumsum(0.01 * rng.standard_t(2, 120)))
     found = find_changes(times)

@@ -13,7 +13,7 @@ from kernelgate.history.verdict import judge, remarks
 
 @pytest.fixture
 def history(tmp_path, monkeypatch):
-    """Takes a function from a night to its time and to what else differs in its record."""
+    """Builds a history from a function that gives each night's time and other record fields."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("os.fsync", lambda _: None)
 
@@ -65,7 +65,7 @@ def test_a_slowdown_is_found_though_pytorch_is_new_every_night(history):
     [(200, 400, ["machine"]), (130, 900, ["machine"]), (100, 100, []), (200, None, ["open"])],
     ids=["both slower", "a better ratio", "a faster baseline", "no baseline"],
 )
-def test_a_new_driver_is_red_only_if_time_and_ratio_are_worse(history, time_us, eager_us, expected):
+def test_a_new_driver_fails_only_if_time_and_ratio_are_worse(history, time_us, eager_us, expected):
     new = {"driver": "2", "eager": eager_us}
     assert states(history(24, lambda n: step(n, (100, {}), (time_us, dict(new))))) == expected
 

@@ -1,3 +1,5 @@
+"""The static checks of a candidate's source."""
+
 import os
 from textwrap import indent
 

@@ -1,3 +1,5 @@
+"""How the sizes, inputs and state of a trial are drawn."""
+
 import pytest
 import torch
 from workbench import SPEC, model, write_spec
@@ -61,7 +63,7 @@ def test_a_python_generator_that_does_not_fit_is_a_bad_spec(tmp_path, function, 
         draws(path)
 
 
-def test_a_tensor_too_large_for_this_machine_is_the_machines_lack(tmp_path, monkeypatch):
+def test_a_tensor_too_large_for_this_machine_is_a_machine_error(tmp_path, monkeypatch):
     monkeypatch.setattr("kernelgate.machine.memory_bytes", lambda device: 4000)
     with pytest.raises(MachineError, match=r"scale.yaml:8: .*more than this cpu device has"):
         draws(write_spec(tmp_path))

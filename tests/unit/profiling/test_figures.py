@@ -1,4 +1,4 @@
-"""From the tools' own output to figures. What is in data/profile was written on an H200."""
+"""Profile figures computed from profiler output. The files in data/profile are from an H200."""
 
 import json
 import random
@@ -63,7 +63,7 @@ def test_copies_add_the_traffic_that_nsight_does_not_see():
     assert roofline.from_counters(H200, 1000, "float32", [], copies).bytes == 3 * GIB
 
 
-def test_the_peaks_are_those_of_the_card_in_hand():
+def test_the_peaks_are_those_of_the_gpu_in_use():
     pcie = replace(H200, sm_count=114, max_sm_clock_mhz=1755, peak_memory_gb_per_s=2039)
     assert roofline.peak_tflops(pcie)["tensor_bf16"] == pytest.approx(819.5, abs=0.1)
     shares = [
@@ -117,7 +117,7 @@ def test_a_report_that_is_not_whole_gives_a_reason_and_no_figure(report, reason,
 
 
 def test_a_trace_gives_the_calls_own_launches_copies_and_waits():
-    """Of `((-(-x)).clone() * 2).sum().item()` and a spinning kernel, on 4 MiB."""
+    """The trace is of `((-(-x)).clone() * 2).sum().item()` on 4 MiB, and a spinning kernel."""
     traced = read_trace(TRACE)
     launches = traced.launches
     assert (launches.count, len(launches.kernels), launches.host_syncs) == (5, 4, 1)
@@ -149,7 +149,7 @@ def test_the_energy_of_a_real_window():
 
 @pytest.mark.parametrize("period_us", [40, 100, 400])
 def test_energy_does_not_depend_on_the_hosts_speed_or_on_when_a_step_is_seen(period_us):
-    """A call takes 40 us at 200 W, on a card that idles at 120 W."""
+    """A call takes 40 us at 200 W, on a GPU that idles at 120 W."""
     source, calls = random.Random(period_us), 10**6 // period_us
 
     def steps(first, extra_j):

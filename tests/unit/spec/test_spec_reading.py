@@ -1,3 +1,5 @@
+"""Reading a YAML spec, and the errors for a bad one."""
+
 import json
 import re
 from itertools import count

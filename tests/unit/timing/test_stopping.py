@@ -1,3 +1,5 @@
+"""The rule that decides when timing has enough samples."""
+
 import random
 
 from kernelgate.timing.stopping import StoppingRule

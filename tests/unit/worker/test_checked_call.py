@@ -1,4 +1,4 @@
-"""What the worker sees of one call."""
+"""What the worker observes during one call of a candidate."""
 
 import threading
 
