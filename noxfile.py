@@ -78,7 +78,7 @@ def _record(session: nox.Session) -> str:
     return f"results/{session.name}/record.json"
 
 
-def _gate(session: nox.Session, suite: str, *pytest_arguments: str) -> None:
+def _run_suite(session: nox.Session, suite: str, *pytest_arguments: str) -> None:
     device, given = _arguments(session)
     _kernelgate(
         session,
@@ -116,7 +116,7 @@ def _shell_scripts() -> list[str]:
 
 
 @contextmanager
-def _starters_workflow() -> Iterator[str]:
+def _starter_workflow() -> Iterator[str]:
     """Its template is no YAML until `kernelgate init` has filled it in."""
     with tempfile.TemporaryDirectory() as folder:
         command = [_python(), "-m", "kernelgate", "init"]
@@ -151,7 +151,7 @@ def lint(session: nox.Session) -> None:
     _run(session, f"{tools}/lint-imports")
     sources = _files(*(f"kernels/*/*.{suffix}" for suffix in ("cu", "cuh", "cpp", "h")))
     _run(session, f"{tools}/clang-format", "--dry-run", "--Werror", *sources)
-    with _starters_workflow() as starter:
+    with _starter_workflow() as starter:
         _lint_automation(session, *_files(".github/workflows/*.yml"), starter)
 
 
@@ -189,14 +189,14 @@ def audit(session: nox.Session) -> None:
 def correctness(session: nox.Session) -> None:
     """Check every spec, and time nothing."""
     with _results(session, _record(session)):
-        _gate(session, "pr", "-m", "not kernelgate_bench")
+        _run_suite(session, "pr", "-m", "not kernelgate_bench")
 
 
 @nox.session
 def bench(session: nox.Session) -> None:
     """Check every spec, then time it beside PyTorch."""
     with _results(session, _record(session)):
-        _gate(session, "pr", _benchmark_json(session))
+        _run_suite(session, "pr", _benchmark_json(session))
 
 
 @nox.session
@@ -219,7 +219,7 @@ def nightly(session: nox.Session) -> None:
     """The nightly suite, with compute-sanitizer and the profilers; then the history."""
     with _results(session, _RECORD, _VERDICT):
         try:
-            _gate(session, "nightly", _benchmark_json(session))
+            _run_suite(session, "nightly", _benchmark_json(session))
         finally:  # a kernel that fails does not keep the others out of the history
             if Path(_RECORD).exists():
                 _kernelgate(session, "history", "add", _RECORD)

@@ -65,13 +65,13 @@ def user_options(engine: Engine) -> list[str]:
     return [f"--user={os.getuid()}:{os.getgid()}", *(["--userns=keep-id"] * engine.rootless)]
 
 
-def gpu_options(engine: Engine, card: str) -> list[str]:
-    if card == "none":
+def gpu_options(engine: Engine, gpu: str) -> list[str]:
+    if gpu == "none":
         # The base image asks for every card, which a default NVIDIA runtime would grant.
         return ["--env=NVIDIA_VISIBLE_DEVICES=void"]
     if engine.podman:
-        return [f"--device=nvidia.com/gpu={card}"]
-    return ["--gpus=all" if card == "all" else f"--gpus=device={card}"]
+        return [f"--device=nvidia.com/gpu={gpu}"]
+    return ["--gpus=all" if gpu == "all" else f"--gpus=device={gpu}"]
 
 
 def mount_options() -> list[str]:
@@ -172,13 +172,13 @@ def main(words: Sequence[str]) -> int:
     session, *arguments = words
     if arguments[:1] == ["--"]:
         del arguments[0]
-    card = os.environ.get("KERNELGATE_GPU") or "all"
-    if not re.fullmatch(r"all|none|[0-9]+|GPU-[0-9a-f-]+", card):
-        return _fail(_BAD_USAGE, f"KERNELGATE_GPU is all, none, an index or a UUID, not {card!r}")
+    gpu = os.environ.get("KERNELGATE_GPU") or "all"
+    if not re.fullmatch(r"all|none|[0-9]+|GPU-[0-9a-f-]+", gpu):
+        return _fail(_BAD_USAGE, f"KERNELGATE_GPU is all, none, an index or a UUID, not {gpu!r}")
     _on_signals(signal.default_int_handler)
     try:
         engine = find_engine()
-        options = [*user_options(engine), *gpu_options(engine, card), *mount_options()]
+        options = [*user_options(engine), *gpu_options(engine, gpu), *mount_options()]
         build(engine)
         return run(engine, options, ["--session", session, "--", *arguments])
     except (StartError, OSError) as error:

@@ -63,26 +63,26 @@ def examine(wanted: str) -> Checkup:
     )
     with tempfile.TemporaryDirectory(prefix="kernelgate-") as folder:
         probe = Probe(Path(folder))
-        outcomes = tuple(_outcome(check, probe, device, wanted == "cpu") for check in CHECKS)
+        results = tuple(_run_check(check, probe, device, wanted == "cpu") for check in CHECKS)
     findings = tuple(
         Finding(code=one.code, message=one.message, severity="error" if one.required else "warning")
-        for one in outcomes
+        for one in results
         if one.status == "lacking" or (one.status == "not_run" and one.required)
     )
     ready = all(finding.severity == "warning" for finding in findings)
     status = Status.PASSED if ready else Status.NOT_RUN
-    return Checkup(status=status, findings=findings, device=device, checks=outcomes)
+    return Checkup(status=status, findings=findings, device=device, checks=results)
 
 
-def _outcome(check: Check, probe: Probe, device: Device, spare_gpu: bool) -> CheckResult:
+def _run_check(check: Check, probe: Probe, device: Device, skip_gpu: bool) -> CheckResult:
     status: Literal["passed", "lacking", "not_run"]
     try:
-        if check.about_gpu and spare_gpu:
+        if check.about_gpu and skip_gpu:
             raise NotExaminedError("--device cpu leaves the GPU alone")
         status, message = "passed", check.examine(probe)
     except NotExaminedError as reason:
         status, message = "not_run", str(reason)
-    except MachineError as lack:
-        status, message = "lacking", str(lack)
+    except MachineError as error:
+        status, message = "lacking", str(error)
     required = device in check.required_on
     return CheckResult(code=check.code, status=status, required=required, message=message)

@@ -11,10 +11,10 @@ def checkup_text(checkup: Checkup) -> str:
     return harmless("\n".join([*lines, _last_line(checkup)]))
 
 
-def _label(outcome: CheckResult) -> str:
-    if outcome.status == "lacking":
-        return "error" if outcome.required else "warning"
-    return outcome.status.replace("_", " ")
+def _label(result: CheckResult) -> str:
+    if result.status == "lacking":
+        return "error" if result.required else "warning"
+    return result.status.replace("_", " ")
 
 
 def _last_line(checkup: Checkup) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from kernelgate.errors import MachineError
-from kernelgate.github.places import Placed, place_findings
+from kernelgate.github.locations import LocatedFinding, locate_findings
 from kernelgate.github.results import ResultFile, summarise
 from kernelgate.report.text import harmless
 
@@ -14,51 +14,51 @@ _MOST_SHOWN, _LONGEST_MESSAGE, _SUMMARY_BYTES = 10, 4000, 1 << 20
 _IN_MESSAGE, _IN_PROPERTY = "%\n", "%\n:,"  # `harmless` leaves no carriage return
 
 
-def commands(outcomes: Sequence[ResultFile], root: Path) -> Iterator[str]:
+def commands(result_files: Sequence[ResultFile], root: Path) -> Iterator[str]:
     """Only commands: the runner would obey a user's `##[...]` anywhere in a line of other text."""
-    placed, left_out = list(dict.fromkeys(place_findings(outcomes, root))), 0
+    located, left_out = list(dict.fromkeys(locate_findings(result_files, root))), 0
     for severity in ("error", "warning"):
-        ranked = _ranked([one for one in placed if one.finding.severity == severity])
-        yield from map(_annotation, ranked[:_MOST_SHOWN])
-        left_out += len(ranked[_MOST_SHOWN:])
+        ordered = _interleaved([one for one in located if one.finding.severity == severity])
+        yield from map(_annotation, ordered[:_MOST_SHOWN])
+        left_out += len(ordered[_MOST_SHOWN:])
     if left_out:
         yield f"::notice title=kernelgate::The job's summary and the JSON have {left_out} more."
 
 
-def append_summary(outcomes: Sequence[ResultFile], path: Path) -> None:
+def append_summary(result_files: Sequence[ResultFile], path: Path) -> None:
     try:
         with path.open("ab") as file:
             # The blank line ends whatever an earlier command of the step left open.
             gap = "\n\n" if file.seekable() and file.tell() else ""
             room = _SUMMARY_BYTES - (file.tell() if gap else 0) - len(gap)
-            if text := summarise(outcomes, room):
+            if text := summarise(result_files, room):
                 file.write((gap + text).encode())
     except OSError as error:
         cause = f"GITHUB_STEP_SUMMARY, {path}, cannot be written: {error.strerror}"
         raise MachineError(cause) from None
 
 
-def _ranked(placed: Sequence[Placed]) -> list[Placed]:
-    """Each file has its turn, so that one kernel's many findings hide no other kernel's."""
-    by_file: dict[str | None, list[Placed]] = {}
-    for one in sorted(placed, key=lambda one: one.line is None):
+def _interleaved(located: Sequence[LocatedFinding]) -> list[LocatedFinding]:
+    """Each file has its rank, so that one kernel's many findings hide no other kernel's."""
+    by_file: dict[str | None, list[LocatedFinding]] = {}
+    for one in sorted(located, key=lambda one: one.line is None):
         by_file.setdefault(one.file, []).append(one)
-    turns = [(turn, one) for own in by_file.values() for turn, one in enumerate(own)]
-    return [one for _, one in sorted(turns, key=lambda pair: pair[0])]
+    ranks = [(rank, one) for own in by_file.values() for rank, one in enumerate(own)]
+    return [one for _, one in sorted(ranks, key=lambda pair: pair[0])]
 
 
-def _annotation(placed: Placed) -> str:
-    finding = placed.finding
-    about = " ".join(filter(None, [placed.spec, finding.case]))
+def _annotation(located: LocatedFinding) -> str:
+    finding = located.finding
+    about = " ".join(filter(None, [located.spec, finding.case]))
     properties = {
-        "file": placed.file,
-        "line": placed.file and str(max(placed.line or 1, 1)),
+        "file": located.file,
+        "line": located.file and str(max(located.line or 1, 1)),
         "title": f"kernelgate: {finding.code}{about and f' in {about}'}"[:200],
     }
     listed = ",".join(f"{key}={_escaped(v, _IN_PROPERTY)}" for key, v in properties.items() if v)
-    again = f"\nReproduce with: {finding.reproduce}" if finding.reproduce else ""
-    said = ": ".join(filter(None, [placed.elsewhere, finding.message]))
-    message = (said[: max(_LONGEST_MESSAGE - len(again), 200)] + again)[:_LONGEST_MESSAGE]
+    reproduce = f"\nReproduce with: {finding.reproduce}" if finding.reproduce else ""
+    text = ": ".join(filter(None, [located.outside_location, finding.message]))
+    message = (text[: max(_LONGEST_MESSAGE - len(reproduce), 200)] + reproduce)[:_LONGEST_MESSAGE]
     return f"::{finding.severity} {listed}::{_escaped(message, _IN_MESSAGE)}"
 
 

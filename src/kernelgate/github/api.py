@@ -34,7 +34,7 @@ _ADVICE = {
 }
 
 
-class PassingError(MachineError):
+class TransientError(MachineError):
     """Worth another try, though the request may have taken effect."""
 
 
@@ -102,11 +102,11 @@ class Issues:
                 return TypeAdapter(reply).validate_json(got.read())
         except urllib.error.HTTPError as error:
             with error:
-                said = f"{what}: {error.code} {_message_of(error)}.{_ADVICE.get(error.code, '')}"
-            passing = error.code >= 500 or error.code == 429
-            raise (PassingError if passing else MachineError)(said) from None
+                text = f"{what}: {error.code} {_message_of(error)}.{_ADVICE.get(error.code, '')}"
+            transient = error.code >= 500 or error.code == 429
+            raise (TransientError if transient else MachineError)(text) from None
         except (OSError, HTTPException) as error:
-            raise PassingError(f"{what}: no answer: {getattr(error, 'reason', error)}") from None
+            raise TransientError(f"{what}: no answer: {getattr(error, 'reason', error)}") from None
         except ValidationError:
             raise MachineError(f"{what}: the answer is not that of GitHub's API") from None
         except ValueError as error:

@@ -33,7 +33,7 @@ class ResultFile:
     def read(cls, path: Path) -> "ResultFile":
         """A file that is missing or damaged stands for a command that did not run."""
         try:
-            return cls(path, _softened(_verdict_in(path)))
+            return cls(path, _downgraded(_verdict_in(path)))
         except InputError as error:
             return cls(path, not_run("no_result", error))
 
@@ -60,13 +60,15 @@ class ResultFile:
         return markdown.page(f"{markdown.code(str(self.path))}: {status}", verdict.findings)
 
 
-def summarise(outcomes: Sequence[ResultFile], limit_bytes: int) -> str:
+def summarise(result_files: Sequence[ResultFile], limit_bytes: int) -> str:
     """What is red comes first. A long part leaves room for those after it."""
     parts: list[str] = []
-    ordered = sorted(outcomes, key=lambda one: (one.is_green, _has_nothing_in_common(one.verdict)))
-    for done, outcome in enumerate(ordered):
-        share = limit_bytes // (len(outcomes) - done) - len("\n\n")
-        if part := markdown.within(outcome.summary, share):
+    ordered = sorted(
+        result_files, key=lambda one: (one.is_green, _has_nothing_in_common(one.verdict))
+    )
+    for done, result_file in enumerate(ordered):
+        share = limit_bytes // (len(result_files) - done) - len("\n\n")
+        if part := markdown.within(result_file.summary, share):
             parts.append(f"{part}\n\n")
             limit_bytes -= len(parts[-1].encode())
     return "".join(parts)
@@ -76,12 +78,12 @@ def _has_nothing_in_common(verdict: Verdict) -> bool:
     return [finding.code for finding in verdict.findings] == [NothingInCommonError.code]
 
 
-def _softened(verdict: Verdict) -> Verdict:
+def _downgraded(verdict: Verdict) -> Verdict:
     """The pull request that adds a repository's first spec has nothing to be compared with."""
     if not _has_nothing_in_common(verdict):
         return verdict
-    said = warn(NothingInCommonError.code, verdict.findings[0].message)
-    return verdict.model_copy(update={"findings": (said,)})
+    warning = warn(NothingInCommonError.code, verdict.findings[0].message)
+    return verdict.model_copy(update={"findings": (warning,)})
 
 
 def _verdict_in(path: Path) -> Verdict:

@@ -5,42 +5,42 @@ import time
 from collections.abc import Sequence
 from urllib.parse import quote
 
-from kernelgate.github.api import Issue, Issues, PassingError
+from kernelgate.github.api import Issue, Issues, TransientError
 from kernelgate.github.results import ResultFile, summarise
 
 # By these, later versions must still find the issue.
-_MARK, _LABEL = "<!-- kernelgate: tracking issue -->", "kernelgate"
+_MARKER, _LABEL = "<!-- kernelgate: tracking issue -->", "kernelgate"
 _TITLE = "The nightly run of the kernels is red"
 _BODY_BYTES = 60_000  # GitHub refuses more than 65,536 characters
 _PAUSES_S = (2, 10)
-_INSIDERS = ("OWNER", "MEMBER", "COLLABORATOR")
+_TRUSTED_AUTHORS = ("OWNER", "MEMBER", "COLLABORATOR")
 
 
-def track(issues: Issues, outcomes: Sequence[ResultFile]) -> str:
+def track(issues: Issues, result_files: Sequence[ResultFile]) -> str:
     """Says what it did. Each try looks first, as a request that failed may have opened it."""
-    green = all(outcome.is_green for outcome in outcomes)
+    green = all(result_file.is_green for result_file in result_files)
     head = (
-        f"{_MARK}\n\n{_this_run()} is {'green' if green else 'red'}. Each run replaces this text."
+        f"{_MARKER}\n\n{_this_run()} is {'green' if green else 'red'}. Each run replaces this text."
     )
-    body = f"{head}\n\n{summarise(outcomes, _BODY_BYTES)}"
+    body = f"{head}\n\n{summarise(result_files, _BODY_BYTES)}"
     for pause_s in _PAUSES_S:
         try:
-            return _bring_up_to_date(issues, green, body)
-        except PassingError:
+            return _update_issue(issues, green, body)
+        except TransientError:
             time.sleep(pause_s)
-    return _bring_up_to_date(issues, green, body)
+    return _update_issue(issues, green, body)
 
 
-def _bring_up_to_date(issues: Issues, green: bool, body: str) -> str:
-    ours = sorted(_ours(issues), key=lambda issue: (issue.state != "open", issue.number))
+def _update_issue(issues: Issues, green: bool, body: str) -> str:
+    ours = sorted(_tracking_issues(issues), key=lambda issue: (issue.state != "open", issue.number))
     if green and not (ours and ours[0].state == "open"):
         return "green, and no issue is open"
     if not ours:
         return f"red, opened #{issues.create(title=_TITLE, body=body, labels=[_LABEL]).number}"
     issue, *others = ours
-    for twin in filter(lambda other: other.state == "open", others):  # from two runs at once
-        moved = f"{_MARK}\n\nThis goes on in #{issue.number}."
-        issues.edit(twin, body=moved, state="closed", state_reason="not_planned")
+    for duplicate in filter(lambda other: other.state == "open", others):  # from two runs at once
+        moved = f"{_MARKER}\n\nThis goes on in #{issue.number}."
+        issues.edit(duplicate, body=moved, state="closed", state_reason="not_planned")
     if green:
         issues.edit(issue, body=body, state="closed", state_reason="completed")
         return f"green, closed #{issue.number}"
@@ -48,14 +48,17 @@ def _bring_up_to_date(issues: Issues, green: bool, body: str) -> str:
     return f"red, {'updated' if issue.state == 'open' else 'reopened'} #{issue.number}"
 
 
-def _ours(issues: Issues) -> list[Issue]:
+def _tracking_issues(issues: Issues) -> list[Issue]:
     """The label may have been dropped or taken off, and anyone can copy the mark."""
     listed = [*issues.matching(state="all", labels=_LABEL), *issues.matching(state="open")]
     return [
         issue
         for issue in {issue.number: issue for issue in listed}.values()
-        if (issue.body or "").startswith(_MARK)
-        and (issue.author_association in _INSIDERS or (issue.user and issue.user.type == "Bot"))
+        if (issue.body or "").startswith(_MARKER)
+        and (
+            issue.author_association in _TRUSTED_AUTHORS
+            or (issue.user and issue.user.type == "Bot")
+        )
     ]
 
 

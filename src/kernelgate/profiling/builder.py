@@ -12,8 +12,8 @@ from kernelgate.problem.work import WorkCounts
 from kernelgate.record import Benchmark, Contender, VerdictError
 
 STAGE = "profile"
-COUNTED = ("speed_of_light", "occupancy", "hit_rates", "stalls")
-_FIGURES = ("memory", "launches", "energy", "roofline", *COUNTED)
+COUNTER_FIGURES = ("speed_of_light", "occupancy", "hit_rates", "stalls")
+_FIGURES = ("memory", "launches", "energy", "roofline", *COUNTER_FIGURES)
 
 
 @dataclass(frozen=True)
@@ -39,17 +39,17 @@ class ProfileBuilder:
         self.put(missing=(*self.profile.missing, *missing))
 
     @contextmanager
-    def taking(self, *figures: str) -> Iterator[None]:
+    def collecting(self, *figures: str) -> Iterator[None]:
         try:
             yield
         except Exception as error:
-            self.give_up(error, figures)
+            self.mark_failed(error, figures)
 
-    def give_up(self, error: Exception, figures: Sequence[str] = _FIGURES) -> None:
+    def mark_failed(self, error: Exception, figures: Sequence[str] = _FIGURES) -> None:
         """On those of the figures that have neither a value nor a reason yet."""
         if not isinstance(error, UnavailableError):
-            told = isinstance(error, VerdictError | MachineError)
-            error = UnavailableError(str(error) if told else describe(error))
+            has_message = isinstance(error, VerdictError | MachineError)
+            error = UnavailableError(str(error) if has_message else describe(error))
         explained = {one.figure for one in self.profile.missing}
         left = (f for f in figures if getattr(self.profile, f) is None and f not in explained)
         self.mark_missing(error.of(*left))

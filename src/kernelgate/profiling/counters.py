@@ -54,7 +54,7 @@ def occupancy(launches: Sequence[Counters]) -> Occupancy:
     longest = max(launches, key=lambda one: one[nsight.DURATION])
     # Of equal limits, that on warps is named: nothing could be gained by lifting another.
     limits = [
-        (value, found[1] != "warps", found[1]) for found, value in _like(nsight.LIMITS, longest)
+        (value, found[1] != "warps", found[1]) for found, value in _matching(nsight.LIMITS, longest)
     ]
     return Occupancy(
         achieved_share=fmean((one[nsight.ACHIEVED] / 100 for one in launches), cycles),
@@ -79,7 +79,7 @@ def stalls(launches: Sequence[Counters]) -> tuple[Stall, ...]:
     """As shares of all the cycles of all warps, which include those in which a warp ran."""
     cycles = Counter[str]()
     for one in launches:
-        cycles.update({found[1]: int(value) for found, value in _like(nsight.STALLS, one)})
+        cycles.update({found[1]: int(value) for found, value in _matching(nsight.STALLS, one)})
     total = cycles.total()
     del cycles["selected"]
     return tuple(
@@ -91,14 +91,14 @@ def stalls(launches: Sequence[Counters]) -> tuple[Stall, ...]:
 def operations(launch: Counters, dtype: str | None) -> Counter[str]:
     """By the unit that does them. A fused multiply-add is two, and 16-bit values come in pairs."""
     found = Counter[str]()
-    for name, value in _like(nsight.INSTRUCTIONS, launch):
+    for name, value in _matching(nsight.INSTRUCTIONS, launch):
         found[_UNITS[name[1]]] += int(value) << (name[2] == "fma") + (name[1] == "h")
-    for name, value in _like(nsight.TENSOR_OPERATIONS, launch):
+    for name, value in _matching(nsight.TENSOR_OPERATIONS, launch):
         found[f"tensor_{name[1]}"] += int(value)
     if dtype not in ("float16", "bfloat16"):
         del found["float16"]  # the compiler loads constants with these instructions
     return +found
 
 
-def _like(form: re.Pattern[str], launch: Counters) -> Iterator[tuple[re.Match[str], float]]:
+def _matching(form: re.Pattern[str], launch: Counters) -> Iterator[tuple[re.Match[str], float]]:
     return ((found, value) for name, value in launch.items() if (found := form.fullmatch(name)))

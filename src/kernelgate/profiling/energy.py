@@ -63,12 +63,12 @@ def energy_of(
 
 def _idle_steps() -> list[Step]:
     time.sleep(_SETTLE_S)
-    card, steps = nvml_gpu(), list[Step]()
+    handle, steps = nvml_gpu(), list[Step]()
     try:
-        last, moved_s = pynvml.nvmlDeviceGetTotalEnergyConsumption(card), time.monotonic()
+        last, moved_s = pynvml.nvmlDeviceGetTotalEnergyConsumption(handle), time.monotonic()
         while len(steps) < _FEWEST_STEPS or steps[-1].time_s - steps[0].time_s < _IDLE_S:
             asked_s = time.monotonic()
-            if (now := pynvml.nvmlDeviceGetTotalEnergyConsumption(card)) != last:
+            if (now := pynvml.nvmlDeviceGetTotalEnergyConsumption(handle)) != last:
                 steps.append(Step(asked_s, now / 1e3))
                 last, moved_s = now, asked_s
             elif asked_s - moved_s > _LONGEST_STEP_S:

@@ -8,7 +8,7 @@ from pathlib import Path
 from kernelgate.environment import Gpu
 from kernelgate.figures import UnavailableError
 from kernelgate.profiling import counters, nsight, roofline
-from kernelgate.profiling.builder import COUNTED, STAGE, ProfileBuilder
+from kernelgate.profiling.builder import COUNTER_FIGURES, STAGE, ProfileBuilder
 from kernelgate.record import Contender
 from kernelgate.worker.parent.pool import WorkerPool
 from kernelgate.worker.parent.process import Worker
@@ -24,17 +24,17 @@ class NsightRun:
     def __init__(self, pool: WorkerPool, name: Contender) -> None:
         self._folder = tempfile.TemporaryDirectory(prefix="kernelgate-")
         self._log = Path(self._folder.name, "log")
-        self._trouble: Exception | None = None
+        self._error: Exception | None = None
         self._worker: Worker | None = None
         self._load: Callable[[], Worker] | None = None
-        with self._trying():
+        with self._recording_errors():
             self._load = pool.start_extra_worker(
                 name, nsight.command(self._log), nsight.ENVIRONMENT
             )
 
     def load(self, builders: Sequence[ProfileBuilder]) -> None:
         """Makes a first call, which loads its kernels and may share the card with others."""
-        with self._trying():
+        with self._recording_errors():
             if self._load and builders:
                 self._worker = self._load()
                 self._worker.call(STAGE, Prepare(builders[0].timed.trial))
@@ -42,9 +42,9 @@ class NsightRun:
                 self._worker.call(STAGE, Release())
 
     def count(self, builders: Sequence[ProfileBuilder]) -> None:
-        with self._trying():
+        with self._recording_errors():
             for label, builder in enumerate(builders):
-                if self._worker and not self._trouble and not _too_many(builder):
+                if self._worker and not self._error and not _too_many_launches(builder):
                     self._worker.call(STAGE, Prepare(builder.timed.trial))
                     self._worker.call(STAGE, CollectCounters(builder.direction, label))
                     self._worker.call(STAGE, Release())
@@ -53,20 +53,20 @@ class NsightRun:
         found = {}
         if self._worker:
             self._worker.close(patience_s=_REPORT_LIMIT_S)
-        with self._trying():  # the tool's own words say more than its worker's end does
+        with self._recording_errors():  # the tool's own words say more than its worker's end does
             if self._log.exists():
                 found = nsight.read_report(self._log.read_text(errors="replace"))
         for label, builder in enumerate(builders):
-            self._enter(builder, found.get(label, []), gpu)
+            self._add_figures(builder, found.get(label, []), gpu)
 
     def close(self) -> None:
         self._folder.cleanup()
 
-    def _enter(self, builder: ProfileBuilder, rows: list[nsight.Row], gpu: Gpu) -> None:
+    def _add_figures(self, builder: ProfileBuilder, rows: list[nsight.Row], gpu: Gpu) -> None:
         traced, complete, dtype = builder.profile.launches, False, builder.timed.benchmark.dtype
-        with builder.taking(*COUNTED):
-            if trouble := _too_many(builder) or (not rows and self._trouble):
-                raise trouble
+        with builder.collecting(*COUNTER_FIGURES):
+            if error := _too_many_launches(builder) or (not rows and self._error):
+                raise error
             counted = [nsight.counters_of(row) for row in rows]
             if traced and traced.count != len(counted):
                 seen = f"Nsight Compute saw {len(counted)} of the call's {traced.count} launches"
@@ -74,8 +74,10 @@ class NsightRun:
             complete = bool(traced or counted)
             if not counted:
                 raise UnavailableError("it launches no kernel" if traced else "no launch was seen")
-            builder.put(**{figure: getattr(counters, figure)(counted) for figure in COUNTED})
-        with builder.taking("roofline"):
+            builder.put(
+                **{figure: getattr(counters, figure)(counted) for figure in COUNTER_FIGURES}
+            )
+        with builder.collecting("roofline"):
             if complete:
                 copies = traced.copies if traced else ()
                 builder.put(
@@ -85,18 +87,18 @@ class NsightRun:
             work, moved = builder.work, builder.timed.benchmark.moved_bytes or 0
             builder.put(roofline=roofline.from_counts(gpu, builder.time_us, dtype, work, moved))
             if work.operations is None:
-                lacking = UnavailableError("there are no counters", "Give the spec its `work`.")
-                builder.mark_missing(lacking.of("roofline.operations"))
+                missing = UnavailableError("there are no counters", "Give the spec its `work`.")
+                builder.mark_missing(missing.of("roofline.operations"))
 
     @contextmanager
-    def _trying(self) -> Iterator[None]:
+    def _recording_errors(self) -> Iterator[None]:
         try:
             yield
         except Exception as error:
-            self._trouble = error
+            self._error = error
 
 
-def _too_many(builder: ProfileBuilder) -> UnavailableError | None:
+def _too_many_launches(builder: ProfileBuilder) -> UnavailableError | None:
     if (launches := builder.profile.launches) and launches.count > _MOST_LAUNCHES:
         return UnavailableError(f"it has more than {_MOST_LAUNCHES} launches to replay")
     return None

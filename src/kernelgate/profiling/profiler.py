@@ -35,16 +35,16 @@ class Profiler:
 
     def profile(self, timed: Sequence[Timed]) -> list[Benchmark]:
         builders = {name: [ProfileBuilder(one, name) for one in timed] for name in _CONTENDERS}
-        gpu, live = None, {name: [s for s in own if s.time_us] for name, own in builders.items()}
-        for builder in (s for own in builders.values() for s in own if not s.time_us):
-            builder.give_up(UnavailableError("it was not timed"))
+        gpu, live = None, {name: [b for b in own if b.time_us] for name, own in builders.items()}
+        for builder in (b for own in builders.values() for b in own if not b.time_us):
+            builder.mark_failed(UnavailableError("it was not timed"))
         try:
             if self._pool.device != "cuda":
                 raise UnavailableError("it ran on a CPU")
             self._fill(gpu := describe_gpu(), live)
         except Exception as error:
             for builder in (builder for own in live.values() for builder in own):
-                builder.give_up(error)
+                builder.mark_failed(error)
         finally:
             self.close()
         return [_finished(own, theirs, gpu) for own, theirs in zip(*builders.values(), strict=True)]
@@ -56,30 +56,30 @@ class Profiler:
     def _fill(self, gpu: Gpu, builders: dict[str, list[ProfileBuilder]]) -> None:
         """Processes start and end side by side, and measure on the card one at a time."""
         self.start()
-        pool, tools = self._pool, self._nsight_runs
+        pool, runs = self._pool, self._nsight_runs
         for name, own in builders.items():
             for builder in own:
-                with builder.taking("energy"):
+                with builder.collecting("energy"):
                     _energy(pool.worker(name), builder)
         for name, own in builders.items():
             for builder in own:
                 with (
-                    builder.taking("memory", "launches"),
+                    builder.collecting("memory", "launches"),
                     closing(pool.extra_worker(name)) as worker,
                 ):
-                    _observe(worker, builder)
+                    _memory_and_launches(worker, builder)
         with ThreadPoolExecutor() as threads:
-            list(threads.map(lambda name: tools[name].load(builders[name]), builders))
+            list(threads.map(lambda name: runs[name].load(builders[name]), builders))
             for name, own in builders.items():
-                tools[name].count(own)
-            list(threads.map(lambda name: tools[name].report(builders[name], gpu), builders))
+                runs[name].count(own)
+            list(threads.map(lambda name: runs[name].report(builders[name], gpu), builders))
 
 
 def _energy(worker: Worker, builder: ProfileBuilder) -> None:
     def repeat(calls: int) -> float:
         return worker.call(STAGE, Repeat(builder.direction, calls)).elapsed_s
 
-    if (card := builder.timed.benchmark.card) and card.other_processes:
+    if (state := builder.timed.benchmark.card) and state.other_processes:
         raise UnavailableError("other processes draw on the card's power", "Use an idle card.")
     worker.call(STAGE, Prepare(builder.timed.trial))
     try:
@@ -89,11 +89,11 @@ def _energy(worker: Worker, builder: ProfileBuilder) -> None:
             worker.call(STAGE, Release())
 
 
-def _observe(worker: Worker, builder: ProfileBuilder) -> None:
+def _memory_and_launches(worker: Worker, builder: ProfileBuilder) -> None:
     """In a new process: CUPTI takes one subscriber, and earlier cases leave memory behind."""
-    weighed = worker.call(STAGE, MeasureMemory(builder.timed.trial, builder.direction))
-    builder.put(memory=weighed.memory)
-    builder.mark_missing(weighed.missing)
+    measured = worker.call(STAGE, MeasureMemory(builder.timed.trial, builder.direction))
+    builder.put(memory=measured.memory)
+    builder.mark_missing(measured.missing)
     if (launches := worker.call(STAGE, Trace(builder.direction)).launches) is None:
         raise UnavailableError("the profiler sees no launch here", "Check that CUPTI is permitted.")
     builder.put(launches=(launches := with_spills(launches, worker.builds)))
@@ -104,7 +104,7 @@ def _observe(worker: Worker, builder: ProfileBuilder) -> None:
 
 def _finished(own: ProfileBuilder, theirs: ProfileBuilder, gpu: Gpu | None) -> Benchmark:
     def ratio(figure: str, field: str) -> float | None:
-        a, b = (getattr(getattr(s.profile, figure), field, None) for s in (theirs, own))
+        a, b = (getattr(getattr(side.profile, figure), field, None) for side in (theirs, own))
         return a / b if a is not None and b else None
 
     ratios = Ratios(

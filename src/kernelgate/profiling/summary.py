@@ -10,9 +10,11 @@ _MOSTLY = 0.5
 
 
 def summarise(profile: Profile, time_us: float, sm_count: int | None) -> str:
-    said = (rule(profile, time_us, sm_count) for rule in _RULES)
+    answers = (rule(profile, time_us, sm_count) for rule in _RULES)
     why = next((one.reason for one in profile.missing if one.figure == "speed_of_light"), None)
-    return next(filter(None, said), f"What bounds it is not known: {why or 'nothing was counted'}.")
+    return next(
+        filter(None, answers), f"What bounds it is not known: {why or 'nothing was counted'}."
+    )
 
 
 def _gaps(profile: Profile, time_us: float, sm_count: int | None) -> str | None:
@@ -39,12 +41,12 @@ def _roof(profile: Profile, time_us: float, sm_count: int | None) -> str | None:
 
 
 def _busy_unit(profile: Profile, time_us: float, sm_count: int | None) -> str | None:
-    light = profile.speed_of_light
-    if not light or max(light.compute_share, light.memory_share) < _NEAR_PEAK:
+    usage = profile.speed_of_light
+    if not usage or max(usage.compute_share, usage.memory_share) < _NEAR_PEAK:
         return None
-    if light.compute_share >= light.memory_share:
-        return f"It is bound by its instructions: the SMs are {light.compute_share:.0%} busy."
-    return f"It is bound by the caches or shared memory, which are {light.memory_share:.0%} busy."
+    if usage.compute_share >= usage.memory_share:
+        return f"It is bound by its instructions: the SMs are {usage.compute_share:.0%} busy."
+    return f"It is bound by the caches or shared memory, which are {usage.memory_share:.0%} busy."
 
 
 def _short(profile: Profile, time_us: float, sm_count: int | None) -> str | None:

@@ -94,7 +94,7 @@ class RevisionComparison:
     def _measure(self, names: Sequence[str], number: int) -> dict[str, Round]:
         """In two new processes."""
         rounds, watch = {}, GpuMonitor(self.head.pool.device)
-        watch.look()
+        watch.poll()
         for name in names:
             try:
                 rounds[name] = self._round(*self.benchmarks[name], number)

@@ -8,7 +8,7 @@ from kernelgate.report.text import harmless
 
 # GitHub drops a summary of more than 1 MiB.
 _MOST_LINES, _LONGEST_TEXT = 100, 1000
-_CUT, _UNFOLD = "\n\nThe JSON has the rest.", "\n\n</details>"
+_CUT, _CLOSE_DETAILS = "\n\nThe JSON has the rest.", "\n\n</details>"
 
 
 def code(text: str) -> str:
@@ -27,7 +27,7 @@ def table(heads: Sequence[str], rows: Sequence[Sequence[str]], text_columns: int
     rule = ["---" if index < text_columns else "--:" for index in range(len(heads))]
     body = [[cell(name), *rest] for name, *rest in rows]
     lines = [f"| {' | '.join(row)} |" for row in (heads, rule, *body)]
-    return "\n".join([*lines[:2], *_first(lines[2:])]) if rows else ""
+    return "\n".join([*lines[:2], *_truncated(lines[2:])]) if rows else ""
 
 
 def folded(title: str, body: str) -> str:
@@ -40,22 +40,22 @@ def page(title: str, findings: Sequence[Finding], *parts: str) -> str:
     for finding in sorted(findings, key=lambda finding: finding.severity != "error"):
         label = f"**{finding.severity}**" if finding.severity == "error" else finding.severity
         where = [finding.place, finding.case and f"case {finding.case}"]
-        said = f"[{finding.code}] " + ": ".join(filter(None, [*where, finding.message]))
-        again = f", then {code(finding.reproduce)}" if finding.reproduce else ""
-        items.append(f"- {label} {code(said)}{again}")
-    return "\n\n".join(filter(None, [f"## {title}", "\n".join(_first(items)), *parts]))
+        text = f"[{finding.code}] " + ": ".join(filter(None, [*where, finding.message]))
+        reproduce = f", then {code(finding.reproduce)}" if finding.reproduce else ""
+        items.append(f"- {label} {code(text)}{reproduce}")
+    return "\n\n".join(filter(None, [f"## {title}", "\n".join(_truncated(items)), *parts]))
 
 
 def within(text: str, limit_bytes: int) -> str:
     """Cut between lines, since half of a code span would be markup."""
     if len(data := text.encode()) <= limit_bytes:
         return text
-    room = max(limit_bytes - len(_CUT) - len(_UNFOLD), 0)
+    room = max(limit_bytes - len(_CUT) - len(_CLOSE_DETAILS), 0)
     kept = data[:room].rpartition(b"\n")[0].decode()
     folds = sum(line.startswith("<details>") - (line == "</details>") for line in kept.split("\n"))
-    return kept and kept + _UNFOLD * folds + _CUT
+    return kept and kept + _CLOSE_DETAILS * folds + _CUT
 
 
-def _first(lines: Sequence[str]) -> list[str]:
+def _truncated(lines: Sequence[str]) -> list[str]:
     more = len(lines) - _MOST_LINES
     return [*lines[:_MOST_LINES], *([f"\nThe JSON has {more} more."] if more > 0 else [])]

@@ -23,8 +23,8 @@ def first_line(record: Record) -> str | None:
     speedup, benchmark = min(found, key=lambda pair: pair[0].ratio)
     where = f", at worst, in the case {label(benchmark)}" if len(found) > 1 else ""
     note = "; the timing was disturbed" if benchmark.disturbed else ""
-    joint = "but" if is_slower(speedup.ratio, speedup) else "and"
-    return harmless(f"correct, {joint} {_compared(speedup)} its reference{where}{note}")
+    conjunction = "but" if is_slower(speedup.ratio, speedup) else "and"
+    return harmless(f"correct, {conjunction} {_compared(speedup)} its reference{where}{note}")
 
 
 def slower_lines(record: Record) -> list[str]:
@@ -73,16 +73,16 @@ def _lines(result: Result, benchmark: Benchmark) -> Iterator[str]:
         yield from table(
             [f"{_SIDES[profile.contender]}'s stalls", "", "of warps' time", ""], rows, 2
         )
-    if card := benchmark.card:
-        yield _gpu_line(card)
-    yield from map(harmless, [*_gaps(benchmark), benchmark.summary or ""])
+    if state := benchmark.card:
+        yield _gpu_line(state)
+    yield from map(harmless, [*_missing_lines(benchmark), benchmark.summary or ""])
 
 
-def _gpu_line(card: GpuState) -> str:
+def _gpu_line(gpu: GpuState) -> str:
     return (
-        f"card: SMs at {card.lowest_sm_clock_mhz} to {card.highest_sm_clock_mhz} MHz, memory at "
-        f"{card.memory_clock_mhz} MHz, {card.highest_temperature_c} C, throttled by "
-        f"{', '.join(card.throttle_reasons) or 'nothing'}, other processes: {card.other_processes}"
+        f"card: SMs at {gpu.lowest_sm_clock_mhz} to {gpu.highest_sm_clock_mhz} MHz, memory at "
+        f"{gpu.memory_clock_mhz} MHz, {gpu.highest_temperature_c} C, throttled by "
+        f"{', '.join(gpu.throttle_reasons) or 'nothing'}, other processes: {gpu.other_processes}"
     )
 
 
@@ -143,14 +143,16 @@ def _kernels(profile: Profile) -> list[str]:
     return table([f"{_SIDES[profile.contender]}'s kernels", *heads], rows, 1)
 
 
-def _gaps(benchmark: Benchmark) -> Iterator[str]:
+def _missing_lines(benchmark: Benchmark) -> Iterator[str]:
     """A line for each reason, with the figures that lack for it."""
-    lacking: dict[tuple[str, str | None], dict[str, list[str]]] = {}
+    by_reason: dict[tuple[str, str | None], dict[str, list[str]]] = {}
     sides: list[tuple[str, Sequence[Missing]]] = [("", benchmark.missing)]
     for side, missing in [*sides, *((_SIDES[p.contender], p.missing) for p in benchmark.profiles)]:
         for one in missing:
-            lacking.setdefault((one.reason, one.remedy), {}).setdefault(one.figure, []).append(side)
-    for (reason, remedy), figures in lacking.items():
+            by_reason.setdefault((one.reason, one.remedy), {}).setdefault(one.figure, []).append(
+                side
+            )
+    for (reason, remedy), figures in by_reason.items():
         names = (
             f"{s[0]}'s {name}" if len(s) == 1 and s[0] else name for name, s in figures.items()
         )

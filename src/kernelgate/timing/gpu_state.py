@@ -42,42 +42,42 @@ class GpuMonitor:
 
     def __init__(self, device: Device) -> None:
         self._readings: list[Reading] = []
-        self._trouble = None if device == "cuda" else UnavailableError("it ran on a CPU")
+        self._error = None if device == "cuda" else UnavailableError("it ran on a CPU")
         self._next_s = 0.0
 
-    def look(self) -> None:
-        if not self._trouble and time.monotonic() >= self._next_s:
+    def poll(self) -> None:
+        if not self._error and time.monotonic() >= self._next_s:
             try:
                 self._readings.append(read_gpu())
             except pynvml.NVMLError as error:
                 reason = f"NVML cannot read the card: {error}"
-                self._trouble = UnavailableError(reason, "Try nvidia-smi.")
+                self._error = UnavailableError(reason, "Try nvidia-smi.")
             self._next_s = time.monotonic() + _INTERVAL_S
 
     def fields(self) -> dict[str, object]:
         """Looks a last time, and gives what it saw as fields of a `Benchmark`."""
         self._next_s = 0
-        self.look()
-        if self._trouble:
-            return {"missing": tuple(self._trouble.of("card", "disturbed"))}
-        card = gpu_state(self._readings, _own_users())
-        return {"card": card, "disturbed": bool(card.throttle_reasons or card.other_processes)}
+        self.poll()
+        if self._error:
+            return {"missing": tuple(self._error.of("card", "disturbed"))}
+        state = gpu_state(self._readings, _own_cuda_pids())
+        return {"card": state, "disturbed": bool(state.throttle_reasons or state.other_processes)}
 
 
 def read_gpu() -> Reading:
-    card, throttled_ns = nvml_gpu(), {}
+    handle, throttled_ns = nvml_gpu(), {}
     for name, policy in _POLICIES.items():
         with suppress(pynvml.NVMLError):
-            throttled_ns[name] = pynvml.nvmlDeviceGetViolationStatus(card, policy).violationTime
+            throttled_ns[name] = pynvml.nvmlDeviceGetViolationStatus(handle, policy).violationTime
     users = [
-        *pynvml.nvmlDeviceGetComputeRunningProcesses(card),
-        *pynvml.nvmlDeviceGetGraphicsRunningProcesses(card),
+        *pynvml.nvmlDeviceGetComputeRunningProcesses(handle),
+        *pynvml.nvmlDeviceGetGraphicsRunningProcesses(handle),
     ]
     return Reading(
-        sm_clock_mhz=pynvml.nvmlDeviceGetClockInfo(card, pynvml.NVML_CLOCK_SM),
-        memory_clock_mhz=pynvml.nvmlDeviceGetClockInfo(card, pynvml.NVML_CLOCK_MEM),
-        temperature_c=pynvml.nvmlDeviceGetTemperatureV(card, pynvml.NVML_TEMPERATURE_GPU),
-        reason_bits=pynvml.nvmlDeviceGetCurrentClocksEventReasons(card),
+        sm_clock_mhz=pynvml.nvmlDeviceGetClockInfo(handle, pynvml.NVML_CLOCK_SM),
+        memory_clock_mhz=pynvml.nvmlDeviceGetClockInfo(handle, pynvml.NVML_CLOCK_MEM),
+        temperature_c=pynvml.nvmlDeviceGetTemperatureV(handle, pynvml.NVML_TEMPERATURE_GPU),
+        reason_bits=pynvml.nvmlDeviceGetCurrentClocksEventReasons(handle),
         throttled_ns=throttled_ns,
         pids=tuple({user.pid for user in users}),
     )
@@ -103,7 +103,7 @@ def gpu_state(readings: Sequence[Reading], own: Collection[int]) -> GpuState:
     )
 
 
-def _own_users() -> set[int]:
+def _own_cuda_pids() -> set[int]:
     """This process and those under it, as far as they have a CUDA context."""
     # `Process.children` raises where /proc denies access to other users' processes.
     psutil.process_iter.cache_clear()  # or it skips a new process that reuses an old one's ID

@@ -40,7 +40,7 @@ def measure_case(
     direction: Direction,
     workers: Mapping[Contender, Callable[[], Worker]],
     rule: StoppingRule,
-    watch: GpuMonitor,
+    monitor: GpuMonitor,
     fresh: FreshInputs | None = None,
 ) -> Benchmark:
     """A baseline that fails is left out with its reason. A candidate that fails raises."""
@@ -49,7 +49,7 @@ def measure_case(
     reasons: dict[Contender, str] = {}
 
     @contextmanager
-    def guarded(contender: Contender) -> Iterator[None]:
+    def dropping_on_error(contender: Contender) -> Iterator[None]:
         try:
             yield
         except (VerdictError, MachineError) as error:
@@ -60,7 +60,7 @@ def measure_case(
 
     warmed = {}
     for contender, start in workers.items():
-        with guarded(contender):
+        with dropping_on_error(contender):
             running[contender] = worker = start()
             worker.call(STAGE, Prepare(trial))
             warmed[contender] = worker.call(
@@ -69,7 +69,7 @@ def measure_case(
 
     samples: dict[Contender, list[float]] = {contender: [] for contender in running}
     by_turn: dict[Contender, list[list[float]]] = {contender: [] for contender in running}
-    watch.look()
+    monitor.poll()
     began, turns = time.monotonic(), 0
     while not rule.done(turns, time.monotonic() - began, [samples[c] for c in running]):
         # The order rotates, so that no one always follows the same rival.
@@ -77,17 +77,17 @@ def measure_case(
         for contender in order[turns % len(order) :] + order[: turns % len(order)]:
             own = contender == "candidate"
             others_wait = running["candidate"].paused() if fresh and not own else nullcontext()
-            with guarded(contender), others_wait:
+            with dropping_on_error(contender), others_wait:
                 reply = running[contender].call(STAGE, Sample(rule.turn_size(samples[contender])))
                 samples[contender] += reply.samples_us
                 by_turn[contender].append(reply.samples_us)
                 if fresh and own:
                     fresh.calls.extend(reply.calls)
         turns += 1
-        watch.look()
-    state = watch.fields()
+        monitor.poll()
+    state = monitor.fields()
     for contender, worker in list(running.items()):
-        with guarded(contender):
+        with dropping_on_error(contender):
             worker.call(STAGE, Release())
 
     timings = [

@@ -21,11 +21,16 @@ from kernelgate.record import (
 def judge_times(benchmark: Benchmark, case: Case, gpu: Gpu | None) -> Verdict:
     """Raises for a time that cannot be, so that it is not recorded."""
     forward = benchmark.direction == "forward"
-    notes = [*_disturbance(benchmark), *(_physics(benchmark, case, gpu) if gpu and forward else ())]
-    return overall([Verdict(findings=tuple(notes)), *(_floors(benchmark, case) if forward else ())])
+    notes = [
+        *_check_disturbance(benchmark),
+        *(_check_hardware_limit(benchmark, case, gpu) if gpu and forward else ()),
+    ]
+    return overall(
+        [Verdict(findings=tuple(notes)), *(_check_min_speedups(benchmark, case) if forward else ())]
+    )
 
 
-def _physics(benchmark: Benchmark, case: Case, gpu: Gpu) -> Iterator[Finding]:
+def _check_hardware_limit(benchmark: Benchmark, case: Case, gpu: Gpu) -> Iterator[Finding]:
     """A kernel need not read all of its inputs, unless the spec says so. It must write."""
     own, reference = (benchmark.timing(name) for name in ("candidate", "eager"))
     assert own is not None
@@ -50,7 +55,7 @@ def _physics(benchmark: Benchmark, case: Case, gpu: Gpu) -> Iterator[Finding]:
         yield Finding(code="impossible_time", message=message, severity="warning", case=case.name)
 
 
-def _floors(benchmark: Benchmark, case: Case) -> Iterator[Verdict]:
+def _check_min_speedups(benchmark: Benchmark, case: Case) -> Iterator[Verdict]:
     """Only a speed-up whose whole interval is below its floor fails."""
     for baseline, floor in case.min_speedup.items():
         timing, found = benchmark.timing(baseline), benchmark.speedup(baseline)
@@ -68,12 +73,12 @@ def _floors(benchmark: Benchmark, case: Case) -> Iterator[Verdict]:
             yield VerdictError.of(Status.REJECTED, "too_slow", message).verdict
 
 
-def _disturbance(benchmark: Benchmark) -> Iterator[Finding]:
-    if benchmark.disturbed and (card := benchmark.card):
+def _check_disturbance(benchmark: Benchmark) -> Iterator[Finding]:
+    if benchmark.disturbed and (state := benchmark.card):
         causes = []
-        if card.throttle_reasons:
-            causes.append(f"was throttled ({', '.join(card.throttle_reasons)})")
-        if card.other_processes:
+        if state.throttle_reasons:
+            causes.append(f"was throttled ({', '.join(state.throttle_reasons)})")
+        if state.other_processes:
             causes.append("had other processes on it")
         message = f"while it was timed, the card {' and '.join(causes)}"
         yield Finding(code="disturbed", message=message, severity="warning", case=benchmark.case)

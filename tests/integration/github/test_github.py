@@ -356,7 +356,7 @@ def test_the_issue_has_no_default_for_its_settings(github, monkeypatch, name, va
 
 
 def test_no_command_of_a_hosted_job_needs_pytorch():
-    modules = ("cli.sharing", "github.annotations", "github.tracking")
+    modules = ("cli.history_branch", "github.annotations", "github.tracking")
     script = (
         f"import sys, {', '.join(f'kernelgate.{name}' for name in modules)}; print(*sys.modules)"
     )

@@ -28,5 +28,5 @@ def test_a_grandchild_with_a_cuda_context_is_not_another_user(tmp_path, monkeypa
         reading = gpu_state.Reading(1980, 3201, 40, 0, {}, pids)
         monkeypatch.setattr(gpu_state, "read_gpu", lambda: reading)
         monitor = gpu_state.GpuMonitor("cuda")
-        monitor.look()
+        monitor.poll()
         assert monitor.fields()["card"].other_processes == 1

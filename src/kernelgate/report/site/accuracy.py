@@ -37,7 +37,7 @@ def outputs(case: CaseCheck) -> list[Output]:
     return [_output(checks) for checks in case.outputs_by_name().values()]
 
 
-def without_truth(cases: Sequence[CaseCheck]) -> list[str]:
+def reasons_without_float64(cases: Sequence[CaseCheck]) -> list[str]:
     """The reasons for which trials were judged by the reference in its working precision."""
     reasons = (trial.truth_reason for case in cases for trial in case.trials)
     return list(dict.fromkeys(filter(None, reasons)))

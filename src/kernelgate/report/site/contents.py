@@ -10,7 +10,7 @@ from kernelgate.history.series import History, Run, Series
 from kernelgate.history.shifts import Shift
 from kernelgate.record import Benchmark, Status, benchmark_name
 from kernelgate.report.site.folder import PAGES, safe_name
-from kernelgate.report.site.newest import LEFT_AFTER, NewestResult, Records, newest_outcomes
+from kernelgate.report.site.newest import STALE_AFTER, NewestResult, Records, newest_results
 
 _UNSORTED = "other benchmarks"
 
@@ -75,14 +75,14 @@ class Page:
     name: str
     kernels: list[Kernel]
     newest: list[NewestResult]  # on each device, the newest first
-    is_gone: bool  # no run of the last week has the spec
+    is_removed: bool  # no run of the last week has the spec
 
     @cached_property
     def outcomes(self) -> list[NewestResult]:
         """Without the devices that the spec has gone on without for over a week."""
         judged = [one.run.started for one in self.newest if one.status is not Status.NOT_RUN]
         return [
-            one for one in self.newest if not judged or judged[0] - one.run.started <= LEFT_AFTER
+            one for one in self.newest if not judged or judged[0] - one.run.started <= STALE_AFTER
         ]
 
     @property
@@ -97,7 +97,7 @@ class Page:
 
     @property
     def failures(self) -> list[NewestResult]:
-        return [one for one in self.outcomes if one.status.against_kernel and not self.is_gone]
+        return [one for one in self.outcomes if one.status.against_kernel and not self.is_removed]
 
     @property
     def was_skipped(self) -> bool:
@@ -112,18 +112,22 @@ def page_file(name: str) -> str:
     return f"{PAGES}/{safe_name(name)}.html"
 
 
-def gather(history: History, shifts: Sequence[Shift], records: Records) -> list[Page]:
+def group_into_pages(history: History, shifts: Sequence[Shift], records: Records) -> list[Page]:
     """The red pages come first."""
-    moves = defaultdict[tuple[str, str], list[Shift]](list)
+    shifts_by_lineage = defaultdict[tuple[str, str], list[Shift]](list)
     for shift in shifts:
-        moves[shift.series.lineage].append(shift)
+        shifts_by_lineage[shift.series.lineage].append(shift)
     kernels = defaultdict[str, list[Kernel]](list)
-    for key, lineage in sorted(history.lineages().items(), key=lambda item: _in_order(item[0][0])):
+    for key, lineage in sorted(
+        history.lineages().items(), key=lambda item: _natural_order(item[0][0])
+    ):
         newest = max(lineage, key=lambda series: series.runs[-1].order)
-        kernel = Kernel(lineage, newest, moves[key], records.outcome(newest.runs[-1], newest.spec))
+        kernel = Kernel(
+            lineage, newest, shifts_by_lineage[key], records.outcome(newest.runs[-1], newest.spec)
+        )
         kernels[kernel.page].append(kernel)
-    outcomes = newest_outcomes(history, records)
-    since = history.newest - LEFT_AFTER
+    outcomes = newest_results(history, records)
+    since = history.newest - STALE_AFTER
     in_use = {spec for run in history.runs if run.started >= since for spec in run.specs}
     pages = [
         Page(name, kernels[name], outcomes.get(name, []), name not in in_use)
@@ -144,13 +148,13 @@ def by_device(kernels: Sequence[Kernel]) -> dict[str, list[Kernel]]:
     return {device: devices[device] for device in sorted(devices, key=rank, reverse=True)}
 
 
-def on_last_device(kernel: Kernel, page: Page) -> Kernel | None:
+def on_previous_device(kernel: Kernel, page: Page) -> Kernel | None:
     """The same benchmark on the card that this one replaced."""
     began = kernel.series[0].runs[0].order
     ended = [one for one in page.kernels if one.name == kernel.name and one.run.order < began]
     return max(ended, key=lambda one: one.run.order, default=None)
 
 
-def _in_order(name: str) -> str:
+def _natural_order(name: str) -> str:
     """So that `m64` comes before `m512`."""
     return re.sub(r"[0-9]+", lambda number: number[0].zfill(12), name)

@@ -31,7 +31,7 @@ def replace_files(out: Path, files: Mapping[str, str]) -> None:
         # A file that a full disk left empty would pass for the user's, so each is written whole.
         # The index comes last, so that it never links to a page that is not there yet.
         for name in sorted(files, key=lambda name: name == INDEX):
-            replace_whole(out / name, _mark(name) + files[name].encode(errors="replace"))
+            replace_whole(out / name, _marker(name) + files[name].encode(errors="replace"))
         for name in earlier:
             if name not in files and _is_ours(out, name):
                 (out / name).unlink()
@@ -54,17 +54,17 @@ def _is_taken(path: Path) -> bool:
 
 
 def _is_ours(out: Path, name: str) -> bool:
-    path, mark = out / name, _mark(name).rstrip()
+    path, marker = out / name, _marker(name).rstrip()
     if path.is_symlink() or not path.is_file():
         return False
     try:
         with path.open("rb") as file:
-            return file.read(len(mark)) == mark
+            return file.read(len(marker)) == marker
     except PermissionError:
         return False
 
 
-def _mark(name: str) -> bytes:
-    said = f"`kernelgate report` wrote {name}, and will replace it."
-    line = f"<!-- {said} -->" if name.endswith(".html") else f"/* {said} */"
+def _marker(name: str) -> bytes:
+    text = f"`kernelgate report` wrote {name}, and will replace it."
+    line = f"<!-- {text} -->" if name.endswith(".html") else f"/* {text} */"
     return f"{line}\n".encode(errors="replace")

@@ -11,7 +11,7 @@ from kernelgate.history import store
 from kernelgate.history.series import History, Run
 from kernelgate.record import Finding, Result, Status
 
-LEFT_AFTER = timedelta(days=7)
+STALE_AFTER = timedelta(days=7)
 # A removed spec, a dropped device or a slower machine is named in the banner for this long.
 SHOWN_FOR = timedelta(days=30)
 
@@ -67,18 +67,18 @@ class Records:
         for result in record.results:
             device = Fingerprint.of(record.environment, result.device).device
             gpu = record.environment.gpu if result.device == "cuda" else None
-            light = _without_samples(result)
+            stripped = _without_samples(result)
             outcomes[result.spec] = NewestResult(
-                run, result.spec, result.status, light, device, gpu
+                run, result.spec, result.status, stripped, device, gpu
             )
         return outcomes
 
 
-def newest_outcomes(history: History, records: Records) -> dict[str, list[NewestResult]]:
+def newest_results(history: History, records: Records) -> dict[str, list[NewestResult]]:
     """For each spec, the newest verdict on each device, the newest first."""
     return {
-        spec: _standing([records.outcome(run, spec) for run in runs])
-        for spec, runs in _worth_opening(history).items()
+        spec: _current_results([records.outcome(run, spec) for run in runs])
+        for spec, runs in _runs_to_read(history).items()
     }
 
 
@@ -91,7 +91,7 @@ def _without_samples(result: Result) -> Result:
     return result.model_copy(update={"benchmarks": tuple(benchmarks)})
 
 
-def _worth_opening(history: History) -> dict[str, list[Run]]:
+def _runs_to_read(history: History) -> dict[str, list[Run]]:
     """Only its record says where a spec failed, so the devices that the run timed stand in."""
     devices = defaultdict[Run, set[str]](set)
     for series in history.series:
@@ -107,7 +107,7 @@ def _worth_opening(history: History) -> dict[str, list[Run]]:
     return {spec: list(runs.values()) for spec, runs in kinds.items()}
 
 
-def _standing(newest_first: list[NewestResult]) -> list[NewestResult]:
+def _current_results(newest_first: list[NewestResult]) -> list[NewestResult]:
     """A run that could not judge the spec, as one without a GPU, mends no failure."""
     judged = [one for one in newest_first if one.status is not Status.NOT_RUN]
     by_device: dict[str | None, NewestResult] = {}

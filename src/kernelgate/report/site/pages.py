@@ -10,13 +10,13 @@ from plotly.offline import get_plotlyjs  # type: ignore[import-untyped]
 from kernelgate.history.series import History
 from kernelgate.history.shifts import Shift
 from kernelgate.history.verdict import describe, excuse_of, remarks
-from kernelgate.report.site import accuracy, profiled, spark, speed, wording
+from kernelgate.report.site import accuracy, formatting, profiles, sparkline, speed
+from kernelgate.report.site.caveats import find_caveats, headline
 from kernelgate.report.site.chart import Json
-from kernelgate.report.site.contents import Kernel, by_device, gather, on_last_device
-from kernelgate.report.site.doubts import find_doubts, headline
+from kernelgate.report.site.contents import Kernel, by_device, group_into_pages, on_previous_device
 from kernelgate.report.site.folder import ASSETS, INDEX
 from kernelgate.report.site.newest import Records
-from kernelgate.report.site.red import open_spans
+from kernelgate.report.site.regressions import open_ranges
 from kernelgate.report.site.roofline import roofline_plot
 from kernelgate.report.site.trend import run_labels, trend_chart
 from kernelgate.report.text import printable, words
@@ -26,24 +26,26 @@ _FILTERS = ("change", "count", "digits", "duration", "moment", "percent", "times
 
 def render(history: History, shifts: Sequence[Shift]) -> dict[str, str]:
     records = Records()
-    pages = gather(history, shifts, records)
+    pages = group_into_pages(history, shifts, records)
     page_of = {kernel: page for page in pages for kernel in page.kernels}
-    places = {run: place for place, run in enumerate(history.runs)}
+    positions = {run: position for position, run in enumerate(history.runs)}
 
     def trend(kernel: Kernel) -> Json:
-        before = on_last_device(kernel, page_of[kernel])
-        return trend_chart([before, kernel] if before else [kernel], places)
+        before = on_previous_device(kernel, page_of[kernel])
+        return trend_chart([before, kernel] if before else [kernel], positions)
 
     templates = _templates()
-    spans = open_spans(list(page_of))
-    findings = {id(one.shift): one.finding for span in spans for one in span.regressions}
+    ranges = open_ranges(list(page_of))
+    findings = {
+        id(one.shift): one.finding for commit_range in ranges for one in commit_range.regressions
+    }
     templates.globals.update(history=history, pages=pages, trend=trend)
-    templates.globals.update(doubts=find_doubts(history, pages, records))
+    templates.globals.update(caveats=find_caveats(history, pages, records))
     templates.globals["finding_of"] = lambda shift: findings.get(id(shift))
     notes = [finding.message for finding in remarks(history)]
     notes += [f"{message}. Only its times are shown." for message in records.unreadable.values()]
     index = templates.get_template("index.html")
-    files = {INDEX: index.render(root="", kernels=list(page_of), spans=spans, notes=notes)}
+    files = {INDEX: index.render(root="", kernels=list(page_of), ranges=ranges, notes=notes)}
     for page in pages:
         files[page.file] = templates.get_template("spec.html").render(root="../", page=page)
     return {name: printable(text) for name, text in files.items()} | _assets(history)
@@ -58,8 +60,8 @@ def _templates() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     templates.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-    templates.filters.update({name: getattr(wording, name) for name in _FILTERS}, words=words)
-    templates.globals.update(accuracy=accuracy, profiled=profiled, spark=spark, speed=speed)
+    templates.filters.update({name: getattr(formatting, name) for name in _FILTERS}, words=words)
+    templates.globals.update(accuracy=accuracy, profiles=profiles, sparkline=sparkline, speed=speed)
     templates.globals.update(excuse_of=excuse_of, headline=headline)
     templates.globals.update(by_device=by_device, describe=describe, roofline_plot=roofline_plot)
     return templates

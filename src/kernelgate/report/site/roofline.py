@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from kernelgate.figures import Roofline
-from kernelgate.report.site import wording
+from kernelgate.report.site import formatting
 from kernelgate.report.site.chart import Json, axis, figure, literal, wrapped
 from kernelgate.report.site.contents import Kernel
-from kernelgate.report.site.profiled import SIDES, profile_of, why_absent
+from kernelgate.report.site.profiles import SIDES, profile_of, why_absent
 
 _SYMBOLS = ("circle", "square", "diamond", "triangle-up", "triangle-down", "pentagon", "star")
 _HUES = 6
@@ -90,7 +90,7 @@ def _peaks(dots: Sequence[_Dot]) -> dict[float, str]:
         {highest: "fastest mix"} if highest > _OWN_ROOF * float32 else {}
     )
     drawn = filter(_fits_log_axis, peaks)
-    return {peak: f"{peaks[peak]}, {wording.digits(peak)} TFLOP/s" for peak in drawn}
+    return {peak: f"{peaks[peak]}, {formatting.digits(peak)} TFLOP/s" for peak in drawn}
 
 
 def _roof(bandwidth: float, peak: float, left: float, right: float) -> Json:
@@ -125,7 +125,7 @@ def _group(index: int, name: str, dots: Sequence[_Dot]) -> Iterator[Json]:
 def _hover(dot: _Dot) -> str:
     return (
         f"<b>{wrapped(dot.kernel.name)}</b><br>"
-        f"{SIDES[dot.contender]}: {wording.percent(dot.roofline.share_of_roof)} of its roof<br>"
+        f"{SIDES[dot.contender]}: {formatting.percent(dot.roofline.share_of_roof)} of its roof<br>"
         f"{dot.tflops:.3g} TFLOP/s, {dot.operations_per_byte:.3g} operations per byte<br>"
         f"from {wrapped(dot.kernel.run.label)}"
     )

@@ -8,7 +8,7 @@ from kernelgate.compare.measured import is_time
 from kernelgate.figures import Speedup
 from kernelgate.report.profile import is_slower
 from kernelgate.report.site.contents import Kernel, Page
-from kernelgate.report.site.profiled import profile_of
+from kernelgate.report.site.profiles import profile_of
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class Baseline:
     reason: str | None = None
 
     @property
-    def is_ahead(self) -> bool:
+    def is_faster(self) -> bool:
         return self.ratio is not None and is_slower(self.ratio, self.interval)
 
 

@@ -9,14 +9,14 @@ import numpy
 from kernelgate.history.series import Run, Series
 from kernelgate.history.shifts import Shift, State
 from kernelgate.history.verdict import describe, what_changed
-from kernelgate.report.site import wording
+from kernelgate.report.site import formatting
 from kernelgate.report.site.chart import Json, axis, figure, literal, wrapped
 from kernelgate.report.site.contents import Kernel
 from kernelgate.report.text import words
 
-Places = Mapping[Run, int]
+RunPositions = Mapping[Run, int]
 
-_LOOKS: dict[State, tuple[str, str]] = {
+_STYLES: dict[State, tuple[str, str]] = {
     "open": ("var(--red)", "triangle-up"),
     "fixed": ("var(--green)", "square"),
     "accepted": ("var(--amber)", "diamond"),
@@ -25,7 +25,7 @@ _LOOKS: dict[State, tuple[str, str]] = {
     "not_reproduced": ("var(--muted)", "hourglass"),
 }
 _MANY_RUNS, _MOST_LABELS, _MOST_NOTES = 120, 6, 3
-_LEAST_RANGE = 0.05  # on each side of the middle, or noise would look like a change
+_LEAST_RANGE = 0.05  # on each side of the middle, or noise would style like a change
 
 
 def run_labels(runs: Sequence[Run]) -> list[tuple[str, str]]:
@@ -35,31 +35,36 @@ def run_labels(runs: Sequence[Run]) -> list[tuple[str, str]]:
         tick = literal(run.commit.id[:7]) if run.commit else f"{run.started:%H:%M}"
         lines = [wrapped(run.commit.short) if run.commit else "no commit"]
         lines += [wrapped(run.commit.subject)] if run.commit and run.commit.subject else []
-        lines += [f"run {wording.moment(run.started)}"]
+        lines += [f"run {formatting.moment(run.started)}"]
         labels.append((f"{tick}<br>{run.order[0]:%Y-%m-%d}", "<br>".join(lines)))
     return labels
 
 
-def trend_chart(kernels: Sequence[Kernel], places: Places) -> Json:
+def trend_chart(kernels: Sequence[Kernel], positions: RunPositions) -> Json:
     """Of one benchmark, on devices that followed each other."""
     series = [one for kernel in kernels for one in kernel.series]
     shifts = [shift for kernel in kernels for shift in kernel.shifts]
-    traces = [trace for one in series for trace in _traces(one, shifts, places)]
+    traces = [trace for one in series for trace in _traces(one, shifts, positions)]
     for name in dict.fromkeys(trace["legendgroup"] for trace in traces):
         next(trace for trace in traces if trace["legendgroup"] == name)["showlegend"] = True
-    breaks = [(places[new.runs[0]] - 0.5, what_changed(old, new)) for old, new in pairwise(series)]
-    first, last = places[series[0].runs[0]], max(places[one.runs[-1]] for one in series)
+    breaks = [
+        (positions[new.runs[0]] - 0.5, what_changed(old, new)) for old, new in pairwise(series)
+    ]
+    first, last = positions[series[0].runs[0]], max(positions[one.runs[-1]] for one in series)
     room = max(0.5, (last - first) / 60)
     low = min(float(one.times_us.min()) for one in series)
     high = max(float(one.times_us.max()) for one in series)
     include = [(low + high) / 2 * (1 + side * _LEAST_RANGE) for side in (-1, 1)]
     return figure(
-        [*traces, *(_marker(shift, places, len(shifts) <= _MOST_LABELS) for shift in shifts)],
+        [*traces, *(_marker(shift, positions, len(shifts) <= _MOST_LABELS) for shift in shifts)],
         xaxis=axis(
             "", range=[first - room, last + room], showgrid=False, showline=True, automargin=False
         ),
         yaxis=axis("µs", autorangeoptions={"include": include}, exponentformat="none"),
-        shapes=[*(_band(shift, places) for shift in shifts), *(_rule(x) for x, _ in breaks)],
+        shapes=[
+            *(_band(shift, positions) for shift in shifts),
+            *(_break_line(x) for x, _ in breaks),
+        ],
         annotations=[
             _note(x, text, row, x > (first + last) / 2)
             for row, (x, text) in enumerate(breaks[-_MOST_NOTES:])
@@ -68,8 +73,8 @@ def trend_chart(kernels: Sequence[Kernel], places: Places) -> Json:
     )
 
 
-def _traces(series: Series, shifts: Sequence[Shift], places: Places) -> Iterator[Json]:
-    xs = [places[run] for run in series.runs]
+def _traces(series: Series, shifts: Sequence[Shift], positions: RunPositions) -> Iterator[Json]:
+    xs = [positions[run] for run in series.runs]
     many = len(xs) > _MANY_RUNS
     yield _times("kernel", "kernel", xs, series.times_us.tolist()) | {
         "mode": "lines" if many else "lines+markers",
@@ -78,7 +83,7 @@ def _traces(series: Series, shifts: Sequence[Shift], places: Places) -> Iterator
     }
     if len(xs) > 1:
         inside = [one for one in shifts if one.earlier_series is one.series is series]
-        yield _level(series, inside, places)
+        yield _level(series, inside, positions)
     if bad := numpy.flatnonzero(series.disturbed).tolist():
         at = [xs[index] for index in bad]
         yield _times("disturbed", "disturbed", at, series.times_us[bad].tolist()) | {
@@ -106,19 +111,19 @@ def _times(name: str, group: str, xs: list[int], times_us: Iterable[float]) -> J
     return trace | ({"x0": xs[0]} if xs[-1] - xs[0] + 1 == len(xs) else {"x": xs})
 
 
-def _level(series: Series, shifts: Sequence[Shift], places: Places) -> Json:
+def _level(series: Series, shifts: Sequence[Shift], positions: RunPositions) -> Json:
     corners = []
     for shift in sorted(shifts, key=lambda shift: shift.change.first):
         change = shift.change
-        start = places[shift.track.runs[change.first]] - 0.5
-        end = start if change.kind == "step" else places[shift.bad]
+        start = positions[shift.track.runs[change.first]] - 0.5
+        end = start if change.kind == "step" else positions[shift.bad]
         corners += [(start, change.before), (end, change.after)]
     levels = [level for _, level in corners] or [float(numpy.median(series.times_us))]
     return {
         "name": "level",
         "legendgroup": "level",
         "showlegend": False,
-        "x": [places[series.runs[0]], *(x for x, _ in corners), places[series.runs[-1]]],
+        "x": [positions[series.runs[0]], *(x for x, _ in corners), positions[series.runs[-1]]],
         "y": [levels[0], *(level for _, level in corners), levels[-1]],
         "mode": "lines",
         "line": {"color": "var(--text)", "width": 1.2, "dash": "4px,3px"},
@@ -126,35 +131,37 @@ def _level(series: Series, shifts: Sequence[Shift], places: Places) -> Json:
     }
 
 
-def _marker(shift: Shift, places: Places, labelled: bool) -> Json:
-    colour, symbol = _LOOKS[shift.state]
+def _marker(shift: Shift, positions: RunPositions, labelled: bool) -> Json:
+    colour, symbol = _STYLES[shift.state]
     change, runs, state = shift.change, shift.track.runs, words(shift.state)
-    start = places[runs[change.first]] - 0.5
-    said = f"<b>{state}</b> {wrapped(shift.note or '')}<br>{wrapped(describe(shift))}"
+    start = positions[runs[change.first]] - 0.5
+    text = f"<b>{state}</b> {wrapped(shift.note or '')}<br>{wrapped(describe(shift))}"
     return {
-        "x": [start if change.kind == "step" else (start + places[runs[change.last]]) / 2],
+        "x": [start if change.kind == "step" else (start + positions[runs[change.last]]) / 2],
         "y": [(change.before + change.after) / 2],
         "mode": "markers+text" if labelled or shift.state == "open" else "markers",
         "marker": {"color": colour, "symbol": symbol, "size": 12},
-        "text": [f"<b>{wording.change(shift.ratio)} {state}</b> "],
+        "text": [f"<b>{formatting.change(shift.ratio)} {state}</b> "],
         "textposition": "middle left",
         "textfont": {"color": colour},
         "cliponaxis": False,
         "showlegend": False,
-        "hovertemplate": f"{said}<extra></extra>",
+        "hovertemplate": f"{text}<extra></extra>",
     }
 
 
-def _band(shift: Shift, places: Places) -> Json:
-    look = {"fillcolor": _LOOKS[shift.state][0], "opacity": 0.12, "line": {"width": 0}}
-    return _upright("rect", places[shift.good], places[shift.bad]) | look
+def _band(shift: Shift, positions: RunPositions) -> Json:
+    style = {"fillcolor": _STYLES[shift.state][0], "opacity": 0.12, "line": {"width": 0}}
+    return _full_height("rect", positions[shift.good], positions[shift.bad]) | style
 
 
-def _rule(x: float) -> Json:
-    return _upright("line", x, x) | {"line": {"color": "var(--muted)", "width": 1, "dash": "dot"}}
+def _break_line(x: float) -> Json:
+    return _full_height("line", x, x) | {
+        "line": {"color": "var(--muted)", "width": 1, "dash": "dot"}
+    }
 
 
-def _upright(kind: str, x0: float, x1: float) -> Json:
+def _full_height(kind: str, x0: float, x1: float) -> Json:
     return {"type": kind, "x0": x0, "x1": x1, "yref": "paper", "y0": 0, "y1": 1, "layer": "below"}
 
 

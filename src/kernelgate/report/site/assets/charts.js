@@ -18,8 +18,8 @@ function ticks(element, [first, last], [from, to]) {
   const high = Math.min(last, Math.floor(to));
   const step = Math.ceil((high - low + 1) / Math.max(1, element.clientWidth / TICK_PIXELS));
   const tickvals = [];
-  for (let place = low + Math.floor(step / 2); place <= high; place += step) tickvals.push(place);
-  return { tickvals, ticktext: tickvals.map((place) => RUNS[place][0]) };
+  for (let position = low + Math.floor(step / 2); position <= high; position += step) tickvals.push(position);
+  return { tickvals, ticktext: tickvals.map((position) => RUNS[position][0]) };
 }
 
 async function draw(element) {

@@ -10,15 +10,15 @@ from kernelgate.history.series import History, Run
 from kernelgate.history.shapes import LARGE
 from kernelgate.history.verdict import ONE_NIGHT, current_tracks, jump, spike
 from kernelgate.record import Result, Status
-from kernelgate.report.site import wording
-from kernelgate.report.site.contents import Kernel, Page, on_last_device
-from kernelgate.report.site.newest import LEFT_AFTER, SHOWN_FOR, Records
+from kernelgate.report.site.contents import Kernel, Page, on_previous_device
+from kernelgate.report.site.formatting import change, count
+from kernelgate.report.site.newest import SHOWN_FOR, STALE_AFTER, Records
 
 Kind = Literal["unreadable run", "failed run", "unchecked spec", "large slowdown", "old failure"]
 
 
 @dataclass(frozen=True)
-class Doubt:
+class Caveat:
     """`text` follows `name`, which links to `link` from the top of the site."""
 
     kind: Kind
@@ -28,36 +28,36 @@ class Doubt:
     page: Page | None = None
 
 
-def find_doubts(history: History, pages: Sequence[Page], records: Records) -> list[Doubt]:
-    doubts, last, newest = [], history.runs[-1], history.newest
+def find_caveats(history: History, pages: Sequence[Page], records: Records) -> list[Caveat]:
+    caveats, last, newest = [], history.runs[-1], history.newest
     if errors := records.errors_of_no_spec(last):
-        said = f"ended with an error: {errors[0].message}"
-        doubts.append(Doubt("failed run", "The last run", "index.html#specs", said))
+        text = f"ended with an error: {errors[0].message}"
+        caveats.append(Caveat("failed run", "The last run", "index.html#specs", text))
     unreadable = [*history.damaged, *records.unreadable.values()]
-    doubts += [
-        Doubt("unreadable run", "Cannot be read:", "index.html#notes", m) for m in unreadable
+    caveats += [
+        Caveat("unreadable run", "Cannot be read:", "index.html#notes", m) for m in unreadable
     ]
     spikes = {t.origins[-1]: ratio for t in current_tracks(history) if (ratio := spike(t)) > LARGE}
     timed = sorted((one.runs[-1].started, one.fingerprint.device) for one in history.series)
     last_runs = {device: started for started, device in timed if started <= newest}
     for page in pages:
-        if said := "; ".join(_gaps(page, newest, last_runs)):
-            doubts.append(Doubt("unchecked spec", page.name, page.file, said, page))
+        if text := "; ".join(_gaps(page, newest, last_runs)):
+            caveats.append(Caveat("unchecked spec", page.name, page.file, text, page))
         for one in filter(lambda one: _is_recent(one.run, newest), page.dropped_failures):
-            said = f"failed on {one.device}, where it has not run since {one.run.started:%F}"
-            doubts.append(Doubt("old failure", page.name, page.file, said, page))
+            text = f"failed on {one.device}, where it has not run since {one.run.started:%F}"
+            caveats.append(Caveat("old failure", page.name, page.file, text, page))
         for kernel in page.kernels:
             ratio = max(spikes.get(series, 1) for series in kernel.series)
             if not kernel.regressions and (slow := _slowdown(kernel, page, ratio, newest)):
-                doubts.append(Doubt("large slowdown", kernel.name, kernel.link, slow, page))
-    return doubts
+                caveats.append(Caveat("large slowdown", kernel.name, kernel.link, slow, page))
+    return caveats
 
 
-def headline(doubts: Sequence[Doubt]) -> str:
+def headline(caveats: Sequence[Caveat]) -> str:
     """For a report with no failed spec and no open regression."""
-    counts = Counter(doubt.kind for doubt in doubts if doubt.kind != "old failure")
-    said = ", ".join(wording.count(number, kind) for kind, number in counts.items())
-    return said or "Nothing is red" + (" on the devices in use" if doubts else "")
+    counts = Counter(caveat.kind for caveat in caveats if caveat.kind != "old failure")
+    text = ", ".join(count(number, kind) for kind, number in counts.items())
+    return text or "Nothing is red" + (" on the devices in use" if caveats else "")
 
 
 def _gaps(page: Page, newest: datetime, last_runs: Mapping[str, datetime]) -> Iterator[str]:
@@ -68,7 +68,7 @@ def _gaps(page: Page, newest: datetime, last_runs: Mapping[str, datetime]) -> It
         if outcome.status is Status.NOT_RUN:
             why = f": {outcome.findings[0].message}" if outcome.findings else ""
             yield f"did not run on {outcome.run.started:%F}{why}"
-        elif missed_a_night or newest - started > LEFT_AFTER:
+        elif missed_a_night or newest - started > STALE_AFTER:
             yield f"has not run since {outcome.run.started:%F}"
         elif outcome.status is Status.PASSED and (left := _cases_not_run(outcome.result)):
             yield f"has cases that did not run on {outcome.device}: {', '.join(left)}"
@@ -86,16 +86,16 @@ def _cases_not_run(result: Result | None) -> list[str]:
 def _slowdown(kernel: Kernel, page: Page, last_ratio: float, newest: datetime) -> str | None:
     where = f"on {kernel.device}"
     if last_ratio > LARGE:
-        return f"is {wording.change(last_ratio)} {where} in its last run, which may be a bad night"
+        return f"is {change(last_ratio)} {where} in its last run, which may be a bad night"
     for shift in reversed(kernel.shifts):
         lasts = kernel.time_us > LARGE * shift.change.before and shift.ratio > LARGE
         if shift.state in ("machine", "not_reproduced") and lasts and _is_recent(shift.bad, newest):
-            return f"is {wording.change(shift.ratio)} {where} since {shift.bad.label}: {shift.note}"
-    first, before = kernel.series[0], on_last_device(kernel, page)
+            return f"is {change(shift.ratio)} {where} since {shift.bad.label}: {shift.note}"
+    first, before = kernel.series[0], on_previous_device(kernel, page)
     if before and before.newest.definition == first.definition:
         ratio = jump(before.newest, first)
         if ratio > LARGE and _is_recent(first.runs[0], newest):
-            return f"is {wording.change(ratio)} {where} against {before.device}, which it replaced"
+            return f"is {change(ratio)} {where} against {before.device}, which it replaced"
     return None
 
 

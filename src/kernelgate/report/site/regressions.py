@@ -19,20 +19,22 @@ class Regression:
 
 
 @dataclass(frozen=True)
-class Span:
+class CommitRange:
     good: Run
     suspects: list[Run]  # the runs after it, up to the first that is surely slower
     regressions: list[Regression]  # the worst first
 
 
-def open_spans(kernels: Sequence[Kernel]) -> list[Span]:
+def open_ranges(kernels: Sequence[Kernel]) -> list[CommitRange]:
     """The one with the worst regression comes first."""
     pairs = [(kernel, shift) for kernel in kernels for shift in kernel.regressions]
     pairs.sort(key=lambda pair: -pair[1].ratio)
-    spans = defaultdict[tuple[Run, Run], list[Regression]](list)
+    ranges = defaultdict[tuple[Run, Run], list[Regression]](list)
     for kernel, shift in pairs:
-        spans[shift.good, shift.bad].append(Regression(kernel, shift, finding_of(shift)))
-    return [Span(good, _suspects(found[0].shift), found) for (good, _), found in spans.items()]
+        ranges[shift.good, shift.bad].append(Regression(kernel, shift, finding_of(shift)))
+    return [
+        CommitRange(good, _suspects(found[0].shift), found) for (good, _), found in ranges.items()
+    ]
 
 
 def _suspects(shift: Shift) -> list[Run]:

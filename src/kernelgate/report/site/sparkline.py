@@ -9,7 +9,7 @@ WIDTH, HEIGHT, RUNS = 84, 20, 40
 _LEAST_RANGE = 0.15  # of a logarithm, or noise would look like a change
 
 
-def spark(kernel: Kernel) -> list[tuple[float, float]]:
+def points(kernel: Kernel) -> list[tuple[float, float]]:
     track = max(tracks_of(kernel.series), key=lambda track: track.runs[-1].order)
     same_sizes = [one.definition == kernel.newest.definition for one in track.origins]
     logs = numpy.log(track.times_us[same_sizes][-RUNS:])

@@ -14,35 +14,35 @@ from kernelgate.spec.discovery import specs_in
 
 
 @dataclass(frozen=True)
-class Placed:
+class LocatedFinding:
     """`file` is relative to the repository. The message keeps a place that lies outside it."""
 
     finding: Finding
     spec: str | None
     file: str | None
     line: int | None
-    elsewhere: str | None
+    outside_location: str | None
 
 
-def place_findings(outcomes: Sequence[ResultFile], root: Path) -> Iterator[Placed]:
+def locate_findings(result_files: Sequence[ResultFile], root: Path) -> Iterator[LocatedFinding]:
     """One without a file goes to its spec's candidate, or else to the spec."""
     files: dict[str, list[str]] = {}
     with suppress(InputError):  # the findings are worth showing without a place too
         files = {path.stem: [str(path)] for path in specs_in(Path("specs"))}
-    for result in (result for outcome in outcomes for result in outcome.results):
+    for result in (result for result_file in result_files for result in result_file.results):
         if result.spec:
             files.setdefault(result.spec, []).insert(0, result.candidate)
-    for outcome in outcomes:
+    for result_file in result_files:
         # A record lists a finding once, though several kernels may have it.
-        owned = [(finding, result) for result in outcome.results for finding in result.findings]
+        owned = [(finding, result) for result in result_file.results for finding in result.findings]
         for finding, result in owned:
-            near = [result.candidate, *files.get(result.spec or "", ())]
-            yield _place(finding, result.spec, near, root)
+            fallbacks = [result.candidate, *files.get(result.spec or "", ())]
+            yield _locate(finding, result.spec, fallbacks, root)
         seen = {finding for finding, _ in owned}
-        for finding in outcome.verdict.findings:
+        for finding in result_file.verdict.findings:
             if finding not in seen:
                 named = (name for name in files if _begins_with(finding.message, name))
-                yield _place(finding, None, files.get(max(named, key=len, default=""), []), root)
+                yield _locate(finding, None, files.get(max(named, key=len, default=""), []), root)
 
 
 def _begins_with(message: str, spec: str) -> bool:
@@ -50,11 +50,13 @@ def _begins_with(message: str, spec: str) -> bool:
     return bool(re.match(f"{re.escape(spec)}[-: ]", message))
 
 
-def _place(finding: Finding, spec: str | None, near: Sequence[str], root: Path) -> Placed:
+def _locate(
+    finding: Finding, spec: str | None, fallbacks: Sequence[str], root: Path
+) -> LocatedFinding:
     if finding.file and (file := _in_repository(finding.file, root)):
-        return Placed(finding, spec, file, finding.line, None)
-    file = next(filter(None, (_in_repository(name, root) for name in near)), None)
-    return Placed(finding, spec, file, None, finding.place or None)
+        return LocatedFinding(finding, spec, file, finding.line, None)
+    file = next(filter(None, (_in_repository(name, root) for name in fallbacks)), None)
+    return LocatedFinding(finding, spec, file, None, finding.place or None)
 
 
 def _in_repository(name: str, root: Path) -> str | None:
