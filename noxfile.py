@@ -1,6 +1,6 @@
-"""The project's jobs. `nox` alone is the main one. Arguments after `--` go to pytest.
+"""The project's CI jobs. Plain `nox` builds, checks and times every kernel.
 
-`--device` among them goes to kernelgate.
+Arguments after `--` go to pytest, except `--device`, which goes to kernelgate.
 """
 
 import argparse
@@ -53,7 +53,7 @@ def _kernelgate(session: nox.Session, *arguments: str) -> None:
 
 
 def _arguments(session: nox.Session) -> tuple[str, list[str]]:
-    """kernelgate's `--device`, and the rest."""
+    """Splits the session's arguments into kernelgate's `--device` option and the rest."""
     parser = argparse.ArgumentParser(
         f"nox -s {session.name} --", add_help=False, allow_abbrev=False
     )
@@ -64,7 +64,7 @@ def _arguments(session: nox.Session) -> tuple[str, list[str]]:
 
 @contextmanager
 def _results(session: nox.Session, *files: str) -> Iterator[None]:
-    """Shows `files` in a job on GitHub, however the session ends."""
+    """Clears old results. On GitHub, annotates `files` at the end, even if the session fails."""
     # A command may write nothing, and an old file would look new.
     shutil.rmtree(Path("results", session.name), ignore_errors=True)
     try:
@@ -98,7 +98,7 @@ def _outputs(json_file: str) -> list[str]:
 
 
 def _target_branch() -> str:
-    """That of the pull request, or else the remote's main branch, or else our own."""
+    """Returns the pull request's target branch, or else origin/main, or else the local main."""
     if target := os.environ.get("GITHUB_BASE_REF"):
         return f"origin/{target}"
     asked = ["git", "rev-parse", "--verify", "--quiet", "origin/main"]
@@ -117,7 +117,7 @@ def _shell_scripts() -> list[str]:
 
 @contextmanager
 def _starter_workflow() -> Iterator[str]:
-    """Its template is no YAML until `kernelgate init` has filled it in."""
+    """Yields the workflow that `kernelgate init` writes, since its template is not valid YAML."""
     with tempfile.TemporaryDirectory() as folder:
         command = [_python(), "-m", "kernelgate", "init"]
         subprocess.run(command, cwd=folder, stdout=subprocess.DEVNULL, check=True)
@@ -165,9 +165,9 @@ def types(session: nox.Session) -> None:
 @nox.session
 def tests(session: nox.Session) -> None:
     """Test the harness, and with a GPU the operators too."""
-    # The commands under test must not take this job's base, or write into its summary.
+    # The commands under test must not read this job's base branch, or write to its summary.
     session.env.update({name: None for name in os.environ if name.startswith("GITHUB_")})
-    # Three keep two cores busy while one of them waits.
+    # Three processes keep two cores busy, since one is often waiting.
     _module(session, "pytest", "--numprocesses=3", "--dist=loadgroup", *session.posargs)
 
 
@@ -220,7 +220,7 @@ def nightly(session: nox.Session) -> None:
     with _results(session, _RECORD, _VERDICT):
         try:
             _run_suite(session, "nightly", _benchmark_json(session))
-        finally:  # a kernel that fails does not keep the others out of the history
+        finally:  # record the run in the history even if a kernel failed
             if Path(_RECORD).exists():
                 _kernelgate(session, "history", "add", _RECORD)
                 _kernelgate(
@@ -242,7 +242,7 @@ def publish(session: nox.Session) -> None:
 
 @nox.session
 def track(session: nox.Session) -> None:
-    """After `publish`, however the night went: open, update or close the tracking issue."""
+    """After `publish`, even if it failed: open, update or close the tracking issue."""
     _kernelgate(session, "github", "issue", _RECORD, _VERDICT, _PULLED, _PUSHED)
 
 

@@ -24,7 +24,7 @@ _PASSED_ON = (
     *("GITHUB_SERVER_URL", "KERNELGATE_PASS_ENV", "MAX_JOBS"),
 )
 _BAD_USAGE, _MACHINE, _INTERRUPTED = 2, 3, 130
-_NOT_STARTED = (125, 126, 127)  # both engines keep these for their own failures
+_NOT_STARTED = (125, 126, 127)  # both engines reserve these exit codes for their own failures
 _PATIENCE_S = 6  # GitHub kills a cancelled step after 10 s
 
 
@@ -48,7 +48,7 @@ def find_engine() -> Engine:
             reasons.append(f"{program}: {getattr(error, 'strerror', 'it did not answer')}")
             continue
         if info.returncode == 0:
-            # Not by its name: `docker` may be Podman's stand-in.
+            # Detect Podman from the output, because `docker` may be an alias for it.
             rootless = re.search(r"^\s*rootless(: true)?$", info.stdout, re.MULTILINE)
             return Engine(program, "buildahVersion" in info.stdout, bool(rootless))
         reasons.append(f"{program}: {info.stderr.strip()[-300:]}")
@@ -59,7 +59,7 @@ def find_engine() -> Engine:
 
 
 def user_options(engine: Engine) -> list[str]:
-    """So that the files in the checkout stay the caller's."""
+    """Returns the options under which files written to the checkout belong to the caller."""
     if engine.rootless and not engine.podman:
         return ["--user=0:0"]  # which rootless Docker maps to the caller
     return [f"--user={os.getuid()}:{os.getgid()}", *(["--userns=keep-id"] * engine.rootless)]
@@ -67,7 +67,7 @@ def user_options(engine: Engine) -> list[str]:
 
 def gpu_options(engine: Engine, gpu: str) -> list[str]:
     if gpu == "none":
-        # The base image asks for every card, which a default NVIDIA runtime would grant.
+        # The base image asks for every GPU, which a default NVIDIA runtime would grant.
         return ["--env=NVIDIA_VISIBLE_DEVICES=void"]
     if engine.podman:
         return [f"--device=nvidia.com/gpu={gpu}"]
@@ -75,7 +75,7 @@ def gpu_options(engine: Engine, gpu: str) -> list[str]:
 
 
 def mount_options() -> list[str]:
-    """Makes what is missing, which Docker would make as root."""
+    """Returns the mount options. Creates missing paths first, or Docker would do so as root."""
     caches = _path_in("XDG_CACHE_HOME") or Path.home() / ".cache"
     cache = _path_in("KERNELGATE_CACHE") or caches / "kernelgate"
     cache.mkdir(parents=True, exist_ok=True)
@@ -130,14 +130,14 @@ def run(engine: Engine, options: Sequence[str], nox_arguments: Sequence[str]) ->
     command = [
         *(engine.program, "run", f"--name={name}", "--rm", "--init", "--interactive"),
         *("--pull=never", "--shm-size=16g", "--cap-drop=ALL", "--security-opt=no-new-privileges"),
-        "--pids-limit=-1",  # Podman's 2048 would count every thread of every compiler and worker
-        "--security-opt=label=disable",  # SELinux would refuse the mounts and the card
+        "--pids-limit=-1",  # Podman's default of 2048 counts every compiler and worker thread
+        "--security-opt=label=disable",  # SELinux would refuse the mounts and the GPU
         *options,
         *(f"--env={variable}" for variable in passed_on() if variable in os.environ),
         *(IMAGE, "ci/image/session", *nox_arguments),
     ]
-    # The session ends when this pipe closes, however this process ends. The client is kept from
-    # the terminal's signals, so that the session is interrupted only once.
+    # The session ends when this pipe closes, however this process ends. The client runs in its
+    # own process session, away from the terminal's signals, so nox is interrupted only once.
     client = subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True)
     try:
         code = client.wait()

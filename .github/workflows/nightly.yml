@@ -36,7 +36,7 @@ jobs:
   gpu:
     name: Run the suite on an H100
     needs: pull
-    if: ${{ !cancelled() }} # a night is worth recording without the history too
+    if: ${{ !cancelled() }} # run even if the history could not be fetched
     runs-on: [self-hosted, linux, h100]
     timeout-minutes: 240
     steps:
@@ -46,7 +46,7 @@ jobs:
           persist-credentials: false
       - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
         with:
-          pattern: history # unlike a name, it may match nothing
+          pattern: history # unlike `name`, this does not fail if the artifact is missing
           merge-multiple: true
           path: results
       # With exec, the signal of a timeout reaches nox, and the run so far is recorded.
@@ -64,7 +64,7 @@ jobs:
   publish:
     name: Record the run, and update the issue
     needs: gpu
-    if: always() && github.ref == 'refs/heads/main' # a night without a result is red
+    if: always() && github.ref == 'refs/heads/main' # a run without a result opens the issue too
     runs-on: ubuntu-24.04
     timeout-minutes: 30
     permissions:
@@ -74,11 +74,11 @@ jobs:
       site: ${{ steps.site.outcome }}
       artifact: site-${{ github.run_attempt }} # Pages refuses a name that two attempts have used
     env:
-      PYTHON: /opt/venv/bin/python # from the lock, since this job's token can write
+      PYTHON: /opt/venv/bin/python # only hash-locked packages, since this job's token can write
     steps:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
-          fetch-depth: 0 # for what accepted-regressions.txt held at each commit
+          fetch-depth: 0 # to read accepted-regressions.txt at each commit
           persist-credentials: true # for git push
       - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
         with:
@@ -100,12 +100,12 @@ jobs:
   pages:
     name: Publish the report
     needs: publish
-    if: ${{ !cancelled() && needs.publish.outputs.site == 'success' }} # after a red night too
+    if: ${{ !cancelled() && needs.publish.outputs.site == 'success' }} # even if the suite failed
     runs-on: ubuntu-24.04
     timeout-minutes: 15
     permissions:
       pages: write # the site
-      id-token: write # shows Pages which workflow deploys
+      id-token: write # proves to Pages which workflow is deploying
     environment:
       name: github-pages
       url: ${{ steps.deploy.outputs.page_url }}

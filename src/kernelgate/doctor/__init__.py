@@ -1,1 +1,1 @@
-"""Says what a runner lacks, and how to fix it."""
+"""Checks that a machine has what kernelgate needs, and says how to fix what is missing."""

@@ -1,4 +1,4 @@
-"""The list of checks, and the verdict on a runner from all of them."""
+"""Lists the doctor's checks, runs them, and decides whether the machine is ready."""
 
 import tempfile
 from collections.abc import Callable
@@ -20,7 +20,7 @@ _WITH_A_GPU: tuple[Device, ...] = ("cuda",)
 
 @dataclass(frozen=True)
 class Check:
-    """`examine` returns what it found, or raises a `MachineError` with the lack and its fix."""
+    """One check. `examine` returns what it found, or raises a `MachineError` with the fix."""
 
     code: str
     examine: Callable[[Probe], str]
@@ -30,7 +30,7 @@ class Check:
 
 CHECKS = (
     Check("driver", gpu.driver, _WITH_A_GPU, about_gpu=True),
-    # Before the checks that use the card themselves.
+    # This must run before the checks that use the GPU themselves.
     Check("idle_card", gpu.idle, _WITH_A_GPU, about_gpu=True),
     Check("gpu", gpu.torch_on_gpu, _WITH_A_GPU, about_gpu=True),
     Check("cxx", software.cxx, _ALWAYS),

@@ -1,4 +1,4 @@
-"""The checks of the card, its driver and its tools."""
+"""Checks the GPU, its driver, compute-sanitizer and Nsight Compute."""
 
 import csv
 import os
@@ -21,7 +21,7 @@ from kernelgate.timing.gpu_state import read_gpu
 _OLDEST_DRIVER = 580
 _GET_DRIVER = f"Install NVIDIA's driver, {_OLDEST_DRIVER} or newer"
 _IDLE_MIB = 128  # less than a CUDA context takes
-# In a process of its own: a context in this one would count as a user of the card.
+# Runs in a subprocess, because a CUDA context in this process would count as a user of the GPU.
 _TORCH_KERNEL = "import torch; assert torch.ones(2, device='cuda').sum().item() == 2"
 
 
@@ -40,11 +40,14 @@ def driver(_: Probe) -> str:
 
 
 def idle(_: Probe) -> str:
-    """By memory too: in a container, NVML may leave out the processes of others."""
+    """Checks that no other process uses the GPU.
+
+    Used memory is checked too, because in a container NVML may not list other processes.
+    """
     _need_gpu()
     try:
         others = sorted(set(read_gpu().pids) - {os.getpid()})
-        # The first version of this call counts what the driver reserves as used.
+        # Version 1 of this call would count the driver's reserved memory as used.
         used_mib = pynvml.nvmlDeviceGetMemoryInfo(nvml_gpu(), pynvml.nvmlMemory_v2).used >> 20
     except pynvml.NVMLError as error:
         raise NotExaminedError(f"NVML cannot read the card: {error}. Try `nvidia-smi`.") from None
@@ -92,7 +95,7 @@ def nsight_compute(probe: Probe) -> str:
 
 
 def counters(probe: Probe) -> str:
-    """With the options and the metrics of a real profile."""
+    """Checks that Nsight Compute can read counters, with a real profile's options and metrics."""
     _need_gpu()
     log = probe.folder / "counters.csv"
     try:
@@ -108,7 +111,7 @@ def counters(probe: Probe) -> str:
 
 def _counters_in(log: Path, fault: str | None) -> nsight.Counters:
     report = log.read_text(errors="replace") if log.exists() else ""
-    nsight.read_report(report)  # which raises the report's error, with its remedy
+    nsight.read_report(report)  # raises if the report holds an error, and adds the fix
     rows = list(csv.DictReader(line for line in report.splitlines() if line.startswith('"')))
     if fault or not rows:
         reason = f"Nsight Compute failed: {fault or 'it profiled no kernel'}"

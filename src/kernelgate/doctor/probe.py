@@ -1,4 +1,4 @@
-"""The tiny programs with which the checks try the compilers and the card's tools."""
+"""Builds and runs the small programs that test the compilers and the GPU tools."""
 
 import os
 import subprocess
@@ -18,7 +18,7 @@ int main() { return std::span<int>().size(); }
 """
 _CUDA = """\
 #include <cuda_fp16.h>
-// Its header comes in a package that kernels do not need.
+// Declared here, because its header is in a package that may not be installed.
 extern "C" cudaError_t cudaProfilerStart();
 __global__ void fill(float* out) { out[threadIdx.x] = 1; }
 int main() {
@@ -32,7 +32,7 @@ int main() {
 
 
 class NotExaminedError(Exception):
-    """A check could not be made, which is neither a pass nor a lack."""
+    """A check could not be run, so it neither passed nor failed."""
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Probe:
     folder: Path
 
     def run(self, *command: str | Path, environment: Mapping[str, str] | None = None) -> str | None:
-        """What went wrong, if anything did."""
+        """Runs `command`. Returns a one-line error message, or None on success."""
         try:
             done = subprocess.run(
                 command,
@@ -68,7 +68,7 @@ class Probe:
         return self.run(cxx.path.absolute(), "-std=c++20", source, "-o", "host")
 
     def compile_cuda(self, cxx: Compiler, toolkit: Toolkit) -> str | None:
-        """As a kernel is built: nvcc compiles, and the C++ compiler links."""
+        """Builds a CUDA program the way kernels are built: nvcc compiles, and `cxx` links."""
         source, host, root = self._write("device.cu", _CUDA), cxx.path.absolute(), toolkit.root
         return self.run(
             *(toolkit.nvcc.path, "-ccbin", host, "-std=c++20", "-c", source, "-o", "device.o"),

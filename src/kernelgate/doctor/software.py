@@ -1,4 +1,4 @@
-"""The checks of what builds a kernel."""
+"""Checks the compilers, the other build tools and the build cache."""
 
 import sys
 import sysconfig

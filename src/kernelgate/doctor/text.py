@@ -1,4 +1,4 @@
-"""A checkup as lines for a terminal."""
+"""Formats the doctor's results for a terminal."""
 
 from kernelgate.doctor.checkup import CheckResult, Checkup
 from kernelgate.record import Status

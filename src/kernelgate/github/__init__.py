@@ -1,1 +1,1 @@
-"""Results as GitHub shows them: annotations, a job summary and a tracking issue."""
+"""Shows results on GitHub: as annotations, a job summary and a tracking issue."""

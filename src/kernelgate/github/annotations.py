@@ -1,4 +1,4 @@
-"""Findings as workflow commands, and the job's summary."""
+"""Writes findings as GitHub Actions annotations, and appends the job's summary."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -9,13 +9,17 @@ from kernelgate.github.locations import LocatedFinding, locate_findings
 from kernelgate.github.results import ResultFile, summarise
 from kernelgate.report.text import harmless
 
-# GitHub shows ten errors and ten warnings of a step, and drops a summary that is too long.
+# GitHub shows ten errors and ten warnings per step, and drops a summary that is too long.
 _MOST_SHOWN, _LONGEST_MESSAGE, _SUMMARY_BYTES = 10, 4000, 1 << 20
-_IN_MESSAGE, _IN_PROPERTY = "%\n", "%\n:,"  # `harmless` leaves no carriage return
+_IN_MESSAGE, _IN_PROPERTY = "%\n", "%\n:,"  # to escape; `harmless` removes carriage returns
 
 
 def commands(result_files: Sequence[ResultFile], root: Path) -> Iterator[str]:
-    """Only commands: the runner would obey a user's `##[...]` anywhere in a line of other text."""
+    """Yields one workflow command for each annotation.
+
+    It yields no plain text, because the runner would execute a user's `##[...]` anywhere in a line
+    that is not already a command.
+    """
     located, left_out = list(dict.fromkeys(locate_findings(result_files, root))), 0
     for severity in ("error", "warning"):
         ordered = _interleaved([one for one in located if one.finding.severity == severity])
@@ -28,7 +32,7 @@ def commands(result_files: Sequence[ResultFile], root: Path) -> Iterator[str]:
 def append_summary(result_files: Sequence[ResultFile], path: Path) -> None:
     try:
         with path.open("ab") as file:
-            # The blank line ends whatever an earlier command of the step left open.
+            # The blank line ends any Markdown block that an earlier command left open.
             gap = "\n\n" if file.seekable() and file.tell() else ""
             room = _SUMMARY_BYTES - (file.tell() if gap else 0) - len(gap)
             if text := summarise(result_files, room):
@@ -39,7 +43,7 @@ def append_summary(result_files: Sequence[ResultFile], path: Path) -> None:
 
 
 def _interleaved(located: Sequence[LocatedFinding]) -> list[LocatedFinding]:
-    """Each file has its rank, so that one kernel's many findings hide no other kernel's."""
+    """Takes one finding from each file in turn, so one kernel cannot fill all the annotations."""
     by_file: dict[str | None, list[LocatedFinding]] = {}
     for one in sorted(located, key=lambda one: one.line is None):
         by_file.setdefault(one.file, []).append(one)

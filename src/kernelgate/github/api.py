@@ -1,4 +1,4 @@
-"""A repository's issues, through the REST API of the server that the job names."""
+"""A small client for the issues of the job's repository, through GitHub's REST API."""
 
 import json
 import os
@@ -35,7 +35,7 @@ _ADVICE = {
 
 
 class TransientError(MachineError):
-    """Worth another try, though the request may have taken effect."""
+    """A failure that is worth retrying. The failed request may still have taken effect."""
 
 
 class Author(Value):
@@ -52,7 +52,7 @@ class Issue(Value):
 
 
 class _NoRedirects(urllib.request.HTTPRedirectHandler):
-    """urllib would send the token along, and turn a POST into a GET."""
+    """Refuses redirects, because urllib would forward the token and turn a POST into a GET."""
 
     def redirect_request(self, *_: object) -> None:
         return None

@@ -1,4 +1,4 @@
-"""The file of the repository, and the line, that a finding is about."""
+"""Finds the repository file and the line on which to show each finding."""
 
 import os
 import re
@@ -15,7 +15,11 @@ from kernelgate.spec.discovery import specs_in
 
 @dataclass(frozen=True)
 class LocatedFinding:
-    """`file` is relative to the repository. The message keeps a place that lies outside it."""
+    """A finding and where to show it. `file` is relative to the repository's root.
+
+    If the finding points outside the repository, `outside_location` keeps that location for the
+    message.
+    """
 
     finding: Finding
     spec: str | None
@@ -25,9 +29,9 @@ class LocatedFinding:
 
 
 def locate_findings(result_files: Sequence[ResultFile], root: Path) -> Iterator[LocatedFinding]:
-    """One without a file goes to its spec's candidate, or else to the spec."""
+    """Locates each finding. One that has no file is shown on its candidate, or else its spec."""
     files: dict[str, list[str]] = {}
-    with suppress(InputError):  # the findings are worth showing without a place too
+    with suppress(InputError):  # findings are still shown if the specs cannot be listed
         files = {path.stem: [str(path)] for path in specs_in(Path("specs"))}
     for result in (result for result_file in result_files for result in result_file.results):
         if result.spec:
@@ -46,7 +50,7 @@ def locate_findings(result_files: Sequence[ResultFile], root: Path) -> Iterator[
 
 
 def _begins_with(message: str, spec: str) -> bool:
-    """A regression's message begins with its benchmark, `SPEC-CASE`, or with its spec."""
+    """Whether `message` begins with `SPEC` or `SPEC-CASE`, as a regression's message does."""
     return bool(re.match(f"{re.escape(spec)}[-: ]", message))
 
 
@@ -60,7 +64,11 @@ def _locate(
 
 
 def _in_repository(name: str, root: Path) -> str | None:
-    """A container or another runner has the checkout at another path, so a path's end will do."""
+    """Returns `name` relative to the repository's root, or None if no such file is there.
+
+    A container or another runner has the checkout at a different path, so the trailing parts of an
+    absolute path are tried too.
+    """
     path = Path(name)
     ends = [root.joinpath(*path.parts[start:]) for start in range(1, len(path.parts) - 1)]
     for guess in [path, *(ends if path.is_absolute() else ())]:

@@ -1,4 +1,4 @@
-"""Reads any JSON that holds a verdict, and sums several up as Markdown of a limited size."""
+"""Reads the commands' JSON result files, and summarises them as Markdown of a limited size."""
 
 import os
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ from kernelgate.record import Record, Result, Status, Verdict, not_run, warn
 from kernelgate.report import comparison, markdown, series, suite
 from kernelgate.report.text import words
 
-# Each kind of file, by a key that only it has.
+# The kind of a file is given by the first of these keys that it has.
 _KINDS: dict[str, type[Verdict]] = {
     "results": Record,
     "threshold": Comparison,
@@ -31,7 +31,7 @@ class ResultFile:
 
     @classmethod
     def read(cls, path: Path) -> "ResultFile":
-        """A file that is missing or damaged stands for a command that did not run."""
+        """Reads `path`. A missing or damaged file gives the verdict `not_run`."""
         try:
             return cls(path, _downgraded(_verdict_in(path)))
         except InputError as error:
@@ -43,7 +43,7 @@ class ResultFile:
 
     @property
     def is_green(self) -> bool:
-        """A record passes with kernels or cases that were skipped, which shows nothing of those."""
+        """Whether every kernel, case and benchmark passed. A record can pass with some skipped."""
         parts = [part for one in self.results for part in (one, *one.cases, *one.benchmarks)]
         return all(one.status is Status.PASSED for one in (self.verdict, *parts))
 
@@ -61,7 +61,7 @@ class ResultFile:
 
 
 def summarise(result_files: Sequence[ResultFile], limit_bytes: int) -> str:
-    """What is red comes first. A long part leaves room for those after it."""
+    """Joins the files' summaries, failures first. Each is cut to leave room for the rest."""
     parts: list[str] = []
     ordered = sorted(
         result_files, key=lambda one: (one.is_green, _has_nothing_in_common(one.verdict))
@@ -79,7 +79,11 @@ def _has_nothing_in_common(verdict: Verdict) -> bool:
 
 
 def _downgraded(verdict: Verdict) -> Verdict:
-    """The pull request that adds a repository's first spec has nothing to be compared with."""
+    """Turns a lone `nothing_in_common` error into a warning.
+
+    That error is expected in the pull request that adds a repository's first spec. The status stays
+    `not_run`, since nothing was compared.
+    """
     if not _has_nothing_in_common(verdict):
         return verdict
     warning = warn(NothingInCommonError.code, verdict.findings[0].message)

@@ -1,4 +1,4 @@
-"""The one issue that is open while the nightly run is red."""
+"""Keeps one GitHub issue open for as long as the nightly run fails."""
 
 import os
 import time
@@ -8,7 +8,7 @@ from urllib.parse import quote
 from kernelgate.github.api import Issue, Issues, TransientError
 from kernelgate.github.results import ResultFile, summarise
 
-# By these, later versions must still find the issue.
+# Do not change these: they identify the issues that earlier versions opened.
 _MARKER, _LABEL = "<!-- kernelgate: tracking issue -->", "kernelgate"
 _TITLE = "The nightly run of the kernels is red"
 _BODY_BYTES = 60_000  # GitHub refuses more than 65,536 characters
@@ -17,7 +17,10 @@ _TRUSTED_AUTHORS = ("OWNER", "MEMBER", "COLLABORATOR")
 
 
 def track(issues: Issues, result_files: Sequence[ResultFile]) -> str:
-    """Says what it did. Each try looks first, as a request that failed may have opened it."""
+    """Opens, updates or closes the tracking issue, and returns a line that says which.
+
+    Each retry lists the issues again, because a failed request may still have opened one.
+    """
     green = all(result_file.is_green for result_file in result_files)
     head = (
         f"{_MARKER}\n\n{_this_run()} is {'green' if green else 'red'}. Each run replaces this text."
@@ -49,7 +52,11 @@ def _update_issue(issues: Issues, green: bool, body: str) -> str:
 
 
 def _tracking_issues(issues: Issues) -> list[Issue]:
-    """The label may have been dropped or taken off, and anyone can copy the mark."""
+    """Returns the issues that begin with the marker and were opened by a bot or a maintainer.
+
+    The label may be missing, so all open issues are searched too. The author is checked because
+    anyone can copy the marker.
+    """
     listed = [*issues.matching(state="all", labels=_LABEL), *issues.matching(state="open")]
     return [
         issue

@@ -1,1 +1,1 @@
-"""Collects the figures that explain a time: counters, memory, launches and energy."""
+"""Collects the figures that explain a kernel's time: counters, memory, launches and energy."""

@@ -1,4 +1,4 @@
-"""One contender's profile of one benchmark, which takes each figure or the reason for its lack."""
+"""Builds one contender's profile of one benchmark: each figure, or why it is missing."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -18,6 +18,8 @@ _FIGURES = ("memory", "launches", "energy", "roofline", *COUNTER_FIGURES)
 
 @dataclass(frozen=True)
 class Timed:
+    """A benchmark that has been timed, with what is needed to run it again for profiling."""
+
     benchmark: Benchmark
     trial: Trial
     work: WorkCounts
@@ -27,7 +29,7 @@ class ProfileBuilder:
     def __init__(self, timed: Timed, contender: Contender) -> None:
         self.timed, self.direction = timed, timed.benchmark.direction
         self.profile = Profile(contender=contender)
-        # A spec counts the work of a forward pass.
+        # A spec's `work` describes only the forward pass.
         self.work = timed.work if self.direction == "forward" else WorkCounts()
         timing = timed.benchmark.timing(contender)
         self.time_us = (timing and timing.median_us) or 0.0
@@ -40,13 +42,14 @@ class ProfileBuilder:
 
     @contextmanager
     def collecting(self, *figures: str) -> Iterator[None]:
+        """Catches any error in the block, and records it as the reason for missing `figures`."""
         try:
             yield
         except Exception as error:
             self.mark_failed(error, figures)
 
     def mark_failed(self, error: Exception, figures: Sequence[str] = _FIGURES) -> None:
-        """On those of the figures that have neither a value nor a reason yet."""
+        """Records `error` as the reason for each of `figures` that has no value or reason yet."""
         if not isinstance(error, UnavailableError):
             has_message = isinstance(error, VerdictError | MachineError)
             error = UnavailableError(str(error) if has_message else describe(error))

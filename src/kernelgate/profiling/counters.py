@@ -1,6 +1,7 @@
-"""The counters of a call's launches, as the figures of the call.
+"""Combines the hardware counters of a call's kernel launches into figures for the whole call.
 
-Counts are added up. A rate is weighted by what it is a rate of: time, active cycles or accesses.
+Counts are summed. Rates are averaged, weighted by their denominator: time, active cycles or
+accesses.
 """
 
 import re
@@ -37,7 +38,7 @@ _UNITS = {"d": "float64", "f": "float32", "h": "float16"}
 
 
 def speed_of_light(launches: Sequence[Counters]) -> SpeedOfLight:
-    """The score is the share of whichever is busier in each launch."""
+    """Returns compute and memory utilisation. The score uses the higher one of each launch."""
     times = [one[nsight.DURATION] for one in launches]
     compute, memory = (
         [one[name] / 100 for one in launches] for name in (nsight.COMPUTE, nsight.MEMORY)
@@ -52,7 +53,7 @@ def speed_of_light(launches: Sequence[Counters]) -> SpeedOfLight:
 def occupancy(launches: Sequence[Counters]) -> Occupancy:
     cycles = [max(one[nsight.ACTIVE_CYCLES], 1) for one in launches]
     longest = max(launches, key=lambda one: one[nsight.DURATION])
-    # Of equal limits, that on warps is named: nothing could be gained by lifting another.
+    # In a tie, report the limit on warps: raising any other limit would not help.
     limits = [
         (value, found[1] != "warps", found[1]) for found, value in _matching(nsight.LIMITS, longest)
     ]
@@ -70,13 +71,14 @@ def hit_rates(launches: Sequence[Counters]) -> HitRates:
             sum(one[form.format(cache)] for one in launches)
             for form in (nsight.HITS, nsight.SECTORS)
         )
-        return min(hits / sectors, 1) if sectors else None  # they come from different passes
+        # The two counts come from different replay passes, so their ratio can exceed 1.
+        return min(hits / sectors, 1) if sectors else None
 
     return HitRates(l1_share=rate("l1tex"), l2_share=rate("lts"))
 
 
 def stalls(launches: Sequence[Counters]) -> tuple[Stall, ...]:
-    """As shares of all the cycles of all warps, which include those in which a warp ran."""
+    """Returns the main stall reasons, as shares of all warp cycles, stalled or not."""
     cycles = Counter[str]()
     for one in launches:
         cycles.update({found[1]: int(value) for found, value in _matching(nsight.STALLS, one)})
@@ -89,7 +91,10 @@ def stalls(launches: Sequence[Counters]) -> tuple[Stall, ...]:
 
 
 def operations(launch: Counters, dtype: str | None) -> Counter[str]:
-    """By the unit that does them. A fused multiply-add is two, and 16-bit values come in pairs."""
+    """Counts a launch's operations for each arithmetic unit.
+
+    A fused multiply-add counts twice. So does a 16-bit instruction, which works on two values.
+    """
     found = Counter[str]()
     for name, value in _matching(nsight.INSTRUCTIONS, launch):
         found[_UNITS[name[1]]] += int(value) << (name[2] == "fma") + (name[1] == "h")

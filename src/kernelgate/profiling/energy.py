@@ -1,6 +1,6 @@
-"""The energy of a call, from NVML's counter, which moves only some ten times a second.
+"""Measures the energy of a call with NVML's counter, which updates about ten times a second.
 
-The counter is read only while the card is idle: a reading under load can stall the load.
+The counter is read only while the GPU is idle, because reading it can stall running kernels.
 """
 
 import math
@@ -16,20 +16,20 @@ from kernelgate.machine import nvml_gpu
 _WINDOW_S = 1.0
 _PILOT_US, _MOST_PILOT_CALLS = 20_000, 200
 _IDLE_S, _FEWEST_STEPS = 0.25, 3
-_SETTLE_S = 0.08  # for the power to fall again
+_SETTLE_S = 0.08  # time for the power to fall back to idle
 _LONGEST_STEP_S = 2
 
 
 @dataclass(frozen=True)
 class Step:
-    """The counter, just after it moved."""
+    """A reading of the energy counter, taken just after it changed."""
 
     time_s: float
     energy_j: float
 
 
 def measure_energy(repeat: Callable[[int], float], device_us: float) -> Energy:
-    """`repeat` makes that many calls, one after another, and returns their seconds."""
+    """Measures about a second of calls. `repeat(n)` makes n calls and returns their seconds."""
     repeat(1)
     few = min(math.ceil(_PILOT_US / device_us), _MOST_PILOT_CALLS)
     calls = math.ceil(_WINDOW_S * few / repeat(few))
@@ -41,8 +41,11 @@ def measure_energy(repeat: Callable[[int], float], device_us: float) -> Energy:
 def energy_of(
     before: Sequence[Step], after: Sequence[Step], calls: int, window_s: float, device_us: float
 ) -> Energy:
-    """Idle power is taken off for the time in which no call ran, so a slow host costs nothing."""
-    # The steps are evenly spaced, and counting them is more exact than the times they were seen.
+    """Computes the energy of one call from the counter's steps before and after the calls.
+
+    The energy used while no call was running is subtracted, so a slow host adds nothing.
+    """
+    # The counter updates at a fixed rate, so counting steps is more exact than our timestamps.
     idle_count = len(before) + len(after) - 2
     rough_s = sum(steps[-1].time_s - steps[0].time_s for steps in (before, after)) / idle_count
     loaded_count = max(round((after[0].time_s - before[-1].time_s) / rough_s), 1)

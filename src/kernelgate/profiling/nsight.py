@@ -1,4 +1,4 @@
-"""How Nsight Compute is run, and its CSV as the counters of each launch."""
+"""Builds Nsight Compute's command line, and parses its CSV into the counters of each launch."""
 
 import csv
 import re
@@ -32,7 +32,7 @@ SECTORS, HITS = "{}__t_sectors.sum", "{}__t_sectors_lookup_hit.sum"
 _NAMED = (
     *(DURATION, COMPUTE, MEMORY, TRAFFIC, ACTIVE_CYCLES, ACHIEVED, THEORETICAL, BLOCKS),
     *(form.format(cache) for cache in ("l1tex", "lts") for form in (SECTORS, HITS)),
-    "launch__occupancy_limit_blocks",  # which brings the other limits along
+    "launch__occupancy_limit_blocks",  # ncu then reports the other limits too
 )
 _OPTIONS = (
     *("--clock-control=none", "--profile-from-start=off", "--target-processes=application-only"),
@@ -40,7 +40,7 @@ _OPTIONS = (
     *("--import-sass=no", "--apply-rules=no"),
     *("--nvtx", "--csv", "--page=raw", "--print-units=base"),
 )
-ENVIRONMENT = {"LC_NUMERIC": "C", "LC_ALL": "C.UTF-8"}  # it writes numbers as the locale does
+ENVIRONMENT = {"LC_NUMERIC": "C", "LC_ALL": "C.UTF-8"}  # ncu formats numbers by the locale
 _LABEL = re.compile(r":kernelgate (\d+):")
 _REMEDIES = {
     "ERR_NVGPUCTRPERM": "Run as root, or load the host's driver with the option "
@@ -61,7 +61,7 @@ def command(log: Path) -> list[str]:
 
 
 def read_report(report: str) -> dict[int, list[Row]]:
-    """The launches under each label of a `CollectCounters` request."""
+    """Returns the CSV rows, one for each launch, grouped by their `CollectCounters` label."""
     found: dict[int, list[Row]] = {}
     for row in csv.DictReader(line for line in report.splitlines() if line.startswith('"')):
         ranges = "".join(str(cell) for head, cell in row.items() if "Start/Stop_Range" in str(head))

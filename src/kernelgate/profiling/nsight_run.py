@@ -1,4 +1,4 @@
-"""One process under Nsight Compute, which counts all of a contender's benchmarks."""
+"""Collects the counters of all of a contender's benchmarks in one Nsight Compute process."""
 
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
@@ -14,12 +14,16 @@ from kernelgate.worker.parent.pool import WorkerPool
 from kernelgate.worker.parent.process import Worker
 from kernelgate.worker.protocol import CollectCounters, Prepare, Release, Repeat
 
-_MOST_LAUNCHES = 200  # Nsight Compute replays each some twenty times
+_MOST_LAUNCHES = 200  # Nsight Compute replays each launch about twenty times
 _REPORT_LIMIT_S = 120
 
 
 class NsightRun:
-    """Its Python takes seconds to start, and leaves the card alone until `load`."""
+    """A worker under Nsight Compute. Call `load`, `count` and `report`, in that order.
+
+    The constructor returns at once. The worker takes seconds to start, and does not use the GPU
+    until `load`.
+    """
 
     def __init__(self, pool: WorkerPool, name: Contender) -> None:
         self._folder = tempfile.TemporaryDirectory(prefix="kernelgate-")
@@ -33,7 +37,12 @@ class NsightRun:
             )
 
     def load(self, builders: Sequence[ProfileBuilder]) -> None:
-        """Makes a first call, which loads its kernels and may share the card with others."""
+        """Loads the model, and calls it once to load its kernels.
+
+        Nothing is measured here, so several workers may load at the same time. The inputs are
+        freed, though `count` must then prepare them again: Nsight Compute needs GPU memory to
+        replay kernels, and another worker may be counted first.
+        """
         with self._recording_errors():
             if self._load and builders:
                 self._worker = self._load()
@@ -50,10 +59,12 @@ class NsightRun:
                     self._worker.call(STAGE, Release())
 
     def report(self, builders: Sequence[ProfileBuilder], gpu: Gpu) -> None:
+        """Ends the worker, reads Nsight Compute's report, and adds its figures to `builders`."""
         found = {}
         if self._worker:
             self._worker.close(patience_s=_REPORT_LIMIT_S)
-        with self._recording_errors():  # the tool's own words say more than its worker's end does
+        # An error in the log replaces the worker's error, because it is more specific.
+        with self._recording_errors():
             if self._log.exists():
                 found = nsight.read_report(self._log.read_text(errors="replace"))
         for label, builder in enumerate(builders):

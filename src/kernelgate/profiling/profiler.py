@@ -1,6 +1,7 @@
-"""Takes the figures that explain a time, for the candidate and the reference, after all timing.
+"""Profiles the candidate and the reference, after all timing is done.
 
-No trouble here is a verdict: a figure that cannot be had is null, with the reason.
+A failure here never changes the verdict. A figure that cannot be collected is null, and the reason
+is recorded.
 """
 
 from collections.abc import Sequence
@@ -29,7 +30,7 @@ class Profiler:
         self._nsight_runs: dict[str, NsightRun] = {}
 
     def start(self) -> None:
-        """Starts Nsight Compute's processes ahead, so that they are ready when the timing ends."""
+        """Starts Nsight Compute's processes early, so that they are ready when the timing ends."""
         if self._pool.device == "cuda" and not self._nsight_runs:
             self._nsight_runs = {name: NsightRun(self._pool, name) for name in _CONTENDERS}
 
@@ -54,7 +55,7 @@ class Profiler:
             self._nsight_runs.popitem()[1].close()
 
     def _fill(self, gpu: Gpu, builders: dict[str, list[ProfileBuilder]]) -> None:
-        """Processes start and end side by side, and measure on the card one at a time."""
+        """Collects all figures. Workers load and exit in parallel, but measure one at a time."""
         self.start()
         pool, runs = self._pool, self._nsight_runs
         for name, own in builders.items():
@@ -90,7 +91,11 @@ def _energy(worker: Worker, builder: ProfileBuilder) -> None:
 
 
 def _memory_and_launches(worker: Worker, builder: ProfileBuilder) -> None:
-    """In a new process: CUPTI takes one subscriber, and earlier cases leave memory behind."""
+    """Measures peak memory and traces the launches.
+
+    `worker` must be new: CUPTI allows only one subscriber, and earlier cases leave memory
+    allocated.
+    """
     measured = worker.call(STAGE, MeasureMemory(builder.timed.trial, builder.direction))
     builder.put(memory=measured.memory)
     builder.mark_missing(measured.missing)

@@ -1,4 +1,4 @@
-"""The least time that a call's bytes and operations need on the card in hand."""
+"""Computes the roofline: the shortest time that a call's bytes and operations need on a GPU."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from kernelgate.figures import Copies, Roofline, UnavailableError
 from kernelgate.problem.work import WorkCounts
 from kernelgate.profiling import counters, nsight
 
-# Dense operations for each SM and clock, from NVIDIA's descriptions of the architectures.
+# Dense operations per SM per clock cycle, from NVIDIA's descriptions of the architectures.
 _PER_CLOCK = {
     "sm_80": {
         "float64": 64,
@@ -31,7 +31,7 @@ _PER_CLOCK = {
         "tensor_fp8": 8192,
     },
 }
-# Without TF32, which is off.
+# float32 does not use the tensor cores, because TF32 is turned off.
 _FASTEST_UNIT = {
     "float64": "tensor_fp64",
     "float32": "float32",
@@ -42,21 +42,24 @@ _FASTEST_UNIT = {
 
 @dataclass(frozen=True)
 class _Part:
-    """A launch or a copy. They run one after another, and each has a roof of its own."""
+    """One launch or copy. Parts run one after another, so each has its own roofline limit."""
 
     bytes: int
     operations: Mapping[str, int]  # by unit
 
 
 def peak_tflops(gpu: Gpu) -> dict[str, float]:
-    """By unit, at the card's highest clock."""
+    """Returns the peak rate of each arithmetic unit, at the GPU's highest clock."""
     clocks = gpu.sm_count * gpu.max_sm_clock_mhz / 1e6
     known = _PER_CLOCK.get(gpu.architecture, {})
     return {"float32": gpu.peak_float32_tflops} | {unit: n * clocks for unit, n in known.items()}
 
 
 def least_us(gpu: Gpu, moved_bytes: int, operations: int = 0) -> float:
-    """What no kernel can beat: its last writes may stay in the cache, and it may use any unit."""
+    """Returns a lower bound on any kernel's time.
+
+    It assumes that the last writes stay in L2, and that the fastest unit does all operations.
+    """
     memory_us = max(moved_bytes - gpu.l2_bytes, 0) / gpu.peak_memory_gb_per_s / 1e3
     if gpu.architecture not in _PER_CLOCK:
         return memory_us
@@ -70,7 +73,11 @@ def from_counters(
     launches: Sequence[nsight.Counters],
     copies: Sequence[Copies],
 ) -> Roofline:
-    """Nsight Compute does not see copies. One on the device both reads and writes its bytes."""
+    """Computes the roofline from Nsight Compute's counters.
+
+    Nsight Compute does not see copies, so they are added here. A device-to-device copy counts
+    twice, as it reads and writes its bytes.
+    """
     parts = [_Part(int(one[nsight.TRAFFIC]), counters.operations(one, dtype)) for one in launches]
     parts += [_Part(one.bytes * (2 if one.kind == "DtoD" else 1), {}) for one in copies]
     return _roofline(gpu, time_us, parts, "counters", counted=True)
@@ -79,6 +86,7 @@ def from_counters(
 def from_counts(
     gpu: Gpu, time_us: float, dtype: str | None, work: WorkCounts, tensor_bytes: int
 ) -> Roofline:
+    """Computes the roofline without counters, from the spec's `work` or the tensors' sizes."""
     unit = _FASTEST_UNIT.get(str(dtype), "tensor_int8")
     moved = tensor_bytes if work.bytes is None else work.bytes
     if time_us < least_us(gpu, moved):
@@ -117,7 +125,7 @@ def _roofline(
 
 
 def _compute_us(operations: Mapping[str, int], peaks: Mapping[str, float]) -> float:
-    """The tensor cores work beside the other units."""
+    """Returns the busiest unit's time. Units run in parallel, and tensor cores count as one."""
     times = {unit: count / peaks[unit] / 1e6 for unit, count in operations.items()}
     on_tensor_cores = sum(time for unit, time in times.items() if unit.startswith("tensor"))
     return max([on_tensor_cores, *times.values()])

@@ -1,4 +1,4 @@
-"""Gives each launched kernel the spills that its build reported."""
+"""Adds the register spills that the compiler reported to each launched kernel."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""One sentence on what bounds a kernel. The first rule that fits gives it."""
+"""Says in one sentence what limits a kernel's speed, using the first rule that applies."""
 
 from collections.abc import Callable
 

@@ -1,1 +1,1 @@
-"""Renders a record for people."""
+"""Formats results for people: terminal text, Markdown and a static site."""

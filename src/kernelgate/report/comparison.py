@@ -1,4 +1,4 @@
-"""A comparison for a terminal, and for a job summary."""
+"""Formats a comparison of two revisions for a terminal and for a job summary."""
 
 from collections import Counter
 

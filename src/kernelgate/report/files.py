@@ -1,4 +1,4 @@
-"""Writes JSON or Markdown to a file, whole or not at all."""
+"""Writes JSON or Markdown output files atomically."""
 
 import os
 from pathlib import Path
@@ -8,7 +8,7 @@ from kernelgate.writing import replace_whole
 
 
 def check_target(path: Path) -> None:
-    """Refuses a place that cannot be written before the work is done, and not after."""
+    """Raises if `path` cannot be written, so that a command fails before it does its work."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
     except OSError as error:

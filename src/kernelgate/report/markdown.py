@@ -1,4 +1,7 @@
-"""Markdown for a job summary. All that a user wrote is in code spans, where nothing is markup."""
+"""Builds the Markdown of a job summary.
+
+All text from users goes in code spans, so that none of it is read as markup.
+"""
 
 import re
 from collections.abc import Sequence
@@ -23,7 +26,7 @@ def cell(text: str) -> str:
 
 
 def table(heads: Sequence[str], rows: Sequence[Sequence[str]], text_columns: int) -> str:
-    """The first column holds the users' names, and the others only our own words."""
+    """Returns a Markdown table. Only the first column is escaped, so put users' text only there."""
     rule = ["---" if index < text_columns else "--:" for index in range(len(heads))]
     body = [[cell(name), *rest] for name, *rest in rows]
     lines = [f"| {' | '.join(row)} |" for row in (heads, rule, *body)]
@@ -35,7 +38,7 @@ def folded(title: str, body: str) -> str:
 
 
 def page(title: str, findings: Sequence[Finding], *parts: str) -> str:
-    """`title` and `parts` are Markdown already."""
+    """Returns a heading, the findings and `parts`. `title` and `parts` are not escaped."""
     items = []
     for finding in sorted(findings, key=lambda finding: finding.severity != "error"):
         label = f"**{finding.severity}**" if finding.severity == "error" else finding.severity
@@ -47,7 +50,7 @@ def page(title: str, findings: Sequence[Finding], *parts: str) -> str:
 
 
 def within(text: str, limit_bytes: int) -> str:
-    """Cut between lines, since half of a code span would be markup."""
+    """Cuts `text` to `limit_bytes` at a line end, since half a code span would become markup."""
     if len(data := text.encode()) <= limit_bytes:
         return text
     room = max(limit_bytes - len(_CUT) - len(_CLOSE_DETAILS), 0)

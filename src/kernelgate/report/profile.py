@@ -1,4 +1,4 @@
-"""How fast a kernel is, and why: a first line, and a table for each benchmark."""
+"""Formats a kernel's speed and profile: a first line, and a table for each benchmark."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -15,7 +15,7 @@ Row = tuple[str, str, str, str]
 
 
 def first_line(record: Record) -> str | None:
-    """For a correct kernel, how it compares with its reference where it does worst."""
+    """Says how a correct kernel compares with its reference, in its worst benchmark."""
     timed = [b for r in record.results if r.status is Status.PASSED for b in r.benchmarks]
     found = [(speedup, one) for one in timed if (speedup := one.speedup("eager"))]
     if not found:
@@ -51,7 +51,7 @@ def label(benchmark: Benchmark) -> str:
 
 
 def is_slower(ratio: float, interval: Speedup | None) -> bool:
-    """Past a tie, and surely so where there is an interval."""
+    """Whether a speed-up means over 2% slower, with its whole interval (if any) below 1."""
     return ratio < 1 / _TIE and (interval is None or interval.high < 1)
 
 
@@ -102,7 +102,7 @@ def _times(benchmark: Benchmark) -> Iterator[Row]:
 
 
 def _errors(result: Result, benchmark: Benchmark) -> Iterator[Row]:
-    """The largest over the case's trials, and over its outputs or else its gradients."""
+    """Yields the largest errors over the case's trials: of outputs, or for backward, gradients."""
     outputs = [
         output
         for case in result.cases
@@ -117,7 +117,7 @@ def _errors(result: Result, benchmark: Benchmark) -> Iterator[Row]:
 
 
 def _figures(benchmark: Benchmark) -> Iterator[Row]:
-    """A row that neither side has is left to the lines below the table."""
+    """Yields a row for each figure that either side has. `_missing_lines` explains the others."""
     for name, figure, text, ratio in _ROWS:
         values = [getattr(profile, figure) for profile in benchmark.profiles]
         if any(values):
@@ -144,7 +144,7 @@ def _kernels(profile: Profile) -> list[str]:
 
 
 def _missing_lines(benchmark: Benchmark) -> Iterator[str]:
-    """A line for each reason, with the figures that lack for it."""
+    """Yields one line for each reason, listing the figures that are missing because of it."""
     by_reason: dict[tuple[str, str | None], dict[str, list[str]]] = {}
     sides: list[tuple[str, Sequence[Missing]]] = [("", benchmark.missing)]
     for side, missing in [*sides, *((_SIDES[p.contender], p.missing) for p in benchmark.profiles)]:
@@ -173,7 +173,7 @@ def _mib(size: int | None) -> str:
     return _cell(None if size is None else size / 2**20, ".2f")
 
 
-# A row's name, the figure that it is made from, its text, and its ratio.
+# For each row: its name, the field of `Profile`, its formatter, and the field of `Ratios`.
 _ROWS: tuple[tuple[str, str, Callable[[Any], str], str | None], ...] = (
     ("peak memory MiB", "memory", lambda m: _mib(m.peak_bytes), "memory"),
     ("  past the allocator", "memory", lambda m: _mib(m.outside_bytes), None),

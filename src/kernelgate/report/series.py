@@ -1,4 +1,4 @@
-"""A history's series and its verdict, as text, Markdown and JSON."""
+"""Formats the history's series and its verdict as text, Markdown and JSON."""
 
 import json
 import math
@@ -81,7 +81,7 @@ def series_json(series: Sequence[Series]) -> str:
 
 
 def _past(shifts: Sequence[Shift]) -> list[str]:
-    """The latest changes that are no open regression."""
+    """Returns a line for each of the latest changes, except the open regressions."""
     past = sorted((one for one in shifts if one.state != "open"), key=lambda one: one.bad.order)
     return [
         f"{words(one.state)}: {describe(one)}" + (f" ({one.note})" if one.note else "")

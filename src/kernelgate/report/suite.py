@@ -1,4 +1,4 @@
-"""A record for a job summary."""
+"""Formats a run's record as a Markdown job summary."""
 
 from collections import Counter
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 NOT_RUN = "not run"
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
-# GitHub's runner obeys `::` at the start of a line, after any white space, and `##[` anywhere.
+# GitHub's runner executes `::` at the start of a line, after any white space, and `##[` anywhere.
 _LEADING_COLONS, _OLD_COMMAND = re.compile(r"^([^\S\n]*)::", re.MULTILINE), "##["
 
 
@@ -16,12 +16,12 @@ def printable(text: str) -> str:
 
 
 def harmless(text: str) -> str:
-    """Printable text, with a backslash in whatever GitHub would run as a workflow command."""
+    """Returns printable text, with a backslash added to disable any GitHub workflow command."""
     return _LEADING_COLONS.sub(r"\1\\::", printable(text)).replace(_OLD_COMMAND, r"##\[")
 
 
 def harmless_json(text: str) -> str:
-    """JSON of the same value that is safe in a log. Only a string in it can hold a command."""
+    """Returns equivalent JSON that holds no workflow command. Only `##[` can occur in JSON."""
     return text.replace(_OLD_COMMAND, r"##\u005b")
 
 
@@ -30,7 +30,7 @@ def words(code: str) -> str:
 
 
 def table(heads: Sequence[str], rows: Iterable[Sequence[object]], text_columns: int) -> list[str]:
-    # Importing rich draws from `random`, which the tools must leave to their caller.
+    # Imported late: importing rich advances `random`, and the tools must not change its state.
     from rich.console import Console
     from rich.table import Table
     from rich.text import Text

@@ -1,1 +1,1 @@
-"""Times a candidate and its baselines in turns."""
+"""Times a candidate and its baselines in alternating turns, so that drift affects all alike."""

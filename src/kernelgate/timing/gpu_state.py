@@ -1,4 +1,4 @@
-"""The card's clocks, throttling, temperature and other users, while a benchmark takes its turns."""
+"""Monitors the GPU's clocks, throttling, temperature and other users during a benchmark."""
 
 import os
 import time
@@ -15,7 +15,7 @@ from kernelgate.figures import GpuState, UnavailableError
 from kernelgate.machine import nvml_gpu
 
 _INTERVAL_S = 0.05  # a reading takes some milliseconds
-# NVML's bits for clocks that are held down. The others are for an idle card, or for set clocks.
+# NVML's reason bits that mean throttling. The others mean an idle GPU, or clocks set by the user.
 _THROTTLES = {
     0x04: "power",
     0x08: "hardware_slowdown",
@@ -33,12 +33,15 @@ class Reading:
     memory_clock_mhz: int
     temperature_c: int
     reason_bits: int
-    throttled_ns: dict[str, int]  # so far, which shows what happened between two readings
+    throttled_ns: dict[str, int]  # running totals, which also show throttling between readings
     pids: tuple[int, ...]
 
 
 class GpuMonitor:
-    """Reads between turns only, so that no query of the driver meets a timed call."""
+    """Collects NVML readings during one benchmark.
+
+    The caller polls between turns, so that no driver query overlaps a timed call.
+    """
 
     def __init__(self, device: Device) -> None:
         self._readings: list[Reading] = []
@@ -55,7 +58,7 @@ class GpuMonitor:
             self._next_s = time.monotonic() + _INTERVAL_S
 
     def fields(self) -> dict[str, object]:
-        """Looks a last time, and gives what it saw as fields of a `Benchmark`."""
+        """Takes a last reading, and returns the summary as fields of a `Benchmark`."""
         self._next_s = 0
         self.poll()
         if self._error:
@@ -84,13 +87,17 @@ def read_gpu() -> Reading:
 
 
 def gpu_state(readings: Sequence[Reading], own: Collection[int]) -> GpuState:
-    """The first reading is from before the first turn. `own` are this run's users of the card."""
+    """Summarises the readings, of which the first was taken before the first turn.
+
+    `own` holds the IDs of this run's processes that use the GPU.
+    """
     first, during = readings[0], readings[1:]
     reasons = {name for bit, name in _THROTTLES.items() for r in during if r.reason_bits & bit}
     for name, before in first.throttled_ns.items():
         if during[-1].throttled_ns.get(name, before) > before:
             reasons.add(name)
-    # In a container NVML gives the host's numbers, so that ours can only be counted.
+    # In a container, NVML reports the host's process IDs. We cannot recognise our own processes
+    # among those, so we subtract their number.
     named = any(pid in own for reading in during for pid in reading.pids)
     others = (len({*r.pids} - {*own}) if named else len(r.pids) - len(own) for r in during)
     return GpuState(
@@ -104,7 +111,7 @@ def gpu_state(readings: Sequence[Reading], own: Collection[int]) -> GpuState:
 
 
 def _own_cuda_pids() -> set[int]:
-    """This process and those under it, as far as they have a CUDA context."""
+    """Returns the IDs of this process and its descendants, if they have a CUDA context."""
     # `Process.children` raises where /proc denies access to other users' processes.
     psutil.process_iter.cache_clear()  # or it skips a new process that reuses an old one's ID
     parents = {process.pid: process.info["ppid"] for process in psutil.process_iter(["ppid"])}

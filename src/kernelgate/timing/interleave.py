@@ -1,4 +1,4 @@
-"""Lets the contenders' workers take turns on the device, and gathers their samples."""
+"""Times the contenders (the candidate and its baselines) in turns, and collects their samples."""
 
 import statistics
 import time
@@ -17,14 +17,14 @@ from kernelgate.worker.protocol import Prepare, Release, Sample, TimedCall, Warm
 
 STAGE = "measure"
 
-# History compares runs, so every run times the same values.
+# Every run times the same input values, so that the history can compare runs.
 _DATA_SEED = 0
 _COPY_SAMPLES = 20
 
 
 @dataclass(frozen=True)
 class FreshInputs:
-    """Asks for new values in each timed call, and gathers what the candidate's calls returned."""
+    """Requests new input values for each timed call, and collects the candidate's outputs."""
 
     first: Trial
     scaled: tuple[str, ...]
@@ -43,7 +43,11 @@ def measure_case(
     monitor: GpuMonitor,
     fresh: FreshInputs | None = None,
 ) -> Benchmark:
-    """A baseline that fails is left out with its reason. A candidate that fails raises."""
+    """Times one case in one direction.
+
+    A baseline that fails is dropped, and its reason is recorded. If the candidate fails, the error
+    is raised.
+    """
     trial = timed_data(case, fresh)
     running: dict[Contender, Worker] = {}
     reasons: dict[Contender, str] = {}
@@ -72,7 +76,7 @@ def measure_case(
     monitor.poll()
     began, turns = time.monotonic(), 0
     while not rule.done(turns, time.monotonic() - began, [samples[c] for c in running]):
-        # The order rotates, so that no one always follows the same rival.
+        # The order rotates, so that no contender always runs first.
         order = list(running)
         for contender in order[turns % len(order) :] + order[: turns % len(order)]:
             own = contender == "candidate"
@@ -129,7 +133,7 @@ def _timing(
 
 
 def measure_copy_rate(worker: Worker) -> float:
-    """GB/s, read plus written, of a large copy under the same clock."""
+    """Returns the GB/s (read plus written) of a large copy, timed in the same way as a kernel."""
     moved_bytes = worker.call(STAGE, Warm("copy")).moved_bytes
     samples_us = worker.call(STAGE, Sample(_COPY_SAMPLES)).samples_us
     worker.call(STAGE, Release())

@@ -1,4 +1,4 @@
-"""What a benchmark's times say for its verdict: too good to be true, too slow, or disturbed."""
+"""Turns a benchmark's times into a verdict: impossibly fast, too slow, or disturbed."""
 
 import math
 from collections.abc import Iterator
@@ -19,7 +19,7 @@ from kernelgate.record import (
 
 
 def judge_times(benchmark: Benchmark, case: Case, gpu: Gpu | None) -> Verdict:
-    """Raises for a time that cannot be, so that it is not recorded."""
+    """Returns the verdict on the times. Raises for an impossible time, so it is not recorded."""
     forward = benchmark.direction == "forward"
     notes = [
         *_check_disturbance(benchmark),
@@ -31,7 +31,11 @@ def judge_times(benchmark: Benchmark, case: Case, gpu: Gpu | None) -> Verdict:
 
 
 def _check_hardware_limit(benchmark: Benchmark, case: Case, gpu: Gpu) -> Iterator[Finding]:
-    """A kernel need not read all of its inputs, unless the spec says so. It must write."""
+    """Compares the candidate's time with the shortest time that the GPU allows.
+
+    A kernel must write its outputs and do the spec's `work`, so beating that limit is an error. It
+    need not read all of its inputs, so beating the time to read them is only a warning.
+    """
     own, reference = (benchmark.timing(name) for name in ("candidate", "eager"))
     assert own is not None
     assert own.median_us is not None
@@ -42,9 +46,8 @@ def _check_hardware_limit(benchmark: Benchmark, case: Case, gpu: Gpu) -> Iterato
             yield warn(
                 "wrong_work", f"the reference beats the spec's `work`, which needs {least:.4g} us"
             )
-        least = least_us(
-            gpu, written
-        )  # a wrong count does not lift the limit that holds without one
+        # The spec's `work` is wrong, but the time to write the outputs is still a limit.
+        least = least_us(gpu, written)
     took = f"it took {own.median_us:.4g} us, and on the {gpu.name}"
     if own.median_us < least <= fastest:
         message = f"{took} its bytes and operations need at least {least:.4g} us"
@@ -56,7 +59,7 @@ def _check_hardware_limit(benchmark: Benchmark, case: Case, gpu: Gpu) -> Iterato
 
 
 def _check_min_speedups(benchmark: Benchmark, case: Case) -> Iterator[Verdict]:
-    """Only a speed-up whose whole interval is below its floor fails."""
+    """Checks the spec's `min_speedup`. A speed-up fails only if its whole interval is below it."""
     for baseline, floor in case.min_speedup.items():
         timing, found = benchmark.timing(baseline), benchmark.speedup(baseline)
         if found is None:

@@ -1,4 +1,4 @@
-"""A speed-up and its confidence interval, from samples that were taken in turns."""
+"""Computes a speed-up and its confidence interval from samples that were taken in turns."""
 
 import math
 import statistics
@@ -13,7 +13,11 @@ Turns = Sequence[Sequence[float]]
 
 
 def speedup(baseline: str, theirs: Turns, own: Turns) -> Speedup:
-    """A turn's samples share its clocks and its luck, so each pair of turns counts as one."""
+    """Returns the baseline's median time over the candidate's, with a 95% interval.
+
+    The samples of one turn are correlated, since they share the same clocks and disturbances. So
+    each pair of turns counts as one observation.
+    """
     ratio = statistics.median(chain(*theirs)) / statistics.median(chain(*own))
     logs = [
         math.log(statistics.median(a) / statistics.median(b))

@@ -1,4 +1,4 @@
-"""When a benchmark has enough samples."""
+"""Decides when a benchmark has enough samples."""
 
 import math
 import statistics

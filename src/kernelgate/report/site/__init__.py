@@ -1,4 +1,4 @@
-"""A history as a static site that opens offline."""
+"""Writes the history as a static site that works offline."""
 
 from collections.abc import Sequence
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Each output's share of its tolerance, and its largest errors beside the reference's own."""
+"""Collects a spec's accuracy table: each output's errors, and how much of its tolerance it used."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from kernelgate.report.site.newest import NewestResult
 
 @dataclass(frozen=True)
 class Output:
-    """Each figure is the largest over the trials."""
+    """One output's row in the table. Each figure is the largest over the trials."""
 
     name: str
     trials: int
@@ -22,7 +22,7 @@ class Output:
 
 
 def checked(page: Page) -> Iterator[tuple[NewestResult, list[CaseCheck]]]:
-    """Each case from the newest run that has it, since the suites differ in their cases."""
+    """Yields each case from the newest run that checked it, since suites have different cases."""
     known = dict.fromkeys([*page.outcomes, *(kernel.outcome for kernel in page.kernels)])
     seen: set[tuple[str | None, str]] = set()
     for outcome in sorted(known, key=lambda one: one.run.order, reverse=True):
@@ -38,7 +38,7 @@ def outputs(case: CaseCheck) -> list[Output]:
 
 
 def reasons_without_float64(cases: Sequence[CaseCheck]) -> list[str]:
-    """The reasons for which trials were judged by the reference in its working precision."""
+    """Returns why some trials were compared with the reference in its own dtype, not float64."""
     reasons = (trial.truth_reason for case in cases for trial in case.trials)
     return list(dict.fromkeys(filter(None, reasons)))
 

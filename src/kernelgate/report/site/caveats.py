@@ -1,4 +1,7 @@
-"""What keeps a report from being green though nothing is red: gaps, and unjudged slowdowns."""
+"""Finds the caveats that turn the report's banner amber although nothing has failed.
+
+Examples are a spec that did not run, and a large slowdown that is not a confirmed regression.
+"""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -19,7 +22,7 @@ Kind = Literal["unreadable run", "failed run", "unchecked spec", "large slowdown
 
 @dataclass(frozen=True)
 class Caveat:
-    """`text` follows `name`, which links to `link` from the top of the site."""
+    """One line in the banner: `name` as a link, then `text`. `link` is relative to the site."""
 
     kind: Kind
     name: str
@@ -54,14 +57,14 @@ def find_caveats(history: History, pages: Sequence[Page], records: Records) -> l
 
 
 def headline(caveats: Sequence[Caveat]) -> str:
-    """For a report with no failed spec and no open regression."""
+    """Returns the banner's title for a report with no failed spec and no open regression."""
     counts = Counter(caveat.kind for caveat in caveats if caveat.kind != "old failure")
     text = ", ".join(count(number, kind) for kind, number in counts.items())
     return text or "Nothing is red" + (" on the devices in use" if caveats else "")
 
 
 def _gaps(page: Page, newest: datetime, last_runs: Mapping[str, datetime]) -> Iterator[str]:
-    """`last_runs` has the start of each device's last run."""
+    """Yields what was not checked on `page`. `last_runs` says when each device last ran."""
     for outcome in filter(lambda one: _is_recent(one.run, newest), page.outcomes):
         started = outcome.run.started
         missed_a_night = last_runs.get(outcome.device or "", started) - started >= ONE_NIGHT
@@ -75,7 +78,7 @@ def _gaps(page: Page, newest: datetime, last_runs: Mapping[str, datetime]) -> It
 
 
 def _cases_not_run(result: Result | None) -> list[str]:
-    """Those whose check or whose timing did not."""
+    """Returns the names of the cases that were not checked or not timed."""
     if result is None:
         return []
     unchecked = [case.name for case in result.cases if case.status is Status.NOT_RUN]

@@ -1,4 +1,7 @@
-"""What the charts share. A colour is a variable of site.css, which charts.js looks up."""
+"""Builds the parts that all Plotly charts share.
+
+Colours are given as variables of site.css, which charts.js resolves in the browser.
+"""
 
 import re
 import textwrap
@@ -14,12 +17,12 @@ _LINE, _MOST_LINES = 48, 5
 
 
 def literal(text: str) -> str:
-    """Text that Plotly shows as it is."""
+    """Escapes `text`, so that Plotly shows it unchanged."""
     return _MARKUP.sub(lambda found: f"&#{ord(found[0])};", printable(text))
 
 
 def wrapped(text: str) -> str:
-    """Plotly wraps no text itself, and leaves out a label that is wider than the chart."""
+    """Escapes and wraps `text`. Plotly does not wrap, and hides a label wider than the chart."""
     lines = textwrap.wrap(text[: 2 * _LINE * _MOST_LINES], _LINE, max_lines=_MOST_LINES)
     return "<br>".join(map(literal, lines))
 

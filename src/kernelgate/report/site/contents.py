@@ -1,4 +1,4 @@
-"""Sorts a history into pages: one for each spec, with each of its benchmarks on each device."""
+"""Groups the history into pages: one for each spec, with its benchmarks on each device."""
 
 import re
 from collections import defaultdict
@@ -17,9 +17,9 @@ _UNSORTED = "other benchmarks"
 
 @dataclass(frozen=True, eq=False)
 class Kernel:
-    """One benchmark on one device. Its figures are those of the newest run that timed it."""
+    """One benchmark on one device. Its figures come from the newest run that timed it."""
 
-    series: list[Series]  # by their first run
+    series: list[Series]  # sorted by their first run
     newest: Series
     shifts: list[Shift]
     outcome: NewestResult
@@ -42,7 +42,7 @@ class Kernel:
 
     @property
     def page(self) -> str:
-        """Another project's benchmarks go by their test file."""
+        """The name of its page: its spec, or the test file for a plain pytest-benchmark result."""
         file, separator, _ = self.name.partition("::")
         return self.newest.spec or (separator and file) or _UNSORTED
 
@@ -74,12 +74,12 @@ class Kernel:
 class Page:
     name: str
     kernels: list[Kernel]
-    newest: list[NewestResult]  # on each device, the newest first
+    newest: list[NewestResult]  # one for each device, the newest first
     is_removed: bool  # no run of the last week has the spec
 
     @cached_property
     def outcomes(self) -> list[NewestResult]:
-        """Without the devices that the spec has gone on without for over a week."""
+        """The newest result on each device, unless it is a week older than the newest verdict."""
         judged = [one.run.started for one in self.newest if one.status is not Status.NOT_RUN]
         return [
             one for one in self.newest if not judged or judged[0] - one.run.started <= STALE_AFTER
@@ -113,7 +113,7 @@ def page_file(name: str) -> str:
 
 
 def group_into_pages(history: History, shifts: Sequence[Shift], records: Records) -> list[Page]:
-    """The red pages come first."""
+    """Returns the site's pages. Those with a failure or an open regression come first."""
     shifts_by_lineage = defaultdict[tuple[str, str], list[Shift]](list)
     for shift in shifts:
         shifts_by_lineage[shift.series.lineage].append(shift)
@@ -137,7 +137,7 @@ def group_into_pages(history: History, shifts: Sequence[Shift], records: Records
 
 
 def by_device(kernels: Sequence[Kernel]) -> dict[str, list[Kernel]]:
-    """The device that is in use comes first, and among those the one with most kernels."""
+    """Groups `kernels` by device: the most recently used first, then the one with most kernels."""
     devices = defaultdict[str, list[Kernel]](list)
     for kernel in kernels:
         devices[kernel.device].append(kernel)
@@ -149,12 +149,12 @@ def by_device(kernels: Sequence[Kernel]) -> dict[str, list[Kernel]]:
 
 
 def on_previous_device(kernel: Kernel, page: Page) -> Kernel | None:
-    """The same benchmark on the card that this one replaced."""
+    """Returns the same benchmark on the device that this kernel's device replaced, if any."""
     began = kernel.series[0].runs[0].order
     ended = [one for one in page.kernels if one.name == kernel.name and one.run.order < began]
     return max(ended, key=lambda one: one.run.order, default=None)
 
 
 def _natural_order(name: str) -> str:
-    """So that `m64` comes before `m512`."""
+    """Returns a sort key that puts `m64` before `m512`."""
     return re.sub(r"[0-9]+", lambda number: number[0].zfill(12), name)

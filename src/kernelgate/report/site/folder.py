@@ -1,7 +1,7 @@
-"""The report's files in a folder that may also hold the user's.
+"""Writes the site into a folder that may also hold the user's own files.
 
-Each file names itself in its first line. Only such a file is replaced or removed, so a copy that
-was given another name stays.
+The first line of each written file is a marker with the file's name. Only a file with the right
+marker is replaced or removed, so a renamed copy is kept.
 """
 
 import hashlib
@@ -18,7 +18,7 @@ _LONGEST_STEM = 48
 
 
 def safe_name(name: str) -> str:
-    """For a file or an anchor. The digest keeps apart the names that the stem confuses."""
+    """Returns a file name or anchor for `name`. A hash keeps similar names distinct."""
     stem = re.sub(r"[^a-z0-9_]+", "-", name.lower())[:_LONGEST_STEM].strip("-")
     digest = hashlib.sha256(name.encode(errors="surrogatepass")).hexdigest()[:10]
     return f"{stem or 'page'}-{digest}"
@@ -28,7 +28,7 @@ def replace_files(out: Path, files: Mapping[str, str]) -> None:
     try:
         _refuse_to_overwrite(out, files)
         earlier = [f"{sub}/{path.name}" for sub in (PAGES, ASSETS) for path in out.glob(f"{sub}/*")]
-        # A file that a full disk left empty would pass for the user's, so each is written whole.
+        # Write atomically: a file left empty by a full disk would be mistaken for the user's.
         # The index comes last, so that it never links to a page that is not there yet.
         for name in sorted(files, key=lambda name: name == INDEX):
             replace_whole(out / name, _marker(name) + files[name].encode(errors="replace"))

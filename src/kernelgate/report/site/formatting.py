@@ -1,15 +1,15 @@
-"""Numbers and dates as the pages write them."""
+"""Formats numbers and dates for the site's pages."""
 
 from datetime import UTC, datetime
 
 
 def digits(value: float) -> str:
-    """At least three significant ones, with no exponent in the usual range."""
+    """Formats with at least three significant digits, and no exponent in the usual range."""
     return f"{value:,.0f}" if 99.95 <= value < 1e9 else f"{value:#.3g}"
 
 
 def duration(time_us: float) -> str:
-    """Kernels stay in one unit, so that a column can be compared at a glance."""
+    """Formats a time. It stays in µs up to 100 ms, so that a column is easy to compare."""
     if time_us >= 1e7:
         return f"{digits(time_us / 1e6)} s"
     return f"{digits(time_us / 1e3)} ms" if time_us >= 1e5 else f"{digits(time_us)} µs"
@@ -25,7 +25,7 @@ def percent(share: float) -> str:
 
 
 def used(share: float) -> str:
-    """A share of a tolerance. One that is just over it is not rounded down to 100%."""
+    """Formats the share of a tolerance that was used. Just over 100% is not rounded down."""
     if share >= 10:
         return times(share)
     return "<0.1%" if 0 < share < 0.001 else percent(max(share, 1.01) if share > 1 else share)

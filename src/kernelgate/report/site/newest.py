@@ -1,4 +1,4 @@
-"""Opens the few records that the report needs, and finds each spec's newest verdict."""
+"""Finds each spec's newest results, and reads only the records that are needed for that."""
 
 from collections import defaultdict
 from dataclasses import dataclass
@@ -12,13 +12,13 @@ from kernelgate.history.series import History, Run
 from kernelgate.record import Finding, Result, Status
 
 STALE_AFTER = timedelta(days=7)
-# A removed spec, a dropped device or a slower machine is named in the banner for this long.
+# A removed spec, an unused device or a slower machine is shown in the banner for this long.
 SHOWN_FOR = timedelta(days=30)
 
 
 @dataclass(frozen=True, eq=False)
 class NewestResult:
-    """One spec in one run. Without a `result`, `absent` says why."""
+    """The result of one spec in one run. If `result` is None, `absent` says why."""
 
     run: Run
     spec: str | None
@@ -30,12 +30,14 @@ class NewestResult:
 
     @property
     def findings(self) -> list[Finding]:
-        """The errors first."""
+        """The result's findings, errors first."""
         found = self.result.findings if self.result else ()
         return sorted(found, key=lambda finding: finding.severity != "error")
 
 
 class Records:
+    """Reads each run's record when it is first needed, and caches it."""
+
     def __init__(self) -> None:
         self.unreadable: dict[Run, str] = {}
         self._outcomes: dict[Run, dict[str | None, NewestResult]] = {}
@@ -51,7 +53,7 @@ class Records:
         return NewestResult(run, spec, run.specs.get(spec or "", Status.NOT_RUN), absent=absent)
 
     def errors_of_no_spec(self, run: Run) -> list[Finding]:
-        """Those of the run as a whole, such as an interrupt."""
+        """Returns the errors of the run as a whole, such as an interrupt."""
         self.outcome(run, None)
         return self._errors.get(run, [])
 
@@ -75,7 +77,7 @@ class Records:
 
 
 def newest_results(history: History, records: Records) -> dict[str, list[NewestResult]]:
-    """For each spec, the newest verdict on each device, the newest first."""
+    """Returns each spec's newest result on each device, the newest first."""
     return {
         spec: _current_results([records.outcome(run, spec) for run in runs])
         for spec, runs in _runs_to_read(history).items()
@@ -83,7 +85,11 @@ def newest_results(history: History, records: Records) -> dict[str, list[NewestR
 
 
 def _without_samples(result: Result) -> Result:
-    """They are most of a record, and each benchmark that was ever dropped keeps one open."""
+    """Drops the timing samples to save memory.
+
+    They are most of a record, and each benchmark that was ever removed keeps one more record in the
+    cache.
+    """
     benchmarks = []
     for benchmark in result.benchmarks:
         timings = tuple(one.model_copy(update={"samples_us": ()}) for one in benchmark.timings)
@@ -92,7 +98,11 @@ def _without_samples(result: Result) -> Result:
 
 
 def _runs_to_read(history: History) -> dict[str, list[Run]]:
-    """Only its record says where a spec failed, so the devices that the run timed stand in."""
+    """Returns, for each spec, the runs that may hold its newest result on some device.
+
+    Only the full record says on which device a spec failed. To avoid reading every record, the
+    devices that a run timed are used as an estimate.
+    """
     devices = defaultdict[Run, set[str]](set)
     for series in history.series:
         for run in series.runs:
@@ -108,7 +118,10 @@ def _runs_to_read(history: History) -> dict[str, list[Run]]:
 
 
 def _current_results(newest_first: list[NewestResult]) -> list[NewestResult]:
-    """A run that could not judge the spec, as one without a GPU, mends no failure."""
+    """Keeps the newest verdict on each device, and the newest run if it skipped the spec.
+
+    A run that could not check the spec, such as one without a GPU, does not clear a failure.
+    """
     judged = [one for one in newest_first if one.status is not Status.NOT_RUN]
     by_device: dict[str | None, NewestResult] = {}
     for one in judged:

@@ -1,4 +1,4 @@
-"""Fills the templates, and gives every file of the site by its name."""
+"""Renders the templates, and returns the text of each of the site's files by its name."""
 
 import json
 from collections.abc import Sequence
@@ -71,6 +71,6 @@ def _assets(history: History) -> dict[str, str]:
     own = resources.files(__package__) / ASSETS
     files = {name: (own / name).read_text("utf-8") for name in ("site.css", "charts.js")}
     files["plotly.min.js"] = get_plotlyjs()
-    # A script, because a page that was opened from a file may not fetch another.
+    # A script and not JSON, because browsers do not let a file:// page fetch other files.
     files["runs.js"] = f"const RUNS = {json.dumps(run_labels(history.runs))};\n"
     return {f"{ASSETS}/{name}": text for name, text in files.items()}

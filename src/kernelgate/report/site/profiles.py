@@ -1,4 +1,4 @@
-"""A kernel's profile and its reference's, and why a figure of theirs is absent."""
+"""Looks up the profile of a kernel or its reference, and why a figure is missing."""
 
 from kernelgate.figures import Profile
 from kernelgate.report.site.contents import Kernel

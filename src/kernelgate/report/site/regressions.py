@@ -1,4 +1,4 @@
-"""The open regressions, gathered by the commits between which they came."""
+"""Groups the open regressions by the range of commits in which they appeared."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -21,12 +21,12 @@ class Regression:
 @dataclass(frozen=True)
 class CommitRange:
     good: Run
-    suspects: list[Run]  # the runs after it, up to the first that is surely slower
+    suspects: list[Run]  # the runs after `good`, up to the first that is clearly slower
     regressions: list[Regression]  # the worst first
 
 
 def open_ranges(kernels: Sequence[Kernel]) -> list[CommitRange]:
-    """The one with the worst regression comes first."""
+    """Returns the commit ranges that have open regressions, the worst first."""
     pairs = [(kernel, shift) for kernel in kernels for shift in kernel.regressions]
     pairs.sort(key=lambda pair: -pair[1].ratio)
     ranges = defaultdict[tuple[Run, Run], list[Regression]](list)

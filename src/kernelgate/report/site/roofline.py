@@ -1,4 +1,4 @@
-"""The roofline plot of one card: each kernel and its reference under the recorded peaks."""
+"""Builds one GPU's roofline plot, with each kernel and its reference under the recorded peaks."""
 
 import math
 from collections import Counter
@@ -33,7 +33,7 @@ class _Dot:
 
 
 def roofline_plot(kernels: Sequence[Kernel]) -> Plot:
-    """Of kernels on one device. They are told apart by spec, or by case if they share a spec."""
+    """Plots the kernels of one device, coloured by spec, or by case if all have the same spec."""
     dots = [dot for kernel in kernels for side in SIDES if (dot := _dot(kernel, side))]
     shown = {dot.kernel for dot in dots if dot.contender == "candidate"}
     left_out = Counter(why_absent(k, "candidate", "roofline") for k in kernels if k not in shown)
@@ -77,12 +77,16 @@ def _dot(kernel: Kernel, contender: str) -> _Dot | None:
 
 
 def _fits_log_axis(value: float) -> bool:
-    """With room to spare, so that no product or ratio of such values overflows."""
+    """Whether `value` is positive, and moderate enough that products and ratios cannot overflow."""
     return 1e-30 < value < 1e30
 
 
 def _peaks(dots: Sequence[_Dot]) -> dict[float, str]:
-    """Each kernel has a peak for its own mix of operations, of which the highest is drawn."""
+    """Returns the compute peaks to draw, with their labels.
+
+    Each kernel's mix of operations has its own peak. Only the highest is drawn, and only if it is
+    well above the float32 peak, which is drawn too.
+    """
     gpu = dots[0].kernel.outcome.gpu
     float32 = gpu.peak_float32_tflops if gpu else 0
     highest = max(dot.roofline.peak_tflops or 0 for dot in dots)

@@ -1,4 +1,4 @@
-"""A kernel's last times as the points of a line that fits a table's cell."""
+"""Computes the points of a sparkline: a chart of a kernel's last times that fits a table cell."""
 
 import numpy
 
@@ -6,7 +6,7 @@ from kernelgate.history.tracks import tracks_of
 from kernelgate.report.site.contents import Kernel
 
 WIDTH, HEIGHT, RUNS = 84, 20, 40
-_LEAST_RANGE = 0.15  # of a logarithm, or noise would look like a change
+_LEAST_RANGE = 0.15  # in log(time); on a smaller range, noise would look like a change
 
 
 def points(kernel: Kernel) -> list[tuple[float, float]]:

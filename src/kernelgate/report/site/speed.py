@@ -1,4 +1,4 @@
-"""A kernel against its baselines and against the hardware's limit."""
+"""Compares a kernel's time with its baselines and with the hardware's limit."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from kernelgate.report.site.profiles import profile_of
 
 @dataclass(frozen=True)
 class Baseline:
-    """One that did not run has a reason, and no time."""
+    """One baseline's time and its ratio to the kernel's. If it did not run, `reason` says why."""
 
     name: str
     time_us: float | None = None
@@ -49,7 +49,7 @@ def baselines(kernel: Kernel) -> dict[str, Baseline]:
 def columns(
     kernels: Sequence[Kernel], pages: Sequence[Page]
 ) -> list[tuple[Page, list[Kernel], list[str]]]:
-    """Each page that has some of the kernels, with those and the names of their baselines."""
+    """Returns each page that has any of `kernels`, with those and their baselines' names."""
     wanted, found = set(kernels), []
     for page in pages:
         if own := [kernel for kernel in page.kernels if kernel in wanted]:

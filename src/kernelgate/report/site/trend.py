@@ -1,4 +1,7 @@
-"""A kernel's series over time, as a chart. Its x is a run's place in the list that all share."""
+"""Builds the chart of a kernel's time across runs.
+
+The x value is the run's index in the whole history, so that all charts share one list of labels.
+"""
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -25,11 +28,11 @@ _STYLES: dict[State, tuple[str, str]] = {
     "not_reproduced": ("var(--muted)", "hourglass"),
 }
 _MANY_RUNS, _MOST_LABELS, _MOST_NOTES = 120, 6, 3
-_LEAST_RANGE = 0.05  # on each side of the middle, or noise would style like a change
+_LEAST_RANGE = 0.05  # above and below the middle; with less, noise would look like a change
 
 
 def run_labels(runs: Sequence[Run]) -> list[tuple[str, str]]:
-    """For each run, its label on the axis and under the pointer."""
+    """Returns each run's axis label and hover text."""
     labels = []
     for run in runs:
         tick = literal(run.commit.id[:7]) if run.commit else f"{run.started:%H:%M}"
@@ -41,7 +44,7 @@ def run_labels(runs: Sequence[Run]) -> list[tuple[str, str]]:
 
 
 def trend_chart(kernels: Sequence[Kernel], positions: RunPositions) -> Json:
-    """Of one benchmark, on devices that followed each other."""
+    """Charts one benchmark. `kernels` has one entry for each device, the oldest first."""
     series = [one for kernel in kernels for one in kernel.series]
     shifts = [shift for kernel in kernels for shift in kernel.shifts]
     traces = [trace for one in series for trace in _traces(one, shifts, positions)]
@@ -95,7 +98,7 @@ def _traces(series: Series, shifts: Sequence[Shift], positions: RunPositions) ->
             "mode": "lines" if many else "lines+markers",
             "line": {"color": f"var(--hue{index % 5 + 1})", "width": 1},
             "marker": {"size": 5, "symbol": index % 5 + 1},
-            "visible": "legendonly",  # on one axis with them, a step of 3% would vanish
+            "visible": "legendonly",  # baselines stretch the axis, which would hide a 3% step
         }
 
 
@@ -105,7 +108,7 @@ def _times(name: str, group: str, xs: list[int], times_us: Iterable[float]) -> J
         "legendgroup": group,
         "showlegend": False,
         "y": [None if math.isnan(time) else float(f"{time:.5g}") for time in times_us],
-        "meta": "runs",  # charts.js gives each point the text of its run
+        "meta": "runs",  # charts.js adds each run's hover text
         "hovertemplate": f"<b>%{{y:,.4~r}} µs</b> {name}<br>%{{text}}<extra></extra>",
     }
     return trace | ({"x0": xs[0]} if xs[-1] - xs[0] + 1 == len(xs) else {"x": xs})

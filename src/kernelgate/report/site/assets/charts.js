@@ -29,7 +29,7 @@ async function draw(element) {
   }
   const runs = layout.meta?.runs;
   if (runs) Object.assign(layout.xaxis, ticks(element, runs, runs), { tickangle: 0, ticks: "outside" });
-  // A finger that drags over a chart should scroll the page.
+  // On a touch screen, dragging over a chart should scroll the page and not zoom.
   if (matchMedia("(pointer: coarse)").matches) layout.dragmode = false;
   await Plotly.newPlot(element, data, layout, CONFIG);
   element.on("plotly_relayout", (changed) => {
