@@ -94,7 +94,7 @@ def test_the_user_joins_dockers_group_only_without_podman(host, engine):
     ("name", "text", "said"),
     [
         ("id", "echo 1000", "as root"),
-        ("nvidia-smi", "exit 9", "finds no card"),
+        ("nvidia-smi", "exit 9", "finds no GPU"),
         ("nvidia-smi", "echo GPU-1, 575.57.08", "the driver is 575.57.08"),
         ("nvidia-ctk", None, "Container Toolkit"),
         ("podman", None, "Podman or Docker"),

@@ -78,7 +78,7 @@ def _run_check(check: Check, probe: Probe, device: Device, skip_gpu: bool) -> Ch
     status: Literal["passed", "lacking", "not_run"]
     try:
         if check.about_gpu and skip_gpu:
-            raise NotExaminedError("--device cpu leaves the GPU alone")
+            raise NotExaminedError("--device cpu skips the GPU checks")
         status, message = "passed", check.examine(probe)
     except NotExaminedError as reason:
         status, message = "not_run", str(reason)

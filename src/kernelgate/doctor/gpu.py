@@ -50,12 +50,12 @@ def idle(_: Probe) -> str:
         # Version 1 of this call would count the driver's reserved memory as used.
         used_mib = pynvml.nvmlDeviceGetMemoryInfo(nvml_gpu(), pynvml.nvmlMemory_v2).used >> 20
     except pynvml.NVMLError as error:
-        raise NotExaminedError(f"NVML cannot read the card: {error}. Try `nvidia-smi`.") from None
+        raise NotExaminedError(f"NVML cannot read the GPU: {error}. Try `nvidia-smi`.") from None
     if others or used_mib > _IDLE_MIB:
-        users = f"process {', '.join(map(str, others))}" if others else "a process out of sight"
+        users = f"process {', '.join(map(str, others))}" if others else "an unlisted process"
         raise MachineError(
-            f"the card is in use by {users}, with {used_mib} MiB taken, which disturbs timing. "
-            "Find it with `nvidia-smi` on the host and stop it, or choose another card."
+            f"the GPU is in use by {users}, with {used_mib} MiB taken, which disturbs timing. "
+            "Find it with `nvidia-smi` on the host and stop it, or choose another GPU."
         )
     return f"no other process, {used_mib} MiB taken"
 
@@ -63,12 +63,14 @@ def idle(_: Probe) -> str:
 def torch_on_gpu(probe: Probe) -> str:
     get_torch = f"Install a PyTorch for CUDA {OLDEST_CUDA}"
     if reason := why_no_gpu():
-        fix = "Try `nvidia-smi`, and see CUDA_VISIBLE_DEVICES" if torch.version.cuda else get_torch
+        fix = (
+            "Try `nvidia-smi`, and check CUDA_VISIBLE_DEVICES" if torch.version.cuda else get_torch
+        )
         raise MachineError(f"{reason}. {fix}.")
     if fault := probe.run(sys.executable, "-c", _TORCH_KERNEL):
         raise MachineError(
-            f"PyTorch cannot run a kernel: {fault}. {get_torch} that supports the card, "
-            "and see that `nvidia-smi` shows free memory and the default compute mode."
+            f"PyTorch cannot run a kernel: {fault}. {get_torch} that supports the GPU, "
+            "and check that `nvidia-smi` shows free memory and the default compute mode."
         )
     return f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}"
 
@@ -78,7 +80,7 @@ def sanitizer(probe: Probe) -> str:
     _need_gpu()
     if fault := probe.run(program, "--error-exitcode=1", probe.cuda_program()):
         raise MachineError(
-            f"{program} fails on a sound kernel: {fault.lstrip('= ')}. Install "
+            f"{program} fails on a correct kernel: {fault.lstrip('= ')}. Install "
             "kernelgate[sanitizer] for a newer one. Some sandboxes, such as gVisor, refuse it."
         )
     return program
@@ -90,7 +92,7 @@ def nsight_compute(probe: Probe) -> str:
     except UnavailableError as error:
         raise MachineError(f"{error}. {error.remedy}") from None
     if not (version := re.search(r"Version (\S+)", output_of(program, "--version"))):
-        raise MachineError(f"{program} does not run. Install Nsight Compute anew.")
+        raise MachineError(f"{program} does not run. Reinstall Nsight Compute.")
     return f"{version[1]}, {program}"
 
 
@@ -104,7 +106,7 @@ def counters(probe: Probe) -> str:
         raise NotExaminedError(str(error)) from None
     fault = probe.run(*command, probe.cuda_program(), environment=nsight.ENVIRONMENT)
     try:
-        return f"read {len(_counters_in(log, fault))} of them"
+        return f"read {len(_counters_in(log, fault))} counters"
     except UnavailableError as error:
         raise MachineError(f"{str(error).rstrip('.')}. {error.remedy}") from None
 
@@ -115,7 +117,7 @@ def _counters_in(log: Path, fault: str | None) -> nsight.Counters:
     rows = list(csv.DictReader(line for line in report.splitlines() if line.startswith('"')))
     if fault or not rows:
         reason = f"Nsight Compute failed: {fault or 'it profiled no kernel'}"
-        raise UnavailableError(reason, "Install one that suits the driver and the card.")
+        raise UnavailableError(reason, "Install one that supports the driver and the GPU.")
     return nsight.counters_of(rows[-1])
 
 

@@ -88,6 +88,6 @@ class Probe:
             (self.folder / name).write_text(text)
         except OSError as error:
             raise MachineError(
-                f"cannot write to {self.folder}: {error.strerror}. Make room, or set TMPDIR."
+                f"cannot write to {self.folder}: {error.strerror}. Free some space, or set TMPDIR."
             ) from None
         return name

@@ -29,7 +29,7 @@ def nvcc(probe: Probe) -> str:
     if fault := probe.compile_cuda(compiler, toolkit):
         raise MachineError(
             f"{toolkit.nvcc.path} cannot build a kernel: {fault}. Set CXX to a g++ that it "
-            "supports, or KERNELGATE_NVCC to the nvcc of a whole toolkit."
+            "supports, or KERNELGATE_NVCC to the nvcc of a complete toolkit."
         )
     return f"CUDA {toolkit.nvcc.version}, {toolkit.nvcc.path}"
 
@@ -47,7 +47,7 @@ def python_headers(_: Probe) -> str:
 def ninja(_: Probe) -> str:
     program = find_ninja()
     if not (version := output_of(program, "--version").strip()):
-        raise MachineError(f"{program} does not run. Install it anew with `pip install ninja`.")
+        raise MachineError(f"{program} does not run. Reinstall it with `pip install ninja`.")
     return f"ninja {version}"
 
 

@@ -108,9 +108,9 @@ class Issues:
         except (OSError, HTTPException) as error:
             raise TransientError(f"{what}: no answer: {getattr(error, 'reason', error)}") from None
         except ValidationError:
-            raise MachineError(f"{what}: the answer is not that of GitHub's API") from None
+            raise MachineError(f"{what}: the reply is not from GitHub's API") from None
         except ValueError as error:
-            raise InputError(f"GITHUB_API_URL is no address: {error}") from None
+            raise InputError(f"GITHUB_API_URL is not a valid URL: {error}") from None
 
 
 def _message_of(error: urllib.error.HTTPError) -> str:

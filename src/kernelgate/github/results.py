@@ -100,4 +100,4 @@ def _verdict_in(path: Path) -> Verdict:
                 return kind.model_validate(document)
             except ValidationError as error:
                 raise InputError.at(path, None, first_complaint(error)) from None
-    raise InputError.at(path, None, "it has no `status` and `findings`, so no verdict")
+    raise InputError.at(path, None, "it has no `status` and `findings`, so it is not a result")

@@ -42,7 +42,7 @@ def _update_issue(issues: Issues, green: bool, body: str) -> str:
         return f"red, opened #{issues.create(title=_TITLE, body=body, labels=[_LABEL]).number}"
     issue, *others = ours
     for duplicate in filter(lambda other: other.state == "open", others):  # from two runs at once
-        moved = f"{_MARKER}\n\nThis goes on in #{issue.number}."
+        moved = f"{_MARKER}\n\nContinued in #{issue.number}."
         issues.edit(duplicate, body=moved, state="closed", state_reason="not_planned")
     if green:
         issues.edit(issue, body=body, state="closed", state_reason="completed")

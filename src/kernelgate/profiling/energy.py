@@ -54,7 +54,7 @@ def energy_of(
     idle_w, busy_s = idle_j / (idle_count * step_s), min(calls * device_us / 1e6, window_s)
     used_j = after[0].energy_j - before[-1].energy_j - idle_w * (loaded_count * step_s - busy_s)
     if used_j <= 0:
-        raise UnavailableError("the card's idle power was not steady", "Use an idle card.")
+        raise UnavailableError("the GPU's idle power was not steady", "Use an idle GPU.")
     return Energy(
         per_call_j=used_j / calls,
         mean_power_w=used_j / busy_s,
@@ -75,8 +75,8 @@ def _idle_steps() -> list[Step]:
                 steps.append(Step(asked_s, now / 1e3))
                 last, moved_s = now, asked_s
             elif asked_s - moved_s > _LONGEST_STEP_S:
-                raise UnavailableError("NVML's energy counter does not move on this card")
+                raise UnavailableError("NVML's energy counter does not change on this GPU")
     except pynvml.NVMLError as error:
-        remedy = "It needs a whole card, Volta or newer."
+        remedy = "It needs a whole GPU (not a MIG slice), Volta or newer."
         raise UnavailableError(f"NVML's energy counter cannot be read: {error}", remedy) from None
     return steps

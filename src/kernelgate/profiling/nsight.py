@@ -45,8 +45,8 @@ _LABEL = re.compile(r":kernelgate (\d+):")
 _REMEDIES = {
     "ERR_NVGPUCTRPERM": "Run as root, or load the host's driver with the option "
     "NVreg_RestrictProfilingToAdminUsers=0.",
-    "resource was unavailable": "Stop what else reads the counters, such as DCGM.",
-    "": "Try `ncu` on a small program: it must suit the driver and the card.",
+    "resource was unavailable": "Stop other programs that read the counters, such as DCGM.",
+    "": "Try `ncu` on a small program: it must support the driver and the GPU.",
 }
 
 
@@ -75,7 +75,7 @@ def read_report(report: str) -> dict[int, list[Row]]:
 
 def counters_of(row: Row) -> Counters:
     if None in row:
-        raise UnavailableError("a row of Nsight Compute's has too many cells", _REMEDIES[""])
+        raise UnavailableError("a row in Nsight Compute's CSV has too many cells", _REMEDIES[""])
     counters = {}
     for name, cell in row.items():
         asked = any(form.fullmatch(name) for form in (INSTRUCTIONS, TENSOR_OPERATIONS, STALLS))

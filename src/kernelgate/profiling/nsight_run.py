@@ -98,7 +98,7 @@ class NsightRun:
             work, moved = builder.work, builder.timed.benchmark.moved_bytes or 0
             builder.put(roofline=roofline.from_counts(gpu, builder.time_us, dtype, work, moved))
             if work.operations is None:
-                missing = UnavailableError("there are no counters", "Give the spec its `work`.")
+                missing = UnavailableError("there are no counters", "Add `work` to the spec.")
                 builder.mark_missing(missing.of("roofline.operations"))
 
     @contextmanager

@@ -81,7 +81,7 @@ def _energy(worker: Worker, builder: ProfileBuilder) -> None:
         return worker.call(STAGE, Repeat(builder.direction, calls)).elapsed_s
 
     if (state := builder.timed.benchmark.card) and state.other_processes:
-        raise UnavailableError("other processes draw on the card's power", "Use an idle card.")
+        raise UnavailableError("other processes are using the GPU", "Use an idle GPU.")
     worker.call(STAGE, Prepare(builder.timed.trial))
     try:
         builder.put(energy=measure_energy(repeat, builder.time_us))

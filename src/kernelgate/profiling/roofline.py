@@ -91,7 +91,7 @@ def from_counts(
     moved = tensor_bytes if work.bytes is None else work.bytes
     if time_us < least_us(gpu, moved):
         reason = "there are no counters, and it cannot have moved all of its tensors' bytes"
-        raise UnavailableError(reason, "Give the spec its `work`.")
+        raise UnavailableError(reason, "Add `work` to the spec.")
     part = _Part(moved, {unit: work.operations} if work.operations else {})
     declared, counted = work.bytes is not None, work.operations is not None
     return _roofline(gpu, time_us, [part], "spec" if declared or counted else "tensors", counted)

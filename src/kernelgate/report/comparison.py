@@ -38,10 +38,12 @@ def summary(comparison: Comparison) -> str:
 
 def culprit_text(culprit: Culprit) -> str:
     step, several = culprit.step, len(culprit.commits) > 1
-    subject = "one of these, which could not be timed apart," if several else "this commit"
+    subject = "one of these, which could not be timed separately," if several else "this commit"
     size = step.change or words(step.verdict)
     caveat = (
-        "" if step.verdict == "slower" else ". Alone that is no slowdown: it came in small steps"
+        ""
+        if step.verdict == "slower"
+        else ". That alone is not a slowdown: it built up in small steps"
     )
     lines = [f"  {commit.id} {commit.subject}" for commit in culprit.commits]
     return harmless("\n".join([f"{culprit.benchmark}: {subject} is {size}{caveat}", *lines]))

@@ -12,7 +12,7 @@ def check_target(path: Path) -> None:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
     except OSError as error:
-        raise InputError.at(path, None, f"its folder cannot be made: {error.strerror}") from None
+        raise InputError.at(path, None, f"its folder cannot be created: {error.strerror}") from None
     if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
         raise InputError.at(path, None, "it cannot be written")
 

@@ -80,7 +80,7 @@ def _lines(result: Result, benchmark: Benchmark) -> Iterator[str]:
 
 def _gpu_line(gpu: GpuState) -> str:
     return (
-        f"card: SMs at {gpu.lowest_sm_clock_mhz} to {gpu.highest_sm_clock_mhz} MHz, memory at "
+        f"GPU: SMs at {gpu.lowest_sm_clock_mhz} to {gpu.highest_sm_clock_mhz} MHz, memory at "
         f"{gpu.memory_clock_mhz} MHz, {gpu.highest_temperature_c} C, throttled by "
         f"{', '.join(gpu.throttle_reasons) or 'nothing'}, other processes: {gpu.other_processes}"
     )

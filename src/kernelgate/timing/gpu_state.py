@@ -53,7 +53,7 @@ class GpuMonitor:
             try:
                 self._readings.append(read_gpu())
             except pynvml.NVMLError as error:
-                reason = f"NVML cannot read the card: {error}"
+                reason = f"NVML cannot read the GPU: {error}"
                 self._error = UnavailableError(reason, "Try nvidia-smi.")
             self._next_s = time.monotonic() + _INTERVAL_S
 

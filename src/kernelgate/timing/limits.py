@@ -64,9 +64,7 @@ def _check_min_speedups(benchmark: Benchmark, case: Case) -> Iterator[Verdict]:
         timing, found = benchmark.timing(baseline), benchmark.speedup(baseline)
         if found is None:
             why = timing.reason if timing else "it was not timed"
-            message = (
-                f"in the case {case.name}, the floor against {baseline} was not checked: {why}"
-            )
+            message = f"in the case {case.name}, min_speedup over {baseline} was not checked: {why}"
             yield unfinished("floor_unchecked", message)
         elif found.high < floor:
             message = (
@@ -83,5 +81,5 @@ def _check_disturbance(benchmark: Benchmark) -> Iterator[Finding]:
             causes.append(f"was throttled ({', '.join(state.throttle_reasons)})")
         if state.other_processes:
             causes.append("had other processes on it")
-        message = f"while it was timed, the card {' and '.join(causes)}"
+        message = f"while it was timed, the GPU {' and '.join(causes)}"
         yield Finding(code="disturbed", message=message, severity="warning", case=benchmark.case)

@@ -190,8 +190,8 @@ def test_a_stored_run_and_its_history_give_the_speed_table_and_the_regression():
         (None, "no such file"),
         ("", "the file is empty"),
         ('{"status":\n', "2: not JSON"),
-        ("{}", "no verdict"),
-        ("[]", "no verdict"),
+        ("{}", "not a result"),
+        ("[]", "not a result"),
         ('{"status": "fine", "findings": []}', "status: Input should be"),
         (json.dumps(RED | {"version": 2}), "Upgrade it"),
     ],
@@ -338,7 +338,12 @@ def test_a_long_result_fits_in_the_issue(github):
 
 @pytest.mark.parametrize(
     ("status", "tries", "said"),
-    [(403, 1, "issues: write"), (500, 3, "500 A fault"), (301, 1, "301"), (200, 1, "not that of")],
+    [
+        (403, 1, "issues: write"),
+        (500, 3, "500 A fault"),
+        (301, 1, "301"),
+        (200, 1, "not from GitHub"),
+    ],
 )
 def test_a_refusal_exits_3_and_is_not_followed_elsewhere(github, status, tries, said):
     github.faults = {"GET": [status] * 9}

@@ -46,7 +46,9 @@ def _refuse_to_overwrite(out: Path, files: Mapping[str, str]) -> None:
             raise InputError.at(folder, None, f"it is not a folder. {advice}")
     for name in files:
         if _is_taken(out / name) and not _is_ours(out, name):
-            raise InputError.at(out / name, None, f"no report wrote it, so it stays. {advice}")
+            raise InputError.at(
+                out / name, None, f"it is not part of a report, so it was not replaced. {advice}"
+            )
 
 
 def _is_taken(path: Path) -> bool:

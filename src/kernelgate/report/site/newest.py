@@ -48,7 +48,11 @@ class Records:
             self._outcomes[run] = self._read(run)
         if found := self._outcomes.get(run, {}).get(spec):
             return found
-        absent = "its record lacks it" if run.is_record else "pytest-benchmark saves only times"
+        absent = (
+            "it is missing from the run's record"
+            if run.is_record
+            else "pytest-benchmark saves only times"
+        )
         absent = f"{run.path.name} cannot be read" if run in self.unreadable else absent
         return NewestResult(run, spec, run.specs.get(spec or "", Status.NOT_RUN), absent=absent)
 

@@ -13,7 +13,7 @@ def profile_of(kernel: Kernel, contender: str) -> Profile | None:
 
 def why_absent(kernel: Kernel, contender: str, figure: str) -> str:
     if kernel.benchmark is None:
-        return kernel.outcome.absent or "its record lacks it"
+        return kernel.outcome.absent or "it is missing from the run's record"
     profile = profile_of(kernel, contender)
     missing = profile.missing if profile else kernel.benchmark.missing
     for one in missing:
@@ -23,4 +23,4 @@ def why_absent(kernel: Kernel, contender: str, figure: str) -> str:
         return "the run took no profiles. Ask for them with --profile"
     if figure == "roofline" and profile.roofline:
         return "it has no counted floating-point operations"
-    return "its profile lacks it"
+    return "it is missing from the profile"
