@@ -25,7 +25,7 @@ _CHECKSUM = "checksum"
 FAILURES_SETTING = "_KERNELGATE_FAILURES"
 
 # Fills a folder from a recipe and its key, and returns what the compilers printed.
-Maker = Callable[[Path, Recipe, str], str]
+Builder = Callable[[Path, Recipe, str], str]
 
 
 class Observer:
@@ -51,13 +51,13 @@ def library_of(build: Build) -> Path:
     return cache_folder() / build.key / LIBRARY
 
 
-def obtain(recipe: Recipe, make: Maker = compile_in) -> Build:
+def obtain(recipe: Recipe, make: Builder = compile_in) -> Build:
     """The recipe's build, compiled now unless the cache has it."""
     started, key = time.perf_counter(), recipe.key()
     try:
-        if not (cached := _is_whole(key)):
+        if not (cached := _is_intact(key)):
             observer.compiling(True)
-            with _failing_once(key):
+            with _caching_errors(key):
                 key = store(recipe, make, LOG).parent.name
         log = (cache_folder() / key / LOG).read_text(encoding="utf-8")
     except OSError as error:
@@ -74,7 +74,7 @@ def obtain(recipe: Recipe, make: Maker = compile_in) -> Build:
 
 
 @contextmanager
-def _failing_once(key: str) -> Iterator[None]:
+def _caching_errors(key: str) -> Iterator[None]:
     """A batch keeps its compile errors while it runs, so that no card waits to see one again."""
     if not (folder := os.environ.get(FAILURES_SETTING)):
         yield
@@ -91,15 +91,15 @@ def _failing_once(key: str) -> Iterator[None]:
         raise
 
 
-def store(recipe: Recipe, make: Maker, product: str) -> Path:
+def store(recipe: Recipe, make: Builder, product: str) -> Path:
     """The file `product` of the recipe's entry, which `make` fills unless the cache has it."""
     key = recipe.key()
-    while not _is_whole(key):
+    while not _is_intact(key):
         key = _fill(recipe, key, make)
     return cache_folder() / key / product
 
 
-def _is_whole(key: str) -> bool:
+def _is_intact(key: str) -> bool:
     folder = cache_folder() / key
     try:
         return (folder / _CHECKSUM).read_bytes() == _checksum(folder, key)
@@ -117,13 +117,13 @@ def _checksum(folder: Path, key: str) -> bytes:
     return hashlib.sha256(json.dumps(parts).encode()).hexdigest().encode()
 
 
-def _fill(recipe: Recipe, key: str, make: Maker) -> str:
+def _fill(recipe: Recipe, key: str, make: Builder) -> str:
     """Builds the entry, and returns the key that the sources have afterwards."""
     root = cache_folder()
     root.mkdir(parents=True, exist_ok=True)
     # The system frees this lock when its holder dies, so a killed build leaves none behind.
     with FileLock(root / f"{key}.lock"):
-        if _is_whole(key):
+        if _is_intact(key):
             return key
         if not (root / key).is_dir() or (root / key).is_symlink():
             (root / key).unlink(missing_ok=True)

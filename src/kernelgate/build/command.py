@@ -103,17 +103,17 @@ def _failure(command: Command, code: int, log: str, on_cpu: bool) -> Exception:
     line = next(filter(_NO_PROGRAM.search, reversed(lines)), None)
     in_source = "undefined reference" in text or any(error.file for error in errors)
     if (line or code in _CANNOT_EXECUTE) and not in_source:
-        said = line or text.strip()[-_LOG_SHOWN:]
-        return MachineError(f"{where} a program is missing: {said}. Install it, or mend `build`.")
+        detail = line or text.strip()[-_LOG_SHOWN:]
+        return MachineError(f"{where} a program is missing: {detail}. Install it, or mend `build`.")
     entered = [command.folder / name for name in reversed(_ENTERED.findall(text))]
     folders = [*entered, command.folder, *command.folder.parents]
     if any(error.file for error in errors):
-        return CompileError([_placed(error, folders) for error in errors])
+        return CompileError([_with_full_path(error, folders) for error in errors])
     message = f"`{command.text}` ended with exit code {code}\n{text.strip()[-_LOG_SHOWN:]}"
     return CompileError([Diagnostic(message.strip(), str(command.spec), command.line)])
 
 
-def _placed(error: Diagnostic, folders: list[Path]) -> Diagnostic:
+def _with_full_path(error: Diagnostic, folders: list[Path]) -> Diagnostic:
     """A compiler names a file from the folder that it ran in, which the log may not tell."""
     found = (folder / error.file for folder in folders if error.file)
     file = next(filter(os.path.isfile, found), None)

@@ -11,14 +11,14 @@ from pathlib import Path
 from kernelgate.build.cache import store
 from kernelgate.build.diagnostics import Diagnostic
 from kernelgate.build.ninja import FIRST_OUTPUT, compile_in
-from kernelgate.build.recipe import Recipe, lone_file
+from kernelgate.build.recipe import Recipe, single_file_recipe
 from kernelgate.build.tokens import code_of
 from kernelgate.build.toolchain import Compiler
 
 _NAMES = "names.json"
 _UNKNOWN_NAME = re.compile(r"""identifier "(\w+)" is undefined|'(\w+)' was not declared in this""")
 # No further declaration can mend these.
-_PLAIN_MISTAKE = re.compile(
+_SOURCE_MISTAKE = re.compile(
     r"""expected an? "[;)\]}]"|expected '[;)\]}]'|expected ',' or ';'"""
     r'|"\w+" has already been declared|conflicting declaration|redeclaration of'
     r"|expression must be a modifiable lvalue|expression must have a constant value"
@@ -35,15 +35,15 @@ class Declared:
     global_names: frozenset[str]
     namespace_names: frozenset[str]
 
-    def true_errors(self, errors: list[Diagnostic], code: str) -> list[Diagnostic]:
+    def definite_errors(self, errors: list[Diagnostic], code: str) -> list[Diagnostic]:
         """Up to the first that a missing header could explain, as the rest may follow from it."""
-        return list(takewhile(lambda error: self._is_true(error, code), errors))
+        return list(takewhile(lambda error: self._is_definite(error, code), errors))
 
-    def _is_true(self, error: Diagnostic, code: str) -> bool:
+    def _is_definite(self, error: Diagnostic, code: str) -> bool:
         if error.file and not re.fullmatch(r"[^/]+\.(?:py|cu|cpp)", error.file):
             return False
         if not (unknown := _UNKNOWN_NAME.match(error.message)):
-            return bool(_PLAIN_MISTAKE.match(error.message))
+            return bool(_SOURCE_MISTAKE.match(error.message))
         name = unknown[1] or unknown[2]
         if name in self.macros or name in self.global_names:
             return False
@@ -55,7 +55,7 @@ class Declared:
 def declared_by_torch(cxx: Compiler) -> Declared:
     python = sysconfig.get_path("include", "posix_prefix")
     flags = ("-std=c++20", "-isystem", python, "-E", "-P", "-dD")
-    recipe = lone_file("all.cpp", "#include <torch/extension.h>\n", cxx, flags)
+    recipe = single_file_recipe("all.cpp", "#include <torch/extension.h>\n", cxx, flags)
     return Declared(*map(frozenset, json.loads(store(recipe, _index, _NAMES).read_bytes())))
 
 

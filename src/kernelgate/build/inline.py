@@ -18,12 +18,12 @@ from unittest.mock import patch
 
 import torch
 
-from kernelgate.build.cache import Maker, library_of, obtain
+from kernelgate.build.cache import Builder, library_of, obtain
 from kernelgate.build.diagnostics import CompileError, Diagnostic
 from kernelgate.build.lines import mark_lines, marked_name, place_lines
 from kernelgate.build.ninja import compile_in
 from kernelgate.build.recipe import Recipe, architecture_flag
-from kernelgate.build.separate_compilation import compile_apart
+from kernelgate.build.separate_compilation import compile_separately
 from kernelgate.build.toolchain import find_cxx, find_toolkit, target_architecture
 from kernelgate.errors import NeedsGpuError
 
@@ -66,7 +66,7 @@ def load_inline(
     files = {"main.cpp": "\n".join(cpp)} | ({"cuda.cu": "\n".join(cuda)} if cuda else {})
     # Not main.cpp, whose object must outlast an edit that only moves it down the file.
     marked = files | ({"cuda.cu": mark_lines(files["cuda.cu"], "cuda.cu")} if cuda else {})
-    make = partial(compile_apart, lighten=not no_implicit_headers)
+    make = partial(compile_separately, try_minimal=not no_implicit_headers)
     try:
         return _build(name, [Path(file) for file in files], marked, make, **options)
     except CompileError as error:
@@ -112,7 +112,7 @@ def _build(
     name: str,
     sources: list[Path],
     generated: Mapping[str, str],
-    make: Maker,
+    make: Builder,
     extra_cflags: Flags = None,
     extra_cuda_cflags: Flags = None,
     extra_ldflags: Flags = None,

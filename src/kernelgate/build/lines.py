@@ -22,7 +22,7 @@ def place_lines(source: str, script: str) -> dict[int, int]:
     lines = [line.strip() for line in script.split("\n")]
     bare = [_QUOTING.sub("", line).strip() for line in lines]
 
-    def run(at: int, start: int) -> int:
+    def matching_lines(at: int, start: int) -> int:
         length, most = 1, min(len(wanted) - at, len(lines) - start)
         while length < most and wanted[at + length] in (
             lines[start + length],
@@ -35,14 +35,17 @@ def place_lines(source: str, script: str) -> dict[int, int]:
     at = last_at = last = 0
     while at < len(wanted):
         starts = [number for number, line in enumerate(lines) if wanted[at] and wanted[at] in line]
-        start = max(starts, key=lambda n: (run(at, n), n >= last, -n), default=None)
-        if start is None or len("".join(wanted[at : at + run(at, start)])) < _SHORTEST_MATCH:
+        start = max(starts, key=lambda n: (matching_lines(at, n), n >= last, -n), default=None)
+        if (
+            start is None
+            or len("".join(wanted[at : at + matching_lines(at, start)])) < _SHORTEST_MATCH
+        ):
             at += 1
             continue
         # Lines that Python changed, by a format field or a backslash, lie between two that it kept.
         if places and at - last_at <= start - last <= _LONGEST_GAP:
             places |= {last_at + step: last + step for step in range(1, at - last_at + 1)}
-        length = run(at, start)
+        length = matching_lines(at, start)
         places |= {at + step: start + step for step in range(1, length + 1)}
         at = last_at = at + length
         last = start + length

@@ -38,7 +38,7 @@ _SAME_IN_TORCH = re.compile(
     r"|NoGradGuard|dtype|device|device_of|layout|requires_grad|optional|nullopt|cuda|numel"
     r"|wrap_pybind_function"
 )
-_OUT_OF_REACH = re.compile(
+_NEEDS_REAL_HEADERS = re.compile(
     r"\bnamespace\s+(?:\w+\s*=\s*)?(?:::\s*)?(?:torch|at|c10)\b"
     r"|\btorch\s*::\s*tensor\b"
     # These take types that only the indexing headers complete.
@@ -71,7 +71,7 @@ def chosen_part(source: str, code: str, real_macros: Set[str]) -> str | None:
     """
     words = words_of(code)
     qualified = re.findall(r"\btorch\s*::\s*(\w+)", code)
-    if _OUT_OF_REACH.search(code) or not all(
+    if _NEEDS_REAL_HEADERS.search(code) or not all(
         _SAME_IN_TORCH.fullmatch(name) or _operator_of(name) for name in qualified
     ):
         return None

@@ -95,7 +95,7 @@ class Recipe:
         return [flag for name in names for flag in os.environ.get(name, "").split()]
 
 
-def lone_file(name: str, text: str, cxx: Compiler, flags: tuple[str, ...]) -> Recipe:
+def single_file_recipe(name: str, text: str, cxx: Compiler, flags: tuple[str, ...]) -> Recipe:
     """Runs the C++ compiler over one generated file, and links nothing."""
     return Recipe(name, (Path(name),), cxx, None, flags, (), None, generated={name: text})
 

@@ -11,7 +11,7 @@ from kernelgate.build.cache import LOG, store
 from kernelgate.build.declared import declared_by_torch
 from kernelgate.build.diagnostics import CompileError
 from kernelgate.build.ninja import FIRST_OUTPUT, compile_in, job_limit
-from kernelgate.build.recipe import Recipe, lone_file
+from kernelgate.build.recipe import Recipe, single_file_recipe
 from kernelgate.build.tokens import code_of
 
 _OBJECT = "object"
@@ -22,9 +22,9 @@ _NO_KEY = "inline"
 _NOT_PRECOMPILED = re.compile(r"-[DUI].+|-W(?!p,).+|-w")
 
 
-def compile_apart(folder: Path, recipe: Recipe, key: str, lighten: bool) -> str:
+def compile_separately(folder: Path, recipe: Recipe, key: str, try_minimal: bool) -> str:
     """`lighten` says that each source starts with PyTorch's headers, so a stand-in can go first."""
-    make = partial(_compile_object, lighten=lighten)
+    make = partial(_compile_object, try_minimal=try_minimal)
     with ThreadPoolExecutor(job_limit()) as pool:
         jobs = [pool.submit(store, _part(recipe, path), make, _OBJECT) for path in recipe.sources]
     objects, errors = [], []
@@ -54,15 +54,15 @@ def _part(recipe: Recipe, source: Path) -> Recipe:
     )
 
 
-def _compile_object(folder: Path, part: Recipe, key: str, lighten: bool) -> str:
-    log = _try_light(folder, part) if lighten else None
+def _compile_object(folder: Path, part: Recipe, key: str, try_minimal: bool) -> str:
+    log = _try_minimal_headers(folder, part) if try_minimal else None
     if log is None:
         log = compile_in(folder, part, _NO_KEY)
     (folder / FIRST_OUTPUT).rename(folder / _OBJECT)
     return log
 
 
-def _try_light(folder: Path, part: Recipe) -> str | None:
+def _try_minimal_headers(folder: Path, part: Recipe) -> str | None:
     """What the compiler printed, or None if only the real headers can tell."""
     ((name, source),) = part.generated.items()
     texts = [text.decode("utf-8", "replace") for _, text in part.files()]
@@ -78,17 +78,17 @@ def _try_light(folder: Path, part: Recipe) -> str | None:
         return None
     flags = ("-include", fixed, "-include", _CHOSEN)
     generated = {name: minimal_headers.without_real_headers(source), _CHOSEN: chosen}
-    lightened = replace(
+    minimal = replace(
         part,
         generated=generated | {_FIXED: minimal_headers.fixed_part(bindings=not cuda)},
         cxx_flags=(*part.cxx_flags, *flags),
         nvcc_flags=(*part.nvcc_flags, *flags),
     )
     try:
-        return compile_in(folder, lightened, _NO_KEY)
+        return compile_in(folder, minimal, _NO_KEY)
     except CompileError as error:
-        if true := declared.true_errors(error.diagnostics, code):
-            raise CompileError(true) from None
+        if definite := declared.definite_errors(error.diagnostics, code):
+            raise CompileError(definite) from None
         return None
 
 
@@ -99,7 +99,7 @@ def _precompiled(part: Recipe) -> str:
         return _FIXED
     flags = [flag for flag in part.cxx_flags if not _NOT_PRECOMPILED.fullmatch(flag)]
     text = minimal_headers.fixed_part(bindings=True)
-    recipe = lone_file(_FIXED, text, part.cxx, (*flags, "-x", "c++-header"))
+    recipe = single_file_recipe(_FIXED, text, part.cxx, (*flags, "-x", "c++-header"))
     return str(store(recipe, _precompile, f"{_FIXED}.gch").with_suffix(""))
 
 

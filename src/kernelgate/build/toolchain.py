@@ -47,16 +47,16 @@ def find_cxx() -> Compiler:
 
 
 def find_toolkit() -> Toolkit:
-    unfit = []
+    problems = []
     for path in _nvcc_paths():
         release = re.search(r"release (\d+)\.\d+, V(\S+)", output_of(path, "--version"))
         if release is None:
-            unfit.append(f"{path} does not run as nvcc")
+            problems.append(f"{path} does not run as nvcc")
         elif int(release[1]) < OLDEST_CUDA:
-            unfit.append(f"{path} is CUDA {release[2]}, which is too old")
+            problems.append(f"{path} is CUDA {release[2]}, which is too old")
         else:
             return Toolkit(Compiler(path, release[2]), _toolkit_root(path))
-    raise MachineError(f"no usable nvcc: {'; '.join(unfit) or 'none was found'}. {_GET_NVCC}")
+    raise MachineError(f"no usable nvcc: {'; '.join(problems) or 'none was found'}. {_GET_NVCC}")
 
 
 def find_ninja() -> Path:
@@ -69,8 +69,8 @@ def find_ninja() -> Path:
 
 def target_architecture() -> str:
     """The current GPU's architecture, or Hopper's where there is none."""
-    if hidden := os.environ.get(ARCHITECTURE_SETTING):
-        return hidden
+    if chosen := os.environ.get(ARCHITECTURE_SETTING):
+        return chosen
     major, minor = torch.cuda.get_device_capability() if torch.cuda.is_available() else (9, 0)
     return f"{major}{minor}{'a' if major >= 9 else ''}"
 
@@ -84,8 +84,8 @@ def _nvcc_paths() -> Iterator[Path]:
     if chosen := os.environ.get("KERNELGATE_NVCC"):
         yield Path(chosen).absolute()
         return
-    source_roots = [os.environ.get("CUDA_HOME"), *wheel_folders()]
-    paths = [f"{home}/bin/nvcc" for home in source_roots if home]
+    cuda_homes = [os.environ.get("CUDA_HOME"), *wheel_folders()]
+    paths = [f"{home}/bin/nvcc" for home in cuda_homes if home]
     paths += [shutil.which("nvcc") or "", "/usr/local/cuda/bin/nvcc"]
     yield from (Path(path).absolute() for path in dict.fromkeys(paths) if Path(path).is_file())
 

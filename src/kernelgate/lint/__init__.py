@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from kernelgate.errors import InputError
-from kernelgate.lint.cells import TangledError
+from kernelgate.lint.cells import TooComplexError
 from kernelgate.lint.program import Program
 from kernelgate.lint.rules import RULES
 from kernelgate.lint.source import read_source
@@ -21,7 +21,7 @@ def lint_file(path: Path, require_kernel: bool) -> Verdict:
         line = max(error.lineno or 1, 1)
         finding = Finding(code="import_error", message=message, file=str(path), line=line)
         return Verdict(status=Status.COMPILE_ERROR, findings=(finding,))
-    except TangledError as error:
+    except TooComplexError as error:
         raise InputError.at(path, error.line, str(error)) from None
     rejected = any(finding.severity == "error" for finding in findings)
     return Verdict(status=Status.REJECTED if rejected else Status.PASSED, findings=findings)

@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
 
-from kernelgate.lint.cells import TangledError
+from kernelgate.lint.cells import TooComplexError
 from kernelgate.lint.program import Program
 from kernelgate.lint.tree import Function, Tree
 
 # Past these, the time to compare the ways would grow with the square of the file.
 _MAX_FOLLOWING = 100
-_MAX_WAYS = 16
+_MAX_BRANCHES = 16
 # The nodes in all ways of all forks. An `elif` lies in a way of each fork before it.
 _MAX_COMPARED = 2_000_000
 
@@ -20,26 +20,26 @@ _Positions = dict[ast.AST, tuple[list[ast.stmt], int]]
 
 
 @dataclass(frozen=True)
-class Fork:
+class BranchPoint:
     node: ast.stmt | ast.expr
     kind: str
-    ways: list[list[ast.stmt]]
+    branches: list[list[ast.stmt]]
 
 
-def forks(program: Program) -> list[Fork]:
+def branch_points(program: Program) -> list[BranchPoint]:
     """Raises TangledError before any of them is compared."""
     sizes = _sizes(program.tree)
     found, compared = [], 0
-    for fork in _forks(program):
+    for point in _branch_points(program):
         # The ways of `a if b else c` are returns that are not in the tree.
-        whole = [[fork.node]] if isinstance(fork.node, ast.IfExp) else fork.ways
-        compared += sum(sizes[node] for way in whole for node in way)
+        whole = [[point.node]] if isinstance(point.node, ast.IfExp) else point.branches
+        compared += sum(sizes[node] for branch in whole for node in branch)
         if compared > _MAX_COMPARED:
-            raise TangledError(
+            raise TooComplexError(
                 "the branches up to here are too long to compare. Use a table, or shorter chains",
-                fork.node.lineno,
+                point.node.lineno,
             )
-        found.append(fork)
+        found.append(point)
     return found
 
 
@@ -51,19 +51,24 @@ def _sizes(tree: Tree) -> Counter[ast.AST]:
     return sizes
 
 
-def _forks(program: Program) -> Iterator[Fork]:
+def _branch_points(program: Program) -> Iterator[BranchPoint]:
     """If some ways leave the function, the others include the statements after the fork."""
     positions = _positions(program.tree)
     for node in dict.fromkeys([*program.in_calls, *program.in_setup]):
-        fork = _fork(node)
-        if fork is None or len(fork.ways) > _MAX_WAYS:
+        point = _branch_point(node)
+        if point is None or len(point.branches) > _MAX_BRANCHES:
             continue
         rest = _following(node, program.tree, positions)
-        returns = any(map(_returns, fork.ways)) and not isinstance(node, ast.IfExp)
+        returns = any(map(_returns, point.branches)) and not isinstance(node, ast.IfExp)
         if not returns and not _is_checked_next(node, positions):
-            yield fork
+            yield point
         elif len(after := list(islice(rest, _MAX_FOLLOWING))) < _MAX_FOLLOWING:
-            yield replace(fork, ways=[way if _leaves(way) else way + after for way in fork.ways])
+            yield replace(
+                point,
+                branches=[
+                    branch if _exits(branch) else branch + after for branch in point.branches
+                ],
+            )
 
 
 def _is_checked_next(node: ast.AST, positions: _Positions) -> bool:
@@ -79,20 +84,22 @@ def _names(code: ast.AST, use: type[ast.expr_context]) -> set[str]:
     return {n.id for n in ast.walk(code) if isinstance(n, ast.Name) and isinstance(n.ctx, use)}
 
 
-def _fork(node: ast.AST) -> Fork | None:
+def _branch_point(node: ast.AST) -> BranchPoint | None:
     match node:
         case ast.If(test, one, other) if not _asks_if_empty(test):
-            return Fork(node, "condition", [one, other])
+            return BranchPoint(node, "condition", [one, other])
         case ast.IfExp(test, one, other) if not _asks_if_empty(test):
-            return Fork(node, "condition", [[ast.Return(one)], [ast.Return(other)]])
+            return BranchPoint(node, "condition", [[ast.Return(one)], [ast.Return(other)]])
         case ast.Try(tried, handlers, after):
-            return Fork(node, "try", [tried + after, *(handler.body for handler in handlers)])
+            return BranchPoint(
+                node, "try", [tried + after, *(handler.body for handler in handlers)]
+            )
         case ast.With(
             [ast.withitem(ast.Call(ast.Name("suppress") | ast.Attribute(_, "suppress")))]
         ):
-            return Fork(node, "suppress", [node.body, []])
+            return BranchPoint(node, "suppress", [node.body, []])
         case ast.Match(_, cases):
-            return Fork(node, "match", [*(case.body for case in cases), []])
+            return BranchPoint(node, "match", [*(case.body for case in cases), []])
     return None
 
 
@@ -106,14 +113,14 @@ def _asks_if_empty(test: ast.expr) -> bool:
     return False
 
 
-def _returns(way: list[ast.stmt]) -> bool:
-    while way and isinstance(way[-1], ast.With):
-        way = way[-1].body
-    return bool(way) and isinstance(way[-1], ast.Return)
+def _returns(branch: list[ast.stmt]) -> bool:
+    while branch and isinstance(branch[-1], ast.With):
+        branch = branch[-1].body
+    return bool(branch) and isinstance(branch[-1], ast.Return)
 
 
-def _leaves(way: list[ast.stmt]) -> bool:
-    return _returns(way) or (bool(way) and isinstance(way[-1], ast.Raise))
+def _exits(branch: list[ast.stmt]) -> bool:
+    return _returns(branch) or (bool(branch) and isinstance(branch[-1], ast.Raise))
 
 
 def _positions(tree: Tree) -> _Positions:
@@ -131,7 +138,7 @@ def _following(node: ast.AST, tree: Tree, positions: _Positions) -> Iterator[ast
         block, index = positions.get(node, ([], 0))
         after = block[index + 1 : index + 1 + _MAX_FOLLOWING]
         yield from after
-        if _leaves(after):
+        if _exits(after):
             return
         node = tree.parent[node]
         if isinstance(node, ast.For | ast.While):

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from kernelgate.lint import libraries, pytorch
 from kernelgate.lint.cells import Cells
-from kernelgate.lint.objects import ANY, UNOWNED, Objects
+from kernelgate.lint.objects import ANY, BY_NAME, Objects
 from kernelgate.lint.tree import Function, Tree, method_name
 from kernelgate.lint.values import (
     KERNEL,
@@ -42,7 +42,7 @@ class Calls:
     ) -> Values:
         """Notes in the cell `(site, RUNS)` what may run."""
         passed: Values = set().union(*given, *named.values())
-        callees = self._objects.behind(callees)
+        callees = self._objects.call_targets(callees)
         found: Values = set()
         if OPERATOR in callees:
             self._cells.add(OPERATOR, own_code(passed) if TENSOR not in passed else ())
@@ -57,7 +57,7 @@ class Calls:
                 found |= self._call_external(site, callee, given, passed)
         if External("types.SimpleNamespace") in callees:
             for name, values in named.items():
-                self._cells.add((UNOWNED, name), own_code(values))
+                self._cells.add((BY_NAME, name), own_code(values))
         if KERNEL in callees:
             found.add(KERNEL)
         if TENSOR in passed and (KERNEL in callees or OPERATOR in callees):

@@ -7,11 +7,11 @@ from collections.abc import Callable, Collection, Hashable
 from kernelgate.lint.values import External, Value, Values
 
 # A loop can make strings and paths without end.
-_ROOM: dict[type, int] = {str: 48, External: 128}
+_MAX_CELL_SIZE: dict[type, int] = {str: 48, External: 128}
 _MAX_STEPS = 4_000_000
 
 
-class TangledError(Exception):
+class TooComplexError(Exception):
     """The check would take more steps than are allowed."""
 
     def __init__(self, cause: str, line: int | None = None) -> None:
@@ -43,12 +43,12 @@ class Cells:
         before = len(cell)
         # Sorted, so that what finds no room is the same in every run.
         for value in sorted((value for value in values if value not in cell), key=_length_first):
-            if len(cell) < _ROOM.get(type(value), _MAX_STEPS):
+            if len(cell) < _MAX_CELL_SIZE.get(type(value), _MAX_STEPS):
                 cell[value] = None
         if len(cell) > before:
             self._schedule(self._readers.get(key, ()))
 
-    def settle(self, nodes: Collection[ast.AST], visit: Callable[[ast.AST], None]) -> None:
+    def solve(self, nodes: Collection[ast.AST], visit: Callable[[ast.AST], None]) -> None:
         """Visits each node, and again whenever a cell that it read has grown."""
         self._schedule(nodes)
         while self._queue:
@@ -66,7 +66,7 @@ class Cells:
     def _spend(self, steps: int) -> None:
         self._steps += steps
         if self._steps > _MAX_STEPS:
-            raise TangledError(
+            raise TooComplexError(
                 "too many names refer to each other to check. Move generated code to another module"
             )
 

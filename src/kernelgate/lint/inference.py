@@ -9,7 +9,7 @@ from kernelgate.lint import libraries
 from kernelgate.lint.calls import RETURNS, STORING, Calls
 from kernelgate.lint.cells import Cells
 from kernelgate.lint.folding import fold
-from kernelgate.lint.objects import ANY, UNOWNED, Objects
+from kernelgate.lint.objects import ANY, BY_NAME, Objects
 from kernelgate.lint.tree import Def, Tree, arguments, is_property, method_name
 from kernelgate.lint.values import (
     KERNEL,
@@ -32,7 +32,7 @@ class Inference:
         self.tree, self.cells = tree, Cells()
         self.objects = Objects(tree, self.cells)
         self._calls = Calls(tree, self.cells, self.objects)
-        self.cells.settle(tree.nodes, self._visit)
+        self.cells.solve(tree.nodes, self._visit)
 
     def _visit(self, node: ast.AST) -> None:
         get = self.cells.get
@@ -76,7 +76,7 @@ class Inference:
                 cls = self.tree.class_around(node)
                 return self.objects.inherited(cls, name) if cls else set()
             case ast.Attribute(owner, name):
-                return self.objects.get(get(owner), name) | get((UNOWNED, name))
+                return self.objects.get(get(owner), name) | get((BY_NAME, name))
             case ast.Subscript(owner, key):
                 return self._item(owner, key)
             case ast.Call():
@@ -174,7 +174,7 @@ class Inference:
         self._bind(node, node.name, values)
 
     def _bind_self(self, cls: ast.ClassDef) -> None:
-        for base in self.objects.lineage(cls):
+        for base in self.objects.class_and_bases(cls):
             for method in base.body if isinstance(base, ast.ClassDef) else ():
                 if isinstance(method, Def) and self.tree.takes_instance(method):
                     for first in [*method.args.posonlyargs, *method.args.args][:1]:
@@ -212,7 +212,7 @@ class Inference:
         self.objects.put(self.cells.get(owner), name, values)
         if getattr(owner, "id", None) != "self":
             # The owner may be unknown, as `ctx` is, so the name alone finds the value again.
-            self.cells.add((UNOWNED, name), own_code(values))
+            self.cells.add((BY_NAME, name), own_code(values))
 
     def _bind(self, node: ast.AST, name: str, values: Values) -> None:
         self.cells.add(self.tree.variable(node, name), values)

@@ -6,7 +6,7 @@ import re
 import sys
 
 from kernelgate.lint import pytorch
-from kernelgate.lint.values import KERNEL, OPERATOR, SOMETHING, TENSOR, External, Values
+from kernelgate.lint.values import KERNEL, OPERATOR, OTHER_OBJECT, TENSOR, External, Values
 
 REFERENCE = "Model"
 
@@ -94,7 +94,7 @@ def attribute(owner: External, name: str) -> Values:
         return {TENSOR}
     if pytorch.is_layer(path) and name in ("weight", "bias"):
         return {TENSOR}
-    if owner == SOMETHING:
+    if owner == OTHER_OBJECT:
         return {owner}
     if "()." in path or path.count(".") >= _MAX_PARTS:
         return set()
@@ -114,7 +114,7 @@ def result(callee: External) -> Values:
         return set()
     if path == "multiprocessing.get_context":
         return {External("multiprocessing")}
-    return {External(f"{path}()")} if _FOLLOWED.fullmatch(path) else {SOMETHING}
+    return {External(f"{path}()")} if _FOLLOWED.fullmatch(path) else {OTHER_OBJECT}
 
 
 def _root(path: str) -> str:

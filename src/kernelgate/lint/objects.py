@@ -8,7 +8,7 @@ from kernelgate.lint.tree import Function, Tree
 from kernelgate.lint.values import External, Instance, Kernel, Value, Values, own_code, paths
 
 ANY = "*"  # an attribute whose name is not known
-UNOWNED = "attributes by name alone"
+BY_NAME = "attributes by name alone"
 _CONTENTS = "all that was assigned"
 # A wrapper is known only by the function in it, and these lead to that function.
 _UNWRAPPING = ("__call__", "__get__", "__wrapped__", "func", "fn", "apply", "forward")
@@ -18,7 +18,7 @@ class Objects:
     def __init__(self, tree: Tree, cells: Cells) -> None:
         self._tree, self._cells = tree, cells
 
-    def lineage(self, cls: ast.ClassDef) -> list[ast.ClassDef | External]:
+    def class_and_bases(self, cls: ast.ClassDef) -> list[ast.ClassDef | External]:
         """The class and its bases, the nearest first."""
         found: list[ast.ClassDef | External] = [cls]
         seen: Values = {cls}
@@ -57,11 +57,11 @@ class Objects:
                 self._cells.add((cls, name), values)
                 self._cells.add((cls, _CONTENTS), own_code(values))
 
-    def behind(self, callees: Values) -> Values:
+    def call_targets(self, callees: Values) -> Values:
         """What really runs when these are called: for a module, its `forward`."""
         found = set(callees)
         if any(map(pytorch.is_layer, paths(callees))):
-            found |= self._cells.get((UNOWNED, "forward"))
+            found |= self._cells.get((BY_NAME, "forward"))
         pending: list[Value] = list(found)
         while pending:
             if isinstance(callee := pending.pop(), Instance):
@@ -72,7 +72,7 @@ class Objects:
 
     def _member(self, cls: ast.ClassDef, name: str, skip: int = 0) -> Values:
         found: Values = set()
-        for one in self.lineage(cls)[skip:]:
+        for one in self.class_and_bases(cls)[skip:]:
             if isinstance(one, External):
                 found |= libraries.attribute(External(f"{one.path}()", cls), name)
             elif name == ANY:

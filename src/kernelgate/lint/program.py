@@ -39,7 +39,7 @@ class Program:
 
         self.model = self._cells.get((source.module, "ModelNew"))
         classes = {one for one in self.model if isinstance(one, ast.ClassDef)}
-        self.entries = self.objects.behind({*map(Instance, classes), *(self.model - classes)})
+        self.entries = self.objects.call_targets({*map(Instance, classes), *(self.model - classes)})
         hooks = [c.args for c in self.calls if method_name(c).endswith("_hook")]
         hooked = self.values(*(argument for given in hooks for argument in given))
         # The nodes that may run in a call of the model, and those that may run before the first.

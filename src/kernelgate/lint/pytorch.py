@@ -2,7 +2,7 @@
 
 import re
 
-_GLUE = re.compile(
+_DATA_MOVEMENT = re.compile(
     r"(new_)?(empty|zeros|ones|full|rand|randn|randint)(_like|_strided)?|new_tensor|tensor"
     r"|as_tensor|arange|eye|from_numpy|from_dlpack|(view|reshape|expand|type)(_as)?|as_strided"
     r"|(un)?(flatten|squeeze)|t|transpose|permute|(move|swap)(dims?|axis|axes)|narrow|select"
@@ -34,7 +34,7 @@ _HOLDER = re.compile(r"torch\.nn\.(Parameter|Buffer|parameter\.\w+)|torch\.Tenso
 
 def computes(path: str) -> bool:
     if found := _MATHS_MODULE.fullmatch(path):
-        return not _GLUE.fullmatch(found[1])
+        return not _DATA_MOVEMENT.fullmatch(found[1])
     if found := _OWNER.fullmatch(path):
         return bool(_MATHS.fullmatch(found[1]))
     return is_layer(path.removesuffix(".forward")) and "Sequential" not in path
@@ -46,7 +46,9 @@ def is_layer(path: str) -> bool:
 
 def returns_tensor(path: str) -> bool:
     found = _MATHS_MODULE.fullmatch(path) or _OWNER.fullmatch(path)
-    return bool((found and _GLUE.fullmatch(found[1])) or _HOLDER.fullmatch(path)) or computes(path)
+    return bool(
+        (found and _DATA_MOVEMENT.fullmatch(found[1])) or _HOLDER.fullmatch(path)
+    ) or computes(path)
 
 
 def is_known(path: str) -> bool:

@@ -38,7 +38,7 @@ Values = set[Value]
 
 KERNEL = Kernel()
 TENSOR = External("torch.Tensor()")
-SOMETHING = External("builtins.anything")  # stands for every object that no rule asks about
+OTHER_OBJECT = External("builtins.anything")  # stands for every object that no rule asks about
 OPERATOR = External("torch.ops.registered")  # stands for every operator that is not PyTorch's own
 
 

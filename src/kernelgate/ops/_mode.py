@@ -16,7 +16,7 @@ _lock = threading.Lock()
 _library: torch.library.Library | None = None
 # What the process and each open block want, and the newest decides. Blocks in threads or tasks
 # may end in any order, so none can simply restore what it found.
-_wishes: dict[object, bool] = {"process": False}
+_requests: dict[object, bool] = {"process": False}
 
 
 def is_batch_invariant_mode_enabled() -> bool:
@@ -25,14 +25,14 @@ def is_batch_invariant_mode_enabled() -> bool:
 
 def enable_batch_invariant_mode() -> None:
     """Routes products, softmax, log_softmax and mean of CUDA tensors to kernelgate's kernels."""
-    with _changing_wishes():
-        _wishes[next(reversed(_wishes))] = True
+    with _changing_requests():
+        _requests[next(reversed(_requests))] = True
 
 
 def disable_batch_invariant_mode() -> None:
     """Gives PyTorch its kernels back, however often the mode was enabled."""
-    with _changing_wishes():
-        _wishes[next(reversed(_wishes))] = False
+    with _changing_requests():
+        _requests[next(reversed(_requests))] = False
 
 
 @contextmanager
@@ -40,20 +40,20 @@ def set_batch_invariant_mode(enabled: bool = True) -> Iterator[None]:
     """Turns the mode on or off for a block, and then back to what it was."""
     block = object()
     try:
-        with _changing_wishes():
-            _wishes[block] = enabled
+        with _changing_requests():
+            _requests[block] = enabled
         yield
     finally:
-        with _changing_wishes():
-            _wishes.pop(block, None)
+        with _changing_requests():
+            _requests.pop(block, None)
 
 
 @contextmanager
-def _changing_wishes() -> Iterator[None]:
+def _changing_requests() -> Iterator[None]:
     global _library
     with _lock:
         yield
-        if next(reversed(_wishes.values())):
+        if next(reversed(_requests.values())):
             _library = _library or _register()
         elif _library:
             _library._destroy()

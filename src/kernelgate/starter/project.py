@@ -49,7 +49,7 @@ def start(root: Path, starter: Starter) -> Started:
 
     nox = "nox" if noxfile == _NOXFILE else f"nox -f {noxfile}"
     others = [name for name, text in starter.files.items() if folder.differs(name, text)]
-    notes = [*_about_spec(others, left_out), *_about_the_rest(folder, nox, workflow)]
+    notes = [*_spec_warnings(others, left_out), *_setup_warnings(folder, nox, workflow)]
     steps = [
         *([] if root.resolve() == Path.cwd() else [f"cd {shlex.quote(str(root))}"]),
         f"Run `{nox}`: it builds, checks and times each spec.",
@@ -80,14 +80,14 @@ def _add_noxfile(folder: Folder) -> str:
     return _SECOND_NOXFILE
 
 
-def _about_spec(others: list[str], left_out: list[str]) -> Iterator[Finding]:
+def _spec_warnings(others: list[str], left_out: list[str]) -> Iterator[Finding]:
     if others:
         also = f" So {', '.join(left_out)} was not written." if left_out else ""
         cause = f"{', '.join(others)}: not what `init` writes.{also}"
         yield warn("kept", f"{cause} To see the new files, run `init` in an empty folder.")
 
 
-def _about_the_rest(folder: Folder, nox: str, workflow: str) -> Iterator[Finding]:
+def _setup_warnings(folder: Folder, nox: str, workflow: str) -> Iterator[Finding]:
     if _SECOND_NOXFILE in folder.written:
         yield warn("kept", f"{_NOXFILE} is yours, so the gate's sessions are in {_SECOND_NOXFILE}.")
     if folder.differs(_WORKFLOW, workflow):

@@ -157,7 +157,7 @@ def test_a_source_that_could_mean_something_else_gets_no_stand_in(source):
 )
 def test_an_error_is_reported_early_only_if_no_header_could_fix_it(code, message, true):
     declared = declared_by_torch(find_cxx())
-    assert bool(declared.true_errors([Diagnostic(message, "cuda.cu", 1)], code)) == true
+    assert bool(declared.definite_errors([Diagnostic(message, "cuda.cu", 1)], code)) == true
 
 
 def test_lines_are_found_across_format_fields_and_pieces_in_another_order():

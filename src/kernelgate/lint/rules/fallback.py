@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from itertools import permutations
 
 from kernelgate.lint import pytorch
-from kernelgate.lint.branches import Fork, forks
+from kernelgate.lint.branches import BranchPoint, branch_points
 from kernelgate.lint.libraries import REFERENCE, imported_from
 from kernelgate.lint.program import Hit, Program
 from kernelgate.lint.tree import Def, Function, arguments, executed
@@ -16,30 +16,30 @@ _RESULT = "return"
 
 
 def pytorch_fallback(program: Program) -> Iterator[Hit]:
-    sides = _Sides(program)
+    finder = _FallbackFinder(program)
     advice = "the reference Model's forward. Write a forward() that calls your kernel."
-    if sides.is_reference(program.entries) or REFERENCE in paths(program.model):
+    if finder.is_reference(program.entries) or REFERENCE in paths(program.model):
         yield program.model_line, f"ModelNew inherits {advice}"
     for node in program.in_calls:
-        if isinstance(node, ast.Call) and sides.is_reference(program.runs(node)):
+        if isinstance(node, ast.Call) and finder.is_reference(program.runs(node)):
             yield node.lineno, f"This calls {advice}"
-    for fork in forks(program):
-        if line := sides.fallback_in(fork):
+    for point in branch_points(program):
+        if line := finder.fallback_in(point):
             yield (
                 line,
                 f"PyTorch computes the result here in place of the kernel, depending on the "
-                f"{fork.kind} at line {fork.node.lineno}. Handle the case in the kernel, or raise.",
+                f"{point.kind} at line {point.node.lineno}. Handle the case in the kernel, or raise.",
             )
 
 
-class _Sides:
+class _FallbackFinder:
     """Tells the code that uses a kernel from the code that uses PyTorch alone."""
 
     def __init__(self, program: Program) -> None:
         self._program = program
         # Doubt goes in the candidate's favour, on both sides of a fork.
         self._launching = program.leading_to(self._may_launch)
-        self._sure = program.leading_to(self._must_launch)
+        self._surely_launching = program.leading_to(self._must_launch)
         self._computing = program.leading_to(self._computes)
         self._in_calls = set(program.in_calls)
         self._called: Values = set().union(program.entries, *map(program.runs, program.in_calls))
@@ -52,18 +52,20 @@ class _Sides:
             for method, owner in owners.items()
         )
 
-    def fallback_in(self, fork: Fork) -> int | None:
+    def fallback_in(self, point: BranchPoint) -> int | None:
         """The line at which one way gets from PyTorch what another gets from a kernel."""
-        if fork.node in self._in_calls:
-            launching = [way for way in fork.ways if _among(way, self._sure)]
-            wanted = {name for way in launching for name in self._written(way)}
-            for way in fork.ways if launching else ():
-                if not _among(way, self._launching) and (line := self._computed(way, wanted)):
+        if point.node in self._in_calls:
+            launching = [
+                branch for branch in point.branches if _among(branch, self._surely_launching)
+            ]
+            wanted = {name for branch in launching for name in self._written(branch)}
+            for branch in point.branches if launching else ():
+                if not _among(branch, self._launching) and (line := self._computed(branch, wanted)):
                     return line
-        for one, other in permutations(map(self._chosen, fork.ways), 2):
+        for one, other in permutations(map(self._chosen, point.branches), 2):
             for name in sorted(one.keys() & other.keys()):
                 (_, kernel), (line, plain) = one[name], other[name]
-                if self._has_kernel(kernel) and self._is_plain(plain):
+                if self._has_kernel(kernel) and self._is_pytorch_only(plain):
                     return line
         return None
 
@@ -85,19 +87,19 @@ class _Sides:
                 return TENSOR in self._program.values(operand)
         return any(map(pytorch.computes, self._program.callees(node)))
 
-    def _written(self, way: Sequence[ast.AST]) -> set[str]:
+    def _written(self, branch: Sequence[ast.AST]) -> set[str]:
         """What the way assigns, and what it hands to a kernel, which may write there."""
         names = {_RESULT}
-        for node in executed(way):
-            names.update(name for name, _ in _outcomes(node))
+        for node in executed(branch):
+            names.update(name for name, _ in _assignments(node))
             if isinstance(node, ast.Call) and node in self._launching:
                 names.update(map(_place, arguments(node)))
         return names
 
-    def _computed(self, way: Sequence[ast.AST], wanted: set[str]) -> int | None:
+    def _computed(self, branch: Sequence[ast.AST], wanted: set[str]) -> int | None:
         lines: dict[str, int] = {}
-        for node in executed(way):
-            for name, value in _outcomes(node):
+        for node in executed(branch):
+            for name, value in _assignments(node):
                 if isinstance(value, Function):
                     continue
                 sources = [lines[p] for p in map(_place, executed([value])) if p in lines]
@@ -105,40 +107,40 @@ class _Sides:
                     lines.setdefault(name, min(sources, default=value.lineno))
         return min((line for name, line in lines.items() if name in wanted), default=None)
 
-    def _chosen(self, way: Sequence[ast.AST]) -> dict[str, tuple[int, Values]]:
+    def _chosen(self, branch: Sequence[ast.AST]) -> dict[str, tuple[int, Values]]:
         """The callables that the way picks for the model to call later, by name."""
         chosen = {}
-        for node in executed(way):
+        for node in executed(branch):
             if isinstance(node, ast.ImportFrom):
                 for alias in node.names:
                     chosen[alias.asname or alias.name] = (
                         node.lineno,
                         imported_from(node, alias.name),
                     )
-            for name, value in _outcomes(node):
+            for name, value in _assignments(node):
                 values = self._program.values(value)
                 if isinstance(value, Def):
                     values.add(value)
                 if TENSOR not in values:
-                    chosen[name] = value.lineno, self._program.objects.behind(values)
+                    chosen[name] = value.lineno, self._program.objects.call_targets(values)
         return chosen
 
     def _has_kernel(self, values: Values) -> bool:
         return self._program.is_kernel(values) or not self._launching.isdisjoint(values)
 
-    def _is_plain(self, values: Values) -> bool:
+    def _is_pytorch_only(self, values: Values) -> bool:
         used = values & self._called
         computes = any(map(pytorch.computes, paths(used))) or not self._computing.isdisjoint(used)
         return computes and not self._has_kernel(values)
 
 
-def _among(way: Sequence[ast.AST], nodes: set[ast.AST]) -> bool:
+def _among(branch: Sequence[ast.AST], nodes: set[ast.AST]) -> bool:
     # The ways of `a if b else c` are returns that are not in the tree.
-    parts = (node.value if isinstance(node, ast.Return) else node for node in way)
+    parts = (node.value if isinstance(node, ast.Return) else node for node in branch)
     return any(part in nodes and not isinstance(part, Function) for part in parts)
 
 
-def _outcomes(node: ast.AST) -> Iterator[tuple[str, ast.expr | ast.stmt]]:
+def _assignments(node: ast.AST) -> Iterator[tuple[str, ast.expr | ast.stmt]]:
     """Where a statement puts a value, and the value."""
     match node:
         case ast.Return(ast.expr() as value):

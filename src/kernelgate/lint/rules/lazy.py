@@ -25,7 +25,7 @@ def lazy_tensor(program: Program) -> Iterator[Hit]:
 
 
 def _is_tensor(program: Program, cls: ast.ClassDef) -> bool:
-    return any(External(path) in program.objects.lineage(cls) for path in _TENSORS)
+    return any(External(path) in program.objects.class_and_bases(cls) for path in _TENSORS)
 
 
 def _defines(program: Program, cls: ast.ClassDef, name: str) -> bool:

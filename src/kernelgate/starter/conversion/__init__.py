@@ -19,11 +19,11 @@ from kernelgate.record import Finding, warn
 from kernelgate.spec.yaml_spec import load_yaml_spec
 from kernelgate.starter.conversion.draft import Draft, make_draft
 from kernelgate.starter.conversion.observation import observe
-from kernelgate.starter.conversion.sizing import JITTER, Fitting, Sizes
+from kernelgate.starter.conversion.sizing import JITTER, Sizes, SizeSearch
 from kernelgate.starter.conversion.source import Source
 from kernelgate.starter.project import Starter
 
-_REMARKS = {
+_COMMENTS = {
     "state": "These start at one value, which a kernel could ignore. Here they vary around it.",
     "domain": "These are never negative, so a probe also negates them.",
     "cases": "A size is jittered where the reference was seen to allow that.",
@@ -39,15 +39,15 @@ def convert(path: Path, root: Path) -> Starter:
     with warnings.catch_warnings(action="ignore"):
         source = Source(path)
         draft = make_draft(source, seen := observe(source), {})
-        if tied := Fitting(source, draft).tied():
+        if tied := SizeSearch(source, draft).tied():
             draft = make_draft(source, seen, tied)
-        code, fitting = _reference_text(source, draft), Fitting(source, draft)
-        small = fitting.small_sizes()
+        code, search = _reference_text(source, draft), SizeSearch(source, draft)
+        small = search.small_sizes()
         keys = {"version": 1, "reference": reference, "candidate": f"../{kernel}"}
-        keys |= _sections(draft, fitting, small)
+        keys |= _sections(draft, search, small)
         files = {f"specs/{name}.yaml": _yaml(keys), f"specs/{reference}": code}
         files[kernel] = source.candidate()
-        _try_out(path, files)
+        _check_spec_runs(path, files)
     return Starter(files, kernel, tuple(_notes(draft, small)))
 
 
@@ -58,17 +58,17 @@ def _reference_text(source: Source, draft: Draft) -> str:
     return "\n\n".join([text, *draft.functions])
 
 
-def _sections(draft: Draft, fitting: Fitting, small: Sizes | None) -> dict[str, Any]:
+def _sections(draft: Draft, search: SizeSearch, small: Sizes | None) -> dict[str, Any]:
     cases: dict[str, dict[str, Any]] = {}
     if small is not None:
-        cases["small"] = _case(small, fitting.jittered(small, list(small), "cpu"))
+        cases["small"] = _case(small, search.jittered(small, list(small), "cpu"))
     if small != draft.sizes:
-        own = fitting.jittered(draft.sizes, sorted(draft.jittered), "meta")
+        own = search.jittered(draft.sizes, sorted(draft.jittered), "meta")
         cases["full"] = _case(draft.sizes, own) | {"needs_gpu": True}
     positive = {name: [-1] for name, keys in draft.inputs.items() if "uniform" in keys}
     sections = {
         "init": draft.init,
-        "state": {} if small is None else dict(_constants(fitting, small)),
+        "state": {} if small is None else dict(_constants(search, small)),
         "inputs": draft.inputs,
         "domain": {"scales": positive} if positive else {},
         "tolerance": {"allow_reference_error": True},
@@ -81,9 +81,9 @@ def _case(sizes: Sizes, jittered: list[str]) -> dict[str, Any]:
     return {"sizes": sizes} | ({"jitter": dict.fromkeys(jittered, JITTER)} if jittered else {})
 
 
-def _constants(fitting: Fitting, sizes: Sizes) -> Iterator[tuple[str, dict[str, Any]]]:
+def _constants(search: SizeSearch, sizes: Sizes) -> Iterator[tuple[str, dict[str, Any]]]:
     """Under two seeds, since a parameter of one element has one value however it is drawn."""
-    one, other = (fitting.run(sizes, "cpu", seed).state for seed in (0, 1))
+    one, other = (search.run(sizes, "cpu", seed).state for seed in (0, 1))
     for name, tensor in one.items():
         if (key := constant_key(tensor)) and key == constant_key(other[name]):
             reach = (abs(key[0]) or 1) / 2
@@ -95,7 +95,7 @@ def _constants(fitting: Fitting, sizes: Sizes) -> Iterator[tuple[str, dict[str, 
 def _yaml(keys: Mapping[str, Any]) -> str:
     lines = []
     for key, value in keys.items():
-        lines += [f"# {_REMARKS[key]}"] if key in _REMARKS else []
+        lines += [f"# {_COMMENTS[key]}"] if key in _COMMENTS else []
         if key == "cases":
             lines.append("cases:")
             for name, case in value.items():
@@ -112,7 +112,7 @@ def _pair(key: str, value: Any) -> str:
     return text.strip()[1:-1]
 
 
-def _try_out(problem: Path, files: Mapping[str, str]) -> None:
+def _check_spec_runs(problem: Path, files: Mapping[str, str]) -> None:
     """Nothing is written that does not load and run."""
     with tempfile.TemporaryDirectory(prefix="kernelgate-") as folder:
         paths = [Path(folder, name) for name in files]

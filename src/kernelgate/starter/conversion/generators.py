@@ -48,7 +48,9 @@ def built_in(steps: Steps, tensor: Tensor) -> dict[str, Any] | None:
         low, high = [0, *(one for one in first.arguments if isinstance(one, int))][-2:]
         ends = torch.tensor([low, high - 1], device="cpu")
         # A narrow dtype would wrap or round them.
-        exact = ends.to(tensor.dtype).long().equal(ends) and max(-low, high) <= _whole(tensor.dtype)
+        exact = ends.to(tensor.dtype).long().equal(ends) and max(
+            -low, high
+        ) <= _largest_exact_integer(tensor.dtype)
         return {"randint": {"low": low, "high": high}} if exact else None
     plain: dict[str, dict[str, Any]] = {
         "torch.rand": {"uniform": {"low": 0, "high": 1}},
@@ -61,7 +63,9 @@ def built_in(steps: Steps, tensor: Tensor) -> dict[str, Any] | None:
 
 def function_text(name: str, steps: Steps, seen: Observation, sizes: Mapping[int, str]) -> str:
     """`sizes` names some of the recording's numbers."""
-    numbers = [sizes.get(index) or _spell(one) for index, one in enumerate(seen.recording.numbers)]
+    numbers = [
+        sizes.get(index) or _to_code(one) for index, one in enumerate(seen.recording.numbers)
+    ]
     used = [sizes[index] for call in steps.calls for index in call.numbers if index in sizes]
     asked = [*dict.fromkeys(used), *steps.earlier.values(), "device"]
     made = [index for call in steps.calls for index in call.makes]
@@ -90,10 +94,10 @@ def _steps_to(seen: Observation, name: str, earlier: dict[int, str]) -> Steps:
     return Steps(calls[::-1], {one: earlier[one] for one in earlier if one in needed}, result)
 
 
-def _whole(dtype: torch.dtype) -> float:
+def _largest_exact_integer(dtype: torch.dtype) -> float:
     """Up to here the dtype holds every whole number."""
     return 2 / torch.finfo(dtype).eps if dtype.is_floating_point else 2**53
 
 
-def _spell(number: float) -> str:
+def _to_code(number: float) -> str:
     return repr(number) if math.isfinite(number) else f'float("{number}")'

@@ -73,7 +73,7 @@ def find_names(source: Source, seen: Observation) -> Names:
     names, numbers = Names({}, set(), set(), set()), seen.numbers
     moved: dict[str, set[Slot]] = {}
     for label, (name, index, value) in _globals_of(seen.module).items():
-        other = _again(source, seen, changed=name, change=partial(_doubled, index))
+        other = _numbers_after(source, seen, changed=name, change=partial(_doubled, index))
         if other is None:
             names.fixed.add(label)
             other = {slot: 2 * value if one == value else one for slot, one in numbers.items()}
@@ -85,12 +85,14 @@ def find_names(source: Source, seen: Observation) -> Names:
         if unnamed := slots - names.owners.keys():
             names.fixed.add(label)
             names.derived.update(unnamed)
-    other = _again(source, seen, jitter=lambda size: 2 * size) or numbers
+    other = _numbers_after(source, seen, jitter=lambda size: 2 * size) or numbers
     names.jittered.update(slot for slot in numbers if other[slot] != numbers[slot])
     return names
 
 
-def _again(source: Source, seen: Observation, **changes: Any) -> dict[Slot, int | float] | None:
+def _numbers_after(
+    source: Source, seen: Observation, **changes: Any
+) -> dict[Slot, int | float] | None:
     """The numbers after a change, if nothing but numbers changes."""
     try:
         other = observe(source, **changes)
@@ -129,17 +131,17 @@ def _recorded(source: Source, module: ModuleType, name: str) -> tuple[Recording,
 
 
 def _by_name(
-    source: Source, method: Callable[..., Any], values: list[Any], giver: str
+    source: Source, method: Callable[..., Any], values: list[Any], getter: str
 ) -> dict[str, Any]:
     if not values:
         return {}
     signature = inspect.signature(method)
-    with as_input_error(source.where(giver), source.path):
+    with as_input_error(source.where(getter), source.path):
         _, *bound = signature.bind(None, *values).arguments
     kinds = {signature.parameters[name].kind for name in bound}
     if kinds == {inspect.Parameter.POSITIONAL_OR_KEYWORD}:
         return dict(zip(bound, values, strict=True))
-    if giver == "get_inputs":
+    if getter == "get_inputs":
         return {f"input{index}": value for index, value in enumerate(values)}
     cause = "a spec passes the constructor's arguments by name, so it must take them by name"
     raise InputError(f"{source.where('Model')} {cause}")

@@ -53,9 +53,9 @@ class Recording:
 
 
 def record(get_inputs: Callable[[], Any]) -> tuple[Recording, list[Any]]:
-    draws, before = _Draws(), _other_generators()
+    draws, before = _RandomOpCounter(), _other_generators()
     recorder = _Recorder(draws)
-    with _unvalidated(), draws, recorder:
+    with _without_validation(), draws, recorder:
         values = get_inputs()
     if _other_generators() != before:
         raise UnrepeatableError("it draws from `random` or NumPy, and only PyTorch's are followed")
@@ -64,7 +64,7 @@ def record(get_inputs: Callable[[], Any]) -> tuple[Recording, list[Any]]:
     return recorder.recording, list(values)
 
 
-class _Draws(TorchDispatchMode):
+class _RandomOpCounter(TorchDispatchMode):
     """Counts the operators that take from a generator."""
 
     def __init__(self) -> None:
@@ -79,7 +79,7 @@ class _Draws(TorchDispatchMode):
 
 
 class _Recorder(TorchFunctionMode):
-    def __init__(self, draws: _Draws) -> None:
+    def __init__(self, draws: _RandomOpCounter) -> None:
         super().__init__()
         self.recording, self.draws = Recording(), draws
 
@@ -116,13 +116,16 @@ class _Recorder(TorchFunctionMode):
     ) -> None:
         kept, first = self.recording, len(self.recording.numbers)
         reads, changes = tuple(map(kept.index_of, read)), tuple(map(kept.index_of, changed))
-        words = [*map(self._spell, args), *(f"{k}={self._spell(v)}" for k, v in keywords.items())]
+        words = [
+            *map(self._to_code, args),
+            *(f"{k}={self._to_code(v)}" for k, v in keywords.items()),
+        ]
         code = _call(name, words if read else [*words, "device=device"])
         made = [one for one in _tensors_in(result) if all(one is not old for old in kept.tensors)]
         makes = tuple(range(len(kept.tensors), len(kept.tensors) + len(made)))
         kept.tensors += made
         if made:
-            targets = ", ".join(map(self._spell, _tensors_in(result)))
+            targets = ", ".join(map(self._to_code, _tensors_in(result)))
             alone = not isinstance(result, Tensor) and len(result) == 1
             code = f"{targets}{',' * alone} = {code}"
         if made or changed:
@@ -130,18 +133,18 @@ class _Recorder(TorchFunctionMode):
             call = Call(name, args, keywords, code, numbers, reads, makes, changes, is_random)
             kept.calls.append(call)
 
-    def _spell(self, value: Any) -> str:
+    def _to_code(self, value: Any) -> str:
         if isinstance(value, Tensor):
             return f"{{t{self.recording.index_of(value)}}}"
         if type(value) in (int, float):
             self.recording.numbers.append(value)
             return f"{{{len(self.recording.numbers) - 1}}}"
         if isinstance(value, list):
-            return f"[{', '.join(map(self._spell, value))}]"
+            return f"[{', '.join(map(self._to_code, value))}]"
         if isinstance(value, tuple):
-            return f"({', '.join(map(self._spell, value))}{',' * (len(value) == 1)})"
+            return f"({', '.join(map(self._to_code, value))}{',' * (len(value) == 1)})"
         if isinstance(value, slice):
-            return f"slice{self._spell((value.start, value.stop, value.step))}"
+            return f"slice{self._to_code((value.start, value.stop, value.step))}"
         if value is None or value is ... or isinstance(value, bool | str | torch.dtype):
             return repr(value).replace("{", "{{").replace("}", "}}")
         raise UnrepeatableError(f"it passes a {type(value).__name__} to PyTorch")
@@ -167,7 +170,7 @@ def _other_generators() -> str:
 
 
 @contextmanager
-def _unvalidated() -> Iterator[None]:
+def _without_validation() -> Iterator[None]:
     """A distribution would look at its arguments' values, and a meta tensor has none."""
     before = Distribution._validate_args
     Distribution.set_default_validate_args(False)

@@ -37,7 +37,7 @@ class SizeAttempt:
     state: dict[str, Tensor]
 
 
-class _Largest(TorchDispatchMode):
+class _LargestTensor(TorchDispatchMode):
     def __init__(self) -> None:
         TorchDispatchMode.__init__(self)
         self.elements = 0
@@ -50,7 +50,7 @@ class _Largest(TorchDispatchMode):
         return result
 
 
-class Fitting:
+class SizeSearch:
     def __init__(self, source: Source, draft: Draft) -> None:
         self._source, self._draft = source, draft
         with torch.device("meta"):
@@ -76,16 +76,16 @@ class Fitting:
 
     def small_sizes(self) -> Sizes | None:
         """The problem's own if they are small, and None if no sizes suit a CPU."""
-        refusal = None
+        first_error = None
         for sizes in self._proposals():
             try:
                 self.run(sizes, "cpu")
             except InputError as error:
-                refusal = refusal or error
+                first_error = first_error or error
             else:
                 return sizes
-        if refusal and not self._try(self._draft.sizes, "meta"):
-            raise refusal
+        if first_error and not self._try(self._draft.sizes, "meta"):
+            raise first_error
         return None
 
     def jittered(self, sizes: Sizes, among: Sequence[str], device: str) -> list[str]:
@@ -109,8 +109,8 @@ class Fitting:
     def run(self, sizes: Sizes, device: str, seed: int = 0) -> SizeAttempt:
         seed_everything(seed)
         arguments = {name: with_sizes(value, sizes) for name, value in self._draft.init.items()}
-        blame = as_input_error(self._source.where("Model"), self._source.path)
-        with blame, torch.device(device), torch.no_grad(), _Largest() as largest:
+        input_errors = as_input_error(self._source.where("Model"), self._source.path)
+        with input_errors, torch.device(device), torch.no_grad(), _LargestTensor() as largest:
             model = self._models[device](**arguments)
             state = {name: one.clone() for name, one in state_of(model).items()}
             inputs: dict[str, Any] = {}
