@@ -1,4 +1,4 @@
-"""Finds the secrets among the environment variables, withholds them, and masks them in text."""
+"""Finds secrets in environment variables, hides them from subprocesses, and masks them in text."""
 
 import json
 import os
@@ -16,7 +16,7 @@ _SECRET_NAME = re.compile(
     r"|_(?:API|ACCESS|PRIVATE|SSH|SIGNING|DEPLOY|LICENSE)_KEY_"
     r"|(?:_KEYS?|_PASS|SSHPASS|._PWD|._PW|_DSN)_?(?:\d+_|ID_|B64_|BASE64_)?$"
 )
-# Such a name may also be a setting's, as `KEY_LAYOUT` is. It counts if its value looks random.
+# Names that may be ordinary settings, such as `KEY_LAYOUT`. Secret only if the value looks random.
 _DOUBTFUL_NAME = re.compile(r"^(?!_GIT_CONFIG_).*(?:KEY|_PASS(?!_ENV)|SECRET|TOKEN(?!I[SZ]))")
 _RANDOM_VALUE = re.compile(r"(?![/.~])(?=.*\d.*[A-Za-z].*\d)\S*?[A-Za-z\d]{12}\S*")
 _SETTING_NAME = re.compile(
@@ -31,7 +31,7 @@ _TOKEN_PREFIXES = (
     r"gh[pousr]_|github_pat_|glpat-|hf_|sk-|[sr]k_(?:live|test)_|xox[a-z]-|pypi-|npm_|nvapi-"
     r"|dckr_pat_|AIza|ya29\."
 )
-# The group of each is the secret part of a value.
+# In each pattern, group 1 is the secret part of a value.
 _SECRET_PARTS = tuple(
     re.compile(pattern)
     for pattern in (
@@ -47,23 +47,26 @@ _SECRET_PARTS = tuple(
         r"(?:hooks\.slack\.com/services|discord\.com/api/webhooks)/(\S+)",
     )
 )
-_PIECE = 8  # the shortest part of a secret that is masked, where a message was cut inside it
+_PIECE = 8  # the shortest part of a secret that is masked, as in a truncated message
 _ORDINARY_PIECE = re.compile(r"[\W_]*(?:[A-Z]?[a-z]{0,11}|0*)[\W_]*")
 _ORDINARY_SHORT = re.compile(r".{0,5}|[A-Za-z]*|[\d.]*|(?:float|u?int)\d+")
 
 
 def without_secrets(environment: Mapping[str, str]) -> dict[str, str]:
-    """The variables for a process that runs a user's code, or compiles it."""
+    """Returns `environment` without secrets, for a process that runs or compiles user code."""
     passed = re.split(r"[,\s]+", environment.get(PASS_SETTING, ""))
     kept = {n: v for n, v in environment.items() if n in passed or not _secrets_in(n, v)}
-    # git refuses to run when one of the settings that this counts is missing.
+    # git fails if GIT_CONFIG_COUNT counts a variable that has been removed.
     if any(name.startswith("GIT_CONFIG_VALUE_") for name in environment.keys() - kept.keys()):
         kept.pop("GIT_CONFIG_COUNT", None)
     return kept
 
 
 def hint_on_withheld(failure: str, urls: bool) -> str:
-    """A line on the withheld variables that a failure names. `urls` adds those that hold one."""
+    """Returns a hint that lists the removed variables which `failure` mentions, or "".
+
+    With `urls`, it also lists the removed variables that contain a URL.
+    """
     withheld = sorted(os.environ.keys() - without_secrets(os.environ).keys())
     words = set(re.findall(r"\w+", failure))
     if names := [one for one in withheld if one in words or (urls and "://" in os.environ[one])]:
@@ -74,7 +77,7 @@ def hint_on_withheld(failure: str, urls: bool) -> str:
 
 
 def redact(text: str) -> str:
-    """Masks this process's secrets, whether or not they are passed on, and long parts of them."""
+    """Masks this process's secrets and long parts of them, even those that are passed on."""
     secrets = _to_mask(tuple(os.environ.items()))
     for secret, _ in secrets:
         text = text.replace(secret, f":{MASK}@" if secret[0] + secret[-1] == ":@" else MASK)
@@ -103,7 +106,10 @@ def _words(name: str) -> str:
 
 @lru_cache(maxsize=1)
 def _to_mask(variables: tuple[tuple[str, str], ...]) -> list[tuple[str, frozenset[str]]]:
-    """Each secret with its pieces, the longest first. A path to a secret is not one itself."""
+    """Returns each secret with its substrings of length `_PIECE`, the longest secret first.
+
+    The path of a file that holds a secret is not itself masked.
+    """
     secrets = {
         secret
         for name, value in variables
@@ -111,7 +117,7 @@ def _to_mask(variables: tuple[tuple[str, str], ...]) -> list[tuple[str, frozense
         if len(secret) >= _PIECE or secret[0] == ":" or not _ORDINARY_SHORT.fullmatch(secret)
         if not (secret[0] == "/" and (_PATH_NAME.search(_words(name)) or os.path.exists(secret)))  # noqa: PTH110
     }
-    # A printed dict has them escaped, as Python or as JSON does it.
+    # Also mask the escaped forms, which appear when a dict is printed as Python or JSON.
     secrets |= {escape(secret)[1:-1] for secret in secrets for escape in (repr, json.dumps)}
     return [
         (secret, frozenset(secret[at : at + _PIECE] for at in range(len(secret) - _PIECE + 1)))
@@ -120,7 +126,10 @@ def _to_mask(variables: tuple[tuple[str, str], ...]) -> list[tuple[str, frozense
 
 
 def _without_parts(text: str, secret: str, pieces: frozenset[str]) -> Iterator[str]:
-    """A part that is one ordinary word stays: `correct-horse` must not hide `incorrect`."""
+    """Yields `text` in pieces, with the parts of `secret` masked.
+
+    A part that is one ordinary word is kept: `correct-horse` must not mask `incorrect`.
+    """
     done = start = 0
     while start <= len(text) - _PIECE:
         end = start + _PIECE

@@ -1,4 +1,4 @@
-"""The hardware and software of a run, as a record holds them."""
+"""Describes the hardware and software of a run, as they are stored in a record."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -10,7 +10,7 @@ Device = Literal["cuda", "cpu"]
 
 @dataclass(frozen=True)
 class Gpu:
-    """The peak rates are those of the highest clocks."""
+    """A GPU's properties. The peak rates assume the maximum clocks."""
 
     name: str
     architecture: str
@@ -34,4 +34,4 @@ class Environment(Value):
     tf32: bool
     gpu: Gpu | None
     gpu_reason: str | None
-    cpu: str | None = None  # the model
+    cpu: str | None = None  # the CPU's model name

@@ -1,4 +1,4 @@
-"""The part of a record that says how fast a kernel is, and why. A share is a fraction of 1."""
+"""The performance metrics in a record. A field named `share` is a fraction between 0 and 1."""
 
 from typing import Literal
 
@@ -6,7 +6,7 @@ from kernelgate.value import Value
 
 
 class Missing(Value):
-    """Why the field `figure` is null."""
+    """Explains why the metric named `figure` is null."""
 
     figure: str
     reason: str
@@ -14,7 +14,7 @@ class Missing(Value):
 
 
 class UnavailableError(Exception):
-    """A figure cannot be had here, which takes nothing from the others."""
+    """Raised when one metric cannot be measured here. The other metrics are not affected."""
 
     def __init__(self, reason: str, remedy: str | None = None) -> None:
         super().__init__(reason)
@@ -25,7 +25,7 @@ class UnavailableError(Exception):
 
 
 class Speedup(Value):
-    """The baseline's median time over the candidate's, and its 95% interval."""
+    """The baseline's median time divided by the candidate's, with its 95% confidence interval."""
 
     baseline: str
     ratio: float
@@ -34,7 +34,7 @@ class Speedup(Value):
 
 
 class GpuState(Value):
-    """Over all of a benchmark's turns."""
+    """The GPU's clocks, temperature and other users during a whole benchmark."""
 
     lowest_sm_clock_mhz: int
     highest_sm_clock_mhz: int
@@ -45,11 +45,11 @@ class GpuState(Value):
 
 
 class Memory(Value):
-    """The peak is the sum of the other two."""
+    """The peak GPU memory of a call. `peak_bytes` is the sum of the other two fields."""
 
     peak_bytes: int
-    allocator_bytes: int  # with the inputs, the weights and the outputs
-    outside_bytes: int | None  # taken from the driver, past PyTorch's allocator
+    allocator_bytes: int  # includes the inputs, the weights and the outputs
+    outside_bytes: int | None  # allocated from the driver, bypassing PyTorch's allocator
 
 
 class KernelLaunches(Value):
@@ -59,11 +59,11 @@ class KernelLaunches(Value):
     registers: int | None
     shared_bytes: int | None
     spill_bytes: int | None = None
-    custom: bool | None = None  # launched by no operator of PyTorch's
+    custom: bool | None = None  # true unless one of PyTorch's own operators launched it
 
 
 class Copies(Value):
-    """`kind` is CUPTI's, such as DtoD or DtoH, or else `set` for a memset."""
+    """The memory copies of one kind: CUPTI's name, such as DtoD or DtoH, or `set` for a memset."""
 
     kind: str
     count: int
@@ -112,7 +112,7 @@ class Roofline(Value):
 
 
 class Occupancy(Value):
-    """The limiter and the blocks are those of the longest launch."""
+    """Achieved and theoretical occupancy. `limiter` and `blocks` describe the longest launch."""
 
     achieved_share: float
     theoretical_share: float
@@ -121,7 +121,7 @@ class Occupancy(Value):
 
 
 class HitRates(Value):
-    """Null for a cache that was not used."""
+    """The L1 and L2 hit rates. A rate is null if that cache was not used."""
 
     l1_share: float | None
     l2_share: float | None
@@ -147,7 +147,7 @@ class Profile(Value):
 
 
 class Ratios(Value):
-    """The reference's figure over the candidate's, so that above 1 is better."""
+    """The reference's metrics divided by the candidate's. Above 1, the candidate is better."""
 
     memory: float | None
     fusion: float | None

@@ -1,4 +1,4 @@
-"""The base of all that a record or a reply holds."""
+"""The base class of the data in records and in workers' replies."""
 
 from typing import Any, Self
 
@@ -11,10 +11,12 @@ _FREE_TEXT = ("message", "reason", "truth_reason", "text", "metadata", "faults")
 
 
 class Value(BaseModel):
+    """An immutable pydantic model that masks secrets in its free-text fields."""
+
     model_config = ConfigDict(frozen=True)
 
     def redacted(self) -> Self:
-        """For one made by a process that was not given the secrets, and so cannot mask them."""
+        """Returns a copy with secrets masked. A worker has no secrets, so it cannot mask them."""
         return self.model_validate(self.model_dump())
 
     @field_validator(*_FREE_TEXT, check_fields=False)

@@ -1,4 +1,4 @@
-"""Writes a file whole or not at all."""
+"""Writes a file atomically, so that a reader never sees a partly written file."""
 
 import os
 import secrets
@@ -6,7 +6,7 @@ from pathlib import Path
 
 
 def replace_whole(path: Path, data: bytes) -> None:
-    # Not named by the process's number, which two runners on a shared folder can both have.
+    # A random name, not the process ID: two machines that share a folder can have the same ID.
     draft = path.with_name(f".{secrets.token_hex(8)}.draft")
     path.parent.mkdir(parents=True, exist_ok=True)
     try:

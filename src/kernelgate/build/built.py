@@ -1,4 +1,4 @@
-"""A finished build, as a record holds it."""
+"""Describes a finished build, as it is stored in a record."""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,4 @@
-"""The build cache: one folder for each key, which is used only while its checksum holds."""
+"""The build cache: one folder for each cache key, used only if its checksum is correct."""
 
 import hashlib
 import json
@@ -24,12 +24,12 @@ LOG = "build.log"
 _CHECKSUM = "checksum"
 FAILURES_SETTING = "_KERNELGATE_FAILURES"
 
-# Fills a folder from a recipe and its key, and returns what the compilers printed.
+# Builds a recipe, with the given cache key, in a folder. Returns the compilers' output.
 Builder = Callable[[Path, Recipe, str], str]
 
 
 class Observer:
-    """Told of this process's builds. A worker puts in one that tells its parent."""
+    """Receives this process's build events. A worker installs one that reports to its parent."""
 
     def compiling(self, active: bool) -> None:
         pass
@@ -52,7 +52,7 @@ def library_of(build: Build) -> Path:
 
 
 def obtain(recipe: Recipe, make: Builder = compile_in) -> Build:
-    """The recipe's build, compiled now unless the cache has it."""
+    """Returns the build of `recipe`, and compiles it first if it is not in the cache."""
     started, key = time.perf_counter(), recipe.key()
     try:
         if not (cached := _is_intact(key)):
@@ -75,7 +75,10 @@ def obtain(recipe: Recipe, make: Builder = compile_in) -> Build:
 
 @contextmanager
 def _caching_errors(key: str) -> Iterator[None]:
-    """A batch keeps its compile errors while it runs, so that no card waits to see one again."""
+    """During a batch, saves a compile error and raises it again without compiling.
+
+    This keeps a GPU from waiting for a build that is already known to fail.
+    """
     if not (folder := os.environ.get(FAILURES_SETTING)):
         yield
         return
@@ -84,7 +87,7 @@ def _caching_errors(key: str) -> Iterator[None]:
     try:
         yield
     except CompileError as error:
-        if any(one.file for one in error.diagnostics):  # any other failure may pass
+        if any(one.file for one in error.diagnostics):  # other failures may be temporary
             kept = json.dumps([*map(astuple, error.diagnostics)])
             with suppress(OSError):
                 replace_whole(Path(folder, key), kept.encode())
@@ -92,7 +95,10 @@ def _caching_errors(key: str) -> Iterator[None]:
 
 
 def store(recipe: Recipe, make: Builder, product: str) -> Path:
-    """The file `product` of the recipe's entry, which `make` fills unless the cache has it."""
+    """Returns the path of the file `product` in the recipe's cache entry.
+
+    `make` builds the entry first if it is missing or damaged.
+    """
     key = recipe.key()
     while not _is_intact(key):
         key = _fill(recipe, key, make)
@@ -108,7 +114,7 @@ def _is_intact(key: str) -> bool:
 
 
 def _checksum(folder: Path, key: str) -> bytes:
-    """Of the entry's files. Hidden ones are ninja's logs, or what a file system has added."""
+    """Hashes an entry's files, except hidden ones: ninja or the file system adds those."""
     parts = [key]
     for path in sorted(folder.glob("[!.]*")):
         if path.name != _CHECKSUM and path.is_file():
@@ -118,10 +124,10 @@ def _checksum(folder: Path, key: str) -> bytes:
 
 
 def _fill(recipe: Recipe, key: str, make: Builder) -> str:
-    """Builds the entry, and returns the key that the sources have afterwards."""
+    """Builds a cache entry. Returns the current key, which differs if a source was edited."""
     root = cache_folder()
     root.mkdir(parents=True, exist_ok=True)
-    # The system frees this lock when its holder dies, so a killed build leaves none behind.
+    # The OS releases this lock when the process dies, so a killed build leaves no stale lock.
     with FileLock(root / f"{key}.lock"):
         if _is_intact(key):
             return key
@@ -129,7 +135,7 @@ def _fill(recipe: Recipe, key: str, make: Builder) -> str:
             (root / key).unlink(missing_ok=True)
         for leftover in (root / key, *root.glob(f"{key}-*")):
             shutil.rmtree(leftover, ignore_errors=True)
-        # A new name each time: a killed build's compilers may still be writing to theirs.
+        # Use a new folder: the compilers of a killed build may still be writing to the old one.
         with tempfile.TemporaryDirectory(prefix=f"{key}-", dir=root) as scratch:
             folder = Path(scratch, "entry")
             folder.mkdir()

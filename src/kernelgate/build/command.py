@@ -1,4 +1,4 @@
-"""Runs the command with which a spec builds its own package, and reads what it printed."""
+"""Runs a spec's `build` command, and turns its output into a build result or an error."""
 
 import hashlib
 import os
@@ -23,7 +23,7 @@ from kernelgate.credentials import redact
 from kernelgate.errors import MachineError, NeedsGpuError
 
 _LOG_READ_BYTES, _LOG_SHOWN = 1 << 24, 2000
-_LONGEST_LINE = 2000  # a longer one is a command line, on which the patterns would be slow
+_LONGEST_LINE = 2000  # longer lines are compiler commands, and make the regexes slow
 _CANNOT_EXECUTE, _KILLED = (126, 127), (-9, 137)
 _QUOTED_SOURCE = re.compile(r"\s*\d*\s+\|")
 _ENTERED = re.compile(r"Entering directory [`'](.+)'")
@@ -43,17 +43,17 @@ _NO_CUDA = re.compile(
 
 @dataclass(frozen=True)
 class Command:
-    """Specs that give the same text in the same folder share one."""
+    """A spec's `build` command. Commands with the same text, folder and venv are equal."""
 
     text: str
     folder: Path
     spec: Path = field(compare=False)
     line: int = field(compare=False)
-    venv: Path | None = None  # the virtual environment that takes what it installs
+    venv: Path | None = None  # the virtual environment that the command installs into
 
 
 def run_command(command: Command, on_cpu: bool) -> None:
-    """For a worker, whose parent keeps the time and kills all that it started."""
+    """Runs the command in a worker. The parent enforces the timeout and kills subprocesses."""
     started = time.perf_counter()
     cache.observer.compiling(True)
     try:
@@ -70,7 +70,7 @@ def run_command(command: Command, on_cpu: bool) -> None:
 
 
 def _run(command: Command) -> tuple[int, str]:
-    # To a file: a compiler's daemon would hold a pipe open.
+    # Log to a file, because a daemon that a compiler starts would keep a pipe open.
     with (
         tempfile.TemporaryDirectory(prefix="kernelgate-") as scratch,
         tempfile.TemporaryFile() as log,
@@ -114,7 +114,10 @@ def _failure(command: Command, code: int, log: str, on_cpu: bool) -> Exception:
 
 
 def _with_full_path(error: Diagnostic, folders: list[Path]) -> Diagnostic:
-    """A compiler names a file from the folder that it ran in, which the log may not tell."""
+    """Makes the error's file path absolute, using the first of `folders` that has the file.
+
+    A compiler prints paths relative to its working directory, which the log may not show.
+    """
     found = (folder / error.file for folder in folders if error.file)
     file = next(filter(os.path.isfile, found), None)
     return replace(error, file=str(file.resolve())) if file else error

@@ -1,4 +1,8 @@
-"""What PyTorch's real headers declare, and so which errors of a light build they would share."""
+"""Lists the names that PyTorch's full headers declare.
+
+When a build with minimal headers fails, the list shows which errors the full headers would give
+too. Those errors are reported without a second, slower build.
+"""
 
 import json
 import re
@@ -17,7 +21,7 @@ from kernelgate.build.toolchain import Compiler
 
 _NAMES = "names.json"
 _UNKNOWN_NAME = re.compile(r"""identifier "(\w+)" is undefined|'(\w+)' was not declared in this""")
-# No further declaration can mend these.
+# Errors that no additional header could fix.
 _SOURCE_MISTAKE = re.compile(
     r"""expected an? "[;)\]}]"|expected '[;)\]}]'|expected ',' or ';'"""
     r'|"\w+" has already been declared|conflicting declaration|redeclaration of'
@@ -29,14 +33,17 @@ _OPENS_NO_SCOPE = re.compile(r"\s*(?:extern\s*$|(?:typedef\s+)?enum\b(?!\s+class
 
 @dataclass(frozen=True)
 class Declared:
-    """The names err towards too many, which only sends an error to the real headers."""
+    """The names in PyTorch's headers. An extra name is harmless: it only causes a full build."""
 
     macros: frozenset[str]
     global_names: frozenset[str]
     namespace_names: frozenset[str]
 
     def definite_errors(self, errors: list[Diagnostic], code: str) -> list[Diagnostic]:
-        """Up to the first that a missing header could explain, as the rest may follow from it."""
+        """Returns the errors before the first one that a missing header could explain.
+
+        Later errors are dropped, because they may be consequences of that one.
+        """
         return list(takewhile(lambda error: self._is_definite(error, code), errors))
 
     def _is_definite(self, error: Diagnostic, code: str) -> bool:
@@ -47,7 +54,7 @@ class Declared:
         name = unknown[1] or unknown[2]
         if name in self.macros or name in self.global_names:
             return False
-        # A call looks in its arguments' namespaces as well.
+        # Argument-dependent lookup lets a call find a name inside a namespace.
         reaches = re.search(rf"\b{name}\s*[(<]|\bnamespace\b", code)
         return not (reaches and name in self.namespace_names)
 
@@ -75,14 +82,14 @@ def _index(folder: Path, recipe: Recipe, key: str) -> str:
 
 
 def _outside_bodies(code: str) -> Iterator[tuple[bool, str]]:
-    """The stretches in no class, function or parameter list, and whether each is global."""
+    """Yields (is_global, text) for the code outside classes, functions and parameter lists."""
     code = re.sub(r"(\bnamespace\s+\w+)\s*__attribute__[^{;]*", r"\1", code)
     named: list[bool] = []
     depth = 0
     for before, mark in re.findall(r"([^(){}]*)([(){}])", code):
         if depth:
             depth += 1 if mark in "({" else -1
-            # The name of a pointer to a function stands in parentheses.
+            # The name of a function pointer is inside parentheses.
             if depth == 0 and re.fullmatch(r"\s*\*\s*\w+\s*", before):
                 yield not any(named), before
             continue

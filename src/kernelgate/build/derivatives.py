@@ -1,4 +1,4 @@
-"""When a call of a built operator, which has no derivative of its own, must go through autograd."""
+"""Decides whether a call needs autograd, since a compiled operator has no derivative itself."""
 
 import torch
 from torch import Tensor
@@ -6,11 +6,15 @@ from torch.autograd import forward_ad
 
 
 def wants_derivative(*tensors: Tensor | None) -> bool:
-    """In either direction: a bare operator would drop a forward-mode tangent in silence."""
+    """Returns whether any tensor needs a gradient or has a forward-mode tangent.
+
+    Tangents count because a direct call of the operator would silently drop them.
+    """
     given = [tensor for tensor in tensors if tensor is not None]
     if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in given):
         return True
-    # The mode calls from below autograd, which has the tangents in hand and refuses to show them.
+    # Batch-invariant mode calls this from below autograd in the dispatcher. There, autograd handles
+    # the tangents itself, and `unpack_dual` is not allowed.
     if forward_ad._current_level < 0 or _is_below_autograd():
         return False
     return any(forward_ad.unpack_dual(tensor).tangent is not None for tensor in given)

@@ -1,4 +1,4 @@
-"""Reads the compilers' output: errors, each kernel's resources, and faults of the machine."""
+"""Parses compiler output for errors, each kernel's resource use, and problems with the machine."""
 
 import re
 import shutil
@@ -16,7 +16,7 @@ _KERNEL = re.compile(
     r".*?Used (?P<registers>\d+) registers(?:[^\n]*?(?P<shared>\d+) bytes smem)?",
     re.DOTALL,
 )
-# Only real names: one that a kernel's author made up is an error of the source.
+# Only headers and libraries that exist. A name that the author made up is an error in the source.
 _HEADERS = (
     r"(?:Python|cublas(?:_v2|_api|Lt|Xt)?|cusparse(?:_v2|Lt)?|cusolver(?:Dn|Sp|Rf|Mg|_common)"
     r"|curand(?:_kernel|_normal|_uniform|_philox4x32_x)?|cufft(?:Xt|w)?|cudnn(?:_version)?|nvrtc"
@@ -26,7 +26,7 @@ _LIBRARIES = (
     r"cuda(?:rt|rt_static|devrt)?|cublas(?:Lt)?|cusparse(?:Lt)?|cusolver|curand|cufft|cudnn"
     r"|nvrtc|nvJitLink|nvToolsExt|nvidia-ml"
 )
-# As g++, nvcc, a shell, make and ninja say it.
+# How g++, nvcc, a shell, make and ninja report a killed process.
 _KILLED = (
     r"Killed signal terminated|died due to signal 9|^Killed$|^\S*sh: .*\d+ Killed"
     r"|^g?make\S*: \*\*\* .* Killed$|^FAILED: \[code=137\]"
@@ -78,7 +78,7 @@ def read_errors(log: str) -> list[Diagnostic]:
 
 
 def read_machine_fault(log: str) -> str | None:
-    """What went wrong and its remedy, if the failure is not the source's."""
+    """Returns the cause and the fix if the machine made the build fail, and otherwise None."""
     # Indented lines quote the source, which may say anything.
     lines = [line for line in log.splitlines() if not line.startswith(" ")]
     for pattern, remedy in _MACHINE_FAULTS.items():

@@ -1,7 +1,7 @@
-"""Takes over PyTorch's `load_inline` and `load`, so that a candidate's builds use our cache.
+"""Replaces PyTorch's `load_inline` and `load`, so that a candidate uses kernelgate's cache.
 
-PyTorch files a build under its name, keeps a lock that a kill leaves behind, and needs a CUDA
-build of itself to compile CUDA. None of that will do for a gate.
+PyTorch's versions do not suit CI. They store a build under its name, leave a stale lock when they
+are killed, and compile CUDA only if PyTorch itself was built with CUDA.
 """
 
 import importlib.util
@@ -27,8 +27,8 @@ from kernelgate.build.separate_compilation import compile_separately
 from kernelgate.build.toolchain import find_cxx, find_toolkit, target_architecture
 from kernelgate.errors import NeedsGpuError
 
-# Its import asks whether there is a GPU, only to word a warning. Asking starts the driver, and a
-# process forked after that cannot use CUDA.
+# Importing `cpp_extension` checks for a GPU, only to print a warning. The check initialises the
+# CUDA driver, and a process that is forked after that cannot use CUDA.
 with patch.object(torch.cuda, "is_available", return_value=True):
     from torch.utils import cpp_extension
 
@@ -64,7 +64,7 @@ def load_inline(
     if functions is not None:
         cpp += _bindings(functions, with_pytorch_error_handling)
     files = {"main.cpp": "\n".join(cpp)} | ({"cuda.cu": "\n".join(cuda)} if cuda else {})
-    # Not main.cpp, whose object must outlast an edit that only moves it down the file.
+    # main.cpp gets no `#line` directives, so it stays cached when an edit only shifts its lines.
     marked = files | ({"cuda.cu": mark_lines(files["cuda.cu"], "cuda.cu")} if cuda else {})
     make = partial(compile_separately, try_minimal=not no_implicit_headers)
     try:
@@ -99,7 +99,7 @@ class InlineCompileError(CompileError):
 
 
 class _NotLinked:
-    """Stands in for a module that was only compiled, so that the file's other builds go on."""
+    """Replaces a module that was compiled but not linked, so that later builds can still run."""
 
     def __getattr__(self, name: str) -> Any:
         return self._refuse
@@ -162,7 +162,7 @@ def _nvcc_flags(given: list[str]) -> list[str]:
 
 
 def _with_standard(flags: list[str]) -> list[str]:
-    """PyTorch's headers need C++20 from 2.12 on, whatever a file written for older ones asks."""
+    """Adds a C++ standard. From PyTorch 2.12 on, C++20 replaces C++17: the headers need it."""
     if torch.__version__ < "2.12":
         return flags if any("-std=" in flag for flag in flags) else ["-std=c++17", *flags]
     return ["-std=c++20", *(flag for flag in flags if flag.lstrip("-") != "std=c++17")]
@@ -182,5 +182,5 @@ def _listed(sources: Sources) -> list[str]:
 
 
 def _words(flags: Iterable[str] | None) -> list[str]:
-    """PyTorch passes flags through a shell, so one string may hold several."""
+    """Splits flags as a shell does. PyTorch uses a shell, so one string may hold several flags."""
     return [word for flag in flags or () for word in shlex.split(flag)]

@@ -1,4 +1,4 @@
-"""Finds the lines of an inline source in the Python file that holds it as a string."""
+"""Maps the lines of an inline C++ source to the lines of the Python file that contains it."""
 
 import inspect
 import re
@@ -7,17 +7,17 @@ from pathlib import Path
 
 from kernelgate.build.tokens import COMMENT_OR_LITERAL
 
-# What stands around a string's first and last lines, and around each of a run of short literals.
+# The Python syntax around the first and last lines of a string, or around a one-line literal.
 _QUOTING = re.compile(
     r"""^.*?(?:\"{3}|'{3})(?=.*\w)|(?:\"{3}|'{3}).*$|^[rf]?["']|(?:\\n)?["'],?$"""
 )
 _ENDS_A_BRANCH = re.compile(r"\s*#\s*(?:else|elif|endif)")
-_SHORTEST_MATCH = 12  # characters; anything shorter is in any file by chance
+_SHORTEST_MATCH = 12  # characters; shorter text could match by chance
 _LONGEST_GAP = 40  # lines
 
 
 def place_lines(source: str, script: str) -> dict[int, int]:
-    """The script's line for each line of the source that is found there, both counted from 1."""
+    """Maps line numbers of `source` to line numbers of `script`, where found. Both start at 1."""
     wanted = [line.strip() for line in source.split("\n")]
     lines = [line.strip() for line in script.split("\n")]
     bare = [_QUOTING.sub("", line).strip() for line in lines]
@@ -42,7 +42,7 @@ def place_lines(source: str, script: str) -> dict[int, int]:
         ):
             at += 1
             continue
-        # Lines that Python changed, by a format field or a backslash, lie between two that it kept.
+        # A line with a format field or a backslash does not match. Place it between two that do.
         if places and at - last_at <= start - last <= _LONGEST_GAP:
             places |= {last_at + step: last + step for step in range(1, at - last_at + 1)}
         length = matching_lines(at, start)
@@ -53,12 +53,12 @@ def place_lines(source: str, script: str) -> dict[int, int]:
 
 
 def marked_name(script: Path) -> str:
-    """Without the folder, which would make the cache key depend on where the file lies."""
+    """Returns the file name for `#line`. It has no folder, so moving the file keeps the key."""
     return re.sub(r"[^\w .+-]", "_", script.name, flags=re.ASCII)
 
 
 def mark_lines(source: str, own_name: str) -> str:
-    """The source with `#line` directives that lead to the calling file that holds most of it."""
+    """Adds `#line` directives that point to the calling file that contains most of `source`."""
     found = [(place_lines(source, text), script) for script, text in _callers()]
     places, script = max(found, key=lambda pair: len(pair[0]), default=({}, Path()))
     if not places or re.search(r"^\s*#\s*line\b", source, re.MULTILINE):
@@ -80,7 +80,7 @@ def mark_lines(source: str, own_name: str) -> str:
 
 
 def _continued_lines(source: str) -> set[int]:
-    """Those that begin inside a macro, comment or literal, where a directive would be text."""
+    """Returns the lines that start inside a macro, comment or literal, where `#line` cannot go."""
     continued: set[int] = set()
     for match in re.finditer(rf"\\[ \t\r]*\n|{COMMENT_OR_LITERAL}", source):
         if breaks := match[0].count("\n"):
@@ -90,7 +90,7 @@ def _continued_lines(source: str) -> set[int]:
 
 
 def _callers() -> Iterator[tuple[Path, str]]:
-    """The files on the stack, out to the module that is being imported."""
+    """Yields the path and text of each file on the stack, up to the module being imported."""
     frame, seen = inspect.currentframe(), set()
     while frame:
         path = Path(frame.f_code.co_filename)

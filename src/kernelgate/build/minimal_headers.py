@@ -1,8 +1,9 @@
-"""Cuts from PyTorch's headers the part that one source names, to stand in for all of them.
+"""Extracts the parts of PyTorch's headers that one source uses, so that it compiles faster.
 
-The text is the installed PyTorch's own. A missing declaration only fails the build, which is then
-repeated with the real headers. The danger is one whose absence lets a name mean something else, so
-a name comes with all of its overloads, and a source that could reach others gets no stand-in.
+The text comes from the installed PyTorch. A missing declaration usually just fails the build, which
+is then repeated with the full headers. It is dangerous only if a name then resolves to something
+else. So each name comes with all of its overloads, and a source that could use declarations without
+naming them gets the full headers.
 """
 
 import re
@@ -16,7 +17,7 @@ _TENSOR = (
     *("ATen/TracerMode.h", "ATen/core/Formatting.h", "ATen/core/LegacyTypeDispatch.h"),
     *("ATen/core/Reduction.h", "ATen/core/grad_mode.h"),
 )
-# All of the type casters: without one, a binding would compile and then refuse its argument.
+# All pybind11 type casters. If one were missing, a binding would compile but reject its argument.
 _BINDINGS = ("torch/csrc/Exceptions.h", "torch/csrc/utils/pybind.h")
 _ON_DEMAND = {
     r"(?:Optional)?DeviceGuard": ("c10/core/DeviceGuard.h",),
@@ -31,7 +32,8 @@ _REPLACED = re.compile(
     r'(torch/(?:extension|torch|all|types)|ATen/ATen|ATen/cuda/CUDAContext)\.h[>"]',
     re.MULTILINE,
 )
-# `torch` sees every name of `at`, unless a header that is left out declares its own over it.
+# Names in `torch::` that are safe. `torch` imports all of `at`, but an omitted header may declare
+# its own version of any other name.
 _SAME_IN_TORCH = re.compile(
     r"k[A-Z]\w*|Tensor(?:Options|List|Accessor)?|Scalar(?:Type)?|Device(?:Type)?|Dtype|Half"
     r"|BFloat16|(?:Int)?ArrayRef|PackedTensorAccessor(?:32|64)|\w+PtrTraits|MemoryFormat|Layout"
@@ -41,12 +43,12 @@ _SAME_IN_TORCH = re.compile(
 _NEEDS_REAL_HEADERS = re.compile(
     r"\bnamespace\s+(?:\w+\s*=\s*)?(?:::\s*)?(?:torch|at|c10)\b"
     r"|\btorch\s*::\s*tensor\b"
-    # These take types that only the indexing headers complete.
+    # These take types that only the indexing headers define.
     r"|(?:\.|->|::)\s*index\s*\(|\b\w*index_put\w*|\b_unsafe_\w*index"
-    # A pasted name is not among the words.
+    # A name made by token pasting cannot be found in the text.
     r"|::\s*\w*\s*##"
 )
-# What `make_variable` comes to for a new tensor, without the headers of autograd.
+# Does what `make_variable` does for a new tensor, without autograd's headers.
 _MAKE_VARIABLE = """\
 using Deleter = std::function<void(void*)>;
 inline at::Tensor kernelgate_variable(at::Tensor made, bool requires_grad) {
@@ -56,7 +58,7 @@ inline at::Tensor kernelgate_variable(at::Tensor made, bool requires_grad) {
 
 
 def fixed_part(bindings: bool) -> str:
-    """What every source needs, so that it can be precompiled."""
+    """Returns the includes that every source needs. They never vary, so can be precompiled."""
     return _includes([*_TENSOR, *(_BINDINGS if bindings else ())])
 
 
@@ -65,9 +67,10 @@ def without_real_headers(source: str) -> str:
 
 
 def chosen_part(source: str, code: str, real_macros: Set[str]) -> str | None:
-    """What follows the fixed part for this source, or None if it must have the real headers.
+    """Returns the declarations to add after `fixed_part`, or None if the full headers are needed.
 
-    `code` is the code of the source and of all that it includes of its own.
+    `code` is the text of the source and of the user's headers that it includes, without comments
+    and literals.
     """
     words = words_of(code)
     qualified = re.findall(r"\btorch\s*::\s*(\w+)", code)
@@ -121,7 +124,10 @@ def _operators(code: str, words: set[str]) -> str:
 
 
 def _cuda_context(words: set[str]) -> str:
-    """Most sources want only the stream, of a header that brings cuBLAS, cuSPARSE and cuSOLVER."""
+    """Returns the needed parts of CUDAContext.h, usually only those for the current stream.
+
+    The whole header is slow, because it includes cuBLAS, cuSPARSE and cuSOLVER.
+    """
     functions, checks = _read("ATen/cuda/CUDAContextLight.h"), _read("ATen/cuda/Exceptions.h")
     headers = ["c10/cuda/CUDAStream.h", "c10/cuda/CUDAException.h"]
     headers += ["cuComplex.h", "cuda_bf16.h", "cuda_fp16.h", "library_types.h"]
@@ -135,14 +141,14 @@ def _cuda_context(words: set[str]) -> str:
 
 
 def _macro_guards(code: str, macros: Set[str]) -> str:
-    """Stops the build at once if it lacks a macro that the source would have seen."""
+    """Returns `#error` checks that fail the build if a PyTorch macro in the source is missing."""
     tested = words_of(" ".join(re.findall(r"^\s*#\s*(?:el)?if.*", code, re.MULTILINE)))
     own = set(re.findall(r"^\s*#\s*define\s+(\w+)", code, re.MULTILINE)) - tested
     return "".join(f"#ifndef {name}\n#error {name}\n#endif\n" for name in sorted(macros - own))
 
 
 def _operator_of(name: str) -> str | None:
-    """The operator whose header declares every overload of this function."""
+    """Returns the ATen operator whose header declares all overloads of `name`, if there is one."""
     for stem in (name, re.sub(r"_?(?:_symint)?(?:_outf?)?$", "", name, count=1), name.strip("_")):
         header = TORCH_ROOT / f"include/ATen/ops/{stem}_ops.h"
         if stem in ("from_blob", "tensor") or (len(stem) < 100 and header.is_file()):
@@ -151,7 +157,7 @@ def _operator_of(name: str) -> str | None:
 
 
 def _body(header: str) -> str:
-    """Without its includes, which bring the interpreter's types and double the time."""
+    """Returns a header without most includes. They bring in JIT types, and double the time."""
     return re.sub(
         r"^#(?:pragma once|include (?!<ATen/ops/\w+_ops\.h>).*)", "", _read(header), flags=re.M
     )
@@ -163,7 +169,7 @@ def _functions(header: str, names: Set[str]) -> list[str]:
 
 
 def _read(header: str) -> str:
-    """Nothing, if this PyTorch has moved the header: the build then fails and falls back."""
+    """Returns a header's text, or "" if it has moved. The build then uses the full headers."""
     path = TORCH_ROOT / "include" / header
     return path.read_text(encoding="utf-8") if path.is_file() else ""
 

@@ -80,7 +80,7 @@ def _script(recipe: Recipe, key: str) -> str:
 
 
 def namespace(key: str) -> str:
-    """A build's name in `torch.ops`, so that two revisions of a kernel load into one process."""
+    """Returns a build's name in `torch.ops`. It is unique, so two revisions can load together."""
     return f"kernelgate_{key}"
 
 

@@ -1,4 +1,4 @@
-"""Everything that decides what a build gives, and the cache key made from it."""
+"""Describes all inputs of a build, and computes the cache key from them."""
 
 import hashlib
 import json
@@ -14,12 +14,12 @@ from kernelgate.build.toolchain import Compiler, Toolkit
 
 TORCH_ROOT = Path(torch.__file__).parent
 
-# A macro's value counts too, since it may be what an #include names.
+# Also matches a #define of a file name, because an #include may use that macro.
 _INCLUDE = re.compile(
     rb'^[ \t]*#[ \t]*(?:include|define[ \t]+\w+)[ \t]*["<]([^">\n]+)[">]', re.MULTILINE
 )
 _PATH_IN_FLAG = re.compile(r"/[^,]*")
-# The compilers read these themselves.
+# Environment variables that the compilers read, and that can therefore change a build.
 _FOLDER_VARIABLES = ("CPATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH")
 _FLAG_VARIABLES = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")
 _LAYOUT_VERSION = 2
@@ -27,7 +27,11 @@ _LAYOUT_VERSION = 2
 
 @dataclass(frozen=True)
 class Recipe:
-    """`generated` files are written into the build folder, which relative `sources` refer to."""
+    """The sources, compilers and flags of one build.
+
+    `generated` maps file names to text that is written into the build folder. A relative path in
+    `sources` names one of those files.
+    """
 
     name: str
     sources: tuple[Path, ...]
@@ -40,7 +44,7 @@ class Recipe:
     generated: Mapping[str, str] = field(default_factory=dict)
 
     def key(self) -> str:
-        """A digest of contents and never of places, so that checkouts share their builds."""
+        """Returns the cache key. It hashes contents, not source paths, so checkouts share it."""
         parts = [
             _LAYOUT_VERSION,
             self.name,
@@ -55,9 +59,9 @@ class Recipe:
         return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:24]
 
     def files(self) -> Iterator[tuple[Path, bytes]]:
-        """The sources, the files that flags name, and the headers that these reach.
+        """Yields (path, content) of the sources, the files in flags, and the included headers.
 
-        The versions stand for the headers of the system, the toolkit and PyTorch.
+        System, CUDA and PyTorch headers are left out: the key has version numbers for those.
         """
         flags = (*self.cxx_flags, *self.nvcc_flags, *(self.link_flags or ()))
         flags += tuple(self._flags_from_environment())
@@ -96,7 +100,7 @@ class Recipe:
 
 
 def single_file_recipe(name: str, text: str, cxx: Compiler, flags: tuple[str, ...]) -> Recipe:
-    """Runs the C++ compiler over one generated file, and links nothing."""
+    """Returns a recipe that compiles one generated C++ file, without linking."""
     return Recipe(name, (Path(name),), cxx, None, flags, (), None, generated={name: text})
 
 

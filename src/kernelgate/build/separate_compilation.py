@@ -1,4 +1,4 @@
-"""Compiles each inline source into a cache entry of its own, with as few headers as will do."""
+"""Compiles and caches each inline source separately, with minimal headers where possible."""
 
 import re
 from concurrent.futures import ThreadPoolExecutor
@@ -16,14 +16,19 @@ from kernelgate.build.tokens import code_of
 
 _OBJECT = "object"
 _FIXED, _CHOSEN = "kernelgate_fixed.h", "kernelgate_chosen.h"
-# The key becomes a macro, and g++ refuses a precompiled header that was made under another.
+# Used in place of the cache key. The key becomes a macro, and g++ rejects a precompiled header that
+# was built with another value.
 _NO_KEY = "inline"
-# What g++ lets differ from a precompiled header's flags, or checks for itself where it is used.
+# Flags left out when precompiling: g++ lets them differ, or checks them when it uses the header.
 _NOT_PRECOMPILED = re.compile(r"-[DUI].+|-W(?!p,).+|-w")
 
 
 def compile_separately(folder: Path, recipe: Recipe, key: str, try_minimal: bool) -> str:
-    """`lighten` says that each source starts with PyTorch's headers, so a stand-in can go first."""
+    """Compiles the sources in parallel, links them, and returns the compilers' output.
+
+    Pass `try_minimal` only if each source starts by including PyTorch's headers, because the
+    minimal headers are inserted before its first line.
+    """
     make = partial(_compile_object, try_minimal=try_minimal)
     with ThreadPoolExecutor(job_limit()) as pool:
         jobs = [pool.submit(store, _part(recipe, path), make, _OBJECT) for path in recipe.sources]
@@ -63,7 +68,7 @@ def _compile_object(folder: Path, part: Recipe, key: str, try_minimal: bool) -> 
 
 
 def _try_minimal_headers(folder: Path, part: Recipe) -> str | None:
-    """What the compiler printed, or None if only the real headers can tell."""
+    """Compiles with minimal headers. Returns the output, or None if the full ones are needed."""
     ((name, source),) = part.generated.items()
     texts = [text.decode("utf-8", "replace") for _, text in part.files()]
     macros = [flag[2:] for flag in (*part.cxx_flags, *part.nvcc_flags) if flag.startswith("-D")]
@@ -93,8 +98,8 @@ def _try_minimal_headers(folder: Path, part: Recipe) -> str | None:
 
 
 def _precompiled(part: Recipe) -> str:
-    """The header to include. g++ reads its text instead wherever the flags do not fit."""
-    # clang makes an error of a precompiled header that does not fit.
+    """Precompiles the fixed header and returns its path. If flags differ, g++ reads its text."""
+    # clang fails on a precompiled header that does not match the flags.
     if "clang" in part.cxx.version:
         return _FIXED
     flags = [flag for flag in part.cxx_flags if not _NOT_PRECOMPILED.fullmatch(flag)]

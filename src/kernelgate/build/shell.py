@@ -1,4 +1,4 @@
-"""The environment of a build command: the running Python's, or a venv that keeps that clean."""
+"""Prepares the environment variables, and optionally a venv, for a spec's `build` command."""
 
 import os
 import re
@@ -18,7 +18,10 @@ _INSTALL_ELSEWHERE = ("PIP_USER", "PIP_TARGET", "PIP_PREFIX", "PIP_ROOT", "UV_SY
 
 
 def variables(scratch: Path, environment: Path | None) -> dict[str, str]:
-    """With a `environment`, all that the command installs goes there."""
+    """Returns the command's environment variables.
+
+    If `environment` is given, packages are installed into that venv, not the running Python.
+    """
     # The messages are parsed, so they must be in English.
     found = dict(os.environ, LC_ALL="C.UTF-8", LANGUAGE="C")
     python, path = Path(sys.executable), found.get("PATH", os.defpath)
@@ -35,9 +38,9 @@ def variables(scratch: Path, environment: Path | None) -> dict[str, str]:
         found = {name: value for name, value in found.items() if name not in _INSTALL_ELSEWHERE}
         found |= dict.fromkeys(["VIRTUAL_ENV", "UV_PROJECT_ENVIRONMENT"], str(environment))
         found.setdefault("SETUPTOOLS_SCM_PRETEND_VERSION", "0")  # an exported tree has no .git
-    if not torch.cuda.is_available():  # PyTorch would ask the card
+    if not torch.cuda.is_available():  # PyTorch would query the GPU for its architecture
         found.setdefault("TORCH_CUDA_ARCH_LIST", re.sub(r"(\da?)$", r".\1", target_architecture()))
-    # So that even the pip or uv of another environment installs into this one.
+    # With these, even the pip or uv of another environment installs into this one.
     found |= dict.fromkeys(["PIP_PYTHON", "UV_PYTHON"], str(python))
     return found | {"PATH": os.pathsep.join([*map(str, folders), path])}
 
@@ -51,7 +54,10 @@ def packages_of(environment: Path) -> Path:
 
 
 def _make_venv(environment: Path) -> Path:
-    """A virtual environment that sees the running one's packages, and cannot remove them."""
+    """Creates a venv that can import this Python's packages, but cannot uninstall them.
+
+    Returns the path of its interpreter.
+    """
     python = environment / "bin" / "python"
     if not environment.exists():
         venv.create(environment, symlinks=True)

@@ -1,4 +1,4 @@
-"""Reads C++ as words, which is as far as the choice of headers needs to understand it."""
+"""Splits C++ into identifiers. That is enough to choose the headers that it needs."""
 
 import re
 
@@ -14,7 +14,7 @@ COMMENT_OR_LITERAL = "|".join(
 
 
 def code_of(text: str) -> str:
-    """Without comments and literals, and with each directive on one line."""
+    """Returns `text` without comments and literals, and with continued lines joined."""
     return re.sub(COMMENT_OR_LITERAL, " ", text).replace("\\\n", "")
 
 

@@ -15,7 +15,7 @@ from kernelgate.credentials import without_secrets
 from kernelgate.errors import MachineError
 
 OLDEST_CUDA = 13
-ARCHITECTURE_SETTING = "_KERNELGATE_ARCHITECTURE"  # for a worker from which the card is hidden
+ARCHITECTURE_SETTING = "_KERNELGATE_ARCHITECTURE"  # for a worker that cannot see the GPU
 _GET_NVCC = (
     f"Install CUDA {OLDEST_CUDA}, for example with "
     f"`pip install 'cuda-toolkit[cccl,crt,cudart,nvcc,nvvm]=={OLDEST_CUDA}.*'`, "
@@ -60,7 +60,7 @@ def find_toolkit() -> Toolkit:
 
 
 def find_ninja() -> Path:
-    # Beside the interpreter too: an environment is often used without being activated.
+    # Also look next to the interpreter, because a venv is often used without being activated.
     found = shutil.which("ninja") or shutil.which("ninja", path=Path(sys.executable).parent)
     if found is None:
         raise MachineError("ninja was not found. Install it with `pip install ninja`.")
@@ -68,7 +68,7 @@ def find_ninja() -> Path:
 
 
 def target_architecture() -> str:
-    """The current GPU's architecture, or Hopper's where there is none."""
+    """Returns the current GPU's architecture, such as "80", or Hopper's "90a" without a GPU."""
     if chosen := os.environ.get(ARCHITECTURE_SETTING):
         return chosen
     major, minor = torch.cuda.get_device_capability() if torch.cuda.is_available() else (9, 0)
@@ -76,7 +76,7 @@ def target_architecture() -> str:
 
 
 def wheel_folders() -> list[Path]:
-    """Where NVIDIA's wheels would have put their parts of the toolkit."""
+    """Returns the folders where pip may have installed NVIDIA's CUDA toolkit wheels."""
     return [Path(entry, "nvidia", f"cu{OLDEST_CUDA}") for entry in sys.path]
 
 
@@ -91,12 +91,13 @@ def _nvcc_paths() -> Iterator[Path]:
 
 
 def _toolkit_root(nvcc: Path) -> Path:
-    # The nvcc on PATH may be a script, so its own place does not tell.
+    # Ask nvcc for its root, because the nvcc on PATH may be a wrapper script in another folder.
     top = re.search(r"^#\$ TOP=(.+)$", output_of(nvcc, "--dryrun", "-E", "probe.cu"), re.MULTILINE)
     return Path(top[1]).resolve() if top else nvcc.resolve().parents[1]
 
 
 def output_of(*command: str | Path) -> str:
+    """Returns what the command prints, or "" if it fails or takes over 30 seconds."""
     variables = without_secrets(os.environ)
     try:
         done = subprocess.run(

@@ -1,4 +1,4 @@
-"""Where the bundled specs and kernels are: in here in a wheel, at the top of a checkout."""
+"""Locates the bundled specs and kernels: in this folder in a wheel, at the root in a checkout."""
 
 from pathlib import Path
 

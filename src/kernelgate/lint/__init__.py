@@ -1,4 +1,4 @@
-"""The static check of a candidate, which reads its syntax tree and never runs it."""
+"""Checks a candidate statically: it reads the syntax tree and never runs the code."""
 
 from pathlib import Path
 
@@ -13,7 +13,10 @@ __all__ = ["lint_file"]
 
 
 def lint_file(path: Path, require_kernel: bool) -> Verdict:
-    """Raises InputError for a file that cannot be read, or is too large or too deep to check."""
+    """Applies every rule to the file, and returns the verdict.
+
+    Raises InputError if the file cannot be read, or is too large or too complex to check.
+    """
     try:
         findings = _apply_rules(path, require_kernel)
     except SyntaxError as error:

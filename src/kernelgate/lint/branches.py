@@ -1,4 +1,4 @@
-"""The places where code goes one of several ways."""
+"""Finds the places where code branches: `if`, `try`, `with suppress` and `match`."""
 
 import ast
 from collections import Counter
@@ -10,10 +10,10 @@ from kernelgate.lint.cells import TooComplexError
 from kernelgate.lint.program import Program
 from kernelgate.lint.tree import Function, Tree
 
-# Past these, the time to compare the ways would grow with the square of the file.
+# Without these limits, comparing the branches would take time quadratic in the file's size.
 _MAX_FOLLOWING = 100
 _MAX_BRANCHES = 16
-# The nodes in all ways of all forks. An `elif` lies in a way of each fork before it.
+# The limit on nodes in all branches together. An `elif` counts once for each condition before it.
 _MAX_COMPARED = 2_000_000
 
 _Positions = dict[ast.AST, tuple[list[ast.stmt], int]]
@@ -27,11 +27,11 @@ class BranchPoint:
 
 
 def branch_points(program: Program) -> list[BranchPoint]:
-    """Raises TangledError before any of them is compared."""
+    """Returns the program's branch points. Raises TooComplexError if they are too large."""
     sizes = _sizes(program.tree)
     found, compared = [], 0
     for point in _branch_points(program):
-        # The ways of `a if b else c` are returns that are not in the tree.
+        # The branches of `a if b else c` are synthetic `return` nodes, which are not in the tree.
         whole = [[point.node]] if isinstance(point.node, ast.IfExp) else point.branches
         compared += sum(sizes[node] for branch in whole for node in branch)
         if compared > _MAX_COMPARED:
@@ -52,7 +52,7 @@ def _sizes(tree: Tree) -> Counter[ast.AST]:
 
 
 def _branch_points(program: Program) -> Iterator[BranchPoint]:
-    """If some ways leave the function, the others include the statements after the fork."""
+    """Yields each branch point. If a branch returns, the code that follows joins the others."""
     positions = _positions(program.tree)
     for node in dict.fromkeys([*program.in_calls, *program.in_setup]):
         point = _branch_point(node)
@@ -72,7 +72,7 @@ def _branch_points(program: Program) -> Iterator[BranchPoint]:
 
 
 def _is_checked_next(node: ast.AST, positions: _Positions) -> bool:
-    """Whether it is a `try` that leaves a flag, or a None, for the next statement to test."""
+    """Returns whether `node` is a `try` that sets a variable which the next `if` tests."""
     block, index = positions.get(node, ([], 0))
     match block[index : index + 2]:
         case [ast.Try(), ast.If(test)]:
@@ -104,7 +104,7 @@ def _branch_point(node: ast.AST) -> BranchPoint | None:
 
 
 def _asks_if_empty(test: ast.expr) -> bool:
-    """A tensor with no elements leaves a kernel nothing to do."""
+    """Returns whether `test` checks for an empty tensor, for which no kernel is needed."""
     match test:
         case ast.Compare(ast.Call(ast.Attribute(_, "numel")), [ast.Eq()], [ast.Constant(0)]):
             return True
@@ -142,4 +142,4 @@ def _following(node: ast.AST, tree: Tree, positions: _Positions) -> Iterator[ast
             return
         node = tree.parent[node]
         if isinstance(node, ast.For | ast.While):
-            yield node  # the next round may launch the kernel
+            yield node  # the next iteration may launch the kernel

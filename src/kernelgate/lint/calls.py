@@ -1,4 +1,4 @@
-"""What a call runs, what its parameters receive and what it returns."""
+"""Infers which functions a call runs, what their parameters receive, and what they return."""
 
 import ast
 from collections.abc import Sequence
@@ -40,7 +40,7 @@ class Calls:
     def call(
         self, site: ast.AST, callees: Values, given: Sequence[Values], named: dict[str, Values]
     ) -> Values:
-        """Notes in the cell `(site, RUNS)` what may run."""
+        """Returns a call's possible results, and stores its callees in the cell `(site, RUNS)`."""
         passed: Values = set().union(*given, *named.values())
         callees = self._objects.call_targets(callees)
         found: Values = set()
@@ -96,7 +96,7 @@ class Calls:
                 if isinstance(method, Function):
                     self._enter(site, method, given, named)
         if "__init__" not in self._tree.bound[cls]:
-            # A dataclass, or a Sequential, keeps its arguments.
+            # A class without `__init__`, such as a dataclass or a Sequential, stores its arguments.
             self._objects.put({cls}, ANY, own_code(set().union(*given, *named.values())))
         return {Instance(cls)}
 
@@ -130,7 +130,7 @@ class Calls:
         return found | self._wrap(site, given, passed)
 
     def _wrap(self, site: ast.AST, given: Sequence[Values], passed: Values) -> Values:
-        """A library may call what it is given, now or through what it returns."""
+        """Handles a call of an unknown library, which may call or wrap its arguments."""
         found = own_code(passed) | {one for one in passed if isinstance(one, Fragment)}
         found |= {KERNEL} if any(map(libraries.builds_kernel, paths(passed))) else set()
         if isinstance(site, ast.Call) and method_name(site) not in STORING:

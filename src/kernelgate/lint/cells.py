@@ -1,4 +1,8 @@
-"""Sets of values that only grow, and the nodes to look at again when one does."""
+"""A worklist solver for the data-flow analysis.
+
+A cell is the set of possible values of one variable or expression. Cells only grow. When one grows,
+the syntax nodes that read it are visited again.
+"""
 
 import ast
 from collections import defaultdict, deque
@@ -6,7 +10,7 @@ from collections.abc import Callable, Collection, Hashable
 
 from kernelgate.lint.values import External, Value, Values
 
-# A loop can make strings and paths without end.
+# Limits by type of value, because a loop can produce endlessly many strings and attribute paths.
 _MAX_CELL_SIZE: dict[type, int] = {str: 48, External: 128}
 _MAX_STEPS = 4_000_000
 
@@ -41,7 +45,7 @@ class Cells:
         self._spend(len(values) + 1)
         cell = self._values[key]
         before = len(cell)
-        # Sorted, so that what finds no room is the same in every run.
+        # Sorted, so that a full cell drops the same values in every run.
         for value in sorted((value for value in values if value not in cell), key=_length_first):
             if len(cell) < _MAX_CELL_SIZE.get(type(value), _MAX_STEPS):
                 cell[value] = None

@@ -1,4 +1,4 @@
-"""The C++ text that reaches a compiler, and the lines of the Python file that it stands on."""
+"""Searches the C++ strings that a candidate passes to a compiler."""
 
 import ast
 import re
@@ -21,13 +21,17 @@ _NOT_CODE = re.compile(
 
 
 def search(program: Program, pattern: re.Pattern[str]) -> Iterator[tuple[int, re.Match[str]]]:
-    """Each match outside comments and strings, with its line. Group 1 is what marks the line."""
+    """Yields (line in the Python file, match) for each match outside C++ comments and strings.
+
+    The line is that of the pattern's group 1.
+    """
     for literal in _compiled(program):
         text = _text(literal)
         code = _NOT_CODE.sub(lambda found: " " * len(found[0]), text)
         places: dict[str, tuple[list[int], list[int]]] = {}
         for match in pattern.finditer(code):
-            # Escapes shift the lines, so the nth mark in the value is sought in the file.
+            # Escapes shift the lines, so match the nth occurrence in the string to the nth in the
+            # file.
             mark = match[1]
             if mark not in places:
                 offsets = [found.start() for found in re.finditer(re.escape(mark), text)]
@@ -53,7 +57,7 @@ def _text(literal: ast.Constant | ast.JoinedStr) -> str:
 
 
 def _lines_with(mark: str, literal: ast.expr, lines: list[str]) -> list[int]:
-    """The line of each `mark` in the literal, which may be in parts with comments between."""
+    """Returns the line of each `mark` in the literal, ignoring comments between its parts."""
     own = lines[literal.lineno - 1 : literal.end_lineno]
     own[0] = "(" + own[0].encode()[literal.col_offset :].decode(errors="replace")
     with suppress(tokenize.TokenError, SyntaxError):

@@ -1,4 +1,4 @@
-"""Works out strings that are put together from constants."""
+"""Constant folding: evaluates string expressions that are built from constants."""
 
 import ast
 from collections.abc import Callable, Iterable
@@ -25,7 +25,7 @@ Lookup = Callable[[ast.AST], Values]
 
 
 def fold(node: ast.AST, values_of: Lookup) -> Values:
-    """The short strings that `node` may equal, and the literals that may end up in it."""
+    """Returns the short strings that `node` may equal, and the C++ literals that it may contain."""
 
     def each(combine: Callable[..., str], *parts: ast.expr) -> Values:
         found: Values = set()
@@ -72,7 +72,7 @@ def _join(*texts: str) -> str:
 
 
 def _filling(hole: str) -> Callable[..., str]:
-    """Python's own formatting would obey a width of a billion."""
+    """Returns a simple formatter. Python's own would allocate a field width of a billion."""
 
     def fill(template: str, *texts: str) -> str:
         for text in texts:

@@ -1,6 +1,6 @@
-"""Follows values through the file, to find all that each expression may stand for.
+"""Data-flow analysis: finds the possible values of each expression in the file.
 
-The order of statements plays no part, and a container stands for the things in it.
+The order of statements is ignored, and a container is treated as the set of its elements.
 """
 
 import ast
@@ -211,7 +211,7 @@ class Inference:
     def _set_attribute(self, owner: ast.expr, name: str, values: Values) -> None:
         self.objects.put(self.cells.get(owner), name, values)
         if getattr(owner, "id", None) != "self":
-            # The owner may be unknown, as `ctx` is, so the name alone finds the value again.
+            # The object may be unknown, as `ctx` is, so also store the value by attribute name.
             self.cells.add((BY_NAME, name), own_code(values))
 
     def _bind(self, node: ast.AST, name: str, values: Values) -> None:

@@ -1,4 +1,4 @@
-"""What is known of other modules: which build kernels, and what their attributes stand for."""
+"""Describes imported modules: which functions build kernels, and what attributes refer to."""
 
 import ast
 import builtins
@@ -47,7 +47,7 @@ _SYNONYMS = {
     "concurrent.futures.process": "concurrent.futures",
     "mock": "unittest.mock",
 }
-# The makers of the objects that some rule asks about.
+# Calls whose results are tracked, because some rule needs them.
 _FOLLOWED = re.compile(
     r"(threading|multiprocessing|concurrent|subprocess|pytest|torch\.(cuda|accelerator))[\w.]+"
     rf"|torch\.(Event|nn\.[A-Z]\w+)|builtins\.globals|{REFERENCE}"
@@ -102,7 +102,7 @@ def attribute(owner: External, name: str) -> Values:
 
 
 def result(callee: External) -> Values:
-    """What a call returns, as far as that does not depend on the arguments."""
+    """Returns the possible results of calling `callee`, ignoring its arguments."""
     path = callee.path
     if builds_kernel(path) or may_be_kernel(path):
         return {KERNEL}

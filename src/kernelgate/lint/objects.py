@@ -1,4 +1,4 @@
-"""The attributes of modules, classes and instances."""
+"""Tracks the attributes of modules, classes and instances."""
 
 import ast
 
@@ -10,7 +10,7 @@ from kernelgate.lint.values import External, Instance, Kernel, Value, Values, ow
 ANY = "*"  # an attribute whose name is not known
 BY_NAME = "attributes by name alone"
 _CONTENTS = "all that was assigned"
-# A wrapper is known only by the function in it, and these lead to that function.
+# A wrapper is represented by the function that it wraps. These attributes give that function.
 _UNWRAPPING = ("__call__", "__get__", "__wrapped__", "func", "fn", "apply", "forward")
 
 
@@ -19,7 +19,7 @@ class Objects:
         self._tree, self._cells = tree, cells
 
     def class_and_bases(self, cls: ast.ClassDef) -> list[ast.ClassDef | External]:
-        """The class and its bases, the nearest first."""
+        """Returns the class and all of its base classes, the nearest first."""
         found: list[ast.ClassDef | External] = [cls]
         seen: Values = {cls}
         for one in found:
@@ -58,7 +58,7 @@ class Objects:
                 self._cells.add((cls, _CONTENTS), own_code(values))
 
     def call_targets(self, callees: Values) -> Values:
-        """What really runs when these are called: for a module, its `forward`."""
+        """Returns `callees` and the methods that calling them runs: `__call__` and `forward`."""
         found = set(callees)
         if any(map(pytorch.is_layer, paths(callees))):
             found |= self._cells.get((BY_NAME, "forward"))

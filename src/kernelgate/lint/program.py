@@ -1,4 +1,4 @@
-"""What the rules ask of a candidate: which code runs when, and which calls launch a kernel."""
+"""Answers the rules' questions: which code runs when, and which calls launch a kernel."""
 
 import ast
 from collections import defaultdict
@@ -54,7 +54,7 @@ class Program:
         return self._cells.get(*nodes)
 
     def runs(self, node: ast.AST) -> Values:
-        """What a call, or the reading of a property, may run."""
+        """Returns the functions that a call, or a read of a property, may run."""
         if isinstance(node, ast.Attribute):
             return {*self._properties.get(node.attr, ())}
         return self._cells.get((node, RUNS)) if isinstance(node, ast.Call) else set()
@@ -65,11 +65,11 @@ class Program:
     def is_kernel(self, values: Values) -> bool:
         if KERNEL in values or any(map(libraries.may_be_kernel, paths(values))):
             return True
-        # An operator with no body in Python has one in a library.
+        # An operator that is not implemented in Python must be implemented in a compiled library.
         return OPERATOR in values and (self._builds or not own_code(values))
 
     def launches(self, node: ast.AST) -> bool:
-        """Whether the node itself may call a kernel."""
+        """Returns whether the node may call a kernel directly."""
         if not isinstance(node, ast.Call) or method_name(node) in (*FETCHING, *STORING):
             return False
         if self.is_kernel(self.runs(node)):
@@ -78,7 +78,7 @@ class Program:
         return applies and self.is_kernel(self.values(*arguments(node)[:1]))
 
     def leading_to(self, wanted: Callable[[ast.AST], bool]) -> set[ast.AST]:
-        """The nodes and functions that are `wanted`, or hold or call a node that is."""
+        """Returns the nodes that satisfy `wanted`, and all that contain or call one of them."""
         callers: defaultdict[object, list[ast.AST]] = defaultdict(list)
         for node in self.tree.nodes:
             for callee in self.runs(node):

@@ -1,4 +1,4 @@
-"""Which of PyTorch's functions compute, which make or move tensors, and which describe them."""
+"""Classifies PyTorch's functions: they compute, create or move tensors, or read metadata."""
 
 import re
 

@@ -1,4 +1,4 @@
-"""Reads and parses a file as Python would, within limits."""
+"""Reads and parses a Python file, with limits on its size and nesting depth."""
 
 import ast
 import stat
@@ -22,7 +22,7 @@ class Source:
 
 
 def read_source(path: Path) -> Source:
-    """Raises SyntaxError where an import would."""
+    """Parses the file. Raises SyntaxError if importing it would, and InputError past a limit."""
     data = _read(path)
     too_deep = InputError.at(path, None, "nested too deeply to check. Split it into shorter parts")
     if b"\0" in data:
@@ -37,7 +37,7 @@ def read_source(path: Path) -> Source:
             if sum(widths) > MAX_NODES:
                 cause = f"more than {MAX_NODES:,} syntax nodes. Move code to modules beside it"
                 raise InputError.at(path, None, cause)
-            # The parser alone lets through such faults as a `return` outside a function.
+            # Compile too: the parser misses some errors, such as a `return` outside a function.
             compile(data, path, "exec", dont_inherit=True)
     except (RecursionError, MemoryError):
         raise too_deep from None
@@ -72,7 +72,7 @@ def _decode(data: bytes) -> str:
 
 
 def _widths(module: ast.Module) -> list[int]:
-    """The number of nodes at each depth."""
+    """Returns the number of nodes at each depth of the tree."""
     level: list[ast.AST] = [module]
     widths = []
     while level := [child for node in level for child in ast.iter_child_nodes(node)]:

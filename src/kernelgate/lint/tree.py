@@ -1,4 +1,4 @@
-"""The syntax tree without its dead code, with each node's parent and each name's scope."""
+"""Indexes a syntax tree: removes dead code, and finds each node's parent and each name's scope."""
 
 import ast
 from collections import defaultdict
@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 Def = ast.FunctionDef | ast.AsyncFunctionDef
 Function = Def | ast.Lambda
 _EXITS = (ast.Return, ast.Raise, ast.Continue, ast.Break)
-# The parser makes one of each for the whole file, so they have no single parent.
+# The parser reuses one instance of each of these nodes, so they have no single parent.
 _SHARED = (ast.expr_context, ast.operator, ast.boolop, ast.unaryop, ast.cmpop)
 
 
@@ -49,7 +49,7 @@ class Tree:
                 self.bound[self.module].update(node.names)
 
     def variable(self, node: ast.AST, name: str) -> tuple[ast.AST, str]:
-        """The scope that `name` belongs to where `node` stands, and the name."""
+        """Returns (scope, name) for the variable that `name` refers to at `node`."""
         scope = self.scope[node]
         while scope is not self.module and name not in self.bound[scope]:
             scope = self.scope[scope]
@@ -58,7 +58,7 @@ class Tree:
         return scope, name
 
     def takes_instance(self, function: Function) -> bool:
-        """Whether the first parameter is the object, or the class, that it is called on."""
+        """Returns whether the function's first parameter is `self` or `cls`."""
         method = isinstance(self.parent[function], ast.ClassDef)
         return method and not decorated(function, "staticmethod")
 
@@ -71,7 +71,7 @@ class Tree:
 
 
 def executed(code: Iterable[ast.AST]) -> Iterator[ast.AST]:
-    """The nodes that run with `code`, which leaves out the bodies of functions that it defines."""
+    """Yields the nodes that run when `code` runs, so not the bodies of functions it defines."""
     pending = list(code)[::-1]
     while pending:
         node = pending.pop()

@@ -1,4 +1,4 @@
-"""What an expression may stand for."""
+"""The abstract values that the analysis can assign to an expression."""
 
 import ast
 from collections.abc import Iterable
@@ -9,7 +9,7 @@ from kernelgate.lint.tree import Function
 
 @dataclass(frozen=True)
 class External:
-    """Something from another module, by its path: `time.time`, or `threading.Thread().start`."""
+    """An object from another module, by its path: `time.time` or `threading.Thread().start`."""
 
     path: str
     made_at: ast.AST | None = None
@@ -22,12 +22,12 @@ class Instance:
 
 @dataclass(frozen=True)
 class Kernel:
-    """Compiled code, or anything that came out of it."""
+    """Compiled code, or any attribute or result of it."""
 
 
 @dataclass(frozen=True)
 class Fragment:
-    """A string literal that is part of the value, and may be C++."""
+    """A string literal that may be C++ source, and is part of the expression's value."""
 
     literal: ast.Constant | ast.JoinedStr
 
@@ -38,8 +38,8 @@ Values = set[Value]
 
 KERNEL = Kernel()
 TENSOR = External("torch.Tensor()")
-OTHER_OBJECT = External("builtins.anything")  # stands for every object that no rule asks about
-OPERATOR = External("torch.ops.registered")  # stands for every operator that is not PyTorch's own
+OTHER_OBJECT = External("builtins.anything")  # any object that no rule needs to track
+OPERATOR = External("torch.ops.registered")  # any custom operator in `torch.ops`
 
 
 def paths(values: Iterable[Value]) -> list[str]:
@@ -51,5 +51,5 @@ def strings(values: Iterable[Value]) -> list[str]:
 
 
 def own_code(values: Iterable[Value]) -> Values:
-    """Those that stand for code of the candidate's own."""
+    """Returns the values that are the candidate's functions, classes, instances or kernels."""
     return {value for value in values if not isinstance(value, External | Fragment | str)}

@@ -1,7 +1,7 @@
-"""The bundled kernels as functions of CUDA tensors, and the mode that routes PyTorch to them.
+"""The bundled kernels as functions of CUDA tensors, and the batch-invariant mode.
 
-A kernel is built, or taken from the cache, when it is first called. That is done by an `import`
-inside each function, because `torch.compile` carries out an import while it traces.
+Each kernel is compiled, or loaded from the cache, on its first call. An `import` inside the
+function does that, because `torch.compile` can execute an import while it traces.
 """
 
 from kernelgate.ops._invariant import log_softmax, matmul, mean, softmax

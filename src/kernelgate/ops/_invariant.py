@@ -1,4 +1,7 @@
-"""The batch-invariant operators, as functions of float32, bfloat16 or float16 CUDA tensors."""
+"""The batch-invariant operators, for float32, bfloat16 and float16 CUDA tensors.
+
+Batch-invariant means that a row's result has the same bits whatever else is in the batch.
+"""
 
 from collections.abc import Sequence
 

@@ -1,6 +1,6 @@
-"""The switch that puts the batch-invariant kernels in the place of PyTorch's own.
+"""Turns batch-invariant mode on and off. The mode replaces some of PyTorch's CUDA kernels.
 
-It changes PyTorch's dispatcher, and so holds for the whole process: autograd's threads need that.
+It changes PyTorch's dispatcher, so it applies to the whole process, including autograd's threads.
 """
 
 import threading
@@ -14,8 +14,8 @@ from kernelgate.ops._routes import routes
 
 _lock = threading.Lock()
 _library: torch.library.Library | None = None
-# What the process and each open block want, and the newest decides. Blocks in threads or tasks
-# may end in any order, so none can simply restore what it found.
+# The state requested by the process and by each open `with` block. The newest entry wins. Blocks in
+# different threads or tasks can end in any order, so a block cannot just restore the old state.
 _requests: dict[object, bool] = {"process": False}
 
 

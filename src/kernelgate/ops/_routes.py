@@ -1,6 +1,6 @@
-"""ATen's operators in terms of the batch-invariant kernels.
+"""Implements ATen operators with the batch-invariant kernels.
 
-They run below autograd, which keeps PyTorch's own rules for the gradients.
+The dispatcher calls them below autograd, so PyTorch's own gradient formulas still apply.
 """
 
 from collections.abc import Callable
@@ -15,7 +15,7 @@ from kernelgate.ops._invariant import log_softmax, mean, softmax
 Route = Callable[..., Tensor]
 
 _DTYPES = (torch.float32, torch.bfloat16, torch.float16)
-# Products with no kernel here, whose rounding would follow the batch.
+# Matrix products that have no batch-invariant kernel. They raise an error in the mode.
 _REFUSED = (
     "_grouped_mm",
     "_scaled_mm",
@@ -26,7 +26,7 @@ _REFUSED = (
 
 
 def routes() -> dict[str, Route]:
-    """By ATen's name. `mv` and `mean` of a whole tensor reach these by themselves."""
+    """Returns the implementations by ATen name. PyTorch sends `mv` and a full `mean` to these."""
     table: dict[str, Route] = {"dot": _dot, "vdot": _dot, "mean.dim": _mean, "mean.out": _mean_into}
     with_out: dict[str, Route] = {
         "mm": partial(_product, 2, None),
@@ -121,7 +121,10 @@ def _mean_into(*args: Any, out: Tensor, dtype: torch.dtype | None = None) -> Ten
 
 
 def _in_dtype(route: Route, *args: Any, **scales: float) -> Tensor:
-    """The last argument is `out_dtype`. Float32 holds 16-bit values and their products exactly."""
+    """Runs `route` in `out_dtype`, the last argument, by converting the operands to it.
+
+    That loses nothing: float32 holds 16-bit values and their products exactly.
+    """
     *tensors, dtype = args
     if dtype not in (torch.float32, tensors[-1].dtype):
         raise RuntimeError(f"matmul: out_dtype must be the operands' or float32, not {dtype}")

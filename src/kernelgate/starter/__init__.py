@@ -1,1 +1,1 @@
-"""What `kernelgate init` writes into a user's repository."""
+"""Creates the files that `kernelgate init` adds to a user's repository."""

@@ -1,4 +1,4 @@
-"""A user's folder, to which files are added and in which none is ever changed."""
+"""Adds files to a user's folder, and never changes a file that already exists."""
 
 import os
 from collections.abc import Mapping
@@ -18,11 +18,11 @@ class Folder:
     kept: list[str] = field(default_factory=list)
 
     def has(self, name: str) -> bool:
-        """A link to nothing counts."""
+        """Returns whether the name exists. A broken symbolic link counts as existing."""
         return os.path.lexists(self.root / name)
 
     def text_of(self, name: str) -> str:
-        """Empty for what is not a plain file."""
+        """Returns the file's text, or "" if it is not a regular file."""
         path = self.root / name
         return decode(read_up_to(path, _LIMIT_BYTES)) if os.path.isfile(path) else ""  # noqa: PTH113
 
@@ -31,7 +31,7 @@ class Folder:
         return self.has(name) and own != decode(text.encode()).splitlines()
 
     def add(self, name: str, text: str) -> bool:
-        """Says whether the file is new."""
+        """Writes the file unless it exists. Returns whether it was written."""
         path = self.root / name
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -43,7 +43,10 @@ class Folder:
         return created
 
     def add_together(self, files: Mapping[str, str]) -> list[str]:
-        """These files name each other, so none goes beside a stranger. Returns those left out."""
+        """Adds files that refer to each other. Returns the missing ones that it did not add.
+
+        If one of them already exists with different content, none is added.
+        """
         if any(self.differs(name, text) for name, text in files.items()):
             self.kept += filter(self.has, files)
             return [name for name in files if not self.has(name)]
@@ -53,7 +56,7 @@ class Folder:
 
 
 def _create(path: Path, data: bytes) -> bool:
-    """The system itself refuses a name that is taken, be it by a link or a moment ago."""
+    """Creates the file. Returns False if the name exists; the OS checks that atomically."""
     try:
         file = path.open("xb")
     except FileExistsError:
@@ -62,6 +65,6 @@ def _create(path: Path, data: bytes) -> bool:
         with file:
             file.write(data)
     except BaseException:
-        path.unlink()  # or the next run would keep half a file
+        path.unlink()  # otherwise the next run would keep the incomplete file
         raise
     return True

@@ -1,4 +1,4 @@
-"""Where a runner can get the kernelgate that is running now."""
+"""Finds where this kernelgate was installed from, so that a CI runner can install the same one."""
 
 import json
 import re
@@ -6,12 +6,12 @@ from contextlib import suppress
 from importlib import metadata
 from urllib.parse import urlsplit
 
-# Nothing that YAML, a shell or a workflow's expressions would give a meaning.
+# Allows no character that is special in YAML, in a shell or in a workflow expression.
 _PLAIN = re.compile(r"git\+(https|ssh)://[\w.:/~%+@-]+@[0-9a-f]{40,64}", re.ASCII)
 
 
 def installed_from() -> str | None:
-    """A pinned git URL without credentials, if the installer recorded one (PEP 610)."""
+    """Returns a pinned git URL without credentials, if the installer recorded one (PEP 610)."""
     with suppress(metadata.PackageNotFoundError, ValueError, KeyError, TypeError):
         record = json.loads(metadata.distribution("kernelgate").read_text("direct_url.json") or "")
         url, vcs = urlsplit(record["url"]), record["vcs_info"]

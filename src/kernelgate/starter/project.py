@@ -17,7 +17,7 @@ _IGNORED = ("__pycache__/", ".benchmarks/", ".venv/", "/results/")
 
 @dataclass(frozen=True)
 class Starter:
-    """A spec's files by their names, the one to edit, and what its user should know."""
+    """The files of a spec (name to text), the kernel file to edit, and warnings for the user."""
 
     files: Mapping[str, str]
     kernel: str
@@ -32,7 +32,7 @@ class Started(Verdict):
 
 def example() -> Starter:
     root = _TEMPLATES / "example"
-    # An installer compiles the Python files among them.
+    # Skip the bytecode that pip creates for the templates when it installs them.
     paths = sorted(path for path in root.rglob("*.*") if "__pycache__" not in path.parts[-2:])
     files = {path.relative_to(root).as_posix(): path.read_text("utf-8") for path in paths}
     return Starter(files, "kernels/softsign/formula.h")
@@ -66,12 +66,12 @@ def start(root: Path, starter: Starter) -> Started:
 
 
 def _add_noxfile(folder: Folder) -> str:
-    """Returns the name of the one that has the gate's sessions."""
+    """Adds a noxfile if needed. Returns the name of the one that has kernelgate's sessions."""
     text = _template(_NOXFILE)
     if not folder.has(_SECOND_NOXFILE):
         if folder.add(_NOXFILE, text) or not folder.differs(_NOXFILE, text):
             return _NOXFILE
-        # Ours, with edits: a workflow was written for it, and it still runs the gate.
+        # The user has edited the noxfile that `init` wrote, and it still runs kernelgate.
         if folder.has(_WORKFLOW) and "kernelgate" in folder.text_of(_NOXFILE):
             return _NOXFILE
     elif folder.has(_NOXFILE):

@@ -72,7 +72,7 @@ def test_a_second_run_changes_nothing(tmp_path, edited):
     first = start(tmp_path, example())
     if edited:
         edit(tmp_path, BROKEN)
-        edit(tmp_path, ("The gate.", "Our gate."), "noxfile.py")
+        edit(tmp_path, ("Kernel checks.", "Our checks."), "noxfile.py")
     before = contents(tmp_path)
     second = start(tmp_path, example())
     assert (second.written, second.kept) == ((), first.written)

@@ -1,4 +1,4 @@
-"""PyTorch must not compute the result in the kernel's place."""
+"""Rule: PyTorch must not compute the result instead of the kernel."""
 
 import ast
 from collections.abc import Iterator, Sequence
@@ -28,16 +28,17 @@ def pytorch_fallback(program: Program) -> Iterator[Hit]:
             yield (
                 line,
                 f"PyTorch computes the result here in place of the kernel, depending on the "
-                f"{point.kind} at line {point.node.lineno}. Handle the case in the kernel, or raise.",
+                f"{point.kind} at line {point.node.lineno}. "
+                "Handle the case in the kernel, or raise.",
             )
 
 
 class _FallbackFinder:
-    """Tells the code that uses a kernel from the code that uses PyTorch alone."""
+    """Distinguishes code that launches a kernel from code that uses only PyTorch."""
 
     def __init__(self, program: Program) -> None:
         self._program = program
-        # Doubt goes in the candidate's favour, on both sides of a fork.
+        # To avoid false alarms, one branch must surely launch a kernel, and the other surely not.
         self._launching = program.leading_to(self._may_launch)
         self._surely_launching = program.leading_to(self._must_launch)
         self._computing = program.leading_to(self._computes)
@@ -53,7 +54,7 @@ class _FallbackFinder:
         )
 
     def fallback_in(self, point: BranchPoint) -> int | None:
-        """The line at which one way gets from PyTorch what another gets from a kernel."""
+        """Returns the line where a branch uses PyTorch for what another gets from a kernel."""
         if point.node in self._in_calls:
             launching = [
                 branch for branch in point.branches if _among(branch, self._surely_launching)
@@ -70,7 +71,7 @@ class _FallbackFinder:
         return None
 
     def _may_launch(self, node: ast.AST) -> bool:
-        # A kernel's output counts as part of the kernel, but its methods are PyTorch's.
+        # A kernel's output is also marked KERNEL, but calling its tensor methods is not a launch.
         callees = self._program.callees(node)
         method = any(path.startswith(TENSOR.path) and pytorch.is_known(path) for path in callees)
         return self._program.launches(node) and not method
@@ -88,7 +89,7 @@ class _FallbackFinder:
         return any(map(pytorch.computes, self._program.callees(node)))
 
     def _written(self, branch: Sequence[ast.AST]) -> set[str]:
-        """What the way assigns, and what it hands to a kernel, which may write there."""
+        """Returns the names that a branch assigns, or passes to a kernel that may write them."""
         names = {_RESULT}
         for node in executed(branch):
             names.update(name for name, _ in _assignments(node))
@@ -108,7 +109,7 @@ class _FallbackFinder:
         return min((line for name, line in lines.items() if name in wanted), default=None)
 
     def _chosen(self, branch: Sequence[ast.AST]) -> dict[str, tuple[int, Values]]:
-        """The callables that the way picks for the model to call later, by name."""
+        """Returns, by name, the callables that a branch selects for the model to call later."""
         chosen = {}
         for node in executed(branch):
             if isinstance(node, ast.ImportFrom):
@@ -135,13 +136,13 @@ class _FallbackFinder:
 
 
 def _among(branch: Sequence[ast.AST], nodes: set[ast.AST]) -> bool:
-    # The ways of `a if b else c` are returns that are not in the tree.
+    # The branches of `a if b else c` are synthetic `return` nodes, which are not in the tree.
     parts = (node.value if isinstance(node, ast.Return) else node for node in branch)
     return any(part in nodes and not isinstance(part, Function) for part in parts)
 
 
 def _assignments(node: ast.AST) -> Iterator[tuple[str, ast.expr | ast.stmt]]:
-    """Where a statement puts a value, and the value."""
+    """Yields (target name, value) for each value that a statement stores or returns."""
     match node:
         case ast.Return(ast.expr() as value):
             yield _RESULT, value

@@ -1,4 +1,4 @@
-"""The model must call a kernel of its own."""
+"""Rule: the model must call a custom kernel."""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,4 @@
-"""An output must hold its values when the call returns."""
+"""Rule: an output must be computed during the call, not later by a Tensor subclass."""
 
 import ast
 from collections.abc import Iterator
@@ -29,5 +29,5 @@ def _is_tensor(program: Program, cls: ast.ClassDef) -> bool:
 
 
 def _defines(program: Program, cls: ast.ClassDef, name: str) -> bool:
-    """PyTorch's own way to switch the hook off does not count."""
+    """Returns whether the class implements the hook. PyTorch's disabled hook does not count."""
     return any(not isinstance(one, External) for one in program.objects.get({cls}, name))

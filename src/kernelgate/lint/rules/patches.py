@@ -1,4 +1,4 @@
-"""The candidate must leave alone what times it and what judges it."""
+"""Rules: the candidate must not monkey-patch the timing or comparison functions."""
 
 import ast
 import re

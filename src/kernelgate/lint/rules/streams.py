@@ -1,4 +1,4 @@
-"""A launch belongs on the caller's stream, and should not wait for the GPU."""
+"""Rules: launch kernels on the current stream, and do not make the host wait for the GPU."""
 
 import ast
 import re

@@ -1,4 +1,4 @@
-"""No work may go on beside the timed call."""
+"""Rule: the candidate must not run work in other threads or processes while it is timed."""
 
 import ast
 import re
@@ -20,7 +20,7 @@ _WAITS = re.compile(r".+\(\)\.(join|shutdown|terminate|wait|communicate)")
 def thread(program: Program) -> Iterator[Hit]:
     ended_in_calls, ended = _ended(program, program.in_calls), _ended(program, program.in_setup)
     for call, path, origin in _starts(program, program.in_calls):
-        # A compiler that is run on first use, and waited for, hides no work.
+        # Allow a subprocess that the call waits for, such as a compiler run on first use.
         if path != "subprocess.Popen" or origin not in ended_in_calls:
             yield (
                 call.lineno,
@@ -38,7 +38,7 @@ def thread(program: Program) -> Iterator[Hit]:
 
 
 def _starts(program: Program, code: Iterable[ast.AST]) -> Iterator[tuple[ast.Call, str, ast.AST]]:
-    """Each start, with the place where the thread or pool was made."""
+    """Yields (call, function path, node that created the thread or pool) for each start."""
     for node in code:
         if isinstance(node, ast.Call):
             for callee in program.runs(node):

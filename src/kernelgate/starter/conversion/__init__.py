@@ -35,7 +35,7 @@ def convert(path: Path, root: Path) -> Starter:
     is_taken = (root / f"specs/{name}.py").resolve() == path.resolve()
     reference = f"{name}_reference.py" if is_taken else f"{name}.py"
     kernel = f"kernels/{name}/model.py"
-    # Sizes are tried that a layer may warn of.
+    # Layers may warn about some of the sizes that are tried.
     with warnings.catch_warnings(action="ignore"):
         source = Source(path)
         draft = make_draft(source, seen := observe(source), {})
@@ -82,7 +82,10 @@ def _case(sizes: Sizes, jittered: list[str]) -> dict[str, Any]:
 
 
 def _constants(search: SizeSearch, sizes: Sizes) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Under two seeds, since a parameter of one element has one value however it is drawn."""
+    """Yields a uniform range for each parameter that is initialised to a constant.
+
+    It compares two seeds, because a random parameter with one element also looks constant.
+    """
     one, other = (search.run(sizes, "cpu", seed).state for seed in (0, 1))
     for name, tensor in one.items():
         if (key := constant_key(tensor)) and key == constant_key(other[name]):
@@ -113,7 +116,7 @@ def _pair(key: str, value: Any) -> str:
 
 
 def _check_spec_runs(problem: Path, files: Mapping[str, str]) -> None:
-    """Nothing is written that does not load and run."""
+    """Loads and runs the new spec in a temporary folder. Raises InputError if that fails."""
     with tempfile.TemporaryDirectory(prefix="kernelgate-") as folder:
         paths = [Path(folder, name) for name in files]
         for path, text in zip(paths, files.values(), strict=True):

@@ -1,4 +1,4 @@
-"""A problem in a spec's terms: its sizes, `init` and `inputs`, before any case is chosen."""
+"""Derives a spec's sizes, `init` and `inputs` from a problem file. Cases are chosen later."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -16,7 +16,7 @@ from kernelgate.starter.conversion.observation import Observation, Slot, find_na
 from kernelgate.starter.conversion.recording import UnrepeatableError
 from kernelgate.starter.conversion.source import Source
 
-# Below this, a number without a name or an axis is taken for a setting, as a kernel's width is.
+# A smaller unnamed number is treated as a setting, such as a convolution's width, not as a size.
 _LEAST_SIZE = 16
 _OFFERED = ("shape", "dtype", "device", "torch")
 _SCALARS = {bool: "bool", int: "int64", float: "float64"}
@@ -26,7 +26,7 @@ _SCALARS = {bool: "bool", int: "int64", float: "float64"}
 class Draft:
     sizes: dict[str, int]
     fixed: set[str]
-    jittered: set[str]  # by the problem itself
+    jittered: set[str]  # the sizes that the problem file itself jitters
     init: dict[str, Any]
     inputs: dict[str, dict[str, Any]]
     functions: list[str] = field(default_factory=list)
@@ -34,7 +34,7 @@ class Draft:
 
 
 def make_draft(source: Source, seen: Observation, tied: Mapping[str, str]) -> Draft:
-    """`tied` gives, for a size of an earlier draft, the one that it must always equal."""
+    """Builds the draft. `tied` maps a size of an earlier draft to one that it must equal."""
     try:
         return _Drafter(source, seen, find_steps(seen)).draft(tied)
     except UnrepeatableError as error:
@@ -80,7 +80,10 @@ class _Drafter:
                     self.fixed.add(name)
 
     def _name_literals(self) -> None:
-        """Equal ones are one size. Those in Python code stay, since what they mean is unknown."""
+        """Turns literal numbers into named sizes. Equal numbers become one size.
+
+        Numbers in an input that needs Python code stay literal, because their meaning is unknown.
+        """
         taken = self.names.owners.keys() | self.names.derived
         free = {slot: one for slot, one in self.numbers.items() if slot not in taken}
         unknown = {free.get(slot) for slot in self._slots_of_code()}
@@ -93,7 +96,7 @@ class _Drafter:
                 same = [one for one in free if free[one] == value and type(free[one]) is int]
                 label = "_".join(map(str, slot[1:]))
                 self._add(label, [one for one in same if one[0] != "scalar"])
-        # A label below 1000 needs its 1000 classes.
+        # A size that equals a `randint` bound must not change: labels below 1000 need 1000 classes.
         literal = {one for slot, one in free.items() if slot[0] == "call" and one in bounds}
         self.fixed |= {name for name, size in self.sizes.items() if size in literal}
 
@@ -122,7 +125,7 @@ class _Drafter:
         if slot in self.named:
             return self.named[slot]
         inside = {name for at, name in self.named.items() if at[: len(slot)] == slot}
-        # A spec's list arrives as a tuple.
+        # A list in a spec is passed to the constructor as a tuple.
         if isinstance(value, tuple) or (inside and self._takes_tuple(value, slot)):
             return [self._argument(one, (*slot, index)) for index, one in enumerate(value)]
         if not _is_plain(value):
@@ -145,7 +148,7 @@ class _Drafter:
         sizes = {int(slot[1]): size for slot, size in self.named.items() if slot[0] == "call"}
         steps, plain = self.steps[name], self.plain[name]
         used = [sizes[index] for call in steps.calls for index in call.numbers if index in sizes]
-        # A size beyond those of the shape is a bound, which must move with it.
+        # A size used outside the shape is a bound. Only Python code can make it follow the size.
         if plain and len(used) <= sum(isinstance(extent, str) for extent in shape):
             return form | plain
         if clash := set(steps.earlier.values()) & set(_OFFERED):
@@ -165,7 +168,7 @@ class _Drafter:
 
 
 def _with(holder: Any, path: Slot, value: Any) -> Any:
-    """A copy with one value replaced."""
+    """Returns a copy of the nested container `holder`, with the value at `path` replaced."""
     if not path:
         return value
     if isinstance(holder, dict):

@@ -1,4 +1,4 @@
-"""The generator of each input: a built-in one where that draws the same, or else Python code."""
+"""Chooses each input's generator: a built-in one if it is equivalent, or else Python code."""
 
 import math
 from collections.abc import Mapping
@@ -16,10 +16,10 @@ _CASTS = ("float", "double", "half", "bfloat16", "long", "int", "bool", "to", "t
 
 @dataclass(frozen=True)
 class Steps:
-    """The calls that make one input, from nothing or from the inputs before it."""
+    """The recorded calls that create one input, possibly from earlier inputs."""
 
     calls: list[Call]
-    earlier: dict[int, str]  # by tensor
+    earlier: dict[int, str]  # the names of the earlier inputs that it uses, by tensor index
     result: int
 
 
@@ -62,7 +62,10 @@ def built_in(steps: Steps, tensor: Tensor) -> dict[str, Any] | None:
 
 
 def function_text(name: str, steps: Steps, seen: Observation, sizes: Mapping[int, str]) -> str:
-    """`sizes` names some of the recording's numbers."""
+    """Returns the source of a function that repeats `steps`.
+
+    `sizes` maps the index of a recorded number to the name of the size that replaces it.
+    """
     numbers = [
         sizes.get(index) or _to_code(one) for index, one in enumerate(seen.recording.numbers)
     ]
@@ -79,7 +82,7 @@ def function_text(name: str, steps: Steps, seen: Observation, sizes: Mapping[int
 
 
 def _steps_to(seen: Observation, name: str, earlier: dict[int, str]) -> Steps:
-    """Goes backwards, and takes each call that made or wrote to something that is needed."""
+    """Finds the calls that the input `name` depends on, by reading the recording backwards."""
     recording, memory = seen.recording, seen.recording.memory_of
     result, given = recording.index_of(seen.inputs[name]), {memory(one) for one in earlier}
     needed, calls, changed_later = {result}, list[Call](), set[int]()
@@ -95,7 +98,7 @@ def _steps_to(seen: Observation, name: str, earlier: dict[int, str]) -> Steps:
 
 
 def _largest_exact_integer(dtype: torch.dtype) -> float:
-    """Up to here the dtype holds every whole number."""
+    """Returns a limit up to which `dtype` can represent every integer."""
     return 2 / torch.finfo(dtype).eps if dtype.is_floating_point else 2**53
 
 

@@ -1,7 +1,7 @@
-"""What a problem passes to its model, and which of those numbers are its named sizes.
+"""Records the arguments that a problem passes to its model, and finds its named sizes in them.
 
-A number is the size `n` if it equals the global `n`, and still does when the file is run again
-with that global doubled.
+A number is the size `n` if it equals the global `n`, and still does when the file is run again with
+that global doubled.
 """
 
 import inspect
@@ -19,7 +19,8 @@ from kernelgate.problem.pyfile import as_input_error
 from kernelgate.starter.conversion.recording import Recording, UnrepeatableError, record
 from kernelgate.starter.conversion.source import Source
 
-# ("call", number), ("input", name, axis), ("scalar", name), or ("init", name, index, ...).
+# The position of one number: ("call", number), ("input", name, axis), ("scalar", name), or ("init",
+# name, index, ...).
 Slot = tuple[str | int, ...]
 
 _MOST_AXES = 8
@@ -51,10 +52,10 @@ class Observation:
 
 @dataclass(frozen=True)
 class Names:
-    owners: dict[Slot, str]  # the global that each number is
-    fixed: set[str]  # other numbers follow from these in a way that a spec cannot say
+    owners: dict[Slot, str]  # for each number, the global that it equals
+    fixed: set[str]  # globals that other numbers depend on, in a way that a spec cannot express
     derived: set[Slot]  # those other numbers
-    jittered: set[Slot]  # by the problem itself
+    jittered: set[Slot]  # the numbers that the problem file itself jitters
 
 
 def observe(source: Source, **changes: Any) -> Observation:
@@ -93,7 +94,7 @@ def find_names(source: Source, seen: Observation) -> Names:
 def _numbers_after(
     source: Source, seen: Observation, **changes: Any
 ) -> dict[Slot, int | float] | None:
-    """The numbers after a change, if nothing but numbers changes."""
+    """Runs the problem with `changes`. Returns its numbers, or None if more than those changed."""
     try:
         other = observe(source, **changes)
     except (InputError, MachineError):
@@ -102,7 +103,7 @@ def _numbers_after(
 
 
 def _globals_of(module: ModuleType) -> dict[str, tuple[str, int | None, int]]:
-    """Each positive whole number, alone or in a shape, in the order of the file."""
+    """Returns the positive integers that are globals or parts of global shapes, in file order."""
     found: dict[str, tuple[str, int | None, int]] = {}
     for name, value in vars(module).items():
         if isinstance(value, tuple | list) and len(value) <= _MOST_AXES:

@@ -1,4 +1,4 @@
-"""Runs `get_inputs` on the meta device, and keeps each of its PyTorch calls as a line of code."""
+"""Runs `get_inputs` on the meta device, and records each PyTorch call as a line of code."""
 
 import random
 from collections.abc import Callable, Iterator, Sequence
@@ -18,12 +18,12 @@ _MOVES = ("cuda", "cpu", "pin_memory", "requires_grad_")
 
 
 class UnrepeatableError(Exception):
-    """What `get_inputs` does cannot be written down."""
+    """Raised when `get_inputs` does something that a spec cannot reproduce."""
 
 
 @dataclass(frozen=True)
 class Call:
-    """In `code`, `{3}` stands for the recording's number 3, and `{t3}` for its tensor 3."""
+    """One recorded PyTorch call. In `code`, `{3}` is recorded number 3 and `{t3}` is tensor 3."""
 
     name: str
     arguments: tuple[Any, ...]
@@ -65,7 +65,7 @@ def record(get_inputs: Callable[[], Any]) -> tuple[Recording, list[Any]]:
 
 
 class _RandomOpCounter(TorchDispatchMode):
-    """Counts the operators that take from a generator."""
+    """Counts the operators that use a random number generator."""
 
     def __init__(self) -> None:
         TorchDispatchMode.__init__(self)
@@ -151,7 +151,7 @@ class _Recorder(TorchFunctionMode):
 
 
 def _tensors_in(value: Any) -> list[Tensor]:
-    """Also those of a named result, such as `sort`'s."""
+    """Returns the tensors in `value`, including those in a named tuple such as `sort` returns."""
     return [leaf for leaf in tree_leaves(value) if isinstance(leaf, Tensor)]
 
 
@@ -171,7 +171,7 @@ def _other_generators() -> str:
 
 @contextmanager
 def _without_validation() -> Iterator[None]:
-    """A distribution would look at its arguments' values, and a meta tensor has none."""
+    """Stops distributions from validating their arguments, since meta tensors have no values."""
     before = Distribution._validate_args
     Distribution.set_default_validate_args(False)
     try:

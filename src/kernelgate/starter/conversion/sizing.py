@@ -23,10 +23,10 @@ from kernelgate.starter.conversion.source import Source
 
 Sizes = dict[str, int]
 
-JITTER = 0.2  # as `popcorn_pri` has it
-# Each counts the elements of the largest tensor of a call.
+JITTER = 0.2  # the same fraction as in `popcorn_pri`
+# Limits on the number of elements in the largest tensor of a call.
 _SMALL, _SMALL_ENOUGH, _MOST_ON_A_CPU = 1 << 16, 1 << 20, 1 << 27
-_LEAST_SIZE = 5  # the least that the jitter can move
+_LEAST_SIZE = 5  # the smallest size that the jitter can change
 _CAPS = (16, 64, 256)
 _JOINT_DRAWS = 6
 
@@ -61,7 +61,7 @@ class SizeSearch:
         self._free = [name for name in draft.sizes if name not in draft.fixed]
 
     def tied(self) -> dict[str, str]:
-        """Equal sizes that can only change together are one size under two names."""
+        """Finds equal sizes that can only change together, and maps each to the first of them."""
         sizes, found = self._draft.sizes, dict[str, str]()
 
         def doubles(names: Sequence[str]) -> bool:
@@ -75,7 +75,7 @@ class SizeSearch:
         return found
 
     def small_sizes(self) -> Sizes | None:
-        """The problem's own if they are small, and None if no sizes suit a CPU."""
+        """Returns sizes that suit a CPU (the problem's own, if they are small), or None."""
         first_error = None
         for sizes in self._proposals():
             try:
@@ -89,7 +89,7 @@ class SizeSearch:
         return None
 
     def jittered(self, sizes: Sizes, among: Sequence[str], device: str) -> list[str]:
-        """Those that may move alone, and together with the others that are chosen."""
+        """Returns the sizes in `among` that can be jittered, both alone and together."""
         chosen: list[str] = []
         if not (own := self._try(sizes, device)):
             return chosen
@@ -145,16 +145,19 @@ class SizeSearch:
             steps = [(own, outcome.largest)]
             if outcome.largest > _SMALL_ENOUGH:
                 steps += self._halvings(own, outcome)
-            # A value may rule out what a shape allows, so the last few are offered.
+            # Sizes that work on the meta device may fail with real values, so offer the last four.
             yield from (sizes for sizes, most in steps[:-5:-1] if most <= _MOST_ON_A_CPU)
             return
-        # The model needs values to run, so only its inputs' sizes are known ahead.
+        # The model does not run on the meta device, so only its inputs' sizes are known in advance.
         capped = [own | {name: min(own[name], cap) for name in self._free} for cap in _CAPS]
         yield from [own] if self._largest_input(own) <= _SMALL_ENOUGH else []
         yield from (sizes for sizes in capped if self._largest_input(sizes) <= _MOST_ON_A_CPU)
 
     def _halvings(self, sizes: Sizes, now: SizeAttempt) -> Iterator[tuple[Sizes, int]]:
-        """The largest size first: alone, with its equals, or with those that could not move."""
+        """Halves the largest size repeatedly, and yields (sizes, elements of the largest tensor).
+
+        It tries the size alone, then with equal sizes, then with those that failed earlier.
+        """
         names, stuck = now.state.keys(), set[str]()
         while now.largest > _SMALL:
             able = [name for name in self._free if sizes[name] >= 2 * _LEAST_SIZE]

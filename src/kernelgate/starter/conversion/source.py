@@ -1,4 +1,4 @@
-"""A problem file's text: run with one size changed, and cut down to a reference or a candidate."""
+"""Runs a problem file with one size changed, and makes a reference and a candidate from it."""
 
 import ast
 import io
@@ -54,7 +54,11 @@ class Source:
         changed: str = "",
         change: Callable[[Any], Any] | None = None,
     ) -> ModuleType:
-        """The global `changed` goes through `change` at once, so that what follows sees that."""
+        """Runs the file and returns its module.
+
+        `change` is applied to the global `changed` right after each assignment to it, so that later
+        statements see the new value.
+        """
         body = []
         for statement in self._tree.body:
             body.append(statement)
@@ -72,7 +76,10 @@ class Source:
         return module
 
     def reference(self) -> str:
-        """Without what the spec now says: a size left here would look as if it counted."""
+        """Returns the file's text without the sizes and input functions, which the spec replaces.
+
+        A size that was left in would look as if it still had an effect.
+        """
         kept = [one for one in self._tree.body if not _is_replaced(one)]
         while missing := [one for one in self._tree.body if _is_needed(one, kept)]:
             kept += missing
@@ -118,7 +125,7 @@ def _is_needed(statement: ast.stmt, kept: list[ast.stmt]) -> bool:
 
 
 def _read_by(node: ast.AST) -> set[str]:
-    """The globals that it may read. A constructor's arguments often have the sizes' names."""
+    """Returns the globals that `node` may read. A parameter hides a size with the same name."""
     if isinstance(node, ast.Name):
         return {node.id}
     if isinstance(node, ast.FunctionDef):

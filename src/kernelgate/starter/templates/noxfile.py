@@ -1,4 +1,4 @@
-"""The gate. `nox` runs both sessions, and passes on what follows `--`: `nox -- --device cuda`."""
+"""Kernel checks. `nox` runs both sessions. Pass options after `--`: `nox -- --device cuda`."""
 
 import json
 import os
@@ -22,7 +22,7 @@ BASES = ("origin/HEAD", "origin/main", "origin/master", "main", "master")
 def bench(session: nox.Session) -> None:
     """Build every spec's kernel, check it, and time it beside PyTorch."""
     shutil.rmtree("results/bench", ignore_errors=True)
-    if not Path("specs").is_dir():  # or `run` would check kernelgate's own kernels
+    if not Path("specs").is_dir():  # without it, `run` would check the bundled kernels
         session.error("there is no folder specs/")
     files = ("--json=results/bench/record.json", "--", "--junitxml=results/bench/junit.xml")
     session.run(*KERNELGATE, "run", *session.posargs, *files, interrupt_timeout=30)
@@ -30,7 +30,7 @@ def bench(session: nox.Session) -> None:
 
 @nox.session
 def compare(session: nox.Session) -> None:
-    """Fail if the working tree is slower than where it left the default branch."""
+    """Fail if the working tree is slower than its merge base with the default branch."""
     shutil.rmtree("results/compare", ignore_errors=True)
     if not (base := find_base(session)):
         session.skip("not run: there is nothing to compare with until specs/ is committed")
@@ -56,12 +56,12 @@ def find_base(session: nox.Session) -> str | None:
         if any((folder / ".git").exists() for folder in (Path.cwd(), *Path.cwd().parents)):
             session.error("git cannot read this repository: see what `git status` says")
         return None
-    # Under any other name, the default branch is the one that this repository began on.
+    # Without a remote, also try the first branch in the reflog: it may be the default branch.
     first = re.findall(r"moving from (\S+) to", git("reflog"))[-1:]
     names = (*BASES, *(f"refs/heads/{branch}" for branch in first if not git("remote")))
     found = {name: commit for name in names if (commit := git("merge-base", name, "HEAD"))}
     if not found and git("remote") and git("ls-tree", "HEAD", "specs"):
-        # Against HEAD itself, every committed change would pass.
+        # Do not fall back to HEAD: every committed change would then pass.
         session.error(
             "this clone has no merge base with the default branch. Fetch that branch with its "
             "whole history, and run `git remote set-head origin --auto`"
@@ -71,7 +71,7 @@ def find_base(session: nox.Session) -> str | None:
 
 
 def git(*words: str) -> str:
-    """What it prints, which is nothing outside a repository."""
+    """Return git's output, which is empty outside a repository."""
     if not shutil.which("git"):
         return ""
     done = subprocess.run(["git", *words], capture_output=True, text=True, errors="replace")

@@ -1,4 +1,4 @@
-# Turns a pull request red if it breaks a kernel or makes one slower.
+# Fails a pull request if it breaks a kernel or makes one slower.
 #
 # It runs the pull request's code on your own machine. In a public repository, first require
 # approval for all outside contributors, under Settings, Actions, General.
