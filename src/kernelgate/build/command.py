@@ -94,17 +94,17 @@ def _failure(command: Command, code: int, log: str, on_cpu: bool) -> Exception:
     text, where = "\n".join(lines), f"{command.spec}:{command.line}: build:"
     if line := next(filter(_NO_CUDA.search, lines), None):
         kind = NeedsGpuError if on_cpu else MachineError
-        return kind(f"{where} it needs CUDA, and a PyTorch that has it: {line}")
+        return kind(f"{where} it needs the CUDA toolkit and a CUDA build of PyTorch: {line}")
     if fault := read_machine_fault(text):
         return MachineError(f"{where} {fault}")
     if code in _KILLED:
-        return MachineError(f"{where} it was killed, as when memory runs out")
+        return MachineError(f"{where} it was killed. If memory ran out, lower MAX_JOBS.")
     errors = read_errors(text)
     line = next(filter(_NO_PROGRAM.search, reversed(lines)), None)
     in_source = "undefined reference" in text or any(error.file for error in errors)
     if (line or code in _CANNOT_EXECUTE) and not in_source:
         detail = line or text.strip()[-_LOG_SHOWN:]
-        return MachineError(f"{where} a program is missing: {detail}. Install it, or mend `build`.")
+        return MachineError(f"{where} a program is missing: {detail}. Install it, or fix `build`.")
     entered = [command.folder / name for name in reversed(_ENTERED.findall(text))]
     folders = [*entered, command.folder, *command.folder.parents]
     if any(error.file for error in errors):

@@ -53,7 +53,7 @@ def start(root: Path, starter: Starter) -> Started:
     steps = [
         *([] if root.resolve() == Path.cwd() else [f"cd {shlex.quote(str(root))}"]),
         f"Run `{nox}`: it builds, checks and times each spec.",
-        "Commit the files, so that the gate has a revision to compare with.",
+        "Commit the files, so that kernelgate has a revision to compare with.",
         *([] if others else [f"Edit {starter.kernel}, as its comments say, and run it again."]),
     ]
     return Started(
@@ -89,12 +89,14 @@ def _spec_warnings(others: list[str], left_out: list[str]) -> Iterator[Finding]:
 
 def _setup_warnings(folder: Folder, nox: str, workflow: str) -> Iterator[Finding]:
     if _SECOND_NOXFILE in folder.written:
-        yield warn("kept", f"{_NOXFILE} is yours, so the gate's sessions are in {_SECOND_NOXFILE}.")
+        yield warn("kept", f"{_NOXFILE} already exists, so the sessions are in {_SECOND_NOXFILE}.")
     if folder.differs(_WORKFLOW, workflow):
-        yield warn("kept", f"{_WORKFLOW} is yours. See that it runs `{nox} -- --device cuda`.")
+        yield warn(
+            "kept", f"{_WORKFLOW} already exists. Check that it runs `{nox} -- --device cuda`."
+        )
     ignored = {line.strip("/ ") for line in folder.text_of(".gitignore").splitlines()}
     if missing := [pattern for pattern in _IGNORED if pattern.strip("/") not in ignored]:
-        yield warn("kept", f".gitignore is yours. Add these to it: {' '.join(missing)}")
+        yield warn("kept", f".gitignore already exists. Add these to it: {' '.join(missing)}")
     tops = (one for one in folder.root.resolve().parents if Folder(one).has(".git"))
     if not folder.has(".git") and (top := next(tops, None)):
         yield warn("not_at_top", f"GitHub reads workflows only at the repository's top, {top}.")

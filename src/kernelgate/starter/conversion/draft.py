@@ -144,7 +144,9 @@ class _Drafter:
         try:
             form = {"shape": shape, "dtype": dtype_name(tensor.dtype)}
         except ValueError:
-            raise UnrepeatableError(f"`{name}` is {tensor.dtype}, which no spec draws") from None
+            raise UnrepeatableError(
+                f"`{name}` is {tensor.dtype}, which specs do not support"
+            ) from None
         sizes = {int(slot[1]): size for slot, size in self.named.items() if slot[0] == "call"}
         steps, plain = self.steps[name], self.plain[name]
         used = [sizes[index] for call in steps.calls for index in call.numbers if index in sizes]
@@ -152,7 +154,9 @@ class _Drafter:
         if plain and len(used) <= sum(isinstance(extent, str) for extent in shape):
             return form | plain
         if clash := set(steps.earlier.values()) & set(_OFFERED):
-            raise UnrepeatableError(f"`{name}` is made from `{min(clash)}`, a name that is taken")
+            raise UnrepeatableError(
+                f"`{name}` is made from `{min(clash)}`, a reserved name. Rename it"
+            )
         function = f"draw_{name}"
         while hasattr(self.seen.module, function):
             function += "_"

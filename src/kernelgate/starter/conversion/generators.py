@@ -34,7 +34,7 @@ def find_steps(seen: Observation) -> dict[str, Steps]:
         for call in filter(lambda call: call.is_random, found[name].calls):
             if (other := drawn_for.setdefault(id(call), name)) != name:
                 cause = f"`{other}` and `{name}` share a draw of `{call.name}`"
-                raise UnrepeatableError(f"{cause}, and a spec draws its inputs one by one")
+                raise UnrepeatableError(f"{cause}, but a spec generates each input separately")
     return found
 
 

@@ -126,7 +126,7 @@ def _recorded(source: Source, module: ModuleType, name: str) -> tuple[Recording,
     except InputError as error:
         if isinstance(error.__cause__, UnrepeatableError) or "meta" in str(error).lower():
             cause = str(error).replace(f"{UnrepeatableError.__name__}: ", "")
-            how = "It is followed without values, and `eval` takes the file as it is."
+            how = "Conversion runs it on tensors without values. `eval` can use the file as it is."
             raise InputError(f"{cause}. {how}") from None
         raise
 

@@ -58,7 +58,7 @@ def record(get_inputs: Callable[[], Any]) -> tuple[Recording, list[Any]]:
     with _without_validation(), draws, recorder:
         values = get_inputs()
     if _other_generators() != before:
-        raise UnrepeatableError("it draws from `random` or NumPy, and only PyTorch's are followed")
+        raise UnrepeatableError("it draws from `random` or NumPy. Use PyTorch's random functions")
     if not isinstance(values, list | tuple):
         raise UnrepeatableError(f"it must return a list, not a {type(values).__name__}")
     return recorder.recording, list(values)

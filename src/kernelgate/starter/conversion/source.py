@@ -34,7 +34,7 @@ class Source:
     def __init__(self, path: Path) -> None:
         self.path = path
         if len(data := read_up_to(path, _LIMIT_BYTES)) > _LIMIT_BYTES:
-            raise InputError.at(path, None, "a problem file may have 1 MiB")
+            raise InputError.at(path, None, "a problem file may have at most 1 MiB")
         with as_input_error(f"{path}:", path):
             self._tree = ast.parse(data, path.resolve())
             self._text = decode_source(data)
@@ -85,7 +85,7 @@ class Source:
             kept += missing
         for node in (node for statement in kept for node in ast.walk(statement)):
             if isinstance(node, ast.Name) and node.id == _JITTER:
-                cause = f"a spec can stand for `{_JITTER}` only where `get_inputs` alone uses it"
+                cause = f"`{_JITTER}` can be converted only if nothing but `get_inputs` uses it"
                 raise InputError.at(self.path, node.lineno, cause)
         wanted = {number for one in kept for number in _lines_of(one)}
         dropped = {number for one in self._tree.body for number in _lines_of(one)} - wanted
