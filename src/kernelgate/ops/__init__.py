@@ -2,6 +2,8 @@
 
 Each kernel is compiled, or loaded from the cache, on its first call. An `import` inside the
 function does that, because `torch.compile` can execute an import while it traces.
+
+The examples assume `import torch` and `from kernelgate import ops`.
 """
 
 from kernelgate.ops._invariant import log_softmax, matmul, mean, softmax

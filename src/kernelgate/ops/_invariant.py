@@ -10,9 +10,26 @@ from torch import Tensor
 
 
 def matmul(a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tensor:
-    """`a` (..., M, K) times `b` (..., K, N), plus `bias` (N,). Leading dimensions broadcast.
+    """Computes `a @ b + bias`, batch-invariantly. Differentiable in all three arguments.
 
-    A transposed `b`, such as `weight.T`, is not copied. Differentiable in all three arguments.
+    All arguments are CUDA tensors of one dtype: float32, bfloat16 or float16.
+
+    Args:
+        a: Shape (..., M, K). The leading dimensions of `a` and `b` broadcast.
+        b: Shape (..., K, N). An aligned transposed matrix, such as `weight.T`, is not copied.
+        bias: Shape (N,). It is added after the product is rounded.
+
+    Returns:
+        A tensor of shape (..., M, N).
+
+    Raises:
+        RuntimeError: A tensor has the wrong dtype, device or shape.
+            One-dimensional `a` and `b` are not accepted.
+
+    Example:
+        >>> x, weight = torch.randn(8, 64, device="cuda"), torch.randn(32, 64, device="cuda")
+        >>> torch.equal(ops.matmul(x, weight.T)[:1], ops.matmul(x[:1], weight.T))
+        True
     """
     from kernelgate.bundled.matmul.model import matmul as kernel
 
@@ -21,7 +38,25 @@ def matmul(a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tensor:
 
 
 def log_softmax(input: Tensor, dim: int = -1, dtype: torch.dtype | None = None) -> Tensor:
-    """As `torch.log_softmax`. The last dimension is the fast one."""
+    """Computes log-probabilities like `torch.log_softmax`, batch-invariantly. Differentiable.
+
+    Args:
+        input: A float32, bfloat16 or float16 CUDA tensor.
+        dim: The dimension to normalise over. The last one is the fastest.
+        dtype: If given, the result is that of `input.to(dtype)`.
+
+    Returns:
+        A tensor with the shape of `input`.
+
+    Raises:
+        IndexError: `dim` is out of range.
+        RuntimeError: `input` has the wrong dtype or device.
+
+    Example:
+        >>> logits = torch.randn(8, 1000, device="cuda", dtype=torch.bfloat16)
+        >>> ops.log_softmax(logits, dtype=torch.float32).shape
+        torch.Size([8, 1000])
+    """
     from kernelgate.bundled.log_softmax.model import normalise
 
     result: Tensor = normalise(input, dim, dtype, True)
@@ -29,7 +64,25 @@ def log_softmax(input: Tensor, dim: int = -1, dtype: torch.dtype | None = None) 
 
 
 def softmax(input: Tensor, dim: int = -1, dtype: torch.dtype | None = None) -> Tensor:
-    """As `torch.softmax`. The last dimension is the fast one."""
+    """Computes probabilities like `torch.softmax`, batch-invariantly. Differentiable.
+
+    Args:
+        input: A float32, bfloat16 or float16 CUDA tensor.
+        dim: The dimension to normalise over. The last one is the fastest.
+        dtype: If given, the result is that of `input.to(dtype)`.
+
+    Returns:
+        A tensor with the shape of `input`.
+
+    Raises:
+        IndexError: `dim` is out of range.
+        RuntimeError: `input` has the wrong dtype or device.
+
+    Example:
+        >>> logits = torch.randn(8, 1000, device="cuda", dtype=torch.bfloat16)
+        >>> ops.softmax(logits, dtype=torch.float32).shape
+        torch.Size([8, 1000])
+    """
     from kernelgate.bundled.log_softmax.model import normalise
 
     result: Tensor = normalise(input, dim, dtype, False)
@@ -42,7 +95,25 @@ def mean(
     keepdim: bool = False,
     dtype: torch.dtype | None = None,
 ) -> Tensor:
-    """As `torch.mean`."""
+    """Computes the mean like `torch.mean`, batch-invariantly. Differentiable.
+
+    Args:
+        input: A float32, bfloat16 or float16 CUDA tensor.
+        dim: The dimension or dimensions to reduce. None reduces all of them.
+        keepdim: Whether the reduced dimensions stay in the result, with size 1.
+        dtype: If given, the result is that of `input.to(dtype)`.
+
+    Returns:
+        The mean over `dim`.
+
+    Raises:
+        IndexError: `dim` is out of range.
+        RuntimeError: `input` has the wrong dtype or device, or `dim` repeats a dimension.
+
+    Example:
+        >>> ops.mean(torch.randn(8, 16, 32, device="cuda"), dim=(1, 2), keepdim=True).shape
+        torch.Size([8, 1, 1])
+    """
     from kernelgate.bundled.mean.model import mean as kernel
 
     result: Tensor = kernel(input, dim, keepdim, dtype)

@@ -20,24 +20,65 @@ _requests: dict[object, bool] = {"process": False}
 
 
 def is_batch_invariant_mode_enabled() -> bool:
+    """Returns whether batch-invariant mode is on in this process.
+
+    Example:
+        >>> with ops.set_batch_invariant_mode():
+        ...     ops.is_batch_invariant_mode_enabled()
+        True
+    """
     return _library is not None
 
 
 def enable_batch_invariant_mode() -> None:
-    """Routes products, softmax, log_softmax and mean of CUDA tensors to kernelgate's kernels."""
+    """Turns batch-invariant mode on. `set_batch_invariant_mode` describes the mode.
+
+    Inside a `set_batch_invariant_mode` block, the change lasts until that block ends.
+
+    Example:
+        >>> ops.enable_batch_invariant_mode()
+        >>> ops.is_batch_invariant_mode_enabled()
+        True
+        >>> ops.disable_batch_invariant_mode()
+    """
     with _changing_requests():
         _requests[next(reversed(_requests))] = True
 
 
 def disable_batch_invariant_mode() -> None:
-    """Gives PyTorch its kernels back, however often the mode was enabled."""
+    """Turns batch-invariant mode off, however many times it was enabled.
+
+    Inside a `set_batch_invariant_mode` block, the change lasts until that block ends.
+
+    Example:
+        >>> ops.disable_batch_invariant_mode()
+        >>> ops.is_batch_invariant_mode_enabled()
+        False
+    """
     with _changing_requests():
         _requests[next(reversed(_requests))] = False
 
 
 @contextmanager
 def set_batch_invariant_mode(enabled: bool = True) -> Iterator[None]:
-    """Turns the mode on or off for a block, and then back to what it was."""
+    """Turns batch-invariant mode on or off for a `with` block, and restores it afterwards.
+
+    In the mode, PyTorch's matrix products, softmax, log_softmax and mean of CUDA tensors run
+    kernelgate's kernels, in all threads. Blocks may be nested.
+
+    Args:
+        enabled: Whether the mode is on inside the block.
+
+    Raises:
+        RuntimeError: From a call in the mode that has no batch-invariant kernel, such as a
+            float64 product. Put that call inside `set_batch_invariant_mode(False)`.
+
+    Example:
+        >>> layer, x = torch.nn.Linear(64, 32).cuda(), torch.randn(8, 64, device="cuda")
+        >>> with ops.set_batch_invariant_mode():
+        ...     torch.equal(layer(x)[:1], layer(x[:1]))
+        True
+    """
     block = object()
     try:
         with _changing_requests():
