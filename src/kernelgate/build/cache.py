@@ -12,6 +12,7 @@ from dataclasses import astuple
 from pathlib import Path
 
 from filelock import FileLock
+from platformdirs import user_cache_path
 
 from kernelgate.build.built import Build
 from kernelgate.build.diagnostics import CompileError, Diagnostic, read_resources
@@ -44,7 +45,7 @@ observer = Observer()
 def cache_folder() -> Path:
     if chosen := os.environ.get("KERNELGATE_CACHE"):
         return Path(chosen).expanduser().absolute()
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "kernelgate"
+    return user_cache_path("kernelgate")
 
 
 def library_of(build: Build) -> Path:

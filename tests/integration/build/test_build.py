@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 from workbench import check, codes, model, write_spec
 
-from kernelgate.build.cache import library_of, obtain, store
+from kernelgate.build.cache import cache_folder, library_of, obtain, store
 from kernelgate.build.diagnostics import CompileError, read_machine_fault
 from kernelgate.build.stable import folder_recipe
 from kernelgate.build.toolchain import find_cxx, find_toolkit
@@ -287,3 +287,18 @@ def test_the_key_follows_what_the_compilers_read_from_the_environment(folder, mo
         monkeypatch.setenv("NVCC_APPEND_FLAGS", flags)
         keys.add(recipe.key())
     assert len(keys) == 3
+
+
+@pytest.mark.parametrize(
+    ("own", "xdg", "expected"),
+    [
+        ("", "", "/home/me/.cache/kernelgate"),
+        ("", "/caches", "/caches/kernelgate"),
+        ("~/builds", "/caches", "/home/me/builds"),
+    ],
+)
+def test_the_cache_is_where_the_manual_says(monkeypatch, own, xdg, expected):
+    monkeypatch.setenv("HOME", "/home/me")
+    monkeypatch.setenv("KERNELGATE_CACHE", own)
+    monkeypatch.setenv("XDG_CACHE_HOME", xdg)
+    assert cache_folder() == Path(expected)
