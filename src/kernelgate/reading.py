@@ -1,16 +1,20 @@
-"""Reads a user's file up to a limit, and as text however their editor saved it."""
+"""Reads a user's file with a size limit, and decodes it as text."""
 
-import codecs
+import json
 from pathlib import Path
 
 from kernelgate.errors import InputError
 
-# What a copy from a web page or a word processor brings along.
+# `decode` puts this character in place of each byte that it cannot decode.
+UNDECODABLE = "\ufffd"
+UNDECODABLE_CAUSE = "this line has a character that is not valid UTF-8. Save the file as UTF-8"
+
+# Characters that come with text copied from a web page or a word processor.
 _LOOKALIKES = str.maketrans({"\u00a0": " ", "\u2212": "-", "\u200b": None, "\ufeff": None})
 
 
 def read_up_to(path: Path, limit_bytes: int) -> bytes:
-    """One byte more, if the file is longer than that."""
+    """Reads at most `limit_bytes + 1` bytes. The extra byte shows that the file is too long."""
     try:
         with path.open("rb") as file:
             return file.read(limit_bytes + 1)
@@ -19,9 +23,9 @@ def read_up_to(path: Path, limit_bytes: int) -> bytes:
 
 
 def decode(data: bytes) -> str:
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        text = data.decode("utf-16" if wide else "utf-8-sig")
-    except UnicodeDecodeError:
-        text = data.decode("cp1252", errors="replace")
-    return text.translate(_LOOKALIKES)
+    """Decodes UTF-8, UTF-16 or UTF-32 as `json.loads` does, and replaces lookalike characters.
+
+    Invalid bytes become `UNDECODABLE`. That is harmless in a comment; a parser should reject it
+    anywhere else. PyYAML's own decoding would reject the comment too.
+    """
+    return data.decode(json.detect_encoding(data), "replace").translate(_LOOKALIKES)

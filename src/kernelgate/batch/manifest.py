@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from kernelgate.errors import InputError
-from kernelgate.reading import decode, read_up_to
+from kernelgate.reading import UNDECODABLE, UNDECODABLE_CAUSE, decode, read_up_to
 from kernelgate.settings import precision
 from kernelgate.spec.suite import find_spec
 from kernelgate.spec.validation import unknown
@@ -62,6 +62,8 @@ def read_manifest(path: Path) -> list[Entry]:
 def _fields(line: str) -> dict[str, str]:
     if len(line) > _MAX_LINE:
         raise InputError(f"a line may have at most {_MAX_LINE} characters")
+    if UNDECODABLE in line:
+        raise InputError(UNDECODABLE_CAUSE)
     if not line.startswith("{"):
         raise InputError(_FORM)
     try:

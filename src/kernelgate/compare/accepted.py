@@ -13,7 +13,7 @@ from typing import Literal, get_args
 
 from kernelgate.errors import InputError
 from kernelgate.git import SHALLOW, Commit, Repository
-from kernelgate.reading import decode, read_up_to
+from kernelgate.reading import UNDECODABLE, UNDECODABLE_CAUSE, decode, read_up_to
 
 FILE = "accepted-regressions.txt"
 
@@ -118,7 +118,10 @@ def _parse(data: bytes, strict: bool) -> Iterator[Acceptance]:
 def _acceptance(text: str) -> Acceptance:
     if len(text) > _LONGEST_LINE:
         raise ValueError(f"a line may have at most {_LONGEST_LINE} characters")
-    if not (found := _LINE.fullmatch(text)):
+    found = _LINE.fullmatch(text)
+    if UNDECODABLE in (found["name"] if found else text):  # the reason is only displayed
+        raise ValueError(UNDECODABLE_CAUSE)
+    if not found:
         raise ValueError(_FORM)
     figure, reason = found["figure"].lower(), found["reason"].strip()
     if reason in ("", "the reason"):

@@ -8,7 +8,7 @@ from typing import Any
 import yaml
 
 from kernelgate.errors import InputError
-from kernelgate.reading import decode, read_up_to
+from kernelgate.reading import UNDECODABLE, UNDECODABLE_CAUSE, decode, read_up_to
 
 Place = tuple[str | int, ...]
 Complaint = tuple[Place, str]
@@ -108,7 +108,11 @@ def _read_text(path: Path) -> str:
     data = read_up_to(path, MAX_BYTES)
     if len(data) > MAX_BYTES:
         raise InputError.at(path, 1, f"a spec may have at most {MAX_BYTES // 1024} KiB")
-    return decode(data)
+    text = decode(data)
+    for number, line in enumerate(text.splitlines(), 1):
+        if UNDECODABLE in line.partition("#")[0]:
+            raise InputError.at(path, number, UNDECODABLE_CAUSE)
+    return text
 
 
 def _check_events(path: Path, text: str) -> None:
