@@ -68,7 +68,7 @@ class Profiler:
                     builder.collecting("memory", "launches"),
                     closing(pool.extra_worker(name)) as worker,
                 ):
-                    _memory_and_launches(worker, builder)
+                    measure_memory_and_launches(worker, builder)
         with ThreadPoolExecutor() as threads:
             list(threads.map(lambda name: runs[name].load(builders[name]), builders))
             for name, own in builders.items():
@@ -90,7 +90,7 @@ def _energy(worker: Worker, builder: ProfileBuilder) -> None:
             worker.call(STAGE, Release())
 
 
-def _memory_and_launches(worker: Worker, builder: ProfileBuilder) -> None:
+def measure_memory_and_launches(worker: Worker, builder: ProfileBuilder) -> None:
     """Measures peak memory and traces the launches.
 
     `worker` must be new: CUPTI allows only one subscriber, and earlier cases leave memory

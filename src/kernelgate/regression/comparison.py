@@ -13,9 +13,11 @@ from kernelgate.compare.costs import compare_costs
 from kernelgate.compare.interval import Round
 from kernelgate.compare.sequence import decide
 from kernelgate.errors import MachineError
-from kernelgate.figures import GpuState, Profile
+from kernelgate.figures import GpuState, UnavailableError
 from kernelgate.pipeline.stages import Pipeline
 from kernelgate.problem.definition import Case
+from kernelgate.profiling.builder import ProfileBuilder, Timed
+from kernelgate.profiling.profiler import measure_memory_and_launches
 from kernelgate.record import (
     MACHINE_FAULT,
     NEEDS_GPU,
@@ -33,16 +35,7 @@ from kernelgate.timing.gpu_state import GpuMonitor
 from kernelgate.timing.interleave import STAGE, timed_data
 from kernelgate.timing.stopping import StoppingRule
 from kernelgate.worker.parent.gpu_health import unless_gpu_failed
-from kernelgate.worker.protocol import (
-    MeasureMemory,
-    Prepare,
-    Release,
-    ReplyT,
-    Request,
-    Sample,
-    Trace,
-    Warm,
-)
+from kernelgate.worker.protocol import Prepare, Release, ReplyT, Request, Sample, Warm
 from kernelgate.worker.revision_imports import RevisionImports
 
 T = TypeVar("T")
@@ -125,21 +118,20 @@ class RevisionComparison:
         return Round.of(turns[self.base], turns[self.head])
 
     def _measure_costs(self, pipeline: Pipeline) -> Result:
-        """Its result, with each benchmark's memory and launches as far as they can be had."""
-        weighed = []
+        """Returns the pipeline's result, with each benchmark's memory and launches if available."""
+        profiled = []
         for case, direction in self.benchmarks.values() if pipeline.pool.device == "cuda" else ():
-            memory = launches = None
+            benchmark = Benchmark(case=case.name, direction=direction, sizes=case.sizes)
+            builder = ProfileBuilder(
+                Timed(benchmark, timed_data(case, None), case.work), "candidate"
+            )
             with (
-                suppress(VerdictError, MachineError),
+                suppress(VerdictError, MachineError, UnavailableError),
                 closing(pipeline.pool.extra_worker()) as worker,
             ):
-                memory = worker.call(STAGE, MeasureMemory(timed_data(case, None), direction)).memory
-                launches = worker.call(STAGE, Trace(direction)).launches
-            profiles = (Profile(contender="candidate", memory=memory, launches=launches),)
-            weighed.append(
-                Benchmark(case=case.name, direction=direction, sizes=case.sizes, profiles=profiles)
-            )
-        return pipeline.result().model_copy(update={"benchmarks": tuple(weighed)})
+                measure_memory_and_launches(worker, builder)
+            profiled.append(benchmark.model_copy(update={"profiles": (builder.profile,)}))
+        return pipeline.result().model_copy(update={"benchmarks": tuple(profiled)})
 
     def drop(self, name: str, verdict: Verdict) -> None:
         """For a failure of head's, or of this machine's."""
