@@ -84,11 +84,21 @@ def read_json(path: Path) -> object:
     if not data.strip():
         raise InputError.at(path, None, "the file is empty")
     try:
-        # A name from a file system may hold half a character, which could not be written again.
-        return json.loads(json.dumps(json.loads(data), ensure_ascii=False).encode(errors="replace"))
+        return _without_surrogates(json.loads(data))
     except json.JSONDecodeError as error:
         raise InputError.at(path, error.lineno, f"not JSON: {error.msg}") from None
     except RecursionError:
         raise InputError.at(path, None, "it is nested too deeply") from None
     except ValueError as error:
         raise InputError.at(path, None, f"not JSON: {error}") from None
+
+
+def _without_surrogates(value: object) -> object:
+    """Replaces lone surrogates with `?`. A file name may contain one, and UTF-8 cannot."""
+    if isinstance(value, str):
+        return value if value.isascii() else value.encode(errors="replace").decode()
+    if isinstance(value, list):
+        return list(map(_without_surrogates, value))
+    if isinstance(value, dict):
+        return {_without_surrogates(key): _without_surrogates(item) for key, item in value.items()}
+    return value

@@ -14,6 +14,7 @@ from paths import DATA
 from typer.testing import CliRunner
 
 from kernelgate.cli import app
+from kernelgate.compare.saved import read_json
 
 ACCEPTED = "accepted-regressions.txt"
 EVAL = json.loads((DATA / "h200_eval_record.json").read_text())
@@ -303,6 +304,11 @@ def test_names_stay_text_in_the_summary(compare, tmp_path, name):
     page = MarkdownIt("commonmark").enable("table").render((tmp_path / "out.md").read_text())
     assert not any(tag in page for tag in ("<img", "<a ", "<h1", "<em"))
     assert page.count("<td>slower</td>") == 1
+
+
+def test_only_lone_surrogates_are_replaced_in_keys_and_values(tmp_path):
+    path = write(tmp_path / "a.json", {"a\udcff": [{"b": "\ud800"}, "größe 😀", "\\ud800", 1.5]})
+    assert read_json(path) == {"a?": [{"b": "?"}, "größe 😀", "\\ud800", 1.5]}
 
 
 def test_a_missing_file_is_named(tmp_path):
