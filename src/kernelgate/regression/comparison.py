@@ -62,8 +62,8 @@ class RevisionComparison:
     _causes: dict[str, Cause] = field(default_factory=dict)  # of base's failures, by case
 
     def build(self) -> None:
+        """Builds both candidates, and leaves their workers running for `check`."""
         self._both(Pipeline.build)
-        self.close()
 
     def check(self) -> None:
         """What is not right is not timed. These are the plain trials: `run` has the probes."""

@@ -52,10 +52,9 @@ class Revisions:
         """Without `head`, the working tree takes its place."""
         plan = _Plan(self, self.checkouts.of(base), self.checkouts.of(head))
         with ExitStack() as stack:
-            comparisons = plan.comparisons(stack)
-            among = sum(len(comparison.benchmarks) for _, comparison in comparisons)
+            comparisons = plan.build_and_check(stack)
+            among = sum(len(pair.benchmarks) for pair, _ in comparisons)
             for pair, comparison in comparisons:
-                comparison.check()
                 plan.check_libraries(pair, comparison)
                 if self.costs:
                     comparison.compare_costs()
@@ -80,7 +79,12 @@ class _Plan:
         self._reach = DependencyGraph(head.root, [*self._files[head.commit], *self._changed])
         self.base_names: dict[str, str] = {}  # of the benchmarks that were renamed
 
-    def comparisons(self, stack: ExitStack) -> list[tuple[Pair, RevisionComparison]]:
+    def build_and_check(self, stack: ExitStack) -> list[tuple[Pair, RevisionComparison]]:
+        """Builds and checks each spec that the change affects, and returns those to be timed.
+
+        A spec is checked in the workers that built it. They end before the next spec is built,
+        so memory use does not grow with the number of specs.
+        """
         choice, checkouts, comparisons = self._choice, (self._base, self._head), []
         specs = read_specs(self.builder, *checkouts, choice.specs, choice.benchmark)
         renames = choice.checkouts.renames(*checkouts, self._changed)
@@ -88,15 +92,18 @@ class _Plan:
             self.base_names |= {n: was for n in pair.benchmarks if (was := pair.base_name(n)) != n}
             everything = choice.everything
             # A package's build may take an hour, and tells nothing that its files do not.
-            idle = (pair.base.build or pair.head.build) and not (everything or self._reaches(pair))
-            if not idle and ((comparison := self._duel(pair, stack)).touched or everything):
-                cases = comparison.head.problem.cases
-                comparison.benchmarks = {
-                    n: (cases[c], way) for n, (c, way) in pair.benchmarks.items()
-                }
-                comparisons.append((pair, comparison))
-            else:
-                self.builder.untimed(pair.benchmarks, "skipped", "nothing that it uses has changed")
+            if not (pair.base.build or pair.head.build) or everything or self._reaches(pair):
+                comparison = self._duel(pair, stack)
+                if comparison.touched or everything:
+                    cases = comparison.head.problem.cases
+                    comparison.benchmarks = {
+                        name: (cases[case], way) for name, (case, way) in pair.benchmarks.items()
+                    }
+                    comparison.check()
+                    comparisons.append((pair, comparison))
+                    continue
+                comparison.close()
+            self.builder.untimed(pair.benchmarks, "skipped", "nothing that it uses has changed")
         return comparisons
 
     def check_libraries(self, pair: Pair, comparison: RevisionComparison) -> None:

@@ -84,6 +84,35 @@ def test_all_times_a_revision_against_itself(git):
     assert (code, said["benchmarks"][0]["rounds"]) == (0, 4)
 
 
+LOGS_ITS_PROCESS = """
+def log(event):
+    with open({path!r}, "a") as file:
+        print(event, os.getpid(), file=file)
+
+log("import")
+with open({path!r}) as lines:
+    pids = {{line.split()[1] for line in lines}}
+if sum(os.path.exists(f"/proc/{{pid}}") for pid in pids) > 2:
+    log("crowded")
+"""
+
+
+def test_a_spec_is_checked_in_the_workers_that_built_it_and_they_end_before_the_next(git):
+    top = LOGS_ITS_PROCESS.format(path=str(log := git.root / "out.log"))
+    candidate = sleeping(0.3, "log('call')\nreturn x * self.weight", top)
+    unchanged = {"specs/a.yaml": BASE_SPEC.replace("kernel/", "a/"), "a/model.py": model(top=top)}
+    git.commit(unchanged | {"specs/z.yaml": BASE_SPEC.replace("kernel/", "z/")})
+    git.commit({CANDIDATE: candidate, "z/model.py": candidate})
+    git.commit({"kernel/notes.txt": "", "z/notes.txt": ""})
+    code, said = run("compare", "HEAD~", "HEAD", "--threshold=200")
+    assert (code, verdicts(said)["a-small"]) == (0, "skipped")
+    events = [line.split() for line in log.read_text().splitlines()]
+    imported, called, crowded = (
+        {pid for event, pid in events if event == kind} for kind in ("import", "call", "crowded")
+    )
+    assert (len(imported - called), crowded) == (2, set())  # those two built the skipped spec
+
+
 @pytest.mark.parametrize("installed", ["src", ".venv/site-packages"])
 def test_an_installed_package_is_taken_from_each_revision(git, monkeypatch, installed):
     on_path = f"import sys; sys.path.append({str(git.root / installed)!r})\n"
