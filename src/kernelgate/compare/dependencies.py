@@ -7,6 +7,7 @@ import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from importlib.util import decode_source
 from pathlib import Path, PurePosixPath
 
 from kernelgate.reading import decode
@@ -86,7 +87,7 @@ class DependencyGraph:
             return
         if path.is_symlink() and path.resolve().is_relative_to(self._root):
             yield path.resolve().relative_to(self._root).as_posix()
-        text = decode(data := path.read_bytes())
+        text = _text(name, data := path.read_bytes())
         for word in _FILE_NAME.findall(text):
             beside = posixpath.normpath(posixpath.join(folder, word.replace("\\", "/")))
             yield from {beside} & self._files or self._named.get(posixpath.basename(beside), set())
@@ -114,9 +115,18 @@ class DependencyGraph:
         return set() if named else self._data
 
 
+def _text(name: str, data: bytes) -> str:
+    """Decodes a Python file as the interpreter does, and any other as the spec loader does."""
+    if name.endswith(".py"):
+        with suppress(SyntaxError, ValueError, LookupError):
+            return decode_source(data)
+    return decode(data)
+
+
 def _nodes(source: bytes) -> Iterator[ast.AST]:
     with (
-        suppress(SyntaxError, ValueError, RecursionError),
+        # The parser raises MemoryError for some deeply nested expressions.
+        suppress(SyntaxError, ValueError, RecursionError, MemoryError),
         warnings.catch_warnings(action="ignore"),
     ):
         return ast.walk(ast.parse(source))

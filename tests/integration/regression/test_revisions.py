@@ -417,6 +417,21 @@ def test_a_spec_in_any_encoding_depends_on_the_files_that_it_names(tmp_path, enc
 
 
 @pytest.mark.parametrize(
+    "source",
+    [
+        "# coding: gbk\nopen('数据.json')".encode("gbk"),
+        "# coding: unknown\nopen('数据.json')".encode(),
+        f"open('数据.json')\n{'-' * 100_000}a".encode(),
+    ],
+    ids=["declared encoding", "unknown encoding", "too deep to parse"],
+)
+def test_an_unusual_python_file_reaches_the_files_that_it_names(tmp_path, source):
+    (tmp_path / "a.py").write_bytes(source)
+    used = {"a.py", "far/数据.json"}
+    assert DependencyGraph(tmp_path, [*used, "idle.json"]).of_file("a.py") == used
+
+
+@pytest.mark.parametrize(
     ("code", "reached"),
     [
         ("import_module(os.environ['BACKEND'])", {"far/a.py", "far/b.json"}),
