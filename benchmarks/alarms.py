@@ -79,8 +79,8 @@ def _run(checkouts: Checkouts, part: str, count: int, alone: bool) -> None:
             make_settings("cuda", None, None, None),
             [f"{checkouts.repository.root}/{spec}"],
         )
-        tally = Revisions(checkouts, settings, given, 0.02, everything=True).compare(base, head)
-        found, took_s = tally.conclude(side, side, 0.02, []), time.monotonic() - began
+        builder = Revisions(checkouts, settings, given, 0.02, everything=True).compare(base, head)
+        found, took_s = builder.conclude(side, side, 0.02, []), time.monotonic() - began
         slower = [one.name for one in found.benchmarks if one.verdict == "slower"]
         # A comparison that cannot decide exits 3, which is an alarm too.
         ours += found.status is not Status.PASSED if part == "same" else bool(slower)

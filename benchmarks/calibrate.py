@@ -86,9 +86,9 @@ def _by_do_bench(spec: str, case: str) -> float:
     problem, times = load_problem(find_spec(spec)), []
     assert isinstance(problem.candidate, Path)
     for model in (import_file(problem.candidate).ModelNew, problem.reference):
-        subject = ModelRunner(model)
-        subject.prepare(problem.draw(timed_data(problem.cases[case], None), "cuda"))
-        times.append(do_bench(forward_work(subject, subject.model).setup(), return_mode="median"))
+        runner = ModelRunner(model)
+        runner.prepare(problem.draw(timed_data(problem.cases[case], None), "cuda"))
+        times.append(do_bench(forward_work(runner, runner.model).setup(), return_mode="median"))
     return float(times[1] / times[0])
 
 

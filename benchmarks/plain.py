@@ -20,9 +20,9 @@ from kernelgate.worker.child.work import forward_work
 
 def test_kernel(benchmark: BenchmarkFixture, problem: Problem, case: str) -> None:
     assert isinstance(problem.candidate, Path)
-    subject = ModelRunner(import_file(problem.candidate).ModelNew)
-    subject.prepare(problem.draw(timed_data(problem.cases[case], None), "cuda"))
-    call = forward_work(subject, subject.model).setup()
+    runner = ModelRunner(import_file(problem.candidate).ModelNew)
+    runner.prepare(problem.draw(timed_data(problem.cases[case], None), "cuda"))
+    call = forward_work(runner, runner.model).setup()
 
     def call_and_wait() -> None:
         call()

@@ -32,7 +32,7 @@ class _Entry(Value):
     extra_info: dict[str, Any] | None = None
 
 
-class _Ours(Value):
+class _ExtraInfo(Value):
     """The `extra_info` of kernelgate's benchmarks."""
 
     contender: str
@@ -71,22 +71,22 @@ class BenchmarkFile(Value):
         return None
 
     def measured(self) -> Iterator[Measured]:
-        groups: dict[str, dict[str, tuple[_Entry, _Ours]]] = {}
+        groups: dict[str, dict[str, tuple[_Entry, _ExtraInfo]]] = {}
         for entry in filter(lambda entry: is_time(entry.stats.median * 1e6), self.benchmarks):
             if self.kernelgate and entry.group and "contender" in (entry.extra_info or {}):
-                ours = _Ours.model_validate(entry.extra_info)
-                groups.setdefault(entry.group, {})[ours.contender] = entry, ours
+                extra = _ExtraInfo.model_validate(entry.extra_info)
+                groups.setdefault(entry.group, {})[extra.contender] = entry, extra
             else:
                 yield _measured(entry.fullname or entry.name, self._machine(), entry.stats)
         for name, contenders in groups.items():
             if self.kernelgate and "candidate" in contenders:
-                entry, ours = contenders.pop("candidate")
+                entry, extra = contenders.pop("candidate")
                 devices = self.kernelgate.devices
                 spec = max((s for s in devices if name.startswith(f"{s}-")), key=len, default=None)
                 device = devices.get(spec or "", "cuda" if self.kernelgate.gpu else "cpu")
                 yield replace(
                     _measured(name, Fingerprint.of(self.kernelgate, device), entry.stats),
-                    definition=definition_of(ours.sizes, ours.moved_bytes),
+                    definition=definition_of(extra.sizes, extra.moved_bytes),
                     spec=spec,
                     baselines_us={n: one.stats.median * 1e6 for n, (one, _) in contenders.items()},
                 )

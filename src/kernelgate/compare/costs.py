@@ -10,24 +10,30 @@ from kernelgate.record import Benchmark, CaseCheck, Result, Status, benchmark_na
 _MORE_MEMORY = 1.02
 _LARGER_ERROR = 2
 # One number's error is a matter of luck in each trial, where the mean over many is not.
-_LARGER_LONE_ERROR, _LONE_TRIALS = 4, 3
+_LARGER_SCALAR_ERROR, _SCALAR_TRIALS = 4, 3
 _LOOSER_ATOL = 1.5  # the one that a check applies follows the size of its values
 
 
 def compare_costs(builder: ComparisonBuilder, base: Result, head: Result) -> None:
     """Of one spec. Only what was checked or timed at the same sizes is compared."""
-    spec, blind = str(head.spec), []
+    spec, unprofiled = str(head.spec), []
     builder.regressions += _spills(spec, base, head)
     before = {(one.case, one.direction): one for one in base.benchmarks}
     for new in head.benchmarks:
         old = before.get((new.case, new.direction))
         if old and (old.sizes, old.moved_bytes) == (new.sizes, new.moved_bytes):
-            name, a, b = benchmark_name(spec, new.case, new.direction), _own(old), _own(new)
+            name, a, b = (
+                benchmark_name(spec, new.case, new.direction),
+                _candidate_profile(old),
+                _candidate_profile(new),
+            )
             builder.regressions += _memory_and_launches(name, a, b)
             if not (a.memory and b.memory and a.launches and b.launches):
-                blind.append(name)
-    if blind and head.device == "cuda":
-        builder.remark("not_compared", f"{', '.join(blind)}: no profile of memory and launches")
+                unprofiled.append(name)
+    if unprofiled and head.device == "cuda":
+        builder.remark(
+            "not_compared", f"{', '.join(unprofiled)}: no profile of memory and launches"
+        )
     checks = {case.name: case for case in base.cases}
     for case in head.cases:
         if (was := checks.get(case.name)) and _sizes(was) == _sizes(case):
@@ -40,12 +46,14 @@ def _spills(spec: str, base: Result, head: Result) -> Iterator[Regression]:
         {kernel.name: kernel.spill_bytes for build in result.builds for kernel in build.kernels}
         for result in (base, head)
     )
-    went = max((old[name] for name in old.keys() - new.keys()), default=0)
-    grown = [name for name in new if base.builds and new[name] > old.get(name, went)]
+    removed_bytes = max((old[name] for name in old.keys() - new.keys()), default=0)
+    grown = [name for name in new if base.builds and new[name] > old.get(name, removed_bytes)]
     if grown:
-        shown = (f"{name} {new[name]} bytes, from {old.get(name, went)}" for name in grown[:3])
+        shown = (
+            f"{name} {new[name]} bytes, from {old.get(name, removed_bytes)}" for name in grown[:3]
+        )
         more = f", and {len(grown) - 3} more" if grown[3:] else ""
-        ratio = max(_ratio(old.get(name, went), new[name]) for name in grown)
+        ratio = max(_ratio(old.get(name, removed_bytes), new[name]) for name in grown)
         yield Regression(spec, "spills", f"spills more registers: {'; '.join(shown)}{more}", ratio)
 
 
@@ -68,12 +76,16 @@ def _compare_outputs(
         if not (old := before.get(output)):
             continue
         worst, best = max(o.error.mean_abs for o in old), min(o.error.mean_abs for o in new)
-        lone = all(one.error.mean_abs == one.error.max_abs for one in new)
-        enough = not lone or min(len(old), len(new)) >= _LONE_TRIALS
-        if was_right and enough and best > worst * (_LARGER_LONE_ERROR if lone else _LARGER_ERROR):
+        scalar = all(one.error.mean_abs == one.error.max_abs for one in new)
+        enough = not scalar or min(len(old), len(new)) >= _SCALAR_TRIALS
+        if (
+            was_right
+            and enough
+            and best > worst * (_LARGER_SCALAR_ERROR if scalar else _LARGER_ERROR)
+        ):
             what = f"has a mean error of at least {best:.2g} in {output}, up from {worst:.2g}"
             builder.regressions.append(Regression(name, "error", what, _ratio(worst, best)))
-        by_chance = (_LARGER_LONE_ERROR if lone else _LOOSER_ATOL) if enough else math.inf
+        by_chance = (_LARGER_SCALAR_ERROR if scalar else _LOOSER_ATOL) if enough else math.inf
         for key, factor in (("atol", by_chance), ("rtol", 1)):
             was, now = max(getattr(o, key) for o in old), min(getattr(o, key) for o in new)
             if now > was * factor:
@@ -85,7 +97,7 @@ def _sizes(case: CaseCheck) -> dict[str, int] | None:
     return case.trials[0].sizes if case.trials else None
 
 
-def _own(benchmark: Benchmark) -> Profile:
+def _candidate_profile(benchmark: Benchmark) -> Profile:
     return benchmark.profiles[0] if benchmark.profiles else Profile(contender="candidate")
 
 

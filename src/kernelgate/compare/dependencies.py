@@ -15,8 +15,8 @@ from kernelgate.reading import decode
 _FILE_NAME = re.compile(r"(?<![\w./\\-])[\w./\\-]+\.\w+")
 _NAME_OR_PATH = re.compile(r"[\w./\\-]{1,200}")
 _MODULE = re.compile(r"(?<![\w./\\-])([\w.]+)(?<!\.py):[A-Za-z_]")
-_READ = (".py", ".yaml", ".yml")
-_PROSE = (".md", ".rst")
+_SCANNED = (".py", ".yaml", ".yml")
+_DOCUMENTATION = (".md", ".rst")
 # Functions that load what an argument or their object names, which may be computed at run time.
 _IMPORTS = {"import_module", "__import__", "spec_from_file_location", "run_path", "run_module"}
 _IMPORTS |= {"exec", "iter_modules", "walk_packages", "SourceFileLoader"}
@@ -28,20 +28,25 @@ class DependencyGraph:
     """Names are relative to `root`. `files` includes those that only the other revision has."""
 
     def __init__(self, root: Path, files: Iterable[str]) -> None:
-        self._root, self._files = root, {name for name in files if not name.endswith(_PROSE)}
-        self._named, self._modules = (
+        self._root, self._files = (
+            root,
+            {name for name in files if not name.endswith(_DOCUMENTATION)},
+        )
+        self._by_name, self._modules = (
             defaultdict[str, set[str]](set),
             defaultdict[str, set[str]](set),
         )
         self._folders = defaultdict[str, set[str]](set)  # with the data files under each
-        self._doors = {name for name in self._files if (root / name).is_dir()}
+        self._opaque_folders = {name for name in self._files if (root / name).is_dir()}
         self._data = {name for name in self._files if not name.endswith(".py")}
         # Such as names with a space, or without an extension.
-        self._odd = {n for n in map(posixpath.basename, self._files) if not _FILE_NAME.fullmatch(n)}
-        self._links: dict[str, set[str]] = {}
+        self._unusual_names = {
+            n for n in map(posixpath.basename, self._files) if not _FILE_NAME.fullmatch(n)
+        }
+        self._edges: dict[str, set[str]] = {}
         for name in self._files:
             path = PurePosixPath(name)
-            self._named[path.name].add(name)
+            self._by_name[path.name].add(name)
             if path.suffix == ".py":
                 self._modules[path.parent.name if path.stem == "__init__" else path.stem].add(name)
             else:
@@ -55,10 +60,12 @@ class DependencyGraph:
     def of(self, spec: str, candidate: str) -> set[str]:
         """The spec, the candidate's folder, and all that these import or name, at any depth."""
         folder = posixpath.join(posixpath.dirname(candidate), "")
-        return self._from({spec, candidate, *(n for n in self._files if n.startswith(folder))})
+        return self._reachable_from(
+            {spec, candidate, *(n for n in self._files if n.startswith(folder))}
+        )
 
     def of_file(self, name: str) -> set[str]:
-        return self._from({name})
+        return self._reachable_from({name})
 
     def of_package(self, spec: str, package: str) -> set[str]:
         """A package of no file's or folder's name may be installed from any."""
@@ -68,30 +75,37 @@ class DependencyGraph:
             if package in (path := PurePosixPath(name)).parts[:-1] or path.name == f"{package}.py"
         }
         found = any(name.endswith(".py") for name in own)
-        return self._from({spec, *own}) if found else self.everything
+        return self._reachable_from({spec, *own}) if found else self.everything
 
-    def _from(self, reached: set[str]) -> set[str]:
+    def _reachable_from(self, reached: set[str]) -> set[str]:
         # A submodule, or a link to a folder, may stand for any file.
-        reached |= self._doors
+        reached |= self._opaque_folders
         pending = list(reached)
         while pending:
-            if (name := pending.pop()) not in self._links:
-                self._links[name] = set(self._used_by(name))
-            pending += self._links[name] - reached
-            reached |= self._links[name]
+            if (name := pending.pop()) not in self._edges:
+                self._edges[name] = set(self._used_by(name))
+            pending += self._edges[name] - reached
+            reached |= self._edges[name]
         return reached
 
     def _used_by(self, name: str) -> Iterator[str]:
         path, folder = self._root / name, posixpath.dirname(name)
-        if not (name.lower().endswith(_READ) and path.is_file()):
+        if not (name.lower().endswith(_SCANNED) and path.is_file()):
             return
         if path.is_symlink() and path.resolve().is_relative_to(self._root):
             yield path.resolve().relative_to(self._root).as_posix()
         text = _text(name, data := path.read_bytes())
         for word in _FILE_NAME.findall(text):
             beside = posixpath.normpath(posixpath.join(folder, word.replace("\\", "/")))
-            yield from {beside} & self._files or self._named.get(posixpath.basename(beside), set())
-        yield from (one for odd in self._odd if odd in text for one in self._named[odd])
+            yield from {beside} & self._files or self._by_name.get(
+                posixpath.basename(beside), set()
+            )
+        yield from (
+            one
+            for unusual in self._unusual_names
+            if unusual in text
+            for one in self._by_name[unusual]
+        )
         if not name.endswith(".py"):
             for module in _MODULE.findall(text):
                 yield from (one for part in module.split(".") for one in self._modules[part])
@@ -101,9 +115,9 @@ class DependencyGraph:
                 yield from self._modules.get(word, ())
                 yield from self._folders.get(word, ()) if quoted else ()
             if isinstance(node, ast.Call):
-                yield from self._computed(node)
+                yield from self._used_dynamically(node)
 
-    def _computed(self, call: ast.Call) -> set[str]:
+    def _used_dynamically(self, call: ast.Call) -> set[str]:
         """A name that is made at run time may be that of any file."""
         owner, _, function = _dotted(call.func).rpartition(".")
         if function in _IMPORTS and not all(isinstance(one, ast.Constant) for one in call.args):

@@ -32,8 +32,8 @@ def compare_files(base: Saved, head: Saved, threshold: float, accepted: Accepted
     builder = ComparisonBuilder()
     pairs = _pair_up(builder, base, head)
     sigmas = statistics.NormalDist().inv_cdf(1 - (1 - CONFIDENCE) / 2 / max(len(pairs), 1))
-    seen = _seen_noise(pairs)
-    builder.benchmarks[:0] = [_compare(*pair, seen, sigmas, threshold) for pair in pairs]
+    observed = _observed_noise(pairs)
+    builder.benchmarks[:0] = [_compare(*pair, observed, sigmas, threshold) for pair in pairs]
     if base.record and head.record:
         _compare_records(builder, base.record, head.record)
     if record := head.record:
@@ -97,20 +97,20 @@ def _names(saved: Saved) -> dict[str, None]:
     return dict.fromkeys([*listed, *(one.name for one in saved.measured)])
 
 
-def _seen_noise(pairs: Sequence[Pair]) -> float:
+def _observed_noise(pairs: Sequence[Pair]) -> float:
     """What the files as a whole show of their machine, in ways that no slowdown can imitate."""
     logs = sorted(math.log(head.time_us / base.time_us) for base, head in pairs)
-    unrest = sorted(_unrest(side) for pair in pairs for side in pair if not _on_gpu(side))
-    seen = unrest[len(unrest) * 3 // 4] if unrest else 0
+    instability = sorted(_instability(side) for pair in pairs for side in pair if not _on_gpu(side))
+    observed = instability[len(instability) * 3 // 4] if instability else 0
     # Noise makes a sixth of them faster by its deviation. A real gain in all leaves them close.
     if sixth := len(logs) // 6:
         middle = statistics.median(logs)
         apart = _MAD_TO_DEVIATION * statistics.median(abs(one - middle) for one in logs)
-        seen = max(seen, min(-logs[sixth], apart))
-    return seen
+        observed = max(observed, min(-logs[sixth], apart))
+    return observed
 
 
-def _unrest(side: Measured) -> float:
+def _instability(side: Measured) -> float:
     """By the wall clock, a whole run can be as slow as a part of another was."""
     return max(side.spread, 0 if _on_gpu(side) else math.log(side.time_us / side.least_us)) / 2
 
@@ -120,16 +120,16 @@ def _on_gpu(side: Measured) -> bool:
 
 
 def _compare(
-    base: Measured, head: Measured, seen: float, sigmas: float, threshold: float
+    base: Measured, head: Measured, observed: float, sigmas: float, threshold: float
 ) -> Compared:
     log_ratio, sides = math.log(head.time_us / base.time_us), (base, head)
     own = math.hypot(*(_IQR_TO_MEDIANS_ERROR * s.spread / math.sqrt(s.count) for s in sides))
     least = _DEVICE_NOISE + _DEVICE_NOISE_US / base.time_us if _on_gpu(head) else _HOST_NOISE
-    between, moved = max(least, seen, *map(_unrest, sides)), _baseline_moved(base, head)
+    between, moved = max(least, observed, *map(_instability, sides)), _baseline_moved(base, head)
     found = Estimate.around(log_ratio, sigmas * math.hypot(own, between) + abs(moved))
     limit = pass_limit(threshold) if _on_gpu(head) else pass_limit(threshold, _HOST_MARGIN)
-    excused = math.exp(max(moved, 0))  # the baseline's share of a slowdown is the machine's
-    compared = Compared.timed(head.name, base.time_us, found, threshold, limit * excused)
+    explained = math.exp(max(moved, 0))  # the baseline's share of a slowdown is the machine's
+    compared = Compared.timed(head.name, base.time_us, found, threshold, limit * explained)
     if between <= 2 * least and Estimate.around(log_ratio, sigmas * own).speed(threshold) == "same":
         compared = compared.model_copy(update={"verdict": "same"})  # no two runs could show more
     if abs(moved) > threshold:
@@ -140,8 +140,8 @@ def _compare(
     if (old := _mean(base)) and (new := _mean(head)):
         (old_us, old_error), (new_us, new_error) = old, new
         least_ratio = (new_us - sigmas * new_error) / (old_us + sigmas * old_error)
-        if least_ratio > limit * excused:
-            noise = math.hypot(old_error / old_us, new_error / new_us, least, seen)
+        if least_ratio > limit * explained:
+            noise = math.hypot(old_error / old_us, new_error / new_us, least, observed)
             found = Estimate.around(math.log(new_us / old_us), sigmas * noise + abs(moved))
             return compared.or_mean(Compared.timed(head.name, old_us, found, threshold, limit))
     return compared

@@ -16,13 +16,13 @@ Speed = Literal["faster", "slower", "same", "cannot_tell"]
 CONFIDENCE = 0.95
 LOOKS = (4, 8, 16, 32)  # the numbers of rounds after which a verdict is tried
 
-_RULED_OUT = 1.5  # times the threshold: what "same" must exclude
+_SAME_MARGIN = 1.5  # times the threshold: what "same" must exclude
 # A ratio this many times above the threshold's does not pass, however wide its interval is.
-_WELL_PAST = 1.08
+_UNDECIDED_MARGIN = 1.08
 _MEAN_CAUTION = 10  # the test of the mean may add a tenth to the rate of false alarms
 
 
-def pass_limit(threshold: float, margin: float = _WELL_PAST) -> float:
+def pass_limit(threshold: float, margin: float = _UNDECIDED_MARGIN) -> float:
     """The largest ratio that may pass without a clear verdict."""
     return (1 + threshold) * margin
 
@@ -44,7 +44,7 @@ class Estimate:
             return "slower" if self.low > 1 else "cannot_tell"
         if 1 / self.ratio > 1 + threshold:
             return "faster" if self.high < 1 else "cannot_tell"
-        narrow = max(self.high, 1 / self.low) < 1 + _RULED_OUT * threshold
+        narrow = max(self.high, 1 / self.low) < 1 + _SAME_MARGIN * threshold
         return "same" if narrow else "cannot_tell"
 
 

@@ -46,7 +46,7 @@ def _covers(old: Generator, new: Generator) -> bool:
 
 
 # By key, whether the new value demands as much as the old one.
-_STILL_HOLDS: dict[str, Rule] = {
+_AS_STRICT: dict[str, Rule] = {
     **dict.fromkeys(["trials", "jitter", "min_speedup", "work"], operator.le),
     **dict.fromkeys(["benchmark", "deterministic", "any_stream"], operator.le),
     **dict.fromkeys(["needs_gpu", "smallest"], operator.ge),
@@ -82,7 +82,7 @@ def _changes(base: Spec, old_label: str, head: Spec, label: str) -> Iterator[str
     new = _settings(head, head.cases[label], {})
     for (key, of), was in old.items():
         what, now = f"{key} of {of}" if of else key, new.get((key, of))
-        holds: Rule = _STILL_HOLDS.get(key, operator.eq)
+        holds: Rule = _AS_STRICT.get(key, operator.eq)
         # Under another name, a much larger case is another case, and the small one is gone.
         replaced = key == "size" and old_label != label
         if (key, of) not in new:

@@ -39,7 +39,7 @@ _Cases = dict[tuple[SpecFile, SpecFile], dict[str, str]]
 
 
 @dataclass(frozen=True)
-class _Option:
+class _CaseMatch:
     """A case of base that a case of head may have come from."""
 
     old: tuple[SpecFile, str]
@@ -103,10 +103,10 @@ def _related(
     """Base's spec for each of head's, and the other pairs of specs that share a candidate."""
 
     def same_candidate(old: SpecFile, new: SpecFile) -> bool:
-        return bool(old.candidate and _followed(old.candidate, renames) == new.candidate)
+        return bool(old.candidate and _after_renames(old.candidate, renames) == new.candidate)
 
     def same_reference(old: SpecFile, new: SpecFile) -> bool:
-        return _followed(old.reference, renames) == new.reference
+        return _after_renames(old.reference, renames) == new.reference
 
     def swapped(old: SpecFile, new: SpecFile) -> bool:
         return (
@@ -123,7 +123,7 @@ def _related(
         swapped,
         lambda old, new: old.name == new.name,
         same_candidate,
-        lambda old, new: _followed(old.file, renames) == new.file,
+        lambda old, new: _after_renames(old.file, renames) == new.file,
         same_reference,
     )
     sharing = [(old, new) for new in head for old in base if same_candidate(old, new)]
@@ -135,7 +135,9 @@ def _match_cases(
 ) -> _Cases:
     """Each case is used once, and the best matches come first. One may move to another spec."""
     found: _Cases = {pair: {} for pair in (*((old, new) for new, old in matched.items()), *sharing)}
-    options = [one for old, new in found for one in _options(old, new, matched.get(new) is not old)]
+    options = [
+        one for old, new in found for one in _case_matches(old, new, matched.get(new) is not old)
+    ]
     # Names decide, unless all of a spec's cases are still there unchanged, under whatever names.
     unchanged = {one.old for one in options if not one.edited}
     edited = {old for old, _ in found for was in old.spec.cases if (old, was) not in unchanged}
@@ -150,12 +152,16 @@ def _match_cases(
     return found
 
 
-def _options(old: SpecFile, new: SpecFile, moved: bool) -> Iterator[_Option]:
+def _case_matches(old: SpecFile, new: SpecFile, moved: bool) -> Iterator[_CaseMatch]:
     for (was, before), (label, after) in product(old.spec.cases.items(), new.spec.cases.items()):
         keys = changed_keys(old.spec, was, new.spec, label)
-        renamed, apart = moved or was != label, size_distance(before, after) + len(keys)
-        if not (renamed and apart) or ("dtype" not in keys and before.benchmark == after.benchmark):
-            yield _Option((old, was), (new, label), renamed, bool(apart) or before != after, apart)
+        renamed, distance = moved or was != label, size_distance(before, after) + len(keys)
+        if not (renamed and distance) or (
+            "dtype" not in keys and before.benchmark == after.benchmark
+        ):
+            yield _CaseMatch(
+                (old, was), (new, label), renamed, bool(distance) or before != after, distance
+            )
 
 
 def _pair(
@@ -210,7 +216,7 @@ def _list_removals(
         builder.regressions.append(Regression(benchmark_name(new.name, case), "removed", what))
 
 
-def _followed(named: Candidate, renames: Mapping[Path, Path]) -> Candidate:
+def _after_renames(named: Candidate, renames: Mapping[Path, Path]) -> Candidate:
     return with_file(named, lambda file: renames.get(file, file))
 
 
@@ -219,7 +225,7 @@ def _with_full_paths(file: SpecFile, renames: Mapping[Path, Path]) -> SpecFile:
 
     def full(text: str) -> str:
         named = with_file(parse(text, file.file.parent), lambda path: Path(os.path.normpath(path)))
-        return str(_followed(named, renames))
+        return str(_after_renames(named, renames))
 
     return replace(file, spec=_rewritten(file.spec, full))
 

@@ -48,7 +48,7 @@ def read_saved(path: Path) -> Saved:
                 path, None, "it is no record of a run, and no pytest-benchmark file"
             )
     except ValidationError as error:
-        raise InputError.at(path, None, first_complaint(error)) from None
+        raise InputError.at(path, None, first_error(error)) from None
     for name, count in Counter(one.name for one in saved.measured).most_common(1):
         if count > 1:
             raise InputError.at(path, None, f"it has {count} benchmarks named {name!r:.200}")
@@ -65,7 +65,7 @@ def _unusable_number(value: object) -> str | None:
     return "" if too_large or (isinstance(value, float) and not math.isfinite(value)) else None
 
 
-def first_complaint(error: ValidationError) -> str:
+def first_error(error: ValidationError) -> str:
     first = error.errors()[0]
     if first["loc"] == ("version",) and first["type"] != "missing":
         return f"this kernelgate reads version 1, not {first['input']!r:.40}. Upgrade it."

@@ -14,12 +14,12 @@ _ROUNDS_TO_PASS, _ROUNDS_IN_DOUBT = 8, 16
 _MEAN_MARGIN = 1.5  # one interrupted call moves a mean, so it needs more room than a typical time
 
 
-def decide(names: Sequence[str], measure: Measure, threshold: float, among: int) -> list[Compared]:
+def decide(names: Sequence[str], measure: Measure, threshold: float, total: int) -> list[Compared]:
     """`among` counts the benchmarks of the whole comparison."""
-    found = _settle(names, measure, threshold, among, _ROUNDS_TO_PASS)
-    suspects = [name for name, one in found.items() if one.fails]
-    again = _settle(suspects, measure, threshold, len(suspects), _ROUNDS_IN_DOUBT)
-    for name in suspects:
+    found = _measure_until_decided(names, measure, threshold, total, _ROUNDS_TO_PASS)
+    failing = [name for name, one in found.items() if one.fails]
+    again = _measure_until_decided(failing, measure, threshold, len(failing), _ROUNDS_IN_DOUBT)
+    for name in failing:
         first = found.pop(name)
         if second := again.get(name):
             end = "" if second.fails else ", which did not repeat"
@@ -30,8 +30,8 @@ def decide(names: Sequence[str], measure: Measure, threshold: float, among: int)
     return [found[name] for name in names if name in found]
 
 
-def _settle(
-    names: Sequence[str], measure: Measure, threshold: float, among: int, rounds_to_pass: int
+def _measure_until_decided(
+    names: Sequence[str], measure: Measure, threshold: float, total: int, rounds_to_pass: int
 ) -> dict[str, Compared]:
     rounds: dict[str, list[Round]] = {name: [] for name in names}
     found, number = {}, 0
@@ -39,16 +39,16 @@ def _settle(
         number += 1
         rounds = {name: [*rounds[name], new] for name, new in measure(list(rounds), number).items()}
         for name in list(rounds) if number in LOOKS else ():
-            if compared := _look(name, rounds[name], threshold, among, rounds_to_pass):
+            if compared := _try_verdict(name, rounds[name], threshold, total, rounds_to_pass):
                 found[name] = compared.model_copy(update={"rounds": len(rounds.pop(name))})
     return found
 
 
-def _look(
-    name: str, rounds: Sequence[Round], threshold: float, among: int, rounds_to_pass: int
+def _try_verdict(
+    name: str, rounds: Sequence[Round], threshold: float, total: int, rounds_to_pass: int
 ) -> Compared | None:
     """The verdict, unless more rounds are needed."""
-    typical, mean = estimate(rounds, among), mean_estimate(rounds, among)
+    typical, mean = estimate(rounds, total), mean_estimate(rounds, total)
     base_us, limit = statistics.median(one.base_us for one in rounds), pass_limit(threshold)
     by_mean = Compared.timed(name, base_us, mean, threshold, pass_limit(threshold, _MEAN_MARGIN))
     compared = Compared.timed(name, base_us, typical, threshold, limit).or_mean(by_mean)

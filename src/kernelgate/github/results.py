@@ -8,7 +8,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from kernelgate.compare.comparison import Comparison, NothingInCommonError
-from kernelgate.compare.saved import first_complaint, read_json
+from kernelgate.compare.saved import first_error, read_json
 from kernelgate.errors import InputError
 from kernelgate.history.verdict import HistoryCheck
 from kernelgate.record import Record, Result, Status, Verdict, not_run, warn
@@ -99,5 +99,5 @@ def _verdict_in(path: Path) -> Verdict:
             try:
                 return kind.model_validate(document)
             except ValidationError as error:
-                raise InputError.at(path, None, first_complaint(error)) from None
+                raise InputError.at(path, None, first_error(error)) from None
     raise InputError.at(path, None, "it has no `status` and `findings`, so it is not a result")

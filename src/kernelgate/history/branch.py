@@ -16,7 +16,7 @@ from kernelgate.history import store
 _PAUSES_S = (0.25, 0.5, 1, 2, 4, 8, 8)
 _RUN = re.compile(rf"\d{{4}}-[\w-]+{re.escape(store.SUFFIX)}")
 _FILE_MODE = "100644"
-_NOBODY = ("-c", "user.name=kernelgate", "-c", "user.email=kernelgate@invalid")
+_DEFAULT_AUTHOR = ("-c", "user.name=kernelgate", "-c", "user.email=kernelgate@invalid")
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ class Branch:
         """
         count, damaged = 0, []
         for name, entry in _runs_among(self._entries(self._fetch())).items():
-            if store.is_sound(path := folder / name):
+            if store.is_intact(path := folder / name):
                 continue
             data = self._content(entry)
             try:
@@ -69,7 +69,7 @@ class Branch:
         pauses_s = iter(_PAUSES_S)
         while True:
             entries = self._entries(tip := self._fetch())
-            new = {n: one for n, one in ours.items() if self._is_wanted(n, one, entries.get(n))}
+            new = {n: one for n, one in ours.items() if self._needs_push(n, one, entries.get(n))}
             if not new:
                 return 0
             commit = self._commit(tip, entries | new, len(new))
@@ -112,10 +112,10 @@ class Branch:
             raise InputError(f"{self} holds files but no run, so it is no history: name another")
         return entries
 
-    def _is_wanted(self, name: str, ours: _Entry, theirs: _Entry | None) -> bool:
+    def _needs_push(self, name: str, ours: _Entry, theirs: _Entry | None) -> bool:
         if theirs is None or theirs.id == ours.id:
             return theirs is None
-        return not store.is_sound(Path(name), self._content(theirs))
+        return not store.is_intact(Path(name), self._content(theirs))
 
     def _content(self, entry: _Entry) -> bytes:
         return self.repository.run("cat-file", "blob", entry.id)
@@ -131,7 +131,7 @@ class Branch:
         words += ["-p", parent] if parent else []
         with suppress(InputError):  # a runner has no name or address to commit under
             return self._git(*words).strip()
-        return self._git(*_NOBODY, *words).strip()
+        return self._git(*_DEFAULT_AUTHOR, *words).strip()
 
     def _git(self, *words: str) -> str:
         return os.fsdecode(self.repository.run(*words))

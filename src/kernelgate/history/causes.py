@@ -16,7 +16,7 @@ _NEARBY_RUNS, _NEAREST_RUNS, _LAST_RUNS = 20, 2, 5
 _CLEAR_MOVE = 0.1  # of a logarithm
 _SIGMAS = 3
 
-Places = NDArray[numpy.intp]
+Indices = NDArray[numpy.intp]
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ def baseline_move(track: Track, change: Change, start: int, end: int) -> Baselin
     return None
 
 
-def _step(logs: Floats, before: Places, after: Places, change: Change, noise: float) -> float:
+def _step(logs: Floats, before: Indices, after: Indices, change: Change, noise: float) -> float:
     """The baseline's move at the change. One that it made some nights away does not count."""
     size = numpy.median(logs[after]) - numpy.median(logs[before])
     old = logs[before[before < change.earliest][-_NEAREST_RUNS:]]

@@ -8,8 +8,8 @@ from typing import Literal
 
 import numpy as np
 
-from kernelgate.history.likelihood import Series
-from kernelgate.history.shapes import MIN_NIGHTS, Shape, best_shapes, propose_steps, sharpen
+from kernelgate.history.likelihood import LogSeries
+from kernelgate.history.shapes import MIN_NIGHTS, Shape, best_shapes, propose_steps, ramp_to_step
 
 __all__ = ["Change", "find_changes"]
 
@@ -40,8 +40,8 @@ def find_changes(times: np.ndarray) -> list[Change]:
         raise ValueError("times must be one row of finite numbers above zero")
     if len(times) < 2 * MIN_NIGHTS:
         return []
-    series = Series(np.log(times, dtype=np.float64))
-    if not (proposed := propose_steps(series.tamed, series.noise)):
+    series = LogSeries(np.log(times, dtype=np.float64))
+    if not (proposed := propose_steps(series.clipped, series.noise)):
         return []
     search = _Search(series, proposed)
     search.simplify()
@@ -51,9 +51,9 @@ def find_changes(times: np.ndarray) -> list[Change]:
 class _Search:
     """Moves, merges and drops proposed changes until each one left is worth its cost."""
 
-    def __init__(self, series: Series, shapes: list[Shape]) -> None:
+    def __init__(self, series: LogSeries, shapes: list[Shape]) -> None:
         self._series, self._shapes = series, shapes
-        self._best_shapes = cache(partial(best_shapes, series.tamed))
+        self._best_shapes = cache(partial(best_shapes, series.clipped))
 
     def simplify(self) -> None:
         seen = set()
@@ -88,10 +88,10 @@ class _Search:
 
     def _replace(self, begin: int, end: int) -> bool:
         """Put one shape in the place of `shapes[begin:end]`, if that is better."""
-        options, old = self._best_shapes(*self._room(begin, end)), self._shapes[begin]
+        options, old = self._best_shapes(*self._between_neighbours(begin, end)), self._shapes[begin]
         if end == begin + 1:
             options = [new for new in options if not new.is_step and new != old]
-            options += [] if old.is_step else [sharpen(self._series.tamed, old)]
+            options += [] if old.is_step else [ramp_to_step(self._series.clipped, old)]
         gain, best = max(((self._gain(begin, end, [x]), x) for x in options), default=(0, old))
         if gain > 0:
             self._shapes[begin:end] = [best]
@@ -102,7 +102,7 @@ class _Search:
         count = len(self._shapes)
         groups = [(at, at + size) for size in (1, 2, 3) for at in range(count - size + 1)]
         gains = [(self._gain(*group, []), *group) for group in groups]
-        gains += [(math.inf, at, at + 1) for at in range(count) if not self._is_witnessed(at)]
+        gains += [(math.inf, at, at + 1) for at in range(count) if not self._has_enough_nights(at)]
         dropped: list[Shape] = []
         for gain, begin, end in sorted(gains, reverse=True):
             if gain > 0 and not _within(dropped, *self._nearby(self._shapes[begin:end])):
@@ -118,9 +118,9 @@ class _Search:
         )
         return with_new - with_old
 
-    def _is_witnessed(self, index: int) -> bool:
+    def _has_enough_nights(self, index: int) -> bool:
         """Whether three nights on each side are nearer to that side's level than to the other."""
-        shape, (start, stop) = self._shapes[index], self._step_room(index)
+        shape, (start, stop) = self._shapes[index], self._step_range(index)
         before, after, _ = self._levels(index)
         past = (self._series.logs[start:stop] - (before + after) / 2) * (after - before)
         old, new = past[: shape.last - start] < 0, past[shape.first - start :] > 0
@@ -128,9 +128,11 @@ class _Search:
 
     def _place(self, index: int) -> tuple[int, int, int]:
         """The earliest, the median and the latest night of a step."""
-        start, stop = self._step_room(index)
-        odds = self._series.step_odds(start, stop, *self._levels(index))
-        earliest, first, last = (start + odds.cumsum().searchsorted([0.025, 0.5, 0.975])).tolist()
+        start, stop = self._step_range(index)
+        probabilities = self._series.step_probabilities(start, stop, *self._levels(index))
+        earliest, first, last = (
+            start + probabilities.cumsum().searchsorted([0.025, 0.5, 0.975])
+        ).tolist()
         if not start + MIN_NIGHTS <= first <= stop - MIN_NIGHTS:
             first = self._shapes[index].first
         return min(earliest, first), first, max(last, first)
@@ -142,15 +144,18 @@ class _Search:
         fit, at = self._series.fit(shapes, *near), shapes.index(self._shapes[index])
         return fit.levels[at], fit.levels[at + 1], fit.scale
 
-    def _room(self, begin: int, end: int) -> tuple[int, int]:
+    def _between_neighbours(self, begin: int, end: int) -> tuple[int, int]:
         """The nights between the neighbours of `shapes[begin:end]`."""
         start = self._shapes[begin - 1].last if begin else 0
         stop = self._shapes[end].first if end < len(self._shapes) else len(self._series.logs)
         return start, stop
 
-    def _step_room(self, index: int) -> tuple[int, int]:
+    def _step_range(self, index: int) -> tuple[int, int]:
         """The nearby part of a shape's room, and a little of any drift, which a step may touch."""
-        (start, stop), near = self._room(index, index + 1), self._nearby([self._shapes[index]])
+        (start, stop), near = (
+            self._between_neighbours(index, index + 1),
+            self._nearby([self._shapes[index]]),
+        )
         if index and not self._shapes[index - 1].is_step:
             start -= MIN_NIGHTS - 1
         if index + 1 < len(self._shapes) and not self._shapes[index + 1].is_step:

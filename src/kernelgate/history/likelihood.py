@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kernelgate.history.shapes import Floats, Shape, median, nightly_noise, tame
+from kernelgate.history.shapes import Floats, Shape, clip_outliers, median, nightly_noise
 
 Shapes = tuple[Shape, ...]
 
@@ -19,7 +19,7 @@ _MIN_SCALE = 0.001
 _CORRELATIONS = np.array([0.0, 0.5, 0.9])[:, None, None]
 _LOG_PRIOR = np.log([0.836, 0.162, 0.002])
 # Correlated noise imitates a change far more often, so under it each one costs this much more.
-_WANDER_COST = np.array([0.0, 3.7, 3.7])
+_CORRELATED_COST = np.array([0.0, 3.7, 3.7])
 _MAX_TICK = 0.15
 _REFITS = 4
 _STEP_COST, _DRIFT_COST = 2.65, 10.5
@@ -34,7 +34,7 @@ class Fit:
     scale: float
 
 
-class Series:
+class LogSeries:
     """Log times, and what is known of their noise before any change is."""
 
     def __init__(self, logs: Floats) -> None:
@@ -42,7 +42,7 @@ class Series:
         # Without this floor, a coarse clock's equal readings would pass for a lack of noise.
         self._least_scale = 0.75 * _clock_tick(logs)
         self.noise = max(nightly_noise(logs), self._least_scale)
-        self.tamed = tame(logs, self.noise)
+        self.clipped = clip_outliers(logs, self.noise)
         self._fits: dict[tuple[Shapes, int, int], Fit] = {}
         self._scores: dict[tuple[Shapes, int, int], float] = {}
 
@@ -56,18 +56,20 @@ class Series:
         """The log likelihood of nights `start:stop` under `shapes`, less what those cost."""
         if (key := (shapes, start, stop)) not in self._scores:
             fit = self.fit(*key)
-            each = self._log_likelihoods(fit) + _LOG_PRIOR - len(shapes) * _WANDER_COST
+            each = self._log_likelihoods(fit) + _LOG_PRIOR - len(shapes) * _CORRELATED_COST
             cost = sum(_cost(shapes, index, stop, fit) for index in range(len(shapes)))
             self._scores[key] = float(np.logaddexp.reduce(each)) - cost
         return self._scores[key]
 
-    def step_odds(self, start: int, stop: int, before: float, after: float, scale: float) -> Floats:
+    def step_probabilities(
+        self, start: int, stop: int, before: float, after: float, scale: float
+    ) -> Floats:
         """For each night of `start:stop`, the probability that it is the first at `after`."""
         logs, scale = self.logs[start:stop], max(scale, self._least_scale)
         old, new = (_student(logs - x, scale) + _bad_night(logs - x) for x in (before, after))
         totals = np.concatenate(([-np.inf], np.log(old / new).cumsum()[:-1]))
-        odds: Floats = np.exp(totals - totals.max())
-        return odds / float(odds.sum())
+        probabilities: Floats = np.exp(totals - totals.max())
+        return probabilities / float(probabilities.sum())
 
     def _fit(self, shapes: Shapes, start: int, stop: int) -> Fit:
         logs, nights = self.logs[start:stop], np.arange(start, stop)
@@ -77,7 +79,7 @@ class Series:
             progress[row] = (nights - (shape.first - 1)) / (shape.last - shape.first + 1)
         progress = np.minimum(np.maximum(progress, 0), 1)
         basis = progress[:-1] - progress[1:]
-        levels = np.linalg.solve(basis @ basis.T, basis @ self.tamed[start:stop])
+        levels = np.linalg.solve(basis @ basis.T, basis @ self.clipped[start:stop])
         for _ in range(_REFITS):
             weighted = basis / (4 * self.noise**2 + (logs - levels @ basis) ** 2)
             levels = np.linalg.solve(weighted @ basis.T, weighted @ logs)
@@ -123,8 +125,8 @@ def _cost(shapes: Shapes, index: int, stop: int, fit: Fit) -> float:
     young = 123 / len(fit.residuals)
     brief = 2.5 * max(5 - lasted, 0)
     # Wandering noise does not reach far, so a large change need not wait for more nights.
-    haste = (young + brief) * 0.08 / max(size, 0.08)
-    return (_STEP_COST if shape.is_step else _DRIFT_COST) + small + noisy + old + haste
+    unconfirmed = (young + brief) * 0.08 / max(size, 0.08)
+    return (_STEP_COST if shape.is_step else _DRIFT_COST) + small + noisy + old + unconfirmed
 
 
 def _student(residuals: Floats, scale: Floats | float) -> Floats:

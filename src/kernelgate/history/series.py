@@ -91,17 +91,17 @@ def read_history(folder: Path) -> History:
                 points[point.name, machine.fingerprint, point.definition].append((run, point))
     if not runs:
         raise no_run(folder, damaged)
-    place = {run: index for index, run in enumerate(_distinct(runs))}
+    position = {run: index for index, run in enumerate(_distinct(runs))}
     series = [
-        _series(fingerprint, sorted(kept, key=lambda pair: place[pair[0]]))
+        _series(fingerprint, sorted(kept, key=lambda pair: position[pair[0]]))
         for (_, fingerprint, _), pairs in points.items()
-        if (kept := [pair for pair in pairs if pair[0] in place])
+        if (kept := [pair for pair in pairs if pair[0] in position])
     ]
-    series.sort(key=lambda one: (one.name, place[one.runs[0]]))
-    return History(list(place), _follow_renames(series, place), damaged)
+    series.sort(key=lambda one: (one.name, position[one.runs[0]]))
+    return History(list(position), _follow_renames(series, position), damaged)
 
 
-def _follow_renames(series: list[Series], place: dict[Run, int]) -> list[Series]:
+def _follow_renames(series: list[Series], position: dict[Run, int]) -> list[Series]:
     """A benchmark was renamed if it ends, and one like it begins in the device's next run.
 
     That one has its sizes, its spec or its case's name, and over half of its time. No other may
@@ -111,16 +111,16 @@ def _follow_renames(series: list[Series], place: dict[Run, int]) -> list[Series]
     runs_on = defaultdict[str, set[int]](set)
     for one in series:
         first.setdefault(one.lineage, one)
-        last[one.lineage] = max(last.get(one.lineage, one), one, key=lambda s: place[s.runs[-1]])
-        runs_on[one.fingerprint.device].update(place[run] for run in one.runs)
+        last[one.lineage] = max(last.get(one.lineage, one), one, key=lambda s: position[s.runs[-1]])
+        runs_on[one.fingerprint.device].update(position[run] for run in one.runs)
     following = {device: dict(pairwise(sorted(runs))) for device, runs in runs_on.items()}
     begun = defaultdict[tuple[str, int | None, str | None], list[Series]](list)
     for (_, device), new in first.items():
-        begun[device, place[new.runs[0]], new.definition].append(new)
+        begun[device, position[new.runs[0]], new.definition].append(new)
     fits = [
         (old.lineage, new.name)
         for (_, device), old in last.items()
-        for new in begun[device, following[device].get(place[old.runs[-1]]), old.definition]
+        for new in begun[device, following[device].get(position[old.runs[-1]]), old.definition]
         if old.spec and new.spec and (old.spec == new.spec or _case(old) == _case(new))
         if 2 * new.times_us[0] > old.times_us[-1]
     ]

@@ -39,44 +39,44 @@ def nightly_noise(logs: Floats, lag: int = 1) -> float:
     return max(1.05 * median(np.abs(logs[lag:] - logs[:-lag])), _MIN_NOISE)
 
 
-def tame(logs: Floats, noise: float) -> Floats:
+def clip_outliers(logs: Floats, noise: float) -> Floats:
     """Pull each night towards the median of five, which flattens two bad nights but not three."""
     fives = np.arange(len(logs) - 4)[:, None] + np.arange(5)
     medians = np.sort(logs[fives], axis=1)[:, 2]
     medians = medians.take(np.arange(-2, len(logs) - 2), mode="clip")
-    tamed: Floats = np.minimum(np.maximum(logs, medians - 2 * noise), medians + 2 * noise)
-    return tamed
+    clipped: Floats = np.minimum(np.maximum(logs, medians - 2 * noise), medians + 2 * noise)
+    return clipped
 
 
-def propose_steps(tamed: Floats, noise: float) -> list[Shape]:
+def propose_steps(clipped: Floats, noise: float) -> list[Shape]:
     # Correlated nights differ more at a distance, and their means wander further. The power
     # discounts that ratio in a short series, where it is mostly chance.
-    ratio = min(max(nightly_noise(tamed, 3) / nightly_noise(tamed), 1), 1.5)
-    bar = _MIN_SIGMAS * noise * ratio ** (3 * len(tamed) / (len(tamed) + 100))
+    ratio = min(max(nightly_noise(clipped, 3) / nightly_noise(clipped), 1), 1.5)
+    threshold = _MIN_SIGMAS * noise * ratio ** (3 * len(clipped) / (len(clipped) + 100))
     cuts: list[int] = []
-    pending = [(0, len(tamed))]
+    pending = [(0, len(clipped))]
     while pending:
         start, stop = pending.pop()
-        if found := [start + cut for cut in _split(tamed[start:stop], bar)]:
+        if found := [start + cut for cut in _split(clipped[start:stop], threshold)]:
             cuts += found
             pending += zip([start, *found], [*found, stop], strict=True)
     return [Shape(cut, cut) for cut in sorted(cuts)]
 
 
-def best_shapes(tamed: Floats, start: int, stop: int) -> list[Shape]:
+def best_shapes(clipped: Floats, start: int, stop: int) -> list[Shape]:
     """The best step in `start:stop`, and the best ramp if that fits better."""
     if stop - start < 2 * MIN_NIGHTS:
         return []
-    sums = _sums(tamed[start:stop])
+    sums = _sums(clipped[start:stop])
     cut, score = _best_cut(sums)
     first, last, ramp_score = _best_ramp(sums)
     shapes = [Shape(start + cut, start + cut)]
     return [*shapes, Shape(start + first, start + last)] if ramp_score > score else shapes
 
 
-def sharpen(tamed: Floats, ramp: Shape) -> Shape:
+def ramp_to_step(clipped: Floats, ramp: Shape) -> Shape:
     """The step that a ramp would be if it rose all at once."""
-    values = tamed[ramp.first - 1 : ramp.last + 1]
+    values = clipped[ramp.first - 1 : ramp.last + 1]
     night = ramp.first + int(np.abs(_sums(values)[1:-1]).argmax())
     return Shape(night, night)
 
@@ -87,7 +87,7 @@ def _sums(values: Floats) -> Floats:
     return sums
 
 
-def _split(values: Floats, bar: float) -> tuple[int, ...]:
+def _split(values: Floats, threshold: float) -> tuple[int, ...]:
     """The best cut, or the two ends of a bump, which a long series hides from any one cut."""
     nights = len(values)
     if nights < 2 * MIN_NIGHTS:
@@ -104,7 +104,7 @@ def _split(values: Floats, bar: float) -> tuple[int, ...]:
         # A bump has many more places to be by chance.
         options.append((score / 1.4, width, (at, at + width)))
     for score, width, cuts in sorted(options, reverse=True):
-        if score > max(bar, _MIN_SHIFT * (width * (1 - width / nights)) ** 0.5):
+        if score > max(threshold, _MIN_SHIFT * (width * (1 - width / nights)) ** 0.5):
             return cuts
     return ()
 

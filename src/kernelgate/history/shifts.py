@@ -22,9 +22,9 @@ State = Literal["open", "fixed", "accepted", "machine", "not_reproduced", "retir
 
 _IDLE_AFTER = timedelta(days=7)
 _NEGLIGIBLE = 0.015  # of a logarithm
-_MOST_BASELINE = 3  # times the change: a baseline that moved further had a cause of its own
+_MAX_BASELINE_FACTOR = 3  # times the change: a baseline that moved further had a cause of its own
 _EARLY_STEP = 1.5
-_SAFE_RUNS = 3
+_MARGIN_RUNS = 3
 
 
 @dataclass
@@ -37,7 +37,7 @@ class Shift:
     end: int
     state: State
     baseline: BaselineMove | None = None
-    excused: float = 1  # the part of `ratio` that the machine or new sizes explain
+    explained_ratio: float = 1  # the part of `ratio` that the machine or new sizes explain
     note: str | None = None
     latest: Run | None = None  # on any track, if no change came after this one
 
@@ -57,7 +57,7 @@ class Shift:
 
     @property
     def own_ratio(self) -> float:
-        return self.ratio / self.excused
+        return self.ratio / self.explained_ratio
 
     @property
     def good(self) -> Run:
@@ -70,9 +70,9 @@ class Shift:
         return self.track.runs[self.change.last]
 
     @property
-    def witnesses(self) -> tuple[Run, Run]:
+    def outer_runs(self) -> tuple[Run, Run]:
         """Runs well inside the two levels, in case the change was placed a little wrong."""
-        before = max(self.change.earliest - 1 - _SAFE_RUNS, self.start)
+        before = max(self.change.earliest - 1 - _MARGIN_RUNS, self.start)
         return self.track.runs[before], self.latest or self.track.runs[self.end - 1]
 
     @property
@@ -81,15 +81,17 @@ class Shift:
 
     def commits_in(self, repository: Repository | None) -> tuple[Commit, Commit] | None:
         """Those of the witnesses, if it has the very code that they ran."""
-        good, bad = (repository.known(run.commit) if repository else None for run in self.witnesses)
+        good, bad = (
+            repository.known(run.commit) if repository else None for run in self.outer_runs
+        )
         return (good, bad) if good and bad and not (good.dirty or bad.dirty) else None
 
-    def clear(self, time_us: float | None) -> None:
+    def apply_retiming(self, time_us: float | None) -> None:
         """Takes the result that its two commits are equally fast now, at `time_us`.
 
         A driver or a compiler can slow both commits and leave the baseline alone. That stays open.
         """
-        definitions = {one.definition for one in (*_sides(self), self.track.origins[-1])}
+        definitions = {one.definition for one in (*_series_around(self), self.track.origins[-1])}
         is_real = self.own_ratio > LARGE or self.has_new_software
         is_slow = (time_us or math.inf) > self.change.after / math.sqrt(self.own_ratio)
         if self.baseline and len(definitions) == 1 and is_real and is_slow:
@@ -129,9 +131,9 @@ def _shifts(track: Track) -> Iterator[Shift]:
         end = max(end, change.last + 1)
         state: State = "open" if change.after > change.before else "faster"
         shift = Shift(track, change, start, end, state, baseline_move(track, change, start, end))
-        old, new = _sides(shift)
+        old, new = _series_around(shift)
         if change.kind == "drift" or (old.name, old.definition) == (new.name, new.definition):
-            _excuse_the_machine(shift, old.fingerprint != new.fingerprint)
+            _attribute_to_machine(shift, old.fingerprint != new.fingerprint)
             yield shift
         elif _is_open(shift):
             # Under two sizes or names, times compare only roughly: only a large loss counts.
@@ -140,7 +142,7 @@ def _shifts(track: Track) -> Iterator[Shift]:
             else:
                 expected = most_growth(old.definition, new.definition)
             if math.log(shift.ratio) - expected > math.log(LARGE):
-                shift.excused = math.exp(max(expected, 0))
+                shift.explained_ratio = math.exp(max(expected, 0))
                 yield shift
 
 
@@ -162,14 +164,14 @@ def _early_step(track: Track, later: Sequence[Change]) -> Iterator[Change]:
             return
 
 
-def _sides(shift: Shift) -> tuple[Series, Series]:
+def _series_around(shift: Shift) -> tuple[Series, Series]:
     """The series just outside the change. The detector cannot part two events that are closer."""
     before = max(shift.change.earliest - MIN_NIGHTS, shift.start)
     after = min(shift.change.last + MIN_NIGHTS, shift.end) - 1
     return shift.track.origins[before], shift.track.origins[after]
 
 
-def _excuse_the_machine(shift: Shift, new_software: bool) -> None:
+def _attribute_to_machine(shift: Shift, new_software: bool) -> None:
     """Takes the baseline's share off the change. If only noise is left, it is the machine's."""
     if (baseline := shift.baseline) is None:
         if _came_without_a_commit(shift):
@@ -177,18 +179,18 @@ def _excuse_the_machine(shift: Shift, new_software: bool) -> None:
         return
     sign = 1 if shift.ratio > 1 else -1
     size, shared = sign * math.log(shift.ratio), sign * baseline.size
-    if shared >= _MOST_BASELINE * size and not new_software:
+    if shared >= _MAX_BASELINE_FACTOR * size and not new_software:
         return
     if size - shared < min(max(_NEGLIGIBLE, min(baseline.margin, size / 3)), size / 2):
         moved = f"the baseline `{baseline.name}` moved by {math.expm1(baseline.size):+.1%} with it"
         shift.state, shift.note = "machine", moved
     if shift.state == "machine" or shared > max(_NEGLIGIBLE, baseline.margin):
-        shift.excused = math.exp(sign * min(shared, size))
+        shift.explained_ratio = math.exp(sign * min(shared, size))
 
 
 def _came_without_a_commit(shift: Shift) -> bool:
     """The commit from before it must be near the new level too: a later one may have added more."""
-    first, last = shift.witnesses[0].commit, shift.bad.commit
+    first, last = shift.outer_runs[0].commit, shift.bad.commit
     if not (first and last and first.id == last.id) or first.dirty or last.dirty:
         return False
     later = range(shift.change.last, shift.end)
@@ -206,7 +208,7 @@ def _accept(shifts: Sequence[Shift], accepted: Accepted) -> None:
         return unused and any(line.covers(name, "time", shift.own_ratio) for name in names)
 
     for shift in filter(_is_open, reversed(shifts)):
-        lines = accepted.since(shift.witnesses[0].commit)
+        lines = accepted.since(shift.outer_runs[0].commit)
         if line := next((line for line in reversed(lines) if fits(line, shift)), None):
             used.add((shift.track, id(line)))
             shift.state, shift.note = "accepted", line.reason
@@ -214,22 +216,24 @@ def _accept(shifts: Sequence[Shift], accepted: Accepted) -> None:
 
 def _fix(shifts: Sequence[Shift]) -> None:
     """A gain undoes the regression of its own size, or else goes to the open ones, latest first."""
-    owed: list[tuple[Shift, float]] = []
+    unfixed: list[tuple[Shift, float]] = []
     for shift in shifts:
         if shift.state in ("open", "accepted"):
-            owed.append((shift, math.log(shift.own_ratio)))
+            unfixed.append((shift, math.log(shift.own_ratio)))
         elif shift.ratio < 1:
             gain = -math.log(shift.own_ratio)
-            owed.sort(key=lambda debt: (abs(debt[1] - gain) < _slack(debt[0]), _is_open(debt[0])))
-            for index in reversed(range(len(owed))):
-                if gain <= 0 or not _can_fix(shift, owed[index][0]):
+            unfixed.sort(
+                key=lambda one: (abs(one[1] - gain) < _fix_tolerance(one[0]), _is_open(one[0]))
+            )
+            for index in reversed(range(len(unfixed))):
+                if gain <= 0 or not _can_fix(shift, unfixed[index][0]):
                     continue
-                regression, debt = owed.pop(index)
-                if debt - gain > _slack(regression):
-                    owed.insert(index, (regression, debt - gain))
+                regression, size = unfixed.pop(index)
+                if size - gain > _fix_tolerance(regression):
+                    unfixed.insert(index, (regression, size - gain))
                 elif _is_open(regression):
                     regression.state, regression.note = "fixed", f"by {shift.bad.label}"
-                gain -= debt
+                gain -= size
 
 
 def _is_later_gain(shift: Shift, ended: Track, newest: Track) -> bool:
@@ -242,12 +246,12 @@ def _can_fix(gain: Shift, regression: Shift) -> bool:
     """A gain that came with a change of the machine fixes only a regression that did too."""
     if gain.state == "faster" and not gain.has_new_software:
         return True
-    return regression.has_new_software or regression.excused != 1
+    return regression.has_new_software or regression.explained_ratio != 1
 
 
 def _is_open(shift: Shift) -> bool:
     return shift.state == "open"
 
 
-def _slack(regression: Shift) -> float:
+def _fix_tolerance(regression: Shift) -> float:
     return min(_NEGLIGIBLE, math.log(regression.own_ratio) / 2)

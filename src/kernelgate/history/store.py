@@ -19,7 +19,7 @@ from pydantic import AwareDatetime, Field, ValidationError
 
 from kernelgate.compare.benchmark_file import BenchmarkFile
 from kernelgate.compare.measured import Fingerprint, Measured, measured_in
-from kernelgate.compare.saved import MAX_BYTES, Saved, first_complaint, in_utc
+from kernelgate.compare.saved import MAX_BYTES, Saved, first_error, in_utc
 from kernelgate.errors import InputError, MachineError
 from kernelgate.git import Commit
 from kernelgate.reading import read_up_to
@@ -28,7 +28,7 @@ from kernelgate.value import Value
 from kernelgate.writing import replace_whole
 
 SUFFIX = ".jsonl"
-HOW_TO_MEND = (
+HOW_TO_REPAIR = (
     "To mend a file, run `kernelgate history pull`, or add its run again. If no sound copy is "
     "left, delete the file from the folder and from the history's branch."
 )
@@ -90,7 +90,7 @@ def add(folder: Path, saved: Saved, commit: Commit | None) -> tuple[Path, bool]:
     )
     digest, first = _digest(rest), _without_checksum(summary)
     path = folder / f"{summary.started:%Y-%m-%dT%H%M%S}-{digest}{SUFFIX}"
-    if is_sound(path):
+    if is_intact(path):
         return path, False
     checksum = _CHECKSUM % _digest(first + digest.encode()).encode()
     data = b"%s%s}\n%s\n" % (first.removesuffix(b"}"), checksum, rest)
@@ -108,7 +108,7 @@ def no_run(folder: Path, damaged: Sequence[str]) -> InputError:
     return InputError.at(folder, None, f"it holds no run. {hint}")
 
 
-def is_sound(path: Path, data: bytes | None = None) -> bool:
+def is_intact(path: Path, data: bytes | None = None) -> bool:
     """Whether the file is there and undamaged, or would be with `data` in it."""
     try:
         return bool(read_summary(path) if data is None else verify(path, data))
@@ -128,7 +128,7 @@ def verify(path: Path, data: bytes) -> Summary:
     try:
         summary = Summary.model_validate_json(first)
     except ValidationError as error:
-        raise InputError.at(path, 1, first_complaint(error)) from None
+        raise InputError.at(path, 1, first_error(error)) from None
     for time in (summary.started, summary.commit and summary.commit.time):
         if time and not _is_date(time):
             raise InputError.at(path, 1, f"{time} cannot be the date of a run or a commit")
@@ -150,7 +150,7 @@ def read_record(path: Path) -> Record:
     try:
         return Record.model_validate_json(_lines(read_up_to(path, _MAX_FILE_BYTES))[1])
     except ValidationError as error:
-        raise InputError.at(path, 2, first_complaint(error)) from None
+        raise InputError.at(path, 2, first_error(error)) from None
 
 
 def write(path: Path, data: bytes) -> None:
@@ -187,7 +187,7 @@ def _agrees_with(summary: Summary, path: Path, rest: bytes) -> bool:
             run = BenchmarkFile.model_validate_json(rest)
             derived = _specs(None), _machines(run.measured())
     except ValidationError as error:
-        raise InputError.at(path, 2, first_complaint(error)) from None
+        raise InputError.at(path, 2, first_error(error)) from None
     # `add` completes the commit from the repository, or takes it from `--commit`.
     named, stored = run.commit, summary.commit
     if named and not (stored and stored.id.lower().startswith(named.id.lower())):

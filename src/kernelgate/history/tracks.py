@@ -33,14 +33,14 @@ def tracks_of(lineage: Sequence[Series]) -> list[Track]:
         return [Track(one.runs, [one] * len(one.runs), one.times_us, one.baselines_us)]
     points = [(series, index) for series in lineage for index in range(len(series.runs))]
     points.sort(key=lambda point: point[0].runs[point[1]].order)
-    first, *later = _stretches([series for series, _ in points])
+    first, *later = _segments([series for series, _ in points])
     chains, first_own = [first], [0]
-    for stretch in later:
-        previous = next(chain for chain in chains if stretch[0] - 1 in chain)
-        if (shared := bisect(previous, stretch[0])) == len(previous):
-            previous += stretch
+    for segment in later:
+        previous = next(chain for chain in chains if segment[0] - 1 in chain)
+        if (shared := bisect(previous, segment[0])) == len(previous):
+            previous += segment
         else:
-            chains.append(previous[:shared] + stretch)
+            chains.append(previous[:shared] + segment)
             first_own.append(min(shared, len(previous) - MIN_NIGHTS + 1))
     return [
         _track([points[place] for place in chain], own)
@@ -48,15 +48,15 @@ def tracks_of(lineage: Sequence[Series]) -> list[Track]:
     ]
 
 
-def _stretches(origins: Sequence[Series]) -> list[list[int]]:
+def _segments(origins: Sequence[Series]) -> list[list[int]]:
     """The places of each series' runs. A series that returns once, in a rollback, has two lists."""
     blocks = [list(block) for _, block in groupby(range(len(origins)), origins.__getitem__)]
     counts = Counter(origins[block[0]] for block in blocks)
-    stretches: dict[Series | int, list[int]] = {}
+    segments: dict[Series | int, list[int]] = {}
     for block in blocks:
         series = origins[block[0]]
-        stretches.setdefault(series if counts[series] > 2 else block[0], []).extend(block)
-    return list(stretches.values())
+        segments.setdefault(series if counts[series] > 2 else block[0], []).extend(block)
+    return list(segments.values())
 
 
 def _track(points: Sequence[tuple[Series, int]], first_own: int) -> Track:

@@ -15,13 +15,13 @@ from pydantic import ValidationError
 
 from kernelgate.compare.accepted import how_to_accept
 from kernelgate.compare.measured import Fingerprint
-from kernelgate.compare.saved import first_complaint, read_json
+from kernelgate.compare.saved import first_error, read_json
 from kernelgate.errors import InputError
 from kernelgate.git import Commit
 from kernelgate.history.series import History, Series
 from kernelgate.history.shapes import LARGE, MIN_NIGHTS
 from kernelgate.history.shifts import Shift, State
-from kernelgate.history.store import HOW_TO_MEND
+from kernelgate.history.store import HOW_TO_REPAIR
 from kernelgate.history.tracks import Track, tracks_of
 from kernelgate.record import Finding, Status, Verdict, warn
 from kernelgate.value import Value
@@ -80,14 +80,15 @@ def describe(shift: Shift) -> str:
     return f"{shift.series.name} {how} {size}, {span}, {where}"
 
 
-def excuse_of(shift: Shift) -> str | None:
+def explained_part(shift: Shift) -> str | None:
     """A sentence on the part of a slowdown that is not the kernel's."""
-    if shift.excused <= 1:
+    if shift.explained_ratio <= 1:
         return None
     cause = "The amount of work"
-    if shift.baseline and math.isclose(math.log(shift.excused), shift.baseline.size):
+    if shift.baseline and math.isclose(math.log(shift.explained_ratio), shift.baseline.size):
         cause = f"The baseline `{shift.baseline.name}`"
-    return f"{cause} moved by {shift.excused - 1:+.1%}, which leaves {shift.own_ratio - 1:+.1%}"
+    moved, left = shift.explained_ratio - 1, shift.own_ratio - 1
+    return f"{cause} moved by {moved:+.1%}, which leaves {left:+.1%}"
 
 
 def what_changed(old: Series, new: Series) -> str:
@@ -104,7 +105,7 @@ def remarks(history: History) -> Iterator[Finding]:
     if more := len(history.damaged[_MOST_DAMAGED:]):
         yield Finding(code="damaged_file", message=f"{more} more files cannot be read")
     if history.damaged:
-        yield warn("damaged_file", HOW_TO_MEND)
+        yield warn("damaged_file", HOW_TO_REPAIR)
     begun = defaultdict[tuple[str, str], list[tuple[Series, Series]]](list)
     for old, new in pairwise(history.series):
         if old.name == new.name and old.fingerprint != new.fingerprint:
@@ -156,7 +157,7 @@ def _listed(title: str, ratios: Mapping[str, float], least: float) -> str:
 def finding_of(shift: Shift) -> Finding:
     name, good, bad = shift.series.name, shift.good.commit, shift.bad.commit
     accept = how_to_accept(name, "time", shift.own_ratio)
-    sentences = [describe(shift), excuse_of(shift), shift.note, accept]
+    sentences = [describe(shift), explained_part(shift), shift.note, accept]
     again = None
     if shift.series.spec and good and bad and good.id != bad.id:
         again = shlex.join(["kernelgate", "bisect", good.id[:10], bad.id[:10], "--benchmark", name])
@@ -184,7 +185,7 @@ def recall(shifts: Sequence[Shift], path: Path) -> None:
     try:
         check = HistoryCheck.model_validate(read_json(path))
     except ValidationError as error:
-        cause = f"not the JSON of `history check`: {first_complaint(error)}"
+        cause = f"not the JSON of `history check`: {first_error(error)}"
         raise InputError.at(path, None, cause) from None
     timed = {(c.benchmark, c.fingerprint, c.before_us, c.after_us): c for c in check.changes}
     for shift in (shift for shift in shifts if shift.state == "open"):

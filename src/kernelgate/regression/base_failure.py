@@ -27,13 +27,13 @@ class BaseFailure:
     base_on_own_spec: Callable[[str], Verdict]
     head_in_a_copy: Callable[[str], Verdict] | None  # None if head already runs in one
     ignored_files: Callable[[], Sequence[str]]  # in the working tree, and not in base's copy
-    built_as_its_own: bool  # false if it had to borrow head's build command
+    has_own_build: bool  # false if it had to borrow head's build command
     old_reference_is_lost: bool  # it is a module that changed, and only head's can be imported
 
     def cause(self, case: str, failure: Verdict) -> Cause:
         if not failure.status.against_kernel or has_finding(failure, "out_of_memory"):
             return Cause.UNKNOWN
-        if not self.built_as_its_own:
+        if not self.has_own_build:
             return Cause.UNKNOWN
         if self.old_reference_is_lost and failure.status is Status.INCORRECT:
             return Cause.NEW_SPEC

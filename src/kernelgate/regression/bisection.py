@@ -34,7 +34,7 @@ def retime(revisions: Revisions, shift: Shift, good: Commit, bad: Commit) -> Non
         return
     shift.note = f"Timed in turns, {bad.short} against {good.short} is {found.change}"
     if not found.fails and found.ratio < 1 + half and found.high < shift.own_ratio:
-        shift.clear(found.head_us)
+        shift.apply_retiming(found.head_us)
 
 
 def find_culprit(
@@ -78,16 +78,18 @@ def _time(
         revisions, benchmark=name, costs=False, threshold=threshold, everything=everything
     )
     try:
-        tally = choice.compare(base, head)
+        builder = choice.compare(base, head)
     except InputError as error:  # a commit with a bad spec is one that cannot be timed
-        return Compared(name=name, verdict="not_run", note=revisions.checkouts.plain(str(error)))
-    for finding in (finding for verdict in tally.verdicts for finding in verdict.findings):
+        return Compared(
+            name=name, verdict="not_run", note=revisions.checkouts.restore_paths(str(error))
+        )
+    for finding in (finding for verdict in builder.verdicts for finding in verdict.findings):
         if finding.code in (NEEDS_GPU, MACHINE_FAULT):
             raise (NeedsGpuError if finding.code == NEEDS_GPU else MachineError)(finding.message)
-    if blind := next((finding for finding in tally.remarks if finding.code == UNBUILT), None):
-        return Compared(name=name, verdict="not_run", note=blind.message)
+    if unbuilt := next((finding for finding in builder.remarks if finding.code == UNBUILT), None):
+        return Compared(name=name, verdict="not_run", note=unbuilt.message)
     absent = Compared(name=name, verdict="not_run", note="neither commit has that benchmark")
-    return next(iter(tally.benchmarks), absent)
+    return next(iter(builder.benchmarks), absent)
 
 
 def _narrow(

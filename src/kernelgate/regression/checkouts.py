@@ -15,8 +15,8 @@ from kernelgate.record import Finding
 from kernelgate.spec.discovery import require_distinct_names, specs_in
 
 _EDITED = "edited"
-_NOT_THE_PROJECTS = {"__pycache__", "site-packages", "dist-packages"}
-_FOLLOWED = (".py", ".yaml", ".yml")  # specs, candidates and references
+_GENERATED_FOLDERS = {"__pycache__", "site-packages", "dist-packages"}
+_RENAMES_TRACKED = (".py", ".yaml", ".yml")  # specs, candidates and references
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Checkout:
     root: Path
     commit: Commit | None
 
-    def place(self, path: Path) -> Path:
+    def locate(self, path: Path) -> Path:
         """Where a path of the working tree lies in this one."""
         path = path.resolve()
         if path.is_relative_to(self.root) or not path.is_relative_to(self.working_tree):
@@ -40,17 +40,17 @@ class Checkout:
         return self.root.with_name(f"{self.root.name}.environment")
 
     def name_of(self, path: Path) -> str:
-        return os.path.relpath(self.place(path), self.root)
+        return os.path.relpath(self.locate(path), self.root)
 
     def specs(self, wanted: Sequence[str], strict: bool = False) -> list[Path]:
         """Each of `wanted` is a file, a folder, or the name of a spec in ./specs.
 
         Only `strict` refuses two specs with one name, so that a change can repair that.
         """
-        usual = specs_in(self.place(Path("specs")))
+        usual = specs_in(self.locate(Path("specs")))
         found = [] if wanted else usual
         for name in wanted:
-            path = self.place(Path(name))
+            path = self.locate(Path(name))
             by_name = [one for one in usual if one.stem == name]
             found += [path] if os.path.isfile(path) else specs_in(path) or by_name  # noqa: PTH113
         if strict:
@@ -87,7 +87,7 @@ class Checkouts:
     def ignored_files(self) -> list[str]:
         """Those of the working tree, without virtual environments and bytecode."""
         files = self.repository.ignored_files()
-        return [name for name in files if _NOT_THE_PROJECTS.isdisjoint(name.split("/"))]
+        return [name for name in files if _GENERATED_FOLDERS.isdisjoint(name.split("/"))]
 
     def add_ignored_data(self, checkout: Checkout, names: Iterable[str]) -> None:
         """Copies these from the working tree, so that a kernel finds them in `checkout` too."""
@@ -102,22 +102,22 @@ class Checkouts:
         with tempfile.TemporaryDirectory(dir=self._folder) as scratch:
             for side, checkout, other in (("old", base, head), ("new", head, base)):
                 Path(scratch, side).mkdir()
-                for name in (name for name in changed if name.lower().endswith(_FOLLOWED)):
+                for name in (name for name in changed if name.lower().endswith(_RENAMES_TRACKED)):
                     if (checkout.root / name).is_file() and not (other.root / name).exists():
                         Path(scratch, side, name).parent.mkdir(parents=True, exist_ok=True)
                         shutil.copyfile(checkout.root / name, Path(scratch, side, name))
             return renames_between(Path(scratch), "old", "new")
 
-    def plain(self, text: str) -> str:
+    def restore_paths(self, text: str) -> str:
         """With paths as the working tree has them."""
         top = os.path.relpath(self.repository.root)
         for root in self._written.values():
             text = text.replace(f"{root}/", "" if top == "." else f"{top}/")
         return text
 
-    def plain_finding(self, finding: Finding) -> Finding:
+    def restore_finding_paths(self, finding: Finding) -> Finding:
         texts = {name: getattr(finding, name) for name in ("message", "file", "reproduce")}
-        return finding.model_copy(update={n: self.plain(t) for n, t in texts.items() if t})
+        return finding.model_copy(update={n: self.restore_paths(t) for n, t in texts.items() if t})
 
 
 def _copy(repository: Repository, folder: Path) -> None:
@@ -137,4 +137,4 @@ def checkouts_of(repository: Repository) -> Iterator[Checkouts]:
         try:
             yield checkouts
         except InputError as error:
-            raise type(error)(checkouts.plain(str(error))) from None
+            raise type(error)(checkouts.restore_paths(str(error))) from None

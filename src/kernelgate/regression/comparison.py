@@ -78,22 +78,22 @@ class RevisionComparison:
     def compare_costs(self) -> None:
         compare_costs(self.builder, *self._both(self._measure_costs))
 
-    def time(self, threshold: float, among: int) -> None:
-        self.builder.benchmarks += decide(list(self.benchmarks), self._measure, threshold, among)
+    def time(self, threshold: float, total: int) -> None:
+        self.builder.benchmarks += decide(list(self.benchmarks), self._measure, threshold, total)
 
     def close(self) -> None:
         self._both(Pipeline.close)
 
     def _measure(self, names: Sequence[str], number: int) -> dict[str, Round]:
         """In two new processes."""
-        rounds, watch = {}, GpuMonitor(self.head.pool.device)
-        watch.poll()
+        rounds, monitor = {}, GpuMonitor(self.head.pool.device)
+        monitor.poll()
         for name in names:
             try:
                 rounds[name] = self._round(*self.benchmarks[name], number)
             except _SideError as error:
                 self._failed(name, error.pipeline, error.verdict, timing=True)
-        if isinstance(card := watch.fields().get("card"), GpuState) and card.other_processes:
+        if isinstance(state := monitor.fields().get("card"), GpuState) and state.other_processes:
             self.builder.remark("disturbed", f"{self.head.problem.name} shared the GPU")
         self.close()
         return rounds

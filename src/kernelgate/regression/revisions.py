@@ -53,20 +53,25 @@ class Revisions:
         plan = _Plan(self, self.checkouts.of(base), self.checkouts.of(head))
         with ExitStack() as stack:
             comparisons = plan.build_and_check(stack)
-            among = sum(len(pair.benchmarks) for pair, _ in comparisons)
+            total = sum(len(pair.benchmarks) for pair, _ in comparisons)
             for pair, comparison in comparisons:
                 plan.check_libraries(pair, comparison)
                 if self.costs:
                     comparison.compare_costs()
-                comparison.time(self.threshold, among)
-        return _plain(plan.builder, self.checkouts, plan.base_names)
+                comparison.time(self.threshold, total)
+        return _restore_paths(plan.builder, self.checkouts, plan.base_names)
 
 
 class _Plan:
-    def __init__(self, choice: Revisions, base: Checkout, head: Checkout) -> None:
+    def __init__(self, revisions: Revisions, base: Checkout, head: Checkout) -> None:
         assert base.commit is not None
-        self._base, self._head, self._choice, self.builder = base, head, choice, ComparisonBuilder()
-        repository = choice.checkouts.repository
+        self._base, self._head, self._revisions, self.builder = (
+            base,
+            head,
+            revisions,
+            ComparisonBuilder(),
+        )
+        repository = revisions.checkouts.repository
         self._changed = repository.changed(base.commit, head.commit)
         self._compiled = sorted(name for name in self._changed if name.endswith(_COMPILED))
         self._native = bool(self._compiled) or any(
@@ -76,7 +81,7 @@ class _Plan:
         self._files = {
             checkout.commit: repository.files(checkout.commit) for checkout in (base, head)
         }
-        self._reach = DependencyGraph(head.root, [*self._files[head.commit], *self._changed])
+        self._dependencies = DependencyGraph(head.root, [*self._files[head.commit], *self._changed])
         self.base_names: dict[str, str] = {}  # of the benchmarks that were renamed
 
     def build_and_check(self, stack: ExitStack) -> list[tuple[Pair, RevisionComparison]]:
@@ -85,19 +90,24 @@ class _Plan:
         A spec is checked in the workers that built it. They end before the next spec is built,
         so memory use does not grow with the number of specs.
         """
-        choice, checkouts, comparisons = self._choice, (self._base, self._head), []
-        specs = read_specs(self.builder, *checkouts, choice.specs, choice.benchmark)
-        renames = choice.checkouts.renames(*checkouts, self._changed)
-        for pair in pair_specs(self.builder, *specs, renames, choice.suite, choice.benchmark):
+        revisions, checkouts, comparisons = self._revisions, (self._base, self._head), []
+        specs = read_specs(self.builder, *checkouts, revisions.specs, revisions.benchmark)
+        renames = revisions.checkouts.renames(*checkouts, self._changed)
+        for pair in pair_specs(self.builder, *specs, renames, revisions.suite, revisions.benchmark):
             self.base_names |= {n: was for n in pair.benchmarks if (was := pair.base_name(n)) != n}
-            everything = choice.everything
+            everything = revisions.everything
             # A package's build may take an hour, and tells nothing that its files do not.
-            if not (pair.base.build or pair.head.build) or everything or self._reaches(pair):
-                comparison = self._duel(pair, stack)
+            if (
+                not (pair.base.build or pair.head.build)
+                or everything
+                or self._uses_changed_file(pair)
+            ):
+                comparison = self._build_both(pair, stack)
                 if comparison.touched or everything:
                     cases = comparison.head.problem.cases
                     comparison.benchmarks = {
-                        name: (cases[case], way) for name, (case, way) in pair.benchmarks.items()
+                        name: (cases[case], direction)
+                        for name, (case, direction) in pair.benchmarks.items()
                     }
                     comparison.check()
                     comparisons.append((pair, comparison))
@@ -112,7 +122,7 @@ class _Plan:
             return
         problem, (case, _) = comparison.head.problem, next(iter(comparison.benchmarks.values()))
         if not comparison.imports.strict:  # which has been checked already
-            pipeline, _ = self._side(problem, pair, self._base, pair.base, strict=True)
+            pipeline, _ = self._pipeline(problem, pair, self._base, pair.base, strict=True)
             with suppress(InputError):  # the reference may need head's version of a package
                 if has_finding(verdict := _checked(pipeline, case.name), MACHINE_FAULT):
                     for name in list(comparison.benchmarks):
@@ -121,15 +131,15 @@ class _Plan:
         said = f"{problem.name} compiles nothing, so it cannot show what changed in"
         self.builder.remark(UNBUILT, f"{said} {', '.join(self._compiled[:5])}")
 
-    def _duel(self, pair: Pair, stack: ExitStack) -> RevisionComparison:
+    def _build_both(self, pair: Pair, stack: ExitStack) -> RevisionComparison:
         """Builds both. Base's candidate meets head's spec, so that the data are the same."""
         problem, reference = _problem(pair.head), pair.head.reference
-        rewritten = reference != pair.base.reference or _holds(self._changed, reference)
+        rewritten = reference != pair.base.reference or _is_among(self._changed, reference)
         if rewritten and pair.cases:
             self.builder.remark("changed_benchmark", f"{problem.name}: its reference changed")
-        self._choice.checkouts.add_ignored_data(self._base, self._ignored_data(pair))
-        base, _ = self._side(problem, pair, self._base, pair.base)
-        head, imports = self._side(problem, pair, self._head, pair.head)
+        self._revisions.checkouts.add_ignored_data(self._base, self._ignored_data(pair))
+        base, _ = self._pipeline(problem, pair, self._base, pair.base)
+        head, imports = self._pipeline(problem, pair, self._head, pair.head)
         # If base passes its own spec and not an equal one, a file that the reference uses changed.
         new_reference = rewritten or pair.base.spec == pair.head.spec or self._has_new_helper(pair)
         failure = self._base_failure(pair, rewritten)
@@ -142,28 +152,28 @@ class _Plan:
         unbuilt = bool(self._compiled) and not head.pool.builds
         old, new = ({build.key for build in pipeline.pool.builds} for pipeline in (base, head))
         failed = head.build().status.against_kernel
-        comparison.touched = old != new or unbuilt or failed or self._reaches(pair)
+        comparison.touched = old != new or unbuilt or failed or self._uses_changed_file(pair)
         return comparison
 
     def _has_new_helper(self, pair: Pair) -> bool:
         """Whether a module has changed that the reference's file imports."""
         file = file_of(pair.head.reference)
-        used = self._reach.of_file(str(file)) if file else set()
+        used = self._dependencies.of_file(str(file)) if file else set()
         candidate = pair.head.candidate and file_of(pair.head.candidate)
         return any(name.endswith(".py") and name != str(candidate) for name in used & self._changed)
 
     def _base_failure(self, pair: Pair, new_reference: bool) -> BaseFailure:
-        checkouts = self._choice.checkouts
+        checkouts = self._revisions.checkouts
 
         def base_on_own_spec(case: str) -> Verdict:
-            pipeline, _ = self._side(_problem(pair.base), pair, self._base, pair.base)
+            pipeline, _ = self._pipeline(_problem(pair.base), pair, self._base, pair.base)
             return _checked(pipeline, pair.cases[case])
 
         def head_in_a_copy(case: str) -> Verdict:
             checkouts.add_ignored_data(
                 copy := checkouts.to_build_in(self._head), self._ignored_data(pair)
             )
-            return _checked(self._side(_problem(pair.head), pair, copy, pair.head)[0], case)
+            return _checked(self._pipeline(_problem(pair.head), pair, copy, pair.head)[0], case)
 
         copied = self._head.commit or pair.head.build or pair.base.build
         return BaseFailure(
@@ -172,18 +182,18 @@ class _Plan:
             lambda: [
                 name for name in checkouts.ignored_files if not (self._base.root / name).exists()
             ],
-            built_as_its_own=bool(pair.base.build or not pair.head.build),
+            has_own_build=bool(pair.base.build or not pair.head.build),
             old_reference_is_lost=new_reference and not file_of(pair.base.reference),
         )
 
-    def _side(
+    def _pipeline(
         self, problem: Problem, pair: Pair, checkout: Checkout, file: SpecFile, strict: bool = False
     ) -> tuple[Pipeline, RevisionImports]:
         assert file.candidate is not None
         names, command = self._files[checkout.commit], file.build or pair.head.build
         if command:
             folder = (checkout if file.build else self._head).name_of(command.folder)
-            checkout = self._choice.checkouts.to_build_in(checkout)
+            checkout = self._revisions.checkouts.to_build_in(checkout)
             command = _moved_command(command, checkout, folder)
         imports = RevisionImports(
             checkout.working_tree, checkout.root, packages_among(names), not self._compiled
@@ -200,33 +210,33 @@ class _Plan:
             )
         candidate = with_file(file.candidate, checkout.root.joinpath)
         return Pipeline(
-            replace(problem, build=command), candidate, self._choice.settings, imports
+            replace(problem, build=command), candidate, self._revisions.settings, imports
         ), imports
 
     def _ignored_data(self, pair: Pair) -> set[str]:
         """What head may read in the working tree, and base would be slower or fail without."""
         if self._head.commit or pair.base.build or pair.head.build:  # head has a copy too
             return set()
-        data = {name for name in self._choice.checkouts.ignored_files if name.endswith(_DATA)}
+        data = {name for name in self._revisions.checkouts.ignored_files if name.endswith(_DATA)}
         if not data:
             return data
         return data & _used(
             DependencyGraph(self._head.root, [*self._files[None], *data]), pair.head
         )
 
-    def _reaches(self, pair: Pair) -> bool:
+    def _uses_changed_file(self, pair: Pair) -> bool:
         """Whether a file has changed that the spec may use. A build command may read any."""
         built = pair.base.build or pair.head.build
-        used = self._reach.everything if built else _used(self._reach, pair.head)
+        used = self._dependencies.everything if built else _used(self._dependencies, pair.head)
         native = isinstance(pair.head.candidate, Symbol) and self._native
         return native or not used.isdisjoint(self._changed)
 
 
-def _used(reach: DependencyGraph, spec: SpecFile) -> set[str]:
+def _used(dependencies: DependencyGraph, spec: SpecFile) -> set[str]:
     assert spec.candidate is not None
     if package := _package(spec.candidate):
-        return reach.of_package(str(spec.file), package)
-    return reach.of(str(spec.file), str(file_of(spec.candidate) or spec.file))
+        return dependencies.of_package(str(spec.file), package)
+    return dependencies.of(str(spec.file), str(file_of(spec.candidate) or spec.file))
 
 
 def _problem(file: SpecFile) -> Problem:
@@ -241,7 +251,7 @@ def _checked(pipeline: Pipeline, case: str) -> Verdict:
         return pipeline.check_trials(pipeline.problem.cases[case])
 
 
-def _holds(files: Collection[str], named: Candidate) -> bool:
+def _is_among(files: Collection[str], named: Candidate) -> bool:
     """Whether its file, or its module's, is among these."""
     if not isinstance(named, Symbol) or isinstance(named.source, Path):
         return str(file_of(named)) in files
@@ -262,7 +272,7 @@ def _moved_command(command: Command, checkout: Checkout, folder: str) -> Command
     return replace(command, folder=checkout.root / folder, venv=checkout.venv)
 
 
-def _plain(
+def _restore_paths(
     builder: ComparisonBuilder, checkouts: Checkouts, base_names: Mapping[str, str]
 ) -> ComparisonBuilder:
     """With the working tree's paths in place of the temporary ones."""
@@ -270,19 +280,21 @@ def _plain(
         [
             one.model_copy(
                 update={
-                    "note": one.note and checkouts.plain(one.note),
+                    "note": one.note and checkouts.restore_paths(one.note),
                     "base_name": base_names.get(one.name),
                 }
             )
             for one in builder.benchmarks
         ],
         [
-            replace(one, what=checkouts.plain(one.what))
+            replace(one, what=checkouts.restore_paths(one.what))
             for one in dict.fromkeys(builder.regressions)
         ],
         [
-            one.model_copy(update={"findings": tuple(map(checkouts.plain_finding, one.findings))})
+            one.model_copy(
+                update={"findings": tuple(map(checkouts.restore_finding_paths, one.findings))}
+            )
             for one in builder.verdicts
         ],
-        [checkouts.plain_finding(finding) for finding in builder.remarks],
+        [checkouts.restore_finding_paths(finding) for finding in builder.remarks],
     )

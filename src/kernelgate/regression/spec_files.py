@@ -41,14 +41,14 @@ def read_specs(
         try:
             old.append(_read(base, path))
         except InputError as error:
-            old += _stand_in(builder, base, path, new, error)
+            old += _substitute_head_spec(builder, base, path, new, error)
     if wanted:
-        old += _other_names(base, head, before, names)
-        new += _other_names(head, base, after, names)
+        old += _possible_renames(base, head, before, names)
+        new += _possible_renames(head, base, after, names)
     return old, new
 
 
-def _other_names(
+def _possible_renames(
     checkout: Checkout, other: Checkout, read: Sequence[Path], wanted: set[str]
 ) -> Iterator[SpecFile]:
     """The specs that may be a wanted one of the other revision, renamed or moved."""
@@ -59,7 +59,7 @@ def _other_names(
                 yield replace(_read(checkout, path), wanted=False)
 
 
-def _stand_in(
+def _substitute_head_spec(
     builder: ComparisonBuilder,
     base: Checkout,
     path: Path,
@@ -68,14 +68,14 @@ def _stand_in(
 ) -> list[SpecFile]:
     """Head's spec takes the place of one that cannot be read, so that the kernel is still timed."""
     builder.remark("not_compared", f"base's spec cannot be read: {error}")
-    if not (twin := next((one for one in head if one.name == path.stem), None)):
+    if not (namesake := next((one for one in head if one.name == path.stem), None)):
         what = "is no longer checked: its spec is gone"
         builder.regressions.append(Regression(path.stem, "removed", what))
         return []
-    file = twin.candidate and file_of(twin.candidate)
+    file = namesake.candidate and file_of(namesake.candidate)
     if file and not (base.root / file).is_file():
         return []
-    return [replace(twin, build=None)]
+    return [replace(namesake, build=None)]
 
 
 def _read(checkout: Checkout, path: Path) -> SpecFile:

@@ -98,7 +98,7 @@ def test_no_changed_byte_alters_what_is_read_without_being_found(folder):
     data, sound = path.read_bytes(), store.read_summary(path)
     for at in range(len(data)):
         changed = data[:at] + bytes([data[at] ^ 1]) + data[at + 1 :]
-        if store.is_sound(path, changed):  # the name of an optional key, which is then unknown
+        if store.is_intact(path, changed):  # the name of an optional key, which is then unknown
             assert at < data.index(b"\n")
             assert (
                 store.verify(path, changed).model_copy(update={"checksum": sound.checksum}) == sound
@@ -111,13 +111,13 @@ def test_a_changed_digit_is_found_in_a_file_without_a_checksum(field):
     data = path.read_bytes()
     at = data.index(b'"%s":' % field) + len(field) + len('"":')
     changed = data[:at] + (b"8" if data[at:].startswith(b"7") else b"7") + data[at + 1 :]
-    assert (store.is_sound(path, data), store.is_sound(path, changed)) == (True, False)
+    assert (store.is_intact(path, data), store.is_intact(path, changed)) == (True, False)
 
 
 def test_a_pytest_benchmark_run_without_a_checksum_is_sound(folder):
     path = add(folder, json.loads((DATA / "h100_benchmarks.json").read_text()))
     older, count = re.subn(rb',"checksum":"\w+"', b"", path.read_bytes())
-    assert (count, store.is_sound(path, older)) == (1, True)
+    assert (count, store.is_intact(path, older)) == (1, True)
 
 
 @pytest.mark.parametrize("key", [b'"version":', b'"checksum":', b'"time_us":'])

@@ -222,6 +222,6 @@ def test_a_function_reaches_its_package_and_the_module_of_its_reference(git):
     files = {"src/fast/__init__.py": "import shared", "src/fast/tuned.json": "", "shared.py": ""}
     files |= {"slow/norms.py": "", "s.yaml": "reference: slow.norms:f\ncandidate: fast:f"}
     git.write(files | {"idle.py": ""})
-    reach = DependencyGraph(git.root, [*files, "idle.py"])
-    assert reach.of_package("s.yaml", "fast") == set(files)
-    assert "idle.py" in reach.of_package("s.yaml", "renamed_by_its_setup")
+    graph = DependencyGraph(git.root, [*files, "idle.py"])
+    assert graph.of_package("s.yaml", "fast") == set(files)
+    assert "idle.py" in graph.of_package("s.yaml", "renamed_by_its_setup")

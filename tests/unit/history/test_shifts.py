@@ -239,7 +239,7 @@ def test_equally_fast_commits_clear_no_slowdown_that_both_have_now(
     history, after, more, now_us, expected
 ):
     (shift,) = shifts(history(24, lambda n: step(n, (100, {}), (after, dict(more)))))
-    shift.clear(now_us)
+    shift.apply_retiming(now_us)
     assert shift.state == expected
 
 

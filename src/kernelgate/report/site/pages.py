@@ -9,7 +9,7 @@ from plotly.offline import get_plotlyjs  # type: ignore[import-untyped]
 
 from kernelgate.history.series import History
 from kernelgate.history.shifts import Shift
-from kernelgate.history.verdict import describe, excuse_of, remarks
+from kernelgate.history.verdict import describe, explained_part, remarks
 from kernelgate.report.site import accuracy, formatting, profiles, sparkline, speed
 from kernelgate.report.site.caveats import find_caveats, headline
 from kernelgate.report.site.chart import Json
@@ -62,7 +62,7 @@ def _templates() -> jinja2.Environment:
     templates.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     templates.filters.update({name: getattr(formatting, name) for name in _FILTERS}, words=words)
     templates.globals.update(accuracy=accuracy, profiles=profiles, sparkline=sparkline, speed=speed)
-    templates.globals.update(excuse_of=excuse_of, headline=headline)
+    templates.globals.update(explained_part=explained_part, headline=headline)
     templates.globals.update(by_device=by_device, describe=describe, roofline_plot=roofline_plot)
     return templates
 
