@@ -1,7 +1,7 @@
-"""How often `compare` turns red: for a revision against itself, and for one that is 3% slower.
+"""Measures how often `compare` fails for an unchanged revision, and for one that is 3% slower.
 
-`python -m benchmarks.alarms [COMPARISONS] [same] [slower] [alone]`, on an idle GPU.
-`alone` leaves out pytest-benchmark, whose verdicts are otherwise counted too.
+Run `python -m benchmarks.alarms [COMPARISONS] [same] [slower] [alone]` on an idle GPU.
+pytest-benchmark's verdicts are counted too, unless `alone` is given.
 """
 
 import multiprocessing
@@ -27,7 +27,7 @@ from kernelgate.regression.revisions import Revisions
 from kernelgate.settings import make_settings
 
 _PARTS = ("same", "slower")
-# From a few microseconds to a product that meets the power limit.
+# From kernels of a few microseconds to a matrix product that reaches the GPU's power limit.
 _CASES = {
     "log_softmax": ["bf16_small", "fp32_tall"],
     "matmul": ["bf16_m16", "bf16_cube4096"],
@@ -35,7 +35,7 @@ _CASES = {
     "mean": ["small", "tall"],
 }
 _SLOWED = {"log_softmax": ["fp32_tall"]}
-# Its kernel does the first 3% of the rows a second time, in the same launch.
+# These edits make the kernel compute the first 3% of the rows twice, in the same launch.
 _SLOWDOWN = {
     "team_grid(rows.count,": "team_grid(rows.count * 103 / 100,",
     "  if (several) {": "  if (row >= rows.count) row -= rows.count;\n  if (several) {",
@@ -43,7 +43,7 @@ _SLOWDOWN = {
 
 
 def make_repository(root: Path, cases: dict[str, list[str]]) -> None:
-    """Of the bundled kernels, with these cases."""
+    """Creates a git repository with the bundled kernels, and specs that have only these cases."""
     shutil.copytree(bundled.ROOT / "kernels", root / "kernels")
     shutil.copytree(bundled.ROOT / "specs", root / "specs", ignore=shutil.ignore_patterns("*.yaml"))
     for name, kept in cases.items():
@@ -99,7 +99,7 @@ def _run(checkouts: Checkouts, part: str, count: int, alone: bool) -> None:
 
 
 def _plain_fails(specs: list[Path]) -> bool:
-    """Whether pytest-benchmark fails the second against the first, each in a new process."""
+    """Whether pytest-benchmark finds the second spec slower. Each is timed in a new process."""
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(["benchmarks.plain", "kernelgate.regression.revisions"])
     with tempfile.TemporaryDirectory() as storage:

@@ -1,6 +1,6 @@
-"""Holds kernelgate's measurements against known answers, and against themselves.
+"""Checks kernelgate's measurements against known answers, and checks that they repeat.
 
-`python -m benchmarks.calibrate [spin] [energy] [agreement]`, on a card that nothing else uses.
+Run `python -m benchmarks.calibrate [spin] [energy] [agreement]` on an idle GPU.
 """
 
 import multiprocessing
@@ -34,7 +34,7 @@ from kernelgate.worker.protocol import Prepare, Repeat
 
 _SIDES = ("candidate", "eager")
 _SPINS_US = (10, 100, 1000)
-# The first is bound by the host, which is the hard case for energy.
+# The first is limited by the CPU, not the GPU, which makes its energy hard to measure.
 _ENERGY_CASES = (("dirichlet_multinomial", "small"), ("log_softmax", "bf16_wide"))
 _AGREEMENT_CASES = (("log_softmax", "bf16_wide"), ("matmul", "bf16_cube4096"))
 _ENERGY_REPEATS, _PROCESSES = 5, 10

@@ -1,6 +1,6 @@
-"""Holds the change detector against synthetic series whose changes are known.
+"""Measures the change detector's accuracy on synthetic series whose changes are known.
 
-`python -m benchmarks.detection [SERIES]`, on any machine.
+Run `python -m benchmarks.detection [SERIES]` on any machine.
 """
 
 import sys
@@ -50,9 +50,9 @@ def alarms(times: Floats) -> list[Change]:
 
 
 def first_alarm(times: Floats, start: int = 0) -> tuple[int, Change] | None:
-    """Check night by night from `start`."""
+    """Runs the detector on each night from `start`, and returns the first alarm with its night."""
     for night in range(start, len(times)):
-        # A false alarm from well before `start` must not pass for the change that is sought.
+        # A false alarm from well before `start` must not count as finding the change.
         if found := [change for change in alarms(times[: night + 1]) if change.last >= start - 5]:
             return night, found[-1]
     return None

@@ -1,6 +1,6 @@
-"""Times `history check` and `report` on made-up histories of 200 benchmarks.
+"""Times `history check` and `report` on synthetic histories of 200 benchmarks.
 
-`python -m benchmarks.history_scale [RUNS...]`, on any machine.
+Run `python -m benchmarks.history_scale [RUNS...]` on any machine.
 """
 
 import hashlib
@@ -30,7 +30,7 @@ _PATTERN = Path(__file__).parents[1] / "tests/data/h100_record.json"
 
 
 def draw_times_us(runs: int) -> Floats:
-    """By run, spec, case and contender. A tenth of the kernels step by 8%, up or down."""
+    """Returns times indexed by run, spec, case and contender. A tenth step up or down by 8%."""
     rng = np.random.default_rng(_SEED)
     levels = 10 ** rng.uniform(1, 3, (SPECS, CASES, 1)) * list(_CONTENDERS.values())
     stepped = np.argwhere(rng.random((SPECS, CASES)) < _STEPPED_SHARE)
@@ -60,7 +60,7 @@ def write_history(folder: Path, runs: int) -> None:
 
 
 def measure(folder: Path, *words: str) -> str:
-    """The seconds and the peak memory of one command."""
+    """Runs one kernelgate command, and returns its time and peak memory as text."""
     began = time.perf_counter()
     command = [sys.executable, "-m", "kernelgate", *words, "--history", "history"]
     with subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL) as process:

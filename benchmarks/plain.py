@@ -1,4 +1,4 @@
-"""Times a spec's kernel as a project would with pytest-benchmark alone, and lets that judge."""
+"""Times and judges a spec's kernel with pytest-benchmark alone, for comparison with kernelgate."""
 
 import io
 import os
@@ -39,11 +39,11 @@ class _Cases:
         metafunc.parametrize("problem, case", [(self._problem, c) for c in self._problem.cases])
 
     def pytest_benchmark_generate_machine_info(self) -> dict[str, str]:
-        return {}  # it takes a second to gather
+        return {}  # skipped, because collecting it takes a second
 
 
 def fails(spec: Path, storage: Path, against_saved: bool) -> bool:
-    """Saves a run, or holds one against the saved one at kernelgate's threshold."""
+    """Saves a run, or compares one with the saved run. Returns whether it is over 2% slower."""
     judge = ["--benchmark-compare", "--benchmark-compare-fail=median:2%"]
     words = [__file__, "-c", os.devnull, "--disable-plugin-autoload", "--assert=plain"]
     words += ["-p", "pytest_benchmark.plugin", "-p", "no:cacheprovider"]

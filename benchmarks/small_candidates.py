@@ -119,7 +119,7 @@ DISTINCT = len(_OPERATORS) * len(_THREADS)
 
 
 def write_candidates(folder: Path, count: int) -> list[tuple[Path, Path]]:
-    """Each with its problem. They take turns among the problems, and among four block sizes."""
+    """Writes (problem, candidate) pairs, cycling through the problems and four block sizes."""
     pairs, names = [], list(_OPERATORS)
     for number in range(count):
         name = names[number % len(names)]

@@ -1,4 +1,4 @@
-"""A kernel that spins for a set time by the card's own clock, and for 0 does nothing."""
+"""A kernel that busy-waits for a given time on the GPU's clock. For 0 it returns at once."""
 
 from collections.abc import Callable
 
@@ -26,7 +26,7 @@ void spin(int64_t duration_ns) {
 
 
 def load_spin() -> Callable[[int], None]:
-    """The function takes nanoseconds."""
+    """Builds the kernel, and returns a function that launches it for a time in nanoseconds."""
     spin: Callable[[int], None] = inline.load_inline(
         "spin", "void spin(int64_t);", _SOURCE, ["spin"]
     ).spin

@@ -1,6 +1,6 @@
-"""Verdicts an hour from `kernelgate batch`, for small candidates that are built already.
+"""Measures the verdicts per hour of `kernelgate batch`, for small, already built candidates.
 
-`python -m benchmarks.throughput [CANDIDATES]`, on a card that nothing else uses.
+Run `python -m benchmarks.throughput [CANDIDATES]` on an idle GPU.
 """
 
 import json

@@ -1,4 +1,4 @@
-"""Reads a git repository, and never changes its working tree, its index or its branches."""
+"""Runs git commands that never change the repository's working tree, index or branches."""
 
 import os
 import re
@@ -64,7 +64,7 @@ class Repository:
         return False
 
     def known(self, commit: Commit | None) -> Commit | None:
-        """The commit that a stored file names, if this repository has it."""
+        """Looks up a commit that a stored file names. Returns None if it is not found here."""
         with suppress(InputError):
             if commit and re.fullmatch(r"[0-9a-fA-F]{7,64}", commit.id):
                 return self.commit(commit.id).model_copy(update={"dirty": commit.dirty})
@@ -89,7 +89,7 @@ class Repository:
         return self._git("rev-parse", "--is-shallow-repository") == "true\n"
 
     def line(self, first: Commit, last: Commit) -> list[str]:
-        """The commits from `first` to `last`, along first parents where those lead there."""
+        """Returns the commit ids from `first` to `last`, following first parents where possible."""
         if self.merge_base(first, last).id != first.id:
             raise InputError(f"{first.short} is not an ancestor of {last.short}")
         listed = self._git("rev-list", "--parents", "--ancestry-path", f"{first.id}..{last.id}")
@@ -100,7 +100,7 @@ class Repository:
         return line[::-1]
 
     def files(self, commit: Commit | None) -> list[str]:
-        """Those of the working tree, without a commit."""
+        """Lists the files of a commit, or of the working tree if `commit` is None."""
         if commit:
             return self._names("ls-tree", "-z", "-r", "--name-only", commit.id)
         return self._names("ls-files", "-z", "--cached", "--others", "--exclude-standard")
@@ -109,7 +109,7 @@ class Repository:
         return self._names("ls-files", "-z", "--others", "--ignored", "--exclude-standard")
 
     def changed(self, base: Commit, head: Commit | None) -> set[str]:
-        """Not by `git diff`, which would write the index."""
+        """Returns the files that differ. It avoids `git diff`, which would write to the index."""
         shown = ("-z", "--name-only", "--no-renames")
         names = set(self._names("diff-tree", "-r", *shown, base.id, head.id if head else "HEAD"))
         if head is None:
@@ -123,7 +123,7 @@ class Repository:
         return None
 
     def export(self, commit_id: str, folder: Path) -> None:
-        """Writes its files, and those of the submodules that are checked out here."""
+        """Writes a commit's files to `folder`, with those of the checked-out submodules."""
         with tempfile.TemporaryDirectory(prefix="kernelgate-") as scratch:
             index = {"GIT_INDEX_FILE": f"{scratch}/index"}
             self.run("-c", "core.splitIndex=false", "read-tree", commit_id, environment=index)
@@ -165,7 +165,7 @@ class Repository:
 
 
 def renames_between(folder: Path, old: str, new: str) -> dict[Path, Path]:
-    """The files that git takes for renamed, between two subfolders that need no repository."""
+    """Returns the renames that git detects between two subfolders. No repository is needed."""
     options = ("--no-index", "-z", "--name-status", "--find-renames", "--diff-filter=R")
     listed = Repository(folder).run("diff", *options, old, new, success=(0, 1))
     fields = os.fsdecode(listed).split("\0")

@@ -1,1 +1,1 @@
-"""What differs between two versions of the same benchmarks, and whether that is a regression."""
+"""Compares two versions of the same benchmarks, and decides which differences are regressions."""

@@ -1,6 +1,7 @@
-"""The reviewed lines by which a repository accepts a regression, each with its reason.
+"""Reads accepted-regressions.txt, where a repository lists intended regressions and their reasons.
 
-A line counts only against commits that do not have it yet, so none outlives its purpose.
+A line applies only in comparisons against commits that do not have it yet. So an old line cannot
+hide a later regression.
 """
 
 import math
@@ -22,7 +23,7 @@ Figure = Literal[
 ]
 
 _MAX_BYTES, _LONGEST_LINE = 1 << 20, 2000
-_HEADROOM = 0.02  # the next measurement will differ a little
+_HEADROOM = 0.02  # added to a suggested limit, because the next measurement will differ a little
 _LINE = re.compile(
     rf"(?:[-*] )?(?P<name>\S.*?) (?P<figure>{'|'.join(get_args(Figure))})"
     r"(?: \+?(?P<limit>\d{1,9}(?:\.\d+|,\d\d?)?) ?%)? ?:(?P<reason>.*)",
@@ -36,9 +37,11 @@ _FORM = (
 
 @dataclass(frozen=True)
 class Acceptance:
-    name: str  # `*` stands for any text
+    """One line of the file."""
+
+    name: str  # `*` matches any text
     figure: str
-    limit: float  # a ratio
+    limit: float  # the largest accepted ratio of head to base
     reason: str
 
     def covers(self, name: str, figure: Figure, ratio: float) -> bool:
@@ -46,7 +49,7 @@ class Acceptance:
 
 
 class Accepted:
-    """The lines of the working tree, or of the commit `head`."""
+    """The file's lines in the commit `head`, or in the working tree if there is no `head`."""
 
     def __init__(self, repository: Repository | None, head: Commit | None = None) -> None:
         self._repository = repository
@@ -59,8 +62,8 @@ class Accepted:
             self.lines = list(_parse(data, strict=True))
 
     def since(self, commit: Commit | None) -> list[Acceptance]:
-        """All of them, where the repository cannot say which the commit had."""
-        # By all but the reason: to reword one accepts nothing anew.
+        """Returns the lines added since `commit`, or all lines if that commit is unknown."""
+        # The reason is not compared, so rewording it does not make a line new.
         old = Counter((one.name, one.figure, one.limit) for one in self._at(commit))
         new = []
         for line in self.lines:
@@ -91,7 +94,7 @@ def how_to_accept(name: str, figure: Figure, ratio: float) -> str:
 
 
 def _matches(pattern: str, name: str) -> bool:
-    """Not fnmatch: pytest's names have brackets."""
+    """Matches with `*` as the only wildcard. fnmatch would misread the brackets in test names."""
     first, *rest = pattern.split("*")
     if not rest or not name.startswith(first):
         return pattern == name

@@ -1,4 +1,4 @@
-"""The JSON that pytest-benchmark saves, from kernelgate's runs or from any project's."""
+"""Parses the JSON that pytest-benchmark saves, from kernelgate or from any other project."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -33,7 +33,7 @@ class _Entry(Value):
 
 
 class _ExtraInfo(Value):
-    """The `extra_info` of kernelgate's benchmarks."""
+    """What kernelgate writes into a benchmark's `extra_info`."""
 
     contender: str
     sizes: dict[str, int]
@@ -92,7 +92,7 @@ class BenchmarkFile(Value):
                 )
 
     def _machine(self) -> Fingerprint:
-        """Without the host's name: hosted runners have a new one each time."""
+        """Returns the fingerprint. It omits the host name, which hosted runners change each run."""
         info, cpu = self.machine_info, self.machine_info.get("cpu")
         brand = cpu.get("brand_raw") or cpu.get("brand") if isinstance(cpu, dict) else None
         version = ".".join(str(info.get("python_version") or "").split(".")[:2])

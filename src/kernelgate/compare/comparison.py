@@ -1,4 +1,4 @@
-"""A comparison as it is gathered, and as the versioned JSON that it ends in."""
+"""Collects the results of a comparison, and defines its versioned JSON."""
 
 import math
 from collections import defaultdict
@@ -40,7 +40,10 @@ class NothingInCommonError(InputError):
 
 
 class Compared(Value):
-    """`ratio` is head's time over base's. A benchmark that was not timed has a `note`."""
+    """The result for one benchmark.
+
+    `ratio` is head's time over base's. If the benchmark was not timed, `note` says why.
+    """
 
     name: str
     verdict: Speed | Untimed
@@ -51,14 +54,14 @@ class Compared(Value):
     high: float | None = None
     rounds: int | None = None
     note: str | None = None
-    fails: bool = False  # it is slower, or too far past the threshold to pass without a verdict
-    base_name: str | None = None  # if it was renamed
+    fails: bool = False  # it is slower, or unclear but too far above the threshold to pass
+    base_name: str | None = None  # set if the benchmark was renamed
 
     @classmethod
     def timed(
         cls, name: str, base_us: float, found: Estimate, threshold: float, limit: float
     ) -> "Compared":
-        """Without a clear verdict, it fails if its ratio is above `limit`."""
+        """Judges an estimate. A ratio above `limit` fails even if the verdict is unclear."""
         verdict = found.speed(threshold)
         return cls(
             name=name,
@@ -70,7 +73,7 @@ class Compared(Value):
         )
 
     def or_mean(self, by_mean: "Compared") -> "Compared":
-        """The verdict on the mean time takes this one's place, if it shows more of a slowdown."""
+        """Returns `by_mean`, the mean time's result, if it shows a worse slowdown, else `self`."""
         if not (by_mean.fails and by_mean.ratio and self.ratio):
             return self
         if self.verdict == "slower" and by_mean.low and by_mean.low <= (self.high or 0):
@@ -88,7 +91,7 @@ class Compared(Value):
 
 
 class Side(Value):
-    """`name` is the revision or the file, as it was given."""
+    """Base or head. `name` is the revision or the file as the user gave it."""
 
     name: str
     commit: Commit | None
@@ -104,7 +107,10 @@ class Comparison(Verdict):
 
 
 class Culprit(Value):
-    """`commits` has several where those between could not be timed."""
+    """The commit that made a benchmark slower.
+
+    `commits` has more than one entry if the commits in between could not be timed.
+    """
 
     benchmark: str
     commits: tuple[Commit, ...]
@@ -120,19 +126,22 @@ class Bisection(Verdict):
 
 @dataclass(frozen=True)
 class Regression:
-    """What fails a comparison, unless a reviewed line accepts it."""
+    """A change for the worse. It fails the comparison unless accepted-regressions.txt covers it."""
 
     name: str
     figure: Figure
     what: str
     ratio: float = math.inf
-    high: float | None = None  # what the next measurement may give
+    high: float | None = None  # the highest ratio that another measurement is likely to give
     undecided: bool = False  # the measurement was too noisy to prove it
 
 
 @dataclass
 class ComparisonBuilder:
-    """`verdicts` are head's own failures, and `not_run` where this machine cannot run it."""
+    """Collects results while a comparison runs. `conclude` turns them into a `Comparison`.
+
+    `verdicts` holds head's own failures, and `not_run` for what this machine cannot run.
+    """
 
     benchmarks: list[Compared] = field(default_factory=list)
     regressions: list[Regression] = field(default_factory=list)
@@ -146,7 +155,7 @@ class ComparisonBuilder:
         self.benchmarks += [Compared(name=name, verdict=verdict, note=note) for name in names]
 
     def unchecked(self, name: str, verdict: Untimed, why: str) -> None:
-        """A benchmark that was not timed, and that could hide a slowdown."""
+        """Records a benchmark that was not timed and could hide a slowdown, so it does not pass."""
         self.untimed([name], verdict, why)
         self.regressions.append(Regression(name, "untimed", f"was not timed: {why}"))
 

@@ -1,4 +1,4 @@
-"""The regressions other than time: memory, launches, spills and error."""
+"""Finds regressions other than time: memory, kernel launches, register spills and error."""
 
 import math
 from collections.abc import Iterator
@@ -9,13 +9,13 @@ from kernelgate.record import Benchmark, CaseCheck, Result, Status, benchmark_na
 
 _MORE_MEMORY = 1.02
 _LARGER_ERROR = 2
-# One number's error is a matter of luck in each trial, where the mean over many is not.
+# A scalar output's error varies much more between trials than the mean error of a large tensor.
 _LARGER_SCALAR_ERROR, _SCALAR_TRIALS = 4, 3
-_LOOSER_ATOL = 1.5  # the one that a check applies follows the size of its values
+_LOOSER_ATOL = 1.5  # the applied atol scales with the output's values, so it varies between runs
 
 
 def compare_costs(builder: ComparisonBuilder, base: Result, head: Result) -> None:
-    """Of one spec. Only what was checked or timed at the same sizes is compared."""
+    """Compares two results of one spec, for the cases that have the same sizes in both."""
     spec, unprofiled = str(head.spec), []
     builder.regressions += _spills(spec, base, head)
     before = {(one.case, one.direction): one for one in base.benchmarks}
@@ -41,7 +41,7 @@ def compare_costs(builder: ComparisonBuilder, base: Result, head: Result) -> Non
 
 
 def _spills(spec: str, base: Result, head: Result) -> Iterator[Regression]:
-    """A kernel with a new name may spill as much as those that went did."""
+    """Reports kernels that spill more. A new kernel may spill as much as any removed one did."""
     old, new = (
         {kernel.name: kernel.spill_bytes for build in result.builds for kernel in build.kernels}
         for result in (base, head)
@@ -70,7 +70,7 @@ def _memory_and_launches(name: str, base: Profile, head: Profile) -> Iterator[Re
 def _compare_outputs(
     builder: ComparisonBuilder, name: str, base: CaseCheck, head: CaseCheck
 ) -> None:
-    # The error of a wrong result says nothing: it is 0 where all values are NaN.
+    # Errors are compared only if base passed: a result that is all NaN has an error of 0.
     before, was_right = base.outputs_by_name(), base.status is Status.PASSED
     for output, new in head.outputs_by_name().items():
         if not (old := before.get(output)):

@@ -1,4 +1,4 @@
-"""The files of a repository that a spec may use. In doubt, a file counts."""
+"""Finds the files of a repository that a spec may use. When in doubt, it includes a file."""
 
 import ast
 import posixpath
@@ -17,7 +17,7 @@ _NAME_OR_PATH = re.compile(r"[\w./\\-]{1,200}")
 _MODULE = re.compile(r"(?<![\w./\\-])([\w.]+)(?<!\.py):[A-Za-z_]")
 _SCANNED = (".py", ".yaml", ".yml")
 _DOCUMENTATION = (".md", ".rst")
-# Functions that load what an argument or their object names, which may be computed at run time.
+# Functions that import a module or open a file, by a name that may be computed at run time.
 _IMPORTS = {"import_module", "__import__", "spec_from_file_location", "run_path", "run_module"}
 _IMPORTS |= {"exec", "iter_modules", "walk_packages", "SourceFileLoader"}
 _OPENS = {"open", "read_text", "read_bytes", "load", "load_file", "loadtxt", "fromfile", "memmap"}
@@ -25,7 +25,10 @@ _OPENS |= {"read_csv", "glob", "rglob", "iterdir", "listdir", "scandir"}
 
 
 class DependencyGraph:
-    """Names are relative to `root`. `files` includes those that only the other revision has."""
+    """Which files import or mention which others.
+
+    Names are relative to `root`. `files` also lists the files that only the other revision has.
+    """
 
     def __init__(self, root: Path, files: Iterable[str]) -> None:
         self._root, self._files = (
@@ -36,10 +39,10 @@ class DependencyGraph:
             defaultdict[str, set[str]](set),
             defaultdict[str, set[str]](set),
         )
-        self._folders = defaultdict[str, set[str]](set)  # with the data files under each
+        self._folders = defaultdict[str, set[str]](set)  # the data files, by folder name
         self._opaque_folders = {name for name in self._files if (root / name).is_dir()}
         self._data = {name for name in self._files if not name.endswith(".py")}
-        # Such as names with a space, or without an extension.
+        # Names that `_FILE_NAME` misses, such as those with a space or without an extension.
         self._unusual_names = {
             n for n in map(posixpath.basename, self._files) if not _FILE_NAME.fullmatch(n)
         }
@@ -58,7 +61,7 @@ class DependencyGraph:
         return self._files
 
     def of(self, spec: str, candidate: str) -> set[str]:
-        """The spec, the candidate's folder, and all that these import or name, at any depth."""
+        """Returns the spec, the candidate's folder, and all that they use, directly or not."""
         folder = posixpath.join(posixpath.dirname(candidate), "")
         return self._reachable_from(
             {spec, candidate, *(n for n in self._files if n.startswith(folder))}
@@ -68,7 +71,10 @@ class DependencyGraph:
         return self._reachable_from({name})
 
     def of_package(self, spec: str, package: str) -> set[str]:
-        """A package of no file's or folder's name may be installed from any."""
+        """Like `of`, for a candidate in a package.
+
+        If no file or folder has the package's name, any file could be part of it, so all count.
+        """
         own = {
             name
             for name in self._files
@@ -78,7 +84,7 @@ class DependencyGraph:
         return self._reachable_from({spec, *own}) if found else self.everything
 
     def _reachable_from(self, reached: set[str]) -> set[str]:
-        # A submodule, or a link to a folder, may stand for any file.
+        # Submodules and links to folders are not searched, and always count as used.
         reached |= self._opaque_folders
         pending = list(reached)
         while pending:
@@ -118,7 +124,7 @@ class DependencyGraph:
                 yield from self._used_dynamically(node)
 
     def _used_dynamically(self, call: ast.Call) -> set[str]:
-        """A name that is made at run time may be that of any file."""
+        """Returns the files that a call could import or open by a name computed at run time."""
         owner, _, function = _dotted(call.func).rpartition(".")
         if function in _IMPORTS and not all(isinstance(one, ast.Constant) for one in call.args):
             return self._files
@@ -148,14 +154,17 @@ def _nodes(source: bytes) -> Iterator[ast.AST]:
 
 
 def _dotted(node: ast.expr) -> str:
-    """A function's name, after its object's if that is a plain name."""
+    """Returns `object.function` for a method call on a plain name, or else the function's name."""
     if isinstance(node, ast.Attribute):
         return f"{getattr(node.value, 'id', '')}.{node.attr}"
     return getattr(node, "id", "")
 
 
 def _words(node: ast.AST) -> Iterator[tuple[str, bool]]:
-    """Each part of what is imported, or of a string that could be a module's name or a path."""
+    """Yields each part of an imported name, or of a string that looks like a module or a path.
+
+    The flag is true for the parts of a string.
+    """
     if isinstance(node, ast.Import | ast.ImportFrom):
         dotted = [getattr(node, "module", None) or "", *(one.name for one in node.names)]
         yield from ((part, False) for name in dotted for part in name.split("."))

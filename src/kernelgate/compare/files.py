@@ -1,4 +1,7 @@
-"""Compares the saved results of two separate runs, which differ by more than their samples show."""
+"""Compares the saved results of two separate runs.
+
+Separate runs differ by more than the spread of their samples, so the intervals allow extra noise.
+"""
 
 import math
 import statistics
@@ -21,10 +24,10 @@ from kernelgate.record import Record, Status, Verdict, benchmark_name
 
 Pair = tuple[Measured, Measured]
 
-# The least standard deviation of the ratio of two runs, by the card's clock and by the wall's.
+# The minimum standard deviation of the ratio of two runs, for GPU timing and wall-clock timing.
 _DEVICE_NOISE, _DEVICE_NOISE_US, _HOST_NOISE = 0.01, 0.05, 0.04
 _IQR_TO_MEDIANS_ERROR, _MAD_TO_DEVIATION = 0.93, 1.48
-# Margins of `pass_limit` by the wall clock, where a busy machine moves a mean more than a median.
+# Margins of `pass_limit` for wall-clock timing. A busy machine moves a mean more than a median.
 _HOST_MARGIN, _HOST_MEAN_MARGIN = 1.25, 2
 
 
@@ -47,7 +50,7 @@ def compare_files(base: Saved, head: Saved, threshold: float, accepted: Accepted
 
 
 def _compare_records(builder: ComparisonBuilder, base: Record, head: Record) -> None:
-    """All but the times."""
+    """Compares everything in two records except the times."""
     after = {result.spec: result for result in head.results}
     for old in base.results:
         new = after.get(old.spec)
@@ -56,7 +59,7 @@ def _compare_records(builder: ComparisonBuilder, base: Record, head: Record) -> 
             if old.status.against_kernel and new.status is Status.PASSED:
                 builder.remark(BROKEN_BASE, f"{old.spec}: head passes, and base fails")
         if new is None or new.status is Status.PASSED:
-            # A case with a benchmark is reported with that.
+            # `_pair_up` has already reported the removed cases that have a benchmark.
             known = {one.case for one in old.benchmarks} | {
                 one.name for one in (new.cases if new else ())
             }
@@ -91,18 +94,19 @@ def _pair_up(builder: ComparisonBuilder, base: Saved, head: Saved) -> list[Pair]
 
 
 def _names(saved: Saved) -> dict[str, None]:
-    """Also of the benchmarks that a record lists without a time."""
+    """Returns the names of all benchmarks, including those that a record lists without a time."""
     results = saved.record.results if saved.record else ()
     listed = (benchmark_name(r.spec, b.case, b.direction) for r in results for b in r.benchmarks)
     return dict.fromkeys([*listed, *(one.name for one in saved.measured)])
 
 
 def _observed_noise(pairs: Sequence[Pair]) -> float:
-    """What the files as a whole show of their machine, in ways that no slowdown can imitate."""
+    """Estimates the noise between the two runs from all benchmarks, so no slowdown inflates it."""
     logs = sorted(math.log(head.time_us / base.time_us) for base, head in pairs)
     instability = sorted(_instability(side) for pair in pairs for side in pair if not _on_gpu(side))
     observed = instability[len(instability) * 3 // 4] if instability else 0
-    # Noise makes a sixth of them faster by its deviation. A real gain in all leaves them close.
+    # Noise alone makes a sixth of the benchmarks faster by one standard deviation. So could a real
+    # speed-up of all of them, but their ratios would then be close together.
     if sixth := len(logs) // 6:
         middle = statistics.median(logs)
         apart = _MAD_TO_DEVIATION * statistics.median(abs(one - middle) for one in logs)
@@ -111,7 +115,10 @@ def _observed_noise(pairs: Sequence[Pair]) -> float:
 
 
 def _instability(side: Measured) -> float:
-    """By the wall clock, a whole run can be as slow as a part of another was."""
+    """Estimates from one run's samples how much its time may differ in another run.
+
+    With wall-clock timing, a whole run can be as slow as the slow part of another run.
+    """
     return max(side.spread, 0 if _on_gpu(side) else math.log(side.time_us / side.least_us)) / 2
 
 
@@ -128,10 +135,10 @@ def _compare(
     between, moved = max(least, observed, *map(_instability, sides)), _baseline_moved(base, head)
     found = Estimate.around(log_ratio, sigmas * math.hypot(own, between) + abs(moved))
     limit = pass_limit(threshold) if _on_gpu(head) else pass_limit(threshold, _HOST_MARGIN)
-    explained = math.exp(max(moved, 0))  # the baseline's share of a slowdown is the machine's
+    explained = math.exp(max(moved, 0))  # a slowdown that the baseline shares is the machine's
     compared = Compared.timed(head.name, base.time_us, found, threshold, limit * explained)
     if between <= 2 * least and Estimate.around(log_ratio, sigmas * own).speed(threshold) == "same":
-        compared = compared.model_copy(update={"verdict": "same"})  # no two runs could show more
+        compared = compared.model_copy(update={"verdict": "same"})  # as close as two runs can be
     if abs(moved) > threshold:
         note = f"its baseline moved by {math.expm1(moved):+.1%}"
         compared = compared.model_copy(update={"note": note})
@@ -148,13 +155,13 @@ def _compare(
 
 
 def _mean(side: Measured) -> tuple[float, float] | None:
-    """With its standard error, if the file has both."""
+    """Returns the mean time and its standard error, if the file has both."""
     if side.mean_us and is_time(side.mean_us) and side.std_us is not None and side.std_us >= 0:
         return side.mean_us, side.std_us / math.sqrt(side.count)
     return None
 
 
 def _baseline_moved(base: Measured, head: Measured) -> float:
-    """A baseline's code is the same in both runs, so its change is the machine's."""
+    """Returns the baseline's log ratio. Its code is the same, so this measures the machine."""
     name = main_baseline([name for name in head.baselines_us if name in base.baselines_us])
     return math.log(head.baselines_us[name] / base.baselines_us[name]) if name else 0

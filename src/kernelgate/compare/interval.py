@@ -1,4 +1,4 @@
-"""The ratio of two times with its interval, and whether that is slower, faster or the same."""
+"""Estimates the ratio of two times with a confidence interval, and judges it by a threshold."""
 
 import math
 import statistics
@@ -14,22 +14,22 @@ from kernelgate.timing.speedup import Turns
 Speed = Literal["faster", "slower", "same", "cannot_tell"]
 
 CONFIDENCE = 0.95
-LOOKS = (4, 8, 16, 32)  # the numbers of rounds after which a verdict is tried
+LOOKS = (4, 8, 16, 32)  # the numbers of rounds after which the results are tested
 
-_SAME_MARGIN = 1.5  # times the threshold: what "same" must exclude
-# A ratio this many times above the threshold's does not pass, however wide its interval is.
+_SAME_MARGIN = 1.5  # "same" needs an interval within this many times the threshold
+# A ratio above this times (1 + threshold) does not pass, however wide its interval is.
 _UNDECIDED_MARGIN = 1.08
-_MEAN_CAUTION = 10  # the test of the mean may add a tenth to the rate of false alarms
+_MEAN_CAUTION = 10  # the test of the mean may cause only a tenth as many false alarms
 
 
 def pass_limit(threshold: float, margin: float = _UNDECIDED_MARGIN) -> float:
-    """The largest ratio that may pass without a clear verdict."""
+    """Returns the largest ratio that may pass when the verdict is unclear."""
     return (1 + threshold) * margin
 
 
 @dataclass(frozen=True)
 class Estimate:
-    """Head's time over base's."""
+    """Head's time over base's, with its confidence interval."""
 
     ratio: float
     low: float
@@ -50,16 +50,19 @@ class Estimate:
 
 @dataclass(frozen=True)
 class Round:
-    """One pair of processes. A process's addresses shift all of its times together."""
+    """The measurement from one pair of processes.
+
+    It counts as one observation, because a process's memory addresses shift all its times together.
+    """
 
     base_us: float
     log_ratio: float  # of a typical call
-    error: float  # of the logarithm, as far as its own turns show
+    error: float  # the standard error of `log_ratio`, from this round's turns alone
     mean_log_ratio: float  # of the mean over all calls, the rare slow ones included
 
     @classmethod
     def of(cls, base: Turns, head: Turns) -> "Round":
-        # Trimmed means, since a median would keep the steps of the card's timer.
+        # Trimmed means, because a median would be limited to the resolution of the GPU's timer.
         base_us, head_us = ([_trimmed(turn)[0] for turn in turns] for turns in (base, head))
         logs = [math.log(new / old) for old, new in zip(base_us, head_us, strict=True)]
         old, new = (statistics.fmean(chain.from_iterable(turns)) for turns in (base, head))
@@ -67,14 +70,14 @@ class Round:
 
 
 def estimate(rounds: Sequence[Round], benchmarks: int) -> Estimate:
-    """For a typical call in a typical process. Outliers among either are left out."""
+    """Estimates the ratio for a typical call in a typical process, without outliers of either."""
     mean, error, kept = _trimmed([one.log_ratio for one in rounds])
     least = statistics.median(one.error for one in rounds) / math.sqrt(len(rounds))
     return Estimate.around(mean, _quantile(kept, benchmarks) * max(error, least))
 
 
 def mean_estimate(rounds: Sequence[Round], benchmarks: int) -> Estimate:
-    """For all calls in all processes. It is noisier, and shows what `estimate` leaves out."""
+    """Estimates the ratio of the mean times. It is noisier, but it sees rare slow calls."""
     logs = [one.mean_log_ratio for one in rounds]
     error = statistics.stdev(logs) / math.sqrt(len(logs))
     quantile = _quantile(len(logs), _MEAN_CAUTION * benchmarks)
@@ -82,13 +85,13 @@ def mean_estimate(rounds: Sequence[Round], benchmarks: int) -> Estimate:
 
 
 def _quantile(observations: int, benchmarks: int) -> float:
-    """Student's, for an interval that holds for all the benchmarks at once, at each look."""
+    """Returns Student's t quantile, with a Bonferroni correction for all benchmarks and `LOOKS`."""
     risk = (1 - CONFIDENCE) / (benchmarks * len(LOOKS))
     return float(stdtrit(observations - 1, 1 - risk / 2))
 
 
 def _trimmed(values: Sequence[float]) -> tuple[float, float, int]:
-    """The mean without a fifth at each end, its standard error by Yuen, and the values kept."""
+    """Returns the 20% trimmed mean, its standard error (Yuen's), and the number of values kept."""
     ordered, cut = sorted(values), len(values) // 5
     kept = ordered[cut : len(ordered) - cut]
     squares = statistics.pvariance([*kept[:1] * cut, *kept, *kept[-1:] * cut]) * len(values)

@@ -1,8 +1,8 @@
-"""The ways in which head's spec demands less of a kernel than base's did.
+"""Finds the edits that make head's spec less strict than base's.
 
-Each case is reduced to its settings, after inheritance and defaults. Any change of a setting
-counts as looser, unless `_STILL_HOLDS` says which changes do not. So a new key of the spec is
-safe before it gets a rule here.
+Each case is reduced to its settings, after inheritance and defaults. Any change of a setting counts
+as less strict, unless a rule in `_AS_STRICT` allows it. So a key that is added to the spec format
+is protected even before it has a rule here.
 """
 
 import math
@@ -24,9 +24,9 @@ from kernelgate.spec.schema import CaseSection, Spec
 Settings = dict[tuple[str, str], Any]
 Rule = Callable[[Any, Any], bool]
 
-_MOST_RESIZED = 4  # times; beyond that, a case is likely to take other paths through a kernel
+_MOST_RESIZED = 4  # a size that changes by a larger factor probably tests other code paths
 _MOST_SHOWN = 8
-# These demand nothing themselves, or `_settings` resolves them, or they are compared by running.
+# Keys that are no requirement, that `_settings` resolves itself, or that are compared by running.
 _NOT_COPIED = {
     *("version", "reference", "candidate", "build", "cases", "properties", "domain", "tolerance"),
     *("outputs", "rivals", "baselines", "sizes", "dtype", "init", "state", "inputs", "in_place"),
@@ -36,7 +36,7 @@ _NOT_COPIED = {
 
 
 def _covers(old: Generator, new: Generator) -> bool:
-    """Whether `new` draws at least the values that `old` did."""
+    """Whether the values that `new` generates cover the range of those of `old`."""
     if old.normal and new.normal:
         return new.normal.mean == old.normal.mean and new.normal.std >= old.normal.std
     for was, now in ((old.uniform, new.uniform), (old.randint, new.randint)):
@@ -45,7 +45,7 @@ def _covers(old: Generator, new: Generator) -> bool:
     return old == new
 
 
-# By key, whether the new value demands as much as the old one.
+# For each key, a function of (old, new) that is true if the new value is at least as strict.
 _AS_STRICT: dict[str, Rule] = {
     **dict.fromkeys(["trials", "jitter", "min_speedup", "work"], operator.le),
     **dict.fromkeys(["benchmark", "deterministic", "any_stream"], operator.le),
@@ -58,7 +58,7 @@ _AS_STRICT: dict[str, Rule] = {
 
 
 def loosenings(name: str, base: Spec, head: Spec, cases: Mapping[str, str]) -> Iterator[Regression]:
-    """`cases` gives base's name for each of head's cases that both have."""
+    """Yields what head's spec relaxes. `cases` maps head's name of each shared case to base's."""
     if looser := dict(_tolerances(base, head)):
         what = f"has a looser tolerance: {_listed(list(looser))}"
         yield Regression(name, "tolerance", what, max(looser.values()))
@@ -75,7 +75,7 @@ def loosenings(name: str, base: Spec, head: Spec, cases: Mapping[str, str]) -> I
 
 
 def _changes(base: Spec, old_label: str, head: Spec, label: str) -> Iterator[str]:
-    # A renamed input keeps its position.
+    # Inputs are matched by name, and renamed ones by position.
     before, after = list(base.inputs), list(head.inputs)
     renamed = match(before, after, operator.eq, lambda a, b: before.index(a) == after.index(b))
     old = _settings(base, base.cases[old_label], {was: now for now, was in renamed.items()})
@@ -83,7 +83,7 @@ def _changes(base: Spec, old_label: str, head: Spec, label: str) -> Iterator[str
     for (key, of), was in old.items():
         what, now = f"{key} of {of}" if of else key, new.get((key, of))
         holds: Rule = _AS_STRICT.get(key, operator.eq)
-        # Under another name, a much larger case is another case, and the small one is gone.
+        # A case that is renamed and also much larger is a new case, so the small one was removed.
         replaced = key == "size" and old_label != label
         if (key, of) not in new:
             yield f"{what} was dropped"
@@ -92,7 +92,10 @@ def _changes(base: Spec, old_label: str, head: Spec, label: str) -> Iterator[str
 
 
 def _settings(spec: Spec, case: CaseSection, names: Mapping[str, str]) -> Settings:
-    """`names` renames inputs. A size is known by where it is used, so its name does not matter."""
+    """Returns all settings of a case, with the inputs renamed as `names` says.
+
+    A size is identified by where it is used, so renaming it changes nothing.
+    """
     given = dict(spec) | dict(spec.properties) | dict(spec.domain) | dict(case)
     given["trials"] = case.trials or spec.trials
     found: Settings = {(key, ""): value for key, value in given.items() if key not in _NOT_COPIED}
@@ -119,7 +122,7 @@ def _settings(spec: Spec, case: CaseSection, names: Mapping[str, str]) -> Settin
     for baseline, floor in inherited.floors(spec, case).items():
         found["min_speedup", baseline] = floor
         found["rivals", baseline] = spec.rivals.get(baseline)
-    # At sizes that both revisions share, so that resizing a case is no change of its work.
+    # Count the work at fixed sizes, so that resizing a case does not look like a new formula.
     sized = case.model_copy(update={"sizes": dict.fromkeys(case.sizes, 16)})
     with suppress(ValueError):
         counts = vars(inherited.work_counts(spec, sized))
@@ -150,7 +153,7 @@ def _extent(spec: Spec, case: CaseSection, extent: str | int) -> Iterator[tuple[
 
 
 def _tolerances(base: Spec, head: Spec) -> Iterator[tuple[str, float]]:
-    """Each loosening, with its ratio."""
+    """Yields a description and the ratio new / old for each tolerance that was loosened."""
     old, new = base.tolerance, head.tolerance
     if new.allow_reference_error and not old.allow_reference_error:
         yield "allow_reference_error was turned on", math.inf
@@ -174,7 +177,7 @@ def _tolerances(base: Spec, head: Spec) -> Iterator[tuple[str, float]]:
 
 
 def _dtypes(base: Spec, head: Spec) -> Iterable[str]:
-    """Those that an output may have. A 16-bit kernel may return float32 as well."""
+    """Returns the dtypes that an output may have. A 16-bit kernel may also return float32."""
     found = ["float32"]
     for case in base.cases.values():
         inputs = filter(None, (base.inputs | case.inputs).values())
@@ -190,7 +193,7 @@ def _dtypes(base: Spec, head: Spec) -> Iterable[str]:
 
 
 def _output_names(base: Spec, head: Spec) -> Iterator[tuple[str, str]]:
-    """Base's and head's name for each output. `outputs` need not list those that have one."""
+    """Yields base's and head's name for each output, including those that `outputs` omits."""
     count = max(len(base.outputs), len(head.outputs))
     unnamed = [f"output{index}" for index in range(count)] if count > 1 else ["output"]
     old, new = ([*spec.outputs] or unnamed for spec in (base, head))

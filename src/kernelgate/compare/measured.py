@@ -1,4 +1,4 @@
-"""The times of a run, in one form for records and for pytest-benchmark's files."""
+"""Gives benchmark times one common form, whether from a record or a pytest-benchmark file."""
 
 import statistics
 from collections.abc import Collection, Iterator, Mapping
@@ -10,7 +10,10 @@ from kernelgate.record import Record, benchmark_name
 
 @dataclass(frozen=True)
 class Fingerprint:
-    """Times compare only under one. `python` is set for the benchmarks of other projects."""
+    """The device and software of a run. Times are comparable only if these are equal.
+
+    `python` is set only for the benchmarks of other projects.
+    """
 
     device: str
     driver: str | None = None
@@ -31,7 +34,10 @@ class Fingerprint:
 
 @dataclass(frozen=True)
 class Measured:
-    """`definition` says what was timed, and `spread` is the samples' IQR over their median."""
+    """One benchmark's time in one run.
+
+    `definition` describes what was timed. `spread` is the samples' IQR divided by their median.
+    """
 
     name: str
     fingerprint: Fingerprint
@@ -48,17 +54,20 @@ class Measured:
 
 
 def definition_of(sizes: Mapping[str, int], moved_bytes: int | None) -> str:
-    """The bytes stand for the dtypes, which not every file names."""
+    """Describes a benchmark by its sizes and bytes moved.
+
+    The bytes stand in for the dtypes, which not every file names.
+    """
     return ", ".join([*(f"{name}={n}" for name, n in sorted(sizes.items())), f"{moved_bytes} B"])
 
 
 def main_baseline(names: Collection[str]) -> str | None:
-    """The one by which a change of the machine is judged."""
+    """Chooses the baseline that is used to detect a change in the machine's speed."""
     return "eager" if "eager" in names else next(iter(names), None)
 
 
 def is_time(value_us: float | None) -> bool:
-    """From a picosecond to 30 years, so that the ratio of any two can be computed."""
+    """Whether the value is from a picosecond to 30 years, so that no ratio of two overflows."""
     return value_us is not None and 1e-6 <= value_us <= 1e15
 
 

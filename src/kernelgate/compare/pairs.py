@@ -1,4 +1,4 @@
-"""Matches the specs and the benchmarks of two revisions, through renames, and lists what went."""
+"""Matches the specs and benchmarks of two revisions across renames, and reports removed ones."""
 
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -19,7 +19,7 @@ from kernelgate.spec.schema import Spec
 
 @dataclass(frozen=True, eq=False)
 class SpecFile:
-    """All paths but `path` are relative to the top of the repository."""
+    """A spec in one revision. All paths except `path` are relative to the repository's root."""
 
     path: Path
     file: Path
@@ -27,34 +27,36 @@ class SpecFile:
     candidate: Candidate | None
     reference: Candidate
     build: Command | None
-    wanted: bool  # false for one that was read only since a wanted one may be its renamed self
+    wanted: bool  # false if it was read only to check whether a selected spec was renamed
 
     @property
     def name(self) -> str:
         return self.path.stem
 
 
-# By a spec of base and one of head: base's name for each of head's cases that came from there.
+# For each (base spec, head spec): base's name for each of head's cases that came from that spec.
 _Cases = dict[tuple[SpecFile, SpecFile], dict[str, str]]
 
 
 @dataclass(frozen=True)
 class _CaseMatch:
-    """A case of base that a case of head may have come from."""
+    """A possible match between a case of base and a case of head."""
 
     old: tuple[SpecFile, str]
     new: tuple[SpecFile, str]
     renamed: bool
     edited: bool
-    distance: float  # 0 only if the two time the same thing
+    distance: float  # 0 only if both cases time the same work
 
 
 @dataclass(frozen=True)
 class Pair:
+    """A spec of base and a spec of head, with the benchmarks on which they are compared."""
+
     base: SpecFile
     head: SpecFile
-    benchmarks: Benchmarks  # those of head on which base's candidate is timed
-    cases: Mapping[str, str]  # base's name for each of head's cases, unless that is new
+    benchmarks: Benchmarks  # head's benchmarks on which base's candidate is timed too
+    cases: Mapping[str, str]  # base's name for each of head's cases that is not new
 
     def base_name(self, benchmark: str) -> str:
         case, direction = self.benchmarks[benchmark]
@@ -70,7 +72,10 @@ def pair_specs(
     suite: Suite | None,
     only: str | None,
 ) -> Iterator[Pair]:
-    """With `only`, no benchmark is looked at that has this name in neither revision."""
+    """Yields the pairs to compare, and reports new, removed and loosened checks to `builder`.
+
+    If `only` is given, just the benchmark that has this name in either revision is considered.
+    """
     # A spec that loses its candidate is no longer run.
     base = [_with_full_paths(one, renames) for one in base if one.candidate]
     head = [_with_full_paths(one, {}) for one in head if one.candidate]
@@ -100,7 +105,7 @@ def pair_specs(
 def _related(
     base: Sequence[SpecFile], head: Sequence[SpecFile], renames: Mapping[Path, Path]
 ) -> tuple[dict[SpecFile, SpecFile], list[tuple[SpecFile, SpecFile]]]:
-    """Base's spec for each of head's, and the other pairs of specs that share a candidate."""
+    """Returns base's spec for each of head's, and the other pairs that share a candidate."""
 
     def same_candidate(old: SpecFile, new: SpecFile) -> bool:
         return bool(old.candidate and _after_renames(old.candidate, renames) == new.candidate)
@@ -133,12 +138,12 @@ def _related(
 def _match_cases(
     matched: Mapping[SpecFile, SpecFile], sharing: Sequence[tuple[SpecFile, SpecFile]]
 ) -> _Cases:
-    """Each case is used once, and the best matches come first. One may move to another spec."""
+    """Matches each case at most once, best matches first. A case may have moved to another spec."""
     found: _Cases = {pair: {} for pair in (*((old, new) for new, old in matched.items()), *sharing)}
     options = [
         one for old, new in found for one in _case_matches(old, new, matched.get(new) is not old)
     ]
-    # Names decide, unless all of a spec's cases are still there unchanged, under whatever names.
+    # Equal names match first, unless all of a spec's cases still exist unchanged under any names.
     unchanged = {one.old for one in options if not one.edited}
     edited = {old for old, _ in found for was in old.spec.cases if (old, was) not in unchanged}
     options.sort(
@@ -173,7 +178,7 @@ def _pair(
     suite: Suite | None,
     only: str | None,
 ) -> Pair:
-    """The `fresh` cases are timed too, since base's candidate may be able to run them."""
+    """Builds one pair. It includes the `fresh` (new) cases, which base's candidate may run too."""
     shared = {}
     timed = {place: name for name, place in benchmarks_of(old.name, old.spec, suite).items()}
     for name, (case, direction) in benchmarks_of(new.name, new.spec, suite).items():
@@ -221,7 +226,7 @@ def _after_renames(named: Candidate, renames: Mapping[Path, Path]) -> Candidate:
 
 
 def _with_full_paths(file: SpecFile, renames: Mapping[Path, Path]) -> SpecFile:
-    """Names each `file.py:function` from the repository's top, so that a move changes none."""
+    """Makes each `file.py:function` relative to the repository's root, so a moved spec is equal."""
 
     def full(text: str) -> str:
         named = with_file(parse(text, file.file.parent), lambda path: Path(os.path.normpath(path)))

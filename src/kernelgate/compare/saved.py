@@ -1,4 +1,4 @@
-"""Reads a file of results: a record, or pytest-benchmark's JSON."""
+"""Reads a results file: a kernelgate record, or pytest-benchmark's JSON."""
 
 import json
 import math
@@ -56,7 +56,7 @@ def read_saved(path: Path) -> Saved:
 
 
 def _unusable_number(value: object) -> str | None:
-    """The place of the first number that no run writes, and that arithmetic would fail on."""
+    """Returns the key path of the first number that is not finite, or is too large to use."""
     if isinstance(value, dict | tuple):
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
             if key != "seed" and (place := _unusable_number(item)) is not None:
@@ -73,7 +73,7 @@ def first_error(error: ValidationError) -> str:
 
 
 def in_utc(time: datetime) -> datetime:
-    """Older pytest-benchmarks wrote UTC without saying so."""
+    """Takes a time without a zone as UTC, which is how older pytest-benchmark versions wrote it."""
     return time if time.tzinfo else time.replace(tzinfo=UTC)
 
 

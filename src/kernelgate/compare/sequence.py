@@ -1,4 +1,4 @@
-"""How long two versions are measured: until each verdict is clear, and a slowdown once more."""
+"""Decides how many rounds to measure: until each verdict is clear, and again if one fails."""
 
 import statistics
 from collections.abc import Callable, Sequence
@@ -6,16 +6,19 @@ from collections.abc import Callable, Sequence
 from kernelgate.compare.comparison import Compared
 from kernelgate.compare.interval import LOOKS, Round, estimate, mean_estimate, pass_limit
 
-# Times these benchmarks in the round of this number, and leaves out those that fail.
+# Takes benchmark names and the round's number, and times one round. It omits those that fail.
 Measure = Callable[[Sequence[str], int], dict[str, Round]]
 
 # A kernel may be slow in only some processes, so a pass takes more rounds than a slowdown does.
 _ROUNDS_TO_PASS, _ROUNDS_IN_DOUBT = 8, 16
-_MEAN_MARGIN = 1.5  # one interrupted call moves a mean, so it needs more room than a typical time
+_MEAN_MARGIN = 1.5  # one interrupted call can move the mean, so the mean gets a wider margin
 
 
 def decide(names: Sequence[str], measure: Measure, threshold: float, total: int) -> list[Compared]:
-    """`among` counts the benchmarks of the whole comparison."""
+    """Measures the benchmarks and returns their results. Those that fail are measured twice.
+
+    `total` is the number of benchmarks in the whole comparison. More of them widen each interval.
+    """
     found = _measure_until_decided(names, measure, threshold, total, _ROUNDS_TO_PASS)
     failing = [name for name, one in found.items() if one.fails]
     again = _measure_until_decided(failing, measure, threshold, len(failing), _ROUNDS_IN_DOUBT)
@@ -47,7 +50,7 @@ def _measure_until_decided(
 def _try_verdict(
     name: str, rounds: Sequence[Round], threshold: float, total: int, rounds_to_pass: int
 ) -> Compared | None:
-    """The verdict, unless more rounds are needed."""
+    """Returns the result, or None if more rounds are needed."""
     typical, mean = estimate(rounds, total), mean_estimate(rounds, total)
     base_us, limit = statistics.median(one.base_us for one in rounds), pass_limit(threshold)
     by_mean = Compared.timed(name, base_us, mean, threshold, pass_limit(threshold, _MEAN_MARGIN))

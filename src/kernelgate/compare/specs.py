@@ -1,4 +1,4 @@
-"""The benchmarks of a spec, and how a case of one revision differs from a case of another."""
+"""Lists a spec's benchmarks, and compares a case of one revision with a case of another."""
 
 import math
 from collections.abc import Callable, Iterable
@@ -14,7 +14,7 @@ Benchmarks = dict[str, tuple[str, Direction]]
 
 
 def benchmarks_of(name: str, spec: Spec, suite: Suite | None) -> Benchmarks:
-    """The case and the direction of each, by its name. Without a suite, those of all."""
+    """Returns each benchmark's case and direction by name. `suite=None` selects all suites."""
     found: Benchmarks = {}
     for label, case in spec.cases.items():
         if case.benchmark and (suite is None or suite in case.suites):
@@ -25,7 +25,7 @@ def benchmarks_of(name: str, spec: Spec, suite: Suite | None) -> Benchmarks:
 
 
 def match(old: Iterable[T], new: Iterable[T], *rules: Callable[[T, T], bool]) -> dict[T, T]:
-    """The old item for each new one that has one. An earlier rule decides before a later one."""
+    """Maps new items to old ones, using each old item once. The rules are tried in order."""
     left, new, found = list(old), list(new), dict[T, T]()
     for rule in rules:
         for item in (item for item in new if item not in found):
@@ -36,7 +36,7 @@ def match(old: Iterable[T], new: Iterable[T], *rules: Callable[[T, T], bool]) ->
 
 
 def changed_keys(base: Spec, old_case: str, head: Spec, case: str) -> list[str]:
-    """Of those that decide what is timed."""
+    """Returns the spec keys that differ between two cases and affect what is timed."""
     old, new = _definition(base, old_case), _definition(head, case)
     return [key for key in new if new[key] != old[key]]
 

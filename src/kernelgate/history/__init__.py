@@ -1,1 +1,1 @@
-"""Nightly benchmark history, and the changes in it."""
+"""Stores nightly benchmark results, and finds the runs at which a time changed."""

@@ -1,4 +1,7 @@
-"""The history as a branch of a remote, written without a checkout. It is only ever added to."""
+"""Copies runs between the history's folder and a remote git branch.
+
+It needs no checkout of the branch, and never deletes a run.
+"""
 
 import os
 import random
@@ -28,6 +31,8 @@ class _Entry:
 
 @dataclass(frozen=True)
 class Branch:
+    """The remote branch that stores the history, one file for each run."""
+
     repository: Repository
     remote: str
     name: str
@@ -44,9 +49,9 @@ class Branch:
         return f"{self.name} of {re.sub('//[^/]*@', '//', self.remote)}"  # without a password
 
     def pull(self, folder: Path) -> tuple[int, list[str]]:
-        """Writes the runs that the folder lacks or has damaged, and counts them.
+        """Downloads the runs that are missing or damaged in `folder`.
 
-        Also gives a message for each run that has no sound copy on either side.
+        Returns their number, and a message for each run of which neither side has an intact copy.
         """
         count, damaged = 0, []
         for name, entry in _runs_among(self._entries(self._fetch())).items():
@@ -59,12 +64,12 @@ class Branch:
                 count += 1
             except InputError as error:
                 damaged.append(f"on {self}, {error}")
-                if not path.exists():  # so that `check` knows that a run is lost
+                if not path.exists():  # keep it, so that `history check` reports the lost run
                     store.write(path, data)
         return count, damaged
 
     def push(self, runs: Mapping[str, Path]) -> int:
-        """Adds the runs that the branch lacks or has damaged, and counts them."""
+        """Uploads the runs that are missing or damaged on the branch, and returns their number."""
         ours = {name: self._store(path) for name, path in runs.items()}
         pauses_s = iter(_PAUSES_S)
         while True:
@@ -74,7 +79,7 @@ class Branch:
                 return 0
             commit = self._commit(tip, entries | new, len(new))
             try:
-                # The user's hooks are for their sources, and some stash the working tree.
+                # Skip the user's hooks: they are meant for source code, and some run `git stash`.
                 quietly = ("--quiet", "--no-verify", "--no-follow-tags", "--recurse-submodules=no")
                 self._git("push", *quietly, self.remote, f"{commit}:{self._ref}")
                 return len(new)
@@ -82,14 +87,14 @@ class Branch:
                 if (pause_s := next(pauses_s, None)) is None:
                     said = f"{self} refused {len(_PAUSES_S) + 1} pushes. {error}"
                     raise MachineError(said) from None
-                time.sleep(random.uniform(0, pause_s))  # so that two writers do not meet again
+                time.sleep(random.uniform(0, pause_s))  # random, so two writers do not collide
 
     @property
     def _ref(self) -> str:
         return f"refs/heads/{self.name}"
 
     def _fetch(self) -> str | None:
-        """Its last commit, if it exists."""
+        """Fetches the branch and returns its last commit, or None if there is no such branch."""
         tip = None
         try:
             listed = self._git("ls-remote", self.remote, self._ref).splitlines()
@@ -98,7 +103,8 @@ class Branch:
                 alone = ("--no-tags", "--no-recurse-submodules", "--no-write-fetch-head")
                 self._git("fetch", "--quiet", *alone, self.remote, self._ref)
         except InputError as error:
-            # A second writer in this clone may hold the lock of the remote-tracking branch.
+            # The fetch also fails if another process has locked the remote-tracking branch.
+            # That does no harm if the commit has arrived.
             if not (tip and self.repository.has(tip)):
                 raise MachineError(f"{self} cannot be fetched. {error}") from None
         return tip
@@ -129,7 +135,7 @@ class Branch:
         tree = self.repository.run("mktree", "-z", given=os.fsencode(rows)).decode().strip()
         words = ["commit-tree", tree, "-m", f"Add {added} run{'s' * (added > 1)}"]
         words += ["-p", parent] if parent else []
-        with suppress(InputError):  # a runner has no name or address to commit under
+        with suppress(InputError):  # fails if git has no user name or email, as on CI runners
             return self._git(*words).strip()
         return self._git(*_DEFAULT_AUTHOR, *words).strip()
 
@@ -138,7 +144,7 @@ class Branch:
 
 
 def runs_in(folder: Path) -> tuple[dict[str, Path], list[str]]:
-    """The sound runs by their names, and a message for each other file."""
+    """Returns the intact run files by name, and an error message for each other file."""
     runs, damaged = {}, []
     for path in store.files_in(folder):
         try:

@@ -1,4 +1,4 @@
-"""Measures what else moved at a change: the baseline's time, and the amount of work."""
+"""Measures two other causes of a change in time: the baseline's time, and the amount of work."""
 
 import math
 import re
@@ -13,7 +13,7 @@ from kernelgate.history.shapes import Floats, nightly_noise
 from kernelgate.history.tracks import Track
 
 _NEARBY_RUNS, _NEAREST_RUNS, _LAST_RUNS = 20, 2, 5
-_CLEAR_MOVE = 0.1  # of a logarithm
+_CLEAR_MOVE = 0.1  # a log ratio
 _SIGMAS = 3
 
 Indices = NDArray[numpy.intp]
@@ -21,7 +21,10 @@ Indices = NDArray[numpy.intp]
 
 @dataclass(frozen=True)
 class BaselineMove:
-    """`size` is the logarithm of the baseline's ratio. Noise alone may explain up to `margin`."""
+    """How much a baseline's time changed when the kernel's did.
+
+    `size` is log(after / before). Noise alone can explain a size of up to `margin`.
+    """
 
     name: str
     size: float
@@ -29,7 +32,10 @@ class BaselineMove:
 
 
 def baseline_move(track: Track, change: Change, start: int, end: int) -> BaselineMove | None:
-    """None if no baseline was timed on both sides. `start:end` are the runs of the two levels."""
+    """Measures how the baseline moved at `change`, or returns None if none was timed on both sides.
+
+    Runs `start:end` cover the level before the change and the level after it.
+    """
     names = list(track.baselines_us)
     while name := main_baseline(names):
         logs = numpy.log(track.baselines_us[name])
@@ -52,7 +58,7 @@ def baseline_move(track: Track, change: Change, start: int, end: int) -> Baselin
                 size = _step(logs, before, after, change, _SIGMAS * noise)
                 last = timed[timed < end][-_LAST_RUNS:]
                 late = float(numpy.median(logs[last]) - numpy.median(logs[before]))
-                # A baseline that has recovered excuses nothing of a kernel that is still slow.
+                # If the baseline has recovered and the kernel has not, the baseline is no cause.
                 still_slow = track.times_us[last].min() > math.sqrt(change.before * change.after)
                 if size > _CLEAR_MOVE and abs(late) < margin + size / 10 and still_slow:
                     size = late
@@ -62,7 +68,7 @@ def baseline_move(track: Track, change: Change, start: int, end: int) -> Baselin
 
 
 def _step(logs: Floats, before: Indices, after: Indices, change: Change, noise: float) -> float:
-    """The baseline's move at the change. One that it made some nights away does not count."""
+    """Returns the baseline's log ratio at a step, ignoring a move some nights before or after."""
     size = numpy.median(logs[after]) - numpy.median(logs[before])
     old = logs[before[before < change.earliest][-_NEAREST_RUNS:]]
     new = logs[after[after >= change.last][:_NEAREST_RUNS]]
@@ -74,16 +80,19 @@ def _step(logs: Floats, before: Indices, after: Indices, change: Change, noise: 
 
 
 def work_growth(old: str | None, new: str | None) -> float:
-    """Between two definitions, the logarithm of the growth in bytes or in the sizes' product.
+    """Returns the log ratio of the work of two benchmark definitions.
 
-    It is the larger of the two.
+    Work is the bytes moved or the product of the sizes, whichever grew more.
     """
     patterns = (r"=([1-9]\d{0,30})", r"([1-9]\d{0,30}) B$")
     return max(_log_product(one, new) - _log_product(one, old) for one in patterns)
 
 
 def most_growth(old: str | None, new: str | None) -> float:
-    """The logarithm of a ratio of times that new sizes surely stay under: cubic in each number."""
+    """Returns an upper bound on the log ratio of times that new sizes can explain.
+
+    It assumes that the time is at most cubic in each number of the definition.
+    """
     before, after = (re.findall(r"(?<!\w)[1-9]\d{0,30}", one or "") for one in (old, new))
     if len(before) != len(after):
         return math.inf

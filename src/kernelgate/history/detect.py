@@ -1,4 +1,4 @@
-"""Finds the lasting steps and drifts in a series of nightly times."""
+"""Finds lasting steps and gradual drifts in a series of nightly times."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -14,16 +14,16 @@ from kernelgate.history.shapes import MIN_NIGHTS, Shape, best_shapes, propose_st
 __all__ = ["Change", "find_changes"]
 
 _MIN_CHANGE = math.log(1.015)
-# Only these nights on each side judge a change, so that its verdict does not fade with age.
+# A change is scored on only this many nights on each side, so its score does not fall as it ages.
 _NEARBY_NIGHTS = 80
 
 
 @dataclass(frozen=True)
 class Change:
-    """A lasting move from `before` to `after`, in the units of the input.
+    """A lasting change of the time from `before` to `after`, in the units of the input.
 
-    A step came at about night `first`, and with 95% probability from `earliest` to `last`.
-    A drift runs from `first`, which is also `earliest`, to `last`.
+    For a step, `first` is the best estimate of its night, and `earliest` to `last` is a 95%
+    interval. A drift lasts from `first` to `last`, and its `earliest` equals `first`.
     """
 
     kind: Literal["step", "drift"]
@@ -35,7 +35,10 @@ class Change:
 
 
 def find_changes(times: np.ndarray) -> list[Change]:
-    """The changes in positive `times`, one a night. Each starts where the last one ended."""
+    """Returns the changes in `times`, which has one positive value for each night.
+
+    The `before` of each change is the `after` of the previous one.
+    """
     if times.ndim != 1 or not (np.isfinite(times) & (times > 0)).all():
         raise ValueError("times must be one row of finite numbers above zero")
     if len(times) < 2 * MIN_NIGHTS:
@@ -49,7 +52,7 @@ def find_changes(times: np.ndarray) -> list[Change]:
 
 
 class _Search:
-    """Moves, merges and drops proposed changes until each one left is worth its cost."""
+    """A local search that moves, merges and drops proposed changes while the score improves."""
 
     def __init__(self, series: LogSeries, shapes: list[Shape]) -> None:
         self._series, self._shapes = series, shapes
@@ -59,7 +62,7 @@ class _Search:
         seen = set()
         while self._shapes and (state := tuple(self._shapes)) not in seen:
             seen.add(state)
-            # Merging comes first: no single stair of a slow drift would be worth keeping.
+            # Merge first: a slow drift is proposed as small steps, and each alone would be dropped.
             self._reshape()
             self._drop_weakest()
 
@@ -87,7 +90,7 @@ class _Search:
                 index += 1
 
     def _replace(self, begin: int, end: int) -> bool:
-        """Put one shape in the place of `shapes[begin:end]`, if that is better."""
+        """Replaces `shapes[begin:end]` with one shape if that scores better, and says if it did."""
         options, old = self._best_shapes(*self._between_neighbours(begin, end)), self._shapes[begin]
         if end == begin + 1:
             options = [new for new in options if not new.is_step and new != old]
@@ -98,7 +101,11 @@ class _Search:
         return gain > 0
 
     def _drop_weakest(self) -> None:
-        """Drop up to three in a row from each neighbourhood: the rest may then be needed."""
+        """Drops the shapes that lower the score, or that too few nights confirm.
+
+        One pass drops at most three consecutive shapes in each neighbourhood, because the others
+        there may be needed once those are gone.
+        """
         count = len(self._shapes)
         groups = [(at, at + size) for size in (1, 2, 3) for at in range(count - size + 1)]
         gains = [(self._gain(*group, []), *group) for group in groups]
@@ -110,7 +117,7 @@ class _Search:
         self._shapes = sorted(set(self._shapes) - set(dropped))
 
     def _gain(self, begin: int, end: int, new: list[Shape]) -> float:
-        """How much better the series fits with `new` in the place of `shapes[begin:end]`."""
+        """Returns how much the score rises if `new` replaces `shapes[begin:end]`."""
         near = self._nearby(self._shapes[begin:end] + new)
         shapes = self._shapes[:begin] + new + self._shapes[end:]
         with_new, with_old = (
@@ -119,7 +126,7 @@ class _Search:
         return with_new - with_old
 
     def _has_enough_nights(self, index: int) -> bool:
-        """Whether three nights on each side are nearer to that side's level than to the other."""
+        """Whether each side of a shape has three nights nearer to its level than to the other."""
         shape, (start, stop) = self._shapes[index], self._step_range(index)
         before, after, _ = self._levels(index)
         past = (self._series.logs[start:stop] - (before + after) / 2) * (after - before)
@@ -127,7 +134,7 @@ class _Search:
         return min(int(old.sum()), int(new.sum())) >= MIN_NIGHTS
 
     def _place(self, index: int) -> tuple[int, int, int]:
-        """The earliest, the median and the latest night of a step."""
+        """Returns the 2.5%, 50% and 97.5% quantiles of the night on which a step happened."""
         start, stop = self._step_range(index)
         probabilities = self._series.step_probabilities(start, stop, *self._levels(index))
         earliest, first, last = (
@@ -138,20 +145,24 @@ class _Search:
         return min(earliest, first), first, max(last, first)
 
     def _levels(self, index: int) -> tuple[float, float, float]:
-        """The levels before and after a shape, and the scale of the noise around it."""
+        """Returns the log times before and after a shape, and the scale of the noise there."""
         near = self._nearby([self._shapes[index]])
         shapes = _within(self._shapes, *near)
         fit, at = self._series.fit(shapes, *near), shapes.index(self._shapes[index])
         return fit.levels[at], fit.levels[at + 1], fit.scale
 
     def _between_neighbours(self, begin: int, end: int) -> tuple[int, int]:
-        """The nights between the neighbours of `shapes[begin:end]`."""
+        """Returns the range of nights between the shapes on either side of `shapes[begin:end]`."""
         start = self._shapes[begin - 1].last if begin else 0
         stop = self._shapes[end].first if end < len(self._shapes) else len(self._series.logs)
         return start, stop
 
     def _step_range(self, index: int) -> tuple[int, int]:
-        """The nearby part of a shape's room, and a little of any drift, which a step may touch."""
+        """Returns the range of nights in which to look for a step.
+
+        These are the nearby nights between its neighbours, and a little of a neighbouring drift,
+        because a step may touch a drift.
+        """
         (start, stop), near = (
             self._between_neighbours(index, index + 1),
             self._nearby([self._shapes[index]]),
@@ -173,7 +184,7 @@ def _within(shapes: Sequence[Shape], start: int, stop: int) -> tuple[Shape, ...]
 
 
 def _worth_reporting(changes: Iterator[Change]) -> Iterator[Change]:
-    """Hold small changes back until they add up, and then report them as one drift."""
+    """Yields changes of at least 1.5%. Smaller ones become one drift once they add up to that."""
     held: list[Change] = []
     for change in changes:
         held.append(change)

@@ -1,7 +1,9 @@
-"""How well a set of steps and ramps explains log times whose noise is unknown.
+"""Scores how well a set of steps and ramps explains a series of log times.
 
-A night is its level plus Student-t noise that follows the night before, or else a bad night.
-The noise's size and correlation are averaged over, so doubt about them counts against a change.
+In the model, a night's value is the current level plus Student-t noise, which may be correlated
+with the previous night's. A few nights are outliers ("bad nights") instead. The noise's scale and
+correlation are unknown, so the likelihood is averaged over them: the less certain they are, the
+more evidence a change needs.
 """
 
 import math
@@ -18,7 +20,7 @@ _SCALES = np.geomspace(0.4, 2.8, 10)[:, None]
 _MIN_SCALE = 0.001
 _CORRELATIONS = np.array([0.0, 0.5, 0.9])[:, None, None]
 _LOG_PRIOR = np.log([0.836, 0.162, 0.002])
-# Correlated noise imitates a change far more often, so under it each one costs this much more.
+# The extra penalty per change at each correlation. Correlated noise often looks like a change.
 _CORRELATED_COST = np.array([0.0, 3.7, 3.7])
 _MAX_TICK = 0.15
 _REFITS = 4
@@ -27,7 +29,7 @@ _STEP_COST, _DRIFT_COST = 2.65, 10.5
 
 @dataclass(frozen=True)
 class Fit:
-    """`levels` has one entry more than there are shapes."""
+    """The levels fitted before, between and after some shapes, and what they leave unexplained."""
 
     levels: Floats
     residuals: Floats
@@ -35,11 +37,11 @@ class Fit:
 
 
 class LogSeries:
-    """Log times, and what is known of their noise before any change is."""
+    """A series of log times, with a noise estimate that does not depend on where it changes."""
 
     def __init__(self, logs: Floats) -> None:
         self.logs = logs
-        # Without this floor, a coarse clock's equal readings would pass for a lack of noise.
+        # A coarse timer often repeats a reading. Without this floor, that would look like no noise.
         self._least_scale = 0.75 * _clock_tick(logs)
         self.noise = max(nightly_noise(logs), self._least_scale)
         self.clipped = clip_outliers(logs, self.noise)
@@ -47,13 +49,13 @@ class LogSeries:
         self._scores: dict[tuple[Shapes, int, int], float] = {}
 
     def fit(self, shapes: Shapes, start: int, stop: int) -> Fit:
-        """The levels between `shapes` on nights `start:stop`, by reweighted least squares."""
+        """Fits the levels around `shapes` to nights `start:stop`, by reweighted least squares."""
         if (key := (shapes, start, stop)) not in self._fits:
             self._fits[key] = self._fit(*key)
         return self._fits[key]
 
     def score(self, shapes: Shapes, start: int, stop: int) -> float:
-        """The log likelihood of nights `start:stop` under `shapes`, less what those cost."""
+        """Returns the log likelihood of nights `start:stop`, minus a penalty for each shape."""
         if (key := (shapes, start, stop)) not in self._scores:
             fit = self.fit(*key)
             each = self._log_likelihoods(fit) + _LOG_PRIOR - len(shapes) * _CORRELATED_COST
@@ -64,7 +66,7 @@ class LogSeries:
     def step_probabilities(
         self, start: int, stop: int, before: float, after: float, scale: float
     ) -> Floats:
-        """For each night of `start:stop`, the probability that it is the first at `after`."""
+        """Returns, for each night of `start:stop`, the probability that the step happened then."""
         logs, scale = self.logs[start:stop], max(scale, self._least_scale)
         old, new = (_student(logs - x, scale) + _bad_night(logs - x) for x in (before, after))
         totals = np.concatenate(([-np.inf], np.log(old / new).cumsum()[:-1]))
@@ -89,10 +91,10 @@ class LogSeries:
         return Fit(levels.astype(np.float64), residuals, scale)
 
     def _log_likelihoods(self, fit: Fit) -> Floats:
-        """One for each correlation, summed over the scales."""
+        """Returns one log likelihood for each correlation, summed over the noise scales."""
         residuals, scales = fit.residuals, np.maximum(_SCALES * fit.scale, self._least_scale)
         bad, alone = _bad_night(residuals), _student(residuals, scales)
-        # A bad night says nothing about the next one.
+        # An outlier is not correlated with the next night.
         follows = (alone / (alone + bad))[:, :-1]
         carried = _student(residuals[1:] - _CORRELATIONS * residuals[:-1], scales)
         later = follows * carried + ((1 - follows) * alone[:, 1:] + bad[1:])
@@ -102,7 +104,10 @@ class LogSeries:
 
 
 def _clock_tick(logs: Floats) -> float:
-    """The smallest move that was exactly undone the night after, three times. Otherwise zero."""
+    """Estimates the timer's resolution, or returns 0 if the series does not show it.
+
+    The estimate is the smallest move that was exactly undone the next night, at least three times.
+    """
     undone = np.abs(logs[2:] - logs[1:-1])[logs[2:] == logs[:-2]]
     if len(undone) < 3:
         return 0.0
@@ -112,19 +117,20 @@ def _clock_tick(logs: Floats) -> float:
 
 
 def _cost(shapes: Shapes, index: int, stop: int, fit: Fit) -> float:
-    """What a change must add to the log likelihood: more where chance most often imitates one.
+    """Returns the penalty for one change: how much it must add to the log likelihood to be kept.
 
-    The weights come from simulation; `benchmarks/detection.py` shows what moving one does.
+    The penalty is higher for the kinds of change that noise produces most often. The weights come
+    from simulation. Run `benchmarks/detection.py` to see the effect of changing one.
     """
     shape, size = shapes[index], abs(float(fit.levels[index + 1] - fit.levels[index]))
     lasted = (shapes[index + 1].first if index + 1 < len(shapes) else stop) - shape.first
     small = 7.2 * min(max((0.025 - size) / 0.01, 0), 1)
     noisy = 6.7 * math.log(min(max(fit.scale / 0.0091, 1), 2))
-    # The further back a change may lie, the more places chance has had to imitate it.
+    # The more nights have passed, the more chances noise has had to look like a change.
     old = 1.5 * math.log(max((stop - shape.last) / 5, 1))
     young = 123 / len(fit.residuals)
     brief = 2.5 * max(5 - lasted, 0)
-    # Wandering noise does not reach far, so a large change need not wait for more nights.
+    # Correlated noise stays small, so a large change needs fewer nights to confirm it.
     unconfirmed = (young + brief) * 0.08 / max(size, 0.08)
     return (_STEP_COST if shape.is_step else _DRIFT_COST) + small + noisy + old + unconfirmed
 
@@ -137,6 +143,6 @@ def _student(residuals: Floats, scale: Floats | float) -> Floats:
 
 
 def _bad_night(residuals: Floats) -> Floats:
-    """Half a Cauchy density: a disturbance only slows, and by any amount."""
+    """The density of an outlier: half a Cauchy, since a disturbance only slows, by any amount."""
     peak = _BAD_SHARE * 2 / (np.pi * _BAD_SIZE)
     return (residuals > 0) * peak / (1 + (residuals / _BAD_SIZE) ** 2)

@@ -1,4 +1,4 @@
-"""A history's runs in order, and each benchmark's times under one fingerprint as a series."""
+"""Reads the history's folder, and groups its times into series."""
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, replace
@@ -19,6 +19,8 @@ from kernelgate.record import Status
 
 @dataclass(frozen=True, eq=False)
 class Run:
+    """One stored run, without its times."""
+
     path: Path
     is_record: bool
     started: datetime
@@ -27,7 +29,7 @@ class Run:
 
     @property
     def order(self) -> tuple[datetime, datetime, str]:
-        """By its commit first, so that a late run of an old commit takes its old place."""
+        """The sort key. It starts with the commit's time, so reruns of old commits sort early."""
         committed = in_utc(self.commit.time) if self.commit and self.commit.time else None
         return committed or self.started, self.started, self.path.name
 
@@ -38,7 +40,10 @@ class Run:
 
 @dataclass(frozen=True, eq=False)
 class Series:
-    """A baseline has NaN for the runs that did not time it."""
+    """One benchmark's times, at the same sizes and with the same fingerprint.
+
+    `baselines_us` has NaN for each run that did not time that baseline.
+    """
 
     name: str
     spec: str | None
@@ -48,23 +53,23 @@ class Series:
     times_us: Floats
     baselines_us: dict[str, Floats]
     disturbed: list[bool]
-    last_name: str  # of its benchmark, which may have been renamed since
+    last_name: str  # the benchmark's latest name, which differs from `name` after a rename
 
     @property
     def lineage(self) -> tuple[str, str]:
-        """What it shares with the series of other drivers, sizes and names."""
+        """The benchmark's latest name and device, which new drivers and sizes do not change."""
         return self.last_name, self.fingerprint.device
 
 
 @dataclass(frozen=True)
 class History:
     runs: list[Run]
-    series: list[Series]  # by name, and then by their first run
-    damaged: list[str]  # a message for each such file
+    series: list[Series]  # sorted by name, then by first run
+    damaged: list[str]  # an error message for each damaged file
 
     @property
     def newest(self) -> datetime:
-        """When the last run began. A run from the future had a wrong clock, and does not count."""
+        """When the last run started. Start times in the future, from a wrong clock, are ignored."""
         now = datetime.now(UTC)
         return max((run.started for run in self.runs if run.started <= now), default=now)
 
@@ -102,10 +107,11 @@ def read_history(folder: Path) -> History:
 
 
 def _follow_renames(series: list[Series], position: dict[Run, int]) -> list[Series]:
-    """A benchmark was renamed if it ends, and one like it begins in the device's next run.
+    """Detects renamed benchmarks, and sets `last_name` in their series.
 
-    That one has its sizes, its spec or its case's name, and over half of its time. No other may
-    fit either of the two.
+    A benchmark counts as renamed if it ends and a similar one starts in the device's next run. The
+    new one must have the same sizes, the same spec or case name, and over half of the old time.
+    Neither of the two may match any other benchmark.
     """
     first, last = dict[tuple[str, str], Series](), dict[tuple[str, str], Series]()
     runs_on = defaultdict[str, set[int]](set)
@@ -140,7 +146,7 @@ def _case(series: Series) -> str:
 
 
 def _distinct(runs: list[Run]) -> list[Run]:
-    """A run counts once, though its file was copied or its pytest-benchmark file added too."""
+    """Sorts the runs, and drops duplicates: copied files, and a record's pytest-benchmark file."""
     recorded = {run.started for run in runs if run.is_record}
     by_name = {run.path.name: run for run in runs if run.is_record or run.started not in recorded}
     return sorted(by_name.values(), key=lambda run: run.order)

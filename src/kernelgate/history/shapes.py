@@ -1,4 +1,7 @@
-"""Where steps and ramps would fit a series, by least squares: quick, and too eager to decide."""
+"""Proposes steps and ramps for a series of log times, by least squares.
+
+This is fast but proposes too many, so `detect` decides which to keep.
+"""
 
 from dataclasses import dataclass
 
@@ -8,7 +11,7 @@ from numpy.typing import NDArray
 Floats = NDArray[np.float64]
 
 MIN_NIGHTS = 3
-LARGE = 1.25  # a ratio of times that is beyond the usual difference between two nights
+LARGE = 1.25  # a ratio of times well above the usual noise between two nights
 _MIN_NOISE = 0.0005
 _MIN_SHIFT = 0.006
 _MIN_SIGMAS = 3.0
@@ -18,7 +21,7 @@ _RAMP_GRID = 16
 
 @dataclass(frozen=True, order=True)
 class Shape:
-    """A move that begins on night `first` and is complete on night `last`."""
+    """A step or a linear ramp, which starts on night `first` and is complete on night `last`."""
 
     first: int
     last: int
@@ -29,18 +32,18 @@ class Shape:
 
 
 def median(values: Floats) -> float:
-    """The lower median, for a tenth of what `np.median` costs on a short array."""
+    """Returns the lower median. On a short array it is ten times faster than `np.median`."""
     middle = (len(values) - 1) // 2
     return float(np.partition(values, middle)[middle])
 
 
 def nightly_noise(logs: Floats, lag: int = 1) -> float:
-    """A standard deviation from differences, which steps and bad nights hardly touch."""
+    """Estimates the noise's standard deviation from differences, robustly to steps and outliers."""
     return max(1.05 * median(np.abs(logs[lag:] - logs[:-lag])), _MIN_NOISE)
 
 
 def clip_outliers(logs: Floats, noise: float) -> Floats:
-    """Pull each night towards the median of five, which flattens two bad nights but not three."""
+    """Clips each night to near the median of five nights. Three slow nights in a row survive."""
     fives = np.arange(len(logs) - 4)[:, None] + np.arange(5)
     medians = np.sort(logs[fives], axis=1)[:, 2]
     medians = medians.take(np.arange(-2, len(logs) - 2), mode="clip")
@@ -49,8 +52,9 @@ def clip_outliers(logs: Floats, noise: float) -> Floats:
 
 
 def propose_steps(clipped: Floats, noise: float) -> list[Shape]:
-    # Correlated nights differ more at a distance, and their means wander further. The power
-    # discounts that ratio in a short series, where it is mostly chance.
+    """Returns possible steps, by splitting the series until no split is significant."""
+    # Correlated noise needs a higher threshold. It shows as larger differences at a lag of 3 than
+    # at 1. The exponent gives that ratio less weight in a short series, where it is mostly chance.
     ratio = min(max(nightly_noise(clipped, 3) / nightly_noise(clipped), 1), 1.5)
     threshold = _MIN_SIGMAS * noise * ratio ** (3 * len(clipped) / (len(clipped) + 100))
     cuts: list[int] = []
@@ -64,7 +68,7 @@ def propose_steps(clipped: Floats, noise: float) -> list[Shape]:
 
 
 def best_shapes(clipped: Floats, start: int, stop: int) -> list[Shape]:
-    """The best step in `start:stop`, and the best ramp if that fits better."""
+    """Returns the best step in `start:stop`, and also the best ramp if that fits better."""
     if stop - start < 2 * MIN_NIGHTS:
         return []
     sums = _sums(clipped[start:stop])
@@ -75,7 +79,7 @@ def best_shapes(clipped: Floats, start: int, stop: int) -> list[Shape]:
 
 
 def ramp_to_step(clipped: Floats, ramp: Shape) -> Shape:
-    """The step that a ramp would be if it rose all at once."""
+    """Returns the single step that best fits the nights of a ramp."""
     values = clipped[ramp.first - 1 : ramp.last + 1]
     night = ramp.first + int(np.abs(_sums(values)[1:-1]).argmax())
     return Shape(night, night)
@@ -88,7 +92,10 @@ def _sums(values: Floats) -> Floats:
 
 
 def _split(values: Floats, threshold: float) -> tuple[int, ...]:
-    """The best cut, or the two ends of a bump, which a long series hides from any one cut."""
+    """Returns the best night to split at, both ends of a bump, or nothing if neither stands out.
+
+    A bump is a short stretch at another level. In a long series, no single split would find it.
+    """
     nights = len(values)
     if nights < 2 * MIN_NIGHTS:
         return ()
@@ -101,7 +108,7 @@ def _split(values: Floats, threshold: float) -> tuple[int, ...]:
         totals = np.abs(sums[width:] - sums[:-width])[MIN_NIGHTS:-MIN_NIGHTS]
         at = MIN_NIGHTS + int(totals.argmax())
         score = totals[at - MIN_NIGHTS] / (width * (1 - width / nights)) ** 0.5
-        # A bump has many more places to be by chance.
+        # There are many more possible bumps than splits, so a bump needs a higher score.
         options.append((score / 1.4, width, (at, at + width)))
     for score, width, cuts in sorted(options, reverse=True):
         if score > max(threshold, _MIN_SHIFT * (width * (1 - width / nights)) ** 0.5):
@@ -118,9 +125,9 @@ def _best_cut(sums: Floats) -> tuple[int, float]:
 
 
 def _best_ramp(sums: Floats) -> tuple[int, int, float]:
-    """Search a coarse grid of both ends, then finer ones around the best."""
+    """Returns the best ramp's ends and score, from a coarse grid search and then finer ones."""
     nights = len(sums) - 1
-    # A ramp is the mean of the steps along it, so its fit comes from sums of theirs.
+    # A ramp is the mean of the steps along it, so its score is computed from their prefix sums.
     areas = np.concatenate(([0], sums.cumsum()))
     first = last = nights // 2
     stride = nights // _RAMP_GRID + 1

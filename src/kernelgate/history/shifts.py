@@ -1,4 +1,4 @@
-"""What each change of a benchmark means: a regression that is open, fixed or accepted, or none."""
+"""Classifies each detected change: an open, fixed or accepted regression, or no regression."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -17,19 +17,23 @@ from kernelgate.history.series import History, Run, Series
 from kernelgate.history.shapes import LARGE, MIN_NIGHTS
 from kernelgate.history.tracks import Track, tracks_of
 
-# No change becomes `retired`, but stored verdicts have that state.
+# `retired` is never assigned. It is listed because stored verdicts contain it.
 State = Literal["open", "fixed", "accepted", "machine", "not_reproduced", "retired", "faster"]
 
 _IDLE_AFTER = timedelta(days=7)
-_NEGLIGIBLE = 0.015  # of a logarithm
-_MAX_BASELINE_FACTOR = 3  # times the change: a baseline that moved further had a cause of its own
+_NEGLIGIBLE = 0.015  # a log ratio
+_MAX_BASELINE_FACTOR = 3  # a baseline that moved this many times as far had a cause of its own
 _EARLY_STEP = 1.5
 _MARGIN_RUNS = 3
 
 
 @dataclass
 class Shift:
-    """`change`, `start` and `end` count the track's runs. `start:end` spans the two levels."""
+    """A change in one benchmark's time, with its state and what explains it.
+
+    `change`, `start` and `end` index the track's runs. Runs `start:end` cover the level before the
+    change and the level after it.
+    """
 
     track: Track
     change: Change
@@ -39,16 +43,16 @@ class Shift:
     baseline: BaselineMove | None = None
     explained_ratio: float = 1  # the part of `ratio` that the machine or new sizes explain
     note: str | None = None
-    latest: Run | None = None  # on any track, if no change came after this one
+    latest: Run | None = None  # the benchmark's last run on any track, if this is its last change
 
     @property
     def series(self) -> Series:
-        """That of the run `bad`."""
+        """The series that contains the run `bad`."""
         return self.track.origins[self.change.last]
 
     @property
     def earlier_series(self) -> Series:
-        """That of the run `good`."""
+        """The series that contains the run `good`."""
         return self.track.origins[max(self.change.earliest - 1, 0)]
 
     @property
@@ -57,21 +61,22 @@ class Shift:
 
     @property
     def own_ratio(self) -> float:
+        """The part of `ratio` that is due to the kernel itself."""
         return self.ratio / self.explained_ratio
 
     @property
     def good(self) -> Run:
-        """The last run that is surely before it."""
+        """The last run before the interval in which the change happened."""
         return self.track.runs[max(self.change.earliest - 1, 0)]
 
     @property
     def bad(self) -> Run:
-        """The first run that is surely after it."""
+        """The run at the end of the interval in which the change happened."""
         return self.track.runs[self.change.last]
 
     @property
     def outer_runs(self) -> tuple[Run, Run]:
-        """Runs well inside the two levels, in case the change was placed a little wrong."""
+        """One run well before the change and one well after, in case it was located wrongly."""
         before = max(self.change.earliest - 1 - _MARGIN_RUNS, self.start)
         return self.track.runs[before], self.latest or self.track.runs[self.end - 1]
 
@@ -80,16 +85,17 @@ class Shift:
         return self.earlier_series.fingerprint != self.series.fingerprint
 
     def commits_in(self, repository: Repository | None) -> tuple[Commit, Commit] | None:
-        """Those of the witnesses, if it has the very code that they ran."""
+        """Returns the commits of `outer_runs`, if the repository has the exact code that ran."""
         good, bad = (
             repository.known(run.commit) if repository else None for run in self.outer_runs
         )
         return (good, bad) if good and bad and not (good.dirty or bad.dirty) else None
 
     def apply_retiming(self, time_us: float | None) -> None:
-        """Takes the result that its two commits are equally fast now, at `time_us`.
+        """Updates the state after both commits were timed again, and both took about `time_us`.
 
-        A driver or a compiler can slow both commits and leave the baseline alone. That stays open.
+        The state usually becomes `not_reproduced`. But a driver or a compiler can slow both commits
+        and not the baseline, and such a regression stays open.
         """
         definitions = {one.definition for one in (*_series_around(self), self.track.origins[-1])}
         is_real = self.own_ratio > LARGE or self.has_new_software
@@ -101,7 +107,10 @@ class Shift:
 
 
 def find_shifts(history: History, accepted: Accepted) -> list[Shift]:
-    """A regression stays open until it is fixed or accepted, also if it is no longer timed."""
+    """Finds and classifies the changes of every benchmark.
+
+    A regression stays open until it is fixed or accepted, even if its benchmark is no longer timed.
+    """
     found, newest = [], history.newest
     for lineage in history.lineages().values():
         tracks = sorted(tracks_of(lineage), key=lambda track: track.runs[-1].order)
@@ -136,7 +145,7 @@ def _shifts(track: Track) -> Iterator[Shift]:
             _attribute_to_machine(shift, old.fingerprint != new.fingerprint)
             yield shift
         elif _is_open(shift):
-            # Under two sizes or names, times compare only roughly: only a large loss counts.
+            # Times under other sizes or names compare only roughly, so report only large slowdowns.
             if shift.baseline:
                 expected = max(shift.baseline.size, work_growth(old.definition, new.definition))
             else:
@@ -147,10 +156,10 @@ def _shifts(track: Track) -> Iterator[Shift]:
 
 
 def _early_step(track: Track, later: Sequence[Change]) -> Iterator[Change]:
-    """A large slowdown after the first run or two, which are too few for the detector.
+    """Yields a large slowdown after the first run or two, which are too few for the detector.
 
-    A disturbance only slows a run, so even one fast run shows the earlier level. That is too
-    little evidence if the commit stayed the same.
+    A disturbance can only slow a run, so even one fast run shows the earlier level. That evidence
+    is not enough if the commit stayed the same.
     """
     times_us, commits = track.times_us, [run.commit for run in track.runs[:MIN_NIGHTS]]
     level = later[0].before if later else float(numpy.median(times_us))
@@ -165,14 +174,17 @@ def _early_step(track: Track, later: Sequence[Change]) -> Iterator[Change]:
 
 
 def _series_around(shift: Shift) -> tuple[Series, Series]:
-    """The series just outside the change. The detector cannot part two events that are closer."""
+    """Returns the series a few runs before the change, and a few runs after it.
+
+    The detector cannot separate two events that are closer together than that.
+    """
     before = max(shift.change.earliest - MIN_NIGHTS, shift.start)
     after = min(shift.change.last + MIN_NIGHTS, shift.end) - 1
     return shift.track.origins[before], shift.track.origins[after]
 
 
 def _attribute_to_machine(shift: Shift, new_software: bool) -> None:
-    """Takes the baseline's share off the change. If only noise is left, it is the machine's."""
+    """Discounts what the baseline explains. If only noise is left, the state becomes `machine`."""
     if (baseline := shift.baseline) is None:
         if _came_without_a_commit(shift):
             shift.state, shift.note = "machine", "the commit was the same before and after"
@@ -189,7 +201,10 @@ def _attribute_to_machine(shift: Shift, new_software: bool) -> None:
 
 
 def _came_without_a_commit(shift: Shift) -> bool:
-    """The commit from before it must be near the new level too: a later one may have added more."""
+    """Whether the same commit ran both before and after the change.
+
+    That commit must itself be near the new level, or a later commit may have added to the slowdown.
+    """
     first, last = shift.outer_runs[0].commit, shift.bad.commit
     if not (first and last and first.id == last.id) or first.dirty or last.dirty:
         return False
@@ -199,7 +214,7 @@ def _came_without_a_commit(shift: Shift) -> bool:
 
 
 def _accept(shifts: Sequence[Shift], accepted: Accepted) -> None:
-    """A line serves one regression of a track, the latest that it can."""
+    """Marks the accepted regressions. A line accepts one per track: the latest that it covers."""
     used: set[tuple[Track, int]] = set()
 
     def fits(line: Acceptance, shift: Shift) -> bool:
@@ -215,7 +230,10 @@ def _accept(shifts: Sequence[Shift], accepted: Accepted) -> None:
 
 
 def _fix(shifts: Sequence[Shift]) -> None:
-    """A gain undoes the regression of its own size, or else goes to the open ones, latest first."""
+    """Marks the regressions that later speed-ups made up for.
+
+    A speed-up goes first to a regression of the same size, and then to the open ones, latest first.
+    """
     unfixed: list[tuple[Shift, float]] = []
     for shift in shifts:
         if shift.state in ("open", "accepted"):
@@ -237,13 +255,13 @@ def _fix(shifts: Sequence[Shift]) -> None:
 
 
 def _is_later_gain(shift: Shift, ended: Track, newest: Track) -> bool:
-    """A gain on the newest track counts for a track that ended too early to show it."""
+    """Whether `shift` is a speed-up on the newest track, too late for `ended` to have shown it."""
     end = ended.runs[1 - MIN_NIGHTS :][0]
     return shift.track is newest and shift.ratio < 1 and shift.bad.order >= end.order
 
 
 def _can_fix(gain: Shift, regression: Shift) -> bool:
-    """A gain that came with a change of the machine fixes only a regression that did too."""
+    """A speed-up that came with a machine change can fix only a regression that also did."""
     if gain.state == "faster" and not gain.has_new_software:
         return True
     return regression.has_new_software or regression.explained_ratio != 1

@@ -1,8 +1,8 @@
-"""The history's folder: one immutable file a run, so that writers never meet.
+"""Writes and verifies the history's files: one immutable file per run, so writers never conflict.
 
-A file has two lines of JSON. The first has what `check` needs, and the second is the record or the
-pytest-benchmark file as it was added. The file's name holds a digest of the second line, and the
-first line holds a checksum of both.
+A file has two lines of JSON. The first is a summary with all that `history check` needs. The second
+is the record or the pytest-benchmark file as it was added. The file's name contains a digest of the
+second line, and the first line contains a checksum of both.
 """
 
 import hashlib
@@ -44,6 +44,8 @@ _Time = Annotated[float, Field(ge=1e-6, le=1e15)]
 
 @dataclass(frozen=True, slots=True)
 class Point:
+    """One benchmark's time in one run."""
+
     name: str
     time_us: _Time
     definition: str | None
@@ -58,18 +60,20 @@ class Machine(Value):
 
 
 class Summary(Value):
+    """The first line of a run's file."""
+
     version: Literal[1]
     source: Literal["record", "pytest-benchmark"]
     started: AwareDatetime
     commit: Commit | None
     specs: dict[str, Status]
     machines: tuple[Machine, ...]
-    rest_bytes: int  # of the second line, by which a file that was cut short is known
+    rest_bytes: int  # the length of the second line, to detect a truncated file
     checksum: str | None = None
 
 
 def add(folder: Path, saved: Saved, commit: Commit | None) -> tuple[Path, bool]:
-    """The run's file, and whether it is new. The name comes from the run's content."""
+    """Stores a run, and returns its file and whether it is new. The content decides the name."""
     record = saved.record
     if saved.started is None:
         raise InputError.at(saved.path, None, "it has no `datetime`, so no place in the history")
@@ -94,7 +98,7 @@ def add(folder: Path, saved: Saved, commit: Commit | None) -> tuple[Path, bool]:
         return path, False
     checksum = _CHECKSUM % _digest(first + digest.encode()).encode()
     data = b"%s%s}\n%s\n" % (first.removesuffix(b"}"), checksum, rest)
-    verify(saved.path, data)  # what could not be read again is refused now
+    verify(saved.path, data)  # never write a file that could not be read back
     write(path, data)
     return path, True
 
@@ -109,7 +113,7 @@ def no_run(folder: Path, damaged: Sequence[str]) -> InputError:
 
 
 def is_intact(path: Path, data: bytes | None = None) -> bool:
-    """Whether the file is there and undamaged, or would be with `data` in it."""
+    """Whether the file exists and is undamaged. If `data` is given, checks that as its content."""
     try:
         return bool(read_summary(path) if data is None else verify(path, data))
     except InputError:
@@ -121,7 +125,7 @@ def read_summary(path: Path) -> Summary:
 
 
 def verify(path: Path, data: bytes) -> Summary:
-    """The first line of a file's content, if neither line is damaged."""
+    """Checks both lines of a file's content and returns the summary, or raises `InputError`."""
     if len(data) > _MAX_FILE_BYTES:
         raise InputError.at(path, None, f"it is larger than {_MAX_FILE_BYTES >> 20} MiB")
     first, rest = _lines(data)
@@ -146,7 +150,7 @@ def verify(path: Path, data: bytes) -> Summary:
 
 
 def read_record(path: Path) -> Record:
-    """Of a file whose `source` is a record."""
+    """Reads the full record from a file whose summary has the `source` "record"."""
     try:
         return Record.model_validate_json(_lines(read_up_to(path, _MAX_FILE_BYTES))[1])
     except ValidationError as error:
@@ -161,13 +165,13 @@ def write(path: Path, data: bytes) -> None:
 
 
 def _lines(data: bytes) -> tuple[bytes, bytes]:
-    """Without their ends, which git may have changed."""
+    """Splits a file into its two lines, without the line endings, which git may have converted."""
     first, _, rest = data.partition(b"\n")
     return first.removesuffix(b"\r"), rest.rstrip(b"\r\n")
 
 
 def _has_checksum(summary: Summary, first: bytes, digest: str) -> bool:
-    """It may cover the whole line, or only the keys that this version knows."""
+    """Whether the checksum matches the whole first line, or just the keys this version knows."""
 
     def covers(line: bytes) -> bool:
         return _digest(line + digest.encode()) == summary.checksum
@@ -177,7 +181,7 @@ def _has_checksum(summary: Summary, first: bytes, digest: str) -> bool:
 
 
 def _agrees_with(summary: Summary, path: Path, rest: bytes) -> bool:
-    """Checks a first line that has no checksum, by deriving it again from the second."""
+    """Checks a summary that has no checksum, by computing it again from the second line."""
     try:
         if summary.source == "record":
             record = Record.model_validate_json(rest)

@@ -1,4 +1,7 @@
-"""Joins the series of one benchmark on one device, so that the detector sees across their ends."""
+"""Joins a benchmark's series on one device into tracks.
+
+The detector reads whole tracks, so it also finds a change that came with a new driver or new sizes.
+"""
 
 from bisect import bisect
 from collections import Counter
@@ -14,7 +17,7 @@ from kernelgate.history.shapes import MIN_NIGHTS, Floats
 
 @dataclass(frozen=True, eq=False)
 class Track:
-    """Runs that followed each other on one device, under any driver, PyTorch and sizes."""
+    """A benchmark's consecutive runs on one device, across drivers, PyTorch versions and sizes."""
 
     runs: list[Run]
     origins: list[Series]  # the series of each run
@@ -24,9 +27,10 @@ class Track:
 
 
 def tracks_of(lineage: Sequence[Series]) -> list[Track]:
-    """There is one, unless series alternate, as on two runners with different drivers.
+    """Joins the series into one track, or into several if they alternate.
 
-    Their levels may differ, so each then has a track, which starts with the runs that came before.
+    Series alternate when, for example, two runners have different drivers. Their levels may differ,
+    so each gets its own track, which starts with the runs from before that series began.
     """
     if len(lineage) == 1:
         (one,) = lineage
@@ -49,7 +53,7 @@ def tracks_of(lineage: Sequence[Series]) -> list[Track]:
 
 
 def _segments(origins: Sequence[Series]) -> list[list[int]]:
-    """The places of each series' runs. A series that returns once, in a rollback, has two lists."""
+    """Groups run indices by series. A series that returns once (a rollback) gets two groups."""
     blocks = [list(block) for _, block in groupby(range(len(origins)), origins.__getitem__)]
     counts = Counter(origins[block[0]] for block in blocks)
     segments: dict[Series | int, list[int]] = {}

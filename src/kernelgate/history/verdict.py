@@ -1,4 +1,4 @@
-"""The verdict on a history, as findings and as JSON."""
+"""Turns the changes in a history into findings, and into the JSON of `history check`."""
 
 import math
 import shlex
@@ -32,7 +32,7 @@ ONE_NIGHT = timedelta(days=1)
 
 
 class SeriesChange(Value):
-    """It came after the commit `good`, and no later than `bad`."""
+    """A change as the JSON lists it. It came after the commit `good`, and no later than `bad`."""
 
     benchmark: str
     fingerprint: Fingerprint
@@ -44,7 +44,7 @@ class SeriesChange(Value):
     good: Commit | None
     bad: Commit | None
     note: str | None
-    own_ratio: float | None = None  # without the share that the baseline or new sizes explain
+    own_ratio: float | None = None  # `ratio` without what the baseline or new sizes explain
 
 
 class HistoryCheck(Verdict):
@@ -81,7 +81,7 @@ def describe(shift: Shift) -> str:
 
 
 def explained_part(shift: Shift) -> str | None:
-    """A sentence on the part of a slowdown that is not the kernel's."""
+    """Returns a sentence on how much of a slowdown the baseline or new sizes explain, if any."""
     if shift.explained_ratio <= 1:
         return None
     cause = "The amount of work"
@@ -99,7 +99,7 @@ def what_changed(old: Series, new: Series) -> str:
 
 
 def remarks(history: History) -> Iterator[Finding]:
-    """What the detector cannot judge."""
+    """Yields findings on what the detector cannot judge: damaged files, and too few runs."""
     for message in history.damaged[:_MOST_DAMAGED]:
         yield Finding(code="damaged_file", message=message)
     if more := len(history.damaged[_MOST_DAMAGED:]):
@@ -127,7 +127,7 @@ def remarks(history: History) -> Iterator[Finding]:
 
 
 def current_tracks(history: History) -> Iterator[Track]:
-    """Those that had a run in the history's last night, on whichever runner."""
+    """Yields the tracks that had a run in the history's last night, on any runner."""
     newest = history.newest
     for track in (track for one in history.lineages().values() for track in tracks_of(one)):
         if track.runs[-1] is history.runs[-1] or newest - track.runs[-1].started < ONE_NIGHT:
@@ -135,12 +135,15 @@ def current_tracks(history: History) -> Iterator[Track]:
 
 
 def jump(old: Series, new: Series) -> float:
-    """The first times of a series over the last times of the one before."""
+    """Returns the median of the first times of `new`, over that of the last times of `old`."""
     return float(numpy.median(new.times_us[:_EDGE_RUNS]) / numpy.median(old.times_us[-_EDGE_RUNS:]))
 
 
 def spike(track: Track) -> float:
-    """The last time over the slowest recent one at its sizes, but for the runs just before it."""
+    """Returns the last time over the slowest recent time at the same sizes.
+
+    The run just before the last is left out if there are others, because it may be slow as well.
+    """
     recent = range(len(track.runs))[-_FEWEST_RUNS - MIN_NIGHTS : -1]
     same = [at for at in recent if track.origins[at].definition == track.origins[-1].definition]
     earlier = same[: 2 - MIN_NIGHTS] or same
@@ -181,7 +184,7 @@ def _change(shift: Shift) -> SeriesChange:
 
 
 def recall(shifts: Sequence[Shift], path: Path) -> None:
-    """Takes over what a check found by timing commits again, from its JSON."""
+    """Updates `shifts` with the results of retiming, from the JSON of an earlier check."""
     try:
         check = HistoryCheck.model_validate(read_json(path))
     except ValidationError as error:

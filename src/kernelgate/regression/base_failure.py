@@ -1,4 +1,4 @@
-"""Finds out why base's candidate fails, since that decides whether an untimed change may pass."""
+"""Finds out why base's candidate fails, which decides whether a change may pass without timing."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -15,20 +15,23 @@ _MISSING = re.compile(r"(?:module named|import name|file or directory:) '([^']+)
 
 
 class Cause(Enum):
-    BROKEN = auto()  # it would fail in any checkout, so the change repairs it
-    NEW_SPEC = auto()  # it passes its own spec
-    UNKNOWN = auto()  # its temporary copy, or this machine, may be to blame
+    BROKEN = auto()  # base would fail in any checkout, so the change is a fix
+    NEW_SPEC = auto()  # base passes its own spec, and fails only head's
+    UNKNOWN = auto()  # the temporary checkout or this machine may be the cause
 
 
 @dataclass(frozen=True)
 class BaseFailure:
-    """The two functions check a case, given by head's name for it."""
+    """The checks and facts that explain a failure of base's candidate.
+
+    The first two functions check one case, and take head's name for it.
+    """
 
     base_on_own_spec: Callable[[str], Verdict]
     head_in_a_copy: Callable[[str], Verdict] | None  # None if head already runs in one
     ignored_files: Callable[[], Sequence[str]]  # in the working tree, and not in base's copy
-    has_own_build: bool  # false if it had to borrow head's build command
-    old_reference_is_lost: bool  # it is a module that changed, and only head's can be imported
+    has_own_build: bool  # false if base was built with head's build command
+    old_reference_is_lost: bool  # the reference is a changed module; only head's can be imported
 
     def cause(self, case: str, failure: Verdict) -> Cause:
         if not failure.status.against_kernel or has_finding(failure, "out_of_memory"):
@@ -50,13 +53,13 @@ class BaseFailure:
         try:
             return self.base_on_own_spec(case)
         except InputError:
-            if failure.status is Status.COMPILE_ERROR:  # no spec is needed to see that
+            if failure.status is Status.COMPILE_ERROR:  # this does not depend on the spec
                 return failure
             raise
 
 
 def _names_any(failure: Verdict, files: Sequence[str]) -> bool:
-    """Whether its messages, or the sources that they point at, name one of these files."""
+    """Whether the failure's messages, or the source files they point to, mention one of `files`."""
     text = "\n".join(finding.message for finding in failure.findings)
     missing = {re.split(r"[./]", name)[-1] for name in _MISSING.findall(text)}
     for source in {Path(finding.file) for finding in failure.findings if finding.file}:

@@ -1,4 +1,4 @@
-"""Times the commits around a slowdown: to see whether it is real, and to find the one to blame."""
+"""Times the commits around a slowdown, to confirm it and to find the commit that caused it."""
 
 import math
 from collections.abc import Callable
@@ -16,14 +16,14 @@ from kernelgate.regression.revisions import UNBUILT, Revisions
 
 
 def retime(revisions: Revisions, shift: Shift, good: Commit, bad: Commit) -> None:
-    """Clears an open regression that this machine can time, and does not see."""
+    """Times an open regression's commits again, and clears it if the slowdown does not appear."""
     series, here = shift.series, describe_environment()
     devices = {Fingerprint.of(here, one).device for one in ("cpu", revisions.settings.device)}
     half = (shift.own_ratio - 1) / 2
     try:
         if series.fingerprint.device not in devices:
             raise MachineError(f"this machine has no {series.fingerprint.device}")
-        # A slowdown near the threshold must not pass for none.
+        # Lower the threshold for a small slowdown, so that the measurement can detect it.
         threshold = min(revisions.threshold, half)
         found = _time(revisions, series.name, good, bad, threshold, everything=True)
     except MachineError as error:
@@ -40,9 +40,10 @@ def retime(revisions: Revisions, shift: Shift, good: Commit, bad: Commit) -> Non
 def find_culprit(
     revisions: Revisions, name: str, good: Commit, bad: Commit, tell: Callable[[str], None]
 ) -> Culprit:
+    """Bisects from `good` to `bad`. If the result is a merge, bisects the merged branch too."""
     repository = revisions.checkouts.repository
     line = repository.line(good, bad)
-    names: dict[int, str] = {}  # the benchmark's name at each place, since it may be renamed
+    names: dict[int, str] = {}  # the benchmark's name by commit index, as it may be renamed
 
     def time(first: int, last: int, threshold: float) -> Compared:
         ends = [repository.commit(line[index]) for index in (first, last)]
@@ -64,7 +65,7 @@ def find_culprit(
     parent = repository.commit(line[low])
     merged = [one for one in repository.parents(commits[-1]) if one.id != parent.id]
     if len(commits) == len(merged) == 1 and step.verdict == "slower":
-        with suppress(InputError, MachineError):  # or else the merge itself is to blame
+        with suppress(InputError, MachineError):  # if this fails, report the merge commit
             start = repository.merge_base(parent, merged[0])
             inner = find_culprit(revisions, step.name, start, merged[0], tell)
             return inner.model_copy(update={"benchmark": name, "whole": whole})
@@ -79,7 +80,7 @@ def _time(
     )
     try:
         builder = choice.compare(base, head)
-    except InputError as error:  # a commit with a bad spec is one that cannot be timed
+    except InputError as error:  # a commit with an invalid spec cannot be timed
         return Compared(
             name=name, verdict="not_run", note=revisions.checkouts.restore_paths(str(error))
         )
@@ -95,7 +96,7 @@ def _time(
 def _narrow(
     count: int, ratio: float, time: Callable[[int, int, float], Compared]
 ) -> tuple[int, int]:
-    """The places of the last commit with under half of the slowdown, and the first with more."""
+    """Returns the indices of the last commit with under half the slowdown, and the first over."""
     low, high, half, broken = 0, count - 1, math.sqrt(ratio), set[int]()
     while left := [index for index in range(low + 1, high) if index not in broken]:
         middle = min(left, key=lambda index: abs(2 * index - low - high))

@@ -1,4 +1,4 @@
-"""The files of git revisions, each written to a temporary folder when it is first needed."""
+"""Writes the files of each git revision to a temporary folder when they are first needed."""
 
 import os
 import shutil
@@ -21,14 +21,17 @@ _RENAMES_TRACKED = (".py", ".yaml", ".yml")  # specs, candidates and references
 
 @dataclass(frozen=True)
 class Checkout:
-    """Without a commit it is the working tree, or a copy of that."""
+    """A folder with the files of one revision.
+
+    If `commit` is None, it is the working tree or a copy of it.
+    """
 
     working_tree: Path
     root: Path
     commit: Commit | None
 
     def locate(self, path: Path) -> Path:
-        """Where a path of the working tree lies in this one."""
+        """Translates a path in the working tree to the same path in this checkout."""
         path = path.resolve()
         if path.is_relative_to(self.root) or not path.is_relative_to(self.working_tree):
             return path
@@ -36,16 +39,16 @@ class Checkout:
 
     @property
     def venv(self) -> Path:
-        """The virtual environment that takes what the build commands of this tree install."""
+        """The virtual environment into which this checkout's build commands install."""
         return self.root.with_name(f"{self.root.name}.environment")
 
     def name_of(self, path: Path) -> str:
         return os.path.relpath(self.locate(path), self.root)
 
     def specs(self, wanted: Sequence[str], strict: bool = False) -> list[Path]:
-        """Each of `wanted` is a file, a folder, or the name of a spec in ./specs.
+        """Finds the spec files. Each of `wanted` is a file, a folder, or a spec name in ./specs.
 
-        Only `strict` refuses two specs with one name, so that a change can repair that.
+        Two specs with the same name are an error only if `strict`, so that a change can fix that.
         """
         usual = specs_in(self.locate(Path("specs")))
         found = [] if wanted else usual
@@ -59,6 +62,8 @@ class Checkout:
 
 
 class Checkouts:
+    """Creates checkouts in a temporary folder, and reuses them."""
+
     def __init__(self, repository: Repository, folder: Path) -> None:
         self.repository, self._folder = repository, folder
         self._written: dict[str, Path] = {}
@@ -66,13 +71,16 @@ class Checkouts:
     def of(self, commit: Commit | None) -> Checkout:
         root = self.repository.root
         if commit and commit.id not in self._written:
-            # Under the same name, which is part of the key of a build at the top.
+            # Keep the folder's name: it is part of the cache key of a build in the root folder.
             self._written[commit.id] = self._folder / commit.id[:16] / root.name
             self.repository.export(commit.id, self._written[commit.id])
         return Checkout(root, self._written[commit.id] if commit else root, commit)
 
     def to_build_in(self, checkout: Checkout) -> Checkout:
-        """The working tree is copied, without what git ignores."""
+        """Returns a checkout that a build may write to.
+
+        For the working tree, that is a copy without the files that git ignores.
+        """
         if checkout.commit:
             return checkout
         if _EDITED not in self._written:
@@ -85,12 +93,12 @@ class Checkouts:
 
     @cached_property
     def ignored_files(self) -> list[str]:
-        """Those of the working tree, without virtual environments and bytecode."""
+        """The working tree's git-ignored files, except installed packages and bytecode."""
         files = self.repository.ignored_files()
         return [name for name in files if _GENERATED_FOLDERS.isdisjoint(name.split("/"))]
 
     def add_ignored_data(self, checkout: Checkout, names: Iterable[str]) -> None:
-        """Copies these from the working tree, so that a kernel finds them in `checkout` too."""
+        """Copies these files from the working tree, so that a kernel finds them in `checkout`."""
         for name in names:
             if not os.path.lexists(target := checkout.root / name):
                 with suppress(OSError):  # a kernel that then fails is reported as not timed
@@ -98,7 +106,7 @@ class Checkouts:
                     shutil.copyfile(checkout.working_tree / name, target)
 
     def renames(self, base: Checkout, head: Checkout, changed: Collection[str]) -> dict[Path, Path]:
-        """As git finds them among the `changed` files, whether or not they are committed."""
+        """Returns the renames that git detects among the `changed` files, committed or not."""
         with tempfile.TemporaryDirectory(dir=self._folder) as scratch:
             for side, checkout, other in (("old", base, head), ("new", head, base)):
                 Path(scratch, side).mkdir()
@@ -109,7 +117,7 @@ class Checkouts:
             return renames_between(Path(scratch), "old", "new")
 
     def restore_paths(self, text: str) -> str:
-        """With paths as the working tree has them."""
+        """Replaces the temporary checkouts' paths in `text` with the working tree's."""
         top = os.path.relpath(self.repository.root)
         for root in self._written.values():
             text = text.replace(f"{root}/", "" if top == "." else f"{top}/")

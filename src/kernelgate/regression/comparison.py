@@ -1,4 +1,4 @@
-"""Two revisions of one candidate, checked and timed on the same spec, GPU and data."""
+"""Checks and times two revisions of one candidate, on the same spec, GPU and data."""
 
 import time
 from collections.abc import Callable, Collection, Sequence
@@ -50,6 +50,8 @@ class _SideError(Exception):
 
 @dataclass
 class RevisionComparison:
+    """Builds, checks and times base's and head's candidate for one spec."""
+
     base: Pipeline
     head: Pipeline
     builder: ComparisonBuilder
@@ -57,7 +59,7 @@ class RevisionComparison:
     base_failure: BaseFailure
     new_reference: bool
     old_cases: Collection[str]  # head's names for the cases that base has too
-    touched: bool = True
+    touched: bool = True  # whether the change affects this spec
     benchmarks: dict[str, tuple[Case, Direction]] = field(default_factory=dict)
     _causes: dict[str, Cause] = field(default_factory=dict)  # of base's failures, by case
 
@@ -66,7 +68,10 @@ class RevisionComparison:
         self._both(Pipeline.build)
 
     def check(self) -> None:
-        """What is not right is not timed. These are the plain trials: `run` has the probes."""
+        """Checks both candidates, drops the benchmarks that cannot be timed, and ends the workers.
+
+        Only the plain trials run here. The probes are left to `kernelgate run`.
+        """
         with self._heads_packages():
             for name, (case, _) in list(self.benchmarks.items()):
                 for pipeline in (self.head, self.base):
@@ -85,7 +90,7 @@ class RevisionComparison:
         self._both(Pipeline.close)
 
     def _measure(self, names: Sequence[str], number: int) -> dict[str, Round]:
-        """In two new processes."""
+        """Times one round of each benchmark, in a new pair of worker processes."""
         rounds, monitor = {}, GpuMonitor(self.head.pool.device)
         monitor.poll()
         for name in names:
@@ -107,10 +112,10 @@ class RevisionComparison:
         turns: dict[Pipeline, list[list[float]]] = {pipeline: [] for pipeline in order}
         deadline = time.monotonic() + _ROUND_S
         for index in range(_PAIRS_OF_TURNS // 2):
-            # A turn's first call is not timed. Turns of two lengths keep that from hiding a slow
-            # call that comes at a fixed interval.
+            # A turn's first call is not timed. The turn length alternates, so that a slow call
+            # that comes at a fixed interval is not always that first call.
             sample = Sample(count + (number + index) % 2)
-            for pipeline in (*order, *reversed(order)):  # so that a drift falls on both alike
+            for pipeline in (*order, *reversed(order)):  # ABBA: drift affects both equally
                 turns[pipeline].append(_call(pipeline, sample).samples_us)
             if time.monotonic() > deadline:
                 break
@@ -134,7 +139,7 @@ class RevisionComparison:
         return pipeline.result().model_copy(update={"benchmarks": tuple(profiled)})
 
     def drop(self, name: str, verdict: Verdict) -> None:
-        """For a failure of head's, or of this machine's."""
+        """Removes a benchmark because head failed, or because this machine cannot run it."""
         del self.benchmarks[name]
         failed = verdict.status.against_kernel
         counts = failed or has_finding(verdict, MACHINE_FAULT) or self.touched
@@ -159,7 +164,7 @@ class RevisionComparison:
         return self.base.check_trials(case).status is Status.PASSED
 
     def _base_failed(self, name: str, verdict: Verdict, timing: bool) -> None:
-        """A change that goes untimed is no pass, unless it repairs base."""
+        """Handles a failure of base. An untimed change passes only if it fixes a broken base."""
         case, _ = self.benchmarks[name]
         if case.name not in self._causes:
             with self._heads_packages():
@@ -167,7 +172,7 @@ class RevisionComparison:
         cause = self._causes[case.name]
         said = "; ".join(finding.message.partition("\n")[0] for finding in verdict.findings[:2])
         if cause is Cause.NEW_SPEC and has_finding(verdict, "wrong_value") and not timing:
-            # It runs, and was right by its own spec, so its time is the one to keep up with.
+            # Base runs and passes its own spec, so head is still compared with its time.
             if self.new_reference:
                 what = "has a new reference, by which base's kernel is wrong"
                 self.builder.regressions.append(Regression(self.head.problem.name, "checks", what))
@@ -185,7 +190,10 @@ class RevisionComparison:
             self.builder.unchecked(name, "not_run", f"{why}: {said}")
 
     def _heads_packages(self) -> AbstractContextManager[None]:
-        """A reference in a package may need the build, which only head's folder is sure to have."""
+        """Makes this process import packages from head's checkout.
+
+        A reference in a package may need compiled code, which only head is sure to have.
+        """
         return self.imports.preferred() if self.imports.strict else nullcontext()
 
     def _both(self, step: Callable[[Pipeline], T]) -> tuple[T, T]:

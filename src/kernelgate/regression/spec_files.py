@@ -22,7 +22,10 @@ def read_specs(
     wanted: Sequence[str],
     benchmark: str | None,
 ) -> tuple[list[SpecFile], list[SpecFile]]:
-    """With `benchmark`, a bad spec is an error only if that benchmark may be its own."""
+    """Returns base's specs and head's.
+
+    If `benchmark` is given, an invalid spec is an error only if the benchmark may belong to it.
+    """
     for name in wanted:
         if not (base.specs([name]) or head.specs([name], strict=True)):
             raise InputError(f"{name}: neither revision has such a spec")
@@ -51,7 +54,7 @@ def read_specs(
 def _possible_renames(
     checkout: Checkout, other: Checkout, read: Sequence[Path], wanted: set[str]
 ) -> Iterator[SpecFile]:
-    """The specs that may be a wanted one of the other revision, renamed or moved."""
+    """Yields the specs that may be a wanted spec of the other revision, renamed or moved."""
     unrelated = {path.stem for path in other.specs([])} - wanted
     for path in checkout.specs([]):
         if path not in read and path.stem not in unrelated:
@@ -66,7 +69,7 @@ def _substitute_head_spec(
     head: Sequence[SpecFile],
     error: InputError,
 ) -> list[SpecFile]:
-    """Head's spec takes the place of one that cannot be read, so that the kernel is still timed."""
+    """Returns head's spec in place of an unreadable one of base, so the kernel is still timed."""
     builder.remark("not_compared", f"base's spec cannot be read: {error}")
     if not (namesake := next((one for one in head if one.name == path.stem), None)):
         what = "is no longer checked: its spec is gone"
