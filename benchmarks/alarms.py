@@ -112,7 +112,7 @@ def _plain_fails(specs: list[Path]) -> bool:
 def main(words: list[str]) -> None:
     count = int(words.pop(0)) if words and words[0].isdecimal() else 20
     if unknown := set(words) - {*_PARTS, "alone"}:
-        sys.exit(f"unknown word {unknown.pop()!r}; there is same, slower, alone")
+        sys.exit(f"unknown word {unknown.pop()!r}; choose from same, slower, alone")
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}")
     for part in [word for word in words if word in _PARTS] or _PARTS:
         with tempfile.TemporaryDirectory() as folder:

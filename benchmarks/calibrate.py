@@ -115,7 +115,7 @@ _PARTS: dict[str, Callable[[], None]] = {"spin": spin, "energy": energy, "agreem
 
 if __name__ == "__main__":
     if unknown := set(sys.argv[1:]) - _PARTS.keys():
-        sys.exit(f"unknown part {unknown.pop()!r}; there is {', '.join(_PARTS)}")
+        sys.exit(f"unknown part {unknown.pop()!r}; choose from {', '.join(_PARTS)}")
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}")
     for name in sys.argv[1:] or _PARTS:
         _PARTS[name]()

@@ -55,7 +55,7 @@ class Repository:
             sha, time, subject = shown.split("\n")[:3]
             return Commit(id=sha, subject=subject, time=datetime.fromisoformat(time))
         except (InputError, ValueError):
-            cause = f"`{revision[:200]}` is no commit of {self.root}.{self._if_shallow()}"
+            cause = f"`{revision[:200]}` is not a commit of {self.root}.{self._if_shallow()}"
             raise InputError(cause) from None
 
     def has(self, revision: str) -> bool:

@@ -79,7 +79,7 @@ class Accepted:
             known = self._repository.known(commit)
             if known is None and self._repository.is_shallow:
                 raise InputError(
-                    f"{FILE}: its lines cannot be held against {commit.short}.{SHALLOW}"
+                    f"{FILE}: cannot tell which lines are new since {commit.short}.{SHALLOW}"
                 )
             data = known and self._repository.read(known, FILE)
             self._before[commit.id] = list(_parse(data or b"", strict=False))
@@ -108,7 +108,7 @@ def _matches(pattern: str, name: str) -> bool:
 
 def _parse(data: bytes, strict: bool) -> Iterator[Acceptance]:
     if strict and len(data) > _MAX_BYTES:
-        raise InputError.at(Path(FILE), None, "it may have at most 1 MiB; old lines can go")
+        raise InputError.at(Path(FILE), None, "it is larger than 1 MiB. Delete old lines")
     for number, raw in enumerate(decode(data).splitlines(), 1):
         if (text := " ".join(raw.split()).strip("`")) and not text.startswith("#"):
             try:

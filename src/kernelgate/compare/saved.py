@@ -45,7 +45,7 @@ def read_saved(path: Path) -> Saved:
             saved = Saved(path, document, record, record.started, record.commit, measured)
         else:
             raise InputError.at(
-                path, None, "it is no record of a run, and no pytest-benchmark file"
+                path, None, "it is neither a kernelgate record nor a pytest-benchmark file"
             )
     except ValidationError as error:
         raise InputError.at(path, None, first_error(error)) from None

@@ -115,7 +115,10 @@ class Branch:
         rows = (row.split("\t", 1) for row in self._git("ls-tree", "-z", tip).split("\0")[:-1])
         entries = {name: _Entry(*about.split()) for about, name in rows}
         if entries and not _runs_among(entries):
-            raise InputError(f"{self} holds files but no run, so it is no history: name another")
+            raise InputError(
+                f"{self} holds files but no run, so it is not a history. "
+                "Choose another branch with --branch"
+            )
         return entries
 
     def _needs_push(self, name: str, ours: _Entry, theirs: _Entry | None) -> bool:
@@ -150,7 +153,8 @@ def runs_in(folder: Path) -> tuple[dict[str, Path], list[str]]:
         try:
             store.read_summary(path)
             if not _RUN.fullmatch(path.name):
-                raise InputError.at(path, None, "it lacks the name that `history add` gave it")
+                cause = "the file was renamed. Restore the name that `history add` gave it"
+                raise InputError.at(path, None, cause)
             runs[path.name] = path
         except InputError as error:
             damaged.append(str(error))

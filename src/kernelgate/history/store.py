@@ -29,7 +29,7 @@ from kernelgate.writing import replace_whole
 
 SUFFIX = ".jsonl"
 HOW_TO_REPAIR = (
-    "To mend a file, run `kernelgate history pull`, or add its run again. If no sound copy is "
+    "To repair a file, run `kernelgate history pull`, or add its run again. If no intact copy is "
     "left, delete the file from the folder and from the history's branch."
 )
 
@@ -76,10 +76,11 @@ def add(folder: Path, saved: Saved, commit: Commit | None) -> tuple[Path, bool]:
     """Stores a run, and returns its file and whether it is new. The content decides the name."""
     record = saved.record
     if saved.started is None:
-        raise InputError.at(saved.path, None, "it has no `datetime`, so no place in the history")
+        cause = "it has no `datetime`, which the history needs to put its runs in order"
+        raise InputError.at(saved.path, None, cause)
     # A night on which every spec failed, or none could run, belongs in the history too.
     if not saved.measured and not (record and record.status is not Status.PASSED):
-        raise InputError.at(saved.path, None, "it holds no time")
+        raise InputError.at(saved.path, None, "it holds no time for any benchmark")
     if not _is_date(saved.started):
         raise InputError.at(saved.path, None, f"{saved.started} cannot be the date of a run")
     rest = json.dumps(saved.document, separators=(",", ":"), sort_keys=True).encode()

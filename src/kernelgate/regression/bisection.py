@@ -55,7 +55,7 @@ def find_culprit(
 
     whole = time(0, len(line) - 1, revisions.threshold)
     if whole.verdict != "slower" or whole.ratio is None:
-        why = whole.note if whole.ratio is None else f"it is {whole.interval}"
+        why = whole.note if whole.ratio is None else f"its time changed by {whole.interval}"
         error = MachineError if whole.verdict == "cannot_tell" else InputError
         between = f"between {good.short} and {bad.short}"
         raise error(f"no slowdown of {name} was measured {between}: {why}")

@@ -99,7 +99,8 @@ class RevisionComparison:
             except _SideError as error:
                 self._failed(name, error.pipeline, error.verdict, timing=True)
         if isinstance(state := monitor.fields().get("card"), GpuState) and state.other_processes:
-            self.builder.remark("disturbed", f"{self.head.problem.name} shared the GPU")
+            said = f"other processes used the GPU while {self.head.problem.name} was timed"
+            self.builder.remark("disturbed", said)
         self.close()
         return rounds
 
@@ -174,7 +175,7 @@ class RevisionComparison:
         if cause is Cause.NEW_SPEC and has_finding(verdict, "wrong_value") and not timing:
             # Base runs and passes its own spec, so head is still compared with its time.
             if self.new_reference:
-                what = "has a new reference, by which base's kernel is wrong"
+                what = "has a new reference, and base's kernel does not match it"
                 self.builder.regressions.append(Regression(self.head.problem.name, "checks", what))
             return
         del self.benchmarks[name]

@@ -244,7 +244,7 @@ def test_a_head_that_failed_its_check_fails(compare):
         (b'{\n"results": [', "head.json:2: not JSON"),
         (b"[" * 100_000, "head.json: it is nested too deeply"),
         (b"\xff\x00\xfe", "head.json: not JSON"),
-        ([1], "head.json: it is no record"),
+        ([1], "head.json: it is neither a kernelgate record"),
         (record(1, {"a": 1}) | {"version": 2}, "reads version 1, not 2"),
         ({"benchmarks": [{"name": "a", "stats": {}}]}, "benchmarks.0.stats.median: Field required"),
         (foreign({"a": float("nan")}), "benchmarks.0.stats.median"),

@@ -190,7 +190,7 @@ def test_a_branch_of_sources_is_not_taken_for_the_history(remote, one):
     tip = one.commit({"data.jsonl": "{}"})
     one("push", "--quiet", "origin", "main")
     one.night(0)
-    assert "it is no history" in one.history("push", "--branch=main", code=2)
+    assert "it is not a history" in one.history("push", "--branch=main", code=2)
     assert remote("rev-parse", "main") == tip
 
 

@@ -337,9 +337,9 @@ def test_a_cancelled_comparison_leaves_no_copy_and_no_earlier_verdict(git, tmp_p
 @pytest.mark.parametrize(
     ("words", "cause"),
     [
-        (["mian", "HEAD"], "`mian` is no commit"),
-        (["--", "--output=x", "HEAD"], "`--output=x` is no commit"),
-        (["HEAD~", "HEAD:specs"], "is no commit"),
+        (["mian", "HEAD"], "`mian` is not a commit"),
+        (["--", "--output=x", "HEAD"], "`--output=x` is not a commit"),
+        (["HEAD~", "HEAD:specs"], "is not a commit"),
         (["HEAD", "--spec=nope"], "nope: neither revision has such a spec"),
         (["HEAD", "--threshold=0"], "--threshold must be above 0"),
         (["HEAD~", "HEAD"], "specs/scale.yaml:1: version: this kernelgate reads version 1"),
