@@ -28,8 +28,8 @@ from kernelgate.timing.interleave import measure_case, timed_data
 from kernelgate.timing.stopping import StoppingRule
 from kernelgate.worker.child.clocks import CudaClock
 from kernelgate.worker.child.work import Work, forward_work
-from kernelgate.worker.parent.pool import WorkerPool
-from kernelgate.worker.parent.process import Worker
+from kernelgate.worker.interface import Worker
+from kernelgate.worker.pool import WorkerPool
 from kernelgate.worker.protocol import Prepare, Repeat
 
 _SIDES = ("candidate", "eager")
@@ -67,7 +67,7 @@ def energy() -> None:
 
 def agreement() -> None:
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["kernelgate.worker.parent.pool", "triton.testing"])
+    context.set_forkserver_preload(["kernelgate.worker.pool", "triton.testing"])
     for spec, case in _AGREEMENT_CASES:
         problem, ours = load_problem(find_spec(spec)), []
         for _ in range(_PROCESSES):

@@ -1,23 +1,72 @@
-"""CI for GPU kernels.
+"""CI for GPU kernels: is a kernel right, is it fast, and did it get slower?
 
-The public Python interface is `load_kernels`, `kernelgate.ops` and `kernelgate.tools`. Every other
-module is internal.
+The public Python interface is the names here, `kernelgate.testing`, `kernelgate.ops` and
+`kernelgate.tools`. Every other module is internal.
 """
 
+from importlib import import_module
 from os import PathLike
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-__all__ = ["__version__", "load_kernels"]
+if TYPE_CHECKING:
+    from kernelgate.errors import InputError, MachineError
+    from kernelgate.record import Finding, Record, Status
+    from kernelgate.session.api import Session, benchmark, check, evaluate
+    from kernelgate.session.source import Source
+
+__all__ = [
+    "Finding",
+    "InputError",
+    "MachineError",
+    "Record",
+    "Session",
+    "Source",
+    "Status",
+    "__version__",
+    "benchmark",
+    "check",
+    "evaluate",
+    "load_kernels",
+]
 
 __version__ = "0.1.0"
 
+# pytest imports this package in every run, for its plugin, so each name is imported on first use.
+_MODULES = {
+    **dict.fromkeys(["InputError", "MachineError"], "errors"),
+    **dict.fromkeys(["Finding", "Record", "Status"], "record"),
+    **dict.fromkeys(["Session", "benchmark", "check", "evaluate"], "session.api"),
+    "Source": "session.source",
+}
+
 
 def load_kernels(beside: str | PathLike[str]) -> Any:
-    """Build the `.cu` and `.cpp` files beside a file, and return the operators that they register.
+    """Build the `.cu` and `.cpp` files in a file's folder, and load the operators they register.
 
-    Call it as `load_kernels(__file__)`. The result is a namespace of `torch.ops`.
+    Args:
+        beside: Any file in that folder, usually `__file__`.
+
+    Returns:
+        The namespace of `torch.ops` that has the operators.
+
+    Raises:
+        MachineError: A compiler is missing.
+        RuntimeError: The sources do not compile or do not load.
+
+    Example:
+        >>> kernels = load_kernels(__file__)
+        >>> kernels.forward(x)
     """
-    # Imported here because pytest loads this package, for its plugin, in every run.
     from kernelgate.build.stable import load_folder
 
     return load_folder(beside)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'kernelgate' has no attribute {name!r}")
+    return getattr(import_module(f"kernelgate.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

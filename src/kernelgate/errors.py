@@ -1,6 +1,8 @@
 """The two ways a run ends without a verdict, and the exit codes."""
 
+import difflib
 import traceback
+from collections.abc import Iterable
 from enum import IntEnum
 from pathlib import Path
 
@@ -44,3 +46,11 @@ def as_machine_fault(error: Exception) -> MachineError:
 
 class NeedsGpuError(MachineError):
     """The one lack that a run on a CPU reports as skipped, and not as a fault."""
+
+
+def unknown(kind: str, name: str, known: Iterable[str]) -> str:
+    """The message for a name that is not among those `known`, with the closest as a hint."""
+    known = list(known)
+    if close := difflib.get_close_matches(name.lower(), known, n=1):
+        return f"unknown {kind} `{name}`; did you mean `{close[0]}`?"
+    return f"unknown {kind} `{name}`; there is {', '.join(known[:30]) or 'none'}"

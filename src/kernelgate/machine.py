@@ -45,6 +45,15 @@ def try_gpu() -> None:
         raise MachineError(f"the card does not work: {said}. Try `kernelgate doctor`.") from None
 
 
+def is_context_lost(device: Device) -> bool:
+    """Whether an error, such as an illegal address, has ended this process's use of the GPU."""
+    try:
+        synchronize(device)
+    except RuntimeError:
+        return True
+    return False
+
+
 def synchronize(device: Device) -> None:
     if device == "cuda":
         torch.cuda.synchronize()
@@ -80,11 +89,6 @@ def require_room(input_bytes: int, device: Device, where: str) -> None:
             f"{where} checking {input_bytes / 2**30:.1f} GiB of input needs about "
             f"{needed / 2**30:.0f} GiB, more than this {device} device has. Use smaller sizes."
         )
-
-
-def is_out_of_memory(error: BaseException) -> bool:
-    said = any(words in str(error) for words in ("can't allocate memory", "out of memory"))
-    return isinstance(error, MemoryError | torch.OutOfMemoryError) or said
 
 
 @cache

@@ -56,6 +56,18 @@ def pin_float32() -> None:
 
 
 @contextmanager
+def keeping_precision() -> Iterator[None]:
+    """Turns all switches off, and afterwards puts them and their environment variables back."""
+    variables = {name: os.environ[name] for name in _VARIABLES if name in os.environ}
+    restore = _suspend()
+    try:
+        yield
+    finally:
+        restore()
+        os.environ.update(variables)
+
+
+@contextmanager
 def full_float32() -> Iterator[None]:
     """For a spec's own code: TF32 is off inside, and attempts to turn it on have no effect."""
     _wrap_setters()

@@ -9,7 +9,7 @@ from pydantic import Field
 
 from kernelgate.build.built import Build
 from kernelgate.environment import Device, Environment
-from kernelgate.errors import InputError
+from kernelgate.errors import InputError, NeedsGpuError, as_machine_fault
 from kernelgate.figures import GpuState, Missing, Profile, Ratios, Speedup
 from kernelgate.git import Commit
 from kernelgate.value import Value
@@ -20,6 +20,8 @@ ByteCount = Annotated[int, Field(ge=0, lt=1 << 63)]
 
 
 class Status(StrEnum):
+    """A verdict. `NOT_RUN` says nothing about the kernel, and is never a pass."""
+
     PASSED = "passed"
     COMPILE_ERROR = "compile_error"
     INCORRECT = "incorrect"
@@ -34,6 +36,12 @@ class Status(StrEnum):
 
 
 class Finding(Value):
+    """One thing that a run found: an error, which decides the status, or a warning.
+
+    `code` is stable and is listed in the manual. `reproduce` is the command, or the Python call,
+    that shows the finding again.
+    """
+
     code: str
     message: str
     severity: Literal["error", "warning"] = "error"
@@ -41,6 +49,8 @@ class Finding(Value):
     file: str | None = None
     line: int | None = None
     reproduce: str | None = None
+    traceback: str | None = None  # the frames of the user's code
+    signal: int | None = None  # the signal that ended the worker
 
     @property
     def place(self) -> str:
@@ -75,6 +85,7 @@ class OutputCheck(Value):
     reference_error: ErrorSize | None
     tolerance_share: float | None = None
     dtype: str | None = None
+    not_finite: int = 0  # wrong elements with NaN or infinity, which `error` leaves out
 
 
 class BatchCheck(Value):
@@ -111,9 +122,12 @@ class CaseCheck(Verdict):
     probes: tuple[ProbeCheck, ...] = ()
 
     def outputs_by_name(self) -> dict[str, list[OutputCheck]]:
-        """Each output's checks, one from each trial."""
+        """Each output's checks: one from each trial, and one from a probe that failed the case."""
         found: dict[str, list[OutputCheck]] = {}
-        for output in (output for trial in self.trials for output in trial.outputs):
+        checks = [output for trial in self.trials for output in trial.outputs]
+        if self.status.against_kernel and self.probes and self.probes[-1].status.against_kernel:
+            checks += self.probes[-1].outputs
+        for output in checks:
             found.setdefault(output.name, []).append(output)
         return found
 
@@ -209,6 +223,11 @@ class KernelBenchVerdict(Value):
 
 
 class Record(Verdict):
+    """The result of a run: its `status`, its `findings`, and the details in `results`.
+
+    `model_dump_json()` gives the JSON that `--json` writes, and `model_validate_json()` reads it.
+    """
+
     version: Literal[1] = 1
     started: datetime
     seed: int
@@ -269,3 +288,13 @@ def unfinished(code: str, message: str) -> Verdict:
 def not_run(code: str, error: Exception) -> Verdict:
     """For an error that says nothing about the kernel."""
     return Verdict(status=Status.NOT_RUN, findings=(Finding(code=code, message=str(error)),))
+
+
+def verdict_of(error: Exception) -> Verdict:
+    """The verdict for any error. An error that kernelgate did not expect is a machine fault."""
+    if isinstance(error, VerdictError):
+        return error.verdict
+    if isinstance(error, InputError):
+        return not_run(error.code, error)
+    code = NEEDS_GPU if isinstance(error, NeedsGpuError) else MACHINE_FAULT
+    return not_run(code, as_machine_fault(error))

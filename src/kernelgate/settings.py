@@ -1,23 +1,20 @@
-"""The options that hold for a whole run."""
+"""The options that hold for a whole run, and the command that repeats a part of it."""
 
 import secrets
 import shlex
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from pathlib import Path
 
 from kernelgate.environment import Device
 from kernelgate.errors import InputError
+from kernelgate.limits import Limits, make_limits
 from kernelgate.machine import choose_device
 from kernelgate.problem.fields import dtype_name, torch_dtype
 
-
-@dataclass(frozen=True)
-class Limits:
-    """Time spent in a compiler counts against `build_s` alone, whenever it happens."""
-
-    call_s: float = 300
-    build_s: float = 900
+_FUNCTIONS = {"run": "benchmark", "eval": "evaluate"}  # where the command has another name
 
 
 @dataclass(frozen=True)
@@ -30,16 +27,47 @@ class Settings:
     sanitize: bool = False
     profile: bool = False
     auto_device: bool = False  # the user did not choose the device
+    in_process: bool = False  # the candidate runs in this process, and not in a worker
+    debug: bool = False  # stop at the first failure, and do not shrink it
+    save: Path | None = None  # the folder for the tensors of failures
+    # For inputs that no command line can name: the start of the Python call that repeats the run.
+    # `NAME` in it stands for the library's function.
+    python_call: str | None = None
 
-    def command(self, *words: str) -> str:
-        """A command line that has these settings."""
-        options = ["--seed", str(self.seed), "--device", self.device]
-        options += ["--dtype", self.dtype] if self.dtype else []
-        if self.limits.call_s != Limits.call_s:
-            options += ["--timeout", f"{self.limits.call_s:g}"]
-        if self.limits.build_s != Limits.build_s:
-            options += ["--build-timeout", f"{self.limits.build_s:g}"]
-        return shlex.join(["kernelgate", *words, *options])
+    def reproduce(
+        self,
+        command: str,
+        targets: Sequence[str],
+        cases: Sequence[str] = (),
+        trial_sizes: Mapping[str, int] | None = None,
+        **options: str | bool,
+    ) -> str:
+        """The command line or the Python call that runs `command` again with these settings."""
+        limits = self.limits
+        shared = {
+            "seed": self.seed,
+            "device": self.device,
+            "dtype": self.dtype,
+            "timeout": limits.call_s if limits.call_s != Limits.call_s else None,
+            "build_timeout": limits.build_s if limits.build_s != Limits.build_s else None,
+        }
+        shared = {name: value for name, value in shared.items() if value is not None}
+        if self.python_call:
+            chosen: dict[str, object] = {"cases": [case for case in cases if case != "default"], **options}
+            chosen = {k: v for k, v in {**chosen, "trial_sizes": trial_sizes}.items() if v}
+            keywords = ", ".join(f"{name}={value!r}" for name, value in (chosen | shared).items())
+            start = self.python_call.replace("NAME", _FUNCTIONS.get(command, command), 1)
+            return f"{start}, {keywords})"
+        words = ["kernelgate", command, *targets]
+        for name, value in [
+            *(("case", case) for case in cases),
+            *options.items(),
+            *(("size", f"{name}={size}") for name, size in (trial_sizes or {}).items()),
+            *shared.items(),
+        ]:
+            text = f"{value:g}" if isinstance(value, float) else str(value)
+            words += [f"--{name.replace('_', '-')}", *([] if value is True else [text])]
+        return shlex.join(words)
 
 
 def make_settings(
@@ -57,21 +85,16 @@ def make_settings(
         limits=limits,
         seed=secrets.randbelow(2**31) if seed is None else seed,
         started=datetime.now(UTC),
-        dtype=None if dtype is None else precision(dtype, "--dtype"),
+        dtype=None if dtype is None else precision(dtype),
         sanitize=sanitize,
         profile=profile,
         auto_device=device == "auto",
     )
 
 
-def make_limits(timeout_s: float | None, build_timeout_s: float | None) -> Limits:
-    if not all(limit is None or limit > 0 for limit in (timeout_s, build_timeout_s)):
-        raise InputError("a timeout must be a positive number of seconds")
-    return Limits(timeout_s or Limits.call_s, build_timeout_s or Limits.build_s)
-
-
-def precision(spelt: str, what: str) -> str:
+def precision(spelling: str) -> str:
+    """The usual name of a floating-point dtype, such as float16 for `half`."""
     with suppress(ValueError):
-        if torch_dtype(name := dtype_name(spelt)).is_floating_point:
+        if torch_dtype(name := dtype_name(spelling)).is_floating_point:
             return name
-    raise InputError(f"{what} must be float64, float32, float16 or bfloat16, not {spelt!r:.60}")
+    raise InputError(f"dtype must be float64, float32, float16 or bfloat16, not {spelling!r:.60}")

@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict, field_validator
 from kernelgate.credentials import redact
 
 # The fields that may quote what a user's code raised or printed.
-_FREE_TEXT = ("message", "reason", "truth_reason", "text", "metadata", "faults")
+_FREE_TEXT = ("message", "traceback", "reason", "truth_reason", "text", "metadata", "faults")
 
 
 class Value(BaseModel):

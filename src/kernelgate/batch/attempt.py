@@ -1,6 +1,5 @@
 """One attempt at a job, and whether its outcome is the candidate's or the machine's."""
 
-import logging
 import signal
 from collections.abc import Mapping
 from contextlib import ExitStack
@@ -12,14 +11,9 @@ from kernelgate.build.toolchain import target_architecture
 from kernelgate.environment import Device
 from kernelgate.errors import InputError, as_machine_fault
 from kernelgate.machine import choose_device, describe_gpu, try_gpu
-from kernelgate.pipeline.evaluation import evaluate
-from kernelgate.problem.definition import Problem
-from kernelgate.record import MACHINE_FAULT, Status, Verdict, VerdictError, not_run
+from kernelgate.record import MACHINE_FAULT, Status, Verdict, not_run, verdict_of
+from kernelgate.session import tasks
 from kernelgate.session.torch_state import TorchState
-from kernelgate.settings import Settings, make_settings
-from kernelgate.spec.suite import choose_cases, load_problem
-from kernelgate.timing.gpu_lock import gpu_lock
-from kernelgate.worker.parent.build_command import build_once
 
 _held = ExitStack()  # until the process ends
 
@@ -44,16 +38,15 @@ class Attempt:
     @property
     def doubt(self) -> str | None:
         """A death that the candidate may have caused, or else a machine short of memory."""
-        killed = f"({signal.strsignal(signal.SIGKILL)})"
         for finding in self.verdict.findings if self.verdict.status is Status.CRASHED else ():
-            if finding.code == "out_of_memory" or killed in finding.message.partition("\n")[0]:
+            if finding.code == "out_of_memory" or finding.signal == signal.SIGKILL:
                 return finding.message
         return None
 
 
 def claim(wanted: str) -> Survey:
     """Waits for the GPU's lock, which this process then keeps."""
-    _held.enter_context(gpu_lock(wanted, logging.getLogger("kernelgate").warning))
+    _held.enter_context(tasks.reserve_gpu(wanted))
     return survey(wanted)
 
 
@@ -74,30 +67,14 @@ def attempt(job: Job, device: str) -> Attempt:
         if verdict.status is not Status.PASSED:  # a card that has failed makes any kernel fail
             survey(device)
     except Exception as error:
-        verdict = not_run(MACHINE_FAULT, as_machine_fault(error))
+        verdict = not_run(MACHINE_FAULT, as_machine_fault(error))  # a missing GPU too: it was there
     return Attempt(verdict, state.has_changed() or bool(Attempt(verdict).fault), files)
 
 
 def _evaluate(job: Job, device: str) -> Verdict:
-    asked, limits = job.options, job.options.limits
+    options = job.options.model_copy(update={"device": device, "dtype": job.dtype})
+    task = tasks.Task(str(job.entry.problem), job.entry.candidate, options)
     try:
-        settings = make_settings(
-            *(device, asked.seed, limits.call_s, limits.build_s),
-            *(job.dtype, asked.sanitize, asked.profile),
-        )
-        problem = load_problem(job.entry.problem, settings.dtype)
-        cases = choose_cases(problem, (), asked.suite)
-        _build_package(problem, settings)
-        return evaluate(problem, job.entry.candidate, cases, settings, asked.require_kernel)
+        return tasks.evaluate(task, trust_package=True)
     except InputError as error:
-        return not_run(error.code, error)
-
-
-def _build_package(problem: Problem, settings: Settings) -> None:
-    """A manifest's candidate is no part of the spec's package, so it cannot have broken that."""
-    try:
-        if problem.build:
-            build_once(problem.build, settings)
-    except VerdictError as error:
-        if error.verdict.status.against_kernel:
-            raise InputError.at(problem.path, problem.lines["build"], f"build: {error}") from None
+        return verdict_of(error)

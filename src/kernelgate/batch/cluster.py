@@ -9,7 +9,7 @@ from kernelgate.batch.attempt import Attempt, Survey
 from kernelgate.batch.executor import DeviceSlot, LocalExecutor
 from kernelgate.batch.job import Job
 from kernelgate.errors import InputError, MachineError, NeedsGpuError
-from kernelgate.problem.pyfile import describe
+from kernelgate.problem.tracebacks import describe
 
 try:
     import ray

@@ -2,7 +2,6 @@
 
 import os
 import tempfile
-from collections.abc import Callable
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import partial
@@ -20,8 +19,9 @@ from kernelgate.machine import choose_device
 from kernelgate.record import VerdictError
 from kernelgate.session.process import EvaluationProcess
 from kernelgate.worker.child.source_locks import GIVE_UP, WAIT, WRITES_SETTING
+from kernelgate.worker.interface import Worker
 from kernelgate.worker.parent.launcher import start_server
-from kernelgate.worker.parent.process import Worker
+from kernelgate.worker.parent.process import ProcessWorker
 from kernelgate.worker.protocol import Load
 
 _NICENESS = 10  # so that a compiler never keeps a timed call's host waiting
@@ -47,25 +47,25 @@ class DeviceSlot:
     executor: Executor
 
 
-def local_places(wanted: str, say: Callable[[str], None]) -> list[DeviceSlot]:
+def local_places(wanted: str) -> list[DeviceSlot]:
     cores = job_limit() or len(os.sched_getaffinity(0))
     if choose_device(wanted) == "cpu":
-        return [DeviceSlot("the processor", cores, LocalExecutor(wanted, None, say))]
+        return [DeviceSlot("the processor", cores, LocalExecutor(wanted, None))]
     count, visible = torch.cuda.device_count(), os.environ.get("CUDA_VISIBLE_DEVICES")
     cards = visible.split(",")[:count] if visible else map(str, range(count))
     share = max(1, cores // count)
-    return [DeviceSlot(f"card {card}", share, LocalExecutor("cuda", card, say)) for card in cards]
+    return [DeviceSlot(f"card {card}", share, LocalExecutor("cuda", card)) for card in cards]
 
 
 class LocalExecutor:
     """Without a `card`, it takes the one that this process sees."""
 
-    def __init__(self, device: str, card: str | None, say: Callable[[str], None]) -> None:
-        self._device, self._say = device, say
+    def __init__(self, device: str, card: str | None) -> None:
+        self._device = device
         self._folder = tempfile.TemporaryDirectory(prefix="kernelgate-", ignore_cleanup_errors=True)
         self._building = {FAILURES_SETTING: self._folder.name, WRITES_SETTING: GIVE_UP}
-        self._as_verdict = self._building | {WRITES_SETTING: WAIT}
-        self._as_verdict |= {} if card is None else {"CUDA_VISIBLE_DEVICES": card}
+        self._evaluating = self._building | {WRITES_SETTING: WAIT}
+        self._evaluating |= {} if card is None else {"CUDA_VISIBLE_DEVICES": card}
         self._process: EvaluationProcess | None = None
         self._builders: set[Worker] = set()
         self._closed = False
@@ -75,7 +75,7 @@ class LocalExecutor:
             os.setpriority(os.PRIO_PROCESS, start_server().process.pid, _NICENESS)
         if self._process:
             self._process.close()
-        self._process = EvaluationProcess(self._say, self._as_verdict)
+        self._process = EvaluationProcess(self._evaluating)
         survey = self._process.call(partial(claim, self._device))
         self._building[ARCHITECTURE_SETTING] = survey.architecture
         return survey
@@ -84,7 +84,7 @@ class LocalExecutor:
         """Out of the card's sight. Whatever goes wrong, the evaluation meets it again."""
         environment = self._building | {"CUDA_VISIBLE_DEVICES": "", "MAX_JOBS": "1"}
         request = Load("candidate", job.entry.problem, job.entry.candidate, "cpu", job.dtype)
-        with closing(Worker(job.options.limits, environment=environment)) as worker:
+        with closing(ProcessWorker(job.options.limits, environment=environment)) as worker:
             self._builders.add(worker)
             with suppress(VerdictError, InputError, MachineError):
                 if not self._closed:

@@ -14,20 +14,9 @@ import kernelgate
 from kernelgate.batch.manifest import Entry
 from kernelgate.environment import Device
 from kernelgate.errors import MachineError
-from kernelgate.problem.fields import Suite
+from kernelgate.limits import Limits
 from kernelgate.record import NEEDS_GPU, Finding, Record, Status, Verdict
-from kernelgate.settings import Limits
-
-
-@dataclass(frozen=True)
-class Options:
-    suite: Suite
-    dtype: str | None
-    require_kernel: bool
-    sanitize: bool
-    profile: bool
-    seed: int | None
-    limits: Limits
+from kernelgate.session.options import Options
 
 
 @dataclass(frozen=True)

@@ -97,7 +97,7 @@ def _entry(fields: dict[str, str], folder: Path, find_problem: Callable[[str], P
         id=fields.get("id", fields["candidate"]),
         problem=find_problem(fields["problem"]),
         candidate=candidate,
-        dtype=precision(fields["dtype"], "`dtype`") if "dtype" in fields else None,
+        dtype=precision(fields["dtype"]) if "dtype" in fields else None,
     )
 
 

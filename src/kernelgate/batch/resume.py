@@ -8,10 +8,11 @@ import torch
 
 from kernelgate import __version__
 from kernelgate.batch.inputs import digest_of, is_installed_elsewhere
-from kernelgate.batch.job import Line, Options
+from kernelgate.batch.job import Line
 from kernelgate.batch.schedule import Task
 from kernelgate.errors import InputError, MachineError
 from kernelgate.record import NEEDS_GPU, Status, VerdictError, has_finding
+from kernelgate.session.options import Options
 from kernelgate.settings import make_settings
 from kernelgate.spec.suite import build_command
 from kernelgate.worker.parent.build_command import build_once

@@ -1,9 +1,10 @@
 """Hands jobs to stations, and tries again what a machine's fault has ended."""
 
+import logging
 import math
 import threading
 from collections import deque
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Generator, Sequence
 from concurrent.futures import ALL_COMPLETED, FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, replace
 from queue import SimpleQueue
@@ -17,6 +18,8 @@ from kernelgate.record import MACHINE_FAULT, not_run
 
 _ATTEMPTS = 3  # at a job, and at starting a station
 
+_log = logging.getLogger("kernelgate")
+
 
 @dataclass(frozen=True)
 class Task:
@@ -28,10 +31,8 @@ class Task:
 
 
 class Schedule:
-    def __init__(
-        self, tasks: Sequence[Task], slots: Sequence[DeviceSlot], say: Callable[[str], None]
-    ) -> None:
-        self._waiting, self._places, self._say = deque(tasks), list(slots), say
+    def __init__(self, tasks: Sequence[Task], slots: Sequence[DeviceSlot]) -> None:
+        self._waiting, self._places = deque(tasks), list(slots)
         self._working: list[
             DeviceSlot
         ] = []  # one that is starting may wait long for its card's lock
@@ -127,7 +128,7 @@ class Schedule:
             attempt = Attempt(not_run(MACHINE_FAULT, error), spent=True)
         if attempt.spent and not attempt.fault:
             cause = f"the problem of {task.job.entry.id} changed PyTorch itself"
-            self._say(f"{cause}, so {slot.name} needs a new process")
+            _log.warning("%s, so %s needs a new process", cause, slot.name)
         doubt = None if task.doubted else attempt.doubt
         fault = attempt.fault if len(task.faults) - task.doubted + 1 < _ATTEMPTS else None
         with self._changed:
@@ -149,4 +150,4 @@ class Schedule:
             if not self._places:
                 self._events.put(type(error)(f"{slot.name}: {error}"))
             elif self._unfinished > 0:
-                self._say(f"going on without {slot.name}: {error}")
+                _log.warning("going on without %s: %s", slot.name, error)

@@ -9,7 +9,8 @@ import inspect
 import json
 import shlex
 import sysconfig
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -39,6 +40,16 @@ Flags = Sequence[str] | None
 def take_over() -> None:
     for ours in (load_inline, load):
         setattr(cpp_extension, ours.__name__, _standing_in(ours))
+
+
+@contextmanager
+def keeping_pytorchs_loaders() -> Iterator[None]:
+    """Undoes any `take_over` that is made inside."""
+    usual = {ours.__name__: getattr(cpp_extension, ours.__name__) for ours in (load_inline, load)}
+    try:
+        yield
+    finally:
+        vars(cpp_extension).update(usual)
 
 
 def _standing_in(ours: Callable[..., Any]) -> Callable[..., Any]:

@@ -25,8 +25,8 @@ from kernelgate.cli.options import (
     Suite,
     SuiteName,
     Timeout,
+    Verbose,
 )
-from kernelgate.cli.revisions import timing_on
 from kernelgate.cli.startup import warm_up
 
 app = typer.Typer(
@@ -85,6 +85,7 @@ def run(
     timeout: Timeout = None,
     build_timeout: BuildTimeout = None,
     json: Json = None,
+    verbose: Verbose = 0,
 ) -> None:
     """Build, check and time specs.
 
@@ -94,16 +95,13 @@ def run(
     warm_up()
     from kernelgate.cli import commands
 
-    with commands.session(json) as out, timing_on(device):
-        wanted = suite is SuiteName.nightly if profile is None else profile
-        settings = commands.make_settings(
-            device, seed, timeout, build_timeout, sanitize=sanitize, profile=wanted
-        )
-        commands.run(out, specs or [], suite.value, settings, context.meta["passed_on"])
+    with commands.started(context, progress=False) as (out, options):
+        commands.run(out, specs or [], options, context.meta["passed_on"], verbose)
 
 
 @app.command()
 def check(
+    context: typer.Context,
     spec: Spec,
     candidate: Annotated[str | None, typer.Argument(help=CANDIDATE_HELP)] = None,
     case: Cases = None,
@@ -113,6 +111,16 @@ def check(
     size: Annotated[
         list[str] | None, typer.Option(metavar="NAME=N", help="Replay it at this size.")
     ] = None,
+    debug: Annotated[
+        bool,
+        typer.Option("--debug", help="Run in this process, and open pdb at the first failure."),
+    ] = False,
+    save: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="DIR", help="Save each failure's tensors, and a script that reruns it."
+        ),
+    ] = None,
     suite: Suite = SuiteName.pr,
     dtype: Dtype = None,
     sanitize: Sanitize = False,
@@ -121,18 +129,19 @@ def check(
     timeout: Timeout = None,
     build_timeout: BuildTimeout = None,
     json: Json = None,
+    verbose: Verbose = 0,
 ) -> None:
     """Check that a candidate, the spec's own by default, is right."""
     warm_up()
     from kernelgate.cli import commands
 
-    with commands.session(json) as out:
-        settings = commands.make_settings(device, seed, timeout, build_timeout, dtype, sanitize)
-        commands.check(out, spec, candidate, case or [], suite.value, settings, trial, size or [])
+    with commands.started(context) as (out, options):
+        commands.check(out, spec, candidate, options, size or [], verbose)
 
 
 @app.command("eval")
 def evaluate(
+    context: typer.Context,
     spec: Spec,
     candidate: Candidate,
     case: Cases = None,
@@ -146,20 +155,19 @@ def evaluate(
     timeout: Timeout = None,
     build_timeout: BuildTimeout = None,
     json: Json = None,
+    verbose: Verbose = 0,
 ) -> None:
     """Lint, build, check, time and profile a candidate."""
     warm_up()
     from kernelgate.cli import commands
 
-    with commands.session(json) as out, timing_on(device):
-        settings = commands.make_settings(
-            device, seed, timeout, build_timeout, dtype, sanitize, profile
-        )
-        commands.evaluate(out, spec, candidate, case or [], suite.value, settings, require_kernel)
+    with commands.started(context) as (out, options):
+        commands.evaluate(out, spec, candidate, options, verbose)
 
 
 @app.command("batch")
 def batch_command(
+    context: typer.Context,
     manifest: Annotated[
         Path, typer.Argument(help='JSON lines such as {"problem": "p.py", "candidate": "c.py"}.')
     ],
@@ -180,6 +188,7 @@ def batch_command(
     timeout: Timeout = None,
     build_timeout: BuildTimeout = None,
     json: Json = None,
+    verbose: Verbose = 0,
 ) -> None:
     """Evaluate many candidates, on every card, and give their fast_p."""
     results = out or manifest.parent / f"{manifest.stem}.results.jsonl"
@@ -188,18 +197,15 @@ def batch_command(
             "it would replace the manifest or the results", param_hint="--json"
         )
     warm_up()
-    from kernelgate.batch.job import Options
-    from kernelgate.cli import batch, output
-    from kernelgate.settings import make_limits, precision
+    from kernelgate.cli import batch, commands
 
-    with output.session(json) as said:
-        limits, dtype = make_limits(timeout, build_timeout), dtype and precision(dtype, "--dtype")
-        options = Options(suite.value, dtype, require_kernel, sanitize, profile, seed, limits)
-        batch.batch(said, manifest, results, options, device.value, ray)
+    with commands.started(context, progress=False) as (output, options):
+        batch.batch(output, manifest, results, options, ray)
 
 
 @app.command()
 def audit(
+    context: typer.Context,
     specs: Specs = None,
     suite: Suite = SuiteName.pr,
     dtype: Dtype = None,
@@ -207,18 +213,19 @@ def audit(
     seed: Seed = None,
     timeout: Timeout = None,
     json: Json = None,
+    verbose: Verbose = 0,
 ) -> None:
     """Report the wrong kernels that a spec would let through."""
     warm_up()
     from kernelgate.cli import commands
 
-    with commands.session(json) as out:
-        settings = commands.make_settings(device, seed, timeout, None, dtype)
-        commands.audit(out, specs or [], suite.value, settings)
+    with commands.started(context) as (out, options):
+        commands.audit(out, specs or [], options)
 
 
 @app.command()
 def lint(
+    context: typer.Context,
     candidate: Annotated[str, typer.Argument(help="A file that defines ModelNew.")],
     require_kernel: RequireKernel = True,
     json: Json = None,
@@ -226,27 +233,30 @@ def lint(
     """Check a candidate's source, without running it."""
     from kernelgate.cli import commands
 
-    with commands.session(json) as out:
-        commands.lint(out, candidate, require_kernel)
+    with commands.started(context) as (out, options):
+        commands.lint(out, candidate, options)
 
 
 @app.command()
 def build(
+    context: typer.Context,
     targets: Annotated[list[str] | None, typer.Argument(metavar="[SPEC|CANDIDATE]...")] = None,
     device: Device = DeviceName.auto,
     timeout: BuildTimeout = None,
     json: Json = None,
+    verbose: Verbose = 0,
 ) -> None:
     """Compile candidates, and list their kernels' resources."""
     warm_up()
     from kernelgate.cli import commands
 
-    with commands.session(json) as out:
-        commands.build(out, targets or [], commands.make_settings(device, 0, timeout, timeout))
+    with commands.started(context) as (out, options):
+        commands.build(out, targets or [], options)
 
 
 @app.command()
 def serve(
+    context: typer.Context,
     problem: Spec,
     dtype: Dtype = None,
     require_kernel: RequireKernel = False,
@@ -259,17 +269,16 @@ def serve(
     from kernelgate.cli import commands
     from kernelgate.tools import _serving
 
-    with commands.session(None):
-        settings = commands.make_settings(device, seed, timeout, build_timeout, dtype)
-        _serving.serve(problem, settings, seed, require_kernel)
+    with commands.started(context, progress=False) as (_, options):
+        _serving.serve(problem, options)
 
 
 @app.command()
-def gpu(json: Json = None) -> None:
+def gpu(context: typer.Context, json: Json = None) -> None:
     """Describe the card."""
     from kernelgate.cli import commands
 
-    with commands.session(json) as out:
+    with commands.started(context) as (out, _):
         commands.gpu(out)
 
 

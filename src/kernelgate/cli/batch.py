@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
 from kernelgate.batch.executor import local_places
-from kernelgate.batch.job import Job, Line, Options
+from kernelgate.batch.job import Job, Line
 from kernelgate.batch.manifest import read_manifest
 from kernelgate.batch.results import open_results
 from kernelgate.batch.resume import Earlier
@@ -19,12 +19,11 @@ from kernelgate.cli.output import Output
 from kernelgate.machine import why_no_gpu
 from kernelgate.report.terminal import findings_text
 from kernelgate.report.text import harmless, table, words
+from kernelgate.session.options import Options
 
 
-def batch(
-    out: Output, manifest: Path, target: Path, options: Options, device: str, address: str | None
-) -> None:
-    began = time.monotonic()
+def batch(out: Output, manifest: Path, target: Path, options: Options, address: str | None) -> None:
+    began, device = time.monotonic(), options.device
     if device == "auto" and address is None and not why_no_gpu():
         device = "cuda"
     jobs = [Job(entry, options) for entry in read_manifest(manifest)]
@@ -50,12 +49,9 @@ def _evaluate(
         return
     console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
 
-    def say(text: str) -> None:
-        console.print(harmless(text))
-
     with ExitStack() as stack:
         if address is None:
-            slots = local_places(device, say)
+            slots = local_places(device)
         else:
             from kernelgate.batch.cluster import cluster_places
 
@@ -63,10 +59,10 @@ def _evaluate(
         columns = (*Progress.get_default_columns(), MofNCompleteColumn())
         progress = stack.enter_context(Progress(*columns, console=console, redirect_stdout=False))
         bar = progress.add_task("evaluating", total=total, completed=total - len(tasks))
-        lines = stack.enter_context(closing(Schedule(tasks, slots, say).lines()))
+        lines = stack.enter_context(closing(Schedule(tasks, slots).lines()))
         for done, line in enumerate(lines, start=total - len(tasks) + 1):
             yield line
-            say(f"{done}/{total} {line.id}: {_outcome(line)}")
+            console.print(harmless(f"{done}/{total} {line.id}: {_outcome(line)}"))
             progress.advance(bar)
 
 

@@ -1,56 +1,58 @@
-"""What each command does."""
+"""The commands on one version of a kernel: each calls the library, and prints its record."""
 
 import json
-import os
 import re
 import sys
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict
-from pathlib import Path
 
-import pytest
+import typer
 
-from kernelgate.cli.output import Output, session
-from kernelgate.errors import ExitCode, InputError, MachineError
-from kernelgate.lint import lint_file
+from kernelgate.cli.output import Output, command_output, exit_code_of
+from kernelgate.errors import InputError, MachineError
 from kernelgate.machine import describe_gpu
-from kernelgate.pipeline import evaluation
-from kernelgate.pipeline.audit import audit as audit_spec
-from kernelgate.pipeline.outcome import exit_code, make_record
-from kernelgate.pipeline.stages import Pipeline, build_alone
-from kernelgate.problem.fields import Suite
-from kernelgate.problem.symbol import Candidate, Symbol, parse, with_file
-from kernelgate.pytest_plugin.launch import run_specs
-from kernelgate.pytest_plugin.run import Run
+from kernelgate.pipeline.outcome import exit_code
 from kernelgate.record import Record
 from kernelgate.report import profile, terminal
 from kernelgate.report.text import harmless
-from kernelgate.settings import Settings, make_settings
+from kernelgate.session import tasks
+from kernelgate.session.options import Options, parse_options
+from kernelgate.settings import precision
 from kernelgate.spec.discovery import require_distinct_names
-from kernelgate.spec.suite import choose_cases, find_spec, find_specs, load_problem
+from kernelgate.spec.suite import find_specs
 
-__all__ = ["audit", "build", "check", "evaluate", "gpu", "lint", "make_settings", "run", "session"]
 
-# A build runs several compilers itself.
-_CORES_PER_BUILD = 3
+@contextmanager
+def started(context: typer.Context, progress: bool = True) -> Iterator[tuple[Output, Options]]:
+    """The command's output, and those of its parameters that are options of the library."""
+    given = {"cases" if name == "case" else name: value for name, value in context.params.items()}
+    with command_output(given.get("json"), None, given.get("verbose", 0), progress) as out:
+        given["dtype"] = None if given.get("dtype") is None else precision(given["dtype"])
+        known = Options.model_fields
+        yield out, parse_options({name: given[name] for name in given if name in known}, known)
 
 
 def run(
-    out: Output, names: Sequence[str], suite: Suite, settings: Settings, passed_on: Sequence[str]
+    out: Output, names: Sequence[str], options: Options, passed_on: Sequence[str], verbosity: int
 ) -> None:
-    specs = find_specs(names)
-    # Made here first, so that a bad spec is one plain error and not a failed collection.
-    require_distinct_names(specs)
-    for spec in specs:
-        Pipeline(load_problem(spec), None, settings)
-    shared = Run(settings, suite)
-    code = run_specs(specs, shared, passed_on)
+    import pytest  # only this command needs it
+
+    from kernelgate.pytest_plugin.launch import run_specs
+    from kernelgate.pytest_plugin.run import Run
+
+    settings, specs = tasks.settings_of(options, options.suite == "nightly"), find_specs(names)
+    shared = Run(settings, options.suite)
+    with tasks.reserve_gpu(settings.device):
+        # Loaded here first, so that a bad spec is one plain error and not a failed collection.
+        require_distinct_names(specs)
+        for spec in specs:
+            tasks.open_pipeline(spec, settings)
+        code = run_specs(specs, shared, passed_on, verbosity)
     if code == pytest.ExitCode.USAGE_ERROR:
         raise InputError("pytest refused the arguments after `--`")
     if code == pytest.ExitCode.NO_TESTS_COLLECTED:
-        raise InputError(f"nothing ran: no case of the suite `{suite}` was selected")
+        raise InputError(f"nothing ran: no case of the suite `{options.suite}` was selected")
     if code == pytest.ExitCode.OK and not shared.record:
         raise MachineError("nothing was checked: pytest ran none of the specs' tests")
     out.code = code
@@ -65,82 +67,45 @@ def check(
     out: Output,
     spec: str,
     candidate: str | None,
-    case_names: Sequence[str],
-    suite: Suite,
-    settings: Settings,
-    trial: str | None,
+    options: Options,
     sizes: Sequence[str],
+    verbosity: int,
 ) -> None:
-    problem = load_problem(find_spec(spec), settings.dtype)
-    cases = choose_cases(problem, case_names, suite)
-    if (trial or sizes) and len(cases) > 1:
-        raise InputError("--trial and --size need one case: name it with --case")
-    with closing(
-        Pipeline(problem, _candidate(candidate) if candidate else None, settings)
-    ) as pipeline:
-        for case in cases:
-            if trial or sizes:
-                pipeline.replay(case, trial or "0", dict(map(_size, sizes)))
-            else:
-                pipeline.check(case)
-        if settings.sanitize:
-            pipeline.sanitize(cases)
-    record = make_record([pipeline.complete_result()], settings)
-    _finish(out, record, terminal.check_lines(record))
+    options = options.model_copy(update={"trial_sizes": dict(map(_size, sizes))})
+    record = tasks.check(tasks.Task(spec, candidate or None, options))
+    _finish(out, record, terminal.check_lines(record, every_case=verbosity > 0))
 
 
-def evaluate(
-    out: Output,
-    spec: str,
-    candidate: str,
-    case_names: Sequence[str],
-    suite: Suite,
-    settings: Settings,
-    require_kernel: bool,
-) -> None:
-    problem = load_problem(find_spec(spec), settings.dtype)
-    cases = choose_cases(problem, case_names, suite)
-    record = evaluation.evaluate(problem, _candidate(candidate), cases, settings, require_kernel)
-    lines = [profile.first_line(record), *terminal.check_lines(record)]
+def evaluate(out: Output, spec: str, candidate: str, options: Options, verbosity: int) -> None:
+    record = tasks.evaluate(tasks.Task(spec, candidate, options))
+    lines = [profile.first_line(record), *terminal.check_lines(record, every_case=verbosity > 0)]
     speeds = profile.profile_tables(record) or terminal.speed_table(record)
     _finish(out, record, [*lines, *terminal.verdicts_table(record), *speeds])
 
 
-def audit(out: Output, names: Sequence[str], suite: Suite, settings: Settings) -> None:
-    problems = [load_problem(spec, settings.dtype) for spec in find_specs(names)]
-    results = [audit_spec(one, choose_cases(one, (), suite), settings) for one in problems]
-    _finish(out, make_record(results, settings), [terminal.audit_text(r) for r in results])
+def audit(out: Output, names: Sequence[str], options: Options) -> None:
+    record = tasks.audit(names, options)
+    _finish(out, record, [terminal.audit_text(result) for result in record.results])
 
 
-def lint(out: Output, candidate: str, require_kernel: bool) -> None:
-    verdict = lint_file(_existing(candidate), require_kernel)
-    print(
-        *filter(None, [terminal.findings_text(verdict.findings)]),
-        f"kernelgate lint: {verdict.status}",
-        sep="\n",
+def lint(out: Output, candidate: str, options: Options) -> None:
+    verdict = tasks.lint(tasks.Task(None, candidate, options))
+    lines = [terminal.findings_text(verdict.findings), f"kernelgate lint: {verdict.status}"]
+    print(*filter(None, lines), sep="\n")
+    out.code, out.json_text = exit_code_of(verdict), verdict.model_dump_json(indent=2)
+
+
+def build(out: Output, names: Sequence[str], options: Options) -> None:
+    record = tasks.build(
+        names, options.model_copy(update={"seed": 0, "build_timeout": options.timeout})
     )
-    out.code = ExitCode.FAILED if verdict.status.against_kernel else ExitCode.PASSED
-    out.json_text = verdict.model_dump_json(indent=2)
-
-
-def build(out: Output, names: Sequence[str], settings: Settings) -> None:
-    targets: list[tuple[Candidate, Path | None]] = []
-    alone = [n for n in names if n.endswith(".py") or isinstance(parse(n, Path()), Symbol)]
-    specs = [name for name in names if name not in alone]
-    for spec in find_specs(specs) if specs or not names else []:
-        if (candidate := load_problem(spec).candidate) is None:
-            raise InputError.at(spec, None, "it names no candidate to build")
-        targets.append((candidate, spec))
-    targets += [(_candidate(name), None) for name in alone]
-    with ThreadPoolExecutor(max(1, (os.cpu_count() or 1) // _CORES_PER_BUILD)) as pool:
-        results = list(pool.map(lambda pair: build_alone(pair[0], pair[1], settings), targets))
-    _finish(out, make_record(results, settings), [terminal.build_text(r) for r in results])
+    _finish(out, record, [terminal.build_text(result) for result in record.results])
 
 
 def gpu(out: Output) -> None:
-    card = describe_gpu()
-    print(terminal.gpu_text(card))
-    out.json_text = json.dumps(asdict(card), indent=2)
+    found = describe_gpu()
+    print(terminal.gpu_text(found))
+    out.json_text = json.dumps(asdict(found), indent=2)
 
 
 def _finish(out: Output, record: Record, lines: Sequence[str | None]) -> None:
@@ -152,15 +117,3 @@ def _size(text: str) -> tuple[str, int]:
     if not (found := re.fullmatch(r"(.+)=([0-9]{1,15})", text)):
         raise InputError(f"--size takes NAME=N, such as batch=33, not {text!r:.60}")
     return found[1], int(found[2])
-
-
-def _candidate(name: str) -> Candidate:
-    if isinstance(named := parse(name, Path()), Symbol):
-        return with_file(named, lambda path: _existing(str(path)))
-    return _existing(name)
-
-
-def _existing(name: str) -> Path:
-    if not os.path.isfile(name):  # noqa: PTH113 (Path.is_file raises on some bad names)
-        raise InputError(f"{name}: no such file")
-    return Path(name)

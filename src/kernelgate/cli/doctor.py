@@ -10,9 +10,9 @@ app = typer.Typer()
 @app.command()
 def doctor(device: Device = DeviceName.auto, json: Json = None) -> None:
     """Say what this machine lacks, and how to fix it."""
-    from kernelgate.cli.output import exit_code_of, session
+    from kernelgate.cli.output import command_output, exit_code_of
 
-    with session(json) as out:
+    with command_output(json) as out:
         from kernelgate.doctor.checkup import examine
         from kernelgate.doctor.text import checkup_text
 

@@ -23,12 +23,12 @@ Files = Annotated[
 @github.command()
 def annotate(files: Files) -> None:
     """Mark the failing source lines, and write the job's summary. Exit 0 whatever the verdict."""
-    from kernelgate.cli.output import session
+    from kernelgate.cli.output import command_output
     from kernelgate.git import Repository
     from kernelgate.github.annotations import append_summary, commands
     from kernelgate.github.results import ResultFile
 
-    with session(None):
+    with command_output(None):
         outcomes, repository = [*map(ResultFile.read, files)], Repository.around_here()
         for command in commands(outcomes, (repository.root if repository else Path()).resolve()):
             print(command)
@@ -39,10 +39,10 @@ def annotate(files: Files) -> None:
 @github.command()
 def issue(files: Files) -> None:
     """Keep one issue open while any FILE is red or missing. Exit 0 whatever the verdict."""
-    from kernelgate.cli.output import session
+    from kernelgate.cli.output import command_output
     from kernelgate.github.api import Issues
     from kernelgate.github.results import ResultFile
     from kernelgate.github.tracking import track
 
-    with session(None):
+    with command_output(None):
         print(f"kernelgate github issue: {track(Issues.of_job(), [*map(ResultFile.read, files)])}")

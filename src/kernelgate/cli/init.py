@@ -28,11 +28,11 @@ def init(
 ) -> None:
     """Write a working spec, kernel, noxfile and workflow. No file is ever overwritten."""
     # Imported here, so that neither `--help` nor the example waits for PyTorch.
-    from kernelgate.cli.output import session
+    from kernelgate.cli.output import command_output
     from kernelgate.report.text import harmless
     from kernelgate.starter.project import example, start
 
-    with session(json) as out:
+    with command_output(json) as out:
         if problem is None:
             started = start(folder, example())
         else:

@@ -40,3 +40,14 @@ Dtype = Annotated[
 ]
 RequireKernel = Annotated[bool, typer.Option(help="Reject plain PyTorch.")]
 Sanitize = Annotated[bool, typer.Option("--sanitize", help="Also run compute-sanitizer.")]
+Verbose = Annotated[
+    int,
+    typer.Option(
+        "--verbose",
+        "-v",
+        count=True,
+        show_default=False,
+        metavar="",
+        help="Show each stage. -vv also shows what the candidate prints.",
+    ),
+]

@@ -14,10 +14,11 @@ from typing import Any, TextIO, cast
 import typer
 
 from kernelgate.credentials import redact
-from kernelgate.errors import ExitCode, InputError, MachineError, NeedsGpuError, as_machine_fault
-from kernelgate.record import MACHINE_FAULT, NEEDS_GPU, Status, Verdict, not_run
+from kernelgate.errors import ExitCode, InputError, MachineError
+from kernelgate.record import Status, Verdict, verdict_of
 from kernelgate.report import markdown
 from kernelgate.report.files import check_target, write_whole
+from kernelgate.report.log import logging_to_stderr
 from kernelgate.report.text import harmless, harmless_json
 
 _INTERRUPTED = 130  # as a shell reports it
@@ -31,7 +32,12 @@ class Output:
 
 
 @contextmanager
-def session(json_target: str | None, markdown_target: str | None = None) -> Iterator[Output]:
+def command_output(
+    json_target: str | None,
+    markdown_target: str | None = None,
+    verbosity: int = 0,
+    progress: bool = True,
+) -> Iterator[Output]:
     """A command that ends in an error still writes its files, so that none from before is left."""
     out, targets, ready = Output(), {"json_text": json_target, "markdown": markdown_target}, {}
     # A name must not fail in a bare container's locale.
@@ -45,17 +51,16 @@ def session(json_target: str | None, markdown_target: str | None = None) -> Iter
                 if target and target != "-":
                     check_target(Path(target))
                     ready[field] = Path(target)
-            yield out
-        except InputError as error:
-            _refuse(out, ExitCode.BAD_INPUT, error.code, error)
+            with logging_to_stderr(verbosity, progress):
+                yield out
         except KeyboardInterrupt:
-            _refuse(out, _INTERRUPTED, MACHINE_FAULT, MachineError("the run was interrupted"))
+            _refuse(out, MachineError("the run was interrupted"))
+            out.code = _INTERRUPTED
         except BrokenPipeError:  # as under `| head`
             os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
-            _refuse(out, ExitCode.MACHINE, MACHINE_FAULT, MachineError("the output was closed"))
+            _refuse(out, MachineError("the output was closed"))
         except Exception as error:
-            code = NEEDS_GPU if isinstance(error, NeedsGpuError) else MACHINE_FAULT
-            _refuse(out, ExitCode.MACHINE, code, as_machine_fault(error))
+            _refuse(out, error)
     for field, target in targets.items():
         if (text := getattr(out, field)) and target == "-":
             print(harmless_json(text) if field == "json_text" else harmless(text))
@@ -63,7 +68,7 @@ def session(json_target: str | None, markdown_target: str | None = None) -> Iter
             try:
                 write_whole(ready[field], text)
             except MachineError as error:
-                _refuse(out, ExitCode.MACHINE, MACHINE_FAULT, error)
+                _refuse(out, error)
     raise typer.Exit(out.code)
 
 
@@ -73,10 +78,11 @@ def exit_code_of(verdict: Verdict) -> ExitCode:
     return ExitCode.MACHINE if verdict.status is Status.NOT_RUN else ExitCode.PASSED
 
 
-def _refuse(out: Output, exit_code: int, code: str, error: Exception) -> None:
-    print(f"error: {harmless(str(error))}", file=sys.stderr)
-    verdict = not_run(code, error)
-    out.code, out.json_text = exit_code, json.dumps(verdict.model_dump(), indent=2)
+def _refuse(out: Output, error: Exception) -> None:
+    verdict = verdict_of(error)
+    print(f"error: {harmless(verdict.findings[0].message)}", file=sys.stderr)
+    out.code = ExitCode.BAD_INPUT if isinstance(error, InputError) else ExitCode.MACHINE
+    out.json_text = json.dumps(verdict.model_dump(), indent=2)
     out.markdown = markdown.page("kernelgate: not run", verdict.findings)
 
 

@@ -14,6 +14,7 @@ from kernelgate.cli.options import (
     Suite,
     SuiteName,
     Timeout,
+    Verbose,
 )
 from kernelgate.cli.revisions import Timing
 
@@ -66,12 +67,13 @@ def compare(
     build_timeout: BuildTimeout = None,
     json: Json = None,
     markdown: Markdown = None,
+    verbose: Verbose = 0,
 ) -> None:
     """Compare two git revisions, records or pytest-benchmark files."""
     from kernelgate.cli import compare
-    from kernelgate.cli.output import session
+    from kernelgate.cli.output import command_output
 
-    with session(json, markdown) as out:
+    with command_output(json, markdown, verbose) as out:
         timing = Timing(specs or [], threshold, device, seed, timeout, build_timeout)
         compare.compare(out, base, head, merge_base, everything, suite.value, timing)
 
@@ -89,15 +91,16 @@ def bisect(
     timeout: Timeout = None,
     build_timeout: BuildTimeout = None,
     json: Json = None,
+    verbose: Verbose = 0,
 ) -> None:
     """Find the commit that made a benchmark slower.
 
     Without GOOD, it takes the history's open regressions.
     """
     from kernelgate.cli import compare
-    from kernelgate.cli.output import session
+    from kernelgate.cli.output import command_output
 
-    with session(json) as out:
+    with command_output(json, verbosity=verbose) as out:
         timing = Timing(specs or [], threshold, device, seed, timeout, build_timeout)
         compare.bisect(out, (good, bad) if good else folder, benchmark, timing)
 
@@ -113,9 +116,9 @@ def report(
 ) -> None:
     """Write the history as a static site."""
     from kernelgate.cli import history
-    from kernelgate.cli.output import session
+    from kernelgate.cli.output import command_output
 
-    with session(None):
+    with command_output(None):
         history.report(folder, out, verdict)
 
 
@@ -129,9 +132,9 @@ def add(
 ) -> None:
     """Add records and pytest-benchmark files, or folders of them."""
     from kernelgate.cli import history
-    from kernelgate.cli.output import session
+    from kernelgate.cli.output import command_output
 
-    with session(None):
+    with command_output(None):
         history.add(folder, paths, commit)
 
 
@@ -148,9 +151,9 @@ def check(
 ) -> None:
     """Find steps and drifts. Exit 1 while a regression is neither fixed nor accepted."""
     from kernelgate.cli import history
-    from kernelgate.cli.output import session
+    from kernelgate.cli.output import command_output
 
-    with session(json, markdown) as out:
+    with command_output(json, markdown) as out:
         timing = Timing(specs or [], _PERCENT, device, None, timeout, build_timeout)
         history.check(out, folder, timing if retime else None)
 
@@ -163,9 +166,9 @@ def show(
 ) -> None:
     """List the series, or each run of those whose names contain a BENCHMARK."""
     from kernelgate.cli import history
-    from kernelgate.cli.output import session
+    from kernelgate.cli.output import command_output
 
-    with session(json) as out:
+    with command_output(json) as out:
         history.show(out, folder, names or [], json is not None)
 
 
@@ -175,9 +178,9 @@ def pull(
 ) -> None:
     """Add the runs of a remote's branch to the folder."""
     from kernelgate.cli import history_branch
-    from kernelgate.cli.output import session
+    from kernelgate.cli.output import command_output
 
-    with session(json) as out:
+    with command_output(json) as out:
         history_branch.pull(out, folder, remote, branch)
 
 
@@ -187,7 +190,7 @@ def push(
 ) -> None:
     """Add the folder's runs to a remote's branch, and try again if another writer came first."""
     from kernelgate.cli import history_branch
-    from kernelgate.cli.output import session
+    from kernelgate.cli.output import command_output
 
-    with session(json) as out:
+    with command_output(json) as out:
         history_branch.push(out, folder, remote, branch)

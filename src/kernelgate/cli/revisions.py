@@ -1,26 +1,18 @@
-"""What a command needs in order to time: the card, and revisions. PyTorch is imported only then."""
+"""The options with which `compare` and `bisect` time revisions. PyTorch is imported only then."""
 
-import sys
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from kernelgate.cli.startup import warm_up
 from kernelgate.errors import InputError
-from kernelgate.report.text import harmless
 
 if TYPE_CHECKING:
     from kernelgate.git import Repository
     from kernelgate.regression.revisions import Revisions
 
 _MOST_PERCENT = 1000
-
-
-def timing_on(device: str) -> AbstractContextManager[None]:
-    from kernelgate.timing.gpu_lock import gpu_lock
-
-    return gpu_lock(device, lambda text: print(harmless(text), file=sys.stderr))
 
 
 @dataclass(frozen=True)
@@ -41,10 +33,10 @@ class Timing:
     @contextmanager
     def revisions(self, repository: "Repository") -> Iterator["Revisions"]:
         warm_up()
-        from kernelgate.regression.checkouts import checkouts_of
-        from kernelgate.regression.revisions import Revisions
-        from kernelgate.settings import make_settings
+        from kernelgate.session.options import Options
+        from kernelgate.session.revisions import revisions_of
 
-        settings = make_settings(self.device, self.seed, self.timeout_s, self.build_timeout_s)
-        with timing_on(settings.device), checkouts_of(repository) as checkouts:
-            yield Revisions(checkouts, settings, self.specs, self.threshold)
+        given = {"timeout": self.timeout_s, "build_timeout": self.build_timeout_s}
+        options = Options.model_validate({"device": self.device, "seed": self.seed, **given})
+        with revisions_of(repository, self.specs, self.threshold, options) as revisions:
+            yield revisions

@@ -16,4 +16,4 @@ def warm_up() -> None:
 @cache
 def _import_flow() -> None:
     with freeze_gc():
-        import_module("kernelgate.pipeline.stages")
+        import_module("kernelgate.session.tasks")

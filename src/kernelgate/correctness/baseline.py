@@ -13,7 +13,7 @@ from kernelgate.errors import MachineError
 from kernelgate.problem.definition import Trial
 from kernelgate.problem.tolerance import BaselineTolerance
 from kernelgate.record import Contender, VerdictError
-from kernelgate.worker.parent.process import Worker
+from kernelgate.worker.interface import Worker
 from kernelgate.worker.protocol import Conditions, Release
 
 

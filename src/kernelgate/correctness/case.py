@@ -2,7 +2,7 @@
 
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import torch
@@ -10,13 +10,12 @@ import torch
 from kernelgate.correctness.explain import explain, report, warning
 from kernelgate.correctness.probes import Probe, plain_trials, probes_of
 from kernelgate.correctness.runner import Attempt, CheckContext, Runner
-from kernelgate.errors import InputError, MachineError
-from kernelgate.machine import is_out_of_memory
+from kernelgate.errors import InputError, MachineError, unknown
 from kernelgate.problem.definition import Case, Trial
 from kernelgate.problem.domain import Domain
-from kernelgate.problem.pyfile import describe
+from kernelgate.problem.tracebacks import describe
 from kernelgate.record import CaseCheck, Finding, ProbeCheck, Status, TrialCheck, Verdict
-from kernelgate.spec.validation import unknown
+from kernelgate.torch_errors import is_out_of_memory
 
 _SMALL = ("unguarded", "smallest", "odd", "past_warp")
 
@@ -142,4 +141,5 @@ def scratch_folder() -> Iterator[Path]:
             raise MachineError(f"the check ran out of memory. {describe(error)}") from error
         raise
     finally:
-        torch.cuda.empty_cache()
+        with suppress(RuntimeError):  # a candidate in this process may have ended the context
+            torch.cuda.empty_cache()

@@ -20,6 +20,7 @@ _LARGEST_SHARE = 1e30
 class _Scan:
     share: float = 0  # the largest
     wrong: int = 0
+    not_finite: int = 0  # wrong elements where either side is NaN or infinite
     finite: bool = True  # all the wrong elements are
     first: tuple[int, float, float, float] | None = None  # its place, value, truth and allowance
 
@@ -40,6 +41,7 @@ def compare(got: Tensor, expected: Expected) -> tuple[OutputCheck, Finding | Non
         error=found.size,
         reference_error=own,
         tolerance_share=min(scan.share, 1 if passed else _LARGEST_SHARE),
+        not_finite=0 if passed else scan.not_finite,
     )
     if passed or scan.first is None:
         return check, None
@@ -84,6 +86,7 @@ def _scan(got: Tensor, expected: Expected, bounds: Bounds) -> _Scan:
         if largest > 1:
             bad = shares > 1
             scan.wrong += int(bad.count_nonzero())
+            scan.not_finite += int((bad & ~(ours.isfinite() & true.isfinite())).count_nonzero())
             scan.finite = scan.finite and not (bad & ~ours.isfinite()).any()
             if scan.first is None:
                 at = int(bad.view(torch.uint8).argmax())

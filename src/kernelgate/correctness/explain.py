@@ -25,7 +25,7 @@ _STALE_STATE = Finding(
 )
 _NOT_REPEATABLE = Finding(
     code="not_repeatable",
-    message="a new process passes this trial: the result depends on earlier calls, or on a race",
+    message="it passes this trial after a restart: the result depends on earlier calls, or a race",
 )
 _READ_OUTSIDE = Finding(
     code="out_of_bounds_read",
@@ -37,7 +37,8 @@ _READ_OUTSIDE = Finding(
 def explain(runner: Runner, failed: Attempt, domain: Domain) -> Verdict:
     """Tries the trial again under other conditions, and at smaller sizes."""
     worth_it = failed.verdict.status in (Status.INCORRECT, Status.CRASHED) and failed.in_values
-    if not worth_it or failed.code in _NOT_TRIED_AGAIN:
+    stops = runner.context.pool.settings.debug or runner.context.has_lost_gpu
+    if not worth_it or stops or failed.code in _NOT_TRIED_AGAIN:
         return report(runner.context, failed)
     runner.restart()
     alone = runner.attempt(failed.probe)
@@ -46,18 +47,18 @@ def explain(runner: Runner, failed: Attempt, domain: Domain) -> Verdict:
             alone.passed and failed.code in _OF_VALUES and not failed.probe.conditions.stream
         )
         causes = [_history(failed)] if from_history else list(_causes(failed))
-        return _verdict(runner.context, failed, failed, causes, [])
+        return _verdict(runner.context, failed, failed, causes, replay=False)
     causes = list(_causes(failed))
     gaps = failed.probe.conditions.view == "strided"  # which hold the bands' values too
     if failed.code in _OF_VALUES and not gaps and _reads_outside(runner, alone):
         causes.insert(0, _READ_OUTSIDE)
     smallest = shrink(runner, alone, domain.sizes)
-    return _verdict(runner.context, failed, smallest, causes, _replay(smallest))
+    return _verdict(runner.context, failed, smallest, causes)
 
 
 def report(context: CheckContext, failed: Attempt) -> Verdict:
     """The findings of this one attempt."""
-    return _verdict(context, failed, failed, list(_causes(failed)), _replay(failed))
+    return _verdict(context, failed, failed, list(_causes(failed)))
 
 
 def warning(context: CheckContext, failed: Attempt) -> Finding:
@@ -65,7 +66,7 @@ def warning(context: CheckContext, failed: Attempt) -> Finding:
     probe, seen = failed.probe, failed.verdict.findings[0]
     message = f"{_where(failed)}: it fails when {probe.what}. {seen.message.splitlines()[0]}"
     changes = {"code": probe.code, "message": message, "severity": "warning"}
-    return seen.model_copy(update=changes | _placed(context, failed, _replay(failed)))
+    return seen.model_copy(update=changes | _placed(context, failed))
 
 
 def _history(failed: Attempt) -> Finding:
@@ -97,27 +98,33 @@ def _causes(failed: Attempt) -> Iterator[Finding]:
 
 
 def _verdict(
-    context: CheckContext, first: Attempt, shown: Attempt, causes: list[Finding], replay: list[str]
+    context: CheckContext,
+    first: Attempt,
+    shown: Attempt,
+    causes: list[Finding],
+    replay: bool = True,
 ) -> Verdict:
-    where = _where(shown)
+    """`shown` is `first` after shrinking. Without `replay`, the trial alone would not fail."""
+    where, sizes, before = _where(shown), _listed(first.record.sizes), ""
     if shown.record.sizes != first.record.sizes:
-        where += f", shrunk from ({_listed(first.record.sizes)})"
+        where, before = f"{where}, shrunk from ({sizes})", f"at ({sizes}), "
+    messages = [f"{where}: {finding.message}" for finding in shown.verdict.findings]
+    messages[-1] += "".join(f"\n  {before}{pattern}" for pattern in first.patterns)
     seen = [
-        f.model_copy(update={"message": f"{where}: {f.message}"}) for f in shown.verdict.findings
+        finding.model_copy(update={"message": message})
+        for finding, message in zip(shown.verdict.findings, messages, strict=True)
     ]
-    findings = (f.model_copy(update=_placed(context, shown, replay)) for f in [*seen, *causes])
-    return Verdict(status=shown.verdict.status, findings=tuple(findings))
+    verdict = Verdict(status=shown.verdict.status, findings=(*seen, *causes))
+    kept = context.keep(shown.snapshot, verdict) if context.keep and shown.snapshot else None
+    placed = _placed(context, shown, replay)
+    findings = (one.model_copy(update=placed) for one in filter(None, [*verdict.findings, kept]))
+    return Verdict(status=verdict.status, findings=tuple(findings))
 
 
-def _placed(context: CheckContext, attempt: Attempt, replay: list[str]) -> dict[str, str]:
-    case = attempt.probe.trial.case
-    return {"case": case, "reproduce": context.command("--case", case, *replay)}
-
-
-def _replay(attempt: Attempt) -> list[str]:
-    sizes = attempt.probe.trial.variation.sizes.items()
-    words = [word for name, size in sizes for word in ("--size", f"{name}={size}")]
-    return ["--trial", attempt.probe.name, *words]
+def _placed(context: CheckContext, attempt: Attempt, replay: bool = True) -> dict[str, str]:
+    trial = attempt.probe.trial
+    alone = {"trial": attempt.probe.name, "trial_sizes": trial.variation.sizes} if replay else {}
+    return {"case": trial.case, "reproduce": context.reproduce(cases=[trial.case], **alone)}
 
 
 def _where(attempt: Attempt) -> str:

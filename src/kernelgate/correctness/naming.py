@@ -5,12 +5,12 @@ from collections.abc import Sequence
 
 import torch
 
+from kernelgate.errors import unknown
 from kernelgate.problem.definition import Problem, TrialData
 from kernelgate.problem.model_runner import CallResult
 from kernelgate.problem.outputs import Kind, Layout
 from kernelgate.problem.tensors import tensors_in
 from kernelgate.problem.tolerance import is_integer
-from kernelgate.spec.validation import unknown
 
 
 def name_outputs(problem: Problem, reference: CallResult, draw: TrialData) -> list[str]:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 from kernelgate.problem.definition import Case, Trial
-from kernelgate.problem.domain import Change, Domain, FreeSize, Variation
+from kernelgate.problem.domain import USUAL_SCALES, Change, Domain, FreeSize, Variation
 from kernelgate.worker.protocol import Conditions, View
 
 # A probe that is not about sizes holds a spec's jittered ones to this, which is still whole tiles.
@@ -98,7 +98,7 @@ def _values(base: _Base, name: str, changes: Mapping[str, Change], *milder: Prob
 
 def _signs(base: _Base) -> Iterator[Probe]:
     names, both = list(base.domain.scales), Change(both_signs=True)
-    if base.domain.declared or not names:
+    if not (base.domain.signs and names):
         return
     alone = [_values(base, f"signs_{name}", {name: both}) for name in names[:_MOST_INPUTS_ALONE]]
     yield _values(base, "signs", dict.fromkeys(names, both), *(alone if len(names) > 1 else ()))
@@ -115,10 +115,18 @@ def _scales(base: _Base) -> Iterator[Probe]:
         nearer = {n: Change(f ** (1 / 3)) for n, f in factors.items() if 0 < f != 1}
         milder = [_values(base, f"{name}_nearer", nearer)] if nearer else []
         probe = _values(base, name, changes, *milder)
-        if not base.domain.declared and max(factors.values()) > 1:
+        if base.domain.signs and max(factors.values()) > 1:
             signed = {n: Change(factor, both_signs=True) for n, factor in factors.items()}
             probe = _values(base, f"{name}_signs", signed, probe)
         yield probe
+
+
+def _unpromised_values(base: _Base) -> Iterator[Probe]:
+    names = base.domain.unpromised_values
+    changes = {"signs": Change(both_signs=True), "scale": Change(USUAL_SCALES[-1])}
+    for name, change in changes.items() if names else ():
+        probe = _values(base, f"unpromised_{name}", dict.fromkeys(names, change))
+        yield replace(probe, promised=False)
 
 
 def _past_tile(most: int) -> int:
@@ -162,7 +170,7 @@ _VIEWS: dict[View, tuple[str, str]] = {
 def _views(base: _Base) -> Iterator[Probe]:
     for view, (code, how) in _VIEWS.items() if base.domain.views else ():
         conditions = Conditions(view=view, viewed=base.domain.views)
-        yield Probe(base.trial(view), conditions, code, f"inputs {how}", base.domain.declared)
+        yield Probe(base.trial(view), conditions, code, f"inputs {how}", base.domain.promised_views)
 
 
 def _streams(base: _Base) -> Iterator[Probe]:
@@ -176,6 +184,7 @@ _KINDS: tuple[Callable[[_Base], Iterator[Probe]], ...] = (
     _memory,
     _signs,
     _scales,
+    _unpromised_values,
     _constants,
     _edges,
     _views,

@@ -2,44 +2,54 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
-from typing import Self
 
 from kernelgate.correctness.probes import Probe
+from kernelgate.correctness.snapshot import Snapshot
 from kernelgate.correctness.trial import STAGE, TrialRun
 from kernelgate.correctness.truth import Oracle
 from kernelgate.environment import Device
 from kernelgate.errors import MachineError
-from kernelgate.machine import is_out_of_memory, require_room, trim_cache
+from kernelgate.machine import is_context_lost, require_room, trim_cache
 from kernelgate.problem.definition import Problem
 from kernelgate.problem.model_runner import CallResult
 from kernelgate.problem.tensors import digests
-from kernelgate.record import Status, TrialCheck, Verdict, VerdictError
-from kernelgate.worker.parent.pool import WorkerPool
-from kernelgate.worker.parent.process import Worker
+from kernelgate.record import Finding, Status, TrialCheck, Verdict, VerdictError
+from kernelgate.torch_errors import is_out_of_memory, is_refused_resize
+from kernelgate.worker.interface import Worker
+from kernelgate.worker.pool import WorkerPool
 from kernelgate.worker.protocol import Release, ValidateTrial
 
 
 @dataclass(frozen=True)
 class CheckContext:
-    """`candidate` and `reference` give a live worker that holds that model.
+    """What the checks of one candidate share.
 
-    `command` gives the command line that checks the candidate, with these further words.
+    `reproduce` gives the command that checks the candidate again, for these cases and this trial.
+    `keep` gets the tensors of a case's failure, and may return a finding that says where they are.
     """
 
-    problem: Problem
-    device: Device
-    seed: int
-    candidate: Callable[[], Worker]
-    reference: Callable[[], Worker]
-    command: Callable[..., str]
-    truths: dict[str, CallResult] | None = None  # for one who checks many candidates alike
+    pool: WorkerPool
+    reproduce: Callable[..., str]
+    keep: Callable[[Snapshot, Verdict], Finding | None] | None = None
+    truths: dict[str, CallResult] | None = None  # a cache, for checking many candidates alike
 
-    @classmethod
-    def of(cls, pool: WorkerPool, command: Callable[..., str]) -> Self:
-        candidate, reference = (partial(pool.worker, name) for name in ("candidate", "eager"))
-        return cls(pool.problem, pool.device, pool.seed, candidate, reference, command)
+    @property
+    def problem(self) -> Problem:
+        return self.pool.problem
+
+    @property
+    def device(self) -> Device:
+        return self.pool.device
+
+    @property
+    def seed(self) -> int:
+        return self.pool.settings.seed
+
+    @property
+    def has_lost_gpu(self) -> bool:
+        """Whether a candidate in this process has ended its CUDA context, so nothing can run."""
+        return self.pool.settings.in_process and is_context_lost(self.device)
 
 
 @dataclass(frozen=True)
@@ -51,6 +61,8 @@ class Attempt:
     state_changed: bool  # in place, in an instance that had run before
     repeated: bool  # the outputs have the bits of an earlier trial's
     in_values: bool  # it ended while one call's values were being checked
+    patterns: tuple[str, ...] = ()  # where each wrong output is wrong
+    snapshot: Snapshot | None = None
 
     @property
     def passed(self) -> bool:
@@ -63,13 +75,10 @@ class Attempt:
 
 class Runner:
     def __init__(self, context: CheckContext, folder: Path) -> None:
-        self.context, self._folder, self._oracle = (
-            context,
-            folder,
-            Oracle(context.problem, context.truths),
-        )
+        self.context, self._folder = context, folder
+        self._oracle = Oracle(context.problem, context.truths)
         self._worker: Worker | None = None
-        self._growing = False
+        self._growing = self._failed = False
         self._unmatched: list[str] = []
         self._weights: dict[str, int] = {}
         self._seen: set[int | None] = set()
@@ -77,29 +86,30 @@ class Runner:
     def attempt(self, probe: Probe) -> Attempt:
         problem, device = self.context.problem, self.context.device
         probe = replace(probe, conditions=replace(probe.conditions, growing=self._growing))
-        self._worker = self.context.candidate()
+        self._worker = self.context.pool.worker("candidate")
         draw = problem.draw(probe.trial, device)
         require_room(draw.nbytes, device, f"{problem.path}:")
-        run, verdict = (
-            TrialRun(problem, probe, draw, self._worker, self._oracle, self._folder),
-            Verdict(),
-        )
+        weights, verdict, snapshot = digests(draw.state), Verdict(), None
+        run = TrialRun(problem, probe, draw, self._worker, self._oracle, self._folder)
         try:
             run.run()
         except VerdictError as error:
-            verdict = error.verdict
+            if not self._growing and is_refused_resize(error):
+                self._growing = True
+                return self.attempt(probe)
+            verdict, self._failed = error.verdict, True
+            if self.context.keep and not self.context.has_lost_gpu:
+                snapshot = run.snapshot()
         finally:
             self._oracle.release()
-        if not self._growing and any("not resizable" in f.message for f in verdict.findings):
-            self._growing = True
-            return self.attempt(probe)
         self._unmatched = run.unmatched
         repeated = run.digest is not None and run.digest in self._seen
         self._seen.add(run.digest)
-        weights, self._weights = self._weights, digests(draw.state)
-        changed = weights != self._weights and not run.rebuilt
+        changed, self._weights = weights != self._weights and not run.rebuilt, weights
         return Attempt(
-            probe, verdict, run.record(), run.unmatched, changed, repeated, run.in_values
+            *(probe, verdict, run.record(), run.unmatched, changed, repeated, run.in_values),
+            patterns=run.patterns(),
+            snapshot=snapshot,
         )
 
     def skip_reason(self, probe: Probe) -> str | None:
@@ -107,6 +117,11 @@ class Runner:
         variation = probe.trial.variation
         if probe.conditions.stream and self.context.device != "cuda":
             return "streams need a GPU"
+        in_process = self.context.pool.settings.in_process
+        if in_process and probe.conditions.view == "misaligned" and not probe.promised:
+            return "it is not promised, and a misaligned load would end this process"
+        if self._failed and self.context.has_lost_gpu:
+            return "an earlier error has ended this process's CUDA context"
         if variation.new_constants == "apart" and self._unmatched:
             return "the candidate's weights have other names"
         if not (variation.sizes or variation.values or variation.new_constants):
@@ -116,7 +131,7 @@ class Runner:
         )
         trim_cache()
         try:
-            return self.context.reference().call(STAGE, request).reason
+            return self.context.pool.worker("eager").call(STAGE, request).reason
         except VerdictError as error:
             if is_out_of_memory(error):
                 raise MachineError(f"the reference ran out of memory: {error}") from None

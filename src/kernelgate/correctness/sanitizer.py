@@ -12,7 +12,7 @@ from kernelgate.build.toolchain import find_toolkit, output_of, wheel_folders
 from kernelgate.errors import MachineError
 from kernelgate.problem.definition import Trial
 from kernelgate.record import Finding, SanitizerCheck, Status, Verdict, VerdictError, unfinished
-from kernelgate.worker.parent.process import Worker
+from kernelgate.worker.interface import Worker
 from kernelgate.worker.protocol import Prepare, RunOnce
 
 TOOLS = ("memcheck", "racecheck", "initcheck", "synccheck")

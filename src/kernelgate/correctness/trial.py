@@ -8,12 +8,14 @@ from typing import NoReturn
 
 import torch
 
-from kernelgate.correctness.bounds import Expected
+from kernelgate.correctness.bounds import Bounds, Expected
 from kernelgate.correctness.compare import agrees, compare
 from kernelgate.correctness.in_place import check_declared, check_written
 from kernelgate.correctness.invariance import check_invariance
+from kernelgate.correctness.patterns import describe_pattern
 from kernelgate.correctness.probes import Probe
 from kernelgate.correctness.randomness import judge_uniforms
+from kernelgate.correctness.snapshot import Snapshot
 from kernelgate.correctness.truth import Oracle
 from kernelgate.errors import InputError, MachineError
 from kernelgate.machine import memory_bytes, trim_cache
@@ -23,9 +25,9 @@ from kernelgate.problem.domain import Variation
 from kernelgate.problem.model_runner import CallResult
 from kernelgate.problem.tensors import bits_of, digests, plain, tensors_in
 from kernelgate.record import BatchCheck, Finding, OutputCheck, Status, TrialCheck, VerdictError
-from kernelgate.worker.parent.process import Worker
+from kernelgate.worker.child.placement import Placement
+from kernelgate.worker.interface import Worker
 from kernelgate.worker.protocol import Call, CallOnRows, Prepare, ReplyT, Request, Rows
-from kernelgate.worker.transfer import receive
 
 STAGE = "check"
 
@@ -56,6 +58,10 @@ class TrialRun:
         self._batches: list[BatchCheck] = []
         self._changed_by_reference: set[str] = set()
         self._spent = False
+        self._wrt: Sequence[str] = ()  # these three describe the latest call
+        self._got: CallResult | None = None
+        self._expected: list[Expected] = []
+        self._wrong: list[tuple[torch.Tensor, Expected]] = []
         self.unmatched: list[str] = []
         self.rebuilt = False
         self.in_values = True
@@ -102,6 +108,33 @@ class TrialRun:
             batches=tuple(self._batches),
         )
 
+    def patterns(self) -> tuple[str, ...]:
+        """For each wrong output, where and how it is wrong."""
+        found = ((one.name, describe_pattern(got, one)) for got, one in self._wrong)
+        return tuple(f"{name} is {pattern}" for name, pattern in found if pattern)
+
+    def snapshot(self) -> Snapshot:
+        """The tensors of the call that failed. The inputs are drawn again, unchanged by it."""
+        problem, oracle, got = self._problem, self._oracle, self._got
+        wrt, expected = self._wrt, self._expected
+        if not expected:
+            oracle.prepare(problem.draw(self._draw.trial, self._draw.device), rebuild=False)
+            expected = oracle.expect(oracle.call_reference(self._seed, wrt), self._seed, wrt)
+        names = [one.name for one in expected]
+        outputs = [one.truth for one in expected[: len(oracle.names)]]
+        draw = problem.draw(self._draw.trial, self._draw.device)
+        return Snapshot(
+            draw=replace(draw, inputs=Placement().place(draw.inputs, self._probe.conditions)),
+            result={
+                **dict(zip(oracle.names, got.outputs if got else (), strict=False)),
+                **{f"grad_{name}": one for name, one in (got.gradients if got else {}).items()},
+            },
+            truth={one.name: one.truth for one in expected},
+            tolerances={one.name: (Bounds(one).atol, one.allowance.rtol) for one in expected},
+            gradients=[name for name in wrt if f"grad_{name}" in names],
+            output_gradients=oracle.working.cotangents(outputs) if wrt else [],
+        )
+
     def _prepare(self) -> None:
         draw = self._draw
         prepared = self._ask(Prepare(draw.trial, self._probe.conditions))
@@ -126,6 +159,7 @@ class TrialRun:
         after = digests(state_of(working.model) | working.inputs)
         self._changed_by_reference |= {name for name in before if after.get(name) != before[name]}
         check_declared(self._problem, self._draw, self._changed_by_reference)
+        self._wrt, self._got, self._expected = wrt, None, []
         return reference
 
     def _check_values(self, wrt: Sequence[str]) -> tuple[CallResult, CallResult]:
@@ -189,8 +223,8 @@ class TrialRun:
         in_place = self._draw.in_place
         shared = tuple(self._changed_by_reference & (self._digests.keys() - in_place))
         called = self._ask(Call(seed, tuple(wrt), file, reference.layout, shared))
-        outputs, gradients, inputs = receive(file, called.handles, self._ask)
-        got = CallResult(outputs, gradients, reference.layout)
+        outputs, gradients, inputs = self._worker.receive(file, called.handles, self._ask)
+        self._got = got = CallResult(outputs, gradients, reference.layout)
 
         self.digest = called.outputs_digest
         _check_bands(called.overrun)
@@ -202,7 +236,7 @@ class TrialRun:
         changed = [name for name, was in self._digests.items() if called.digests.get(name) != was]
         check_written(self._draw, self._changed_by_reference.difference(changed))
         for name in (name for name in changed if name not in in_place):
-            self._check_change(name, inputs.get(name))
+            self._check_change(name, inputs.get(name), wrt, reference)
         for name in set(called.changed_state) - self._changed_by_reference:
             _fail("state_modified", f"it changed {name}, which the reference leaves alone")
         total = len(reference.outputs)
@@ -223,10 +257,17 @@ class TrialRun:
                 _fail("wrong_value", f"grad_{name} is not zero, and the reference has no gradient")
         return replace(got, gradients={name: got.gradients[name] for name in reference.gradients})
 
-    def _check_change(self, name: str, now: Sequence[torch.Tensor] | None) -> None:
+    def _check_change(
+        self,
+        name: str,
+        now: Sequence[torch.Tensor] | None,
+        wrt: Sequence[str],
+        reference: CallResult,
+    ) -> None:
         """An input that the candidate changed must hold what the reference leaves in it."""
         if now is None:
-            _fail("input_modified", f"it changed {name}, which the reference leaves alone")
+            when = self._pass_that_changes(name, wrt, reference)
+            _fail("input_modified", f"it changed {name}, which the reference leaves alone, {when}")
         for ours, theirs in zip(now, tensors_in(self._oracle.working.inputs[name]), strict=False):
             allowance = replace(self._problem.tolerance.of_output(name, theirs.dtype), scaled=True)
             expected = Expected(name, theirs.dtype, plain(theirs), None, allowance)
@@ -234,6 +275,17 @@ class TrialRun:
                 not self._problem.randomness and compare(ours, expected)[1]
             ):
                 _fail("input_modified", f"it changed {name}, but not as the reference does")
+
+    def _pass_that_changes(self, name: str, wrt: Sequence[str], reference: CallResult) -> str:
+        """Repeats the call without its backward pass, to see whether the input still changes."""
+        if wrt:
+            self._ask(Prepare(self._draw.trial, self._probe.conditions))
+            file = next(self._files)
+            called = self._ask(Call(self._seed, tuple(wrt), file, reference.layout, backward=False))
+            self._worker.receive(file, called.handles, self._ask)
+            if called.digests.get(name) == self._digests[name]:
+                return "in the backward pass"
+        return "in the forward pass"
 
     def _ask(self, request: Request[ReplyT]) -> ReplyT:
         """Running out of memory is the candidate's fault only if it could have had most of it."""
@@ -256,11 +308,14 @@ class TrialRun:
         for tensor, wanted in zip([*got.outputs, *got.gradients.values()], expected, strict=True):
             check, finding = compare(tensor, wanted)
             before = self._outputs.get(check.name, check)
-            worst = max(check, before, key=lambda one: one.error.max_abs)
+            worst = max(check, before, key=lambda one: (one.not_finite, one.error.max_abs))
             share = max(one.tolerance_share or 0.0 for one in (check, before))
             self._outputs[check.name] = worst.model_copy(update={"tolerance_share": share})
-            findings += [finding] if finding else []
+            if finding:
+                findings.append(finding)
+                self._wrong.append((tensor, wanted))
         if findings:
+            self._expected = expected
             raise VerdictError(Status.INCORRECT, *findings)
 
 

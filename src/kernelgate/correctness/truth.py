@@ -11,14 +11,15 @@ from torch import Tensor
 from kernelgate.correctness.bounds import Expected
 from kernelgate.correctness.naming import name_outputs
 from kernelgate.errors import InputError
-from kernelgate.machine import is_out_of_memory
 from kernelgate.precision import full_float32
 from kernelgate.problem.batch import Batch
 from kernelgate.problem.definition import Problem, TrialData, seed_everything
 from kernelgate.problem.domain import Variation
 from kernelgate.problem.model_runner import CallResult, ModelRunner
-from kernelgate.problem.pyfile import as_input_error, describe
+from kernelgate.problem.pyfile import as_input_error
 from kernelgate.problem.tensors import widen
+from kernelgate.problem.tracebacks import describe
+from kernelgate.torch_errors import is_out_of_memory
 
 # Fewer elements than this may all be near zero by chance.
 _FEWEST_FOR_A_SCALE = 64

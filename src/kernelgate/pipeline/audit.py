@@ -15,7 +15,7 @@ from kernelgate.problem.definition import Case, Problem, Trial
 from kernelgate.problem.mutants import Mutation
 from kernelgate.record import CaseCheck, Finding, MutantCheck, Result, Status, VerdictError, warn
 from kernelgate.settings import Settings
-from kernelgate.worker.parent.pool import WorkerPool
+from kernelgate.worker.pool import WorkerPool
 
 _RIGHT = Mutation("none")
 # A tolerance that is too tight for the reference's own rounding is too tight for these as well.
@@ -35,7 +35,7 @@ def audit(problem: Problem, cases: Sequence[Case], settings: Settings) -> Result
 class _Audit:
     def __init__(self, problem: Problem, pool: WorkerPool, settings: Settings) -> None:
         self._problem, self._pool, self._settings = problem, pool, settings
-        self._context = CheckContext.of(pool, lambda *words: "")
+        self._context = CheckContext(pool, lambda **replay: "")
         # Only here does a reference with a memory still pass once its truth has missed calls.
         if problem.tolerance.allow_reference_error:
             self._context = replace(self._context, truths={})
@@ -100,7 +100,7 @@ class _Audit:
             code=f"misses_{mutant.flaw}",
             message=f"a kernel that {flaw.what} would pass. {remedy(self._problem, flaw, passed)}",
             file=path,
-            reproduce=self._settings.command("audit", path),
+            reproduce=self._settings.reproduce("audit", [path]),
         )
 
     def _first(self, case: str) -> Trial:

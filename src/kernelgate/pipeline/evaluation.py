@@ -26,24 +26,26 @@ from kernelgate.record import (
     warn,
 )
 from kernelgate.settings import Settings
-from kernelgate.worker.parent.process import Worker
+from kernelgate.worker.interface import Worker
 from kernelgate.worker.protocol import Prepare, RunFiveTrials, Trace
 
 
 def evaluate(
     problem: Problem,
-    candidate: Candidate,
+    candidate: Candidate | None,
     cases: Sequence[Case],
     settings: Settings,
     require_kernel: bool = False,
 ) -> Record:
     """A candidate that lint refuses is neither checked nor timed."""
     linted = Verdict(findings=(warn("not_linted", "lint reads only a file that has ModelNew"),))
-    if isinstance(candidate, Path):
-        linted = lint_file(candidate, require_kernel)
     with closing(Pipeline(problem, candidate, settings)) as pipeline:
+        if isinstance(pipeline.candidate, Path):
+            linted = lint_file(pipeline.candidate, require_kernel)
         unprotected = None
-        if problem.is_problem_file:  # its process starts during the checks
+        if (
+            problem.is_problem_file and not settings.in_process
+        ):  # its process starts during the checks
             unprotected = pipeline.pool.start_extra_worker(
                 "candidate", (), pipeline.pool.early, tamper_checked=False
             )

@@ -3,19 +3,17 @@
 from collections.abc import Callable, Iterable
 from typing import TypeVar
 
-from kernelgate.errors import ExitCode, InputError, as_machine_fault
+from kernelgate.errors import ExitCode, InputError
 from kernelgate.machine import describe_environment
 from kernelgate.precision import TF32, pin_float32
 from kernelgate.record import (
-    MACHINE_FAULT,
     Record,
     Result,
     Status,
     Verdict,
-    VerdictError,
     has_finding,
-    not_run,
     overall,
+    verdict_of,
 )
 from kernelgate.settings import Settings
 
@@ -26,12 +24,10 @@ def attempt(stage: Callable[[], VerdictT], blank: VerdictT) -> VerdictT:
     """The stage's outcome, or `blank` with the verdict that ended it."""
     try:
         return stage()
-    except VerdictError as error:
-        return blank.model_copy(update=dict(error.verdict))
     except InputError:
         raise
     except Exception as error:
-        return blank.model_copy(update=dict(not_run(MACHINE_FAULT, as_machine_fault(error))))
+        return blank.model_copy(update=dict(verdict_of(error)))
 
 
 def make_record(results: Iterable[Result], settings: Settings) -> Record:

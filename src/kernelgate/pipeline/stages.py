@@ -1,17 +1,20 @@
 """The flow for one candidate against one spec: build, check, measure, record."""
 
+import logging
 import shlex
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from kernelgate.build.built import Build
 from kernelgate.correctness.baseline import check_baseline
 from kernelgate.correctness.case import check_case, check_trials, replay_trial, small_trials
 from kernelgate.correctness.runner import CheckContext
 from kernelgate.correctness.sanitizer import TOOLS, sanitize
+from kernelgate.correctness.snapshot import Snapshot, inspect_in_pdb, save
 from kernelgate.correctness.timed import check_timed_calls, scalable_inputs
 from kernelgate.errors import InputError, MachineError
 from kernelgate.machine import describe_environment, why_no_gpu
@@ -27,6 +30,7 @@ from kernelgate.record import (
     CaseCheck,
     Contender,
     Direction,
+    Finding,
     Result,
     SanitizerCheck,
     Status,
@@ -43,12 +47,15 @@ from kernelgate.timing.gpu_state import GpuMonitor
 from kernelgate.timing.interleave import FreshInputs, measure_case, measure_copy_rate, timed_data
 from kernelgate.timing.limits import judge_times
 from kernelgate.timing.stopping import StoppingRule
+from kernelgate.worker.interface import Worker
 from kernelgate.worker.parent.build_command import build_once
 from kernelgate.worker.parent.gpu_health import unless_gpu_failed
-from kernelgate.worker.parent.pool import WorkerPool
-from kernelgate.worker.parent.process import Worker
+from kernelgate.worker.parent.process import ProcessWorker
+from kernelgate.worker.pool import WorkerPool
 from kernelgate.worker.protocol import Load
 from kernelgate.worker.revision_imports import RevisionImports
+
+_log = logging.getLogger("kernelgate")
 
 
 class Pipeline:
@@ -67,7 +74,8 @@ class Pipeline:
         pin_float32()
         self.problem, self.candidate, self.settings = problem, candidate, settings
         self.pool = WorkerPool(problem, candidate, settings, imports)
-        self._context = CheckContext.of(self.pool, partial(self.command, "check"))
+        keep = self._keep if settings.save or settings.debug else None
+        self._context = CheckContext(self.pool, partial(self._reproduce, "check"), keep)
         self.profiler = Profiler(self.pool)
         self._built: Verdict | None = None
         self._checks: dict[str, CaseCheck] = {}
@@ -78,7 +86,7 @@ class Pipeline:
 
     def build(self) -> Verdict:
         if self._built is None:
-            self._built = self._attempt(self._build, Verdict(), self.command("check"))
+            self._built = self._attempt(self._build, Verdict(), self._reproduce("check"))
         return self._built
 
     def give_up(self, error: InputError) -> None:
@@ -104,7 +112,8 @@ class Pipeline:
             built = needs_gpu("compute-sanitizer was not run: it needs a GPU").verdict
         ready = built.status is Status.PASSED
         calls = [call for case in cases if ready for call in small_trials(self._context, case)]
-        chosen = [word for case in cases for word in ("--case", case.name)]
+        again = self._reproduce("check", cases=[case.name for case in cases], sanitize=True)
+        _log.info("%s: running compute-sanitizer", self.problem.name)
 
         def run(tool: str) -> SanitizerCheck:
             start = partial(self.pool.start_extra_worker, "candidate")
@@ -116,7 +125,7 @@ class Pipeline:
                 status=Status.PASSED if ready else Status.NOT_RUN,
                 findings=built.findings,
             )
-            return self._attempt(stage, blank, self.command("check", "--sanitize", *chosen))
+            return self._attempt(stage, blank, again)
 
         with ThreadPoolExecutor(len(TOOLS)) as pool:
             self._sanitizers = tuple(pool.map(run, TOOLS))
@@ -133,9 +142,9 @@ class Pipeline:
                 status=Status.PASSED if checked.status is Status.PASSED else Status.NOT_RUN,
                 findings=checked.findings,
             )
-            again = self.settings.command("run", str(self.problem.path), "--suite", case.suites[0])
+            again = self.settings.reproduce("run", [str(self.problem.path)], suite=case.suites[0])
             if fresh:
-                again = self.command("eval", "--case", case.name)
+                again = self._reproduce("eval", cases=[case.name])
             stage = partial(self._measure, replace(case, sizes=blank.sizes), direction, fresh)
             self._benchmarks[case.name, direction] = self._attempt(stage, blank, again, case)
         return self._benchmarks[case.name, direction]
@@ -147,6 +156,7 @@ class Pipeline:
             for one in self._benchmarks.values()
             if one.timings and not one.profiles
         ]
+        _log.info("%s: profiling", self.problem.name)
         for benchmark in self.profiler.profile(timed) if timed else ():
             self._benchmarks[benchmark.case, benchmark.direction] = benchmark
         return [one for one in self._benchmarks.values() if one.profiles]
@@ -187,12 +197,28 @@ class Pipeline:
         """For `check` and `eval`, where a part that did not run is no pass."""
         return require_complete(self.result(), self.problem, self.settings)
 
-    def command(self, name: str, *words: str) -> str:
-        return self.settings.command(name, str(self.problem.path), str(self.candidate), *words)
-
     def close(self) -> None:
         self.pool.close()
         self.profiler.close()
+
+    def _reproduce(self, command: str, **options: Any) -> str:
+        targets = [str(self.problem.path), str(self.candidate)]
+        return self.settings.reproduce(command, targets, **options)
+
+    def _keep(self, failure: Snapshot, verdict: Verdict) -> Finding | None:
+        folder, saved = self.settings.save, None
+        try:
+            if folder and (script := save(failure, self.problem, self.candidate, folder)):
+                saved = warn("saved", f"`python {shlex.quote(str(script))}` reruns the saved trial")
+        except MachineError as error:  # the verdict matters more
+            saved = warn("not_saved", str(error))
+        if self.settings.debug and verdict.status is Status.INCORRECT:
+            inspect_in_pdb(failure, verdict)
+        return saved
+
+    def _log_stage(self, doing: str, case: Case) -> None:
+        number = f"{list(self.problem.cases).index(case.name) + 1} of {len(self.problem.cases)}"
+        _log.info("%s: %s %s (case %s)", self.problem.name, doing, case.name, number)
 
     def _build(self) -> Verdict:
         worker, on_cpu = self.pool.worker("candidate"), self.pool.device == "cpu"
@@ -206,15 +232,19 @@ class Pipeline:
         def stage() -> CaseCheck:
             if case.needs_gpu and self.pool.device == "cpu":
                 raise needs_gpu(f"the case {case.name} needs a GPU: {self._why_cpu()}")
+            if self._context.has_lost_gpu:
+                raise MachineError("an earlier error has ended this process's CUDA context")
+            self._log_stage("checking", case)
             return check()
 
         if case.name not in self._checks:
             blank = CaseCheck(name=case.name, **dict(self.build()))
-            again = self.command("check", "--case", case.name)
+            again = self._reproduce("check", cases=[case.name])
             self._checks[case.name] = self._attempt(stage, blank, again, case)
         return self._checks[case.name]
 
     def _measure(self, case: Case, direction: Direction, fresh: bool) -> Benchmark:
+        self._log_stage(f"timing the {direction} pass of", case)
         if self._copy_rate is None:
             try:
                 self._copy_rate = measure_copy_rate(self.pool.worker("eager"))
@@ -255,7 +285,9 @@ class Pipeline:
         """`blank` carries the verdict so far, and stands if that is not a pass."""
         if blank.status is not Status.PASSED:
             return blank
-        outcome = attempt(partial(unless_gpu_failed, self.pool.device, stage), blank)
+        if not self.settings.in_process:
+            stage = partial(unless_gpu_failed, self.pool.device, stage)
+        outcome = attempt(stage, blank)
         if not outcome.status.against_kernel:
             return outcome
         where = {"case": case and case.name, "reproduce": again}
@@ -268,9 +300,10 @@ class Pipeline:
 
 def build_alone(candidate: Candidate, spec: Path | None, settings: Settings) -> Result:
     """Imports a candidate, which builds it. That passes without a GPU too."""
-    worker, commanded = Worker(settings.limits), list[Build]()
+    worker, commanded = ProcessWorker(settings.limits), list[Build]()
 
     def stage() -> Verdict:
+        _log.info("building %s", candidate)
         if spec and (command := build_command(spec)):
             commanded.extend(build_once(command, settings))
         worker.call("import", Load("candidate", spec, candidate.absolute(), settings.device))

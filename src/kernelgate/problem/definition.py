@@ -11,6 +11,7 @@ import numpy
 import torch
 from torch import Tensor, nn
 
+from kernelgate._torch_compat import seed_cuda
 from kernelgate.build.command import Command
 from kernelgate.environment import Device
 from kernelgate.errors import InputError
@@ -36,7 +37,7 @@ def seed_everything(seed: int) -> None:
     # Not torch.manual_seed, which formats the stack for each kind of device that is not in use.
     torch.default_generator.manual_seed(seed)
     if torch.version.cuda:
-        torch.cuda.manual_seed_all(seed)
+        seed_cuda(seed)
 
 
 @dataclass(frozen=True)
@@ -152,6 +153,9 @@ class Problem:
     build: Command | None = None
     candidate_globals: Mapping[str, object] = field(default_factory=dict)
     is_problem_file: bool = False
+    in_memory: bool = False  # it is made of Python objects, so no other process can load it
+    # Whether the reference might fail an assertion on the GPU, which ends the CUDA context.
+    may_assert: Callable[[Trial], bool] = lambda trial: False
     deferred: bool = False  # the reference is imported only when it is first used
     device: Device | None = None
     outputs: tuple[str, ...] = ()

@@ -25,14 +25,17 @@ class FreeSize:
 
 @dataclass(frozen=True)
 class Domain:
-    """Unless a spec has `declared` it, it is a guess from the inputs of a problem file."""
+    """The inputs that a kernel must take. Sizes that are not `declared` are guessed from shapes."""
 
     declared: bool
     sizes: tuple[FreeSize, ...]
     scales: Mapping[str, tuple[float, ...]]  # by input
     views: tuple[str, ...]  # the inputs that may be strided or misaligned
+    promised_views: bool  # otherwise a failure on such a view is only a warning
     any_stream: bool
     constants: bool = False  # some parameter starts at one value throughout
+    signs: bool = False  # the inputs of `scales` may also take the other sign
+    unpromised_values: tuple[str, ...] = ()  # other signs and scales of these give only a warning
 
 
 @dataclass(frozen=True)

@@ -44,7 +44,7 @@ class ModelRunner:
 
     def prepare(self, draw: TrialData, rebuild: bool = False) -> bool:
         """Takes on the draw's state and inputs. Says whether that needed a new instance."""
-        made_for = f"{draw.trial.case} {draw.construction}"
+        made_for = f"{draw.trial.case} {draw.construction} {draw.device}"
         # State that cannot be copied can still agree, if both constructors draw it alike.
         first = draw.trial.index == 0 and not draw.trial.variation.name
         rebuild |= made_for != self._made_for or first or bool(self.unmatched)
@@ -110,12 +110,15 @@ class ModelRunner:
         wrt: Sequence[str] = (),
         forward: Callable[..., Any] | None = None,
         like: Layout | None = None,
+        backward: bool = True,
     ) -> CallResult:
         """One call, under `seed` if there is one, with the gradients of the tensors `wrt`.
 
-        The result must match the layout `like`, whose order the outputs then have.
+        The result must match the layout `like`, whose order the outputs then have. Without
+        `backward`, the forward pass records its graph, and no gradients are taken.
         """
-        return self._call(seed, wrt, forward or self.forward, list(self.inputs.values()), like)
+        arguments = list(self.inputs.values())
+        return self._call(seed, wrt, forward or self.forward, arguments, like, backward)
 
     def call_with(
         self, seed: int, arguments: Sequence[Any], like: Layout | None = None
@@ -129,6 +132,7 @@ class ModelRunner:
         forward: Callable[..., Any],
         arguments: Sequence[Any],
         like: Layout | None,
+        backward: bool = True,
     ) -> CallResult:
         leaves = self.leaves(wrt)
         if seed is not None:
@@ -137,7 +141,7 @@ class ModelRunner:
             outputs, layout = take_apart(forward(*arguments), self.changed(arguments))
         if like:
             outputs, layout = in_order(outputs, match(layout, like)), like
-        found = gradients(outputs, self.cotangents(outputs), leaves) if wrt else {}
+        found = gradients(outputs, self.cotangents(outputs), leaves) if wrt and backward else {}
         return CallResult(map_tensors(plain, outputs), map_tensors(plain, found), layout)
 
     def leaves(self, wrt: Sequence[str]) -> dict[str, Tensor]:

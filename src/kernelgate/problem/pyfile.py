@@ -1,41 +1,43 @@
-"""Runs a user's Python file as a module, and finds its line in a traceback."""
+"""Runs a user's Python file as a module, and turns its errors into bad input."""
 
 import hashlib
-import re
 import sys
-import traceback
+import textwrap
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
 
-from kernelgate.credentials import redact
 from kernelgate.errors import InputError, MachineError
-from kernelgate.machine import is_out_of_memory
 from kernelgate.precision import full_float32
+from kernelgate.problem.tracebacks import describe, place_of, user_frames, user_traceback
+from kernelgate.torch_errors import is_out_of_memory
 
-_CUDA_ADVICE = re.compile(r"\n(?:Search for `cudaError|CUDA kernel errors might)")
-_GPU_PACKAGES = {"triton", "cupy", "numba", "cutlass", "tilelang", "flash_attn", "cuda"}
-_NO_GPU = re.compile(
-    r"not compiled with CUDA|no NVIDIA driver|No CUDA GPUs|0 active drivers"
-    r"|cannot be accessed from Triton|must be a CUDA tensor|is_cuda\(\) to be true"
-    r"|from the 'CPU' backend(?s:.*)\nCUDA: registered"
-    r"|lib(?:cu(?:da|blas|dnn|fft|rand|solver|sparse)|nv|nccl|c10_cuda|torch_cuda)"
-    r"[\w-]*\.so[.\d]*: cannot open"
-)
-_NOT_THE_USERS = {"kernelgate", "torch", *sys.stdlib_module_names}
 _folders: list[Path] = []  # those put on sys.path, the latest first
 
 
 def import_file(path: Path, names: Mapping[str, object] | None = None) -> ModuleType:
     """Always from the source: bytecode that is checked by the second can outlive an edit."""
     path = path.resolve()
-    module = ModuleType(f"kernelgate_file_{hashlib.sha256(bytes(path)).hexdigest()[:12]}")
+    module = ModuleType(_module_name(path))
     vars(module).update(names or {}, __file__=str(path))
     sys.modules[module.__name__] = module
     _prefer_siblings(path.parent)
     exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
     return module
+
+
+def forget_folder(folder: Path) -> None:
+    """Undoes the imports from a temporary folder, so that a long-lived process does not grow."""
+    if folder in _folders:
+        _folders.remove(folder)
+        sys.path[:] = [entry for entry in sys.path if entry != str(folder)]
+        for path in folder.iterdir():
+            sys.modules.pop(_module_name(path), None)
+
+
+def _module_name(path: Path) -> str:
+    return f"kernelgate_file_{hashlib.sha256(bytes(path)).hexdigest()[:12]}"
 
 
 def _prefer_siblings(folder: Path) -> None:
@@ -52,43 +54,6 @@ def _prefer_siblings(folder: Path) -> None:
             del sys.modules[name]
 
 
-def line_in(error: BaseException, path: Path) -> int | None:
-    """The innermost line of `path` that the error passed through."""
-    frames = [(f.filename, f.lineno) for f in traceback.extract_tb(error.__traceback__)]
-    if isinstance(error, SyntaxError):
-        frames.append((error.filename or "", error.lineno))
-    return next((line for name, line in reversed(frames) if name == str(path.resolve())), None)
-
-
-def place_of(error: BaseException, path: Path | None) -> tuple[Path, int] | None:
-    """In `path`, or without one, the innermost line of the first package that the error met."""
-    if path:
-        return (path, line) if (line := line_in(error, path)) else None
-    if isinstance(error, SyntaxError) and error.filename and error.lineno:
-        return Path(error.filename), error.lineno
-    places: dict[str, tuple[Path, int]] = {}
-    for frame, number in traceback.walk_tb(error.__traceback__):
-        package = str(frame.f_globals.get("__name__")).partition(".")[0]
-        if package not in _NOT_THE_USERS:
-            places[package] = Path(frame.f_code.co_filename), number
-    return next(iter(places.values()), None)
-
-
-def lacks_gpu_package(error: BaseException) -> bool:
-    return isinstance(error, ModuleNotFoundError) and error.name in _GPU_PACKAGES
-
-
-def lacks_gpu(error: BaseException) -> bool:
-    """Whether code that is meant for a GPU would raise this without one."""
-    return lacks_gpu_package(error) or bool(_NO_GPU.search(str(error)))
-
-
-def describe(error: BaseException) -> str:
-    said = _CUDA_ADVICE.split(redact(str(error)))[0].strip()[:2000]
-    text = f"{type(error).__name__}: {said}" if said else type(error).__name__
-    return text.encode(errors="backslashreplace").decode()  # JSON cannot hold a lone surrogate
-
-
 @contextmanager
 def as_input_error(where: str, source: Path | None) -> Iterator[None]:
     """What the spec's own code raises is a bad spec, unless the machine ran out of memory."""
@@ -102,4 +67,6 @@ def as_input_error(where: str, source: Path | None) -> Iterator[None]:
             raise MachineError(f"{where} out of memory. {describe(error)}") from error
         place = place_of(error, source if source and source.suffix == ".py" else None)
         inside = f" ({place[0]}:{place[1]})" if place else ""
+        if len(user_frames(error)) > 1:
+            inside += "\n" + textwrap.indent(user_traceback(error) or "", "  ")
         raise InputError(f"{where} {describe(error)}{inside}") from error

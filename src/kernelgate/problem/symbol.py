@@ -2,9 +2,12 @@
 
 import importlib
 import importlib.util
+import inspect
 import os
 import site
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from pathlib import Path
 from types import ModuleType
@@ -59,11 +62,7 @@ class Symbol:
                 found = getattr(found, part)
             except AttributeError:
                 raise NoModelError(f"{self.source} has no `{'.'.join(parts[:count])}`") from None
-        if isinstance(found, type) and issubclass(found, nn.Module):
-            return found
-        if isinstance(found, type) or not callable(found):
-            raise NoModelError(f"{self} must be a function or a torch.nn.Module class")
-        return _calling(found)
+        return _as_model(found, str(self))
 
     def _module(self) -> ModuleType:
         name, package = str(self.source), str(self.package)
@@ -72,6 +71,50 @@ class Symbol:
         if importlib.util.find_spec(package):  # which registers the operator
             importlib.import_module(package)
         return torch.ops if name == "torch.ops" else importlib.import_module(name)
+
+
+@dataclass(frozen=True)
+class InMemory(Symbol):
+    """A function or a module that the caller passed as an object. It runs in this process."""
+
+    target: Callable[..., Any]
+    keywords: tuple[str, ...]  # the inputs' names, if they are passed by name
+
+    @classmethod
+    def of(cls, target: Callable[..., Any], keywords: tuple[str, ...] = ()) -> Self:
+        name = getattr(target, "__qualname__", None) or type(target).__qualname__
+        name = target.__name__ if inspect.isbuiltin(target) else name
+        return cls(getattr(target, "__module__", None) or "", name, target, keywords)
+
+    def __str__(self) -> str:
+        return self.name.rpartition("<locals>.")[2]
+
+    @property
+    def file(self) -> Path | None:
+        file = getattr(sys.modules.get(str(self.source)), "__file__", None)
+        return (
+            Path(file) if file and "." not in str(self.source) and "__init__" not in file else None
+        )
+
+    def model(self, load: Callable[[Path], ModuleType] = import_file) -> type[nn.Module]:
+        """Each instance of a module is a copy, so the caller's own is never changed."""
+        target, names = self.target, self.keywords
+
+        def by_name(module: nn.Module, args: Any, kwargs: Any) -> Any:
+            return (), dict(zip(names, args, strict=True))
+
+        class Copy(nn.Module):
+            def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+                made: Any = (
+                    target(*args, **kwargs) if isinstance(target, type) else deepcopy(target)
+                )
+                if names:
+                    made.register_forward_pre_hook(by_name, with_kwargs=True)
+                return made
+
+        if issubclass(target if isinstance(target, type) else type(target), nn.Module):
+            return Copy
+        return _as_model(target, str(self), names)
 
 
 Candidate = Path | Symbol
@@ -113,9 +156,16 @@ def _is_dotted(text: str) -> bool:
     return all(part.isidentifier() for part in text.split("."))
 
 
-def _calling(function: Callable[..., Any]) -> type[Function]:
+def _as_model(found: Any, name: str, keywords: Sequence[str] = ()) -> type[nn.Module]:
+    if isinstance(found, type) and issubclass(found, nn.Module):
+        return found
+    if isinstance(found, type) or not callable(found):
+        raise NoModelError(f"{name} must be a function or a torch.nn.Module class")
+
     class Calling(Function):
         def forward(self, *inputs: Any) -> Any:
-            return function(*inputs, **self.keywords)
+            if keywords:
+                return found(**dict(zip(keywords, inputs, strict=True)), **self.keywords)
+            return found(*inputs, **self.keywords)
 
     return Calling

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from kernelgate.errors import MachineError
 from kernelgate.figures import Missing, Profile, UnavailableError
 from kernelgate.problem.definition import Trial
-from kernelgate.problem.pyfile import describe
+from kernelgate.problem.tracebacks import describe
 from kernelgate.problem.work import WorkCounts
 from kernelgate.record import Benchmark, Contender, VerdictError
 

@@ -10,8 +10,8 @@ from kernelgate.figures import UnavailableError
 from kernelgate.profiling import counters, nsight, roofline
 from kernelgate.profiling.builder import COUNTER_FIGURES, STAGE, ProfileBuilder
 from kernelgate.record import Contender
-from kernelgate.worker.parent.pool import WorkerPool
-from kernelgate.worker.parent.process import Worker
+from kernelgate.worker.interface import Worker
+from kernelgate.worker.pool import WorkerPool
 from kernelgate.worker.protocol import CollectCounters, Prepare, Release, Repeat
 
 _MOST_LAUNCHES = 200  # Nsight Compute replays each launch about twenty times

@@ -17,8 +17,8 @@ from kernelgate.profiling.nsight_run import NsightRun
 from kernelgate.profiling.spills import with_spills
 from kernelgate.profiling.summary import summarise
 from kernelgate.record import Benchmark
-from kernelgate.worker.parent.pool import WorkerPool
-from kernelgate.worker.parent.process import Worker
+from kernelgate.worker.interface import Worker
+from kernelgate.worker.pool import WorkerPool
 from kernelgate.worker.protocol import MeasureMemory, Prepare, Release, Repeat, Trace
 
 _CONTENDERS = ("candidate", "eager")

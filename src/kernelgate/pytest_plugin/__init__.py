@@ -1,13 +1,19 @@
-"""Collects YAML specs as tests.
+"""Collects YAML specs as tests, and provides the `kernel_benchmark` fixture.
 
-pytest loads this module in every run, so it imports nothing heavy until it meets a spec.
+pytest loads this module in every run, so it imports nothing heavy until it is needed.
 """
 
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
 from kernelgate.spec.discovery import holds_specs, is_yaml
+
+if TYPE_CHECKING:
+    from pytest_benchmark.fixture import BenchmarkFixture
+
+    from kernelgate.pytest_plugin.fixture import KernelBenchmark
 
 _SPEC_FOLDERS = pytest.StashKey[dict[Path, bool]]()
 
@@ -44,3 +50,32 @@ def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Col
     from kernelgate.pytest_plugin.nodes import SpecFile
 
     return SpecFile.from_parent(parent, path=file_path)
+
+
+@pytest.fixture
+def kernel_benchmark(
+    benchmark: "BenchmarkFixture", pytestconfig: pytest.Config
+) -> "KernelBenchmark":
+    """Times a kernel in device time, with a cold L2 cache: `kernel_benchmark(f, x, baseline=g)`."""
+    from kernelgate.pytest_plugin.fixture import KernelBenchmark
+
+    return KernelBenchmark(benchmark, pytestconfig.getoption("kernelgate_device"))
+
+
+def pytest_itemcollected(item: pytest.Item) -> None:
+    """pytest-benchmark takes a test's timer from its marker."""
+    if {"kernel_benchmark", "benchmark"} <= set(getattr(item, "fixturenames", ())):
+        from kernelgate.pytest_plugin.samples import device_clock
+
+        own = item.get_closest_marker("benchmark")
+        options = {**(own.kwargs if own else {}), "timer": device_clock}
+        item.add_marker(pytest.mark.benchmark(**options), append=False)
+
+
+@pytest.hookimpl(optionalhook=True, trylast=True)
+def pytest_benchmark_update_json(output_json: dict[str, Any]) -> None:
+    """Adds the GPU and the versions, since times are compared only where those are the same."""
+    if any("contender" in one["extra_info"] for one in output_json["benchmarks"]):
+        from kernelgate.machine import describe_environment
+
+        output_json.setdefault("kernelgate", describe_environment().model_dump())

@@ -40,12 +40,25 @@ class _Given:
         return pytest.CollectReport(collector.nodeid, "passed", None, files)
 
 
-def run_specs(specs: Sequence[Path], run: Run, pytest_arguments: Sequence[str]) -> int:
+def run_specs(
+    specs: Sequence[Path], run: Run, pytest_arguments: Sequence[str], verbosity: int = 0
+) -> int:
     """Returns pytest's exit code. The record is left in `run`."""
     # The last would make pytest-benchmark turn itself off, when we are called from a test.
     for name in ("PYTEST_ADDOPTS", "PYTEST_PLUGINS", "PYTEST_XDIST_WORKER"):
         os.environ.pop(name, None)
     arguments = [*_ARGUMENTS, "--rootdir=.", *pytest_arguments]
+    # kernelgate prints its own table of times. pytest-benchmark's is for its own options.
+    shows_table = (
+        "--benchmark-compare",
+        "--benchmark-histogram",
+        "--benchmark-columns",
+        "--benchmark-verbose",
+    )
+    if not (verbosity or any(word.startswith(shows_table) for word in pytest_arguments)):
+        arguments.append("--benchmark-quiet")
+    arguments += ["--capture=no", "--verbose"] if verbosity else []
+    run.shows_log = bool(verbosity)
     try:
         return pytest.main(arguments, plugins=[run, _Given(specs)])
     except PerformanceRegression:

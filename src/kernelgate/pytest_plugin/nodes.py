@@ -1,6 +1,7 @@
 """A spec's tests: its build, a check for each case, and a benchmark for each contender."""
 
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from typing import Any
 
 import pytest
@@ -23,8 +24,8 @@ from kernelgate.record import (
 )
 from kernelgate.report.terminal import findings_text
 from kernelgate.report.text import harmless
+from kernelgate.session import tasks
 from kernelgate.spec.discovery import require_distinct_names
-from kernelgate.spec.suite import load_problem
 
 
 class SpecFile(pytest.File):
@@ -36,10 +37,10 @@ class SpecFile(pytest.File):
         self.run.specs.append(self.path)
         try:
             require_distinct_names(p for p in self.run.specs if p.stem == self.path.stem)
-            problem = load_problem(self.path)
-            self.pipeline = Pipeline(problem, None, self.run.settings)
+            self.pipeline = tasks.open_pipeline(self.path, self.run.settings)
         except InputError as error:
             raise self.CollectError(harmless(str(error))) from None
+        problem = self.pipeline.problem
         cases = [case for case in problem.cases.values() if self.run.suite in case.suites]
         if cases:
             yield self._test("build", problem.name, lambda: _enforce(self.pipeline.build()))
@@ -59,9 +60,13 @@ class SpecFile(pytest.File):
     def setup(self) -> None:
         if self.pipeline not in self.run.pipelines:
             self.run.pipelines.append(self.pipeline)
+        self._lock = ExitStack()
+        if self._will_time():
+            self._lock.enter_context(tasks.reserve_gpu(self.pipeline.pool.device))
 
     def teardown(self) -> None:
-        self.pipeline.close()
+        with self._lock:
+            self.pipeline.close()
 
     def _check(self, case: Case) -> pytest.Item:
         def test() -> None:
@@ -99,6 +104,8 @@ class SpecFile(pytest.File):
             assert timing is not None
             if timing.reason:
                 pytest.skip(f"the baseline did not run: {timing.reason}")
+            # `--benchmark-compare` matches by full name, which must not depend on the folder.
+            benchmark.fullname = benchmark.name
             feed(benchmark, measured, timing)
 
         item = self._test("bench", f"{group}-{contender}", test)
@@ -111,8 +118,14 @@ class SpecFile(pytest.File):
         if _fails(built) and self._selected(f"build[{self.pipeline.problem.name}]"):
             pytest.skip(f"the build ended as {built.status}")
         _enforce(built)
-        if self._selected("bench[") and not self.config.getoption("benchmark_skip"):
+        if self._will_time():
             self.pipeline.start_baselines()
+
+    def _will_time(self) -> bool:
+        under_xdist = hasattr(self.config, "workerinput")  # which turns pytest-benchmark off
+        return self._selected("bench[") and not (
+            self.config.getoption("benchmark_skip") or under_xdist
+        )
 
     def _selected(self, prefix: str) -> bool:
         return any(i.parent is self and i.name.startswith(prefix) for i in self.session.items)

@@ -1,6 +1,7 @@
 """What the specs of one pytest session share: the settings, the record and the summary."""
 
 from collections.abc import Generator
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -24,10 +25,14 @@ from kernelgate.record import (
 )
 from kernelgate.report import profile, terminal
 from kernelgate.report.files import check_target, write_whole
+from kernelgate.report.log import logging_to_stderr
 from kernelgate.report.text import harmless
-from kernelgate.settings import Settings, make_settings
+from kernelgate.session.options import parse_options
+from kernelgate.session.tasks import settings_of
+from kernelgate.settings import Settings
 
 _NAME = "kernelgate-run"
+_OPTIONS = ("device", "seed", "timeout", "build_timeout", "suite", "sanitize", "profile")
 
 
 class Run:
@@ -38,6 +43,7 @@ class Run:
         self.specs: list[Path] = []
         self.pipelines: list[Pipeline] = []
         self.record: Record | None = None
+        self.shows_log = False  # the command line has set up the log itself
         self._commit = current_commit()
 
     @classmethod
@@ -45,16 +51,11 @@ class Run:
         """The session's run, made from its options when the first spec is collected."""
         if isinstance(found := config.pluginmanager.get_plugin(_NAME), Run):
             return found
-        names = ("device", "seed", "timeout", "build_timeout", "suite", "json")
-        device, seed, timeout, build_timeout, suite, json_file = (
-            config.getoption(f"kernelgate_{name}") for name in names
-        )
+        option = {name: config.getoption(f"kernelgate_{name}") for name in _OPTIONS}
+        json_file = config.getoption("kernelgate_json")
         try:
-            more = {
-                name: config.getoption(f"kernelgate_{name}") for name in ("sanitize", "profile")
-            }
-            settings = make_settings(device, seed, timeout, build_timeout, **more)
-            run = cls(settings, suite, json_file)
+            options = parse_options(option, _OPTIONS)
+            run = cls(settings_of(options), options.suite, json_file)
             if json_file:
                 check_target(json_file)
         except InputError as error:
@@ -66,8 +67,10 @@ class Run:
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, object, object]:
+        uncaptured = session.config.getoption("capture") == "no" and not self.shows_log
         try:
-            return (yield)
+            with logging_to_stderr(verbosity=2, progress=False) if uncaptured else nullcontext():
+                return (yield)
         finally:
             for pipeline in self.pipelines:
                 pipeline.close()

@@ -17,8 +17,6 @@ def _set_clock(seconds: float) -> None:
 
 
 def feed(fixture: BenchmarkFixture, benchmark: Benchmark, timing: Timing) -> None:
-    # `--benchmark-compare` matches by full name, which must not depend on the folder of the run.
-    fixture.fullname = fixture.name
     fixture.extra_info.update(
         benchmark.model_dump(include={"sizes", "moved_bytes", "copy_rate_gb_per_s"}),
         **timing.model_dump(include={"contender", "host_us", "settled"}),

@@ -1,5 +1,6 @@
 """A record as lines of plain text."""
 
+import textwrap
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 
@@ -18,6 +19,8 @@ from kernelgate.record import (
 from kernelgate.report.profile import label
 from kernelgate.report.text import NOT_RUN, harmless, table
 
+_MOST_PASSED_ROWS = 5
+
 
 def findings_text(findings: Sequence[Finding]) -> str:
     lines = []
@@ -26,6 +29,8 @@ def findings_text(findings: Sequence[Finding]) -> str:
             filter(None, [finding.place, finding.case and f"case {finding.case}", finding.message])
         )
         lines.append(f"{finding.severity} [{finding.code}] {said}")
+        if finding.traceback:
+            lines.append(textwrap.indent(finding.traceback, "  "))
         if finding.reproduce and not (following and following.reproduce == finding.reproduce):
             lines.append(f"  reproduce with: {finding.reproduce}")
     return harmless("\n".join(lines))
@@ -49,17 +54,31 @@ def audit_text(result: Result) -> str:
     return "\n".join(filter(None, [head, findings_text(result.findings)]))
 
 
-def check_lines(record: Record) -> list[str]:
-    lines = _accuracy_table(record)
+def check_lines(record: Record, every_case: bool = False) -> list[str]:
+    """The errors of each case, or where many passed, of the others and one line for those."""
+    lines = []
     for result in record.results:
-        for case in filter(lambda case: case.probes, result.cases):
-            passed = sum(probe.status is Status.PASSED for probe in case.probes)
-            left = [probe.name for probe in case.probes if probe.status is Status.NOT_RUN]
-            skipped = f"; {NOT_RUN}: {', '.join(left)}" if left else ""
-            lines.append(f"{case.name}: {passed} probes passed{skipped}")
+        passed = [case for case in result.cases if case.status is Status.PASSED]
+        listed = every_case or len(passed) <= _MOST_PASSED_ROWS
+        lines += _accuracy_table(result, [c for c in result.cases if listed or c not in passed])
+        lines += [_passed_line(passed)] if passed else []
         if tools := [f"{one.tool} {_word(one.status)}" for one in result.sanitizers]:
             lines.append(f"compute-sanitizer: {', '.join(tools)}")
     return [*lines, findings_text(record.findings)]
+
+
+def _passed_line(cases: Sequence[CaseCheck]) -> str:
+    probes = [probe for case in cases for probe in case.probes]
+    trials = [(case.name, trial) for case in cases for trial in case.trials]
+    ran = sum(probe.status is Status.PASSED for probe in probes)
+    name = cases[0].name if len(cases) == 1 else f"{len(cases)} cases"
+    counts = f"{len(trials)} trial{'s' * (len(trials) != 1)} and {ran} probe{'s' * (ran != 1)}"
+    line = f"{name}: {counts} passed"
+    shares = [(o.tolerance_share or 0, case) for case, trial in trials for o in trial.outputs]
+    if len(cases) > 1 and shares:
+        line += f"; the most tolerance used is {_percent(max(shares)[0])}, in {max(shares)[1]}"
+    left = dict.fromkeys(probe.name for probe in probes if probe.status is Status.NOT_RUN)
+    return line + (f"; {NOT_RUN}: {', '.join(left)}" if left else "")
 
 
 def verdicts_table(record: Record) -> list[str]:
@@ -76,13 +95,12 @@ def _word(status: Status) -> str:
     return status.replace("not_run", NOT_RUN)
 
 
-def _accuracy_table(record: Record) -> list[str]:
+def _accuracy_table(result: Result, cases: Sequence[CaseCheck]) -> list[str]:
     heads = ["spec", "case", "status", "output", "trials", "max abs", "mean abs", "max rel"]
     heads += ["mean rel", "reference's max abs", "tolerance used"]
     rows = [
         (result.spec, case.name, case.status, *row)
-        for result in record.results
-        for case in result.cases
+        for case in cases
         for row in _accuracy_rows(case)
     ]
     return table(heads, rows, 4)
@@ -128,7 +146,7 @@ def speed_notes(record: Record) -> list[str]:
         name = gpu.name if gpu and device == "cuda" else device
         lines.append(f"copy rate of {name}: {rate:.0f} GB/s")
     if disturbed := [f"{result.spec} {label(b)}" for result, b in timed if b.disturbed]:
-        lines.append(f"timed on a throttled or shared card: {', '.join(disturbed)}")
+        lines.append(f"timed on a throttled or shared GPU: {', '.join(disturbed)}")
     if any(timing.settled is False for _, benchmark in timed for timing in benchmark.timings):
         lines.append("~ marks a median that had not settled when its time was up")
     return lines
@@ -159,6 +177,8 @@ def _accuracy_rows(case: CaseCheck) -> Iterator[tuple[object, ...]]:
     outputs = case.outputs_by_name()
     for name, own in outputs.items():
         figures = zip(*(dict(output.error).values() for output in own), strict=True)
+        if count := max(output.not_finite for output in own):  # which the figures leave out
+            worst = [f"{count} not finite", "-", "-", "-"]
         theirs = [output.reference_error.max_abs for output in own if output.reference_error]
         worst = [f"{max(column):.1e}" for column in figures]
         shares = [output.tolerance_share for output in own if output.tolerance_share is not None]

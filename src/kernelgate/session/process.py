@@ -1,5 +1,6 @@
 """The caller's handle on an evaluating process, whose code is in `judge.py`."""
 
+import logging
 import os
 import shutil
 import subprocess
@@ -13,7 +14,7 @@ from typing import TypeVar, cast
 
 from kernelgate.credentials import redact, without_secrets
 from kernelgate.errors import MachineError
-from kernelgate.settings import Limits
+from kernelgate.limits import Limits
 
 T = TypeVar("T")
 
@@ -22,12 +23,14 @@ _SLACK_S = 60  # for the reference, which runs between the requests
 _LONGEST_POLL_S = 1e6  # more would overflow
 _OUTPUT_READ_BYTES, _OUTPUT_SHOWN = 1 << 20, 1024
 
+_log = logging.getLogger("kernelgate")
+
 
 class EvaluationProcess:
     """The constructor returns at once; the first call waits for PyTorch to be imported."""
 
-    def __init__(self, say: Callable[[str], None], added: Mapping[str, str] | None = None) -> None:
-        self._say, self._added = say, added or {}
+    def __init__(self, added: Mapping[str, str] | None = None) -> None:
+        self._added = added or {}
         self._folder = tempfile.mkdtemp(prefix="kernelgate-")
         self._channel, theirs = Pipe()
         self._output = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115 (closed with the judge)
@@ -51,15 +54,15 @@ class EvaluationProcess:
 
         Raises `MachineError` if it fails, or stands still for longer than `limits` can explain.
         """
-        request = Path.cwd(), self._environment(), function
+        request = Path.cwd(), self._environment(), _log.getEffectiveLevel(), function
         with suppress(OSError):  # a dead judge is reported when its reply is missing
             self._channel.send(request)
         quiet_s = None
         if limits:  # twice what a worker may take for one request, so that its limit comes first
             quiet_s = min(4 * max(limits.build_s, limits.call_s) + _SLACK_S, _LONGEST_POLL_S)
         while not isinstance(said := self._receive(quiet_s), tuple):
-            if said is not None:
-                self._say(str(said))
+            if isinstance(said, list):
+                _log.log(said[0], "%s", redact(said[1]))
         if said[1]:
             raise said[1]
         return cast(T, said[0])

@@ -27,7 +27,7 @@ class _Forward(logging.Handler):
         self._send = send
 
     def emit(self, record: logging.LogRecord) -> None:
-        self._send(record.getMessage())
+        self._send([record.levelno, record.getMessage()])
 
 
 def _end_with_parent(folder: str) -> None:
@@ -38,20 +38,20 @@ def _end_with_parent(folder: str) -> None:
 
 
 def _show_progress(send: Send) -> None:
-    from kernelgate.worker.parent.process import Worker
+    from kernelgate.worker.parent.process import ProcessWorker
 
     seen = 0
     while True:
         time.sleep(1)
-        if seen != (seen := Worker.calls_begun):
+        if seen != (seen := ProcessWorker.calls_begun):
             send(None)
 
 
 def _serve(channel: Connection) -> None:
-    """Sends None for progress, a string for the user, and then a call's result and its error."""
+    """Sends None for progress, a list for each log record, and last a result and an error."""
     start_server()
     with freeze_gc():
-        import kernelgate.pipeline.evaluation  # noqa: F401
+        import kernelgate.session.reuse  # noqa: F401
 
     sending = threading.Lock()
 
@@ -59,10 +59,13 @@ def _serve(channel: Connection) -> None:
         with sending:
             channel.send(message)
 
-    logging.getLogger("kernelgate").addHandler(_Forward(send))
+    log = logging.getLogger("kernelgate")
+    log.addHandler(_Forward(send))
+    log.propagate = False
     threading.Thread(target=_show_progress, args=[send], daemon=True).start()
     while True:
-        folder, environment, call = channel.recv()
+        folder, environment, level, call = channel.recv()
+        log.setLevel(level or logging.DEBUG)
         try:
             os.chdir(folder)
             os.environ.clear()

@@ -13,7 +13,6 @@ from torch import Tensor, nn
 
 from kernelgate.environment import Device
 from kernelgate.errors import InputError
-from kernelgate.machine import is_out_of_memory
 from kernelgate.problem.definition import (
     Case,
     Construction,
@@ -24,17 +23,16 @@ from kernelgate.problem.definition import (
     seed_everything,
     state_of,
 )
-from kernelgate.problem.domain import USUAL_SCALES, Domain, FreeSize, Variation, constant_key
+from kernelgate.problem.domain import USUAL_SCALES, Domain, constant_key
 from kernelgate.problem.pyfile import as_input_error, import_file
 from kernelgate.problem.strides import laid_out_as
-from kernelgate.problem.tensors import map_tensors, tensors_in
+from kernelgate.problem.tensors import map_tensors
 from kernelgate.problem.tolerance import Tolerance
+from kernelgate.spec.given_inputs import extents_of, free_inputs, guess_sizes, varied
+from kernelgate.torch_errors import is_out_of_memory
 
 _JITTER = 0.2
 _STATISTICS = ("running_mean", "running_var")
-_SHORTEST_SORTED = 8
-_CHUNK = 1 << 24
-_GLANCED_AT = 16
 
 
 class _Jitter(ModuleType):
@@ -71,11 +69,13 @@ def load_problem_file(path: Path, dtype: torch.dtype | None) -> Problem:
             made = reference_model.of(construction, trial, device)
             values = _inputs(module, trial, device)
         inputs = {
-            f"input{index}": _varied(f"input{index}", value, trial.variation, dtype)
+            f"input{index}": varied(f"input{index}", value, trial.variation, dtype)
             for index, value in enumerate(values)
         }
         state, redrawn = _with_new_constants(state_of(made), trial)
-        return TrialData(trial, device, _sizes(inputs), construction, made, state, inputs, redrawn)
+        return TrialData(
+            trial, device, extents_of(inputs), construction, made, state, inputs, redrawn
+        )
 
     model = module.Model
     return Problem(
@@ -121,57 +121,6 @@ def inputs_on(device: Device, get: Callable[[], Any]) -> Any:
     return map_tensors(lambda tensor: laid_out_as(tensor, tensor.to(device)), values)
 
 
-def _varied(name: str, value: Any, variation: Variation, dtype: torch.dtype | None) -> Any:
-    def vary(tensor: Tensor) -> Tensor:
-        change, values = variation.values.get(name), tensor
-        if change and _is_free(tensor) and not (change.factor < 0 and _is_sorted(tensor)):
-            values = change.applied_to(tensor)
-        return laid_out_as(tensor, values.to(dtype) if dtype and _is_float(tensor) else values)
-
-    if isinstance(value, Tensor) and variation.sizes and value.layout == torch.strided:
-        cuts = (slice(variation.sizes.get(f"{name}.{axis}")) for axis in range(value.dim()))
-        value = laid_out_as(value, value[tuple(cuts)].clone())
-    return map_tensors(vary, value)
-
-
-def _is_float(tensor: Tensor) -> bool:
-    """Of 16 bits or more: an 8-bit input is quantised data, and has few operators."""
-    return tensor.is_floating_point() and tensor.element_size() > 1
-
-
-def _is_sorted(tensor: Tensor) -> bool:
-    if tensor.shape[-1:] < (_SHORTEST_SORTED,):
-        return False
-    return bool((tensor[..., 1:] >= tensor[..., :-1]).all())
-
-
-def _is_free(tensor: Tensor) -> bool:
-    """Counts, labels and masks stay as they are, and so do rows of probabilities."""
-    if not _is_float(tensor) or tensor.layout != torch.strided or not tensor.numel():
-        return False
-    if _starts_free(tensor):
-        return True
-    sums = tensor.sum(-1, dtype=torch.float32)
-    normalised = tensor.dim() and bool(((sums - 1).abs() < 1e-2).all() and tensor.min() >= 0)
-    return not normalised and any(part.frac().any() for part in tensor.flatten().split(_CHUNK))
-
-
-def _starts_free(tensor: Tensor) -> bool:
-    """The first values nearly always settle it, which spares each timed call two passes."""
-    if not tensor.dim():
-        return False
-    first: list[float] = tensor[(0,) * (tensor.dim() - 1)][:_GLANCED_AT].tolist()
-    return any(value % 1 for value in first) and (min(first) < 0 or sum(first) > 1.1)
-
-
-def _sizes(inputs: Mapping[str, Any]) -> dict[str, int]:
-    return {
-        f"{name}.{axis}": extent
-        for name, value in inputs.items()
-        for axis, extent in enumerate(value.shape if isinstance(value, Tensor) else ())
-    }
-
-
 def _constants(state: Mapping[str, Tensor], statistics: bool) -> dict[str, tuple[float, int]]:
     """Other buffers are left out: a kernel may rightly have a mask or a factor built in."""
     keys = {
@@ -196,16 +145,13 @@ def _with_new_constants(
 
 
 def _guess_domain(draw: TrialData) -> Domain:
-    """Axes of equal extent are taken to be one size, which is fixed if a weight has it too."""
-    fixed = {0, 1, *(extent for tensor in draw.state.values() for extent in tensor.shape)}
-    extents = dict.fromkeys(extent for extent in draw.sizes.values() if extent not in fixed)
-    groups = {e: tuple(name for name in draw.sizes if draw.sizes[name] == e) for e in extents}
-    free = [n for n, value in draw.inputs.items() if any(map(_is_free, tensors_in(value)))]
     return Domain(
         declared=False,
-        sizes=tuple(FreeSize(names, 1, extent) for extent, names in groups.items()),
-        scales=dict.fromkeys(free, USUAL_SCALES),
+        sizes=guess_sizes(draw),
+        scales=dict.fromkeys(free_inputs(draw), USUAL_SCALES),
         views=tuple(draw.inputs),
+        promised_views=False,
         any_stream=False,
+        signs=True,
         constants=bool(_constants(draw.state, statistics=True)),
     )

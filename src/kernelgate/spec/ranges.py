@@ -48,6 +48,7 @@ def declared_domain(spec: Spec, draw: TrialData) -> Domain:
             name: factors for name, factors in (usual | domain.scales).items() if name in inputs
         },
         views=tuple(inputs if domain.views is True else domain.views or ()),
+        promised_views=True,
         any_stream=domain.any_stream,
     )
 

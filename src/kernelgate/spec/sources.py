@@ -10,7 +10,7 @@ from torch import nn
 
 from kernelgate.errors import InputError, MachineError
 from kernelgate.machine import why_no_gpu
-from kernelgate.problem.pyfile import as_input_error, describe, import_file, lacks_gpu, place_of
+from kernelgate.problem.pyfile import as_input_error, import_file
 from kernelgate.problem.symbol import (
     FORMS,
     Candidate,
@@ -20,8 +20,10 @@ from kernelgate.problem.symbol import (
     parse,
     with_file,
 )
+from kernelgate.problem.tracebacks import describe, place_of
 from kernelgate.record import needs_gpu
 from kernelgate.spec.document import Document, Place
+from kernelgate.torch_errors import lacks_gpu
 
 _REFERENCE: Place = ("reference",)
 

@@ -6,13 +6,13 @@ from pathlib import Path
 
 from kernelgate import bundled
 from kernelgate.build.command import Command
-from kernelgate.errors import InputError
+from kernelgate.errors import InputError, unknown
 from kernelgate.problem.definition import Case, Problem
 from kernelgate.problem.fields import Suite, torch_dtype
 from kernelgate.spec.discovery import require_distinct_names, specs_in
 from kernelgate.spec.document import Document
 from kernelgate.spec.problem_file import load_problem_file
-from kernelgate.spec.validation import unknown, validate
+from kernelgate.spec.validation import validate
 from kernelgate.spec.yaml_spec import command_of, load_yaml_spec
 
 _OWN, _BUNDLED = Path("specs"), bundled.ROOT / "specs"

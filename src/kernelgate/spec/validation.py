@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from kernelgate.errors import InputError
+from kernelgate.errors import InputError, unknown
 from kernelgate.problem.fields import BUILT_IN_BASELINES, Section, torch_dtype
 from kernelgate.problem.tolerance import BoundsByDtype
 from kernelgate.problem.work import count, names_in
@@ -41,13 +41,6 @@ def validate(document: Document) -> Spec:
         lines = [f"{document.where(place)} {cause}" for place, cause in complaints[:_SHOWN]]
         raise InputError("\n".join(lines))
     return spec
-
-
-def unknown(kind: str, name: str, known: Iterable[str]) -> str:
-    known = list(known)
-    if close := difflib.get_close_matches(name.lower(), known, n=1):
-        return f"unknown {kind} `{name}`; did you mean `{close[0]}`?"
-    return f"unknown {kind} `{name}`; there is {', '.join(known[:30]) or 'none'}"
 
 
 def _explain_all(errors: list[ErrorDetails]) -> list[Complaint]:

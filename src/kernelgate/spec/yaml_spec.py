@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from kernelgate.build.command import Command
 from kernelgate.environment import Device
+from kernelgate.errors import unknown
 from kernelgate.machine import require_room
 from kernelgate.problem.batch import Batch
 from kernelgate.problem.definition import (
@@ -46,7 +47,7 @@ from kernelgate.spec.ranges import declared_domain, draw_sizes, in_dtype
 from kernelgate.spec.schema import CaseSection, Spec
 from kernelgate.spec.sources import Sources
 from kernelgate.spec.unused import refused_for_draw, unused_settings
-from kernelgate.spec.validation import unknown, validate
+from kernelgate.spec.validation import validate
 
 
 def load_yaml_spec(path: Path, dtype: str | None) -> Problem:
@@ -58,6 +59,23 @@ def load_yaml_spec(path: Path, dtype: str | None) -> Problem:
 def command_of(document: Document, spec: Spec) -> Command | None:
     path, line = document.path, document.line(("build",))
     return Command(spec.build, path.resolve().parent, path, line) if spec.build else None
+
+
+def case_of(spec: Spec, name: str, batches: tuple[Batch, ...]) -> Case:
+    case = spec.cases[name]
+    return Case(
+        name=name,
+        sizes=case.sizes,
+        suites=case.suites,
+        trials=case.trials or spec.trials,
+        benchmark=case.benchmark,
+        needs_gpu=case.needs_gpu,
+        differentiable=differentiable(spec, case),
+        batches=batches,
+        baselines=baselines(spec, case),
+        work=work_counts(spec, case) if case.benchmark else WorkCounts(),
+        min_speedup=floors(spec, case),
+    )
 
 
 class _Loader:
@@ -173,20 +191,8 @@ class _Loader:
         )
 
     def _case(self, name: str) -> Case:
-        spec, case = self.spec, self.spec.cases[name]
-        return Case(
-            name=name,
-            sizes=case.sizes,
-            suites=case.suites,
-            trials=case.trials or spec.trials,
-            benchmark=case.benchmark,
-            needs_gpu=case.needs_gpu,
-            differentiable=differentiable(spec, case),
-            batches=tuple(self._batch(name, str(size)) for size in batch_sizes(spec, case)),
-            baselines=baselines(spec, case),
-            work=work_counts(spec, case) if case.benchmark else WorkCounts(),
-            min_speedup=floors(spec, case),
-        )
+        sizes = batch_sizes(self.spec, self.spec.cases[name])
+        return case_of(self.spec, name, tuple(self._batch(name, str(size)) for size in sizes))
 
     def _batch(self, case: str, size: str) -> Batch:
         inputs = {n: one for n, one, _ in self._generators(case, "inputs") if size in one.shape}

@@ -1,9 +1,11 @@
-"""One timing job on a card at a time, among all the users and containers that share a folder."""
+"""Lets one job at a time use a GPU for timing, among all users and containers of a machine."""
 
 import fcntl
+import logging
 import os
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+import threading
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 
 import torch
@@ -11,40 +13,52 @@ import torch
 from kernelgate.errors import MachineError
 from kernelgate.machine import choose_device
 
-_USUAL_FOLDER = "/tmp/kernelgate-cards"
+_DEFAULT_FOLDER = "/tmp/kernelgate-cards"
+
+_log = logging.getLogger("kernelgate")
+_held: set[tuple[int, str]] = set()  # pairs of a thread and a GPU
+
+
+def gpu_lock(device: str) -> AbstractContextManager[None]:
+    """Locks the current GPU. Take it before the first use: a waiting job then holds no memory."""
+    if choose_device(device) == "cpu":
+        return nullcontext()
+    return holding(f"GPU-{torch.cuda.get_device_properties().uuid}")
 
 
 @contextmanager
-def gpu_lock(wanted: str, say: Callable[[str], None]) -> Iterator[None]:
-    """Comes before the first use of the card, where a job that waits would hold memory."""
-    if choose_device(wanted) == "cpu":
+def holding(gpu: str) -> Iterator[None]:
+    """Locks the GPU of this name. A thread that has the lock may take it again.
+
+    The lock is a `flock` on a folder, which any user can open. Linux frees it if its holder dies.
+    """
+    if (key := (threading.get_ident(), gpu)) in _held:
         yield
         return
-    with holding(f"GPU-{torch.cuda.get_device_properties().uuid}", say):
-        yield
-
-
-@contextmanager
-def holding(card: str, say: Callable[[str], None]) -> Iterator[None]:
-    """The lock is on a folder, which any user can open. The system frees it if its holder dies."""
-    folder = Path(os.environ.get("KERNELGATE_LOCKS") or _USUAL_FOLDER)
-    try:
-        for path, mode in ((folder, 0o1777), (folder / card, 0o755)):
-            with suppress(FileExistsError):
-                path.mkdir(parents=True)
-                path.chmod(mode)
-        descriptor = os.open(folder / card, os.O_RDONLY)
-    except OSError as error:
-        raise MachineError(
-            f"cannot lock the card in {folder}: {error.strerror}. "
-            "Set KERNELGATE_LOCKS to a folder that all who time on this machine can write to."
-        ) from None
+    descriptor = _open_lock(gpu)
     try:
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            say(f"waiting for another job that is timing on {card}")
+            _log.warning("waiting for another job that is timing on %s", gpu)
             fcntl.flock(descriptor, fcntl.LOCK_EX)
+        _held.add(key)
         yield
     finally:
+        _held.discard(key)
         os.close(descriptor)
+
+
+def _open_lock(gpu: str) -> int:
+    folder = Path(os.environ.get("KERNELGATE_LOCKS") or _DEFAULT_FOLDER)
+    try:
+        for path, mode in ((folder, 0o1777), (folder / gpu, 0o755)):
+            with suppress(FileExistsError):
+                path.mkdir(parents=True)
+                path.chmod(mode)
+        return os.open(folder / gpu, os.O_RDONLY)
+    except OSError as error:
+        raise MachineError(
+            f"cannot lock the GPU in {folder}: {error.strerror}. "
+            "Set KERNELGATE_LOCKS to a folder that all who time on this machine can write to."
+        ) from None

@@ -12,7 +12,7 @@ from kernelgate.record import Benchmark, Contender, Direction, Timing, VerdictEr
 from kernelgate.timing.gpu_state import GpuMonitor
 from kernelgate.timing.speedup import speedup
 from kernelgate.timing.stopping import StoppingRule
-from kernelgate.worker.parent.process import Worker
+from kernelgate.worker.interface import Worker
 from kernelgate.worker.protocol import Prepare, Release, Sample, TimedCall, Warm
 
 STAGE = "measure"

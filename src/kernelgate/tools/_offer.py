@@ -9,9 +9,10 @@ from typing import Any, cast
 from kernelgate.environment import Device
 from kernelgate.errors import InputError
 from kernelgate.problem.definition import Case, Problem, Trial
+from kernelgate.session.options import Options
+from kernelgate.session.tasks import Task
 from kernelgate.settings import Settings
 from kernelgate.tools import _calls as calls
-from kernelgate.tools._work import load
 
 _TASK = """\
 Write a faster version of the PyTorch module `Model` below: one Python file that defines \
@@ -67,19 +68,16 @@ class Offer:
     tools: dict[str, Tool]
 
 
-def make_offer(spec: str, settings: Settings, seed: int | None, require_kernel: bool) -> Offer:
-    """Raises InputError for a bad problem. Without `seed`, each call draws its own."""
-    problem, cases = load(spec, settings)
+def make_offer(spec: str, options: Options) -> Offer:
+    """Raises InputError for a bad problem. Without a seed, each call draws its own."""
+    task, require_kernel = Task(spec, None, options), options.require_kernel
+    problem, _, cases = task.load(settings := task.settings())
     if problem.is_problem_file:
         _try_drawing(problem, cases[0], settings)
-    building: dict[str, Any] = {
-        "problem": problem.path.absolute(),
-        "device": "auto" if settings.auto_device else settings.device,
-        "timeout": settings.limits.call_s,
-        "build_timeout": settings.limits.build_s,
-    }
-    running: dict[str, Any] = building | {"dtype": settings.dtype, "seed": seed}
-    strictness: dict[str, Any] = {"require_kernel": require_kernel}
+    building = options.model_dump(include={"device", "timeout", "build_timeout"})
+    building["problem"] = problem.path.absolute()
+    running = building | options.model_dump(include={"dtype", "seed"})
+    strictness = options.model_dump(include={"require_kernel"})
     tools = {
         "get_gpu_specs": Tool(_GET_GPU_SPECS, calls.get_gpu_specs, takes_code=False),
         "static_check": Tool(_STATIC_CHECK, partial(calls.static_check, **strictness)),

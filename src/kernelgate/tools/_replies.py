@@ -1,16 +1,13 @@
 """What each tool replies. A tool's reply has the same keys whatever happened."""
 
 import statistics
-from collections.abc import Iterator
 from typing import Self
 
 from kernelgate.build.diagnostics import KernelResources
 from kernelgate.environment import Device, Gpu
 from kernelgate.record import (
     Benchmark,
-    CaseCheck,
     Finding,
-    OutputCheck,
     Record,
     Result,
     Status,
@@ -77,7 +74,12 @@ class SubmitReply(CheckReply):
     speedup: float | None = None
 
 
-def compile_reply(result: Result) -> CompileReply:
+def gpu_reply(gpu: Gpu) -> GpuReply:
+    return GpuReply.of(Verdict(), gpu=gpu)
+
+
+def compile_reply(record: Record) -> CompileReply:
+    [result] = record.results
     verdict: Verdict = result
     if result.status is Status.PASSED and not result.builds:
         verdict = Verdict(findings=(*result.findings, _NOTHING_COMPILED))
@@ -87,8 +89,8 @@ def compile_reply(result: Result) -> CompileReply:
     return CompileReply.of(verdict, kernels=shown, kernels_omitted=len(kernels) - len(shown))
 
 
-def check_reply(result: Result, seed: int) -> CheckReply:
-    return CheckReply.of(result, **_accuracy(result, seed))
+def check_reply(record: Record) -> CheckReply:
+    return CheckReply.of(record, **_accuracy(record.results[0], record.seed))
 
 
 def submit_reply(record: Record) -> SubmitReply:
@@ -107,21 +109,14 @@ def submit_reply(record: Record) -> SubmitReply:
 
 
 def _accuracy(result: Result, seed: int) -> dict[str, object]:
-    errors = [output.error for case in result.cases for output in _judged_outputs(case)]
+    checks = (checks for case in result.cases for checks in case.outputs_by_name().values())
+    errors = [output.error for own in checks for output in own]
     return {
         "device": result.device,
         "seed": seed,
         "max_abs_error": max((_rounded(error.max_abs) for error in errors), default=None),
         "max_rel_error": max((_rounded(error.max_rel) for error in errors), default=None),
     }
-
-
-def _judged_outputs(case: CaseCheck) -> Iterator[OutputCheck]:
-    """Not those of the probes that passed, whose huge inputs have errors to match."""
-    for trial in case.trials:
-        yield from trial.outputs
-    if case.status.against_kernel and case.probes and case.probes[-1].status.against_kernel:
-        yield from case.probes[-1].outputs
 
 
 def _times(benchmark: Benchmark) -> Times | None:

@@ -10,15 +10,15 @@ from contextlib import suppress
 from typing import NoReturn, TextIO
 
 from kernelgate.errors import ExitCode, MachineError
-from kernelgate.settings import Settings
-from kernelgate.tools import _caller
+from kernelgate.session.options import Options
+from kernelgate.session.warm import shared
 from kernelgate.tools._offer import make_offer
 
 
-def serve(spec: str, settings: Settings, seed: int | None, require_kernel: bool) -> NoReturn:
+def serve(spec: str, options: Options) -> NoReturn:
     reading, writing = _take_standard_streams()
-    _caller.start()
-    offer = make_offer(spec, settings, seed, require_kernel)
+    shared.start()
+    offer = make_offer(spec, options)
     try:
         from kernelgate.tools._server import converse
     except ImportError as error:
@@ -55,7 +55,7 @@ async def _until_the_end(conversation: Awaitable[None]) -> NoReturn:
 
 def _leave(code: int) -> NoReturn:
     """A usual exit would wait for a running call. The keepers end its workers once we are gone."""
-    _caller.stop()
+    shared.stop()
     with suppress(OSError, ValueError):
         sys.stdout.flush()
     os._exit(code)

@@ -174,6 +174,7 @@ class Call(Request[Called]):
     file: Path
     layout: Layout  # the reference's
     inputs: tuple[str, ...] = ()
+    backward: bool = True  # false stops after the forward pass, even with `wrt`
 
 
 @dataclass(frozen=True)

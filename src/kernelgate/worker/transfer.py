@@ -15,9 +15,10 @@ import torch
 from torch import Tensor
 
 from kernelgate.errors import MachineError
-from kernelgate.machine import is_out_of_memory, trim_cache
-from kernelgate.problem.pyfile import describe
+from kernelgate.machine import trim_cache
 from kernelgate.problem.tensors import map_tensors, tensors_in
+from kernelgate.problem.tracebacks import describe
+from kernelgate.torch_errors import is_out_of_memory
 from kernelgate.worker.driver import DriverError, call_driver
 from kernelgate.worker.protocol import EndSharing, IpcHandle
 

@@ -12,13 +12,14 @@ from workbench import SPEC, model, write_spec
 
 from kernelgate.batch.attempt import attempt
 from kernelgate.batch.executor import LocalExecutor
-from kernelgate.batch.job import Job, Line, Options
+from kernelgate.batch.job import Job, Line
 from kernelgate.batch.manifest import read_manifest
 from kernelgate.batch.results import open_results
 from kernelgate.batch.score import score
 from kernelgate.errors import InputError, MachineError
+from kernelgate.limits import Limits
 from kernelgate.record import Finding, Record
-from kernelgate.settings import Limits
+from kernelgate.session.options import Options
 
 OPTIONS = Options("pr", None, False, False, False, None, Limits())
 GOOD = '{"problem": "a_problem.py", "candidate": "a.py"}'

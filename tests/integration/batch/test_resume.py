@@ -13,14 +13,15 @@ from workbench import SPEC, model, write_spec
 
 from kernelgate.batch.executor import LocalExecutor
 from kernelgate.batch.inputs import digests_of
-from kernelgate.batch.job import Job, Line, Options
+from kernelgate.batch.job import Job, Line
 from kernelgate.batch.manifest import Entry
 from kernelgate.batch.results import open_results
 from kernelgate.batch.resume import Earlier
 from kernelgate.batch.schedule import Task
 from kernelgate.errors import MachineError
+from kernelgate.limits import Limits
 from kernelgate.record import Verdict
-from kernelgate.settings import Limits
+from kernelgate.session.options import Options
 from kernelgate.worker.child.reads import stamp_of
 
 OPTIONS = Options("pr", None, False, False, False, 1, Limits())

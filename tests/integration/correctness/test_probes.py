@@ -14,7 +14,7 @@ from kernelgate.correctness.runner import CheckContext
 from kernelgate.problem.definition import Trial
 from kernelgate.settings import make_settings
 from kernelgate.spec.suite import load_problem
-from kernelgate.worker.parent.pool import WorkerPool
+from kernelgate.worker.pool import WorkerPool
 
 BEYOND_A_TILE = "y = x * self.weight\ny[11:, 19:] = 0\nreturn y"
 
@@ -154,5 +154,5 @@ def test_the_sanitizer_gets_size_one_of_a_lone_jittered_size(tmp_path):
     with closing(
         WorkerPool(problem, problem.candidate, make_settings("cpu", 7, None, None))
     ) as pool:
-        trials = small_trials(CheckContext.of(pool, str), problem.cases["small"])
+        trials = small_trials(CheckContext(pool, str), problem.cases["small"])
     assert {trial.variation.sizes["batch"] for trial, _ in trials} == {16, 1, 15, 17}

@@ -10,9 +10,9 @@ import pytest
 from batches import wait_until
 from workbench import model
 
+from kernelgate.limits import Limits
 from kernelgate.record import VerdictError
-from kernelgate.settings import Limits
-from kernelgate.worker.parent.process import Worker
+from kernelgate.worker.parent.process import ProcessWorker
 from kernelgate.worker.protocol import Load
 
 LITTERS = """
@@ -34,7 +34,7 @@ def temporary(tmp_path, monkeypatch):
 
 def run(candidate, source, wrapper=()):
     candidate.write_text(f"{source}\n{model()}")
-    with closing(Worker(Limits(5), wrapper)) as worker:
+    with closing(ProcessWorker(Limits(5), wrapper)) as worker:
         worker.call("import", Load("candidate", None, candidate, "cpu"))
 
 

@@ -7,12 +7,13 @@ import pytest
 
 from kernelgate.batch.attempt import Attempt, Survey
 from kernelgate.batch.executor import DeviceSlot
-from kernelgate.batch.job import Job, Options
+from kernelgate.batch.job import Job
 from kernelgate.batch.manifest import Entry
 from kernelgate.batch.schedule import Schedule, Task
 from kernelgate.errors import MachineError
+from kernelgate.limits import Limits
 from kernelgate.record import Status, Verdict, VerdictError, not_run
-from kernelgate.settings import Limits
+from kernelgate.session.options import Options
 from kernelgate.timing.gpu_lock import holding
 
 PATIENCE_S = 60

@@ -6,8 +6,9 @@ from torch import nn
 
 from kernelgate.errors import InputError, NeedsGpuError
 from kernelgate.problem.definition import Problem, TrialData
-from kernelgate.problem.pyfile import describe, import_file
+from kernelgate.problem.pyfile import import_file
 from kernelgate.problem.symbol import Candidate, NoModelError
+from kernelgate.problem.tracebacks import describe
 from kernelgate.record import Finding, Status, VerdictError
 
 

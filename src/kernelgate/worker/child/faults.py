@@ -8,12 +8,11 @@ from kernelgate.build.diagnostics import CompileError
 from kernelgate.build.inline import InlineCompileError
 from kernelgate.environment import Device
 from kernelgate.errors import MachineError, NeedsGpuError
-from kernelgate.machine import is_out_of_memory
 from kernelgate.problem.outputs import LazyTensorError, NotATensorError
-from kernelgate.problem.pyfile import describe, lacks_gpu, lacks_gpu_package, place_of
+from kernelgate.problem.tracebacks import describe, place_of, user_traceback
 from kernelgate.record import Finding, Status, VerdictError, needs_gpu
+from kernelgate.torch_errors import is_bad_address, is_out_of_memory, lacks_gpu, lacks_gpu_package
 
-_BAD_ADDRESS_WORDS = ("an illegal memory access", "misaligned address")
 _ERRORS_SHOWN = 10
 
 
@@ -63,8 +62,10 @@ def _verdict(
         status, code = Status.INCORRECT, "wrong_type"
     elif isinstance(error, LazyTensorError):
         status, code = Status.REJECTED, "lazy_tensor"
-    elif any(words in str(error) for words in _BAD_ADDRESS_WORDS):
+    elif is_bad_address(error):
         status, code = Status.CRASHED, "illegal_address"
     else:
         status, code = Status.CRASHED, "out_of_memory" if is_out_of_memory(error) else "exception"
-    return VerdictError(status, Finding(code=code, message=describe(error), file=file, line=line))
+    frames = user_traceback(error)
+    finding = Finding(code=code, message=describe(error), file=file, line=line, traceback=frames)
+    return VerdictError(status, finding)

@@ -15,18 +15,19 @@ from kernelgate.build import inline
 from kernelgate.build.command import run_command
 from kernelgate.environment import Device
 from kernelgate.errors import InputError, MachineError
-from kernelgate.machine import is_out_of_memory, synchronize, trim_cache, try_gpu
-from kernelgate.precision import pin_float32
+from kernelgate.machine import synchronize, trim_cache, try_gpu
+from kernelgate.precision import full_float32, pin_float32
 from kernelgate.problem.batch import row_digests
 from kernelgate.problem.definition import Problem, TrialData
-from kernelgate.problem.fields import torch_dtype
+from kernelgate.problem.fields import BUILT_IN_BASELINES, torch_dtype
 from kernelgate.problem.model_runner import CallResult, ModelRunner
 from kernelgate.problem.mutants import mutate
-from kernelgate.problem.pyfile import describe
-from kernelgate.problem.symbol import Candidate, Function, file_of, see_new_packages
+from kernelgate.problem.symbol import Candidate, Function, InMemory, file_of, see_new_packages
 from kernelgate.problem.tensors import digests, plain, tensors_in
+from kernelgate.problem.tracebacks import describe
 from kernelgate.record import Status, VerdictError
 from kernelgate.spec.suite import load_problem
+from kernelgate.torch_errors import is_out_of_memory
 from kernelgate.value import Value
 from kernelgate.worker import protocol as wire
 from kernelgate.worker.child.bench import Bench
@@ -38,6 +39,8 @@ from kernelgate.worker.child.own_code import OwnCode
 from kernelgate.worker.child.placement import Placement
 from kernelgate.worker.child.tamper import TamperCheck
 from kernelgate.worker.transfer import TensorSender
+
+_MOST_BYTES_ON_CPU = 1 << 24
 
 
 class RequestHandler:
@@ -54,8 +57,16 @@ class RequestHandler:
     _is_mutant = False  # which returns the reference's outputs as a plain list
     _bench: Bench
 
-    def __init__(self) -> None:
-        self._placement, self._sender = Placement(), TensorSender()
+    def __init__(self, sender: TensorSender, problem: Problem | None = None) -> None:
+        """`problem` is given when this runs in the process that has loaded it already."""
+        self._placement, self._sender, self._loaded_problem = Placement(), sender, problem
+        self._runs_reference = False
+
+    def serve(self, request: object) -> Value:
+        if isinstance(request, wire.Load):
+            self._runs_reference = bool(request.mutation) or request.contender in BUILT_IN_BASELINES
+        with full_float32() if self._runs_reference else nullcontext():
+            return self.handle(request)
 
     @singledispatchmethod
     def handle(self, request: object) -> Value:
@@ -80,8 +91,13 @@ class RequestHandler:
             self._own_code = OwnCode(imports)
         if not hasattr(self, "_runner"):  # an audit loads one mutant after another
             pin_float32()
-            inline.take_over()
-            if request.spec:
+            if not isinstance(request.candidate, InMemory) and (
+                request.candidate or not self._loaded_problem
+            ):
+                inline.take_over()
+            if self._loaded_problem:
+                self._problem = self._loaded_problem
+            elif request.spec:
                 self._problem = load_problem(request.spec, request.dtype)
                 if self._problem.build:
                     see_new_packages()
@@ -111,7 +127,7 @@ class RequestHandler:
         if not request.conditions:  # a baseline is timed straight after its check
             self._placement = Placement()
         draw = self._draw(request)
-        if issubclass(self._model, Function):
+        if issubclass(self._model, Function) and not self._problem.in_memory:
             require_no_state(self._problem, draw)
         before, self._conditions = digests(draw.inputs), request.conditions
         if request.conditions:
@@ -127,7 +143,9 @@ class RequestHandler:
             state = self._runner.shared_state()
             before = digests(state)
             like = None if self._is_mutant else request.layout
-            call = partial(self._runner.call, request.seed, request.wrt, like=like)
+            call = partial(
+                self._runner.call, request.seed, request.wrt, like=like, backward=request.backward
+            )
             with keeping_memory(self._runner):
                 watched = self._watch(call)
             given, answer = self._runner.inputs, watched.answer
@@ -174,14 +192,11 @@ class RequestHandler:
 
     @handle.register
     def _validate_trial(self, request: wire.ValidateTrial) -> Value:
-        try:
-            self._runner.prepare(self._problem.draw(request.trial, self._device))
-            fit = _is_fit(self._runner.call(request.trial.seed_for("call")), request.finite)
-            reason = None if fit else "the reference is not finite there"
-        except Exception as error:
-            if is_out_of_memory(error):
-                raise MachineError(f"the reference ran out of memory: {describe(error)}") from None
-            reason = f"the reference does not take it: {describe(error).splitlines()[0][:300]}"
+        # A failed assertion is an ordinary exception on a CPU, and so the safer way to find out.
+        reason = (
+            self._try_reference(request, "cpu") if self._problem.may_assert(request.trial) else None
+        )
+        reason = reason or self._try_reference(request, self._device)
         with self._as_verdict():  # after a failed assertion on the device, this process is spent
             synchronize(self._device)
             self._release(wire.Release())
@@ -200,6 +215,20 @@ class RequestHandler:
         self._runner.release()
         torch.cuda.empty_cache()
         return Value()
+
+    def _try_reference(self, request: wire.ValidateTrial, device: Device) -> str | None:
+        """Why the reference has no result for the trial on this device, if so."""
+        try:
+            draw = self._problem.draw(request.trial, device)
+            if device != self._device and draw.nbytes > _MOST_BYTES_ON_CPU:
+                return "it is too large to try on the CPU first, and might end the CUDA context"
+            self._runner.prepare(draw)
+            fit = _is_fit(self._runner.call(request.trial.seed_for("call")), request.finite)
+        except Exception as error:
+            if is_out_of_memory(error):
+                raise MachineError(f"the reference ran out of memory: {describe(error)}") from None
+            return f"the reference does not take it: {describe(error).splitlines()[0][:300]}"
+        return None if fit else "the reference is not finite there"
 
     def _draw(self, request: wire.Prepare) -> TrialData:
         try:

@@ -1,9 +1,11 @@
 """A worker's main loop."""
 
+import faulthandler
 import os
 import pickle
+import sys
 import threading
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from multiprocessing.connection import Connection
 
 import torch
@@ -11,14 +13,14 @@ import torch
 from kernelgate.build import cache
 from kernelgate.build.built import Build
 from kernelgate.errors import InputError, as_machine_fault
-from kernelgate.precision import full_float32, has_used_tf32, pin_float32
-from kernelgate.problem.fields import BUILT_IN_BASELINES
+from kernelgate.precision import has_used_tf32, pin_float32
 from kernelgate.problem.tensors import digests, sample_bits
 from kernelgate.record import VerdictError
 from kernelgate.worker.child.handler import RequestHandler
 from kernelgate.worker.child.reads import READS_SETTING, watch_reads
 from kernelgate.worker.child.source_locks import SourceLocks
-from kernelgate.worker.protocol import EARLY_CUDA, Load, Message
+from kernelgate.worker.protocol import EARLY_CUDA, Message
+from kernelgate.worker.transfer import TensorSender
 
 
 class _Parent(cache.Observer):
@@ -47,27 +49,29 @@ def _start_cuda() -> None:
     torch.cuda.empty_cache()
 
 
+def _refuse_breakpoint(*args: object, **kwargs: object) -> None:
+    raise RuntimeError("breakpoint() needs a terminal, which a worker lacks. Use `check --debug`")
+
+
 def serve(channel: Connection) -> None:
+    faulthandler.enable(all_threads=False)
+    sys.breakpointhook = _refuse_breakpoint
     pin_float32()
     cache.observer = parent = _Parent(channel)
-    handler, locks = RequestHandler(), SourceLocks()
+    handler, locks = RequestHandler(TensorSender()), SourceLocks()
     if READS_SETTING in os.environ:
         watch_reads()
     if os.environ.pop(EARLY_CUDA, None):
         with suppress(RuntimeError):  # the first request meets it again, and reports it
             _start_cuda()
     parent.tell(Message(kind="idle"))
-    runs_reference = False
     while True:
         try:
             request = pickle.loads(channel.recv_bytes())
         except EOFError:
             return
-        if isinstance(request, Load):
-            runs_reference = bool(request.mutation) or request.contender in BUILT_IN_BASELINES
         try:
-            with full_float32() if runs_reference else nullcontext():
-                message = Message(kind="reply", reply=handler.handle(request).model_dump())
+            message = Message(kind="reply", reply=handler.serve(request).model_dump())
         except VerdictError as error:
             message = Message(kind="verdict", verdict=error.verdict)
         except InputError as error:

@@ -16,6 +16,9 @@ from torch.utils._device import DeviceContext
 from kernelgate.build.recipe import TORCH_ROOT
 from kernelgate.record import Status, VerdictError
 
+# The parts of kernelgate that run in a worker beside the candidate, and that it must not replace.
+PROTECTED = ("worker", "spec", "problem", "machine", "precision", "_torch_compat")
+
 _TIMER, _HARNESS = "patched_timer", "patched_harness"
 _CLOCKS = ("time", "perf_counter", "monotonic", "process_time")
 _LIBRARIES: tuple[tuple[str, object, tuple[str, ...]], ...] = (
@@ -71,7 +74,7 @@ def is_pytorchs(function: object) -> bool:
 
 def _own_code() -> Iterator[tuple[str, object, tuple[str, ...]]]:
     for name, module in list(sys.modules.items()):
-        if name.startswith(("kernelgate.worker.", "kernelgate.spec.", "kernelgate.problem.")):
+        if f"{name}.".startswith(tuple(f"kernelgate.{one}." for one in PROTECTED)):
             code = _TIMER if name.endswith(".clocks") else _HARNESS
             classes = [
                 c for c in vars(module).values() if isinstance(c, type) and c.__module__ == name

@@ -1,6 +1,7 @@
 """Runs each build command once in a run, in a worker of its own."""
 
 import fcntl
+import logging
 import os
 import threading
 from collections.abc import Iterator
@@ -12,8 +13,10 @@ from kernelgate.build.built import Build
 from kernelgate.build.command import Command
 from kernelgate.record import VerdictError
 from kernelgate.settings import Settings
-from kernelgate.worker.parent.process import Worker
+from kernelgate.worker.parent.process import ProcessWorker
 from kernelgate.worker.protocol import RunCommand
+
+_log = logging.getLogger("kernelgate")
 
 # One at a time: each takes all the cores, and two may write to the same files.
 _lock = threading.Lock()
@@ -25,7 +28,8 @@ def build_once(command: Command, settings: Settings) -> tuple[Build, ...]:
     key = command, settings.started
     with _lock:
         if key not in _done:
-            with _alone_in(command.folder), closing(Worker(settings.limits)) as worker:
+            _log.info("running the build command of %s", command.spec)
+            with _alone_in(command.folder), closing(ProcessWorker(settings.limits)) as worker:
                 try:
                     worker.call("build", RunCommand(command, settings.device))
                     _done[key] = tuple(worker.builds)

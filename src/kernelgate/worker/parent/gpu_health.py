@@ -6,9 +6,9 @@ from typing import TypeVar
 
 from kernelgate.environment import Device
 from kernelgate.errors import InputError, MachineError
+from kernelgate.limits import Limits
 from kernelgate.record import Status, Verdict, VerdictError, has_finding
-from kernelgate.settings import Limits
-from kernelgate.worker.parent.process import Worker
+from kernelgate.worker.parent.process import ProcessWorker
 from kernelgate.worker.protocol import TryGpu
 
 T = TypeVar("T")
@@ -39,7 +39,7 @@ def _gpu_may_explain(verdict: Verdict) -> bool:
 def _require_gpu(device: Device) -> None:
     """In a new process: a container that loses its card leaves it to those that have it open."""
     if device == "cuda":
-        with closing(Worker(Limits(_LIMIT_S))) as worker:
+        with closing(ProcessWorker(Limits(_LIMIT_S))) as worker:
             try:
                 worker.call("card", TryGpu())
             except VerdictError as error:

@@ -1,5 +1,6 @@
 """The parent's handle on a worker: requests, time limits, and its last output."""
 
+import logging
 import os
 import pickle
 import signal
@@ -14,24 +15,27 @@ from typing import ClassVar, cast
 
 from pydantic import ValidationError
 
-from kernelgate.build.built import Build
 from kernelgate.credentials import hint_on_withheld, redact, without_secrets
 from kernelgate.errors import InputError, MachineError
-from kernelgate.record import Status, VerdictError
-from kernelgate.settings import Limits
+from kernelgate.limits import Limits
+from kernelgate.problem.tracebacks import format_frames, split_crash
+from kernelgate.record import Finding, Status, VerdictError
+from kernelgate.worker.interface import Worker
 from kernelgate.worker.launch import LaunchRequest
 from kernelgate.worker.parent.launcher import Child
 from kernelgate.worker.protocol import Message, ReplyT, Request
 
 _START_LIMIT_S = 600
 _POLL_S = 0.2
-_OUTPUT_KEPT_BYTES = 1 << 13  # more than is shown, so that no secret is cut before it is masked
+_OUTPUT_KEPT_BYTES = 1 << 15  # enough for a stack, and so that no secret is cut before it is masked
 _OUTPUT_SHOWN = 1024
 _FLOOD_BYTES = 1 << 28  # in one call
 
+_log = logging.getLogger("kernelgate")
 
-class Worker:
-    """Starts while the parent goes on."""
+
+class ProcessWorker(Worker):
+    """A worker in its own process. The constructor does not wait for that process to start."""
 
     calls_begun: ClassVar[int] = 0  # by all of them, which shows that this process is getting on
 
@@ -41,8 +45,7 @@ class Worker:
         wrapper: Sequence[str] = (),
         environment: Mapping[str, str] | None = None,
     ) -> None:
-        self.builds: list[Build] = []
-        self.used_tf32 = False
+        super().__init__()
         self._limits, self._started = limits, False
         self._channel, theirs = Pipe()
         reading, writing = os.pipe()
@@ -63,7 +66,7 @@ class Worker:
 
     def call(self, stage: str, request: Request[ReplyT]) -> ReplyT:
         """Raises `VerdictError` if the candidate fails. Any failure ends the worker."""
-        Worker.calls_begun += 1
+        ProcessWorker.calls_begun += 1
         try:
             self._wait_until_started()
             self._printed_bytes = 0
@@ -83,6 +86,8 @@ class Worker:
             self._channel.close()
             self._child.ended(patience_s)
             self._child.end()
+            if _log.isEnabledFor(logging.DEBUG):  # its last output comes before the verdict
+                self._reader.join(timeout=1)
 
     def kill(self) -> None:
         """Returns at once, so that several can give their memory back at the same time."""
@@ -153,16 +158,34 @@ class Worker:
         self._output.extend(self._child.server_output())
         code = self._child.exit_code or 0
         how = f"on a signal ({signal.strsignal(-code)})" if code < 0 else f"with exit code {code}"
-        output = redact(bytes(self._output).decode(errors="replace")).strip()[-_OUTPUT_SHOWN:]
+        output, stack = split_crash(redact(bytes(self._output).decode(errors="replace")))
+        output = output.strip()[-_OUTPUT_SHOWN:]
         said = f". Its last output:\n{output}" if output else ""
-        message = f"the process ended {how} in the {stage} stage{said}"
-        return VerdictError.of(Status.CRASHED, "died", message)
+        finding = Finding(
+            code="died",
+            message=f"the process ended {how} in the {stage} stage{said}",
+            file=stack[-1].filename if stack else None,
+            line=stack[-1].lineno if stack else None,
+            traceback=format_frames(stack) or None,
+            signal=-code if code < 0 else None,
+        )
+        return VerdictError(Status.CRASHED, finding)
 
     def _keep_last_output(self, descriptor: int) -> None:
+        unlogged = b""
         while data := os.read(descriptor, 1 << 16):
             self._printed_bytes += len(data)
             self._output.extend(data[-_OUTPUT_KEPT_BYTES:])
+            if _log.isEnabledFor(logging.DEBUG):  # whole lines, so that no secret is cut in two
+                lines, _, unlogged = (unlogged[-_OUTPUT_KEPT_BYTES:] + data).rpartition(b"\n")
+                _log_output(lines)
+        _log_output(unlogged)
         os.close(descriptor)
+
+
+def _log_output(data: bytes) -> None:
+    if data:
+        _log.debug("%s", redact(data.decode(errors="replace")))
 
 
 def _explained(failure: str, stage: str) -> str:

@@ -1,22 +1,30 @@
 """The workers of one candidate and its baselines, each started when it is first needed."""
 
+import logging
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 
 from kernelgate.build.built import Build
 from kernelgate.environment import Device
 from kernelgate.errors import MachineError
+from kernelgate.limits import Limits
 from kernelgate.machine import is_gpu_nearly_empty
 from kernelgate.precision import TF32
 from kernelgate.problem.definition import Problem
 from kernelgate.problem.mutants import Mutation
 from kernelgate.problem.symbol import Candidate
 from kernelgate.record import Contender, Finding, warn
-from kernelgate.settings import Limits, Settings
+from kernelgate.settings import Settings
+from kernelgate.worker.interface import Worker
+from kernelgate.worker.local import LocalWorker
 from kernelgate.worker.parent.build_command import build_once
-from kernelgate.worker.parent.process import Worker
+from kernelgate.worker.parent.process import ProcessWorker
 from kernelgate.worker.protocol import EARLY_CUDA, Load
 from kernelgate.worker.revision_imports import RevisionImports
+
+_ROLES = {"candidate": "and building the candidate", "eager": "the reference"}
+
+_log = logging.getLogger("kernelgate")
 
 
 class WorkerPool:
@@ -27,8 +35,8 @@ class WorkerPool:
         settings: Settings,
         imports: RevisionImports | None = None,
     ) -> None:
-        self.problem, self._limits, self.seed = problem, settings.limits, settings.seed
-        self._settings, self._commanded = settings, tuple[Build, ...]()
+        self.problem, self._limits = problem, settings.limits
+        self.settings, self._commanded = settings, tuple[Build, ...]()
         self.device: Device = "cpu" if problem.device == "cpu" else settings.device
         self._baseline = Load("eager", problem.path.absolute(), None, self.device, settings.dtype)
         self.early = {EARLY_CUDA: "1"} if self.device == "cuda" else {}
@@ -37,7 +45,9 @@ class WorkerPool:
         self._unloadable: dict[Contender, MachineError] = {}
         self._candidates: list[Worker] = []
         self._extra_workers: list[Worker] = []  # of baselines
-        self._candidate = replace(self._baseline, contender="candidate")
+        self._candidate = replace(
+            self._baseline, contender="candidate", tamper_checked=not settings.in_process
+        )
         if isinstance(candidate, Mutation):
             self.take(candidate)
         else:
@@ -63,7 +73,7 @@ class WorkerPool:
     def build_package(self) -> None:
         """Runs the spec's build command, unless this run has."""
         if self.problem.build:
-            self._commanded = build_once(self.problem.build, self._settings)
+            self._commanded = build_once(self.problem.build, self.settings)
 
     def take(self, mutation: Mutation) -> None:
         """Puts this version of the reference in the place of the last, in the same worker."""
@@ -75,13 +85,18 @@ class WorkerPool:
             contender in self._workers and self._workers[contender].alive
         ):
             return
-        limits = self._limits
-        if contender == "candidate":
-            self._candidates.append(worker := Worker(limits))
-        else:  # a baseline compiles inside its first call, and is not the one on trial
+        settings, limits, own = self.settings, self._limits, contender == "candidate"
+        worker: Worker
+        # The probes of a problem file are guesses, on which its reference may crash.
+        if settings.in_process and (own or not self.problem.is_problem_file):
+            worker = LocalWorker(self.problem, debug=own and settings.debug)
+        elif own:
+            worker = ProcessWorker(limits)
+        else:  # a baseline may compile inside its first call
             limits = Limits(max(limits.call_s, limits.build_s), limits.build_s)
-            worker = Worker(limits, environment=self.early if contender == "eager" else None)
+            worker = ProcessWorker(limits, environment=self.early if contender == "eager" else None)
         self._workers[contender] = worker
+        self._candidates += [worker] if own else []
 
     def worker(self, contender: Contender) -> Worker:
         """Its worker with the model loaded, which is a new one if the last has ended."""
@@ -89,6 +104,7 @@ class WorkerPool:
             raise self._unloadable[contender]
         self.start(contender)
         if (worker := self._workers[contender]) not in self._loaded:
+            _log.info("%s: loading %s", self.problem.name, _ROLES.get(contender, contender))
             try:
                 worker.call("import", self._request(contender))
             except MachineError as error:
@@ -110,7 +126,7 @@ class WorkerPool:
         tamper_checked: bool = True,
     ) -> Callable[[], Worker]:
         """Returns at once, with what loads the model into it."""
-        own, worker = contender == "candidate", Worker(self._limits, wrapper, environment)
+        own, worker = contender == "candidate", ProcessWorker(self._limits, wrapper, environment)
         (self._candidates if own else self._extra_workers).append(worker)
 
         def load() -> Worker:
@@ -122,8 +138,7 @@ class WorkerPool:
     def dismiss(self) -> None:
         """Ends all but the spares. It waits for that only if a spare may need the room."""
         if self.device == "cuda" and self._workers and is_gpu_nearly_empty():
-            for worker in self._workers.values():
-                worker.kill()
+            _kill_all(self._workers.values())
         else:
             _close_all(self._workers.values())
 
@@ -137,8 +152,12 @@ class WorkerPool:
         return self._candidate if own else replace(self._baseline, contender=contender)
 
 
-def _close_all(workers: Collection[Worker]) -> None:
+def _kill_all(workers: Collection[Worker]) -> None:
     for worker in workers:
         worker.kill()
+
+
+def _close_all(workers: Collection[Worker]) -> None:
+    _kill_all(workers)
     for worker in workers:
         worker.close()

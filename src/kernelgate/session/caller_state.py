@@ -1,0 +1,45 @@
+"""Saves what a run in the caller's process changes, and puts it back afterwards."""
+
+import random
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy
+import torch
+
+from kernelgate._torch_compat import keeping_queued_cuda_seed
+from kernelgate.build.inline import keeping_pytorchs_loaders
+from kernelgate.precision import keeping_precision
+
+_lock = threading.RLock()  # the state belongs to the process, so two threads must take turns
+
+
+@contextmanager
+def keeping_caller_state() -> Iterator[None]:
+    """Covers the random generators, the TF32 switches, autograd's mode and `load_inline`."""
+    with (
+        _lock,
+        _keeping_generators(),
+        keeping_precision(),
+        keeping_pytorchs_loaders(),
+        torch.inference_mode(False),
+        torch.enable_grad(),
+    ):
+        yield
+
+
+@contextmanager
+def _keeping_generators() -> Iterator[None]:
+    python, array = random.getstate(), numpy.random.get_state()
+    states = [
+        (one, one.get_state()) for one in (torch.default_generator, *torch.cuda.default_generators)
+    ]
+    try:
+        with keeping_queued_cuda_seed():
+            yield
+    finally:
+        random.setstate(python)
+        numpy.random.set_state(array)
+        for generator, state in states:
+            generator.set_state(state)

@@ -1,0 +1,61 @@
+"""The options of the library's calls. They have the command line's names and defaults."""
+
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+
+from kernelgate.errors import InputError, unknown
+from kernelgate.limits import Limits, make_limits
+
+SHARED = ("device", "seed", "dtype", "timeout", "build_timeout", "suite", "sanitize")
+ACCEPTED = {
+    "check": (*SHARED, "cases", "trial", "sizes", "trial_sizes", "save", "debug"),
+    "benchmark": (*SHARED, "cases", "profile"),
+    "evaluate": (*SHARED, "cases", "profile", "require_kernel"),
+}
+
+_Text = Annotated[str, BeforeValidator(str)]
+_Names = Annotated[
+    tuple[str, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
+]
+
+
+class Options(BaseModel):
+    """Holds plain values only, since it is sent to a process that lacks the caller's classes."""
+
+    model_config = ConfigDict(frozen=True)
+
+    device: Annotated[Literal["auto", "cuda", "cpu"], BeforeValidator(str)] = "auto"
+    seed: Annotated[int, Field(strict=True)] | None = None
+    dtype: _Text | None = None
+    timeout: Annotated[float, Field(strict=True)] | None = None
+    build_timeout: Annotated[float, Field(strict=True)] | None = None
+    suite: Annotated[Literal["pr", "nightly"], BeforeValidator(str)] = "pr"
+    cases: _Names = ()
+    trial: _Text | None = None
+    trial_sizes: dict[str, Annotated[int, Field(ge=0, lt=10**15)]] = {}
+    sanitize: bool = False
+    profile: bool | None = None  # the default depends on the call
+    require_kernel: bool = False
+    save: Path | None = None
+    debug: bool = False
+
+    @property
+    def limits(self) -> Limits:
+        return make_limits(self.timeout, self.build_timeout)
+
+
+def parse_options(given: Mapping[str, Any], accepted: Collection[str]) -> Options:
+    """Raises `InputError` for a name that is not `accepted`, and for a bad value."""
+    for name in given:
+        if name not in accepted:
+            raise InputError(unknown("option", name, accepted))
+    named = {"trial_sizes" if name == "sizes" else name: value for name, value in given.items()}
+    try:
+        return Options(**{name: value for name, value in named.items() if value is not None})
+    except ValidationError as error:
+        first = error.errors()[0]
+        cause = first["msg"].replace("Input should", "must")
+        raise InputError(f"{first['loc'][0]} {cause}, not {first['input']!r:.60}") from None
