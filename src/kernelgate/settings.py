@@ -53,7 +53,10 @@ class Settings:
         }
         shared = {name: value for name, value in shared.items() if value is not None}
         if self.python_call:
-            chosen: dict[str, object] = {"cases": [case for case in cases if case != "default"], **options}
+            chosen: dict[str, object] = {
+                "cases": [case for case in cases if case != "default"],
+                **options,
+            }
             chosen = {k: v for k, v in {**chosen, "trial_sizes": trial_sizes}.items() if v}
             keywords = ", ".join(f"{name}={value!r}" for name, value in (chosen | shared).items())
             start = self.python_call.replace("NAME", _FUNCTIONS.get(command, command), 1)

@@ -1,4 +1,4 @@
-"""Says where a result is wrong and how, as in "only the last column is wrong"."""
+"""Says where a result is wrong and how, as in "wrong only in the last column"."""
 
 from collections.abc import Iterator
 
@@ -8,112 +8,126 @@ from torch import Tensor
 from kernelgate.correctness.bounds import Bounds, Expected
 
 _MOST_LISTED = 4
-_MOST_FITTED = 1 << 22  # wrong values beyond this number are sampled
+_MOST_FITTED = 1 << 22  # more values than this are sampled
 _FEWEST_FITTED = 4  # fewer values fit a factor or an offset by chance
+_BY_CHANCE = 1e-3  # a pattern that scattered errors would give this often is not reported
 
 
 def describe_pattern(got: Tensor, expected: Expected) -> str | None:
     """One sentence, or None for a scalar, for complex values, and if no value is wrong."""
     if got.numel() < 2 or got.is_complex():
         return None
-    bounds, given = Bounds(expected), [got, *filter(lambda t: t is not None, [expected.reference])]
+    bounds = Bounds(expected)
+    given = [got] if expected.reference is None else [got, expected.reference]
     masks = [
         bounds.shares(ours, true, reference[0] if reference else None) > 1
-        for ours, *reference, true in expected.chunks(*given)  # type: ignore[arg-type]
+        for ours, *reference, true in expected.chunks(*given)
     ]
-    wrong = torch.cat(masks).view(got.shape)
+    wrong = torch.cat(masks)
     if not wrong.any():
         return None
-    places = wrong.flatten().nonzero()[:, 0]
+
+    def values_at(places: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        ours, truth, _ = expected.at(places, got.reshape(-1)[places.to(got.device)])
+        return ours.double(), truth.double(), bounds.allowed(truth)
+
+    # Small values may be within the tolerance, and still be off by the same factor as the others.
+    everywhere = torch.arange(0, len(wrong), len(wrong) // _MOST_FITTED + 1, device=wrong.device)
+    if how := _fit(*values_at(everywhere)):
+        return f"wrong everywhere; each value is {how}"
+    places = wrong.nonzero()[:, 0]
     places = places[:: len(places) // _MOST_FITTED + 1]
-    ours, truth, _ = expected.at(places, got.reshape(-1)[places.to(got.device)])
-    ours, truth = ours.double(), truth.double()
-    allowed = bounds.allowed(truth)
-    how = _how(ours, truth, allowed) or _by_row(ours, truth, allowed, places // got.shape[-1])
-    return "; ".join(filter(None, [_where(wrong, truth, expected.truth), how]))
+    ours, truth, allowed = values_at(places)
+    how = _constant(ours) or _fit(ours, truth, allowed)
+    how = (
+        f"each wrong value is {how}"
+        if how
+        else _fit_rows(ours, truth, allowed, places // got.shape[-1])
+    )
+    return "; ".join(filter(None, [_where(wrong.view(got.shape), expected.truth), how]))
 
 
-def _where(wrong: Tensor, truth_there: Tensor, truth: Tensor) -> str:
-    share = float(wrong.count_nonzero()) / wrong.numel()
-    parts = list(_axes(wrong))
-    if not parts and wrong.dim() > 1:
-        parts = [
-            side for side, mask in _triangles(wrong) if mask.any() and not (wrong & ~mask).any()
-        ]
-    if not parts and share < 0.9 and truth.is_floating_point():
-        signs = {"negative": truth_there < 0, "zero": truth_there == 0, "positive": truth_there > 0}
-        mixed = bool((truth.sign() != truth_there[0].sign()).any()) and len(truth_there) > 16
-        parts = [
-            f"places where the truth is {s}" for s, mask in signs.items() if mixed and mask.all()
-        ]
+def _where(wrong: Tensor, truth: Tensor) -> str:
+    count = int(wrong.count_nonzero())
+    parts = list(_along_axes(wrong, count))
+    for name, region in () if parts else _regions(truth):
+        likely = (int(region.count_nonzero()) / region.numel()) ** count
+        if likely < _BY_CHANCE and not (wrong & ~region).any():
+            parts = [name]
+            break
     if parts:
         return f"wrong only in {', and '.join(parts)}"
-    return "wrong everywhere" if share >= 0.9 else f"wrong in scattered places, {share:.2%} of all"
+    share = count / wrong.numel()
+    return (
+        "wrong everywhere"
+        if share >= 0.9
+        else f"wrong in scattered places, {100 * share:.3g}% of all"
+    )
 
 
-def _axes(wrong: Tensor) -> Iterator[str]:
+def _along_axes(wrong: Tensor, count: int) -> Iterator[str]:
     """For each axis on which the wrong values keep to some indices, those indices."""
-    count = int(wrong.count_nonzero())
     for axis, extent in enumerate(wrong.shape):
         hit: list[int] = wrong.movedim(axis, 0).reshape(extent, -1).any(1).nonzero()[:, 0].tolist()
-        # Scattered errors also miss some indices. Chance explains that unless they are dense.
-        by_chance = count > _MOST_LISTED and (len(hit) / extent) ** count > 1e-3
-        if (
-            len(hit) < extent
-            and not by_chance
-            and (said := _indices(hit, extent, wrong.dim() - axis, wrong.dim()))
-        ):
-            yield said if wrong.dim() - axis <= 2 else f"{said} of axis {axis}"
+        from_end = wrong.dim() - axis
+        unit = "element" if wrong.dim() == 1 else {1: "column", 2: "row"}.get(from_end, "slice")
+        said, covered = _indices(hit, extent, unit)
+        if covered < extent and (count <= _MOST_LISTED or (covered / extent) ** count < _BY_CHANCE):
+            yield said if from_end <= 2 else f"{said} of axis {axis}"
 
 
-def _indices(hit: list[int], extent: int, from_end: int, rank: int) -> str | None:
-    one = "element" if rank == 1 else {1: "column", 2: "row"}.get(from_end, "slice")
+def _indices(hit: list[int], extent: int, unit: str) -> tuple[str, int]:
+    """A description that includes the indices `hit`, and how many indices it includes."""
     first, last = hit[0], hit[-1]
     if len(hit) == 1:
-        return {0: f"the first {one}", extent - 1: f"the last {one}"}.get(first, f"{one} {first}")
-    if len(hit) == last - first + 1 or len(hit) >= max(16, 0.9 * (last - first + 1)):
-        return f"{one}s from {first} on" if last == extent - 1 else f"{one}s {first} to {last}"
-    for period in range(2, min(extent // 2, 1024) + 1):
-        offsets = sorted({index % period for index in hit[: 2 * period]})
-        low, high = offsets[0], offsets[-1]
+        ends = {0: f"the first {unit}", extent - 1: f"the last {unit}"}
+        return ends.get(first, f"{unit} {first}"), 1
+    for period in range(2, min(extent // 2, 1024) + 1) if len(hit) <= last - first else ():
+        offsets = {index % period for index in hit[: 2 * period]}
+        low, high = min(offsets), max(offsets)
         repeats = len(hit) > len(offsets) == high - low + 1 < period
         if repeats and hit == [index for index in range(extent) if low <= index % period <= high]:
-            return f"{one}s whose index modulo {period} is {low}" + f" to {high}" * (high > low)
-    return f"{one}s {', '.join(map(str, hit))}" if len(hit) <= _MOST_LISTED else None
+            span = f"{low} to {high}" if high > low else str(low)
+            return f"{unit}s whose index modulo {period} is {span}", len(hit)
+    if len(hit) <= min(_MOST_LISTED, last - first):
+        return f"{unit}s {', '.join(map(str, hit))}", len(hit)
+    span = f"from {first} on" if last == extent - 1 else f"{first} to {last}"
+    return f"{unit}s {span}", last - first + 1
 
 
-def _triangles(wrong: Tensor) -> Iterator[tuple[str, Tensor]]:
-    rows, columns = (torch.arange(n, device=wrong.device) for n in wrong.shape[-2:])
-    past = columns - rows[:, None]
-    if wrong.count_nonzero() > 16:
-        yield from (
-            ("the diagonal", past == 0),
-            ("the upper triangle", past > 0),
-            ("the lower triangle", past < 0),
-        )
+def _regions(truth: Tensor) -> Iterator[tuple[str, Tensor]]:
+    if truth.dim() > 1:
+        rows, columns = (torch.arange(n, device=truth.device) for n in truth.shape[-2:])
+        past = columns - rows[:, None]
+        yield "the diagonal", past == 0
+        yield "the upper triangle", past > 0
+        yield "the lower triangle", past < 0
+    if truth.is_floating_point() and truth.element_size() > 1:
+        yield "places where the truth is zero", truth == 0
+        yield "places where the truth is negative", truth < 0
+        if (truth < 0).any():
+            yield "places where the truth is positive", truth > 0
 
 
-def _how(ours: Tensor, truth: Tensor, allowed: Tensor) -> str | None:
-    if not ours.isfinite().all():
-        kinds = {"NaN": ours.isnan(), "infinite": ours.isinf()}
-        return next(
-            (f"each wrong value is {kind}" for kind, mask in kinds.items() if mask.all()), None
-        )
-    if len(ours) < 2:
-        return None
-    if (ours == ours[0]).all():
-        return f"each wrong value is {float(ours[0]):.6g}"
-    if len(ours) < _FEWEST_FITTED or not truth.isfinite().all():
+def _constant(ours: Tensor) -> str | None:
+    if ours.isnan().all():
+        return "NaN"
+    return f"{float(ours[0]):.6g}" if len(ours) > 1 and (ours == ours[0]).all() else None
+
+
+def _fit(ours: Tensor, truth: Tensor, allowed: Tensor) -> str | None:
+    """One factor or one offset that turns the truth into the result."""
+    if len(ours) < _FEWEST_FITTED or not ours.any():
         return None
     factor, offset = (ours @ truth) / (truth @ truth), (ours - truth).mean()
     if _explains(ours, factor * truth, truth, allowed * factor.abs().clamp(min=1)):
-        return f"each wrong value is {float(factor):.6g} times the truth"
+        return f"{float(factor):.6g} times the truth"
     if _explains(ours, truth + offset, truth, allowed):
-        return f"each wrong value is off by {float(offset):+.6g}"
+        return f"off by {float(offset):+.6g}"
     return None
 
 
-def _by_row(ours: Tensor, truth: Tensor, allowed: Tensor, rows: Tensor) -> str | None:
+def _fit_rows(ours: Tensor, truth: Tensor, allowed: Tensor, rows: Tensor) -> str | None:
     """A wrong sum or maximum of a row gives each row a factor or an offset of its own."""
     _, rows, counts = rows.unique_consecutive(return_inverse=True, return_counts=True)
     if len(counts) < 2 or len(ours) < _FEWEST_FITTED * len(counts):

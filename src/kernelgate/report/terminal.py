@@ -25,9 +25,8 @@ _MOST_PASSED_ROWS = 5
 def findings_text(findings: Sequence[Finding]) -> str:
     lines = []
     for finding, following in zip(findings, [*findings[1:], None], strict=False):
-        said = ": ".join(
-            filter(None, [finding.place, finding.case and f"case {finding.case}", finding.message])
-        )
+        case = None if finding.case in (None, "default") else f"case {finding.case}"
+        said = ": ".join(filter(None, [finding.place, case, finding.message]))
         lines.append(f"{finding.severity} [{finding.code}] {said}")
         if finding.traceback:
             lines.append(textwrap.indent(finding.traceback, "  "))
