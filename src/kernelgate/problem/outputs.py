@@ -79,26 +79,27 @@ def take_apart(result: Any, changed: Sequence[Tensor] = ()) -> tuple[list[Tensor
     Numbers count as tensors. A dict's come in the order of its sorted keys.
     """
     tensors: list[Tensor] = []
-
-    def visit(value: Any) -> Layout:
-        if isinstance(value, Tensor):
-            _require_plain(value)
-            for index in (i for i, one in enumerate(changed) if _is_same(value, one)):
-                whole = _form(value) == _form(changed[index])
-                return Layout("input", index=index, text="" if whole else "another view of ")
-        if isinstance(value, Tensor | int | float):
-            tensors.append(torch.as_tensor(value))
-            kind: Kind = "tensor" if isinstance(value, Tensor) else "number"
-            return Layout(kind, index=len(tensors) - 1)
-        if isinstance(value, _CONSTANTS) and (changed or value is not result):
-            return Layout("constant", text=repr(value))
-        kind, items = _contents(value)
-        keys = sorted(items, key=_rank) if kind == "dict" else items
-        found = {key: visit(items[key]) for key in keys}
-        return Layout(kind, {repr(k) if kind == "dict" else str(k): found[k] for k in items})
-
-    layout = visit(result)
+    layout = _collect(result, changed, tensors, nested=False)
     return [*tensors, *map(_require_plain, changed)], layout
+
+
+def _collect(value: Any, changed: Sequence[Tensor], tensors: list[Tensor], nested: bool) -> Layout:
+    """No closure: one that calls itself would hold the tensors until the next collection."""
+    if isinstance(value, Tensor):
+        _require_plain(value)
+        for index in (i for i, one in enumerate(changed) if _is_same(value, one)):
+            whole = _form(value) == _form(changed[index])
+            return Layout("input", index=index, text="" if whole else "another view of ")
+    if isinstance(value, Tensor | int | float):
+        tensors.append(torch.as_tensor(value))
+        kind: Kind = "tensor" if isinstance(value, Tensor) else "number"
+        return Layout(kind, index=len(tensors) - 1)
+    if isinstance(value, _CONSTANTS) and (changed or nested):
+        return Layout("constant", text=repr(value))
+    kind, items = _contents(value)
+    keys = sorted(items, key=_rank) if kind == "dict" else items
+    found = {key: _collect(items[key], changed, tensors, nested=True) for key in keys}
+    return Layout(kind, {repr(k) if kind == "dict" else str(k): found[k] for k in items})
 
 
 def match(own: Layout, wanted: Layout) -> list[int]:

@@ -1,6 +1,8 @@
 """Results with names and structure: how they are matched, named and given their tolerances."""
 
 import dataclasses
+import gc
+import weakref
 from collections import OrderedDict, UserDict, namedtuple
 from contextlib import closing
 from enum import StrEnum
@@ -206,3 +208,17 @@ def test_an_audit_names_the_outputs_of_a_dict(write):
     result = audit(problem, [problem.cases["small"]], SETTINGS)
     assert (result.status, result.findings) == ("passed", ())
     assert "returns zeros for lse" in {mutant.what for mutant in result.mutants}
+
+
+def test_a_result_is_freed_without_the_garbage_collector():
+    """Or dead outputs fill the card, and count towards a kernel's peak of memory."""
+    output = torch.ones(2)
+    seen = weakref.ref(output)
+    gc.disable()
+    try:
+        tensors, layout = take_apart({"a": (output, 1)})
+        in_order(tensors, match(layout, layout))
+        del output, tensors
+        assert seen() is None
+    finally:
+        gc.enable()

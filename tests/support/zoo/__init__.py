@@ -81,6 +81,6 @@ def assert_caught(specimen, folder, device):
 def assert_passes(specimen, folder, device, **options):
     record = specimen.evaluate(folder, device, **options)
     assert (record.status, errors(record)) == ("passed", []), record.findings
-    assert specimen.code in (None, *(finding.code for finding in record.findings))
+    assert specimen.code in (None, *(finding.code for finding in record.findings)), record.findings
     assert record.results[0].benchmarks[0].timing("candidate").median_us > 0
     return record
