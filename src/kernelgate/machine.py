@@ -60,8 +60,16 @@ def synchronize(device: Device) -> None:
 
 
 def memory_bytes(device: Device) -> int:
-    if device == "cuda":
-        return int(torch.cuda.get_device_properties().total_memory)
+    return _gpu_bytes(torch.cuda.current_device()) if device == "cuda" else _host_bytes()
+
+
+@cache
+def _gpu_bytes(index: int) -> int:
+    return int(torch.cuda.get_device_properties(index).total_memory)
+
+
+@cache
+def _host_bytes() -> int:
     total = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     with suppress(OSError, ValueError):
         return min(total, int(Path("/sys/fs/cgroup/memory.max").read_text()))

@@ -9,13 +9,12 @@ import inspect
 import json
 import shlex
 import sysconfig
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
+from types import ModuleType
 from typing import Any, NoReturn
-from unittest.mock import patch
 
 import torch
 
@@ -28,33 +27,41 @@ from kernelgate.build.separate_compilation import compile_separately
 from kernelgate.build.toolchain import find_cxx, find_toolkit, target_architecture
 from kernelgate.errors import NeedsGpuError
 
-# Importing `cpp_extension` checks for a GPU, only to print a warning. The check initialises the
-# CUDA driver, and a process that is forked after that cannot use CUDA.
-with patch.object(torch.cuda, "is_available", return_value=True):
-    from torch.utils import cpp_extension
-
 Sources = str | Sequence[str] | None
 Flags = Sequence[str] | None
 
 
+_pytorchs: dict[str, Callable[..., Any]] = {}  # the functions that `take_over` has replaced
+
+
+@cache
+def cpp_extension() -> ModuleType:
+    """Imports PyTorch's module, which is slow.
+
+    The import checks for a GPU, only to print a warning. That check would initialise the CUDA
+    driver, and a process that is forked afterwards could not use CUDA.
+    """
+    from unittest.mock import patch
+
+    with patch.object(torch.cuda, "is_available", return_value=True):
+        return importlib.import_module("torch.utils.cpp_extension")
+
+
 def take_over() -> None:
     for ours in (load_inline, load):
-        setattr(cpp_extension, ours.__name__, _standing_in(ours))
+        _pytorchs.setdefault(ours.__name__, getattr(cpp_extension(), ours.__name__))
+        setattr(cpp_extension(), ours.__name__, _standing_in(ours))
 
 
-@contextmanager
-def keeping_pytorchs_loaders() -> Iterator[None]:
-    """Undoes any `take_over` that is made inside."""
-    usual = {ours.__name__: getattr(cpp_extension, ours.__name__) for ours in (load_inline, load)}
-    try:
-        yield
-    finally:
-        vars(cpp_extension).update(usual)
+def give_back() -> None:
+    """Undoes `take_over`."""
+    while _pytorchs:
+        setattr(cpp_extension(), *_pytorchs.popitem())
 
 
 def _standing_in(ours: Callable[..., Any]) -> Callable[..., Any]:
     """Accepts exactly the calls that this PyTorch's own function does."""
-    signature = inspect.signature(getattr(cpp_extension, ours.__name__))
+    signature = inspect.signature(_pytorchs[ours.__name__])
     return lambda *args, **kwargs: ours(**signature.bind(*args, **kwargs).arguments)
 
 
@@ -164,7 +171,7 @@ def _build(
 
 
 def _nvcc_flags(given: list[str]) -> list[str]:
-    flags = [*cpp_extension.COMMON_NVCC_FLAGS, *_with_standard(given)]
+    flags = [*cpp_extension().COMMON_NVCC_FLAGS, *_with_standard(given)]
     # Debug builds have the lines already, and nvcc warns when it is given both.
     flags += [] if {"-G", "--device-debug"} & set(given) else ["-lineinfo"]
     if any("arch" in flag for flag in given):

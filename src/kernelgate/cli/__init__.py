@@ -132,7 +132,7 @@ def check(
     verbose: Verbose = 0,
 ) -> None:
     """Check that a candidate, the spec's own by default, is right."""
-    warm_up()
+    warm_up(timing=False)
     from kernelgate.cli import commands
 
     with commands.started(context) as (out, options):
@@ -216,7 +216,7 @@ def audit(
     verbose: Verbose = 0,
 ) -> None:
     """Report the wrong kernels that a spec would let through."""
-    warm_up()
+    warm_up(timing=False)
     from kernelgate.cli import commands
 
     with commands.started(context) as (out, options):

@@ -1,5 +1,6 @@
 """The first step of a command that runs kernels, which `--help` and the others do not wait for."""
 
+import os
 from functools import cache
 from importlib import import_module
 
@@ -7,8 +8,10 @@ from kernelgate.importing import freeze_gc
 from kernelgate.worker.parent.launcher import start_server
 
 
-def warm_up() -> None:
-    """This process and the workers' server import PyTorch at the same time."""
+def warm_up(timing: bool = True) -> None:
+    """Imports PyTorch in this process and in the fork server at the same time."""
+    if not timing:  # idle threads that spin would take the cores from the other processes
+        os.environ.setdefault("OMP_WAIT_POLICY", "passive")
     start_server()
     _import_flow()
 

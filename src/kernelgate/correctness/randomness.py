@@ -10,7 +10,6 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import torch
-from scipy import special
 from torch import Tensor
 
 from kernelgate.record import Finding
@@ -79,6 +78,8 @@ def _shape(uniforms: Tensor) -> Iterator[Evidence]:
 
 def _moments(uniforms: Tensor) -> Iterator[Evidence]:
     """The normal scores' sum is normal, and the sum of their squares chi-squared."""
+    from scipy import special  # slow to import, and only random outputs need it
+
     for name, groups in _groups(_scores(uniforms)):
         looks, size = groups.shape
         shift, at = _largest(groups.mean(1).abs())
@@ -95,6 +96,8 @@ def _moments(uniforms: Tensor) -> Iterator[Evidence]:
 
 def _tails(uniforms: Tensor) -> Iterator[Evidence]:
     """The number of far draws is binomial."""
+    from scipy import special  # slow to import, and only random outputs need it
+
     size = uniforms.numel()
     for share in (1e-2, 1e-3, 1e-4, 1e-6):
         count = int(((uniforms - 0.5).abs() > 0.5 - share / 2).sum())

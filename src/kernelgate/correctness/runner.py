@@ -15,10 +15,15 @@ from kernelgate.problem.definition import Problem
 from kernelgate.problem.model_runner import CallResult
 from kernelgate.problem.tensors import digests
 from kernelgate.record import Finding, Status, TrialCheck, Verdict, VerdictError
+from kernelgate.threads import SMALL_TRIAL_BYTES, one_thread_if_small
 from kernelgate.torch_errors import is_out_of_memory, is_refused_resize
 from kernelgate.worker.interface import Worker
 from kernelgate.worker.pool import WorkerPool
 from kernelgate.worker.protocol import Release, ValidateTrial
+
+# The stream probes hold the GPU back while the host queues a call. A candidate that outlasts even
+# the longest delay is taken to wait for the GPU itself.
+_DELAYS_MS = (3, 20, 150)
 
 
 @dataclass(frozen=True)
@@ -78,21 +83,25 @@ class Runner:
         self.context, self._folder = context, folder
         self._oracle = Oracle(context.problem, context.truths)
         self._worker: Worker | None = None
-        self._growing = self._failed = False
+        self._growing = self._failed = self._waits_for_gpu = False
         self._unmatched: list[str] = []
         self._weights: dict[str, int] = {}
         self._seen: set[int | None] = set()
 
-    def attempt(self, probe: Probe) -> Attempt:
+    def attempt(self, probe: Probe, delay_ms: int = 0) -> Attempt:
         problem, device = self.context.problem, self.context.device
-        probe = replace(probe, conditions=replace(probe.conditions, growing=self._growing))
         self._worker = self.context.pool.worker("candidate")
         draw = problem.draw(probe.trial, device)
+        usual_ms = _DELAYS_MS[0 if draw.nbytes <= SMALL_TRIAL_BYTES else 1]
+        delay_ms = _DELAYS_MS[1] if self._waits_for_gpu else max(usual_ms, delay_ms)
+        conditions = replace(probe.conditions, growing=self._growing, delay_ms=delay_ms)
+        probe = replace(probe, conditions=conditions)
         require_room(draw.nbytes, device, f"{problem.path}:")
         weights, verdict, snapshot = digests(draw.state), Verdict(), None
         run = TrialRun(problem, probe, draw, self._worker, self._oracle, self._folder)
         try:
-            run.run()
+            with one_thread_if_small(draw.nbytes):
+                run.run()
         except VerdictError as error:
             if not self._growing and is_refused_resize(error):
                 self._growing = True
@@ -102,6 +111,10 @@ class Runner:
                 snapshot = run.snapshot()
         finally:
             self._oracle.release()
+        if run.delay_ran_out and verdict.status is Status.PASSED and not self._waits_for_gpu:
+            if delay_ms < _DELAYS_MS[-1]:  # the host was too slow, so the probe has shown nothing
+                return self.attempt(probe, _DELAYS_MS[_DELAYS_MS.index(delay_ms) + 1])
+            self._waits_for_gpu = True
         self._unmatched = run.unmatched
         repeated = run.digest is not None and run.digest in self._seen
         self._seen.add(run.digest)
@@ -124,7 +137,10 @@ class Runner:
             return "an earlier error has ended this process's CUDA context"
         if variation.new_constants == "apart" and self._unmatched:
             return "the candidate's weights have other names"
-        if not (variation.sizes or variation.values or variation.new_constants):
+        own = self.context.problem.cases[probe.trial.case].sizes
+        if not (
+            variation.sizes.items() - own.items() or variation.values or variation.new_constants
+        ):
             return None
         request = ValidateTrial(
             probe.trial, finite=bool(variation.values or variation.new_constants)

@@ -63,7 +63,7 @@ class TrialRun:
         self._expected: list[Expected] = []
         self._wrong: list[tuple[torch.Tensor, Expected]] = []
         self.unmatched: list[str] = []
-        self.rebuilt = False
+        self.rebuilt = self.delay_ran_out = False
         self.in_values = True
         self.digest: int | None = None  # of the outputs
 
@@ -71,6 +71,7 @@ class TrialRun:
         self._prepare()
         reference, got = self._check_values(())
         if self._probe.conditions.stream:  # loading a kernel waits for every stream, hiding a race
+            self.delay_ran_out = False
             self._check_values(())
         trial, random = self._draw.trial, self._problem.randomness
         case, unvaried = self._problem.cases[trial.case], trial.variation == Variation()
@@ -227,6 +228,7 @@ class TrialRun:
         self._got = got = CallResult(outputs, gradients, reference.layout)
 
         self.digest = called.outputs_digest
+        self.delay_ran_out |= called.delay_ran_out
         _check_bands(called.overrun)
         if called.unfinished:
             message = "a result changed after the call had returned: work was left on a thread or"

@@ -4,6 +4,7 @@ import hashlib
 import random
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,7 @@ from kernelgate.errors import InputError
 from kernelgate.problem.batch import Batch
 from kernelgate.problem.domain import Change, Domain, Variation
 from kernelgate.problem.fields import BUILT_IN_BASELINES, Suite
-from kernelgate.problem.symbol import Candidate
+from kernelgate.problem.symbol import Candidate, Function
 from kernelgate.problem.tensors import count_bytes
 from kernelgate.problem.tolerance import Tolerance
 from kernelgate.problem.work import WorkCounts
@@ -49,7 +50,7 @@ class Trial:
     run_seed: int
     variation: Variation = field(default_factory=Variation)
 
-    @property
+    @cached_property
     def seed(self) -> int:
         return derive_seed(self.run_seed, self.case, self.index)
 
@@ -109,7 +110,7 @@ class TrialData:
     redrawn: Mapping[tuple[float, int], Tensor] = field(default_factory=dict)
     in_place: tuple[str, ...] = ()  # the inputs that the call changes, which follow its outputs
 
-    @property
+    @cached_property
     def nbytes(self) -> int:
         return count_bytes([self.inputs, self.state])
 
@@ -180,5 +181,7 @@ class Problem:
 
 def state_of(model: nn.Module) -> dict[str, Tensor]:
     """Without the tensors of lazy layers that have not been called yet."""
+    if isinstance(model, Function):
+        return {}
     state = dict(model.named_parameters()) | dict(model.named_buffers())
     return {name: tensor for name, tensor in state.items() if not nn.parameter.is_lazy(tensor)}

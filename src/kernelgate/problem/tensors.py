@@ -12,6 +12,7 @@ from kernelgate.problem.outputs import take_apart
 from kernelgate.problem.strides import laid_out_as
 
 _DIGEST_WIDTH = 4099  # a prime, so that no tiling lines up with the grid
+_HASHED_WHOLE_BYTES = 1 << 17  # for less, the sums cost more than they save
 _SAMPLED = 256
 _SAME_WIDTH = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
@@ -53,6 +54,8 @@ def flatten(result: Any, changed: Sequence[Tensor] = ()) -> list[Tensor]:
 
 def plain(tensor: Tensor) -> Tensor:
     """The same values as an ordinary dense tensor."""
+    if tensor.layout == torch.strided and not (tensor.is_conj() or tensor.is_neg()):
+        return tensor.detach()
     return tensor.detach().to_dense().resolve_conj().resolve_neg()
 
 
@@ -94,19 +97,18 @@ def digests(values: Mapping[str, Any]) -> dict[str, int]:
 
 def _digest(value: Any) -> int:
     """Of the sums of its rows and its columns, as a grid of words, and of what is left over."""
-    total = hashlib.blake2b(digest_size=7)
+    total = hashlib.sha256()
     for tensor in tensors_in(value):
         data = bits_of(tensor).flatten()
         if data.stride() != (1,) or data.storage_offset():
             data = data.clone(memory_format=torch.contiguous_format)
         data = data.view(torch.uint8)
-        whole = len(data) - len(data) % (8 * _DIGEST_WIDTH)
-        rest = data[whole:]
-        if whole:
+        rest, whole = data, data.numel() - data.numel() % (8 * _DIGEST_WIDTH)
+        if whole > _HASHED_WHOLE_BYTES:
             grid = data[:whole].view(torch.int64).view(-1, _DIGEST_WIDTH)
-            rest = torch.cat([*(grid.sum(axis).view(torch.uint8) for axis in (0, 1)), rest])
+            rest = torch.cat([*(grid.sum(axis).view(torch.uint8) for axis in (0, 1)), data[whole:]])
         total.update(rest.cpu().numpy().data)
-    return int.from_bytes(total.digest())
+    return int.from_bytes(total.digest()[:7])
 
 
 def assign(target: Tensor, value: Tensor) -> None:

@@ -52,7 +52,10 @@ class BoundsByDtype(Bounds):
         return given
 
     def layers(self, dtype: str) -> list[Bounds]:
-        return [self.dtypes.get(dtype, Bounds()), self]
+        return [self.dtypes.get(dtype, _NO_BOUNDS), self]
+
+
+_NO_BOUNDS = BoundsByDtype()
 
 
 class Tolerance(BoundsByDtype):
@@ -64,7 +67,7 @@ class Tolerance(BoundsByDtype):
     """Also pass within twice the largest error of the reference in the working precision."""
 
     def of_output(self, name: str, dtype: torch.dtype) -> Allowance:
-        return self._resolve(self.outputs.get(name, BoundsByDtype()), dtype, scaled=False)
+        return self._resolve(self.outputs.get(name, _NO_BOUNDS), dtype, scaled=False)
 
     def of_gradient(self, dtype: torch.dtype) -> Allowance:
         return self._resolve(self.gradients, dtype, scaled=True)

@@ -9,7 +9,7 @@ import numpy
 import torch
 
 from kernelgate._torch_compat import keeping_queued_cuda_seed
-from kernelgate.build.inline import keeping_pytorchs_loaders
+from kernelgate.build import inline
 from kernelgate.precision import keeping_precision
 
 _lock = threading.RLock()  # the state belongs to the process, so two threads must take turns
@@ -22,11 +22,13 @@ def keeping_caller_state() -> Iterator[None]:
         _lock,
         _keeping_generators(),
         keeping_precision(),
-        keeping_pytorchs_loaders(),
         torch.inference_mode(False),
         torch.enable_grad(),
     ):
-        yield
+        try:
+            yield
+        finally:
+            inline.give_back()
 
 
 @contextmanager

@@ -1,7 +1,8 @@
 """What each call of the library does, in the current process.
 
 The commands call these functions directly. `Session` and `batch` call them in an evaluation
-process. This is the only layer that makes settings, loads problems and builds pipelines.
+process. This is the only layer that makes settings, loads problems and builds pipelines. A task
+imports what only it needs, to keep the start of `check` short.
 """
 
 import logging
@@ -13,9 +14,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from kernelgate.errors import InputError
-from kernelgate.lint import lint_file
-from kernelgate.pipeline import evaluation
-from kernelgate.pipeline.audit import audit as audit_problem
 from kernelgate.pipeline.outcome import make_record
 from kernelgate.pipeline.stages import Pipeline, build_alone
 from kernelgate.problem.definition import Case, Problem
@@ -120,6 +118,8 @@ def evaluate(task: Task, trust_package: bool = False) -> Record:
     With `trust_package`, the candidate is no part of the package that the spec builds, so a build
     that fails is bad input and no verdict.
     """
+    from kernelgate.pipeline import evaluation
+
     settings = task.settings(profile_by_default=True)
     with gpu_lock(settings.device):
         problem, candidate, cases = task.load(settings)
@@ -129,6 +129,8 @@ def evaluate(task: Task, trust_package: bool = False) -> Record:
 
 
 def lint(task: Task) -> Verdict:
+    from kernelgate.lint import lint_file
+
     return lint_file(_existing(str(task.candidate)), task.options.require_kernel)
 
 
@@ -154,6 +156,8 @@ def build(names: Sequence[str], options: Options) -> Record:
 
 
 def audit(names: Sequence[str], options: Options) -> Record:
+    from kernelgate.pipeline.audit import audit as audit_problem
+
     settings, results = settings_of(options), []
     for problem in [load_problem(spec, settings.dtype) for spec in find_specs(names)]:
         _log.info("%s: auditing", problem.name)

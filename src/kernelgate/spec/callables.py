@@ -55,6 +55,7 @@ class CallableLoader:
         self._moves = device != "auto"
         # Where an input generator's tensors go, unless it names a device.
         self._default_device = choose_device(device if self._generated or self._moves else "cpu")
+        self._names = _parameter_names(reference)
         self._check_sizes()
         seed_everything(0)
         self._first = first = self._inputs(self._sizes)
@@ -137,7 +138,8 @@ class CallableLoader:
             wanted = "a tuple or a dict of arguments, or a function that returns one"
             raise InputError(f"inputs: must be {wanted}, not {given!r:.60}")
         values = [given] if isinstance(given, Tensor) else given
-        return dict(zip(_argument_names(self._reference, len(values)), values, strict=True))
+        names = [*self._names, *(f"input{n}" for n in range(len(self._names), len(values)))]
+        return dict(zip(names, values, strict=False))
 
     def _draw(self, trial: Trial, device: Device) -> TrialData:
         spec, sizes = self._spec, draw_sizes(self._spec, trial) if self._sizes else {}
@@ -219,15 +221,14 @@ class CallableLoader:
         return {size: extents_of(self._first)[size] for size in self._batched}
 
 
-def _argument_names(function: Callable[..., Any], count: int) -> list[str]:
-    """The names of the function's first parameters, or `input0` and so on where it has none."""
-    names: list[str] = []
-    with suppress(ValueError, TypeError):  # a built-in function has no signature
+def _parameter_names(function: Callable[..., Any]) -> list[str]:
+    """Those of its positional parameters. A built-in function may not tell."""
+    with suppress(ValueError, TypeError):
         parameters = inspect.signature(getattr(function, "forward", function)).parameters.values()
-        names = [
+        return [
             p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD and p.name != "self"
         ]
-    return [*names, *(f"input{index}" for index in range(len(names), count))][:count]
+    return []
 
 
 def _has_both_signs(tensor: Tensor) -> bool:

@@ -38,6 +38,7 @@ class Conditions:
     view: View | None = None
     viewed: tuple[str, ...] = ()
     stream: Literal["late_inputs", "busy_default"] | None = None
+    delay_ms: int = 20  # how long the GPU is held back, for `held` and `stream`
 
 
 class Message(Value):
@@ -76,6 +77,7 @@ class Called(Value):
     changed_state: list[str]
     overrun: str | None  # where it wrote into a band
     unfinished: bool  # a result changed after the call had returned
+    delay_ran_out: bool  # the GPU went on before the host had queued the whole call
 
 
 class Rows(Value):

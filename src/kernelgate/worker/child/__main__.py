@@ -11,8 +11,11 @@ from kernelgate.importing import freeze_gc
 if __name__ == "__main__":
     # In a fork, each collection would also copy all of PyTorch's objects.
     with freeze_gc():
+        from kernelgate.build.inline import cpp_extension
         from kernelgate.worker.child.forkserver import fork_on_request
         from kernelgate.worker.child.loop import serve
+
+        cpp_extension()
 
     descriptor, role = int(sys.argv.pop()), sys.argv.pop()
     os.set_inheritable(descriptor, False)

@@ -15,13 +15,14 @@ from kernelgate.machine import synchronize
 from kernelgate.problem.model_runner import CallResult, ModelRunner
 from kernelgate.problem.tensors import bits_of, sample_bits, tensors_in
 from kernelgate.record import Status, VerdictError
+from kernelgate.threads import usual_threads
 from kernelgate.worker.child.guarded_buffer import GuardedBuffer, first_overrun
 from kernelgate.worker.child.poison import PoisonAllocations
 from kernelgate.worker.protocol import Conditions
 
 _THREADS_WAIT_S = 0.3
 _LARGEST_SNAPSHOT_BYTES = 1 << 28
-_DELAY_CYCLES = 40_000_000  # some 20 ms
+_CYCLES_PER_MS = 2_000_000
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,7 @@ class CheckedCall:
     answer: CallResult
     overrun: str | None
     unfinished: bool
+    delay_ran_out: bool
 
 
 def watch(
@@ -44,21 +46,20 @@ def watch(
         PoisonAllocations(device, banded=not conditions.growing),
         set(threading.enumerate()),
     )
-    if conditions.held and device == "cuda":  # or a side stream may end before a slow host looks
-        torch.cuda._sleep(_DELAY_CYCLES)
-    with _on_stream(conditions, tensors_in(inputs)):
-        with guard if conditions.guarded else nullcontext():
+    with _delayed(conditions, tensors_in(inputs), device) as nearly_over:
+        with guard if conditions.guarded else nullcontext(), usual_threads():
             answer = call()
         # What the caller's next operation would read.
         results = [*answer.outputs, *answer.gradients.values()] if snapshot else []
         seen = [(one, _snapshot_bits(one).clone()) for one in results]
+        ran_out = bool(nearly_over and nearly_over.query())
     deadline = time.monotonic() + _THREADS_WAIT_S
     for thread in set(threading.enumerate()) - threads:
         if not isinstance(thread, threading._DummyThread):
             thread.join(max(deadline - time.monotonic(), 0))
     synchronize(device)
     unfinished = not all(torch.equal(_snapshot_bits(now), then) for now, then in seen)
-    return CheckedCall(answer, first_overrun([*placed, *guard.buffers]), unfinished)
+    return CheckedCall(answer, first_overrun([*placed, *guard.buffers]), unfinished, ran_out)
 
 
 def _snapshot_bits(result: Tensor) -> Tensor:
@@ -78,10 +79,16 @@ def keeping_memory(runner: ModelRunner) -> Iterator[None]:
 
 
 @contextmanager
-def _on_stream(conditions: Conditions, inputs: Sequence[Tensor]) -> Iterator[None]:
-    """A kernel on the default stream then runs before its inputs arrive, or after it is read."""
+def _delayed(
+    conditions: Conditions, inputs: Sequence[Tensor], device: Device
+) -> Iterator[torch.cuda.Event | None]:
+    """Holds one stream back during the call, and gives the event of `_delay`.
+
+    With `held` it is the current stream, so that stray work cannot end before the result is read.
+    With `stream`, a kernel on the default stream runs before its inputs come, or after it is read.
+    """
     if conditions.stream is None:
-        yield
+        yield _delay(conditions) if conditions.held and device == "cuda" else None
         return
     late = conditions.stream == "late_inputs"
     kept = [(t.detach(), t.clone()) for t in inputs if late and t.is_cuda and t.is_contiguous()]
@@ -90,9 +97,18 @@ def _on_stream(conditions: Conditions, inputs: Sequence[Tensor]) -> Iterator[Non
     side = torch.cuda.Stream()
     torch.cuda.synchronize()
     with torch.cuda.stream(side) if late else nullcontext():
-        torch.cuda._sleep(_DELAY_CYCLES)
+        nearly_over = _delay(conditions)
     with torch.cuda.stream(side):
         for tensor, values in kept:
             tensor.copy_(values.detach())
-        yield
+        yield nearly_over
     torch.cuda.synchronize()
+
+
+def _delay(conditions: Conditions) -> torch.cuda.Event:
+    """Keeps the current stream busy, and returns an event that ends shortly before that does."""
+    cycles, nearly_over = conditions.delay_ms * _CYCLES_PER_MS, torch.cuda.Event()
+    torch.cuda._sleep(cycles * 3 // 4)
+    nearly_over.record()
+    torch.cuda._sleep(cycles // 4)
+    return nearly_over

@@ -27,6 +27,7 @@ from kernelgate.problem.tensors import digests, plain, tensors_in
 from kernelgate.problem.tracebacks import describe
 from kernelgate.record import Status, VerdictError
 from kernelgate.spec.suite import load_problem
+from kernelgate.threads import one_thread_if_small
 from kernelgate.torch_errors import is_out_of_memory
 from kernelgate.value import Value
 from kernelgate.worker import protocol as wire
@@ -65,7 +66,11 @@ class RequestHandler:
     def serve(self, request: object) -> Value:
         if isinstance(request, wire.Load):
             self._runs_reference = bool(request.mutation) or request.contender in BUILT_IN_BASELINES
-        with full_float32() if self._runs_reference else nullcontext():
+        checking = isinstance(request, wire.Call)
+        with (
+            full_float32() if self._runs_reference else nullcontext(),
+            one_thread_if_small(self._runner.draw.nbytes) if checking else nullcontext(),
+        ):
             return self.handle(request)
 
     @singledispatchmethod
@@ -161,6 +166,7 @@ class RequestHandler:
             changed_state=[name for name, now in digests(state).items() if now != before[name]],
             overrun=watched.overrun,
             unfinished=watched.unfinished,
+            delay_ran_out=watched.delay_ran_out,
         )
 
     @handle.register
@@ -222,8 +228,9 @@ class RequestHandler:
             draw = self._problem.draw(request.trial, device)
             if device != self._device and draw.nbytes > _MOST_BYTES_ON_CPU:
                 return "it is too large to try on the CPU first, and might end the CUDA context"
-            self._runner.prepare(draw)
-            fit = _is_fit(self._runner.call(request.trial.seed_for("call")), request.finite)
+            with one_thread_if_small(draw.nbytes):
+                self._runner.prepare(draw)
+                fit = _is_fit(self._runner.call(request.trial.seed_for("call")), request.finite)
         except Exception as error:
             if is_out_of_memory(error):
                 raise MachineError(f"the reference ran out of memory: {describe(error)}") from None
