@@ -1,8 +1,9 @@
 """The edit-and-check loop beside plain pytest with `assert_close`, on one kernel and its sizes.
 
-`python -m benchmarks.loop [sweep] [edit] [ROUNDS]`. `sweep` checks 100 small cases. `edit` checks
-one case of a kernel that was just edited, once right and once wrong. The kernel is a softmax: in
-Triton on a GPU, and otherwise in PyTorch's operators. Each time is the median of a whole command.
+`python -m benchmarks.loop [sweep] [edit] [jitter] [ROUNDS]`. `sweep` checks 100 small cases.
+`edit` checks one case of a kernel that was just edited, once right and once wrong. `jitter` adds
+runs that also try other sizes than the plain test does. The kernel is a softmax: in Triton on a
+GPU, and otherwise in PyTorch's operators. Each time is the median of a whole command.
 """
 
 import itertools
@@ -64,16 +65,21 @@ from reference import reference
 
 @pytest.mark.parametrize(("n", "d"), {sizes})
 def test_softmax(n, d):
+    x = torch.randn(n, d, device=DEVICE)
     {body}
 """
 _TESTS = {
     "plain": (
         "",
-        "x = torch.randn(n, d, device=DEVICE)\n    torch.testing.assert_close(softmax(x), reference(x))",
+        "torch.testing.assert_close(softmax(x), reference(x))",
     ),
     "assert_correct": (
         "from kernelgate.testing import assert_correct",
-        "assert_correct(softmax, reference, lambda n, d: (torch.randn(n, d),), sizes=dict(n=n, d=d))",
+        "assert_correct(softmax, reference, (x,))",
+    ),
+    "jittered": (
+        "from kernelgate.testing import assert_correct",
+        "assert_correct(softmax, reference, lambda n, d: torch.randn(n, d), sizes=dict(n=n, d=d))",
     ),
 }
 _SPEC = """\
@@ -82,7 +88,6 @@ reference: reference.py:reference
 candidate: kernel.py:softmax
 inputs:
   x: {shape: [n, d], normal: {}}
-jitter: {n: 0.25, d: 0.25}
 cases:
 """
 _PYTEST = ("pytest", "-q", "-p", "no:cacheprovider")
@@ -91,6 +96,10 @@ _COMMANDS = {
     "plain pytest": (*_PYTEST, "-p", "no:kernelgate.pytest_plugin", "test_plain.py"),
     "assert_correct": (*_PYTEST, "test_assert_correct.py"),
     "kernelgate check": ("kernelgate", "check", "spec.yaml"),
+}
+_JITTERED = {
+    "assert_correct with jitter": (*_PYTEST, "test_jittered.py"),
+    "kernelgate check with jitter": ("kernelgate", "check", "jittered.yaml"),
 }
 _edits = itertools.count(1)
 
@@ -102,6 +111,7 @@ def write_project(folder: Path, sizes: Sizes, device: str) -> None:
         (folder / f"test_{name}.py").write_text(text.replace("DEVICE", repr(device)))
     cases = "".join(f"  n{n}_d{d}: {{sizes: {{n: {n}, d: {d}}}}}\n" for n, d in sizes)
     (folder / "spec.yaml").write_text(_SPEC + cases)
+    (folder / "jittered.yaml").write_text(_SPEC + cases + "jitter: {n: 0.25, d: 0.25}\n")
 
 
 def edit_kernel(folder: Path, device: str, right: bool) -> None:
@@ -110,15 +120,18 @@ def edit_kernel(folder: Path, device: str, right: bool) -> None:
     (folder / "kernel.py").write_text(text.replace("PADDING", '-float("inf")' if right else "0.0"))
 
 
-def _compare(title: str, sizes: Sizes, right: bool, edited: bool, rounds: int) -> None:
+def _compare(
+    title: str, sizes: Sizes, right: bool, edited: bool, rounds: int, jitter: bool
+) -> None:
     device = "cuda" if torch.cuda.is_available() else "cpu"
-    times: dict[str, list[float]] = {name: [] for name in _COMMANDS}
+    commands = _COMMANDS | (_JITTERED if jitter else {})
+    times: dict[str, list[float]] = {name: [] for name in commands}
     with tempfile.TemporaryDirectory() as name:
         write_project(folder := Path(name), sizes, device)
         edit_kernel(folder, device, right)
         environment = os.environ | {"TRITON_CACHE_DIR": str(folder / "cache")}
         # The first round fills the caches, and is not counted.
-        for _, (name, words) in itertools.product(range(rounds + 1), _COMMANDS.items()):
+        for _, (name, words) in itertools.product(range(rounds + 1), commands.items()):
             if edited:
                 edit_kernel(folder, device, right)
             began, command = time.monotonic(), [sys.executable, "-m", *words]
@@ -137,14 +150,17 @@ def _compare(title: str, sizes: Sizes, right: bool, edited: bool, rounds: int) -
 
 def main(words: list[str]) -> None:
     rounds = int(words.pop()) if words and words[-1].isdecimal() else 3
-    if unknown := set(words) - {"sweep", "edit"}:
-        sys.exit(f"unknown word {unknown.pop()!r}; there is sweep, edit")
+    if unknown := set(words) - {"sweep", "edit", "jitter"}:
+        sys.exit(f"unknown word {unknown.pop()!r}; there is sweep, edit, jitter")
+    jitter, parts = "jitter" in words, set(words) - {"jitter"} or {"sweep", "edit"}
     where = torch.cuda.get_device_name() if torch.cuda.is_available() else "CPU"
     print(f"{where}, {len(os.sched_getaffinity(0))} cores, PyTorch {torch.__version__}")
-    if "sweep" in words or not words:
-        _compare("100 cases", _SWEEP, right=True, edited=False, rounds=rounds)
-    for right in (True, False) if "edit" in words or not words else ():
-        _compare(f"one edit, {'right' if right else 'wrong'}", [(64, 1000)], right, True, rounds)
+    if "sweep" in parts:
+        _compare("100 cases", _SWEEP, right=True, edited=False, rounds=rounds, jitter=jitter)
+    for right in (True, False) if "edit" in parts else ():
+        _compare(
+            f"one edit, {'right' if right else 'wrong'}", [(64, 1000)], right, True, rounds, jitter
+        )
 
 
 if __name__ == "__main__":

@@ -9,11 +9,10 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from kernelgate.errors import InputError
+from kernelgate.errors import InputError, unknown
 from kernelgate.reading import UNDECODABLE, UNDECODABLE_CAUSE, decode, read_up_to
 from kernelgate.settings import precision
 from kernelgate.spec.suite import find_spec
-from kernelgate.spec.validation import unknown
 
 _MAX_BYTES, _MAX_LINE = 64 << 20, 1 << 14
 _KEYS = ("problem", "candidate", "id", "dtype")

@@ -15,7 +15,7 @@ from pydantic import ValidationError
 from kernelgate.batch.job import Line
 from kernelgate.errors import InputError, MachineError
 from kernelgate.report.files import check_target
-from kernelgate.report.text import harmless
+from kernelgate.text import harmless
 
 _START = b'{"status":'
 _MAX_LINE_BYTES = 1 << 28

@@ -18,8 +18,8 @@ from kernelgate.batch.score import Score, score
 from kernelgate.cli.output import Output
 from kernelgate.machine import why_no_gpu
 from kernelgate.report.terminal import findings_text
-from kernelgate.report.text import harmless, table, words
 from kernelgate.session.options import Options
+from kernelgate.text import harmless, table, words
 
 
 def batch(out: Output, manifest: Path, target: Path, options: Options, address: str | None) -> None:

@@ -15,12 +15,12 @@ from kernelgate.machine import describe_gpu
 from kernelgate.pipeline.outcome import exit_code
 from kernelgate.record import Record
 from kernelgate.report import profile, terminal
-from kernelgate.report.text import harmless
 from kernelgate.session import tasks
 from kernelgate.session.options import Options, parse_options
 from kernelgate.settings import precision
 from kernelgate.spec.discovery import require_distinct_names
 from kernelgate.spec.suite import find_specs
+from kernelgate.text import harmless
 
 
 @contextmanager

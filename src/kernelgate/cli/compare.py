@@ -19,7 +19,7 @@ from kernelgate.history.shifts import find_shifts
 from kernelgate.record import Finding, Status, warn
 from kernelgate.report import comparison as shown
 from kernelgate.report.terminal import findings_text
-from kernelgate.report.text import harmless
+from kernelgate.text import harmless
 
 if TYPE_CHECKING:
     from kernelgate.problem.fields import Suite
@@ -93,7 +93,7 @@ def bisect(out: Output, ends: tuple[str, str] | Path, name: str | None, timing: 
             )
         for one in ranges:
             try:
-                culprits.append(find_culprit(revisions, *one, lambda line: print(harmless(line))))
+                culprits.append(find_culprit(revisions, *one))
             except (InputError, MachineError) as error:
                 troubles.append(error)
     if not culprits:

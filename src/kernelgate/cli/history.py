@@ -15,7 +15,7 @@ from kernelgate.history.shifts import Shift, find_shifts
 from kernelgate.history.verdict import judge, recall, remarks
 from kernelgate.report import series as shown
 from kernelgate.report.terminal import findings_text
-from kernelgate.report.text import harmless
+from kernelgate.text import harmless
 
 
 def add(folder: Path, paths: Sequence[Path], revision: str | None) -> None:

@@ -7,7 +7,7 @@ from kernelgate.git import Repository
 from kernelgate.history.branch import Branch, runs_in
 from kernelgate.record import Verdict, warn
 from kernelgate.report.terminal import findings_text
-from kernelgate.report.text import harmless
+from kernelgate.text import harmless
 
 
 def pull(out: Output, folder: Path, remote: str, name: str) -> None:

@@ -29,8 +29,8 @@ def init(
     """Write a working spec, kernel, noxfile and workflow. No file is ever overwritten."""
     # Imported here, so that neither `--help` nor the example waits for PyTorch.
     from kernelgate.cli.output import command_output
-    from kernelgate.report.text import harmless
     from kernelgate.starter.project import example, start
+    from kernelgate.text import harmless
 
     with command_output(json) as out:
         if problem is None:

@@ -19,7 +19,7 @@ from kernelgate.record import Status, Verdict, verdict_of
 from kernelgate.report import markdown
 from kernelgate.report.files import check_target, write_whole
 from kernelgate.report.log import logging_to_stderr
-from kernelgate.report.text import harmless, harmless_json
+from kernelgate.text import harmless, harmless_json
 
 _INTERRUPTED = 130  # as a shell reports it
 

@@ -32,12 +32,20 @@ class _Entry(Value):
     extra_info: dict[str, Any] | None = None
 
 
+class _Fixture(Value):
+    """What the `kernel_benchmark` fixture adds: the test's full name, and the clock's device."""
+
+    name: str
+    device: Device
+
+
 class _ExtraInfo(Value):
     """What kernelgate writes into a benchmark's `extra_info`."""
 
     contender: str
     sizes: dict[str, int]
     moved_bytes: int | None
+    kernel_benchmark: _Fixture | None = None
 
 
 class _CommitInfo(Value):
@@ -73,9 +81,10 @@ class BenchmarkFile(Value):
     def measured(self) -> Iterator[Measured]:
         groups: dict[str, dict[str, tuple[_Entry, _ExtraInfo]]] = {}
         for entry in filter(lambda entry: is_time(entry.stats.median * 1e6), self.benchmarks):
-            if self.kernelgate and entry.group and "contender" in (entry.extra_info or {}):
+            if self.kernelgate and {"contender", "sizes"} <= (entry.extra_info or {}).keys():
                 extra = _ExtraInfo.model_validate(entry.extra_info)
-                groups.setdefault(entry.group, {})[extra.contender] = entry, extra
+                name = extra.kernel_benchmark.name if extra.kernel_benchmark else entry.group
+                groups.setdefault(name or entry.name, {})[extra.contender] = entry, extra
             else:
                 yield _measured(entry.fullname or entry.name, self._machine(), entry.stats)
         for name, contenders in groups.items():
@@ -84,6 +93,8 @@ class BenchmarkFile(Value):
                 devices = self.kernelgate.devices
                 spec = max((s for s in devices if name.startswith(f"{s}-")), key=len, default=None)
                 device = devices.get(spec or "", "cuda" if self.kernelgate.gpu else "cpu")
+                if extra.kernel_benchmark:
+                    spec, device = None, extra.kernel_benchmark.device
                 yield replace(
                     _measured(name, Fingerprint.of(self.kernelgate, device), entry.stats),
                     definition=definition_of(extra.sizes, extra.moved_bytes),

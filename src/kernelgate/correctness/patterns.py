@@ -1,5 +1,6 @@
 """Says where a result is wrong and how, as in "wrong only in the last column"."""
 
+import math
 from collections.abc import Iterator
 
 import torch
@@ -49,14 +50,15 @@ def describe_pattern(got: Tensor, expected: Expected) -> str | None:
 
 def _where(wrong: Tensor, truth: Tensor) -> str:
     count = int(wrong.count_nonzero())
-    parts = list(_along_axes(wrong, count))
-    for name, region in () if parts else _regions(truth):
-        likely = (int(region.count_nonzero()) / region.numel()) ** count
-        if likely < _BY_CHANCE and not (wrong & ~region).any():
-            parts = [name]
-            break
-    if parts:
-        return f"wrong only in {', and '.join(parts)}"
+    along = dict(_along_axes(wrong, count))
+    # Each description that includes all the wrong values, with the share of the result it covers.
+    fitting = {", and ".join(along): math.prod(along.values())} if along else {}
+    for name, region in _regions(truth):
+        covered = int(region.count_nonzero()) / region.numel()
+        if covered**count < _BY_CHANCE and not (wrong & ~region).any():
+            fitting[name] = covered
+    if fitting:
+        return f"wrong only in {min(fitting, key=fitting.__getitem__)}"
     share = count / wrong.numel()
     return (
         "wrong everywhere"
@@ -65,15 +67,15 @@ def _where(wrong: Tensor, truth: Tensor) -> str:
     )
 
 
-def _along_axes(wrong: Tensor, count: int) -> Iterator[str]:
-    """For each axis on which the wrong values keep to some indices, those indices."""
+def _along_axes(wrong: Tensor, count: int) -> Iterator[tuple[str, float]]:
+    """For each axis on which the wrong values keep to some indices, those and their share."""
     for axis, extent in enumerate(wrong.shape):
         hit: list[int] = wrong.movedim(axis, 0).reshape(extent, -1).any(1).nonzero()[:, 0].tolist()
         from_end = wrong.dim() - axis
         unit = "element" if wrong.dim() == 1 else {1: "column", 2: "row"}.get(from_end, "slice")
         said, covered = _indices(hit, extent, unit)
         if covered < extent and (count <= _MOST_LISTED or (covered / extent) ** count < _BY_CHANCE):
-            yield said if from_end <= 2 else f"{said} of axis {axis}"
+            yield said if from_end <= 2 else f"{said} of axis {axis}", covered / extent
 
 
 def _indices(hit: list[int], extent: int, unit: str) -> tuple[str, int]:

@@ -2,7 +2,7 @@
 
 from kernelgate.doctor.checkup import CheckResult, Checkup
 from kernelgate.record import Status
-from kernelgate.report.text import harmless
+from kernelgate.text import harmless
 
 
 def checkup_text(checkup: Checkup) -> str:

@@ -7,7 +7,7 @@ from pathlib import Path
 from kernelgate.errors import MachineError
 from kernelgate.github.locations import LocatedFinding, locate_findings
 from kernelgate.github.results import ResultFile, summarise
-from kernelgate.report.text import harmless
+from kernelgate.text import harmless
 
 # GitHub shows ten errors and ten warnings per step, and drops a summary that is too long.
 _MOST_SHOWN, _LONGEST_MESSAGE, _SUMMARY_BYTES = 10, 4000, 1 << 20

@@ -13,7 +13,7 @@ from kernelgate.errors import InputError
 from kernelgate.history.verdict import HistoryCheck
 from kernelgate.record import Record, Result, Status, Verdict, not_run, warn
 from kernelgate.report import comparison, markdown, series, suite
-from kernelgate.report.text import words
+from kernelgate.text import words
 
 # The kind of a file is given by the first of these keys that it has.
 _KINDS: dict[str, type[Verdict]] = {

@@ -75,7 +75,7 @@ def pytest_itemcollected(item: pytest.Item) -> None:
 @pytest.hookimpl(optionalhook=True, trylast=True)
 def pytest_benchmark_update_json(output_json: dict[str, Any]) -> None:
     """Adds the GPU and the versions, since times are compared only where those are the same."""
-    if any("contender" in one["extra_info"] for one in output_json["benchmarks"]):
+    if any("kernel_benchmark" in one["extra_info"] for one in output_json["benchmarks"]):
         from kernelgate.machine import describe_environment
 
         output_json.setdefault("kernelgate", describe_environment().model_dump())

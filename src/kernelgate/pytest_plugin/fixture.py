@@ -59,7 +59,7 @@ class KernelBenchmark:
         functions = {"candidate": function} | ({} if baseline is None else {"baseline": baseline})
         result, timed, device = time_functions(functions, args, kwargs, self._device)
         fixture.group = fixture.group or (fixture.name if baseline else None)
-        fixture.extra_info.update(benchmark=fixture.fullname, device=device)
+        fixture.extra_info["kernel_benchmark"] = {"name": fixture.fullname, "device": device}
         second = copy.copy(fixture)
         second.name, second.fullname = (f"{n}-baseline" for n in (fixture.name, fixture.fullname))
         second.extra_info = dict(fixture.extra_info)

@@ -23,9 +23,9 @@ from kernelgate.record import (
     overall,
 )
 from kernelgate.report.terminal import findings_text
-from kernelgate.report.text import harmless
 from kernelgate.session import tasks
 from kernelgate.spec.discovery import require_distinct_names
+from kernelgate.text import harmless
 
 
 class SpecFile(pytest.File):

@@ -26,10 +26,10 @@ from kernelgate.record import (
 from kernelgate.report import profile, terminal
 from kernelgate.report.files import check_target, write_whole
 from kernelgate.report.log import logging_to_stderr
-from kernelgate.report.text import harmless
 from kernelgate.session.options import parse_options
 from kernelgate.session.tasks import settings_of
 from kernelgate.settings import Settings
+from kernelgate.text import harmless
 
 _NAME = "kernelgate-run"
 _OPTIONS = ("device", "seed", "timeout", "build_timeout", "suite", "sanitize", "profile")

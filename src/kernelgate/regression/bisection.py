@@ -1,5 +1,6 @@
 """Times the commits around a slowdown, to confirm it and to find the commit that caused it."""
 
+import logging
 import math
 from collections.abc import Callable
 from contextlib import suppress
@@ -13,6 +14,8 @@ from kernelgate.history.shifts import Shift
 from kernelgate.machine import describe_environment
 from kernelgate.record import MACHINE_FAULT, NEEDS_GPU
 from kernelgate.regression.revisions import UNBUILT, Revisions
+
+_log = logging.getLogger("kernelgate")
 
 
 def retime(revisions: Revisions, shift: Shift, good: Commit, bad: Commit) -> None:
@@ -37,9 +40,7 @@ def retime(revisions: Revisions, shift: Shift, good: Commit, bad: Commit) -> Non
         shift.apply_retiming(found.head_us)
 
 
-def find_culprit(
-    revisions: Revisions, name: str, good: Commit, bad: Commit, tell: Callable[[str], None]
-) -> Culprit:
+def find_culprit(revisions: Revisions, name: str, good: Commit, bad: Commit) -> Culprit:
     """Bisects from `good` to `bad`. If the result is a merge, bisects the merged branch too."""
     repository = revisions.checkouts.repository
     line = repository.line(good, bad)
@@ -50,7 +51,8 @@ def find_culprit(
         known = names.get(first, name)
         found = _time(revisions, known, ends[0], ends[1], threshold, everything=False)
         names.update({first: found.base_name or known, last: found.name})
-        tell(f"{name}: {ends[1].short} against {ends[0].short}: {found.change or found.note}")
+        change = found.change or found.note
+        _log.info("%s: %s against %s: %s", name, ends[1].short, ends[0].short, change)
         return found
 
     whole = time(0, len(line) - 1, revisions.threshold)
@@ -67,7 +69,7 @@ def find_culprit(
     if len(commits) == len(merged) == 1 and step.verdict == "slower":
         with suppress(InputError, MachineError):  # if this fails, report the merge commit
             start = repository.merge_base(parent, merged[0])
-            inner = find_culprit(revisions, step.name, start, merged[0], tell)
+            inner = find_culprit(revisions, step.name, start, merged[0])
             return inner.model_copy(update={"benchmark": name, "whole": whole})
     return Culprit(benchmark=name, commits=commits, parent=parent, whole=whole, step=step)
 

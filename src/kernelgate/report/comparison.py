@@ -5,7 +5,7 @@ from collections import Counter
 from kernelgate.compare.comparison import Compared, Comparison, Culprit, Side
 from kernelgate.report import markdown
 from kernelgate.report.terminal import findings_text
-from kernelgate.report.text import harmless, table, words
+from kernelgate.text import harmless, table, words
 
 _HEADS = ("benchmark", "verdict", "base us", "head us", "change", "interval")
 _ORDER = ("slower", "cannot_tell", "faster", "not_run", "changed", "new", "removed", "same")

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from kernelgate.report.text import harmless
+from kernelgate.text import harmless
 
 _PROGRESS_EVERY_S = 10.0
 

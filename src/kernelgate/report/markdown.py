@@ -7,7 +7,7 @@ import re
 from collections.abc import Sequence
 
 from kernelgate.record import Finding
-from kernelgate.report.text import harmless
+from kernelgate.text import harmless
 
 # GitHub drops a summary of more than 1 MiB.
 _MOST_LINES, _LONGEST_TEXT = 100, 1000

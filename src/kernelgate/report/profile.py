@@ -5,7 +5,7 @@ from typing import Any
 
 from kernelgate.figures import GpuState, Missing, Profile, Speedup
 from kernelgate.record import Benchmark, ErrorSize, Record, Result, Status
-from kernelgate.report.text import NOT_RUN, harmless, table
+from kernelgate.text import NOT_RUN, harmless, table
 
 _TIE = 1.02
 _LONGEST_NAME, _MOST_KERNELS = 70, 8

@@ -11,7 +11,7 @@ from kernelgate.history.shifts import Shift
 from kernelgate.history.verdict import HistoryCheck, describe
 from kernelgate.report import markdown
 from kernelgate.report.terminal import findings_text
-from kernelgate.report.text import harmless, table, words
+from kernelgate.text import harmless, table, words
 
 _MOST_PAST = 20
 

@@ -4,7 +4,7 @@ from collections import Counter
 
 from kernelgate.record import Record, Result, Status
 from kernelgate.report import markdown, terminal
-from kernelgate.report.text import words
+from kernelgate.text import words
 
 
 def summary(record: Record) -> str:

@@ -17,7 +17,7 @@ from kernelgate.record import (
     has_finding,
 )
 from kernelgate.report.profile import label
-from kernelgate.report.text import NOT_RUN, harmless, table
+from kernelgate.text import NOT_RUN, harmless, table
 
 _MOST_PASSED_ROWS = 5
 

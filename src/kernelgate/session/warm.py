@@ -14,9 +14,9 @@ from functools import partial
 from importlib import import_module
 from typing import Any
 
-from kernelgate.report.text import harmless
 from kernelgate.session.options import Options
 from kernelgate.session.process import EvaluationProcess
+from kernelgate.text import harmless
 from kernelgate.value import Value
 
 # Libraries read these variables once, when a process starts.

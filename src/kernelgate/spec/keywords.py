@@ -53,9 +53,7 @@ def spec_of(
     sections = {name: section(options, name) for name in _SECTIONS}
     if isinstance(sizes, Mapping):
         own = jitter if isinstance(jitter, Mapping) else dict.fromkeys(sizes, jitter)
-        jitter = {
-            name: part for name, part in {**dict.fromkeys(sizes, _JITTER), **own}.items() if part
-        }
+        jitter = {**dict.fromkeys(sizes, _JITTER), **own}
     properties = sections["properties"]
     properties.setdefault("differentiable", gradients)
     if isinstance(properties["differentiable"], str):

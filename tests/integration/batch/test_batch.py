@@ -17,11 +17,10 @@ from kernelgate.batch.manifest import read_manifest
 from kernelgate.batch.results import open_results
 from kernelgate.batch.score import score
 from kernelgate.errors import InputError, MachineError
-from kernelgate.limits import Limits
 from kernelgate.record import Finding, Record
 from kernelgate.session.options import Options
 
-OPTIONS = Options("pr", None, False, False, False, None, Limits())
+OPTIONS = Options(profile=False)
 GOOD = '{"problem": "a_problem.py", "candidate": "a.py"}'
 ONES, WRAPS = "lambda *size: torch.ones(size)", "__import__('functools').wraps(torch.randn)"
 
@@ -109,7 +108,7 @@ def test_a_problem_that_imports_the_compiler_needs_no_new_process(tmp_path):
     write_manifest(tmp_path, {"a": "def ("}, {"a": f"import torch._dynamo\n{PROBLEM}"})
     (entry,) = read_manifest(tmp_path / "all.jsonl")
     job = Job(entry, OPTIONS)
-    with closing(LocalExecutor("cpu", None, print)) as executor:
+    with closing(LocalExecutor("cpu", None)) as executor:
         executor.start()
         made = executor.evaluate(job, job.key())
     assert (made.verdict.status, made.spent) == ("compile_error", False)
@@ -124,7 +123,7 @@ def test_only_an_evaluation_that_makes_no_progress_is_stopped(tmp_path, monkeypa
         tmp_path, {"slow": model(calls, top="calls = []"), "hangs": WRONG}, {"hangs": hangs}
     )
     slow, hung = (Job(entry, OPTIONS) for entry in read_manifest(tmp_path / "all.jsonl"))
-    with closing(LocalExecutor("cpu", None, print)) as executor:
+    with closing(LocalExecutor("cpu", None)) as executor:
         executor.start()
         assert executor.evaluate(slow, slow.key()).verdict.status == "crashed"
         monkeypatch.setattr("kernelgate.session.process._LONGEST_POLL_S", 0.1)
@@ -166,7 +165,7 @@ def test_candidates_that_write_a_source_of_the_same_name_each_build_their_own(tm
     waits = "time.sleep(2); open(__file__ + '.built', 'w').write(open(source).read())"
     write_manifest(tmp_path, {"a": f"import time; {writes}; {waits}", "b": writes})
     first, second = (Job(entry, OPTIONS) for entry in read_manifest(tmp_path / "all.jsonl"))
-    with closing(LocalExecutor("cpu", None, print)) as executor, ThreadPoolExecutor() as pool:
+    with closing(LocalExecutor("cpu", None)) as executor, ThreadPoolExecutor() as pool:
         executor.start()
         ahead = pool.submit(executor.build, first)
         wait_until((tmp_path / "kernel.cu").exists)
@@ -201,7 +200,7 @@ def test_a_result_no_longer_counts_once_its_files_or_options_change(tmp_path):
     (entry,) = read_manifest(tmp_path / "all.jsonl")
 
     def key(dtype=None, seed=None):
-        return Job(entry, Options("pr", dtype, False, False, False, seed, Limits())).key()
+        return Job(entry, Options(dtype=dtype, profile=False, seed=seed)).key()
 
     keys = [key(), key("float16")]
     assert key(seed=1) == keys[0]

@@ -3,7 +3,6 @@
 import json
 import os
 import shutil
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -19,18 +18,17 @@ from kernelgate.batch.results import open_results
 from kernelgate.batch.resume import Earlier
 from kernelgate.batch.schedule import Task
 from kernelgate.errors import MachineError
-from kernelgate.limits import Limits
 from kernelgate.record import Verdict
 from kernelgate.session.options import Options
 from kernelgate.worker.child.reads import stamp_of
 
-OPTIONS = Options("pr", None, False, False, False, 1, Limits())
+OPTIONS = Options(profile=False, seed=1)
 LOADS = "import kernelgate; kernelgate.load_kernels(__file__)"
 
 
 @pytest.fixture(scope="module")
 def executor():
-    made = LocalExecutor("cpu", None, print)
+    made = LocalExecutor("cpu", None)
     made.start()
     yield made
     made.close()
@@ -52,7 +50,7 @@ def judge(executor, tmp_path, monkeypatch):
 
 def holds(line, **options):
     job = Job(Entry("a", Path(line.problem), Path(line.candidate), None), OPTIONS)
-    earlier = Earlier({"a": line}, replace(OPTIONS, **options), "cpu", local=True)
+    earlier = Earlier({"a": line}, OPTIONS.model_copy(update=options), "cpu", local=True)
     return earlier.settles(Task(job, job.key()))
 
 
@@ -160,10 +158,10 @@ def test_another_seed_limit_or_version_is_judged_again(tmp_path, judge, monkeypa
     write_spec(tmp_path, candidate=WRONG)
     line = judge()
     assert [holds(line, seed=seed) for seed in (1, None, 2)] == [True, True, False]
-    limits = [Limits(call_s=1), Limits(build_s=1), Limits(), Limits(call_s=1000)]
-    assert [holds(line, limits=one) for one in limits] == [False, False, True, True]
+    limits = [{"timeout": 1}, {"build_timeout": 1}, {}, {"timeout": 1000}]
+    assert [holds(line, **one) for one in limits] == [False, False, True, True]
     late = line.model_copy(update={"status": type(line.status).TIMEOUT})
-    assert [holds(late, limits=one) for one in limits] == [False, False, True, False]
+    assert [holds(late, **one) for one in limits] == [False, False, True, False]
     monkeypatch.setattr("kernelgate.batch.resume.__version__", "99")
     assert not holds(line)
 

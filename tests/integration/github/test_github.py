@@ -18,7 +18,7 @@ from typer.testing import CliRunner
 
 from kernelgate.cli import app
 from kernelgate.github import tracking
-from kernelgate.report.text import harmless
+from kernelgate.text import harmless
 
 ODD = "50%0A\r\n::stop-commands::x\n##[error]y `` ` @team #1 <b>|\\| ![](z) \x1b[2J\u2028é"
 GREEN = {"status": "passed", "findings": []}

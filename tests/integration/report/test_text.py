@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from workbench import model, write_spec
 from workflow_commands import ATTEMPTS, obeyed
 
-from kernelgate.report.text import harmless, harmless_json, table
+from kernelgate.text import harmless, harmless_json, table
 
 PIECES = [*":#[\\\n\r \t\x0c\x85\u00a0\u2028a", "::", "##["]
 TEXTS = st.lists(st.sampled_from(PIECES), max_size=30).map("".join)

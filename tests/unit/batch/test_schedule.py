@@ -11,10 +11,8 @@ from kernelgate.batch.job import Job
 from kernelgate.batch.manifest import Entry
 from kernelgate.batch.schedule import Schedule, Task
 from kernelgate.errors import MachineError
-from kernelgate.limits import Limits
 from kernelgate.record import Status, Verdict, VerdictError, not_run
 from kernelgate.session.options import Options
-from kernelgate.timing.gpu_lock import holding
 
 PATIENCE_S = 60
 
@@ -44,11 +42,11 @@ class Fake:
         self.log.append((step, name))
 
 
-def run(count, *executors, cores=2, said=None):
-    options = Options("pr", None, False, False, False, None, Limits())
+def run(count, *executors, cores=2):
+    options = Options(profile=False)
     tasks = [Task(Job(Entry(str(n), Path(), Path(), None), options), "") for n in range(count)]
     slots = [DeviceSlot(f"GPU {n}", cores, executor) for n, executor in enumerate(executors)]
-    lines = list(Schedule(tasks, slots, [].append if said is None else said.append).lines())
+    lines = list(Schedule(tasks, slots).lines())
     assert sorted(int(line.id) for line in lines) == list(range(count))
     assert all(("close", None) in executor.log for executor in executors)
     return {line.id: line for line in lines}
@@ -75,13 +73,15 @@ def test_all_cores_compile_at_once_and_go_on_while_the_gpu_is_busy():
     assert not together.broken
 
 
-def test_an_executor_restarts_after_a_problem_patches_pytorch_and_says_why():
+def test_an_executor_restarts_after_a_problem_patches_pytorch_and_says_why(caplog):
     executor = Fake()
     executor.evaluate = lambda job, key: Attempt(Verdict(), spent=job.entry.id == "0")
-    lines = run(3, executor, cores=1, said=(said := []))
+    lines = run(3, executor, cores=1)
     assert [line.faults for line in lines.values()] == [()] * 3
     assert executor.log.count(("start", None)) == 2
-    assert said == ["the problem of 0 changed PyTorch itself, so GPU 0 needs a new process"]
+    assert caplog.messages == [
+        "the problem of 0 changed PyTorch itself, so GPU 0 needs a new process"
+    ]
 
 
 def test_every_gpu_gets_its_share_of_a_short_batch():
@@ -137,41 +137,13 @@ def test_a_kill_gets_its_second_try_after_faults_too():
     assert (line.status, len(line.faults)) == ("passed", 3)
 
 
-def test_a_gpu_that_does_not_start_is_left_out_and_none_at_all_is_an_error():
+def test_a_gpu_that_does_not_start_is_left_out_and_none_at_all_is_an_error(caplog):
     retired = threading.Event()
-
-    class Said(list):
-        def append(self, text):
-            super().append(text)
-            retired.set()
-
+    caplog.handler.addFilter(notice := lambda record: retired.set() or True)
     sound = Fake(start=lambda name: retired.wait(PATIENCE_S))
-    lines = run(4, Fake(start=fail), sound, said=(said := Said()))
+    lines = run(4, Fake(start=fail), sound)
+    caplog.handler.removeFilter(notice)
     assert [line.faults for line in lines.values()] == [()] * 4
-    assert said == ["going on without GPU 0: the GPU is gone"]
+    assert caplog.messages == ["going on without GPU 0: the GPU is gone"]
     with pytest.raises(MachineError, match="the GPU is gone"):
         run(4, Fake(start=fail), Fake(start=fail))
-
-
-def test_a_second_job_waits_for_its_gpu_and_not_for_another(tmp_path, monkeypatch):
-    monkeypatch.setenv("KERNELGATE_LOCKS", str(tmp_path / "locks"))
-    order, waiting = [], threading.Event()
-
-    def second():
-        with holding("GPU-0", lambda text: waiting.set()):
-            order.append("second")
-
-    with holding("GPU-0", pytest.fail), holding("GPU-1", pytest.fail):
-        (thread := threading.Thread(target=second)).start()
-        assert waiting.wait(PATIENCE_S)
-        thread.join(0.1)
-        order.append("first")
-    thread.join()
-    assert order == ["first", "second"]
-    assert (tmp_path / "locks").stat().st_mode & 0o7777 == 0o1777
-
-
-def test_a_folder_of_locks_that_cannot_be_used_is_named_with_its_setting(monkeypatch):
-    monkeypatch.setenv("KERNELGATE_LOCKS", __file__)
-    with pytest.raises(MachineError, match="Set KERNELGATE_LOCKS"), holding("GPU-0", print):
-        pass

@@ -7,7 +7,7 @@ import re
 import textwrap
 from typing import Any
 
-from kernelgate.report.text import printable
+from kernelgate.text import printable
 
 Json = dict[str, Any]
 

@@ -19,7 +19,7 @@ from kernelgate.report.site.newest import Records
 from kernelgate.report.site.regressions import open_ranges
 from kernelgate.report.site.roofline import roofline_plot
 from kernelgate.report.site.trend import run_labels, trend_chart
-from kernelgate.report.text import printable, words
+from kernelgate.text import printable, words
 
 _FILTERS = ("change", "count", "digits", "duration", "moment", "percent", "times", "used")
 

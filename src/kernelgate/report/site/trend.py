@@ -15,7 +15,7 @@ from kernelgate.history.verdict import describe, what_changed
 from kernelgate.report.site import formatting
 from kernelgate.report.site.chart import Json, axis, figure, literal, wrapped
 from kernelgate.report.site.contents import Kernel
-from kernelgate.report.text import words
+from kernelgate.text import words
 
 RunPositions = Mapping[Run, int]
 

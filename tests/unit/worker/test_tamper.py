@@ -1,0 +1,33 @@
+"""Which parts of kernelgate a candidate may not replace."""
+
+import importlib
+
+import pytest
+
+import kernelgate.worker.child.loop  # noqa: F401 (it imports all that a worker runs)
+from kernelgate.record import VerdictError
+from kernelgate.worker.child.tamper import PROTECTED, TamperCheck
+
+FUNCTIONS = {
+    "worker": [
+        ("child.clocks", "_host_us"),
+        ("child.checked_call", "watch"),
+        ("transfer", "receive"),
+    ],
+    "spec": [("yaml_spec", "draw_sizes")],
+    "problem": [("tensors", "digests"), ("model_runner", "take_apart")],
+    "machine": [("", "synchronize")],
+    "precision": [("", "has_used_tf32")],
+    "_torch_compat": [("", "seed_cuda")],
+}
+
+
+@pytest.mark.parametrize("package", PROTECTED)
+def test_a_replaced_function_is_noticed_in_each_protected_package(package, monkeypatch):
+    for module, name in FUNCTIONS[package]:
+        check = TamperCheck(None)
+        check.verify()
+        owner = importlib.import_module(f"kernelgate.{package}.{module}".rstrip("."))
+        monkeypatch.setattr(owner, name, lambda *arguments: None)
+        with pytest.raises(VerdictError, match=f"it replaced {owner.__name__}.{name}"):
+            check.verify()
