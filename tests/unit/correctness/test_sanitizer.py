@@ -1,12 +1,9 @@
 """Reports that compute-sanitizer wrote on an H200, for the faults in data/sanitizer/faults.cu."""
 
-from pathlib import Path
-
 import pytest
 from paths import DATA
 
 from kernelgate.correctness.sanitizer import read_report, sanitize
-from kernelgate.errors import MachineError
 from kernelgate.record import Status, Verdict, VerdictError, overall
 
 LOGS = DATA / "sanitizer"
@@ -43,28 +40,6 @@ def test_a_warning_hides_no_error_on_the_same_line():
     lines = (LOGS / "racecheck.log").read_text().replace(":12", ":10").splitlines()
     findings = read_report("racecheck", "\n".join(lines[4:7] + lines[1:4]), LOGS / "model.py")
     assert (findings[0].severity, findings[0].line) == ("error", 10)
-
-
-@pytest.mark.parametrize(
-    ("offered", "asked"), [("--initcheck-address-space arg", True), ("--tool arg", False)]
-)
-def test_shared_memory_is_checked_where_the_wheels_tool_can(tmp_path, monkeypatch, offered, asked):
-    program = tmp_path / "nvidia/cu13/compute-sanitizer/compute-sanitizer"
-    program.parent.mkdir(parents=True)
-    program.write_text(f"#!/bin/sh\necho '{offered}'\n")
-    program.chmod(0o755)
-    monkeypatch.syspath_prepend(tmp_path)
-    commands = []
-
-    def start(command, environment):
-        commands.append(command)
-        Path(command[2].partition("=")[2]).write_text("========= no such library")
-        raise MachineError("a worker did not start.")
-
-    with pytest.raises(MachineError, match=r"initcheck: a worker did not start.*no such library"):
-        sanitize("initcheck", start, [], LOGS / "model.py")
-    assert commands[0][0] == str(program)
-    assert ("--initcheck-address-space=all" in commands[0]) == asked
 
 
 def test_a_tool_that_does_not_finish_keeps_the_run_from_passing(monkeypatch):

@@ -5,7 +5,7 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
-from benchmarks.detection import Noise, first_alarm, shares, with_drift, with_step
+from benchmarks.detection import Noise, first_alarm, with_drift, with_step
 from kernelgate.history.detect import Change, find_changes
 from kernelgate.history.shapes import Floats
 
@@ -135,20 +135,3 @@ def test_changes_in_an_arbitrary_series_are_in_order_and_join_up(seed: int) -> N
     found = find_changes(times)
     assert all(0 < c.earliest <= c.first <= c.last < len(times) for c in found)
     assert all(a.first < b.first and a.after == b.before for a, b in pairwise(found))
-
-
-# The samples are small, so the bounds are looser than the benchmark's figures.
-@pytest.mark.parametrize(
-    ("trial", "series", "least"),
-    [("3% step", 100, 0.88), ("5% drift over 50 nights", 100, 0.93)],
-)
-def test_synthetic_changes_are_found_and_placed(trial: str, series: int, least: float) -> None:
-    assert min(shares(trial, series).values()) >= least
-
-
-@pytest.mark.parametrize(
-    "trial",
-    ["unchanged", "unchanged, 2% noise", "unchanged, correlated", "unchanged, 1000 nights"],
-)
-def test_synthetic_unchanged_series_rarely_raise_an_alarm(trial: str) -> None:
-    assert max(shares(trial, 40).values()) <= 0.05

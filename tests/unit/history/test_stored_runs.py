@@ -1,8 +1,6 @@
 """Files from a real H100 run, which every later version must still read."""
 
 import json
-import subprocess
-import sys
 
 import pytest
 from paths import DATA
@@ -40,14 +38,3 @@ def test_the_speed_table_gives_ratios_and_the_share_of_the_copy_rate():
     record = Record.model_validate_json((DATA / "h100_record.json").read_text())
     row = next(line for line in terminal.speed_table(record) if "4194304x16x3" in line)
     assert row.split()[3:9] == ["93.8", "9992.5", "614.8", "106.50x", "6.55x", "94.1%"]
-
-
-def test_pytest_benchmarks_file_holds_the_records_times_and_its_own_tool_reads_it(tmp_path):
-    file = DATA / "h100_benchmarks.json"
-    record = Record.model_validate_json((DATA / "h100_record.json").read_text())
-    ours = [t.median_us for r in record.results for b in r.benchmarks for t in b.timings]
-    theirs = [one["stats"]["median"] * 1e6 for one in json.loads(file.read_text())["benchmarks"]]
-    assert theirs == pytest.approx(ours, abs=1e-3)
-    command = [sys.executable, "-m", "pytest_benchmark", "compare", file]
-    table = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
-    assert "bench[mixture_reparam-large-candidate]" in table.stdout

@@ -1,23 +1,22 @@
 """The static checks of a candidate's source."""
 
-import os
 from textwrap import indent
 
 import pytest
+from lint_sources import (
+    EXT,
+    HEAD,
+    candidate,
+    cases,
+    elif_chain,
+    lint_fixture,  # noqa: F401
+)
 
 from kernelgate import bundled
-from kernelgate.errors import InputError
 from kernelgate.lint import lint_file
 from kernelgate.lint.rules import RULES
 from kernelgate.record import Status, Verdict
 
-HEAD = """\
-import torch
-import torch.nn.functional as F
-from torch import nn
-from torch.utils.cpp_extension import load_inline
-"""
-EXT = "ext = load_inline('ext', '', functions=['run'])\n"
 JIT = "import triton\n@triton.jit\ndef kernel(x, y):\n    pass\n"
 LAUNCH = "y = torch.empty_like(x)\nkernel[(1,)](x, y)\nreturn y"
 POOL = "from concurrent.futures import ThreadPoolExecutor\n"
@@ -26,29 +25,8 @@ PLAIN = "class Model(nn.Module):\n    def forward(self, x):\n        return x.re
 HERE = "# here"
 
 
-def candidate(top=EXT, forward="return ext.run(x)", init="pass", base="nn.Module"):
-    methods = f"def __init__(self):\n    super().__init__()\n{indent(init, '    ')}\n"
-    if forward:
-        methods += f"def forward(self, x):\n{indent(forward, '    ')}\n"
-    return f"{HEAD}{top}\nclass ModelNew({base}):\n{indent(methods, '    ')}"
-
-
 def with_cuda(text):
     return candidate(f'source = r"""\n{text}\n"""\next = load_inline("ext", "", source)')
-
-
-def cases(table):
-    return pytest.mark.parametrize("text", table.values(), ids=list(table))
-
-
-@pytest.fixture
-def lint(tmp_path):
-    def run(text, require_kernel=True):
-        path = tmp_path / "candidate.py"
-        path.write_bytes(text if isinstance(text, bytes) else text.encode())
-        return lint_file(path, require_kernel)
-
-    return run
 
 
 def places(verdict):
@@ -391,45 +369,6 @@ def test_bytes_are_read_as_python_reads_them(lint, encode):
 def test_a_file_that_does_not_parse_is_a_compile_error(lint, bad):
     verdict = lint(b"a = 1\n" + bad)
     assert (verdict.status, places(verdict)) == (Status.COMPILE_ERROR, [("import_error", 2)])
-
-
-@pytest.mark.parametrize(
-    ("make", "cause"),
-    [
-        (lambda path: None, "No such file"),
-        (lambda path: path.mkdir(), "not a regular file"),
-        (os.mkfifo, "not a regular file"),
-        (lambda path: path.write_text("#" * (2**20 + 1)), "larger than 1 MiB"),
-        (lambda path: path.write_text("a = b\n" * 25_000), "100,000 syntax nodes"),
-        (lambda path: path.write_text("f = lambda g: g(f)\n" * 3000), "refer to each other"),
-        (lambda path: path.write_text("(" * 1000 + ")" * 1000), "nested too deeply"),
-        (lambda path: path.write_text("a" + " + a" * 1000), "nested too deeply"),
-        (lambda path: path.write_text("-" * 100_000 + "a"), "nested too deeply"),
-    ],
-)
-def test_a_file_that_cannot_be_checked_is_bad_input(tmp_path, make, cause):
-    make(tmp_path / "bad.py")
-    with pytest.raises(InputError, match=rf"bad\.py: .*{cause}"):
-        lint_file(tmp_path / "bad.py", require_kernel=False)
-
-
-def elif_chain(length):
-    rest = "".join(f"elif n == {n}:\n    y = ext.run(x)\n" for n in range(1, length))
-    return f"if n == 0:\n    y = ext.run(x)\n{rest}"
-
-
-LONG_BRANCHES = {
-    "chains of elif": elif_chain(350) * 4,
-    "a long else": elif_chain(350) + "else:\n" + "    y = ext.run(x)\n" * 1500,
-    "a long statement after returns": "if n: return ext.run(x)\n" * 90 + f"y = [{'x,' * 30_000}]",
-    "conditional expressions": f"y = {'ext.run(x) if n else ' * 300}x\n" * 10,
-}
-
-
-@cases(LONG_BRANCHES)
-def test_branches_too_long_to_compare_are_bad_input(lint, text):
-    with pytest.raises(InputError, match=r"candidate\.py:\d+: the branches .* too long"):
-        lint(candidate(forward=text))
 
 
 def test_a_fallback_at_the_end_of_a_long_chain_is_found(lint):

@@ -1,8 +1,6 @@
-"""The HTML report, read as text and opened in a browser."""
+"""The pages of the HTML report, read as text."""
 
 import html
-import json
-import random
 import re
 import subprocess
 import sys
@@ -10,32 +8,16 @@ from urllib.parse import urldefrag
 
 import nightly_runs
 import pytest
-from browser import chromium
-from paths import DATA
+from sites import (
+    on_gpu,
+    real,
+    red_site_fixture,  # noqa: F401
+    site,
+    spec_page,
+    with_result,
+)
 
-from kernelgate.compare.accepted import Accepted
 from kernelgate.errors import InputError, MachineError
-from kernelgate.history.series import read_history
-from kernelgate.history.shifts import find_shifts
-from kernelgate.report.site import write_site
-
-HOSTILE = [
-    "</script><script>document.title='ran'</script>",
-    "<img src=x onerror=\"document.title='ran'\">",
-    '<a href="elsewhere.html">here</a>',
-    "%{y} {{7*7}} &lt; $x$ <b>var(--red)",
-]
-
-
-def real(name):
-    return json.loads((DATA / f"{name}.json").read_text())
-
-
-def site(tmp_path, documents=(), out="site"):
-    for document in documents:
-        nightly_runs.add(tmp_path / "history", document)
-    history = read_history(tmp_path / "history")
-    return write_site(history, find_shifts(history, Accepted(None)), tmp_path / out)
 
 
 def text(path):
@@ -47,59 +29,15 @@ def banner(path):
     return re.search(r'class="verdict (\w+)">\s*<h1>(.*)</h1>', path.read_text()).groups()
 
 
-def spec_page(index, stem):
-    (page,) = index.parent.glob(f"specs/{stem}-*.html")
-    return page
-
-
-def stepped(night, at=20):
-    return (110 if night >= at else 100) * random.Random(night).gauss(1, 0.003)
-
-
-def with_result(document, **changes):
-    document["results"][0].update(changes)
-    return document
-
-
 def failed(night):
     finding = {"code": "mismatch", "message": "it differs at [3, 17]", "reproduce": "do it again"}
     document = with_result(nightly_runs.record(night, {}), status="incorrect", findings=[finding])
     return document | {"status": "incorrect"}
 
 
-def on_gpu(document, name):
-    document["environment"]["gpu"]["name"] = name
-    return document
-
-
 def foreign(night, names):
     entries = [{"name": name, "fullname": name, "stats": {"median": 1e-3}} for name in names]
     return {"datetime": f"2026-01-{night + 1:02}T00:00:00", "benchmarks": entries}
-
-
-@pytest.fixture(scope="module")
-def started():
-    with chromium() as browser:
-        yield browser
-
-
-@pytest.fixture
-def browser(started):
-    started.complaints()
-    yield started
-    assert started.complaints() == []
-
-
-@pytest.fixture(scope="module")
-def red_site(tmp_path_factory):
-    """A new driver on night 8, a disturbed night 12, a step on night 20, and a profiled spec."""
-    documents = [
-        nightly_runs.record(n, {"slow": stepped(n), "same": 50}, driver="575" if n < 8 else "580")
-        for n in range(30)
-    ]
-    documents[12]["results"][0]["benchmarks"][0]["disturbed"] = True
-    profiled = real("h200_eval_record") | {"started": documents[-2]["started"]}
-    return site(tmp_path_factory.mktemp("red"), [*documents, profiled])
 
 
 def test_a_regression_comes_first_with_its_commits(red_site):
@@ -309,84 +247,3 @@ def test_a_folder_that_cannot_be_made_is_the_machines_fault(tmp_path):
 def test_it_does_not_import_torch():
     code = "import sys, kernelgate.report.site; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
-
-
-def test_the_roofline_draws_the_kernel_and_its_reference(browser, red_site):
-    browser.open(red_site)
-    browser.drawn(*browser.all(".roofline"))
-    reference, kernel = browser.all(".roofline .scatterlayer .point")
-    assert "kernel: 0.094% of its roof 0.0288 TFLOP/s, 6.39 operations" in browser.hover(kernel)
-    assert "reference: 1.7% of its roof" in browser.hover(reference)
-    assert browser.texts(".roofline .annotation-text") == ["float32, 66.9 TFLOP/s", "4.81 TB/s"]
-
-
-def test_a_regression_links_to_its_series_with_each_points_commit(browser, red_site):
-    browser.open(red_site)
-    browser.all("#red h3 a")[0].click()
-    browser.drawn(*browser.wait(lambda: browser.all(":target .trend")))
-    points = browser.all(":target .scatterlayer .point")
-    assert len(points) == 30 + len(["disturbed", "step"])
-    assert f"{nightly_runs.commit_id(25)[:10]} Night 25" in browser.hover(points[25])
-    assert re.fullmatch(r"\+\d+\.\d% open\s*", browser.texts(":target .textpoint")[0])
-    assert browser.texts(":target .annotation-text") == ["driver 580"]
-    assert "disturbed" in browser.texts(":target .legendtext")
-
-
-def test_a_new_gpu_goes_on_in_the_same_chart(browser, tmp_path):
-    documents = [
-        on_gpu(nightly_runs.record(n, {"a": 9}), "old" if n < 2 else "new") for n in range(4)
-    ]
-    browser.open(spec_page(site(tmp_path, documents), "op"))
-    for chart in browser.all(".trend"):
-        browser.drawn(chart)
-    assert browser.texts(".annotation-text") == ["new"]
-
-
-def test_a_phone_in_dark_mode_gets_dark_charts_and_no_sideways_scroll(browser, red_site):
-    send = browser.driver.execute_cdp_cmd
-    phone = {"width": 390, "height": 800, "deviceScaleFactor": 1, "mobile": False}
-    send("Emulation.setDeviceMetricsOverride", phone)
-    dark = [{"name": "prefers-color-scheme", "value": "dark"}]
-    send("Emulation.setEmulatedMedia", {"features": dark})
-    try:
-        for page in (red_site, spec_page(red_site, "dirichlet_problem")):
-            browser.open(page)
-            browser.drawn(browser.all(".chart")[0])
-            paper = browser.all(".main-svg")[0].value_of_css_property("background-color")
-            assert int(re.search(r"\d+", paper)[0]) < 64
-            assert browser.all("html")[0].get_property("scrollWidth") <= phone["width"]
-    finally:
-        send("Emulation.clearDeviceMetricsOverride", {})
-        send("Emulation.setEmulatedMedia", {"features": []})
-
-
-def test_names_and_commit_messages_stay_text(browser, tmp_path):
-    name = " ".join(reversed(HOSTILE))
-    documents = [nightly_runs.record(n, {"a": stepped(n, at=10)}) for n in range(20)]
-    profiles = real("h200_eval_record")["results"][0]["benchmarks"][0]["profiles"]
-    for night, document in enumerate(documents):
-        document["commit"]["subject"] = HOSTILE[night % len(HOSTILE)]
-        (benchmark,) = with_result(on_gpu(document, name), spec=name)["results"][0]["benchmarks"]
-        benchmark["timings"] += [{"contender": words, "median_us": 300} for words in HOSTILE]
-        benchmark.update(case=HOSTILE[1], profiles=profiles, summary=name)
-    index = site(tmp_path, documents)
-    injected = "img, a[href='elsewhere.html'], svg a, script:not([src], [type])"
-
-    def shows(point, words):
-        label = browser.hover(point)
-        return words.replace(" ", "") in label.replace(" ", "") and not browser.all(injected)
-
-    browser.open(index)
-    assert set(browser.texts("#red bdi")) == {HOSTILE[1], HOSTILE[2]}
-    browser.drawn(*browser.all(".roofline"))
-    assert browser.texts(".roofline .legendtext")[0].startswith("<img src=x onerror")
-    assert shows(browser.all(".roofline .scatterlayer .point")[1], name)
-
-    browser.open(*index.parent.glob("specs/*"))
-    assert browser.texts("h1, .summary") == [name, name]
-    browser.drawn(*browser.all(".trend"))
-    assert set(HOSTILE) < set(browser.texts(".trend .legendtext"))
-    points = browser.all(".trend .scatterlayer .point")
-    assert all(map(shows, points, HOSTILE))
-    assert shows(points[-1], name)  # the step
-    assert browser.driver.title.startswith(name)

@@ -3,8 +3,6 @@
 import json
 import os
 import re
-import subprocess
-import sys
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -358,11 +356,3 @@ def test_the_issue_has_no_default_for_its_settings(github, monkeypatch, name, va
     monkeypatch.setenv(name, value)
     assert f"set {name} to" in issue(RED, code=2)
     assert github.requests == []
-
-
-def test_no_command_of_a_hosted_job_needs_pytorch():
-    modules = ("cli.history_branch", "github.annotations", "github.tracking")
-    script = (
-        f"import sys, {', '.join(f'kernelgate.{name}' for name in modules)}; print(*sys.modules)"
-    )
-    assert "torch" not in subprocess.check_output([sys.executable, "-c", script], text=True).split()

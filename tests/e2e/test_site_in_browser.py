@@ -1,0 +1,117 @@
+"""The HTML report, opened in a browser."""
+
+import re
+
+import nightly_runs
+import pytest
+from browser import chromium
+from sites import (
+    on_gpu,
+    real,
+    red_site_fixture,  # noqa: F401
+    site,
+    spec_page,
+    stepped,
+    with_result,
+)
+
+HOSTILE = [
+    "</script><script>document.title='ran'</script>",
+    "<img src=x onerror=\"document.title='ran'\">",
+    '<a href="elsewhere.html">here</a>',
+    "%{y} {{7*7}} &lt; $x$ <b>var(--red)",
+]
+
+
+@pytest.fixture(scope="module")
+def started():
+    with chromium() as browser:
+        yield browser
+
+
+@pytest.fixture
+def browser(started):
+    started.complaints()
+    yield started
+    assert started.complaints() == []
+
+
+def test_the_roofline_draws_the_kernel_and_its_reference(browser, red_site):
+    browser.open(red_site)
+    browser.drawn(*browser.all(".roofline"))
+    reference, kernel = browser.all(".roofline .scatterlayer .point")
+    assert "kernel: 0.094% of its roof 0.0288 TFLOP/s, 6.39 operations" in browser.hover(kernel)
+    assert "reference: 1.7% of its roof" in browser.hover(reference)
+    assert browser.texts(".roofline .annotation-text") == ["float32, 66.9 TFLOP/s", "4.81 TB/s"]
+
+
+def test_a_regression_links_to_its_series_with_each_points_commit(browser, red_site):
+    browser.open(red_site)
+    browser.all("#red h3 a")[0].click()
+    browser.drawn(*browser.wait(lambda: browser.all(":target .trend")))
+    points = browser.all(":target .scatterlayer .point")
+    assert len(points) == 30 + len(["disturbed", "step"])
+    assert f"{nightly_runs.commit_id(25)[:10]} Night 25" in browser.hover(points[25])
+    assert re.fullmatch(r"\+\d+\.\d% open\s*", browser.texts(":target .textpoint")[0])
+    assert browser.texts(":target .annotation-text") == ["driver 580"]
+    assert "disturbed" in browser.texts(":target .legendtext")
+
+
+def test_a_new_gpu_goes_on_in_the_same_chart(browser, tmp_path):
+    documents = [
+        on_gpu(nightly_runs.record(n, {"a": 9}), "old" if n < 2 else "new") for n in range(4)
+    ]
+    browser.open(spec_page(site(tmp_path, documents), "op"))
+    for chart in browser.all(".trend"):
+        browser.drawn(chart)
+    assert browser.texts(".annotation-text") == ["new"]
+
+
+def test_a_phone_in_dark_mode_gets_dark_charts_and_no_sideways_scroll(browser, red_site):
+    send = browser.driver.execute_cdp_cmd
+    phone = {"width": 390, "height": 800, "deviceScaleFactor": 1, "mobile": False}
+    send("Emulation.setDeviceMetricsOverride", phone)
+    dark = [{"name": "prefers-color-scheme", "value": "dark"}]
+    send("Emulation.setEmulatedMedia", {"features": dark})
+    try:
+        for page in (red_site, spec_page(red_site, "dirichlet_problem")):
+            browser.open(page)
+            browser.drawn(browser.all(".chart")[0])
+            paper = browser.all(".main-svg")[0].value_of_css_property("background-color")
+            assert int(re.search(r"\d+", paper)[0]) < 64
+            assert browser.all("html")[0].get_property("scrollWidth") <= phone["width"]
+    finally:
+        send("Emulation.clearDeviceMetricsOverride", {})
+        send("Emulation.setEmulatedMedia", {"features": []})
+
+
+def test_names_and_commit_messages_stay_text(browser, tmp_path):
+    name = " ".join(reversed(HOSTILE))
+    documents = [nightly_runs.record(n, {"a": stepped(n, at=10)}) for n in range(20)]
+    profiles = real("h200_eval_record")["results"][0]["benchmarks"][0]["profiles"]
+    for night, document in enumerate(documents):
+        document["commit"]["subject"] = HOSTILE[night % len(HOSTILE)]
+        (benchmark,) = with_result(on_gpu(document, name), spec=name)["results"][0]["benchmarks"]
+        benchmark["timings"] += [{"contender": words, "median_us": 300} for words in HOSTILE]
+        benchmark.update(case=HOSTILE[1], profiles=profiles, summary=name)
+    index = site(tmp_path, documents)
+    injected = "img, a[href='elsewhere.html'], svg a, script:not([src], [type])"
+
+    def shows(point, words):
+        label = browser.hover(point)
+        return words.replace(" ", "") in label.replace(" ", "") and not browser.all(injected)
+
+    browser.open(index)
+    assert set(browser.texts("#red bdi")) == {HOSTILE[1], HOSTILE[2]}
+    browser.drawn(*browser.all(".roofline"))
+    assert browser.texts(".roofline .legendtext")[0].startswith("<img src=x onerror")
+    assert shows(browser.all(".roofline .scatterlayer .point")[1], name)
+
+    browser.open(*index.parent.glob("specs/*"))
+    assert browser.texts("h1, .summary") == [name, name]
+    browser.drawn(*browser.all(".trend"))
+    assert set(HOSTILE) < set(browser.texts(".trend .legendtext"))
+    points = browser.all(".trend .scatterlayer .point")
+    assert all(map(shows, points, HOSTILE))
+    assert shows(points[-1], name)  # the step
+    assert browser.driver.title.startswith(name)
