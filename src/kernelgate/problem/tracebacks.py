@@ -1,5 +1,6 @@
 """Describes an exception by its message, and by the lines of the user's code that it passed."""
 
+import gc
 import inspect
 import linecache
 import re
@@ -119,23 +120,16 @@ def _innermost_triton_error(error: BaseException) -> object:
 def _triton_frames(error: BaseException) -> Iterator[FrameSummary]:
     """A Triton kernel is compiled and never called, so Python has no frame for it.
 
-    Triton's error has the kernel's text and a line within it. The compiler's frames have the
-    function that this text came from.
+    Triton's error has only the kernel's text, and a line within it. The `JITFunction` that holds
+    that same string has the Python function, and so the file.
     """
-    chain = list(filter(_is_tritons, _causes(error)))
-    values = [
-        value
-        for one in chain
-        for frame, _ in traceback.walk_tb(one.__traceback__)
-        if _TRITON.search(frame.f_code.co_filename)
-        for value in frame.f_locals.values()
-    ]
-    kernels = {
-        value.src: value.fn for value in values if type(value).__name__.endswith("JITFunction")
-    }
-    for one in chain:
-        if function := kernels.get(getattr(one, "src", None)):
-            lines, first = inspect.getsourcelines(function)
-            decorators = next(i for i, line in enumerate(lines) if line.lstrip().startswith("def "))
-            line = first + decorators + getattr(getattr(one, "node", None), "lineno", 1) - 1
-            yield FrameSummary(function.__code__.co_filename, line, function.__name__)
+    for one in filter(_is_tritons, _causes(error)):
+        text, line = vars(one).get("src"), getattr(vars(one)["node"], "lineno", 1)
+        for holder in gc.get_referrers(text) if text else ():
+            fields = holder if isinstance(holder, dict) else getattr(holder, "__dict__", {})
+            if inspect.isfunction(function := fields.get("fn")):
+                lines, first = inspect.getsourcelines(function)
+                decorators = [row.lstrip().startswith("def ") for row in lines].index(True)
+                file = function.__code__.co_filename
+                yield FrameSummary(file, first + decorators + line - 1, function.__name__)
+                break

@@ -14,6 +14,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from kernelgate.errors import InputError
+from kernelgate.machine import try_gpu
 from kernelgate.pipeline.outcome import make_record
 from kernelgate.pipeline.stages import Pipeline, build_alone
 from kernelgate.problem.definition import Case, Problem
@@ -79,6 +80,8 @@ def check(task: Task) -> Record:
     if settings.save:
         _make_folder(settings.save)
     with closing(Pipeline(problem, candidate, settings)) as pipeline:
+        if not settings.in_process:
+            _start_together(pipeline)
         for case in cases:
             if replay:
                 checked = pipeline.replay(case, options.trial or "0", options.trial_sizes)
@@ -173,6 +176,15 @@ def open_pipeline(spec: Path, settings: Settings) -> Pipeline:
 def reserve_gpu(device: str) -> AbstractContextManager[None]:
     """Keeps the GPU lock between tasks, so that no other job's timing starts in between."""
     return gpu_lock(device)
+
+
+def _start_together(pipeline: Pipeline) -> None:
+    """Starting CUDA takes each process about a second, so they do it during the build."""
+    pipeline.pool.start("eager")
+    with ThreadPoolExecutor() as threads:
+        if pipeline.pool.device == "cuda":
+            threads.submit(try_gpu)  # if it fails, the first trial meets the error again
+        pipeline.build()
 
 
 def _make_folder(folder: Path) -> None:
