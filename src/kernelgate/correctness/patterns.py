@@ -36,6 +36,9 @@ def describe_pattern(got: Tensor, expected: Expected) -> str | None:
     everywhere = torch.arange(0, len(wrong), len(wrong) // _MOST_FITTED + 1, device=wrong.device)
     if how := _fit(*values_at(everywhere)):
         return f"wrong everywhere; each value is {how}"
+    in_each_row = wrong.view(got.shape).any(-1).all()
+    if in_each_row and (how := _fit_rows(*values_at(everywhere), everywhere // got.shape[-1])):
+        return f"wrong everywhere; {how}"
     places = wrong.nonzero()[:, 0]
     places = places[:: len(places) // _MOST_FITTED + 1]
     ours, truth, allowed = values_at(places)

@@ -65,6 +65,7 @@ def test_a_triangle_is_not_mistaken_for_a_range_of_rows():
 def test_a_factor_is_everywhere_even_if_small_values_stay_within_the_tolerance():
     truth = TRUTH.mul(3).softmax(-1)
     assert pattern(truth * 1.02, truth).startswith("wrong everywhere; each value is 1.02 times")
+    assert pattern(truth * (1.1 + ROWS / 99), truth).startswith("wrong everywhere; each row is")
 
 
 @pytest.mark.parametrize("share", [0.0005, 0.01, 0.3])
