@@ -176,10 +176,10 @@ def _accuracy_rows(case: CaseCheck) -> Iterator[tuple[object, ...]]:
     outputs = case.outputs_by_name()
     for name, own in outputs.items():
         figures = zip(*(dict(output.error).values() for output in own), strict=True)
+        worst = [f"{max(column):.1e}" for column in figures]
         if count := max(output.not_finite for output in own):  # which the figures leave out
             worst = [f"{count} not finite", "-", "-", "-"]
         theirs = [output.reference_error.max_abs for output in own if output.reference_error]
-        worst = [f"{max(column):.1e}" for column in figures]
         shares = [output.tolerance_share for output in own if output.tolerance_share is not None]
         used = _percent(max(shares)) if shares else "-"
         yield name, len(own), *worst, f"{max(theirs):.1e}" if theirs else "-", used

@@ -110,7 +110,9 @@ def submit_reply(record: Record) -> SubmitReply:
 
 def _accuracy(result: Result, seed: int) -> dict[str, object]:
     checks = (checks for case in result.cases for checks in case.outputs_by_name().values())
-    errors = [output.error for own in checks for output in own]
+    outputs = [output for own in checks for output in own]
+    # The errors leave out NaN and infinity, so they would make such a result look nearly right.
+    errors = [] if any(one.not_finite for one in outputs) else [one.error for one in outputs]
     return {
         "device": result.device,
         "seed": seed,

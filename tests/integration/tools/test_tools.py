@@ -367,3 +367,11 @@ def test_without_mcp_the_server_exits_3_with_the_install_command(kernelgate, tmp
     done = kernelgate("serve", AFFINE, PYTHONPATH=tmp_path)
     assert (done.returncode, done.stdout) == (3, "")
     assert "pip install 'mcp" in done.stderr
+
+
+def test_a_result_with_nan_is_given_no_small_error():
+    with_nan = model(
+        RIGHT_FORWARD.replace("return", "y =") + "\ny[0, 0] = torch.nan\nreturn y", STATE
+    )
+    reply = tools.run_correctness(with_nan, AFFINE, device="cpu")
+    assert (reply["status"], reply["max_abs_error"]) == ("incorrect", None)

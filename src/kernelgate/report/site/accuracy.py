@@ -17,6 +17,7 @@ class Output:
     atol: float
     rtol: float
     tolerance_share: float | None  # None unless every trial recorded it
+    not_finite: int  # the wrong elements that `error` leaves out
     error: ErrorSize
     reference_error: ErrorSize | None
 
@@ -52,6 +53,7 @@ def _output(checks: Sequence[OutputCheck]) -> Output:
         atol=max(one.atol for one in checks),
         rtol=max(one.rtol for one in checks),
         tolerance_share=max(shares) if len(shares) == len(checks) else None,
+        not_finite=max(one.not_finite for one in checks),
         error=_largest([one.error for one in checks]),
         reference_error=_largest(theirs) if theirs else None,
     )
