@@ -34,20 +34,13 @@ def describe_pattern(got: Tensor, expected: Expected) -> str | None:
 
     # Small values may be within the tolerance, and still be off by the same factor as the others.
     everywhere = torch.arange(0, len(wrong), len(wrong) // _MOST_FITTED + 1, device=wrong.device)
-    if how := _fit(*values_at(everywhere)):
-        return f"wrong everywhere; each value is {how}"
-    in_each_row = wrong.view(got.shape).any(-1).all()
-    if in_each_row and (how := _fit_rows(*values_at(everywhere), everywhere // got.shape[-1])):
+    how = _how(*values_at(everywhere), everywhere // got.shape[-1], "each value")
+    if how and (how.startswith("each value") or wrong.view(got.shape).any(-1).all()):
         return f"wrong everywhere; {how}"
     places = wrong.nonzero()[:, 0]
     places = places[:: len(places) // _MOST_FITTED + 1]
     ours, truth, allowed = values_at(places)
-    how = _constant(ours) or _fit(ours, truth, allowed)
-    how = (
-        f"each wrong value is {how}"
-        if how
-        else _fit_rows(ours, truth, allowed, places // got.shape[-1])
-    )
+    how = _constant(ours) or _how(ours, truth, allowed, places // got.shape[-1], "each wrong value")
     return "; ".join(filter(None, [_where(wrong.view(got.shape), expected.truth), how]))
 
 
@@ -116,43 +109,41 @@ def _regions(truth: Tensor) -> Iterator[tuple[str, Tensor]]:
 
 def _constant(ours: Tensor) -> str | None:
     if ours.isnan().all():
-        return "NaN"
-    return f"{float(ours[0]):.6g}" if len(ours) > 1 and (ours == ours[0]).all() else None
+        return "each wrong value is NaN"
+    same = len(ours) > 1 and (ours == ours[0]).all()
+    return f"each wrong value is {float(ours[0]):.6g}" if same else None
 
 
-def _fit(ours: Tensor, truth: Tensor, allowed: Tensor) -> str | None:
-    """One factor or one offset that turns the truth into the result."""
+def _how(ours: Tensor, truth: Tensor, allowed: Tensor, rows: Tensor, each: str) -> str | None:
+    """The factor or offset that turns the truth into the result: one for all, or one for each row.
+
+    A fit must be within the tolerance, and leave less than a fifth of the error. Of several, the
+    first is taken, unless a later one is five times closer.
+    """
     if len(ours) < _FEWEST_FITTED or not ours.any():
         return None
-    factor, offset = (ours @ truth) / (truth @ truth), (ours - truth).mean()
-    if _explains(ours, factor * truth, truth, allowed * factor.abs().clamp(min=1)):
-        return f"{float(factor):.6g} times the truth"
-    if _explains(ours, truth + offset, truth, allowed):
-        return f"off by {float(offset):+.6g}"
-    return None
-
-
-def _fit_rows(ours: Tensor, truth: Tensor, allowed: Tensor, rows: Tensor) -> str | None:
-    """A wrong sum or maximum of a row gives each row a factor or an offset of its own."""
     _, rows, counts = rows.unique_consecutive(return_inverse=True, return_counts=True)
-    if len(counts) < 2 or len(ours) < _FEWEST_FITTED * len(counts):
-        return None
 
     def sums(values: Tensor) -> Tensor:
         return values.new_zeros(len(counts)).index_add_(0, rows, values)
 
-    factors, offsets = sums(ours * truth) / sums(truth * truth), sums(ours - truth) / counts
-    if _explains(ours, factors[rows] * truth, truth, allowed * factors[rows].abs().clamp(min=1)):
-        return f"each row is the truth times a factor of its own, from {_range(factors)}"
-    if _explains(ours, truth + offsets[rows], truth, allowed):
-        return f"each row is off by an amount of its own, from {_range(offsets)}"
-    return None
-
-
-def _explains(ours: Tensor, fitted: Tensor, truth: Tensor, allowed: Tensor) -> bool:
-    """The fit must be within the tolerance, and leave less than a fifth of the error."""
-    rest = (ours - fitted).abs()
-    return bool((rest <= allowed).all() and rest.norm() < (ours - truth).norm() / 5)
+    factor, offset = (ours @ truth) / (truth @ truth), (ours - truth).mean()
+    fits = [
+        (factor * truth, f"{each} is {float(factor):.6g} times the truth"),
+        (truth + offset, f"{each} is off by {float(offset):+.6g}"),
+    ]
+    if len(counts) > 1 and len(ours) >= _FEWEST_FITTED * len(counts):
+        factors, offsets = sums(ours * truth) / sums(truth * truth), sums(ours - truth) / counts
+        own = "each row is the truth times a factor of its own", "each row is off by its own amount"
+        fits.append((factors[rows] * truth, f"{own[0]}, from {_range(factors)}"))
+        fits.append((truth + offsets[rows], f"{own[1]}, from {_range(offsets)}"))
+    allowed = allowed * (ours / truth).abs().nan_to_num(1, 1).clamp(min=1)
+    said, error = None, (ours - truth).norm()
+    for fitted, text in fits:
+        rest = (ours - fitted).abs()
+        if (rest <= allowed).all() and rest.norm() < error / 5:
+            said, error = text, rest.norm()
+    return said
 
 
 def _range(values: Tensor) -> str:

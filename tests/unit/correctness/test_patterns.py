@@ -66,6 +66,8 @@ def test_a_factor_is_everywhere_even_if_small_values_stay_within_the_tolerance()
     truth = TRUTH.mul(3).softmax(-1)
     assert pattern(truth * 1.02, truth).startswith("wrong everywhere; each value is 1.02 times")
     assert pattern(truth * (1.1 + ROWS / 99), truth).startswith("wrong everywhere; each row is")
+    flat = TRUTH.div(9).softmax(-1)  # one factor would fit these rows within the tolerance too
+    assert "each row is" in pattern(flat * (1.03 + ROWS / 40_000), flat)
 
 
 @pytest.mark.parametrize("share", [0.0005, 0.01, 0.3])
