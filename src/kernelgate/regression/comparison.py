@@ -1,5 +1,6 @@
 """Checks and times two revisions of one candidate, on the same spec, GPU and data."""
 
+import logging
 import time
 from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -27,6 +28,7 @@ from kernelgate.record import (
     Status,
     Verdict,
     VerdictError,
+    benchmark_name,
     has_finding,
     not_run,
 )
@@ -41,6 +43,8 @@ from kernelgate.worker.revision_imports import RevisionImports
 T = TypeVar("T")
 
 _PAIRS_OF_TURNS, _ROUND_S = 6, 2.0
+
+_log = logging.getLogger("kernelgate")
 
 
 class _SideError(Exception):
@@ -105,6 +109,8 @@ class RevisionComparison:
         return rounds
 
     def _round(self, case: Case, direction: Direction, number: int) -> Round:
+        name = benchmark_name(self.head.problem.name, case.name, direction)
+        _log.info("%s: timing base and head, round %d", name, number + 1)
         self._both(partial(_call, request=Prepare(timed_data(case, None))))
         order, rule = [self.base, self.head][:: 1 if number % 2 else -1], StoppingRule()
         for pipeline in order:

@@ -22,8 +22,6 @@ from kernelgate.worker.parent.process import ProcessWorker
 from kernelgate.worker.protocol import EARLY_CUDA, Load
 from kernelgate.worker.revision_imports import RevisionImports
 
-_ROLES = {"candidate": "and building the candidate", "eager": "the reference"}
-
 _log = logging.getLogger("kernelgate")
 
 
@@ -104,7 +102,8 @@ class WorkerPool:
             raise self._unloadable[contender]
         self.start(contender)
         if (worker := self._workers[contender]) not in self._loaded:
-            _log.info("%s: loading %s", self.problem.name, _ROLES.get(contender, contender))
+            if contender == "candidate" and len(self._candidates) == 1:
+                _log.info("%s: building the candidate", self.problem.name)
             try:
                 worker.call("import", self._request(contender))
             except MachineError as error:
