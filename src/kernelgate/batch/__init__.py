@@ -1,1 +1,1 @@
-"""Many evaluations, on the cards of this machine or of a Ray cluster."""
+"""Many evaluations, on the gpus of this machine or of a Ray cluster."""

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 
-from kernelgate.batch.inputs import digests_of, noting_reads
+from kernelgate.batch.inputs import digests_of, recording_reads
 from kernelgate.batch.job import Job
 from kernelgate.build.toolchain import target_architecture
 from kernelgate.environment import Device
@@ -19,7 +19,7 @@ _held = ExitStack()  # until the process ends
 
 
 @dataclass(frozen=True)
-class Survey:
+class DeviceInfo:
     device: Device
     architecture: str
 
@@ -27,7 +27,7 @@ class Survey:
 @dataclass(frozen=True)
 class Attempt:
     verdict: Verdict  # a record, where there is one
-    spent: bool = False  # the process that made it must not make another
+    needs_restart: bool = False  # the process that made it must not make another
     files: Mapping[str, str] = field(default_factory=dict)
 
     @property
@@ -36,7 +36,7 @@ class Attempt:
         return next(faults, None) if self.verdict.status is Status.NOT_RUN else None
 
     @property
-    def doubt(self) -> str | None:
+    def memory_kill(self) -> str | None:
         """A death that the candidate may have caused, or else a machine short of memory."""
         for finding in self.verdict.findings if self.verdict.status is Status.CRASHED else ():
             if finding.code == "out_of_memory" or finding.signal == signal.SIGKILL:
@@ -44,28 +44,28 @@ class Attempt:
         return None
 
 
-def claim(wanted: str) -> Survey:
+def reserve_device(wanted: str) -> DeviceInfo:
     """Waits for the GPU's lock, which this process then keeps."""
     _held.enter_context(tasks.reserve_gpu(wanted))
-    return survey(wanted)
+    return check_device(wanted)
 
 
-def survey(wanted: str) -> Survey:
-    """Raises `MachineError` if the card cannot compute, or NVML has lost it."""
+def check_device(wanted: str) -> DeviceInfo:
+    """Raises `MachineError` if the gpu cannot compute, or NVML has lost it."""
     if (device := choose_device(wanted)) == "cuda":
         describe_gpu()
         try_gpu()
-    return Survey(device, target_architecture())
+    return DeviceInfo(device, target_architecture())
 
 
 def attempt(job: Job, device: str) -> Attempt:
     state, files = TorchState(), {}
     try:
-        with noting_reads(job.entry.problem) as reads:
+        with recording_reads(job.entry.problem) as reads:
             verdict = _evaluate(job, device)
         files = digests_of(reads, job.entry, verdict)
-        if verdict.status is not Status.PASSED:  # a card that has failed makes any kernel fail
-            survey(device)
+        if verdict.status is not Status.PASSED:  # a gpu that has failed makes any kernel fail
+            check_device(device)
     except Exception as error:
         verdict = not_run(MACHINE_FAULT, as_machine_fault(error))  # a missing GPU too: it was there
     return Attempt(verdict, state.has_changed() or bool(Attempt(verdict).fault), files)

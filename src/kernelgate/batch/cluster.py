@@ -1,11 +1,11 @@
-"""Stations on a Ray cluster: an actor for each card, or else for each node."""
+"""Stations on a Ray cluster: an actor for each gpu, or else for each node."""
 
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from kernelgate.batch.attempt import Attempt, Survey
+from kernelgate.batch.attempt import Attempt, DeviceInfo
 from kernelgate.batch.executor import DeviceSlot, LocalExecutor
 from kernelgate.batch.job import Job
 from kernelgate.errors import InputError, MachineError, NeedsGpuError
@@ -21,7 +21,7 @@ _PLACEMENT_LIMIT_S = 300
 
 
 @contextmanager
-def cluster_places(address: str, wanted: str) -> Iterator[list[DeviceSlot]]:
+def cluster_slots(address: str, wanted: str) -> Iterator[list[DeviceSlot]]:
     if address in ("", "local"):  # or Ray would start a cluster of its own
         raise InputError("--ray takes the address of a running cluster: HOST:PORT, or auto")
     try:
@@ -29,19 +29,19 @@ def cluster_places(address: str, wanted: str) -> Iterator[list[DeviceSlot]]:
     except Exception as error:
         raise MachineError(f"no Ray cluster answers at {address}: {describe(error)}") from None
     try:
-        yield _places([node for node in ray.nodes() if node["Alive"]], wanted)
+        yield _slots([node for node in ray.nodes() if node["Alive"]], wanted)
     finally:
         ray.shutdown()
 
 
-def _places(nodes: list[dict[str, Any]], wanted: str) -> list[DeviceSlot]:
+def _slots(nodes: list[dict[str, Any]], wanted: str) -> list[DeviceSlot]:
     on_gpus = wanted != "cpu" and any(node["Resources"].get("GPU") for node in nodes)
     if wanted == "cuda" and not on_gpus:
         raise NeedsGpuError("no GPU: no node of the cluster has one")
     slots = []
     for node in nodes:
-        cores, cards = (int(node["Resources"].get(kind, 0)) for kind in ("CPU", "GPU"))
-        count = cards if on_gpus else min(cores, 1)
+        cores, gpus = (int(node["Resources"].get(kind, 0)) for kind in ("CPU", "GPU"))
+        count = gpus if on_gpus else min(cores, 1)
         for number in range(count):
             share = max(1, cores // count)
             options = {
@@ -58,19 +58,19 @@ def _places(nodes: list[dict[str, Any]], wanted: str) -> list[DeviceSlot]:
 
 
 class _Remote:
-    """Ray gives the actor its card. An actor that is lost is replaced, on any node with room."""
+    """Ray gives the actor its gpu. An actor that is lost is replaced, on any node with room."""
 
     def __init__(self, device: str, options: dict[str, Any]) -> None:
         self._device, self._options = device, options
         self._actor: Any = None
 
-    def start(self) -> Survey:
+    def start(self) -> DeviceInfo:
         self.close()
         actors = ray.remote(LocalExecutor).options(**self._options)
         self._actor = actors.remote(self._device, None, print)
         self._call(lambda actor: actor.__ray_ready__.remote(), _PLACEMENT_LIMIT_S)
-        survey: Survey = self._call(lambda actor: actor.start.remote())
-        return survey
+        info: DeviceInfo = self._call(lambda actor: actor.start.remote())
+        return info
 
     def build(self, job: Job) -> None:
         self._call(lambda actor: actor.build.remote(job))

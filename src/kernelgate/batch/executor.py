@@ -1,4 +1,4 @@
-"""A card with its share of a machine's cores, which compile ahead of it."""
+"""A gpu with its share of a machine's cores, which compile ahead of it."""
 
 import os
 import tempfile
@@ -9,7 +9,7 @@ from typing import Protocol
 
 import torch
 
-from kernelgate.batch.attempt import Attempt, Survey, attempt, claim
+from kernelgate.batch.attempt import Attempt, DeviceInfo, attempt, reserve_device
 from kernelgate.batch.job import Job
 from kernelgate.build.cache import FAILURES_SETTING
 from kernelgate.build.ninja import job_limit
@@ -30,7 +30,7 @@ _NICENESS = 10  # so that a compiler never keeps a timed call's host waiting
 class Executor(Protocol):
     """Each method raises `MachineError` if the station fails. `start` then brings it back."""
 
-    def start(self) -> Survey: ...
+    def start(self) -> DeviceInfo: ...
 
     def build(self, job: Job) -> None:
         """Only fills the cache. Several may run at once, and beside `evaluate`."""
@@ -47,41 +47,41 @@ class DeviceSlot:
     executor: Executor
 
 
-def local_places(wanted: str) -> list[DeviceSlot]:
+def local_slots(wanted: str) -> list[DeviceSlot]:
     cores = job_limit() or len(os.sched_getaffinity(0))
     if choose_device(wanted) == "cpu":
         return [DeviceSlot("the processor", cores, LocalExecutor(wanted, None))]
     count, visible = torch.cuda.device_count(), os.environ.get("CUDA_VISIBLE_DEVICES")
-    cards = visible.split(",")[:count] if visible else map(str, range(count))
+    gpus = visible.split(",")[:count] if visible else map(str, range(count))
     share = max(1, cores // count)
-    return [DeviceSlot(f"card {card}", share, LocalExecutor("cuda", card)) for card in cards]
+    return [DeviceSlot(f"card {gpu}", share, LocalExecutor("cuda", gpu)) for gpu in gpus]
 
 
 class LocalExecutor:
-    """Without a `card`, it takes the one that this process sees."""
+    """Without a `gpu`, it takes the one that this process sees."""
 
-    def __init__(self, device: str, card: str | None) -> None:
+    def __init__(self, device: str, gpu: str | None) -> None:
         self._device = device
         self._folder = tempfile.TemporaryDirectory(prefix="kernelgate-", ignore_cleanup_errors=True)
         self._building = {FAILURES_SETTING: self._folder.name, WRITES_SETTING: GIVE_UP}
         self._evaluating = self._building | {WRITES_SETTING: WAIT}
-        self._evaluating |= {} if card is None else {"CUDA_VISIBLE_DEVICES": card}
+        self._evaluating |= {} if gpu is None else {"CUDA_VISIBLE_DEVICES": gpu}
         self._process: EvaluationProcess | None = None
         self._builders: set[Worker] = set()
         self._closed = False
 
-    def start(self) -> Survey:
+    def start(self) -> DeviceInfo:
         with suppress(OSError):
             os.setpriority(os.PRIO_PROCESS, start_server().process.pid, _NICENESS)
         if self._process:
             self._process.close()
         self._process = EvaluationProcess(self._evaluating)
-        survey = self._process.call(partial(claim, self._device))
-        self._building[ARCHITECTURE_SETTING] = survey.architecture
-        return survey
+        info = self._process.call(partial(reserve_device, self._device))
+        self._building[ARCHITECTURE_SETTING] = info.architecture
+        return info
 
     def build(self, job: Job) -> None:
-        """Out of the card's sight. Whatever goes wrong, the evaluation meets it again."""
+        """Out of the gpu's sight. Whatever goes wrong, the evaluation meets it again."""
         environment = self._building | {"CUDA_VISIBLE_DEVICES": "", "MAX_JOBS": "1"}
         request = Load("candidate", job.entry.problem, job.entry.candidate, "cpu", job.dtype)
         with closing(ProcessWorker(job.options.limits, environment=environment)) as worker:

@@ -33,7 +33,7 @@ _imported: defaultdict[Path, Reads] = defaultdict(set)
 
 
 @contextmanager
-def noting_reads(problem: Path) -> Iterator[Reads]:
+def recording_reads(problem: Path) -> Iterator[Reads]:
     """The set is filled at the end, with what this process and its new workers have read."""
     reads: Reads = set()
     watch_reads()
@@ -53,7 +53,7 @@ def noting_reads(problem: Path) -> Iterator[Reads]:
 
 def digests_of(reads: Reads, entry: Entry, verdict: Verdict) -> dict[str, str]:
     """A file that was edited while it was in use gets a digest that nothing matches."""
-    found = {pattern: digest_of(pattern) for pattern in _missed(entry, verdict)}
+    found = {pattern: digest_of(pattern) for pattern in _missing_headers(entry, verdict)}
     for path, stamp in sorted(reads, key=str):
         now = stamp_of(path)
         name = (now and _package_list(path)) or path
@@ -95,7 +95,7 @@ def _imported_modules() -> Iterator[dict[str, object]]:
     return (names for names in every if names.get("__spec__"))
 
 
-def _missed(entry: Entry, verdict: Verdict) -> Iterator[str]:
+def _missing_headers(entry: Entry, verdict: Verdict) -> Iterator[str]:
     """Patterns for the places where a header that was not found may yet appear."""
     for finding in verdict.findings:
         beside = {entry.candidate.parent, Path(finding.file or entry.candidate).absolute().parent}

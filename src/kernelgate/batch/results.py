@@ -41,24 +41,24 @@ class Results:
             self._file.seek(0)
             while data := self._file.read(1 << 20):
                 _write(self._copy, data)
-            self._left = _state(os.fstat(self._file.fileno()))
+            self._last_state = _state(os.fstat(self._file.fileno()))
 
     def add(self, line: Line) -> None:
-        self.mend()
+        self.repair()
         data = f"{line.model_dump_json()}\n".encode()
         with self._writing():
             _write(self._file, data)
-            self._left = _state(os.fstat(self._file.fileno()))
+            self._last_state = _state(os.fstat(self._file.fileno()))
             _write(self._copy, data)
             os.fsync(self._file.fileno())
         self._keep(line)
 
-    def mend(self) -> None:
+    def repair(self) -> None:
         """Writes the file anew unless it is as this batch left it."""
         with self._writing():
             with suppress(FileNotFoundError):
                 size = os.fstat(self._copy.fileno()).st_size
-                if _state(found := self._path.stat()) == self._left and found.st_size == size:
+                if _state(found := self._path.stat()) == self._last_state and found.st_size == size:
                     return
             if not (self._path.exists() and self._is_at_path(self._file)):
                 if self._path.is_file():
@@ -71,7 +71,7 @@ class Results:
             shutil.copyfileobj(self._copy, self._file)
             self._file.flush()
             os.fsync(self._file.fileno())
-            self._left = _state(os.fstat(self._file.fileno()))
+            self._last_state = _state(os.fstat(self._file.fileno()))
         said = f"{self._path} was changed or removed while the batch ran, and was written again"
         print(harmless(said), file=sys.stderr)
 
@@ -137,4 +137,4 @@ def open_results(path: Path) -> Iterator[Results]:
         try:
             yield results
         finally:
-            results.mend()
+            results.repair()

@@ -18,7 +18,7 @@ from kernelgate.spec.suite import build_command
 from kernelgate.worker.parent.build_command import build_once
 
 
-class Earlier:
+class EarlierResults:
     """`local` is false for a cluster, whose nodes may have other packages than this machine."""
 
     def __init__(
@@ -27,7 +27,7 @@ class Earlier:
         self._lines, self._options, self._device, self._local = lines, options, device, local
         self._digest, self._builds = cache(digest_of), cache(self._build)
 
-    def settles(self, task: Task) -> bool:
+    def is_done(self, task: Task) -> bool:
         """A machine without a GPU keeps a GPU's verdicts, unless it is told to use its CPU."""
         line = self._lines.get(task.job.entry.id)
         if line is None or line.status is Status.NOT_RUN or line.key != task.key:

@@ -9,7 +9,7 @@ from concurrent.futures import ALL_COMPLETED, FIRST_COMPLETED, Future, ThreadPoo
 from dataclasses import dataclass, replace
 from queue import SimpleQueue
 
-from kernelgate.batch.attempt import Attempt, Survey
+from kernelgate.batch.attempt import Attempt, DeviceInfo
 from kernelgate.batch.executor import DeviceSlot
 from kernelgate.batch.job import Job, Line
 from kernelgate.environment import Device
@@ -26,23 +26,23 @@ class Task:
     job: Job
     key: str
     faults: tuple[str, ...] = ()
-    doubted: bool = False
+    killed_before: bool = False
     failed_at: DeviceSlot | None = None
 
 
 class Schedule:
     def __init__(self, tasks: Sequence[Task], slots: Sequence[DeviceSlot]) -> None:
-        self._waiting, self._places = deque(tasks), list(slots)
+        self._waiting, self._slots = deque(tasks), list(slots)
         self._working: list[
             DeviceSlot
-        ] = []  # one that is starting may wait long for its card's lock
+        ] = []  # one that is starting may wait long for its gpu's lock
         self._unfinished = len(tasks)
         self._changed = threading.Condition()
         self._events = SimpleQueue[Line | BaseException]()
 
     def lines(self) -> Generator[Line, None, None]:
         """One for each task, as they end. Raises `MachineError` once no station is left."""
-        slots = list(self._places)
+        slots = list(self._slots)
         try:
             total = self._unfinished
             for slot in slots:
@@ -73,14 +73,14 @@ class Schedule:
     def _work(self, slot: DeviceSlot, pool: ThreadPoolExecutor, device: Device) -> None:
         """Until all is done, or the station must start anew and gives back what it holds."""
         held: dict[Future[None], Task] = {}
-        sound, on_cpu = True, device == "cpu"
+        healthy, on_cpu = True, device == "cpu"
         with self._changed:
             self._working.append(slot)
-        while sound and self._fill(slot, pool, held):
+        while healthy and self._fill(slot, pool, held):
             # A wall clock would time the compilers too.
             built = wait(held, None, ALL_COMPLETED if on_cpu else FIRST_COMPLETED).done
             for future in [one for one in held if one in built][: None if on_cpu else 1]:
-                sound = sound and self._evaluate(slot, device, held.pop(future))
+                healthy = healthy and self._evaluate(slot, device, held.pop(future))
         with self._changed:
             self._working.remove(slot)
             for future, task in reversed(held.items()):
@@ -88,7 +88,7 @@ class Schedule:
                 self._waiting.appendleft(task)
             self._changed.notify_all()
 
-    def _start(self, slot: DeviceSlot) -> Survey:
+    def _start(self, slot: DeviceSlot) -> DeviceInfo:
         failure = MachineError("the batch has ended")
         for _ in range(_ATTEMPTS):
             try:
@@ -104,7 +104,7 @@ class Schedule:
         """Takes enough to keep its cores busy, but only its share. False when all is done."""
         with self._changed:
             while self._unfinished > 0:
-                share = min(2 * slot.cores, math.ceil(self._unfinished / len(self._places)))
+                share = min(2 * slot.cores, math.ceil(self._unfinished / len(self._slots)))
                 while len(held) < share and (task := self._take(slot)):
                     held[pool.submit(slot.executor.build, task.job)] = task
                 if held:
@@ -125,29 +125,31 @@ class Schedule:
         try:
             attempt = slot.executor.evaluate(task.job, task.key)
         except MachineError as error:
-            attempt = Attempt(not_run(MACHINE_FAULT, error), spent=True)
-        if attempt.spent and not attempt.fault:
+            attempt = Attempt(not_run(MACHINE_FAULT, error), needs_restart=True)
+        if attempt.needs_restart and not attempt.fault:
             cause = f"the problem of {task.job.entry.id} changed PyTorch itself"
             _log.warning("%s, so %s needs a new process", cause, slot.name)
-        doubt = None if task.doubted else attempt.doubt
-        fault = attempt.fault if len(task.faults) - task.doubted + 1 < _ATTEMPTS else None
+        memory_kill = None if task.killed_before else attempt.memory_kill
+        fault = attempt.fault if len(task.faults) - task.killed_before + 1 < _ATTEMPTS else None
         with self._changed:
-            if fault or doubt:
-                faults = (*task.faults, f"{slot.name}: {fault or doubt}")
-                doubted = task.doubted or bool(doubt)
-                self._waiting.append(replace(task, faults=faults, doubted=doubted, failed_at=slot))
+            if fault or memory_kill:
+                faults = (*task.faults, f"{slot.name}: {fault or memory_kill}")
+                killed_before = task.killed_before or bool(memory_kill)
+                self._waiting.append(
+                    replace(task, faults=faults, killed_before=killed_before, failed_at=slot)
+                )
             else:
                 self._unfinished -= 1
                 made = attempt.verdict, task.faults, attempt.files
                 self._events.put(Line.of(task.job, task.key, device, *made))
             self._changed.notify_all()
-        return not attempt.spent
+        return not attempt.needs_restart
 
     def _retire(self, slot: DeviceSlot, error: MachineError) -> None:
         with self._changed:
-            self._places.remove(slot)
+            self._slots.remove(slot)
             self._changed.notify_all()
-            if not self._places:
+            if not self._slots:
                 self._events.put(type(error)(f"{slot.name}: {error}"))
             elif self._unfinished > 0:
                 _log.warning("going on without %s: %s", slot.name, error)

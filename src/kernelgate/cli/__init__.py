@@ -40,7 +40,7 @@ app = typer.Typer(
 _PROFILE = "Also take memory, launches, energy and Nsight Compute's figures."
 
 
-class _PassesOn(TyperCommand):
+class _CommandWithPytestArguments(TyperCommand):
     """Keeps what follows `--` apart from the command's own arguments."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
@@ -71,7 +71,7 @@ def _main(
 # Each command imports `commands` itself, so that `--help` does not wait for PyTorch.
 
 
-@app.command(cls=_PassesOn)
+@app.command(cls=_CommandWithPytestArguments)
 def run(
     context: typer.Context,
     specs: Specs = None,
@@ -95,7 +95,7 @@ def run(
     warm_up()
     from kernelgate.cli import commands
 
-    with commands.started(context, progress=False) as (out, options):
+    with commands.set_up(context, progress=False) as (out, options):
         commands.run(out, specs or [], options, context.meta["passed_on"], verbose)
 
 
@@ -135,7 +135,7 @@ def check(
     warm_up(timing=False)
     from kernelgate.cli import commands
 
-    with commands.started(context) as (out, options):
+    with commands.set_up(context) as (out, options):
         commands.check(out, spec, candidate, options, size or [], verbose)
 
 
@@ -161,7 +161,7 @@ def evaluate(
     warm_up()
     from kernelgate.cli import commands
 
-    with commands.started(context) as (out, options):
+    with commands.set_up(context) as (out, options):
         commands.evaluate(out, spec, candidate, options, verbose)
 
 
@@ -199,7 +199,7 @@ def batch_command(
     warm_up()
     from kernelgate.cli import batch, commands
 
-    with commands.started(context, progress=False) as (output, options):
+    with commands.set_up(context, progress=False) as (output, options):
         batch.batch(output, manifest, results, options, ray)
 
 
@@ -219,7 +219,7 @@ def audit(
     warm_up(timing=False)
     from kernelgate.cli import commands
 
-    with commands.started(context) as (out, options):
+    with commands.set_up(context) as (out, options):
         commands.audit(out, specs or [], options)
 
 
@@ -233,7 +233,7 @@ def lint(
     """Check a candidate's source, without running it."""
     from kernelgate.cli import commands
 
-    with commands.started(context) as (out, options):
+    with commands.set_up(context) as (out, options):
         commands.lint(out, candidate, options)
 
 
@@ -250,7 +250,7 @@ def build(
     warm_up()
     from kernelgate.cli import commands
 
-    with commands.started(context) as (out, options):
+    with commands.set_up(context) as (out, options):
         commands.build(out, targets or [], options)
 
 
@@ -269,7 +269,7 @@ def serve(
     from kernelgate.cli import commands
     from kernelgate.tools import _serving
 
-    with commands.started(context, progress=False) as (_, options):
+    with commands.set_up(context, progress=False) as (_, options):
         _serving.serve(problem, options)
 
 
@@ -278,7 +278,7 @@ def gpu(context: typer.Context, json: Json = None) -> None:
     """Describe the card."""
     from kernelgate.cli import commands
 
-    with commands.started(context) as (out, _):
+    with commands.set_up(context) as (out, _):
         commands.gpu(out)
 
 

@@ -8,11 +8,11 @@ from pathlib import Path
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
-from kernelgate.batch.executor import local_places
+from kernelgate.batch.executor import local_slots
 from kernelgate.batch.job import Job, Line
 from kernelgate.batch.manifest import read_manifest
 from kernelgate.batch.results import open_results
-from kernelgate.batch.resume import Earlier
+from kernelgate.batch.resume import EarlierResults
 from kernelgate.batch.schedule import Schedule, Task
 from kernelgate.batch.score import Score, score
 from kernelgate.cli.output import Output
@@ -29,8 +29,8 @@ def batch(out: Output, manifest: Path, target: Path, options: Options, address: 
     jobs = [Job(entry, options) for entry in read_manifest(manifest)]
     with open_results(target) as results:
         tasks = [Task(job, job.key()) for job in jobs]
-        earlier = Earlier(results.latest, options, device, local=address is None)
-        tasks = [task for task in tasks if not earlier.settles(task)]
+        earlier = EarlierResults(results.latest, options, device, local=address is None)
+        tasks = [task for task in tasks if not earlier.is_done(task)]
         if len(tasks) < len(jobs):
             print(f"{len(jobs) - len(tasks)} of {len(jobs)} are in {harmless(str(target))} already")
         with closing(_evaluate(tasks, len(jobs), device, address)) as lines:
@@ -51,11 +51,11 @@ def _evaluate(
 
     with ExitStack() as stack:
         if address is None:
-            slots = local_places(device)
+            slots = local_slots(device)
         else:
-            from kernelgate.batch.cluster import cluster_places
+            from kernelgate.batch.cluster import cluster_slots
 
-            slots = stack.enter_context(cluster_places(address, device))
+            slots = stack.enter_context(cluster_slots(address, device))
         columns = (*Progress.get_default_columns(), MofNCompleteColumn())
         progress = stack.enter_context(Progress(*columns, console=console, redirect_stdout=False))
         bar = progress.add_task("evaluating", total=total, completed=total - len(tasks))

@@ -24,7 +24,7 @@ from kernelgate.text import harmless
 
 
 @contextmanager
-def started(context: typer.Context, progress: bool = True) -> Iterator[tuple[Output, Options]]:
+def set_up(context: typer.Context, progress: bool = True) -> Iterator[tuple[Output, Options]]:
     """The command's output, and those of its parameters that are options of the library."""
     given = {"cases" if name == "case" else name: value for name, value in context.params.items()}
     with command_output(given.get("json"), None, given.get("verbose", 0), progress) as out:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from kernelgate.cli.output import Output, exit_code_of
-from kernelgate.cli.revisions import Timing
+from kernelgate.cli.revisions import TimingOptions
 from kernelgate.compare.accepted import Accepted
 from kernelgate.compare.comparison import Bisection, Comparison, Side
 from kernelgate.compare.files import compare_files
@@ -35,7 +35,7 @@ def compare(
     merge_base: bool,
     everything: bool,
     suite: "Suite",
-    timing: Timing,
+    timing: TimingOptions,
 ) -> None:
     if any(map(_is_file, (base, head or ""))):
         if head is None:
@@ -62,7 +62,12 @@ def _is_file(name: str) -> bool:
 
 
 def _compare_revisions(
-    base: str, head: str | None, merge_base: bool, everything: bool, suite: "Suite", timing: Timing
+    base: str,
+    head: str | None,
+    merge_base: bool,
+    everything: bool,
+    suite: "Suite",
+    timing: TimingOptions,
 ) -> Comparison:
     repository = Repository.here()
     old, new = repository.commit(base), repository.commit(head) if head else None
@@ -70,8 +75,8 @@ def _compare_revisions(
         old = repository.merge_base(old, new or repository.commit("HEAD"))
     lines = Accepted(repository, new).since(old)
     with timing.revisions(repository) as revisions:
-        tally = replace(revisions, suite=suite, everything=everything).compare(old, new)
-    return tally.conclude(
+        builder = replace(revisions, suite=suite, everything=everything).compare(old, new)
+    return builder.conclude(
         Side(name=f"the merge base with {base}" if merge_base else base, commit=old),
         Side(name=head or "the working tree", commit=new or repository.working_tree()),
         timing.threshold,
@@ -79,9 +84,11 @@ def _compare_revisions(
     )
 
 
-def bisect(out: Output, ends: tuple[str, str] | Path, name: str | None, timing: Timing) -> None:
+def bisect(
+    out: Output, ends: tuple[str, str] | Path, name: str | None, timing: TimingOptions
+) -> None:
     """`ends` are two revisions, or the history whose open regressions give them."""
-    repository, culprits, troubles = Repository.here(), [], list[InputError | MachineError]()
+    repository, culprits, errors = Repository.here(), [], list[InputError | MachineError]()
     with timing.revisions(repository) as revisions:
         from kernelgate.regression.bisection import find_culprit
 
@@ -95,10 +102,10 @@ def bisect(out: Output, ends: tuple[str, str] | Path, name: str | None, timing: 
             try:
                 culprits.append(find_culprit(revisions, *one))
             except (InputError, MachineError) as error:
-                troubles.append(error)
+                errors.append(error)
     if not culprits:
-        raise troubles[0] if troubles else InputError("there is no slowdown to bisect")
-    findings: list[Finding] = [warn("not_bisected", str(error)) for error in troubles]
+        raise errors[0] if errors else InputError("there is no slowdown to bisect")
+    findings: list[Finding] = [warn("not_bisected", str(error)) for error in errors]
     print(*filter(None, [findings_text(findings)]), *map(shown.culprit_text, culprits), sep="\n")
     done = Bisection(status=Status.PASSED, findings=tuple(findings), culprits=tuple(culprits))
     out.json_text = done.model_dump_json(indent=2)
@@ -110,8 +117,8 @@ def _slower_ranges(
     revisions.checkouts.repository.line(good, bad)  # refuses ends in the wrong order
     if name:
         return [(name, good, bad)]
-    tally = replace(revisions, costs=False).compare(good, bad)
-    return [(one.name, good, bad) for one in tally.benchmarks if one.fails]
+    builder = replace(revisions, costs=False).compare(good, bad)
+    return [(one.name, good, bad) for one in builder.benchmarks if one.fails]
 
 
 def _open_ranges(repository: Repository, folder: Path, name: str | None) -> Iterator[Range]:

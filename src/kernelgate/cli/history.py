@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from kernelgate.cli.output import Output, exit_code_of
-from kernelgate.cli.revisions import Timing
+from kernelgate.cli.revisions import TimingOptions
 from kernelgate.compare.accepted import Accepted
 from kernelgate.compare.saved import read_saved
 from kernelgate.errors import InputError
@@ -36,7 +36,7 @@ def add(folder: Path, paths: Sequence[Path], revision: str | None) -> None:
         raise InputError("\n".join(refused))
 
 
-def check(out: Output, folder: Path, timing: Timing | None) -> None:
+def check(out: Output, folder: Path, timing: TimingOptions | None) -> None:
     history, shifts = _read(folder)
     if timing:
         _retime([shift for shift in shifts if shift.state == "open" and shift.series.spec], timing)
@@ -73,7 +73,7 @@ def _read(folder: Path) -> tuple[History, list[Shift]]:
     return history, find_shifts(history, Accepted(Repository.around_here()))
 
 
-def _retime(shifts: Sequence[Shift], timing: Timing) -> None:
+def _retime(shifts: Sequence[Shift], timing: TimingOptions) -> None:
     repository, suspects = Repository.around_here(), []
     for shift in shifts:
         if commits := shift.commits_in(repository):

@@ -43,7 +43,7 @@ def command_output(
     # A name must not fail in a bare container's locale.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="replace")
-    with _stdout_kept("-" in targets.values()), _ending_as_on_ctrl_c(), _redacted_streams():
+    with _stdout_to_stderr("-" in targets.values()), _sigterm_as_ctrl_c(), _redacted_streams():
         try:
             if json_target and json_target == markdown_target:
                 raise InputError("--json and --markdown cannot go to the same place")
@@ -54,13 +54,13 @@ def command_output(
             with logging_to_stderr(verbosity, progress):
                 yield out
         except KeyboardInterrupt:
-            _refuse(out, MachineError("the run was interrupted"))
+            _report_error(out, MachineError("the run was interrupted"))
             out.code = _INTERRUPTED
         except BrokenPipeError:  # as under `| head`
             os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
-            _refuse(out, MachineError("the output was closed"))
+            _report_error(out, MachineError("the output was closed"))
         except Exception as error:
-            _refuse(out, error)
+            _report_error(out, error)
     for field, target in targets.items():
         if (text := getattr(out, field)) and target == "-":
             print(harmless_json(text) if field == "json_text" else harmless(text))
@@ -68,7 +68,7 @@ def command_output(
             try:
                 write_whole(ready[field], text)
             except MachineError as error:
-                _refuse(out, error)
+                _report_error(out, error)
     raise typer.Exit(out.code)
 
 
@@ -78,7 +78,7 @@ def exit_code_of(verdict: Verdict) -> ExitCode:
     return ExitCode.MACHINE if verdict.status is Status.NOT_RUN else ExitCode.PASSED
 
 
-def _refuse(out: Output, error: Exception) -> None:
+def _report_error(out: Output, error: Exception) -> None:
     verdict = verdict_of(error)
     print(f"error: {harmless(verdict.findings[0].message)}", file=sys.stderr)
     out.code = ExitCode.BAD_INPUT if isinstance(error, InputError) else ExitCode.MACHINE
@@ -107,7 +107,7 @@ def _redacted_streams() -> Iterator[None]:
 
 
 @contextmanager
-def _ending_as_on_ctrl_c() -> Iterator[None]:
+def _sigterm_as_ctrl_c() -> Iterator[None]:
     """A job that is cancelled must leave no temporary folders, and no earlier run's verdict."""
     usual = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
@@ -117,7 +117,7 @@ def _ending_as_on_ctrl_c() -> Iterator[None]:
 
 
 @contextmanager
-def _stdout_kept(wanted: bool) -> Iterator[None]:
+def _stdout_to_stderr(wanted: bool) -> Iterator[None]:
     """Sends all text to standard error, by descriptor: a reference's C code may print too."""
     if not wanted:
         yield

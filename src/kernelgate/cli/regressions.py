@@ -16,7 +16,7 @@ from kernelgate.cli.options import (
     Timeout,
     Verbose,
 )
-from kernelgate.cli.revisions import Timing
+from kernelgate.cli.revisions import TimingOptions
 
 app = typer.Typer()
 history = typer.Typer(
@@ -74,7 +74,7 @@ def compare(
     from kernelgate.cli.output import command_output
 
     with command_output(json, markdown, verbose) as out:
-        timing = Timing(specs or [], threshold, device, seed, timeout, build_timeout)
+        timing = TimingOptions(specs or [], threshold, device, seed, timeout, build_timeout)
         compare.compare(out, base, head, merge_base, everything, suite.value, timing)
 
 
@@ -101,7 +101,7 @@ def bisect(
     from kernelgate.cli.output import command_output
 
     with command_output(json, verbosity=verbose) as out:
-        timing = Timing(specs or [], threshold, device, seed, timeout, build_timeout)
+        timing = TimingOptions(specs or [], threshold, device, seed, timeout, build_timeout)
         compare.bisect(out, (good, bad) if good else folder, benchmark, timing)
 
 
@@ -154,7 +154,7 @@ def check(
     from kernelgate.cli.output import command_output
 
     with command_output(json, markdown) as out:
-        timing = Timing(specs or [], _PERCENT, device, None, timeout, build_timeout)
+        timing = TimingOptions(specs or [], _PERCENT, device, None, timeout, build_timeout)
         history.check(out, folder, timing if retime else None)
 
 

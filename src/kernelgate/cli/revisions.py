@@ -16,7 +16,7 @@ _MOST_PERCENT = 1000
 
 
 @dataclass(frozen=True)
-class Timing:
+class TimingOptions:
     specs: Sequence[str]
     threshold_percent: float
     device: str

@@ -13,10 +13,10 @@ def warm_up(timing: bool = True) -> None:
     if not timing:  # idle threads that spin would take the cores from the other processes
         os.environ.setdefault("OMP_WAIT_POLICY", "passive")
     start_server()
-    _import_flow()
+    _import_library()
 
 
 @cache
-def _import_flow() -> None:
+def _import_library() -> None:
     with freeze_gc():
         import_module("kernelgate.session.tasks")

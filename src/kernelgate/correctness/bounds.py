@@ -18,7 +18,7 @@ _ATOL_SHARE = 0.02
 # A reference this far from the truth, in norm, computes something else: it is not rounding.
 _MOST_ROUNDING = 0.25
 # The smallest elements borrow the reference's errors from at least this many.
-_FEWEST_WITNESSES = 64
+_FEWEST_POOLED = 64
 _OCTAVES = 2200  # enough for every exponent of float64
 
 
@@ -106,7 +106,7 @@ class Bounds:
             matters = (factor * error > (self.rtol * size).clamp_(min=self.atol)).nonzero()[:, 0]
             errors.scatter_reduce_(0, octaves[matters], error[matters], "amax")
         counts[0] = 0  # the zeros
-        lowest = int((counts.cumsum(0) < min(_FEWEST_WITNESSES, float(counts.sum()) / 2)).sum())
+        lowest = int((counts.cumsum(0) < min(_FEWEST_POOLED, float(counts.sum()) / 2)).sum())
         reach = (torch.arange(_OCTAVES, device=errors.device) + 1).clamp(lowest, _OCTAVES - 1)
         return factor * errors.cummax(0).values[reach]
 

@@ -21,7 +21,7 @@ _SMALL = ("unguarded", "smallest", "odd", "past_warp")
 
 
 def check_case(context: CheckContext, case: Case) -> CaseCheck:
-    with _running(context) as runner:
+    with _open_runner(context) as runner:
         domain, probes = _probes(context, case)
         progress = _CaseProgress(runner)
         failed = progress.first_failure([*plain_trials(case, context.seed), *probes])
@@ -32,7 +32,7 @@ def check_case(context: CheckContext, case: Case) -> CaseCheck:
 
 
 def check_trials(context: CheckContext, case: Case) -> CaseCheck:
-    with _running(context) as runner:
+    with _open_runner(context) as runner:
         failed = (progress := _CaseProgress(runner)).first_failure(plain_trials(case, context.seed))
     return progress.check(case, report(context, failed) if failed else Verdict())
 
@@ -41,7 +41,7 @@ def check_briefly(
     context: CheckContext, case: Case, suspect: str | None
 ) -> tuple[CaseCheck, str | None]:
     """The status alone, and the trial that failed. The probes of code `suspect` go first."""
-    with _running(context) as runner:
+    with _open_runner(context) as runner:
         probes = [
             *plain_trials(case, context.seed),
             *(p for p in _probes(context, case)[1] if p.promised),
@@ -55,7 +55,7 @@ def check_briefly(
 def replay_trial(
     context: CheckContext, case: Case, name: str, sizes: Mapping[str, int]
 ) -> CaseCheck:
-    with _running(context) as runner:
+    with _open_runner(context) as runner:
         probes = [*plain_trials(case, context.seed), *_probes(context, case)[1]]
         known = {one.name: one for probe in probes for one in probe.with_milder()}
         if name not in known:
@@ -78,7 +78,7 @@ def _probes(context: CheckContext, case: Case) -> tuple[Domain, list[Probe]]:
 
 def small_trials(context: CheckContext, case: Case) -> list[tuple[Trial, tuple[str, ...]]]:
     """For a slow tool: the case at usual sizes and at small edges, and the gradients to take."""
-    with _running(context) as runner:
+    with _open_runner(context) as runner:
         probes = [p for p in _probes(context, case)[1] if p.promised and p.name.startswith(_SMALL)]
         return [(p.trial, case.differentiable) for p in probes if not runner.skip_reason(p)]
 
@@ -124,7 +124,7 @@ class _CaseProgress:
 
 
 @contextmanager
-def _running(context: CheckContext) -> Iterator[Runner]:
+def _open_runner(context: CheckContext) -> Iterator[Runner]:
     with scratch_folder() as folder:
         yield (runner := Runner(context, folder))
         runner.release()

@@ -48,15 +48,15 @@ def compare(got: Tensor, expected: Expected) -> tuple[OutputCheck, Finding | Non
     flat, value, true_value, allowed = scan.first
     parts = 2 if got.is_complex() else 1
     index = [int(i) for i in numpy.unravel_index(flat // parts, tuple(got.shape))]
-    tally = f"{scan.wrong} of {got.numel() * parts} values are wrong"
+    counts = f"{scan.wrong} of {got.numel() * parts} values are wrong"
     message = (
         f"{expected.name}{index or ''} is {value:.9g} and should be {true_value:.9g} within "
-        f"{allowed:.3g}; {tally}"
+        f"{allowed:.3g}; {counts}"
     )
     if _is_poison(got[tuple(index)]):
         message = (
             f"{expected.name}{index or ''} still holds the poison of fresh memory: it was never "
-            f"written, or was made from such memory; {tally}"
+            f"written, or was made from such memory; {counts}"
         )
         return check, Finding(code="output_not_written", message=message)
     if own and own.max_abs >= check.error.max_abs / 2 and math.isfinite(value):

@@ -8,10 +8,10 @@ from kernelgate.correctness.shrink import shrink
 from kernelgate.problem.domain import Domain
 from kernelgate.record import Finding, Status, Verdict
 
-_OF_VALUES = ("wrong_value", "not_finite", "output_not_written")
+_VALUE_CODES = ("wrong_value", "not_finite", "output_not_written")
 _NOT_TRIED_AGAIN = ("out_of_memory", "inputs_differ", "not_deterministic", "seed_ignored")
 # An input's bands are so loud that reading one makes an error at least this much larger.
-_LOUDER = 1e3
+_GUARD_READ_FACTOR = 1e3
 
 _STALE_RESULT = Finding(
     code="stale_result",
@@ -43,14 +43,16 @@ def explain(runner: Runner, failed: Attempt, domain: Domain) -> Verdict:
     runner.restart()
     alone = runner.attempt(failed.probe)
     if alone.code != failed.code:
-        from_history = (
-            alone.passed and failed.code in _OF_VALUES and not failed.probe.conditions.stream
+        from_earlier_calls = (
+            alone.passed and failed.code in _VALUE_CODES and not failed.probe.conditions.stream
         )
-        causes = [_history(failed)] if from_history else list(_causes(failed))
+        causes = (
+            [_cause_from_earlier_calls(failed)] if from_earlier_calls else list(_causes(failed))
+        )
         return _verdict(runner.context, failed, failed, causes, replay=False)
     causes = list(_causes(failed))
     gaps = failed.probe.conditions.view == "strided"  # which hold the bands' values too
-    if failed.code in _OF_VALUES and not gaps and _reads_outside(runner, alone):
+    if failed.code in _VALUE_CODES and not gaps and _reads_outside(runner, alone):
         causes.insert(0, _READ_OUTSIDE)
     smallest = shrink(runner, alone, domain.sizes)
     return _verdict(runner.context, failed, smallest, causes)
@@ -66,10 +68,10 @@ def warning(context: CheckContext, failed: Attempt) -> Finding:
     probe, seen = failed.probe, failed.verdict.findings[0]
     message = f"{_where(failed)}: it fails when {probe.what}. {seen.message.splitlines()[0]}"
     changes = {"code": probe.code, "message": message, "severity": "warning"}
-    return seen.model_copy(update=changes | _placed(context, failed))
+    return seen.model_copy(update=changes | _case_and_replay(context, failed))
 
 
-def _history(failed: Attempt) -> Finding:
+def _cause_from_earlier_calls(failed: Attempt) -> Finding:
     if failed.repeated:
         return _STALE_RESULT
     return _STALE_STATE if failed.state_changed else _NOT_REPEATABLE
@@ -84,14 +86,14 @@ def _reads_outside(runner: Runner, loud: Attempt) -> bool:
     errors = [
         max((o.error.max_abs for o in one.record.outputs), default=0) for one in (loud, quiet)
     ]
-    return bool(quiet.record.outputs) and errors[0] > _LOUDER * errors[1]
+    return bool(quiet.record.outputs) and errors[0] > _GUARD_READ_FACTOR * errors[1]
 
 
 def _causes(failed: Attempt) -> Iterator[Finding]:
     if failed.probe.code and failed.verdict.status is not Status.REJECTED:
         message = f"the plain trials passed, and here {failed.probe.what}"
         yield Finding(code=failed.probe.code, message=message)
-    if failed.code in _OF_VALUES and failed.unmatched:
+    if failed.code in _VALUE_CODES and failed.unmatched:
         names = ", ".join(failed.unmatched[:8])
         message = f"nothing of the candidate has the name and shape of {names}, so it was not set"
         yield Finding(code="state_mismatch", message=message)
@@ -116,12 +118,14 @@ def _verdict(
     ]
     verdict = Verdict(status=shown.verdict.status, findings=(*seen, *causes))
     kept = context.keep(shown.snapshot, verdict) if context.keep and shown.snapshot else None
-    placed = _placed(context, shown, replay)
+    placed = _case_and_replay(context, shown, replay)
     findings = (one.model_copy(update=placed) for one in filter(None, [*verdict.findings, kept]))
     return Verdict(status=verdict.status, findings=tuple(findings))
 
 
-def _placed(context: CheckContext, attempt: Attempt, replay: bool = True) -> dict[str, str]:
+def _case_and_replay(
+    context: CheckContext, attempt: Attempt, replay: bool = True
+) -> dict[str, str]:
     trial = attempt.probe.trial
     alone = {"trial": attempt.probe.name, "trial_sizes": trial.variation.sizes} if replay else {}
     return {"case": trial.case, "reproduce": context.reproduce(cases=[trial.case], **alone)}

@@ -17,7 +17,7 @@ from kernelgate.record import CaseCheck
 # A parameter that moves no output by this share of its size, in float64, has no effect.
 _NO_EFFECT = 1e-9
 # A suggested tolerance lies this far below a flaw's error.
-_ROOM = 4
+_MARGIN = 4
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Flaw:
     """Flaws that are equal, in several cases, need to be caught in only one of them."""
 
     mutation: Mutation
-    runner: str
+    target: str
     what: str
     suspect: str | None = field(default=None, compare=False)  # the code of the likeliest probes
 
@@ -69,7 +69,7 @@ def _of_output(index: int, name: str, output: Tensor) -> Iterator[Flaw]:
 
 def is_harmless(problem: Problem, flaw: Flaw, trial: Trial, device: Device) -> bool:
     """No spec could tell if a bias before a normalisation were ignored, or what `out` held."""
-    kind, name = flaw.mutation.flaw, flaw.runner
+    kind, name = flaw.mutation.flaw, flaw.target
     written = kind == "ignored_input" and name in problem.draw(trial, device).in_place
     if not (written or kind == "ignored_parameter") or problem.randomness:
         return False
@@ -92,7 +92,7 @@ def is_harmless(problem: Problem, flaw: Flaw, trial: Trial, device: Device) -> b
 
 def remedy(problem: Problem, flaw: Flaw, checks: Sequence[CaseCheck]) -> str:
     """`checks` are those that the flawed reference passed."""
-    kind, name = flaw.mutation.flaw, flaw.runner
+    kind, name = flaw.mutation.flaw, flaw.target
     outputs = [output for check in checks for trial in check.trials for output in trial.outputs]
     outputs = [output for output in outputs if kind not in OUTPUT_FLAWS or output.name == name]
     worst = max(outputs, key=lambda output: output.error.max_abs)
@@ -102,8 +102,11 @@ def remedy(problem: Problem, flaw: Flaw, checks: Sequence[CaseCheck]) -> str:
         change = "Change `get_inputs`, or write a spec, so that"
     elif kind == "ignored_parameter":
         change = f"Give `state.{name}` a generator, or a wider one, so that"
-    elif error > _ROOM * own:
-        atol, rtol = min(worst.atol, error / _ROOM), min(worst.rtol, worst.error.mean_rel / _ROOM)
+    elif error > _MARGIN * own:
+        atol, rtol = (
+            min(worst.atol, error / _MARGIN),
+            min(worst.rtol, worst.error.mean_rel / _MARGIN),
+        )
         change = (
             f"Lower `tolerance` to atol {atol:.1e} and rtol {rtol:.1e}, or change `inputs` so that"
         )

@@ -62,18 +62,18 @@ def _largest(values: Tensor) -> tuple[float, int]:
     return float(values.flatten()[at]), at
 
 
-def _normal_chance(score: float, looks: int) -> float:
-    return looks * math.erfc(score / math.sqrt(2))
+def _normal_chance(score: float, count: int) -> float:
+    return count * math.erfc(score / math.sqrt(2))
 
 
 def _shape(uniforms: Tensor) -> Iterator[Evidence]:
     """Kolmogorov's distance, under the Dvoretzky-Kiefer-Wolfowitz bound."""
     for name, groups in _groups(uniforms):
-        looks, size = groups.shape
+        count, size = groups.shape
         middles = (torch.arange(size, device=groups.device).double() + 0.5) / size
         gap, at = _largest((groups.sort().values - middles).abs().amax(1) + 0.5 / size)
         what = f"the distribution function of {name.format(at)} is off by {gap:.3g}"
-        yield Evidence("wrong_distribution", what, looks * 2 * math.exp(-2 * size * gap**2))
+        yield Evidence("wrong_distribution", what, count * 2 * math.exp(-2 * size * gap**2))
 
 
 def _moments(uniforms: Tensor) -> Iterator[Evidence]:
@@ -81,17 +81,17 @@ def _moments(uniforms: Tensor) -> Iterator[Evidence]:
     from scipy import special  # slow to import, and only random outputs need it
 
     for name, groups in _groups(_scores(uniforms)):
-        looks, size = groups.shape
+        count, size = groups.shape
         shift, at = _largest(groups.mean(1).abs())
         what = f"the mean of {name.format(at)} is off by {shift:.3g} standard deviations"
-        yield Evidence("wrong_distribution", what, _normal_chance(shift * math.sqrt(size), looks))
+        yield Evidence("wrong_distribution", what, _normal_chance(shift * math.sqrt(size), count))
         squares = groups.square().sum(1)
         for sign, tail in ((1, special.chdtrc), (-1, special.chdtr)):
             total, at = _largest(sign * squares)
             what = (
                 f"the variance of {name.format(at)} is {abs(total) / size:.4g} times the right one"
             )
-            yield Evidence("wrong_distribution", what, looks * float(tail(size, abs(total))))
+            yield Evidence("wrong_distribution", what, count * float(tail(size, abs(total))))
 
 
 def _tails(uniforms: Tensor) -> Iterator[Evidence]:

@@ -25,8 +25,8 @@ def shrink(runner: Runner, failed: Attempt, sizes: Sequence[FreeSize]) -> Attemp
 
     for size in sizes:
         good, bad = size.smallest - 1, failed.record.sizes.get(size.names[0], 0)
-        rungs = [size.smallest, *(2**power + 1 for power in range(bad.bit_length()))]
-        for extent in rungs:
+        first_tries = [size.smallest, *(2**power + 1 for power in range(bad.bit_length()))]
+        for extent in first_tries:
             if good < extent < bad:
                 good, bad = (good, extent) if fails_at(size, extent) else (extent, bad)
         while bad - good > 1:

@@ -50,7 +50,7 @@ def evaluate(
                 "candidate", (), pipeline.pool.early, tamper_checked=False
             )
         refused = linted.status is not Status.PASSED
-        verdict = linted if refused else _judge(pipeline, cases, require_kernel)
+        verdict = linted if refused else _run_stages(pipeline, cases, require_kernel)
         findings = overall([verdict, linted]).findings
         result = pipeline.result().model_copy(
             update={"status": verdict.status, "findings": findings}
@@ -61,7 +61,7 @@ def evaluate(
     return make_record([result], settings).model_copy(update={"kernelbench": theirs})
 
 
-def _judge(pipeline: Pipeline, cases: Sequence[Case], require_kernel: bool) -> Verdict:
+def _run_stages(pipeline: Pipeline, cases: Sequence[Case], require_kernel: bool) -> Verdict:
     pipeline.pool.start("eager")
     if pipeline.settings.profile and pipeline.build().status is Status.PASSED:
         pipeline.profiler.start()
@@ -81,11 +81,11 @@ def _judge(pipeline: Pipeline, cases: Sequence[Case], require_kernel: bool) -> V
             return overall([result, unfinished("not_profiled", message)])
         return result
     return overall(
-        [result, attempt(lambda: _launches(pipeline, passed, require_kernel), Verdict())]
+        [result, attempt(lambda: _check_launches(pipeline, passed, require_kernel), Verdict())]
     )
 
 
-def _launches(pipeline: Pipeline, cases: Sequence[Case], require_kernel: bool) -> Verdict:
+def _check_launches(pipeline: Pipeline, cases: Sequence[Case], require_kernel: bool) -> Verdict:
     profiled = (one.profiles[0].launches for one in pipeline.result().benchmarks if one.profiles)
     if any(launches and launches.has_custom for launches in profiled):
         return Verdict()

@@ -21,7 +21,7 @@ _ARGUMENTS = (
 )
 
 
-class _Given:
+class _SpecCollector:
     """Collects the specs directly: as arguments, pytest would parse `[` and `::` in their paths."""
 
     def __init__(self, specs: Sequence[Path]) -> None:
@@ -60,7 +60,7 @@ def run_specs(
     arguments += ["--capture=no", "--verbose"] if verbosity else []
     run.shows_log = bool(verbosity)
     try:
-        return pytest.main(arguments, plugins=[run, _Given(specs)])
+        return pytest.main(arguments, plugins=[run, _SpecCollector(specs)])
     except PerformanceRegression:
         run.amend(Status.REJECTED, "slower", "--benchmark-compare-fail found a regression")
         return ExitCode.FAILED

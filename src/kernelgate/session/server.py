@@ -21,7 +21,7 @@ from kernelgate.worker.parent.launcher import start_server
 Send = Callable[[object], None]
 
 
-class _Forward(logging.Handler):
+class _ForwardingHandler(logging.Handler):
     def __init__(self, send: Send) -> None:
         super().__init__()
         self._send = send
@@ -37,7 +37,7 @@ def _end_with_parent(folder: str) -> None:
     os._exit(0)
 
 
-def _show_progress(send: Send) -> None:
+def _send_heartbeats(send: Send) -> None:
     from kernelgate.worker.parent.process import ProcessWorker
 
     seen = 0
@@ -60,9 +60,9 @@ def _serve(channel: Connection) -> None:
             channel.send(message)
 
     log = logging.getLogger("kernelgate")
-    log.addHandler(_Forward(send))
+    log.addHandler(_ForwardingHandler(send))
     log.propagate = False
-    threading.Thread(target=_show_progress, args=[send], daemon=True).start()
+    threading.Thread(target=_send_heartbeats, args=[send], daemon=True).start()
     while True:
         folder, environment, level, call = channel.recv()
         log.setLevel(level or logging.DEBUG)

@@ -16,12 +16,12 @@ from kernelgate.tools._findings import CANDIDATE_FILE
 
 def get_gpu_specs() -> dict[str, Any]:
     """Describe the GPU. Without one, `gpu` is None and a finding says why."""
-    return _answer(replies.GpuReply, replies.gpu_reply, "describe_gpu", "")
+    return _run_tool(replies.GpuReply, replies.gpu_reply, "describe_gpu", "")
 
 
 def static_check(kernel_code: str, *, require_kernel: bool = True) -> dict[str, Any]:
     """Check a candidate's source without running it. `require_kernel` rejects plain PyTorch."""
-    return _answer(
+    return _run_tool(
         replies.Reply, replies.Reply.of, "lint", kernel_code, require_kernel=require_kernel
     )
 
@@ -38,7 +38,7 @@ def compile_kernel(
 
     That needs no GPU. With a problem file, the candidate may use that file's globals.
     """
-    return _answer(
+    return _run_tool(
         *(replies.CompileReply, replies.compile_reply, "compile", kernel_code, problem),
         device=device,
         timeout=timeout,
@@ -57,7 +57,7 @@ def run_correctness(
     build_timeout: float | None = None,
 ) -> dict[str, Any]:
     """Compile a candidate and check it against a problem file or a spec."""
-    return _answer(
+    return _run_tool(
         *(replies.CheckReply, replies.check_reply, "check", kernel_code, problem),
         device=device,
         timeout=timeout,
@@ -79,7 +79,7 @@ def submit_kernel(
     require_kernel: bool = False,
 ) -> dict[str, Any]:
     """Lint, compile and check a candidate, and time it against the reference."""
-    return _answer(
+    return _run_tool(
         *(replies.SubmitReply, replies.submit_reply, "evaluate", kernel_code, problem),
         device=device,
         timeout=timeout,
@@ -91,7 +91,7 @@ def submit_kernel(
     )
 
 
-def _answer(
+def _run_tool(
     kind: type[replies.Reply],
     reply_of: Callable[[Any], replies.Reply],
     task: str,

@@ -20,19 +20,19 @@ _CANDIDATE = re.compile(rf"(?<![\w./-])(?:[\w./-]*/)?{re.escape(CANDIDATE_FILE)}
 _UNPRINTABLE = re.compile(r"\x1b\[[0-9;]*m|[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
-class Note(Value):
+class ShortFinding(Value):
     code: str
     severity: Literal["error", "warning"]
     message: str
     line: int | None
 
 
-def notes_of(findings: Iterable[Finding]) -> list[Note]:
+def short_findings(findings: Iterable[Finding]) -> list[ShortFinding]:
     """Errors come first. What several cases say alike is said once."""
     distinct: dict[tuple[object, ...], Finding] = {}
     for finding in sorted(findings, key=lambda finding: finding.severity != "error"):
         distinct.setdefault((finding.code, finding.message, finding.file, finding.line), finding)
-    return [_note(finding) for finding in distinct.values()]
+    return [_short_finding(finding) for finding in distinct.values()]
 
 
 def shortened(text: str, most: int) -> str:
@@ -43,7 +43,7 @@ def shortened(text: str, most: int) -> str:
     return text[: most - tail - len(_CUT)] + _CUT + text[-tail:]
 
 
-def _note(finding: Finding) -> Note:
+def _short_finding(finding: Finding) -> ShortFinding:
     name = Path(finding.file or "").name
     own, places = name == CANDIDATE_FILE, []
     if finding.case not in (None, "default"):
@@ -51,7 +51,7 @@ def _note(finding: Finding) -> Note:
     if name and not own:
         places.append(f"{name}:{finding.line}" if finding.line else name)
     message = _UNPRINTABLE.sub("", _without_paths(": ".join([*places, finding.message])))
-    return Note(
+    return ShortFinding(
         code=finding.code,
         severity=finding.severity,
         message=shortened(message, _LONGEST_MESSAGE),

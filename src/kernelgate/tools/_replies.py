@@ -13,7 +13,7 @@ from kernelgate.record import (
     Status,
     Verdict,
 )
-from kernelgate.tools._findings import Note, notes_of, shortened
+from kernelgate.tools._findings import ShortFinding, short_findings, shortened
 from kernelgate.value import Value
 
 _MOST_FINDINGS = 6
@@ -29,14 +29,14 @@ _NOTHING_COMPILED = Finding(
 
 class Reply(Value):
     status: Status
-    findings: tuple[Note, ...]
+    findings: tuple[ShortFinding, ...]
     findings_omitted: int
 
     @classmethod
     def of(cls, verdict: Verdict, **figures: object) -> Self:
-        notes = notes_of(verdict.findings)
-        shown = notes[:_MOST_FINDINGS]
-        said = {"findings": shown, "findings_omitted": len(notes) - len(shown)}
+        findings = short_findings(verdict.findings)
+        shown = findings[:_MOST_FINDINGS]
+        said = {"findings": shown, "findings_omitted": len(findings) - len(shown)}
         return cls.model_validate({"status": verdict.status, **said, **figures})
 
 

@@ -1,4 +1,4 @@
-"""Serves an offer by the Model Context Protocol. Only this module imports `mcp`."""
+"""Serves an toolset by the Model Context Protocol. Only this module imports `mcp`."""
 
 import asyncio
 import json
@@ -12,7 +12,7 @@ from mcp.server.lowlevel import Server
 from mcp.server.stdio import stdio_server
 
 from kernelgate import __version__
-from kernelgate.tools._offer import Offer, Tool
+from kernelgate.tools._toolset import Tool, Toolset
 
 _PROBLEM = types.Resource(
     uri="kernelgate://problem",
@@ -26,23 +26,23 @@ _KERNEL_CODE = {
 }
 
 
-async def converse(offer: Offer, reading: TextIO, writing: TextIO) -> None:
+async def run_server(toolset: Toolset, reading: TextIO, writing: TextIO) -> None:
     """Returns when the client's input ends, even if a call is still running."""
     # One thread, because a call that the client cancels runs on, and the next must wait for it.
-    server = _make_server(offer, ThreadPoolExecutor(1))
+    server = _make_server(toolset, ThreadPoolExecutor(1))
     async with stdio_server(anyio.wrap_file(reading), anyio.wrap_file(writing)) as (inbox, outbox):
         await server.run(inbox, outbox, server.create_initialization_options())
 
 
-def _make_server(offer: Offer, thread: Executor) -> Server[object]:
+def _make_server(toolset: Toolset, thread: Executor) -> Server[object]:
     async def list_tools(context: object, params: object) -> types.ListToolsResult:
-        return types.ListToolsResult(tools=[_listed(*item) for item in offer.tools.items()])
+        return types.ListToolsResult(tools=[_listed(*item) for item in toolset.tools.items()])
 
     async def call_tool(
         context: object, params: types.CallToolRequestParams
     ) -> types.CallToolResult:
-        if (tool := offer.tools.get(params.name)) is None:
-            known = ", ".join(offer.tools)
+        if (tool := toolset.tools.get(params.name)) is None:
+            known = ", ".join(toolset.tools)
             raise MCPError(types.INVALID_PARAMS, f"no tool {params.name!r:.60}; there are {known}")
         arguments = params.arguments or {}
         wanted = {"kernel_code": str} if tool.takes_code else {}
@@ -64,14 +64,14 @@ def _make_server(offer: Offer, thread: Executor) -> Server[object]:
         if params.uri != _PROBLEM.uri:
             raise MCPError(types.INVALID_PARAMS, f"the only resource is {_PROBLEM.uri}")
         source = types.TextResourceContents(
-            uri=_PROBLEM.uri, mime_type=_PROBLEM.mime_type, text=offer.source
+            uri=_PROBLEM.uri, mime_type=_PROBLEM.mime_type, text=toolset.source
         )
         return types.ReadResourceResult(contents=[source])
 
     return Server(
         "kernelgate",
         version=__version__,
-        instructions=offer.instructions,
+        instructions=toolset.instructions,
         on_list_tools=list_tools,
         on_call_tool=call_tool,
         on_list_resources=list_resources,

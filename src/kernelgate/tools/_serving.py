@@ -12,21 +12,21 @@ from typing import NoReturn, TextIO
 from kernelgate.errors import ExitCode, MachineError
 from kernelgate.session.options import Options
 from kernelgate.session.warm import shared
-from kernelgate.tools._offer import make_offer
+from kernelgate.tools._toolset import make_toolset
 
 
 def serve(spec: str, options: Options) -> NoReturn:
     reading, writing = _take_standard_streams()
     shared.start()
-    offer = make_offer(spec, options)
+    toolset = make_toolset(spec, options)
     try:
-        from kernelgate.tools._server import converse
+        from kernelgate.tools._server import run_server
     except ImportError as error:
         raise MachineError(
             f"the server needs the mcp package ({error}). "
             "Install it with `pip install 'mcp>=2.4,<3'`."
         ) from None
-    asyncio.run(_until_the_end(converse(offer, reading, writing)))
+    asyncio.run(_run_then_exit(run_server(toolset, reading, writing)))
 
 
 def _take_standard_streams() -> tuple[TextIO, TextIO]:
@@ -39,21 +39,21 @@ def _take_standard_streams() -> tuple[TextIO, TextIO]:
     return reading, writing
 
 
-async def _until_the_end(conversation: Awaitable[None]) -> NoReturn:
+async def _run_then_exit(server: Awaitable[None]) -> NoReturn:
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        asyncio.get_running_loop().add_signal_handler(number, _leave, 128 + number)
+        asyncio.get_running_loop().add_signal_handler(number, _exit_now, 128 + number)
     code = ExitCode.PASSED
     try:
-        await conversation
+        await server
     except* ConnectionError:
         pass  # the client went before its reply
     except* Exception:
         traceback.print_exc()
         code = ExitCode.MACHINE
-    _leave(code)
+    _exit_now(code)
 
 
-def _leave(code: int) -> NoReturn:
+def _exit_now(code: int) -> NoReturn:
     """A usual exit would wait for a running call. The keepers end its workers once we are gone."""
     shared.stop()
     with suppress(OSError, ValueError):

@@ -97,7 +97,7 @@ def test_a_problem_that_replaces_a_function_needs_a_new_process(tmp_path, monkey
     monkeypatch.setattr(torch, "randn", torch.randn)  # restores it after the test
     write_manifest(tmp_path, {"a": "def ("}, {"a": f"{PROBLEM}\n{patch}"})
     (entry,) = read_manifest(tmp_path / "all.jsonl")
-    assert attempt(Job(entry, OPTIONS), "cpu").spent == bool(patch)
+    assert attempt(Job(entry, OPTIONS), "cpu").needs_restart == bool(patch)
 
 
 def test_a_problem_that_imports_the_compiler_needs_no_new_process(tmp_path):
@@ -108,7 +108,7 @@ def test_a_problem_that_imports_the_compiler_needs_no_new_process(tmp_path):
     with closing(LocalExecutor("cpu", None)) as executor:
         executor.start()
         made = executor.evaluate(job, job.key())
-    assert (made.verdict.status, made.spent) == ("compile_error", False)
+    assert (made.verdict.status, made.needs_restart) == ("compile_error", False)
 
 
 def test_only_an_evaluation_that_makes_no_progress_is_stopped(tmp_path, monkeypatch):

@@ -15,7 +15,7 @@ from kernelgate.batch.inputs import digests_of
 from kernelgate.batch.job import Job, Line
 from kernelgate.batch.manifest import Entry
 from kernelgate.batch.results import open_results
-from kernelgate.batch.resume import Earlier
+from kernelgate.batch.resume import EarlierResults
 from kernelgate.batch.schedule import Task
 from kernelgate.errors import MachineError
 from kernelgate.record import Verdict
@@ -50,8 +50,8 @@ def judge(executor, tmp_path, monkeypatch):
 
 def holds(line, **options):
     job = Job(Entry("a", Path(line.problem), Path(line.candidate), None), OPTIONS)
-    earlier = Earlier({"a": line}, OPTIONS.model_copy(update=options), "cpu", local=True)
-    return earlier.settles(Task(job, job.key()))
+    earlier = EarlierResults({"a": line}, OPTIONS.model_copy(update=options), "cpu", local=True)
+    return earlier.is_done(Task(job, job.key()))
 
 
 def test_an_edit_to_any_file_that_was_read_is_judged_again(tmp_path, judge):
@@ -142,7 +142,7 @@ def test_the_same_file_in_another_folder_is_judged_again(tmp_path, judge):
     (tmp_path / "copy").mkdir()
     copy = Path(shutil.copy(line.candidate, tmp_path / "copy"))
     job = Job(Entry("a", Path(line.problem), copy, None), OPTIONS)
-    assert not Earlier({"a": line}, OPTIONS, "cpu", local=True).settles(Task(job, job.key()))
+    assert not EarlierResults({"a": line}, OPTIONS, "cpu", local=True).is_done(Task(job, job.key()))
 
 
 def test_a_source_of_a_specs_own_build_is_judged_again(tmp_path, judge):

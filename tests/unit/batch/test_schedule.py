@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from kernelgate.batch.attempt import Attempt, Survey
+from kernelgate.batch.attempt import Attempt, DeviceInfo
 from kernelgate.batch.executor import DeviceSlot
 from kernelgate.batch.job import Job
 from kernelgate.batch.manifest import Entry
@@ -25,7 +25,7 @@ class Fake:
 
     def start(self):
         self.step("start", None)
-        return Survey(self.device, "90a")
+        return DeviceInfo(self.device, "90a")
 
     def build(self, job):
         self.step("build", job.entry.id)
@@ -75,7 +75,7 @@ def test_all_cores_compile_at_once_and_go_on_while_the_gpu_is_busy():
 
 def test_an_executor_restarts_after_a_problem_patches_pytorch_and_says_why(caplog):
     executor = Fake()
-    executor.evaluate = lambda job, key: Attempt(Verdict(), spent=job.entry.id == "0")
+    executor.evaluate = lambda job, key: Attempt(Verdict(), needs_restart=job.entry.id == "0")
     lines = run(3, executor, cores=1)
     assert [line.faults for line in lines.values()] == [()] * 3
     assert executor.log.count(("start", None)) == 2

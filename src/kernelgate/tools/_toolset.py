@@ -62,13 +62,13 @@ class Tool:
 
 
 @dataclass(frozen=True)
-class Offer:
+class Toolset:
     instructions: str
     source: str
     tools: dict[str, Tool]
 
 
-def make_offer(spec: str, options: Options) -> Offer:
+def make_toolset(spec: str, options: Options) -> Toolset:
     """Raises InputError for a bad problem. Without a seed, each call draws its own."""
     task, require_kernel = Task(spec, None, options), options.require_kernel
     problem, _, cases = task.load(settings := task.settings())
@@ -88,7 +88,7 @@ def make_offer(spec: str, options: Options) -> Offer:
         ),
     }
     source, rules = _source(problem), _rules(problem, settings, require_kernel)
-    return Offer(_TASK.format(rules=rules, source=source), source, tools)
+    return Toolset(_TASK.format(rules=rules, source=source), source, tools)
 
 
 def _try_drawing(problem: Problem, case: Case, settings: Settings) -> None:
