@@ -67,7 +67,7 @@ class _Remote:
     def start(self) -> DeviceInfo:
         self.close()
         actors = ray.remote(LocalExecutor).options(**self._options)
-        self._actor = actors.remote(self._device, None, print)
+        self._actor = actors.remote(self._device, None)
         self._call(lambda actor: actor.__ray_ready__.remote(), _PLACEMENT_LIMIT_S)
         info: DeviceInfo = self._call(lambda actor: actor.start.remote())
         return info
