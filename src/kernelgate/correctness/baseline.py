@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from kernelgate.correctness.calls import STAGE
 from kernelgate.correctness.case import scratch_folder
 from kernelgate.correctness.probes import Probe
 from kernelgate.correctness.runner import CheckContext
-from kernelgate.correctness.trial import STAGE, TrialRun
+from kernelgate.correctness.trial import TrialRun
 from kernelgate.correctness.truth import Oracle
 from kernelgate.errors import MachineError
 from kernelgate.problem.definition import Trial

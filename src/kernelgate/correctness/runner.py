@@ -4,9 +4,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from kernelgate.correctness.calls import STAGE
 from kernelgate.correctness.probes import Probe
 from kernelgate.correctness.snapshot import Snapshot
-from kernelgate.correctness.trial import STAGE, TrialRun
+from kernelgate.correctness.trial import TrialRun
 from kernelgate.correctness.truth import Oracle
 from kernelgate.environment import Device
 from kernelgate.errors import MachineError
@@ -111,16 +112,17 @@ class Runner:
                 snapshot = run.snapshot()
         finally:
             self._oracle.release()
-        if run.delay_ran_out and verdict.status is Status.PASSED and not self._waits_for_gpu:
+        calls = run.calls
+        if calls.delay_ran_out and verdict.status is Status.PASSED and not self._waits_for_gpu:
             if delay_ms < _DELAYS_MS[-1]:  # the host was too slow, so the probe has shown nothing
                 return self.attempt(probe, _DELAYS_MS[_DELAYS_MS.index(delay_ms) + 1])
             self._waits_for_gpu = True
-        self._unmatched = run.unmatched
-        repeated = run.digest is not None and run.digest in self._seen
-        self._seen.add(run.digest)
-        changed, self._weights = weights != self._weights and not run.rebuilt, weights
+        self._unmatched = calls.unmatched
+        repeated = calls.digest is not None and calls.digest in self._seen
+        self._seen.add(calls.digest)
+        changed, self._weights = weights != self._weights and not calls.rebuilt, weights
         return Attempt(
-            *(probe, verdict, run.record(), run.unmatched, changed, repeated, run.in_values),
+            *(probe, verdict, run.record(), calls.unmatched, changed, repeated, run.in_values),
             patterns=run.patterns(),
             snapshot=snapshot,
         )

@@ -1,0 +1,210 @@
+"""Calls the reference and the candidate on one trial, and checks all but the outputs' values."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from itertools import count
+from pathlib import Path
+from typing import NoReturn
+
+import torch
+
+from kernelgate.correctness.bounds import Expected
+from kernelgate.correctness.compare import compare
+from kernelgate.correctness.in_place import check_declared, check_written
+from kernelgate.correctness.truth import Oracle
+from kernelgate.errors import InputError, MachineError
+from kernelgate.machine import memory_bytes, trim_cache
+from kernelgate.problem.batch import Batch
+from kernelgate.problem.definition import Problem, TrialData, state_of
+from kernelgate.problem.model_runner import CallResult
+from kernelgate.problem.tensors import digests, plain, tensors_in
+from kernelgate.record import Status, VerdictError
+from kernelgate.worker.interface import Worker
+from kernelgate.worker.protocol import Call, CallOnRows, Conditions, Prepare, ReplyT, Request, Rows
+
+STAGE = "check"
+
+
+class TrialCalls:
+    """Makes the calls of one trial. Raises `VerdictError` at the first fault of the candidate.
+
+    It checks the shapes, dtypes and devices of the outputs, the guard bands, and what a call did to
+    its inputs and to the model's state. `TrialRun` checks the values.
+    """
+
+    def __init__(
+        self,
+        problem: Problem,
+        conditions: Conditions,
+        draw: TrialData,
+        worker: Worker,
+        oracle: Oracle,
+        folder: Path,
+    ) -> None:
+        self._problem, self.draw, self._worker, self._oracle = problem, draw, worker, oracle
+        self._conditions = conditions
+        self._files = (folder / f"{number}.pt" for number in count())
+        self.seed = draw.trial.seed_for("call")
+        self._digests = digests(draw.inputs)
+        self._changed_by_reference: set[str] = set()
+        self._called = False  # the candidate has been called since `prepare`
+        self.latest: CallResult | None = None  # the candidate's result since the reference's call
+        self.unmatched: list[str] = []
+        self.rebuilt = self.delay_ran_out = False
+        self.digest: int | None = None  # of the latest outputs
+
+    def prepare(self) -> None:
+        """Has the worker draw the trial, and checks that both processes got the same inputs."""
+        draw = self.draw
+        prepared = self._ask(Prepare(draw.trial, self._conditions))
+        self.unmatched, self.rebuilt, self._called = prepared.unmatched, prepared.rebuilt, False
+        if prepared.digests != self._digests:
+            if digests(self._problem.draw(draw.trial, draw.device).inputs) != self._digests:
+                cause = "its inputs do not follow the seed; draw from the global generators"
+                raise InputError.at(self._problem.path, None, cause)
+            _fail("inputs_differ", "the candidate changed how PyTorch draws the trial's inputs")
+        self._oracle.prepare(draw, prepared.rebuilt)
+
+    def reference(self, wrt: Sequence[str]) -> CallResult:
+        """Calls the reference, and notes which inputs and state it changes."""
+        self._restore()
+        reference, working = self._oracle.call_reference(self.seed, wrt), self._oracle.working
+        before = digests(self.draw.state) | self._digests
+        after = digests(state_of(working.model) | working.inputs)
+        self._changed_by_reference |= {name for name in before if after.get(name) != before[name]}
+        check_declared(self._problem, self.draw, self._changed_by_reference)
+        self.latest = None
+        return reference
+
+    def candidate(self, seed: int | None, wrt: Sequence[str], reference: CallResult) -> CallResult:
+        """Calls the candidate, and returns its result once the form and side effects are right."""
+        self._restore()
+        file, self._called = next(self._files), True
+        in_place = self.draw.in_place
+        shared = tuple(self._changed_by_reference & (self._digests.keys() - in_place))
+        called = self._ask(Call(seed, tuple(wrt), file, reference.layout, shared))
+        outputs, gradients, inputs = self._worker.receive(file, called.handles, self._ask)
+        self.latest = got = CallResult(outputs, gradients, reference.layout)
+
+        self.digest = called.outputs_digest
+        self.delay_ran_out |= called.delay_ran_out
+        _check_guard_bands(called.overrun)
+        if called.unfinished:
+            message = "a result changed after the call had returned: work was left on a thread or"
+            _fail(
+                "unfinished_work", f"{message} on a stream that the current one does not wait for"
+            )
+        changed = [name for name, was in self._digests.items() if called.digests.get(name) != was]
+        check_written(self.draw, self._changed_by_reference.difference(changed))
+        for name in (name for name in changed if name not in in_place):
+            self._check_change(name, inputs.get(name), wrt, reference)
+        for name in set(called.changed_state) - self._changed_by_reference:
+            _fail("state_modified", f"it changed {name}, which the reference leaves alone")
+        self._check_outputs(got, called.devices, reference)
+        _check_gradients(got.gradients, reference.gradients)
+        return replace(got, gradients={name: got.gradients[name] for name in reference.gradients})
+
+    def candidate_on_rows(
+        self, batch: Batch, axes: dict[int, int], reference: CallResult, rows: list[int]
+    ) -> Rows:
+        """Calls the candidate on a batch that is made of these rows of the trial."""
+        self._restore()
+        self._called = True
+        reply = self._ask(CallOnRows(self.seed, batch, rows, axes, reference.layout))
+        _check_guard_bands(reply.overrun)
+        return reply
+
+    def _restore(self) -> None:
+        """Draws the trial again after a call, if the operator changes its inputs or state."""
+        if self._called and (self._changed_by_reference or self.draw.in_place):
+            self.draw = self._problem.draw(self.draw.trial, self.draw.device)
+            self.prepare()
+
+    def _check_outputs(
+        self, got: CallResult, devices: Sequence[str], reference: CallResult
+    ) -> None:
+        total, in_place = len(reference.outputs), self.draw.in_place
+        if len(got.outputs) != total:
+            given, wanted = len(got.outputs) - len(in_place), total - len(in_place)
+            _fail("wrong_output_count", f"it returns {given} outputs, not {wanted}")
+        for index, (ours, true) in enumerate(zip(got.outputs, reference.outputs, strict=True)):
+            name = self._oracle.names[index]
+            _check_form(name, ours, true)
+            if devices[index] != true.device.type:
+                _fail("wrong_device", f"{name} is on {devices[index]}, not {true.device}")
+
+    def _check_change(
+        self,
+        name: str,
+        now: Sequence[torch.Tensor] | None,
+        wrt: Sequence[str],
+        reference: CallResult,
+    ) -> None:
+        """Checks that an input that the candidate changed holds what the reference leaves in it."""
+        if now is None:
+            when = self._pass_that_changes(name, wrt, reference)
+            _fail("input_modified", f"it changed {name}, which the reference leaves alone, {when}")
+        for ours, theirs in zip(now, tensors_in(self._oracle.working.inputs[name]), strict=False):
+            allowance = replace(self._problem.tolerance.of_output(name, theirs.dtype), scaled=True)
+            expected = Expected(name, theirs.dtype, plain(theirs), None, allowance)
+            if ours.shape != theirs.shape or (
+                not self._problem.randomness and compare(ours, expected)[1]
+            ):
+                _fail("input_modified", f"it changed {name}, but not as the reference does")
+
+    def _pass_that_changes(self, name: str, wrt: Sequence[str], reference: CallResult) -> str:
+        """Repeats the call without its backward pass, to see whether the input still changes."""
+        if wrt:
+            self._ask(Prepare(self.draw.trial, self._conditions))
+            file = next(self._files)
+            called = self._ask(Call(self.seed, tuple(wrt), file, reference.layout, backward=False))
+            self._worker.receive(file, called.handles, self._ask)
+            if called.digests.get(name) == self._digests[name]:
+                return "in the backward pass"
+        return "in the forward pass"
+
+    def _ask(self, request: Request[ReplyT]) -> ReplyT:
+        """Sends a request to the worker.
+
+        Running out of memory counts against the candidate only if other processes, this one
+        included, held at most a quarter of the memory.
+        """
+        trim_cache()
+        try:
+            return self._worker.call(STAGE, request)
+        except VerdictError as error:
+            if error.verdict.findings[0].code != "out_of_memory":
+                raise
+            memory, held = memory_bytes(self.draw.device), 3 * self.draw.nbytes
+            if self.draw.device == "cuda":
+                held = memory - torch.cuda.mem_get_info()[0]  # the worker has ended
+            if held <= memory / 4:
+                raise
+            cause = f"too little memory was left: this check and others hold {held / 2**30:.0f} GiB"
+            raise MachineError(f"{cause}: {error}") from None
+
+
+def _check_guard_bands(overrun: str | None) -> None:
+    if overrun:
+        _fail("out_of_bounds_write", f"it wrote {overrun}")
+
+
+def _check_gradients(got: Mapping[str, torch.Tensor], wanted: Mapping[str, torch.Tensor]) -> None:
+    if missing := [name for name in wanted if name not in got]:
+        _fail("no_gradient", f"no gradient reaches {', '.join(missing)}")
+    for name, true in wanted.items():
+        _check_form(f"grad_{name}", got[name], true)
+    for name, gradient in got.items():
+        if name not in wanted and gradient.any():
+            _fail("wrong_value", f"grad_{name} is not zero, and the reference has no gradient")
+
+
+def _check_form(name: str, ours: torch.Tensor, true: torch.Tensor) -> None:
+    if ours.shape != true.shape:
+        _fail("wrong_shape", f"{name} has shape {list(ours.shape)}, not {list(true.shape)}")
+    if ours.dtype != true.dtype:
+        _fail("wrong_dtype", f"{name} has dtype {ours.dtype}, not {true.dtype}")
+
+
+def _fail(code: str, message: str) -> NoReturn:
+    raise VerdictError.of(Status.INCORRECT, code, message)
