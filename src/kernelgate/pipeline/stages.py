@@ -6,10 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
-from kernelgate.build.built import Build
 from kernelgate.correctness.baseline import check_baseline
 from kernelgate.correctness.case import check_case, check_trials, replay_trial, small_trials
 from kernelgate.correctness.runner import CheckContext
@@ -42,17 +40,13 @@ from kernelgate.record import (
     warn,
 )
 from kernelgate.settings import Settings
-from kernelgate.spec.suite import build_command
 from kernelgate.timing.gpu_state import GpuMonitor
 from kernelgate.timing.interleave import FreshInputs, measure_case, measure_copy_rate, timed_data
 from kernelgate.timing.limits import judge_times
 from kernelgate.timing.stopping import StoppingRule
 from kernelgate.worker.interface import Worker
-from kernelgate.worker.parent.build_command import build_once
 from kernelgate.worker.parent.gpu_health import unless_gpu_failed
-from kernelgate.worker.parent.process import ProcessWorker
 from kernelgate.worker.pool import WorkerPool
-from kernelgate.worker.protocol import Load
 from kernelgate.worker.revision_imports import RevisionImports
 
 _log = logging.getLogger("kernelgate")
@@ -296,27 +290,3 @@ class Pipeline:
 
     def _why_cpu(self) -> str:
         return why_no_gpu() or "the device is set to cpu"
-
-
-def build_alone(candidate: Candidate, spec: Path | None, settings: Settings) -> Result:
-    """Imports a candidate, which builds it. That passes without a GPU too."""
-    worker, commanded = ProcessWorker(settings.limits), list[Build]()
-
-    def stage() -> Verdict:
-        _log.info("building %s", candidate)
-        if spec and (command := build_command(spec)):
-            commanded.extend(build_once(command, settings))
-        worker.call("import", Load("candidate", spec, candidate.absolute(), settings.device))
-        return Verdict()
-
-    try:
-        verdict = attempt(stage, Verdict())
-    finally:
-        worker.close()
-    return Result(
-        **dict(verdict),
-        spec=spec.stem if spec else None,
-        candidate=str(candidate),
-        device=settings.device,
-        builds=(*commanded, *worker.builds),
-    )

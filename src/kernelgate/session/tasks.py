@@ -15,8 +15,9 @@ from pathlib import Path
 
 from kernelgate.errors import InputError
 from kernelgate.machine import try_gpu
+from kernelgate.pipeline.build import build_alone
 from kernelgate.pipeline.outcome import make_record
-from kernelgate.pipeline.stages import Pipeline, build_alone
+from kernelgate.pipeline.stages import Pipeline
 from kernelgate.problem.definition import Case, Problem
 from kernelgate.problem.symbol import Candidate, InMemory, Symbol, parse, with_file
 from kernelgate.record import Record, Status, Verdict, VerdictError
