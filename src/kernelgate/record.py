@@ -1,4 +1,4 @@
-"""The versioned record of a run, which every output is made from."""
+"""Defines the versioned record of a run, from which every report is made."""
 
 from collections.abc import Iterable
 from datetime import datetime
@@ -20,7 +20,7 @@ ByteCount = Annotated[int, Field(ge=0, lt=1 << 63)]
 
 
 class Status(StrEnum):
-    """A verdict. `NOT_RUN` says nothing about the kernel, and is never a pass."""
+    """How a run or a part of it ended. `NOT_RUN` says nothing about the kernel, and is no pass."""
 
     PASSED = "passed"
     COMPILE_ERROR = "compile_error"
@@ -62,12 +62,17 @@ def warn(code: str, message: str) -> Finding:
 
 
 class Verdict(Value):
+    """A status, and the findings that explain it."""
+
     status: Status = Status.PASSED
     findings: tuple[Finding, ...] = ()
 
 
 class ErrorSize(Value):
-    """Over the elements where both sides are finite; relative, where the truth is not zero."""
+    """An output's error, over the elements where both it and the truth are finite.
+
+    The relative errors also leave out the elements where the truth is zero.
+    """
 
     max_abs: float
     mean_abs: float
@@ -76,7 +81,10 @@ class ErrorSize(Value):
 
 
 class OutputCheck(Value):
-    """`tolerance_share` is how much of its allowance the worst element used: 1 or less passes."""
+    """The comparison of one output or gradient with the truth.
+
+    `tolerance_share` is the worst element's error divided by its tolerance. Up to 1 passes.
+    """
 
     name: str
     atol: float
@@ -89,7 +97,7 @@ class OutputCheck(Value):
 
 
 class BatchCheck(Value):
-    """The rows kept their bits in `count` other batches along `size`, of up to `largest` rows."""
+    """A passed test of batch invariance along `size`: `count` batches of up to `largest` rows."""
 
     size: str
     count: int
@@ -107,7 +115,7 @@ class TrialCheck(Value):
 
 
 class ProbeCheck(Value):
-    """One that did not run has a reason."""
+    """The result of one probe. If it did not run, `reason` says why."""
 
     name: str
     status: Status
@@ -122,7 +130,7 @@ class CaseCheck(Verdict):
     probes: tuple[ProbeCheck, ...] = ()
 
     def outputs_by_name(self) -> dict[str, list[OutputCheck]]:
-        """Each output's checks: one from each trial, and one from a probe that failed the case."""
+        """Returns each output's checks: one for each trial, and one for a probe that failed."""
         found: dict[str, list[OutputCheck]] = {}
         checks = [output for trial in self.trials for output in trial.outputs]
         if self.status.against_kernel and self.probes and self.probes[-1].status.against_kernel:
@@ -133,13 +141,13 @@ class CaseCheck(Verdict):
 
 
 class SanitizerCheck(Verdict):
-    """One tool of compute-sanitizer."""
+    """The result of one compute-sanitizer tool."""
 
     tool: str
 
 
 class MutantCheck(Value):
-    """A wrong version of the reference, and the first case that caught it."""
+    """A flawed version of the reference in an audit, and the first case that caught it."""
 
     flaw: str
     what: str
@@ -147,7 +155,7 @@ class MutantCheck(Value):
 
 
 class Timing(Value):
-    """One contender's times. They are all null, with a reason, if it did not run."""
+    """The times of the candidate or a baseline. If it did not run, `reason` says why."""
 
     contender: Contender
     median_us: float | None = None
@@ -162,6 +170,8 @@ class Timing(Value):
 
 
 class Benchmark(Verdict):
+    """The times and profiles of one case in one direction. `card` is the state of the GPU."""
+
     case: str
     direction: Direction
     sizes: dict[str, int]
@@ -190,7 +200,7 @@ def benchmark_name(spec: str | None, case: str, direction: Direction = "forward"
 
 
 class Result(Verdict):
-    """One candidate against one spec. Its findings include those of its parts."""
+    """The result of one candidate on one spec. Its findings include those of its parts."""
 
     spec: str | None
     candidate: str
@@ -211,7 +221,7 @@ class RuntimeStats(Value):
 
 
 class KernelBenchVerdict(Value):
-    """What KernelBench's own method gives, in its field names and its milliseconds."""
+    """The verdict by KernelBench's own method, with its field names. Times are in milliseconds."""
 
     compiled: bool | None
     correctness: bool | None
@@ -243,7 +253,10 @@ def has_finding(verdict: Verdict, code: str) -> bool:
 
 
 def overall(parts: Iterable[Verdict]) -> Verdict:
-    """The first verdict against the kernel; else `not_run` after a fault, or if nothing ran."""
+    """Combines verdicts. The status is that of the first verdict against the kernel.
+
+    If there is none, it is `not_run` after a machine fault or bad input, or if no part passed.
+    """
     parts = list(parts)
     findings = tuple(dict.fromkeys(finding for part in parts for finding in part.findings))
     statuses = [part.status for part in parts]
@@ -259,7 +272,7 @@ NEEDS_GPU = "needs_gpu"
 
 
 class VerdictError(Exception):
-    """Ends a stage early, with its verdict."""
+    """An exception that ends a stage early, and carries its verdict."""
 
     def __init__(self, status: Status, *findings: Finding) -> None:
         super().__init__("; ".join(finding.message for finding in findings))
@@ -280,18 +293,21 @@ def needs_gpu(why: str) -> VerdictError:
 
 
 def unfinished(code: str, message: str) -> Verdict:
-    """For a check that was asked for and could not be made, which no pass beside it may hide."""
+    """Returns the verdict for a requested check that could not run.
+
+    It includes a machine fault, so that `overall` gives `not_run` even if all other parts passed.
+    """
     fault = Finding(code=MACHINE_FAULT, message="a check that was asked for could not be made")
     return Verdict(status=Status.NOT_RUN, findings=(Finding(code=code, message=message), fault))
 
 
 def not_run(code: str, error: Exception) -> Verdict:
-    """For an error that says nothing about the kernel."""
+    """Returns the verdict for an error that says nothing about the kernel."""
     return Verdict(status=Status.NOT_RUN, findings=(Finding(code=code, message=str(error)),))
 
 
 def verdict_of(error: Exception) -> Verdict:
-    """The verdict for any error. An error that kernelgate did not expect is a machine fault."""
+    """Returns the verdict for any error. An unexpected error counts as a machine fault."""
     if isinstance(error, VerdictError):
         return error.verdict
     if isinstance(error, InputError):

@@ -1,1 +1,1 @@
-"""Many evaluations, on the gpus of this machine or of a Ray cluster."""
+"""Evaluates many candidates, on the GPUs of this machine or of a Ray cluster."""

@@ -1,4 +1,4 @@
-"""One attempt at a job, and whether its outcome is the candidate's or the machine's."""
+"""Runs one attempt at a job, and tells a fault of the machine from one of the candidate."""
 
 import signal
 from collections.abc import Mapping
@@ -15,7 +15,7 @@ from kernelgate.record import MACHINE_FAULT, Status, Verdict, not_run, verdict_o
 from kernelgate.session import tasks
 from kernelgate.session.torch_state import TorchState
 
-_held = ExitStack()  # until the process ends
+_held = ExitStack()  # holds the GPU lock until the process ends
 
 
 @dataclass(frozen=True)
@@ -26,8 +26,8 @@ class DeviceInfo:
 
 @dataclass(frozen=True)
 class Attempt:
-    verdict: Verdict  # a record, where there is one
-    needs_restart: bool = False  # the process that made it must not make another
+    verdict: Verdict  # a `Record`, unless an error ended the evaluation
+    needs_restart: bool = False  # the evaluation process must not be used again
     files: Mapping[str, str] = field(default_factory=dict)
 
     @property
@@ -37,7 +37,7 @@ class Attempt:
 
     @property
     def memory_kill(self) -> str | None:
-        """A death that the candidate may have caused, or else a machine short of memory."""
+        """The message of a crash that a machine short of memory could also cause, if any."""
         for finding in self.verdict.findings if self.verdict.status is Status.CRASHED else ():
             if finding.code == "out_of_memory" or finding.signal == signal.SIGKILL:
                 return finding.message
@@ -45,13 +45,13 @@ class Attempt:
 
 
 def reserve_device(wanted: str) -> DeviceInfo:
-    """Waits for the GPU's lock, which this process then keeps."""
+    """Waits for the GPU lock, keeps it until this process ends, and checks the device."""
     _held.enter_context(tasks.reserve_gpu(wanted))
     return check_device(wanted)
 
 
 def check_device(wanted: str) -> DeviceInfo:
-    """Raises `MachineError` if the gpu cannot compute, or NVML has lost it."""
+    """Describes the device. Raises `MachineError` if the GPU fails, or NVML cannot find it."""
     if (device := choose_device(wanted)) == "cuda":
         describe_gpu()
         try_gpu()
@@ -64,10 +64,11 @@ def attempt(job: Job, device: str) -> Attempt:
         with recording_reads(job.entry.problem) as reads:
             verdict = _evaluate(job, device)
         files = digests_of(reads, job.entry, verdict)
-        if verdict.status is not Status.PASSED:  # a gpu that has failed makes any kernel fail
+        if verdict.status is not Status.PASSED:  # on a broken GPU, every kernel fails
             check_device(device)
     except Exception as error:
-        verdict = not_run(MACHINE_FAULT, as_machine_fault(error))  # a missing GPU too: it was there
+        # A missing GPU is a fault too, because it was there at the start.
+        verdict = not_run(MACHINE_FAULT, as_machine_fault(error))
     return Attempt(verdict, state.has_changed() or bool(Attempt(verdict).fault), files)
 
 

@@ -1,4 +1,4 @@
-"""Stations on a Ray cluster: an actor for each gpu, or else for each node."""
+"""Runs executors on a Ray cluster: one actor for each GPU, or for each node if no GPU is used."""
 
 import logging
 from collections.abc import Callable, Iterator
@@ -22,7 +22,7 @@ _PLACEMENT_LIMIT_S = 300
 
 @contextmanager
 def cluster_slots(address: str, wanted: str) -> Iterator[list[DeviceSlot]]:
-    if address in ("", "local"):  # or Ray would start a cluster of its own
+    if address in ("", "local"):  # with these, Ray would start a new cluster
         raise InputError("--ray takes the address of a running cluster: HOST:PORT, or auto")
     try:
         ray.init(address, logging_level=logging.ERROR)
@@ -45,7 +45,7 @@ def _slots(nodes: list[dict[str, Any]], wanted: str) -> list[DeviceSlot]:
         for number in range(count):
             share = max(1, cores // count)
             options = {
-                "num_cpus": min(1, cores // count),  # its compilers yield to other work anyway
+                "num_cpus": min(1, cores // count),  # its compilers run at a low priority
                 "num_gpus": int(on_gpus),
                 "max_concurrency": share + 1,
                 "scheduling_strategy": NodeAffinitySchedulingStrategy(node["NodeID"], soft=True),
@@ -58,7 +58,7 @@ def _slots(nodes: list[dict[str, Any]], wanted: str) -> list[DeviceSlot]:
 
 
 class _Remote:
-    """Ray gives the actor its gpu. An actor that is lost is replaced, on any node with room."""
+    """An executor in a Ray actor. Ray assigns its GPU. A lost actor is replaced on any node."""
 
     def __init__(self, device: str, options: dict[str, Any]) -> None:
         self._device, self._options = device, options

@@ -1,4 +1,4 @@
-"""A gpu with its share of a machine's cores, which compile ahead of it."""
+"""Evaluates jobs on one GPU, while its share of the CPU cores compiles the next jobs."""
 
 import os
 import tempfile
@@ -24,16 +24,16 @@ from kernelgate.worker.parent.launcher import start_server
 from kernelgate.worker.parent.process import ProcessWorker
 from kernelgate.worker.protocol import Load
 
-_NICENESS = 10  # so that a compiler never keeps a timed call's host waiting
+_NICENESS = 10  # a low priority, so that compilers do not delay the launches of a timed call
 
 
 class Executor(Protocol):
-    """Each method raises `MachineError` if the station fails. `start` then brings it back."""
+    """Builds and evaluates jobs on one device. After a `MachineError`, `start` restarts it."""
 
     def start(self) -> DeviceInfo: ...
 
     def build(self, job: Job) -> None:
-        """Only fills the cache. Several may run at once, and beside `evaluate`."""
+        """Fills the build cache. Several builds may run at once, also during `evaluate`."""
 
     def evaluate(self, job: Job, key: str) -> Attempt: ...
 
@@ -42,6 +42,8 @@ class Executor(Protocol):
 
 @dataclass(frozen=True)
 class DeviceSlot:
+    """An executor, with its name for messages and the number of cores that it may use."""
+
     name: str
     cores: int
     executor: Executor
@@ -58,7 +60,7 @@ def local_slots(wanted: str) -> list[DeviceSlot]:
 
 
 class LocalExecutor:
-    """Without a `gpu`, it takes the one that this process sees."""
+    """An executor on this machine. If `gpu` is None, it uses the GPU that this process sees."""
 
     def __init__(self, device: str, gpu: str | None) -> None:
         self._device = device
@@ -81,7 +83,7 @@ class LocalExecutor:
         return info
 
     def build(self, job: Job) -> None:
-        """Out of the gpu's sight. Whatever goes wrong, the evaluation meets it again."""
+        """Compiles with the GPU hidden. Ignores errors, since `evaluate` will report them."""
         environment = self._building | {"CUDA_VISIBLE_DEVICES": "", "MAX_JOBS": "1"}
         request = Load("candidate", job.entry.problem, job.entry.candidate, "cpu", job.dtype)
         with closing(ProcessWorker(job.options.limits, environment=environment)) as worker:
@@ -96,7 +98,7 @@ class LocalExecutor:
         if job.key() != key:
             raise MachineError(f"{job.entry.candidate} or its problem has changed, or differs here")
         made = self._process.call(partial(attempt, job, self._device), job.options.limits)
-        self._process.take_output()  # or what references print would fill the temporary folder
+        self._process.take_output()  # discarded, or what references print would fill the disk
         return made
 
     def close(self) -> None:

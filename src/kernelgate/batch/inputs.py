@@ -1,4 +1,4 @@
-"""The files and environment variables that a verdict depends on, and their digests."""
+"""Records the files and environment variables that a verdict depends on, with their digests."""
 
 import glob
 import hashlib
@@ -28,13 +28,13 @@ Reads = set[tuple[str, Stamp]]
 
 _INSTALLED = re.compile(r"(.*/(?:site|dist)-packages)/([^*]+)")
 _NO_HEADER = re.compile(r"([^\s:]+): No such file or directory")
-# By problem. This process imports a module once, so only the first job sees it being read.
+# The modules that each problem imports. A module is read only once, but later jobs need it too.
 _imported: defaultdict[Path, Reads] = defaultdict(set)
 
 
 @contextmanager
 def recording_reads(problem: Path) -> Iterator[Reads]:
-    """The set is filled at the end, with what this process and its new workers have read."""
+    """Yields a set that is filled on exit with what this process and its new workers have read."""
     reads: Reads = set()
     watch_reads()
     with tempfile.NamedTemporaryFile() as log:
@@ -42,7 +42,7 @@ def recording_reads(problem: Path) -> Iterator[Reads]:
         os.environ[READS_SETTING] = log.name
         try:
             yield reads
-        finally:  # the digests must be of the batch's variables, and not of what a problem has set
+        finally:  # undo what a problem has set, so that the digests are of the batch's variables
             os.environ.clear()
             os.environ.update(before)
         reads.update(read_log(Path(log.name)))
@@ -52,7 +52,7 @@ def recording_reads(problem: Path) -> Iterator[Reads]:
 
 
 def digests_of(reads: Reads, entry: Entry, verdict: Verdict) -> dict[str, str]:
-    """A file that was edited while it was in use gets a digest that nothing matches."""
+    """Returns a digest of each thing read. A file edited during the run gets one matching none."""
     found = {pattern: digest_of(pattern) for pattern in _missing_headers(entry, verdict)}
     for path, stamp in sorted(reads, key=str):
         now = stamp_of(path)
@@ -65,7 +65,7 @@ def digests_of(reads: Reads, entry: Entry, verdict: Verdict) -> dict[str, str]:
 
 
 def digest_of(name: str) -> str:
-    """Of a variable's value, a file's content, or else the names that match it as a pattern."""
+    """Returns the digest of a variable's value, a file's content, or a glob pattern's matches."""
     if name.startswith(VARIABLE):
         value = without_secrets(os.environ).get(name.removeprefix(VARIABLE))
         return _short_digest(value and redact(value))
@@ -76,7 +76,7 @@ def digest_of(name: str) -> str:
 
 
 def is_installed_elsewhere(name: str) -> bool:
-    """Whether it belongs to a Python environment that this machine does not have."""
+    """Whether the file belongs to a Python environment that this machine does not have."""
     return bool((found := _INSTALLED.fullmatch(name)) and not Path(found[1]).is_dir())
 
 
@@ -96,7 +96,7 @@ def _imported_modules() -> Iterator[dict[str, object]]:
 
 
 def _missing_headers(entry: Entry, verdict: Verdict) -> Iterator[str]:
-    """Patterns for the places where a header that was not found may yet appear."""
+    """Yields a glob pattern for each path at which a missing header might be added later."""
     for finding in verdict.findings:
         beside = {entry.candidate.parent, Path(finding.file or entry.candidate).absolute().parent}
         for name in _NO_HEADER.findall(finding.message):
@@ -104,7 +104,7 @@ def _missing_headers(entry: Entry, verdict: Verdict) -> Iterator[str]:
 
 
 def _package_list(path: str) -> str | None:
-    """The RECORD of the installed package that has this file. It stands for all of its files."""
+    """Returns the RECORD file of the package with this file. Its digest covers the package."""
     if found := _INSTALLED.fullmatch(path):
         top = "/".join(found[2].split("/")[:2])
         return _record_naming(Path(found[1]), top)

@@ -1,4 +1,4 @@
-"""One evaluation, as it is sent to a machine, and the line of results that it ends in."""
+"""Defines one job of a batch, and the line that holds its result."""
 
 import hashlib
 import statistics
@@ -29,9 +29,9 @@ class Job:
         return self.entry.dtype or self.options.dtype
 
     def key(self) -> str:
-        """Of the two files as they are now, the options that say what is asked, and kernelgate.
+        """Returns a hash of both files, the options that affect the verdict, and our own code.
 
-        The paths count too: the same `model.py` in another folder loads other sources.
+        The paths are hashed too, because the same `model.py` in another folder loads other sources.
         """
         asked = self.options
         words = (asked.suite, self.dtype, asked.require_kernel, asked.sanitize, asked.profile)
@@ -40,9 +40,10 @@ class Job:
 
 
 class Line(Verdict):
-    """`device` is its station's. `faults` are what ended its earlier attempts.
+    """One job's result, as a line of the results file.
 
-    `files` has a digest of each file that the evaluation read, and of each pattern it looked for.
+    `device` is that of the executor. `faults` are the errors that ended earlier attempts. `files`
+    has a digest of each file that the evaluation read, and of each pattern that it searched for.
     """
 
     version: Literal[1] = 1
@@ -91,7 +92,7 @@ class Line(Verdict):
 
 
 def _speedup(record: Record) -> float | None:
-    """Over the eager reference: the geometric mean of its cases."""
+    """Returns the geometric mean, over the cases, of the speed-up against the eager reference."""
     found = [one.speedup("eager") for result in record.results for one in result.benchmarks]
     ratios = [one.ratio for one in found if one]
     return statistics.geometric_mean(ratios) if ratios and all(found) else None
@@ -99,7 +100,7 @@ def _speedup(record: Record) -> float | None:
 
 @cache
 def _own_digests() -> list[str]:
-    """An install from git changes the code, and so the checks, without changing the version."""
+    """Hashes kernelgate's source, since an install from git changes it but not the version."""
     root = Path(kernelgate.__file__).parent
     own = (path for path in root.rglob("*.py") if not path.is_relative_to(root / "bundled"))
     return [_digest(path) for path in sorted(own)]

@@ -1,4 +1,4 @@
-"""The file of results. It is only ever added to, so a batch can go on after any kill."""
+"""Reads and appends to a batch's results file, so that a killed batch can resume."""
 
 import fcntl
 import os
@@ -22,9 +22,10 @@ _MAX_LINE_BYTES = 1 << 28
 
 
 class Results:
-    """`latest` has the last line of each id, without its record's results.
+    """The open, locked results file. `latest` maps each id to its last line, without the details.
 
-    A candidate may delete, replace or truncate the file, so a copy without a name is kept too.
+    A candidate might delete, replace or truncate the file, so an unnamed temporary copy is kept
+    too.
     """
 
     def __init__(self, path: Path, files: ExitStack) -> None:
@@ -54,7 +55,7 @@ class Results:
         self._keep(line)
 
     def repair(self) -> None:
-        """Writes the file anew unless it is as this batch left it."""
+        """Restores the file from the copy, if something else has changed or removed it."""
         with self._writing():
             with suppress(FileNotFoundError):
                 size = os.fstat(self._copy.fileno()).st_size
@@ -62,7 +63,7 @@ class Results:
                     return
             if not (self._path.exists() and self._is_at_path(self._file)):
                 if self._path.is_file():
-                    self._open().close()  # which fails if it is now another batch's
+                    self._open().close()  # raises if another batch has locked it
                 self._path.unlink(missing_ok=True)
                 self._path.parent.mkdir(parents=True, exist_ok=True)
                 self._file = self._open()
@@ -97,7 +98,7 @@ class Results:
             if ended or len(data) == _MAX_LINE_BYTES or not _START.startswith(data[: len(_START)]):
                 cause = "this is no result of `kernelgate batch`. Remove the line, or use --out"
                 raise InputError.at(self._path, number, cause) from None
-            self._file.truncate(self._file.tell() - len(data))  # a kill cut it short
+            self._file.truncate(self._file.tell() - len(data))  # drop the incomplete last line
         else:
             if not ended:
                 self._file.write(b"\n")

@@ -1,4 +1,4 @@
-"""Decides which lines of an earlier batch still hold."""
+"""Decides which results of an earlier batch are still valid."""
 
 from collections.abc import Mapping
 from functools import cache
@@ -19,7 +19,7 @@ from kernelgate.worker.parent.build_command import build_once
 
 
 class EarlierResults:
-    """`local` is false for a cluster, whose nodes may have other packages than this machine."""
+    """An earlier batch's lines. `local` is false for a cluster, whose packages may differ."""
 
     def __init__(
         self, lines: Mapping[str, Line], options: Options, device: str, local: bool
@@ -28,7 +28,10 @@ class EarlierResults:
         self._digest, self._builds = cache(digest_of), cache(self._build)
 
     def is_done(self, task: Task) -> bool:
-        """A machine without a GPU keeps a GPU's verdicts, unless it is told to use its CPU."""
+        """Whether the task has a result that is still valid.
+
+        A machine without a GPU accepts results from a GPU, unless the device is set to `cpu`.
+        """
         line = self._lines.get(task.job.entry.id)
         if line is None or line.status is Status.NOT_RUN or line.key != task.key:
             return False
@@ -51,7 +54,10 @@ class EarlierResults:
         return same_seed and same_torch and ran_with.kernelgate == __version__
 
     def _fits_the_limits(self, line: Line) -> bool:
-        """Less time can change any verdict. More can change only what may have been cut short."""
+        """Whether the result holds under the present time limits.
+
+        Lower limits can change any verdict. Higher ones change only what may have run out of time.
+        """
         now = self._options.limits
         then = line.limits or now
         if now.call_s < then.call_s or now.build_s < then.build_s:
@@ -61,7 +67,7 @@ class EarlierResults:
         return now == then or not (line.status is Status.TIMEOUT or untimed or cut_short)
 
     def _build(self, problem: Path) -> bool:
-        """Only a spec's own build knows its sources. An edit shows in the libraries it makes."""
+        """Runs the spec's build command, so that an edited source shows as a changed library."""
         limits = self._options.limits
         try:
             if command := build_command(problem):

@@ -1,4 +1,4 @@
-"""Hands jobs to stations, and tries again what a machine's fault has ended."""
+"""Distributes jobs over the executors, and retries a job after a machine fault."""
 
 import logging
 import math
@@ -16,13 +16,15 @@ from kernelgate.environment import Device
 from kernelgate.errors import MachineError
 from kernelgate.record import MACHINE_FAULT, not_run
 
-_ATTEMPTS = 3  # at a job, and at starting a station
+_ATTEMPTS = 3  # for each job, and for starting an executor
 
 _log = logging.getLogger("kernelgate")
 
 
 @dataclass(frozen=True)
 class Task:
+    """A job, and what happened in its earlier attempts."""
+
     job: Job
     key: str
     faults: tuple[str, ...] = ()
@@ -31,17 +33,18 @@ class Task:
 
 
 class Schedule:
+    """Runs tasks on device slots, with one thread for each slot."""
+
     def __init__(self, tasks: Sequence[Task], slots: Sequence[DeviceSlot]) -> None:
         self._waiting, self._slots = deque(tasks), list(slots)
-        self._working: list[
-            DeviceSlot
-        ] = []  # one that is starting may wait long for its gpu's lock
+        # Only the slots that have started. Starting may mean a long wait for the GPU lock.
+        self._working: list[DeviceSlot] = []
         self._unfinished = len(tasks)
         self._changed = threading.Condition()
         self._events = SimpleQueue[Line | BaseException]()
 
     def lines(self) -> Generator[Line, None, None]:
-        """One for each task, as they end. Raises `MachineError` once no station is left."""
+        """Yields each task's result as it finishes. Raises `MachineError` if all slots fail."""
         slots = list(self._slots)
         try:
             total = self._unfinished
@@ -71,13 +74,13 @@ class Schedule:
             pool.shutdown(wait=False, cancel_futures=True)
 
     def _work(self, slot: DeviceSlot, pool: ThreadPoolExecutor, device: Device) -> None:
-        """Until all is done, or the station must start anew and gives back what it holds."""
+        """Runs tasks until all are done or the executor must restart. Requeues those not run."""
         held: dict[Future[None], Task] = {}
         healthy, on_cpu = True, device == "cpu"
         with self._changed:
             self._working.append(slot)
         while healthy and self._fill(slot, pool, held):
-            # A wall clock would time the compilers too.
+            # On a CPU, all builds must finish first, or they would disturb the timing.
             built = wait(held, None, ALL_COMPLETED if on_cpu else FIRST_COMPLETED).done
             for future in [one for one in held if one in built][: None if on_cpu else 1]:
                 healthy = healthy and self._evaluate(slot, device, held.pop(future))
@@ -101,7 +104,7 @@ class Schedule:
     def _fill(
         self, slot: DeviceSlot, pool: ThreadPoolExecutor, held: dict[Future[None], Task]
     ) -> bool:
-        """Takes enough to keep its cores busy, but only its share. False when all is done."""
+        """Starts builds to keep the slot's cores busy, up to its share. False if all is done."""
         with self._changed:
             while self._unfinished > 0:
                 share = min(2 * slot.cores, math.ceil(self._unfinished / len(self._slots)))
@@ -113,7 +116,7 @@ class Schedule:
         return False
 
     def _take(self, slot: DeviceSlot) -> Task | None:
-        """What has failed at a station goes to another, where there is one."""
+        """Takes the next task. One that failed in this slot is left for another, if any works."""
         for index, task in enumerate(self._waiting):
             if task.failed_at is not slot or len(self._working) == 1:
                 del self._waiting[index]
@@ -121,7 +124,7 @@ class Schedule:
         return None
 
     def _evaluate(self, slot: DeviceSlot, device: Device, task: Task) -> bool:
-        """Whether the station can go on as it is."""
+        """Evaluates a task, and reports or requeues it. False if the executor must restart."""
         try:
             attempt = slot.executor.evaluate(task.job, task.key)
         except MachineError as error:

@@ -1,4 +1,4 @@
-"""What a batch comes to: its counts, KernelBench's fast_p, and its exit code."""
+"""Summarises a batch: the count of each status, KernelBench's fast_p, and the exit code."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -12,19 +12,19 @@ _THRESHOLDS = (0, 0.5, 0.8, 1, 1.5, 2)
 
 
 class Score(Verdict):
-    """`fast_p` is a share of the `judged`, and is empty if there are none."""
+    """A batch's summary. `fast_p` gives fractions of `judged`, and is empty if that is zero."""
 
     version: Literal[1] = 1
     candidates: int
     judged: int
     counts: dict[Status, int]
     fast_p: dict[str, float]
-    evaluated: int  # in this run, and not in one before it
+    evaluated: int  # in this run, without those resumed from an earlier one
     elapsed_s: float
 
     @property
     def exit_code(self) -> ExitCode:
-        """A batch that is not complete says so first, since running it again may complete it."""
+        """The exit code. An incomplete batch wins over a failed kernel: a rerun may finish it."""
         causes = {finding.code for finding in self.findings if finding.severity == "error"}
         if causes:
             return ExitCode.BAD_INPUT if causes == {InputError.code} else ExitCode.MACHINE

@@ -1,4 +1,4 @@
-"""The command line: the commands on one version of a kernel. `commands` does their work."""
+"""Declares the commands that work on one version of a kernel. `commands` implements them."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -41,7 +41,7 @@ _PROFILE = "Also take memory, launches, energy and Nsight Compute's figures."
 
 
 class _CommandWithPytestArguments(TyperCommand):
-    """Keeps what follows `--` apart from the command's own arguments."""
+    """A command that keeps the arguments after `--` for pytest, and parses only the others."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         split = args.index("--") if "--" in args else len(args)

@@ -1,4 +1,4 @@
-"""What `batch` does: it resumes, shows its progress, and prints the score."""
+"""Implements `batch`: skips finished jobs, shows progress, and prints the score."""
 
 import time
 from collections.abc import Generator, Iterator, Sequence

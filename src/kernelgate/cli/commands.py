@@ -1,4 +1,4 @@
-"""The commands on one version of a kernel: each calls the library, and prints its record."""
+"""Implements the commands on one version of a kernel: each calls the library and prints."""
 
 import json
 import re
@@ -25,7 +25,7 @@ from kernelgate.text import harmless
 
 @contextmanager
 def set_up(context: typer.Context, progress: bool = True) -> Iterator[tuple[Output, Options]]:
-    """The command's output, and those of its parameters that are options of the library."""
+    """Yields the command's `Output`, and the library's `Options` taken from its parameters."""
     given = {"cases" if name == "case" else name: value for name, value in context.params.items()}
     with command_output(given.get("json"), None, given.get("verbose", 0), progress) as out:
         given["dtype"] = None if given.get("dtype") is None else precision(given["dtype"])

@@ -1,4 +1,4 @@
-"""What `compare` and `bisect` do."""
+"""Implements `compare` and `bisect`."""
 
 import os
 from collections.abc import Iterator
@@ -52,7 +52,7 @@ def compare(
 
 
 def _is_file(name: str) -> bool:
-    """A branch may share its name with a folder or a script."""
+    """Whether an argument is a file of results. A branch wins over a non-JSON file of its name."""
     if name.lower().endswith(".json"):
         return True
     if os.path.isdir(name) or not os.path.exists(name):  # noqa: PTH110, PTH112
@@ -87,7 +87,7 @@ def _compare_revisions(
 def bisect(
     out: Output, ends: tuple[str, str] | Path, name: str | None, timing: TimingOptions
 ) -> None:
-    """`ends` are two revisions, or the history whose open regressions give them."""
+    """Bisects between `ends`: two revisions, or a history folder with open regressions."""
     repository, culprits, errors = Repository.here(), [], list[InputError | MachineError]()
     with timing.revisions(repository) as revisions:
         from kernelgate.regression.bisection import find_culprit
@@ -114,7 +114,7 @@ def bisect(
 def _slower_ranges(
     revisions: "Revisions", good: Commit, bad: Commit, name: str | None
 ) -> list[Range]:
-    revisions.checkouts.repository.line(good, bad)  # refuses ends in the wrong order
+    revisions.checkouts.repository.line(good, bad)  # raises if they are in the wrong order
     if name:
         return [(name, good, bad)]
     builder = replace(revisions, costs=False).compare(good, bad)

@@ -1,4 +1,4 @@
-"""The command that examines a runner."""
+"""The command that checks whether a machine is set up to run kernels."""
 
 import typer
 

@@ -17,7 +17,7 @@ Files = Annotated[
     typer.Argument(metavar="FILE...", readable=False, help="What a command's --json wrote."),
 ]
 
-# Each command imports its work itself, so that `--help` does not wait for it.
+# Each command imports its implementation itself, to keep `--help` fast.
 
 
 @github.command()

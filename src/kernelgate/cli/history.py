@@ -1,4 +1,4 @@
-"""What `history` and `report` do."""
+"""Implements `history add`, `history check`, `history show` and `report`."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -19,7 +19,7 @@ from kernelgate.text import harmless
 
 
 def add(folder: Path, paths: Sequence[Path], revision: str | None) -> None:
-    """A file that cannot be added does not keep the others out."""
+    """Adds files to the history. If some are bad, adds the others and then raises `InputError`."""
     repository, refused = Repository.around_here(), []
     given = Repository.here().commit(revision) if revision else None
     for path in _files_in(paths):
@@ -89,6 +89,6 @@ def _retime(shifts: Sequence[Shift], timing: TimingOptions) -> None:
 
 
 def _files_in(paths: Sequence[Path]) -> Iterator[Path]:
-    """A folder without any stands for itself, and is refused like a bad file."""
+    """Yields the JSON files in these paths. Yields a folder that has none, for `add` to report."""
     for path in paths:
         yield from sorted(path.rglob("[!.]*.json")) or [path]

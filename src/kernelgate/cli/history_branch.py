@@ -1,4 +1,4 @@
-"""What `history pull` and `history push` do."""
+"""Implements `history pull` and `history push`."""
 
 from pathlib import Path
 
@@ -24,7 +24,7 @@ def push(out: Output, folder: Path, remote: str, name: str) -> None:
 
 
 def _finish(out: Output, damaged: list[str], last_line: str) -> None:
-    """Damage is only a warning here, so that the sound runs go on to `check`, which fails on it."""
+    """Prints the result. A damaged file is only a warning here: `history check` fails on it."""
     findings = tuple(warn("damaged_file", message) for message in damaged)
     print(*filter(None, [findings_text(findings)]), harmless(last_line), sep="\n")
     out.json_text = Verdict(findings=findings).model_dump_json(indent=2)

@@ -1,4 +1,4 @@
-"""Where a command's text and JSON go, and how its errors become exit codes."""
+"""Writes a command's text, JSON and Markdown, and turns its errors into exit codes."""
 
 import io
 import json
@@ -26,6 +26,8 @@ _INTERRUPTED = 130  # as a shell reports it
 
 @dataclass
 class Output:
+    """What a command leaves for `command_output` to write, and its exit code."""
+
     json_text: str | None = None
     markdown: str | None = None
     code: int = ExitCode.PASSED
@@ -38,9 +40,12 @@ def command_output(
     verbosity: int = 0,
     progress: bool = True,
 ) -> Iterator[Output]:
-    """A command that ends in an error still writes its files, so that none from before is left."""
+    """Yields an `Output` to fill. Afterwards, writes it to the targets and exits with its code.
+
+    The files are written after an error too, so that no file from an earlier run is left.
+    """
     out, targets, ready = Output(), {"json_text": json_target, "markdown": markdown_target}, {}
-    # A name must not fail in a bare container's locale.
+    # A minimal container may have an ASCII locale, in which printing some names would fail.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="replace")
     with _stdout_to_stderr("-" in targets.values()), _sigterm_as_ctrl_c(), _redacted_streams():
@@ -100,7 +105,7 @@ class _Redacting:
 
 @contextmanager
 def _redacted_streams() -> Iterator[None]:
-    """A reference runs in this process, and may print the environment."""
+    """Masks secrets in all output. A reference runs in this process, and may print them."""
     out, error = (cast(TextIO, _Redacting(stream)) for stream in (sys.stdout, sys.stderr))
     with redirect_stdout(out), redirect_stderr(error):
         yield
@@ -108,7 +113,7 @@ def _redacted_streams() -> Iterator[None]:
 
 @contextmanager
 def _sigterm_as_ctrl_c() -> Iterator[None]:
-    """A job that is cancelled must leave no temporary folders, and no earlier run's verdict."""
+    """Handles SIGTERM like Ctrl-C, so that a cancelled job cleans up and writes its verdict."""
     usual = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         yield
@@ -118,7 +123,7 @@ def _sigterm_as_ctrl_c() -> Iterator[None]:
 
 @contextmanager
 def _stdout_to_stderr(wanted: bool) -> Iterator[None]:
-    """Sends all text to standard error, by descriptor: a reference's C code may print too."""
+    """Redirects file descriptor 1 to standard error, which also covers a reference's C code."""
     if not wanted:
         yield
         return

@@ -1,4 +1,4 @@
-"""The commands that hold versions of a kernel against each other, and their options."""
+"""Declares the commands that compare versions of a kernel, and their options."""
 
 from pathlib import Path
 from typing import Annotated
@@ -45,7 +45,7 @@ Threshold = Annotated[
     float, typer.Option(metavar="PERCENT", help="The smallest change of time that counts.")
 ]
 
-# Each command imports its work itself, so that `--help` does not wait for it.
+# Each command imports its implementation itself, to keep `--help` fast.
 
 
 @app.command()

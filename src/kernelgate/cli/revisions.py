@@ -1,4 +1,4 @@
-"""The options with which `compare` and `bisect` time revisions. PyTorch is imported only then."""
+"""Holds the options for timing git revisions, and imports PyTorch only when timing starts."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager

@@ -1,4 +1,4 @@
-"""The first step of a command that runs kernels, which `--help` and the others do not wait for."""
+"""Starts the fork server and imports PyTorch, only for the commands that run kernels."""
 
 import os
 from functools import cache
@@ -10,7 +10,7 @@ from kernelgate.worker.parent.launcher import start_server
 
 def warm_up(timing: bool = True) -> None:
     """Imports PyTorch in this process and in the fork server at the same time."""
-    if not timing:  # idle threads that spin would take the cores from the other processes
+    if not timing:  # idle OpenMP threads that spin would take cores from the other processes
         os.environ.setdefault("OMP_WAIT_POLICY", "passive")
     start_server()
     _import_library()

@@ -1,1 +1,1 @@
-"""Judges a candidate's outputs, in a process where its code does not run."""
+"""Checks a candidate's outputs against the reference, outside the candidate's own process."""

@@ -1,4 +1,4 @@
-"""Checks a rival or the compiled reference before it is timed: one call, on the timed values."""
+"""Checks a rival or the compiled reference before it is timed, with one call."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -21,7 +21,7 @@ from kernelgate.worker.protocol import Conditions, Release
 def check_baseline(
     context: CheckContext, contender: Contender, worker: Worker, trial: Trial, wrt: Sequence[str]
 ) -> None:
-    """Raises if it is wrong. The spec's properties and probes are the candidate's alone."""
+    """Raises `VerdictError` if the baseline's result is wrong. Tests no property and no probe."""
     problem = replace(
         context.problem, tolerance=BaselineTolerance(**dict(context.problem.tolerance))
     )
@@ -29,7 +29,8 @@ def check_baseline(
     def run(folder: Path) -> None:
         probe, draw = Probe(trial, Conditions(guarded=False)), problem.draw(trial, context.device)
         call = TrialRun(problem, probe, draw, worker, Oracle(problem, context.truths), folder)
-        call.run_once(wrt, same_noise=contender != "compile")  # which has a generator of its own
+        # torch.compile has its own random generator.
+        call.run_once(wrt, same_noise=contender != "compile")
 
     try:
         with scratch_folder() as folder:

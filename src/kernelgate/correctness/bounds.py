@@ -1,4 +1,4 @@
-"""Which elements pass: a spec's allowance, fitted to this truth and to this reference's error."""
+"""Computes each element's tolerance from the spec, the truth and the reference's own error."""
 
 import math
 from collections.abc import Iterator
@@ -13,18 +13,23 @@ from kernelgate.problem.tolerance import Allowance, is_integer
 
 CHUNK = {"cpu": 1 << 18, "cuda": 1 << 25}  # elements
 
-# atol is held to this share of the largest true value, or zeros would pass for a wide softmax.
+# atol is capped at this fraction of the largest true value. Otherwise an output of zeros would pass
+# for a softmax over long rows.
 _ATOL_SHARE = 0.02
-# A reference this far from the truth, in norm, computes something else: it is not rounding.
+# A reference with a larger relative error than this, in norm, is not just rounding differently.
 _MOST_ROUNDING = 0.25
-# The smallest elements borrow the reference's errors from at least this many.
+# The floor for the smallest elements is taken from the reference's errors on at least this many.
 _FEWEST_POOLED = 64
 _OCTAVES = 2200  # enough for every exponent of float64
 
 
 @dataclass(frozen=True)
 class Expected:
-    """`reference` is the same tensor in the working precision, where there is one to be had."""
+    """What one output or gradient should be, and the tolerance that the spec gives it.
+
+    `reference` is the reference's result in the working precision. It is None if there is no
+    separate truth to compare that with.
+    """
 
     name: str
     dtype: torch.dtype
@@ -33,13 +38,13 @@ class Expected:
     allowance: Allowance
 
     def chunks(self, *tensors: Tensor) -> Iterator[tuple[Tensor, ...]]:
-        """These tensors and then the truth, in float64 or int64 on the truth's device."""
+        """Yields chunks of these tensors and the truth, in float64 or int64 on its device."""
         flat, step = [_flat(one) for one in (*tensors, self.truth)], CHUNK[self.truth.device.type]
         for start in range(0, len(flat[-1]), step):
             yield tuple(self._wide(one[start : start + step]) for one in flat)
 
     def at(self, places: Tensor, got: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
-        """The same for some places, from which `got` was taken."""
+        """Returns `got`, and the truth and reference at `places`, where `got` was sampled."""
         theirs = None if self.reference is None else self._wide(_flat(self.reference)[places])
         return self._wide(got), self._wide(_flat(self.truth)[places]), theirs
 
@@ -49,7 +54,7 @@ class Expected:
 
 
 class Bounds:
-    """`own` is the reference's distance from the truth, which is none if there is no reference."""
+    """The tolerance for one output. `own` is the reference's error, or zero if there is none."""
 
     def __init__(self, expected: Expected) -> None:
         self._expected, allowance, truth = expected, expected.allowance, expected.truth
@@ -57,11 +62,11 @@ class Bounds:
         self.atol, self.rtol, self._lenient = allowance.atol, allowance.rtol, False
         self._reference = truth if expected.reference is None else expected.reference
         self.own = own = distance(expected.chunks(self._reference))
-        if self._integer:  # its tolerance counts units, whatever the size of the values
+        if self._integer:  # an integer's tolerance is never scaled or capped
             return
         if allowance.scaled:
             self.atol *= max(1.0, own.truth_norm / math.sqrt(max(truth.numel(), 1)))
-        # An output that cancels to nothing has no scale: the reference itself misses it.
+        # No cap for an output that cancels to almost zero: the reference itself would fail.
         if allowance.capped and own.size.max_abs < _ATOL_SHARE / 2 * own.truth_peak:
             self.atol = min(self.atol, _ATOL_SHARE * own.truth_peak)
         rounding = own.norm <= _MOST_ROUNDING * own.truth_norm or own.truth_peak <= self.atol
@@ -72,13 +77,13 @@ class Bounds:
         return self._around_truth(truth).where(truth.isfinite(), 0)
 
     def shares(self, got: Tensor, truth: Tensor, reference: Tensor | None) -> Tensor:
-        """Each element's error over what is allowed for it. Up to 1 passes."""
+        """Returns each element's error divided by its tolerance. A share of up to 1 passes."""
         shares = _shares(got, truth, self._around_truth(truth))
-        # An integer may follow the reference, since a tie in an argmax may fall either way.
+        # An integer may match the reference instead, since a tie in an argmax may go either way.
         if reference is not None and (self._integer or self._expected.allowance.reference_error):
             shares = shares.minimum(_shares(got, reference, self._around(reference)))
         if not self._integer and shares.numel() and shares.max() > 1:
-            # The output's dtype has nothing nearer than the rounded truth, which may be infinite.
+            # The truth rounded to the output's dtype always passes, even if that is infinite.
             rounded = truth.to(self._expected.dtype.to_real()).double()
             shares.masked_fill_(_same(got, rounded), 0)
         return shares
@@ -92,9 +97,10 @@ class Bounds:
 
     @cached_property
     def _floors(self) -> Tensor:
-        """A multiple of the reference's largest error on elements of about that size or smaller.
+        """The least tolerance for each octave (power of two) of the true value.
 
-        One floor for all would let the rounding of a mask of -1e30 excuse anything.
+        It is a multiple of the reference's largest error on elements of about that size or smaller.
+        With one floor for all sizes, the rounding error of a mask of -1e30 would allow any error.
         """
         factor = self._expected.allowance.reference_factor
         errors = torch.zeros(_OCTAVES, dtype=torch.float64, device=self._expected.truth.device)
@@ -112,7 +118,7 @@ class Bounds:
 
 
 def _shares(got: Tensor, target: Tensor, allowed: Tensor) -> Tensor:
-    """NaN and infinity have a share of 0 where the target has them too, and otherwise fail."""
+    """Returns error / allowed. NaN and infinity get 0 where the target has them, and else fail."""
     shares = (got - target).double().abs_().div_(allowed)
     if shares.numel() and shares.max().isnan():
         shares.nan_to_num_(math.inf, math.inf).masked_fill_(_same(got, target), 0)

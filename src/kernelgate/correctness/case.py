@@ -21,6 +21,7 @@ _SMALL = ("unguarded", "smallest", "odd", "past_warp")
 
 
 def check_case(context: CheckContext, case: Case) -> CaseCheck:
+    """Runs the plain trials and the probes. If one fails, looks for the cause and shrinks it."""
     with _open_runner(context) as runner:
         domain, probes = _probes(context, case)
         progress = _CaseProgress(runner)
@@ -32,6 +33,7 @@ def check_case(context: CheckContext, case: Case) -> CaseCheck:
 
 
 def check_trials(context: CheckContext, case: Case) -> CaseCheck:
+    """Runs only the plain trials, and does not shrink a failure."""
     with _open_runner(context) as runner:
         failed = (progress := _CaseProgress(runner)).first_failure(plain_trials(case, context.seed))
     return progress.check(case, report(context, failed) if failed else Verdict())
@@ -40,7 +42,11 @@ def check_trials(context: CheckContext, case: Case) -> CaseCheck:
 def check_briefly(
     context: CheckContext, case: Case, suspect: str | None
 ) -> tuple[CaseCheck, str | None]:
-    """The status alone, and the trial that failed. The probes of code `suspect` go first."""
+    """Runs the plain trials and the promised probes, and does not explain a failure.
+
+    Returns the check and the name of the trial that failed. The probes whose code is `suspect` run
+    first.
+    """
     with _open_runner(context) as runner:
         probes = [
             *plain_trials(case, context.seed),
@@ -55,6 +61,7 @@ def check_briefly(
 def replay_trial(
     context: CheckContext, case: Case, name: str, sizes: Mapping[str, int]
 ) -> CaseCheck:
+    """Runs only the trial or probe `name`, with `sizes` in place of its own."""
     with _open_runner(context) as runner:
         probes = [*plain_trials(case, context.seed), *_probes(context, case)[1]]
         known = {one.name: one for probe in probes for one in probe.with_milder()}
@@ -77,13 +84,15 @@ def _probes(context: CheckContext, case: Case) -> tuple[Domain, list[Probe]]:
 
 
 def small_trials(context: CheckContext, case: Case) -> list[tuple[Trial, tuple[str, ...]]]:
-    """For a slow tool: the case at usual sizes and at small edges, and the gradients to take."""
+    """Returns small trials for compute-sanitizer, each with the inputs to differentiate."""
     with _open_runner(context) as runner:
         probes = [p for p in _probes(context, case)[1] if p.promised and p.name.startswith(_SMALL)]
         return [(p.trial, case.differentiable) for p in probes if not runner.skip_reason(p)]
 
 
 class _CaseProgress:
+    """Runs probes, and collects their records and warnings."""
+
     def __init__(self, runner: Runner) -> None:
         self._runner = runner
         self._trials: list[TrialCheck] = []
@@ -103,6 +112,7 @@ class _CaseProgress:
         )
 
     def _failure(self, probe: Probe) -> Attempt | None:
+        """Runs a probe, and returns the attempt if that fails the case."""
         warned = probe.code in self._warnings and "another of its kind has failed"
         if reason := warned or self._runner.skip_reason(probe):
             self._probes.append(ProbeCheck(name=probe.name, status=Status.NOT_RUN, reason=reason))
@@ -119,7 +129,7 @@ class _CaseProgress:
         if probe.promised or status in (Status.PASSED, Status.NOT_RUN, Status.REJECTED):
             return None if attempt.passed else attempt
         self._warnings[probe.code] = warning(self._runner.context, attempt)
-        self._runner.restart()  # it may have written over its own memory
+        self._runner.restart()  # the candidate may have corrupted its worker's memory
         return None
 
 
@@ -132,7 +142,11 @@ def _open_runner(context: CheckContext) -> Iterator[Runner]:
 
 @contextmanager
 def scratch_folder() -> Iterator[Path]:
-    """For the outputs that a worker hands over. The parent's own lack of memory is no verdict."""
+    """Yields a temporary folder for the outputs that a worker sends.
+
+    If this process runs out of memory inside the block, raises `MachineError`, because that says
+    nothing about the kernel.
+    """
     try:
         with tempfile.TemporaryDirectory(prefix="kernelgate-") as folder:
             yield Path(folder)
@@ -141,5 +155,5 @@ def scratch_folder() -> Iterator[Path]:
             raise MachineError(f"the check ran out of memory. {describe(error)}") from error
         raise
     finally:
-        with suppress(RuntimeError):  # a candidate in this process may have ended the context
+        with suppress(RuntimeError):  # a candidate in this process may have broken the CUDA context
             torch.cuda.empty_cache()

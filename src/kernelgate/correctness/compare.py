@@ -12,7 +12,8 @@ from kernelgate.correctness.distance import distance
 from kernelgate.problem.tensors import bits_of, poison_byte
 from kernelgate.record import Finding, OutputCheck
 
-# The share of an element that is NaN, or that has an error where none is allowed. JSON has no inf.
+# A share is an element's error divided by its tolerance. This replaces an infinite share (from a
+# NaN, or a tolerance of zero), because JSON has no infinity.
 _LARGEST_SHARE = 1e30
 
 
@@ -21,12 +22,15 @@ class _Scan:
     share: float = 0  # the largest
     wrong: int = 0
     not_finite: int = 0  # wrong elements where either side is NaN or infinite
-    finite: bool = True  # all the wrong elements are
-    first: tuple[int, float, float, float] | None = None  # its place, value, truth and allowance
+    finite: bool = True  # the candidate's value is finite in every wrong element
+    first: tuple[int, float, float, float] | None = None  # index, value, truth and tolerance
 
 
 def compare(got: Tensor, expected: Expected) -> tuple[OutputCheck, Finding | None]:
-    """`got` has the expected shape and dtype, and may lie on another device."""
+    """Returns the error figures of `got`, and a finding if it is out of tolerance.
+
+    `got` must have the expected shape and dtype. It may be on another device.
+    """
     bounds, reference = Bounds(expected), expected.reference
     same = reference is not None and _same_bits(got, reference)
     found = bounds.own if same else distance(expected.chunks(got))
@@ -66,7 +70,7 @@ def compare(got: Tensor, expected: Expected) -> tuple[OutputCheck, Finding | Non
 
 
 def agrees(got: Tensor, expected: Expected) -> bool:
-    """Whether every element passes, with nothing measured."""
+    """Whether every element is within tolerance. Faster than `compare`: it computes no figures."""
     if _same_bits(got, expected.truth):
         return True
     bounds = Bounds(expected)

@@ -1,4 +1,4 @@
-"""How far a tensor lies from the truth, summed up over its chunks."""
+"""Measures a tensor's absolute and relative error, a chunk at a time."""
 
 import math
 from collections.abc import Iterable
@@ -9,13 +9,13 @@ from torch import Tensor
 
 from kernelgate.record import ErrorSize
 
-# So that sums stay finite, as JSON needs.
+# Errors are clamped to this, so that their sums stay finite and fit in JSON.
 _LARGEST = 1e290
 
 
 @dataclass(frozen=True)
 class Distance:
-    """Errors are over the elements where both sides are finite."""
+    """A tensor's error, over the elements where both it and the truth are finite."""
 
     size: ErrorSize
     norm: float
@@ -24,7 +24,7 @@ class Distance:
 
 
 def distance(chunks: Iterable[tuple[Tensor, ...]]) -> Distance:
-    """`chunks` are pairs of values and their truth, in float64 or int64."""
+    """Combines the errors of `chunks`, which are pairs of values and truth in float64 or int64."""
     rows = [_figures(values, truth) for values, truth in chunks] or [[0.0] * 9]
     max_abs, sum_abs, max_rel, sum_rel, count, nonzero, norm, peak, truth_norm = zip(
         *rows, strict=True
@@ -39,7 +39,7 @@ def distance(chunks: Iterable[tuple[Tensor, ...]]) -> Distance:
 
 
 def _figures(values: Tensor, truth: Tensor) -> list[float]:
-    """Masks cost as much as all the rest, so they are made only for a chunk that needs them."""
+    """Returns one chunk's figures. Masking doubles the cost, so it is done only where needed."""
     error, size = (values - truth).double().abs_(), truth.double().abs()
     plain = [*_errors(error, size, error / size, error.numel()), size.max(), size.norm()]
     if all(map(math.isfinite, figures := torch.stack(plain).tolist())):

@@ -10,7 +10,8 @@ from kernelgate.record import Finding, Status, Verdict
 
 _VALUE_CODES = ("wrong_value", "not_finite", "output_not_written")
 _NOT_TRIED_AGAIN = ("out_of_memory", "inputs_differ", "not_deterministic", "seed_ignored")
-# An input's bands are so loud that reading one makes an error at least this much larger.
+# The guard bands around an input hold extreme values. Reading one makes the error at least this
+# many times larger than with bands of zeros.
 _GUARD_READ_FACTOR = 1e3
 
 _STALE_RESULT = Finding(
@@ -35,7 +36,7 @@ _READ_OUTSIDE = Finding(
 
 
 def explain(runner: Runner, failed: Attempt, domain: Domain) -> Verdict:
-    """Tries the trial again under other conditions, and at smaller sizes."""
+    """Returns a failure's verdict, after rerunning the trial to find its cause and shrink it."""
     worth_it = failed.verdict.status in (Status.INCORRECT, Status.CRASHED) and failed.in_values
     stops = runner.context.pool.settings.debug or runner.context.has_lost_gpu
     if not worth_it or stops or failed.code in _NOT_TRIED_AGAIN:
@@ -51,7 +52,7 @@ def explain(runner: Runner, failed: Attempt, domain: Domain) -> Verdict:
         )
         return _verdict(runner.context, failed, failed, causes, replay=False)
     causes = list(_causes(failed))
-    gaps = failed.probe.conditions.view == "strided"  # which hold the bands' values too
+    gaps = failed.probe.conditions.view == "strided"  # the gaps hold guard values too
     if failed.code in _VALUE_CODES and not gaps and _reads_outside(runner, alone):
         causes.insert(0, _READ_OUTSIDE)
     smallest = shrink(runner, alone, domain.sizes)
@@ -59,12 +60,12 @@ def explain(runner: Runner, failed: Attempt, domain: Domain) -> Verdict:
 
 
 def report(context: CheckContext, failed: Attempt) -> Verdict:
-    """The findings of this one attempt."""
+    """Returns the verdict for a failed attempt, without running anything more."""
     return _verdict(context, failed, failed, list(_causes(failed)))
 
 
 def warning(context: CheckContext, failed: Attempt) -> Finding:
-    """For a probe of something that the problem never promised."""
+    """Returns the warning for a failed probe of something that the problem does not promise."""
     probe, seen = failed.probe, failed.verdict.findings[0]
     message = f"{_where(failed)}: it fails when {probe.what}. {seen.message.splitlines()[0]}"
     changes = {"code": probe.code, "message": message, "severity": "warning"}
@@ -78,6 +79,7 @@ def _cause_from_earlier_calls(failed: Attempt) -> Finding:
 
 
 def _reads_outside(runner: Runner, loud: Attempt) -> bool:
+    """Whether the error disappears or gets much smaller when the guard bands hold zeros."""
     quiet = runner.attempt(
         replace(loud.probe, conditions=replace(loud.probe.conditions, quiet_bands=True))
     )
@@ -106,7 +108,10 @@ def _verdict(
     causes: list[Finding],
     replay: bool = True,
 ) -> Verdict:
-    """`shown` is `first` after shrinking. Without `replay`, the trial alone would not fail."""
+    """Builds the verdict from `shown`, which is `first` after shrinking.
+
+    `replay` is false if the trial does not fail alone. The command then reruns the whole case.
+    """
     where, sizes, before = _where(shown), _listed(first.record.sizes), ""
     if shown.record.sizes != first.record.sizes:
         where, before = f"{where}, shrunk from ({sizes})", f"at ({sizes}), "

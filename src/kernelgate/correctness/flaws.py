@@ -1,4 +1,4 @@
-"""The flaws that an audit tries on a case, and the change to a spec that would stop each."""
+"""Lists the flaws that an audit puts into a reference, and suggests how to catch a missed one."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -14,20 +14,23 @@ from kernelgate.problem.mutants import OUTPUT_FLAWS, Mutation, scale_error
 from kernelgate.problem.tensors import tensors_in
 from kernelgate.record import CaseCheck
 
-# A parameter that moves no output by this share of its size, in float64, has no effect.
+# A parameter has no effect if changing it moves no float64 output by this fraction of its size.
 _NO_EFFECT = 1e-9
-# A suggested tolerance lies this far below a flaw's error.
+# A suggested tolerance is this many times smaller than the flaw's error.
 _MARGIN = 4
 
 
 @dataclass(frozen=True)
 class Flaw:
-    """Flaws that are equal, in several cases, need to be caught in only one of them."""
+    """One way to make the reference wrong, in the output, input or parameter `target`.
+
+    If several cases have an equal flaw, it is enough that one of them catches it.
+    """
 
     mutation: Mutation
     target: str
     what: str
-    suspect: str | None = field(default=None, compare=False)  # the code of the likeliest probes
+    suspect: str | None = field(default=None, compare=False)  # the code of the probes to run first
 
 
 def flaws_of(problem: Problem, trial: Trial, device: Device) -> Iterator[Flaw]:
@@ -68,7 +71,10 @@ def _of_output(index: int, name: str, output: Tensor) -> Iterator[Flaw]:
 
 
 def is_harmless(problem: Problem, flaw: Flaw, trial: Trial, device: Device) -> bool:
-    """No spec could tell if a bias before a normalisation were ignored, or what `out` held."""
+    """Whether the flaw cannot change any output, so that no spec could catch it.
+
+    Examples: ignoring a bias before a normalisation, or ignoring the old values of `out`.
+    """
     kind, name = flaw.mutation.flaw, flaw.target
     written = kind == "ignored_input" and name in problem.draw(trial, device).in_place
     if not (written or kind == "ignored_parameter") or problem.randomness:
@@ -91,7 +97,7 @@ def is_harmless(problem: Problem, flaw: Flaw, trial: Trial, device: Device) -> b
 
 
 def remedy(problem: Problem, flaw: Flaw, checks: Sequence[CaseCheck]) -> str:
-    """`checks` are those that the flawed reference passed."""
+    """Suggests a change to the spec. `checks` are those that the flawed reference passed."""
     kind, name = flaw.mutation.flaw, flaw.target
     outputs = [output for check in checks for trial in check.trials for output in trial.outputs]
     outputs = [output for output in outputs if kind not in OUTPUT_FLAWS or output.name == name]

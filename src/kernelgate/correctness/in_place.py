@@ -1,4 +1,4 @@
-"""Holds the reference and the candidate to the inputs that a spec says the call changes."""
+"""Checks that the reference and the candidate change the inputs listed under `in_place`."""
 
 from collections.abc import Set
 
@@ -10,9 +10,10 @@ from kernelgate.record import Status, VerdictError
 
 
 def check_declared(problem: Problem, draw: TrialData, changed: Set[str]) -> None:
-    """`changed` is what the reference changed.
+    """Raises `InputError` if `changed`, which the reference changed, does not match `in_place`.
 
-    A `Model` may use an input as scratch, as an in-place ReLU does, and no candidate need follow.
+    A `Model` may also overwrite other inputs, as an in-place ReLU does. A candidate need not do the
+    same.
     """
     undeclared = [name for name in draw.inputs if name in changed and name not in draw.in_place]
     if undeclared and isinstance(draw.reference_model, Function):
@@ -30,9 +31,11 @@ def check_declared(problem: Problem, draw: TrialData, changed: Set[str]) -> None
 
 
 def check_written(draw: TrialData, missed: Set[str]) -> None:
-    """`missed` is what only the reference changed, by a step that may lie within the tolerance.
+    """Fails if the candidate did not change an `in_place` input that the reference changed.
 
-    In a probe's few or tiny values, rounding alone could undo the change.
+    `missed` names what only the reference changed. Comparing values is not enough, because the
+    change may be within the tolerance. Probes are exempt: with few or tiny values, rounding alone
+    could undo the change.
     """
     for name in draw.in_place if draw.trial.variation == Variation() else ():
         if name in missed:

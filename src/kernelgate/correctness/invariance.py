@@ -1,4 +1,4 @@
-"""Whether a row's bits stay the same in other batches, of other sizes and in other orders."""
+"""Checks that a row's result keeps its bits in batches of other sizes and orders."""
 
 import random
 from collections.abc import Callable, Mapping, Sequence
@@ -12,7 +12,7 @@ from kernelgate.problem.tensors import count_bytes
 from kernelgate.record import BatchCheck, Status, VerdictError
 from kernelgate.worker.protocol import Rows
 
-# Where kernels change their tiling: round numbers, more widely spaced as they grow.
+# Batch sizes at which kernels often change their tiling.
 _EDGES = (
     *range(1, 17),
     *range(24, 64, 8),
@@ -20,13 +20,13 @@ _EDGES = (
     *range(512, 2048, 256),
     *range(2048, 8193, 2048),
 )
-# The largest batch's inputs and outputs stay within this, unless that is too few rows to tell.
+# A limit on the largest batch's inputs and outputs. It is exceeded to reach `_FEWEST_ROWS`.
 _BUDGET_BYTES = {"cpu": 1 << 26, "cuda": 1 << 30}
 _FEWEST_ROWS = 257
 
 
 def batch_sizes(own: int, most: int, source: random.Random) -> list[int]:
-    """On both sides of each edge, of the trial's own size, and of a few sizes drawn at random."""
+    """Returns the sizes to try: each edge, `own` and a few random ones, with their neighbours."""
     edges = (*_EDGES, own, *(source.randint(1, most) for _ in range(3)))
     return sorted({edge + step for edge in edges for step in (-1, 0, 1) if 0 < edge + step <= most})
 
@@ -38,7 +38,10 @@ def check_invariance(
     axes: Mapping[int, int],
     call: Callable[[list[int]], Rows],
 ) -> BatchCheck:
-    """`outputs` are the candidate's for the trial's own batch, which are known to be right."""
+    """Calls the candidate on other batches of the trial's rows, and compares each row's bits.
+
+    `outputs` are the candidate's results for the trial's own batch, which have passed the check.
+    """
     own, names, tensors = draw.sizes[batch.size], list(outputs), list(outputs.values())
     known = {index: row_digests(tensors[index], axis, draw.device) for index, axis in axes.items()}
     source = random.Random(draw.trial.seed_for(f"batches of {batch.size}"))

@@ -1,4 +1,4 @@
-"""Names the reference's outputs, and holds the spec's `outputs` and `tolerance` against them."""
+"""Names the reference's outputs, and checks the spec's `outputs` and `tolerance` against them."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ from kernelgate.problem.tolerance import is_integer
 
 
 def name_outputs(problem: Problem, reference: CallResult, draw: TrialData) -> list[str]:
-    """Raises for a setting that does not fit what the reference returns."""
+    """Returns the outputs' names. Raises `InputError` if the spec does not match the outputs."""
     if not reference.outputs and all(tensor.numel() for tensor in tensors_in(draw.inputs)):
         raise problem.error(("reference",), "the reference returns no tensor to compare with")
     returned = _returned_names(problem, reference.layout)
@@ -27,7 +27,7 @@ def name_outputs(problem: Problem, reference: CallResult, draw: TrialData) -> li
 
 
 def _returned_names(problem: Problem, layout: Layout) -> list[str]:
-    """An output has its key's or field's name. `outputs` names the others in order."""
+    """Names an output by its dict key or field name. `outputs` names the others, in order."""
     paths = {leaf.index: path for path, leaf in layout.leaves("tensor", "number")}
     own = {index: _own_name(path) for index, path in paths.items()}
     declared, count = problem.outputs, len(paths)
@@ -42,7 +42,7 @@ def _returned_names(problem: Problem, layout: Layout) -> list[str]:
     names |= {index: name for index, name in own.items() if name in declared}
     unnamed = [index for index in paths if index not in names]
     spare = [name for name in declared if name not in names.values()]
-    if unnamed != sorted(unnamed):  # a dict's order as written is not that of its sorted keys
+    if unnamed != sorted(unnamed):  # the dict is not written in the order of its sorted keys
         keys = [name for name in own.values() if name]
         raise problem.error(
             ("outputs",), f"a dict goes by its keys: {unknown('key', spare[0], keys)}"
@@ -52,7 +52,7 @@ def _returned_names(problem: Problem, layout: Layout) -> list[str]:
 
 
 def _own_name(path: Sequence[tuple[Kind, str]]) -> str:
-    """Such as `stats.mean`, or `output1.mean` inside a plain tuple. Empty if no step has a name."""
+    """Returns a name such as `stats.mean` or `output1.mean`, or "" if the path has only tuples."""
     if all(kind == "tuple" for kind, _ in path):
         return ""
     name = ".".join(key.strip("'") for _, key in path)

@@ -1,4 +1,4 @@
-"""The trials of a case: its plain ones, and then the probes, each of which varies one thing."""
+"""Lists the trials of a case: the plain ones, and the probes, which each vary one thing."""
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -7,16 +7,18 @@ from kernelgate.problem.definition import Case, Trial
 from kernelgate.problem.domain import USUAL_SCALES, Change, Domain, FreeSize, Variation
 from kernelgate.worker.protocol import Conditions, View
 
-# A probe that is not about sizes holds a spec's jittered ones to this, which is still whole tiles.
+# Probes that do not test sizes cap the jittered sizes at this, which still fills whole tiles.
 _USUAL_SIZE = 256
 _MOST_GUESSED_SIZES = _MOST_INPUTS_ALONE = 4
 
 
 @dataclass(frozen=True)
 class Probe:
-    """`code` names the cause if it fails where the plain trials passed, and `what` says it.
+    """One trial, and the conditions under which it runs.
 
-    The `milder` ones take its place if the reference has no answer to it.
+    If it fails after the plain trials have passed, `code` and `what` give the cause. That is only a
+    warning unless it is `promised`. The `milder` probes run instead if the reference cannot run
+    this one.
     """
 
     trial: Trial
@@ -46,14 +48,14 @@ def plain_trials(case: Case, seed: int) -> list[Probe]:
 
 
 def probes_of(first: Trial, sizes: Mapping[str, int], domain: Domain) -> list[Probe]:
-    """What was never promised comes last, since its failure may end the worker."""
+    """Returns a case's probes. Unpromised ones come last, since they may crash the worker."""
     base = _Base(first, sizes, domain)
     found = [probe for make in _KINDS for probe in make(base)]
     return sorted(found, key=lambda probe: not probe.promised)
 
 
 class _Base:
-    """What the probes of a case start from: its first trial, held to usual sizes."""
+    """The starting point of a case's probes: its first trial, with jittered sizes capped."""
 
     def __init__(self, first: Trial, sizes: Mapping[str, int], domain: Domain) -> None:
         self._first, self.domain = first, domain
@@ -130,7 +132,7 @@ def _unpromised_values(base: _Base) -> Iterator[Probe]:
 
 
 def _past_tile(most: int) -> int:
-    """The largest size up to `most` that is one more than a power of two."""
+    """Returns the largest size up to `most` that is one more than a power of two."""
     return (1 << (max(most, 2) - 1).bit_length() - 1) + 1
 
 

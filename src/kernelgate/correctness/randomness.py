@@ -1,8 +1,8 @@
-"""Tests whether an array of (calls, rows, columns) holds independent uniforms.
+"""Tests whether an array of shape (calls, rows, columns) holds independent uniform numbers.
 
-Each statistic has an exact distribution, or a proven bound, for any size, and each test allows
-for the number of statistics that it looks at. So true uniforms fail with a probability of at most
-`FALSE_ALARM`, which the tests share equally.
+Each statistic has an exact distribution, or a proven bound, at any size. Each test corrects for the
+number of statistics that it computes. So correct uniforms fail with a probability of at most
+`FALSE_ALARM`, which is divided equally among the tests.
 """
 
 import math
@@ -22,7 +22,7 @@ _AXES = ("calls", "rows", "columns")
 
 @dataclass(frozen=True)
 class Evidence:
-    """`chance` bounds the probability that true uniforms look this bad."""
+    """The result of one test. `chance` is an upper bound on its p-value."""
 
     code: str
     what: str
@@ -51,7 +51,7 @@ def _scores(uniforms: Tensor) -> Tensor:
 
 
 def _groups(values: Tensor) -> Iterator[tuple[str, Tensor]]:
-    """The values as one group, by column and by row. Each group is a row of the matrix given."""
+    """Yields the values grouped as a whole, by column and by row: a matrix row for each group."""
     yield "all draws", values.reshape(1, -1)
     yield "column {}", values.permute(2, 0, 1).flatten(1)
     yield "row {}", values.permute(1, 0, 2).flatten(1)
@@ -67,7 +67,7 @@ def _normal_chance(score: float, count: int) -> float:
 
 
 def _shape(uniforms: Tensor) -> Iterator[Evidence]:
-    """Kolmogorov's distance, under the Dvoretzky-Kiefer-Wolfowitz bound."""
+    """Tests the Kolmogorov distance, with the Dvoretzky-Kiefer-Wolfowitz bound."""
     for name, groups in _groups(uniforms):
         count, size = groups.shape
         middles = (torch.arange(size, device=groups.device).double() + 0.5) / size
@@ -77,7 +77,7 @@ def _shape(uniforms: Tensor) -> Iterator[Evidence]:
 
 
 def _moments(uniforms: Tensor) -> Iterator[Evidence]:
-    """The normal scores' sum is normal, and the sum of their squares chi-squared."""
+    """Tests mean and variance. The normal scores' sum is normal, their squares' sum chi-squared."""
     from scipy import special  # slow to import, and only random outputs need it
 
     for name, groups in _groups(_scores(uniforms)):
@@ -95,7 +95,7 @@ def _moments(uniforms: Tensor) -> Iterator[Evidence]:
 
 
 def _tails(uniforms: Tensor) -> Iterator[Evidence]:
-    """The number of far draws is binomial."""
+    """Tests the number of draws in the far tails, which is binomial."""
     from scipy import special  # slow to import, and only random outputs need it
 
     size = uniforms.numel()
@@ -108,13 +108,19 @@ def _tails(uniforms: Tensor) -> Iterator[Evidence]:
 
 
 def _signed_and_unsigned(uniforms: Tensor) -> Iterator[tuple[str, Tensor]]:
-    """Draws can share a magnitude and differ in sign, which leaves them uncorrelated."""
+    """Yields the normal scores of the draws, and then those of their magnitudes.
+
+    Draws with equal magnitudes and random signs are dependent, but not correlated.
+    """
     yield "", _scores(uniforms)
     yield "the magnitudes of ", _scores((2 * uniforms - 1).abs())
 
 
 def _pairs(uniforms: Tensor) -> Iterator[Evidence]:
-    """For independent normal vectors a and b, a·b / |a| is standard normal whatever a is."""
+    """Tests for correlation between pairs of calls, of rows and of columns.
+
+    For independent normal vectors a and b, a·b / |a| is standard normal whatever a is.
+    """
     for kind, scores in _signed_and_unsigned(uniforms):
         for axis, name in enumerate(_AXES):
             stride = math.ceil(scores.shape[axis] / _MOST_PAIRED)
@@ -128,10 +134,10 @@ def _pairs(uniforms: Tensor) -> Iterator[Evidence]:
 
 
 def _offsets(uniforms: Tensor) -> Iterator[Evidence]:
-    """The sum of z[i] z[i + k] over the whole array, for every k > 0.
+    """Tests the autocorrelation: the sum of z[i] z[i + k] over the array, for every k > 0.
 
     It is a quadratic form with no trace, a norm of at most 1 and a squared Frobenius norm of at
-    most n / 2, so it passes sqrt(2 n t) + 2 t with a probability below 2 exp(-t) (Laurent and
+    most n / 2, so it exceeds sqrt(2 n t) + 2 t with a probability below 2 exp(-t) (Laurent and
     Massart, 2000).
     """
     size, (_, rows, columns) = uniforms.numel(), uniforms.shape

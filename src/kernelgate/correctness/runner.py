@@ -1,4 +1,4 @@
-"""Runs single trials of a case on a candidate, in a worker that is replaced when it ends."""
+"""Runs single trials on a candidate, and replaces its worker when that has exited."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -22,23 +22,24 @@ from kernelgate.worker.interface import Worker
 from kernelgate.worker.pool import WorkerPool
 from kernelgate.worker.protocol import Release, ValidateTrial
 
-# The stream probes hold the GPU back while the host queues a call. A candidate that outlasts even
-# the longest delay is taken to wait for the GPU itself.
+# The stream probes delay the GPU while the host queues a call. If a call takes longer than the
+# longest delay, the candidate is assumed to synchronise with the GPU.
 _DELAYS_MS = (3, 20, 150)
 
 
 @dataclass(frozen=True)
 class CheckContext:
-    """What the checks of one candidate share.
+    """The workers and callbacks that all checks of one candidate share.
 
-    `reproduce` gives the command that checks the candidate again, for these cases and this trial.
-    `keep` gets the tensors of a case's failure, and may return a finding that says where they are.
+    `reproduce` returns the command that checks the candidate again, on given cases or one trial.
+    `keep` is called with the tensors of a failure, and may return a finding that says where it
+    saved them.
     """
 
     pool: WorkerPool
     reproduce: Callable[..., str]
     keep: Callable[[Snapshot, Verdict], Finding | None] | None = None
-    truths: dict[str, CallResult] | None = None  # a cache, for checking many candidates alike
+    truths: dict[str, CallResult] | None = None  # float64 results, shared between candidates
 
     @property
     def problem(self) -> Problem:
@@ -54,19 +55,21 @@ class CheckContext:
 
     @property
     def has_lost_gpu(self) -> bool:
-        """Whether a candidate in this process has ended its CUDA context, so nothing can run."""
+        """Whether a candidate that ran in this process has broken the CUDA context."""
         return self.pool.settings.in_process and is_context_lost(self.device)
 
 
 @dataclass(frozen=True)
 class Attempt:
+    """The result of running one probe, with the facts that help to explain a failure."""
+
     probe: Probe
     verdict: Verdict
     record: TrialCheck
     unmatched: list[str]  # the state that could not be copied to the candidate
-    state_changed: bool  # in place, in an instance that had run before
-    repeated: bool  # the outputs have the bits of an earlier trial's
-    in_values: bool  # it ended while one call's values were being checked
+    state_changed: bool  # the weights were changed in place, in a model that had run before
+    repeated: bool  # the outputs are bit for bit those of an earlier trial
+    in_values: bool  # it did not end in a test of the distribution or of batch invariance
     patterns: tuple[str, ...] = ()  # where each wrong output is wrong
     snapshot: Snapshot | None = None
 
@@ -80,6 +83,8 @@ class Attempt:
 
 
 class Runner:
+    """Runs the probes of one case, and remembers what the earlier ones showed."""
+
     def __init__(self, context: CheckContext, folder: Path) -> None:
         self.context, self._folder = context, folder
         self._oracle = Oracle(context.problem, context.truths)
@@ -128,7 +133,11 @@ class Runner:
         )
 
     def skip_reason(self, probe: Probe) -> str | None:
-        """The reference meets a strange trial first in its own worker, where it may crash."""
+        """Returns why the probe cannot run, or None if it can.
+
+        Unusual sizes or values are first tried on the reference in a worker, since it may crash on
+        them.
+        """
         variation = probe.trial.variation
         if probe.conditions.stream and self.context.device != "cuda":
             return "streams need a GPU"

@@ -22,7 +22,7 @@ _SHOWN, _EXIT_LIMIT_S = 3, 30
 _OPTIONS = ("--print-limit=20", "--show-backtrace=device", "--report-api-errors=no")
 _OWN_OPTIONS = {"memcheck": ["--padding=256"], "initcheck": ["--check-api-memory-access=no"]}
 _SHARED_TOO = "--initcheck-address-space=all"  # from CUDA 13.1
-# Without the caching allocator, each tensor ends where its allocation does.
+# Without the caching allocator each tensor has its own allocation, so memcheck sees an overrun.
 _ENVIRONMENT = {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
 _PREFIX = "========= "
 _PLACE = re.compile(r" in (?P<file>[^\n]+?):(?P<line>\d+)(?: \[\d+ hazards?\])?$", re.MULTILINE)
@@ -36,7 +36,7 @@ Start = Callable[[Sequence[str], Mapping[str, str]], Callable[[], Worker]]
 
 
 def find_sanitizer() -> str:
-    """That of NVIDIA's wheel first, as it is likely to be newer than the toolkit's."""
+    """Returns compute-sanitizer's path. Prefers NVIDIA's wheel, which is usually newer."""
     folders = [folder / "compute-sanitizer" for folder in wheel_folders()]
     with suppress(MachineError):
         folders.append(find_toolkit().root / "bin")
@@ -58,7 +58,10 @@ def _command(tool: str, log: Path) -> list[str]:
 def sanitize(
     tool: str, start: Start, calls: Sequence[tuple[Trial, tuple[str, ...]]], candidate: Path
 ) -> SanitizerCheck:
-    """`start` starts a worker under this wrapper and environment, for the candidate."""
+    """Runs the calls under one tool, and returns what it reported.
+
+    `start` takes a wrapper command and environment variables, and starts the candidate's worker.
+    """
     with tempfile.TemporaryDirectory(prefix="kernelgate-") as folder:
         log, ended = Path(folder, "log"), Verdict()
         try:
@@ -68,7 +71,7 @@ def sanitize(
                 worker.call(_STAGE, RunOnce(wrt))
             worker.close(patience_s=_EXIT_LIMIT_S)
         except VerdictError as error:
-            # The tool's own slowness and use of memory are no fault of the kernel's.
+            # The tool is slow and needs much memory, so this does not count against the kernel.
             ended = unfinished("not_sanitized", f"{tool} did not finish: {error}")
         except MachineError as error:
             raise MachineError(f"{tool}: {error} {_read(log)[-500:]}".strip()) from None
@@ -86,7 +89,7 @@ def _read(log: Path) -> str:
 
 
 def read_report(tool: str, report: str, candidate: Path) -> tuple[Finding, ...]:
-    """One finding for each source line, the errors first."""
+    """Parses a tool's log into one finding for each source line, errors first."""
     lines = (line.removeprefix(_PREFIX.strip()).rstrip() for line in report.splitlines())
     found: dict[object, Finding] = {}
     for block in re.split(r"\n(?= ?\S)", "\n".join(lines)):
@@ -96,7 +99,8 @@ def read_report(tool: str, report: str, candidate: Path) -> tuple[Finding, ...]:
         file, line = next(
             (p for p in places if p[0].is_file()), places[0] if places else (None, None)
         )
-        # The other tools also report libraries' kernels, and initcheck does not see TMA's stores.
+        # All but memcheck also report library kernels, and initcheck does not see stores by TMA.
+        # So some of their reports are only warnings.
         certain = tool == "memcheck" or (line and tool != "initcheck" and block[:7] != "Warning")
         said = "; ".join(part.strip()[:160] for part in block.splitlines()[:5] if part.strip())
         found.setdefault(
@@ -113,7 +117,7 @@ def read_report(tool: str, report: str, candidate: Path) -> tuple[Finding, ...]:
 
 
 def _source(name: str, candidate: Path) -> Path:
-    """The report gives a file's name alone."""
+    """Finds a source file, since the report gives only its name."""
     beside = candidate.parent / Path(name).name
     shared = next(candidate.parent.parent.glob(f"common/{Path(name).name}"), Path(name))
     return beside if beside.is_file() else shared

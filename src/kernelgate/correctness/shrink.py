@@ -10,7 +10,10 @@ _LIMIT_S = 15
 
 
 def shrink(runner: Runner, failed: Attempt, sizes: Sequence[FreeSize]) -> Attempt:
-    """One size at a time. Sizes one past a power of two come first, as most faults show there."""
+    """Returns the smallest failing attempt that is found in the time limit, one size at a time.
+
+    Sizes of one more than a power of two are tried first, because most bugs show there.
+    """
     deadline = time.monotonic() + _LIMIT_S
 
     def fails_at(size: FreeSize, extent: int) -> bool:

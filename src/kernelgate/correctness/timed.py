@@ -1,4 +1,4 @@
-"""Checks calls that were timed, chosen after the fact, by the values sampled from them."""
+"""Checks values sampled from timed calls, to catch a candidate that cheats only when timed."""
 
 import random
 import time
@@ -18,14 +18,18 @@ from kernelgate.problem.tensors import bits_of, sample_places
 from kernelgate.record import CaseCheck, Finding, Status, Verdict, VerdictError, warn
 from kernelgate.worker.protocol import TimedCall
 
-# To move the median it must cheat in half its calls, which 12 show in all but 1 run in 4096.
+# To move the median, a candidate must cheat in half its calls. Checking 12 calls misses that in
+# 1 run of 4096.
 _FEWEST, _MOST, _LIMIT_S = 12, 48, 0.5
-# Among so many calls, some value falls on the other side of a threshold.
+# One sampled value in this many may be wrong: over many calls, rounding flips some comparison.
 _ONE_TIE_IN = 200
 
 
 def scalable_inputs(context: CheckContext, first: Trial, checked: CaseCheck) -> tuple[str, ...]:
-    """Those of a problem file, if its reference was seen to take them much smaller."""
+    """Returns the inputs of a problem file that may be rescaled between timed calls.
+
+    There are none unless the probe with much smaller values has passed.
+    """
     took = any(p.name == "scale0" and p.status is Status.PASSED for p in checked.probes)
     if not (took and context.problem.is_problem_file):
         return ()
@@ -35,6 +39,7 @@ def scalable_inputs(context: CheckContext, first: Trial, checked: CaseCheck) -> 
 def check_timed_calls(
     context: CheckContext, first: Trial, scaled: Sequence[str], calls: Sequence[TimedCall]
 ) -> Verdict:
+    """Checks the last timed call and a random choice of the others, made after they have run."""
     problem, oracle = context.problem, Oracle(context.problem)
     if problem.randomness:
         return _unchecked("its outputs are random")

@@ -1,4 +1,4 @@
-"""The checks of one trial, in the order in which they run."""
+"""Checks the values of one trial: accuracy, determinism, distribution and batch invariance."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -25,14 +25,16 @@ from kernelgate.record import BatchCheck, Finding, OutputCheck, Status, TrialChe
 from kernelgate.worker.child.placement import Placement
 from kernelgate.worker.interface import Worker
 
-# Random outputs are drawn until the tests have this many rows, within two limits on the cost.
+# Random outputs are sampled until the statistical tests have this many rows. The other two numbers
+# limit the cost.
 _ROWS_WANTED, _MOST_CALLS, _MOST_DRAWS = 16384, 256, 1 << 22
-# Each of these takes some hundred calls: the case's exact sizes, and one draw of them.
+# Batch invariance takes some hundred calls, so it is checked only in the first trials: one at the
+# case's exact sizes, and one at jittered sizes.
 _TRIALS_IN_OTHER_BATCHES = 2
 
 
 class TrialRun:
-    """Each check raises `VerdictError` at the first thing that is wrong."""
+    """Runs the checks of one trial in order. Raises `VerdictError` at the first that fails."""
 
     def __init__(
         self,
@@ -57,7 +59,8 @@ class TrialRun:
     def run(self) -> None:
         self.calls.prepare()
         reference, got = self._check_values(())
-        if self._probe.conditions.stream:  # loading a kernel waits for every stream, hiding a race
+        # The first call loads the kernel. That waits for every stream, and would hide a race.
+        if self._probe.conditions.stream:
             self.calls.delay_ran_out = False
             self._check_values(())
         trial, random = self._trial, self._problem.randomness
@@ -70,12 +73,16 @@ class TrialRun:
                 if self._sizes[batch.size]:
                     self._check_batches(batch, reference, got)
             self.in_values = True
-        # A random output's `replay` may tell the noise apart only at the case's own sizes.
+        # For random outputs, `replay` may be able to recover the noise only at the case's sizes.
         if case.differentiable and self._probe.gradients and (unvaried or not random):
             self._check_values(case.differentiable)
 
     def run_once(self, wrt: Sequence[str], same_noise: bool) -> None:
-        """One call, with no property checked. Other noise than the reference's hides its values."""
+        """Checks the values of one call, and no property.
+
+        Without `same_noise`, the worker draws other random numbers than the reference. If the
+        reference draws any, the values then cannot be compared.
+        """
         self.calls.prepare()
         reference = self._call_reference(wrt)
         got = self.calls.candidate(self._seed, wrt, reference)
@@ -97,12 +104,12 @@ class TrialRun:
         )
 
     def patterns(self) -> tuple[str, ...]:
-        """For each wrong output, where and how it is wrong."""
+        """Describes, for each wrong output, where and how it is wrong."""
         found = ((one.name, describe_pattern(got, one)) for got, one in self._wrong)
         return tuple(f"{name} is {pattern}" for name, pattern in found if pattern)
 
     def snapshot(self) -> Snapshot:
-        """The tensors of the call that failed. The inputs are drawn again, unchanged by it."""
+        """Returns the failed call's tensors. Draws the inputs again, in case it changed them."""
         problem, oracle, got = self._problem, self._oracle, self.calls.latest
         wrt, expected = self._wrt, self._expected
         if not expected:
@@ -140,7 +147,10 @@ class TrialRun:
         return reference, got
 
     def _passes_by_the_reference(self, got: CallResult, reference: CallResult) -> bool:
-        """That spares a probe the float64 pass, which can take a hundred times as long."""
+        """Whether this is a probe whose result agrees with the reference in the working precision.
+
+        The float64 pass, which can take a hundred times as long, is then skipped.
+        """
         allowed = self._problem.tolerance.allow_reference_error and self._trial.variation.name
         return bool(allowed) and self._agrees(got, reference)
 
@@ -168,7 +178,7 @@ class TrialRun:
             return
         wanted = min(_ROWS_WANTED // len(draws[0]), _MOST_DRAWS // draws[0].numel(), _MOST_CALLS)
         for number in range(1, max(wanted, 3)):
-            # Draws must be fresh both from call to call and from seed to seed.
+            # The random numbers must differ between calls, and also between seeds.
             got = self.calls.candidate(
                 trial.seed_for("another") if number == 2 else None, (), reference
             )

@@ -1,4 +1,4 @@
-"""Works out what a trial's outputs and gradients should be, from the reference."""
+"""Runs the reference to compute what a trial's outputs and gradients should be."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
@@ -21,15 +21,16 @@ from kernelgate.problem.tensors import widen
 from kernelgate.problem.tracebacks import describe
 from kernelgate.torch_errors import is_out_of_memory
 
-# Fewer elements than this may all be near zero by chance.
+# With fewer elements than this, all may be near zero by chance, so atol is not capped.
 _FEWEST_FOR_A_SCALE = 64
 _TRUTHS_KEPT = 2
 
 
 class Oracle:
-    """The reference twice: in the working precision, and in float64 while that has a meaning.
+    """Two copies of the reference: one in the working precision, and one in float64.
 
-    The last truths are kept in `known`, where that is given, for the next oracle.
+    The float64 result is the truth, unless `why_not_float64` gives a reason. If `known` is given,
+    the latest truths are cached there for other oracles.
     """
 
     def __init__(self, problem: Problem, known: dict[str, CallResult] | None = None) -> None:
@@ -38,7 +39,7 @@ class Oracle:
         self._wide = ModelRunner(problem.reference, widen=True)
         self.why_not_float64: str | None = None
         self.draws_noise = False
-        self.names: list[str] = []  # of the outputs of the reference's last answer
+        self.names: list[str] = []  # of the outputs of the reference's latest call
 
     def prepare(self, draw: TrialData, rebuild: bool) -> None:
         with self._as_input_error():
@@ -64,6 +65,7 @@ class Oracle:
         return answer
 
     def expect(self, reference: CallResult, seed: int, wrt: Sequence[str]) -> list[Expected]:
+        """Returns what is expected of each output and gradient, by float64 where possible."""
         known, key = {} if self._known is None else self._known, f"{self._wide.draw.trial} {wrt}"
         truth = known.pop(key, None)
         if len(known) >= _TRUTHS_KEPT:
@@ -75,12 +77,13 @@ class Oracle:
         return self._pair(reference, truth or reference, compared=truth is not None)
 
     def expect_reference(self, reference: CallResult) -> list[Expected]:
+        """Like `expect`, but takes the working-precision result as the truth."""
         return self._pair(reference, reference, compared=False)
 
     def expect_replay(
         self, reference: CallResult, got: CallResult, wrt: Sequence[str]
     ) -> list[Expected]:
-        """For random outputs: the truth for the noise that the candidate drew."""
+        """Like `expect`, for random outputs: computes the truth for the candidate's own noise."""
         randomness, model = self._problem.randomness, self._wide.model
         assert randomness is not None
         outputs = self._widened(got)
@@ -102,10 +105,10 @@ class Oracle:
         return values.double()
 
     def output_axes(self, reference: CallResult, batch: Batch, seed: int) -> dict[int, int]:
-        """For each output that has one, the axis that grows with the batch."""
+        """Maps the index of each batched output to the axis that grows with the batch."""
         rows, axes = self.working.draw.sizes[batch.size], {}
         inputs = self.working.inputs
-        # One row is tried too, because `squeeze()` then loses the axis.
+        # A batch of one row is tried too, because `squeeze()` would drop the batch axis there.
         for count in sorted({1, 2, 3} - {rows})[:2]:
             where = f"{self._problem.path}: batch_invariant: with {batch.size}={count},"
             with as_input_error(f"{where} the reference failed:", self._problem.reference_path):
@@ -166,7 +169,7 @@ class Oracle:
 
 
 def _fitted(expected: Expected, variation: Variation) -> Expected:
-    """A tolerance suits a case's own sizes and values, and an honest kernel must pass others."""
+    """Loosens the tolerance for a probe, as it was chosen for the case's own sizes and values."""
     allowance = expected.allowance
     if variation.values:
         allowance = replace(
@@ -190,7 +193,7 @@ def _shapes(answer: CallResult) -> object:
 
 @contextmanager
 def _default_float64() -> Iterator[None]:
-    """So that constants which the reference makes for itself are wide too."""
+    """Makes float64 the default dtype, for the tensors that the reference creates itself."""
     before = torch.get_default_dtype()
     torch.set_default_dtype(torch.float64)
     try:

@@ -1,4 +1,4 @@
-"""Would a spec catch a wrong kernel? Checks flawed versions of its reference, as it would any."""
+"""Tests whether a spec catches wrong kernels, by checking flawed versions of its reference."""
 
 from collections.abc import Sequence
 from contextlib import closing
@@ -18,13 +18,13 @@ from kernelgate.settings import Settings
 from kernelgate.worker.pool import WorkerPool
 
 _RIGHT = Mutation("none")
-# A tolerance that is too tight for the reference's own rounding is too tight for these as well.
+# If the reference's own rounding exceeds the tolerance, these flaws would exceed it too.
 _COARSER = ("scale_error", "lower_precision")
 
 
 def audit(problem: Problem, cases: Sequence[Case], settings: Settings) -> Result:
     pin_float32()
-    # By their values alone: a flaw that a property happens to catch says nothing of the others.
+    # Only the outputs' values count. Another check might catch a flaw by chance, and miss the next.
     cases = [replace(case, differentiable=(), batches=()) for case in cases]
     problem = replace(problem, cases={case.name: case for case in cases})
     with closing(WorkerPool(problem, _RIGHT, settings)) as pool:
@@ -36,7 +36,8 @@ class _Audit:
     def __init__(self, problem: Problem, pool: WorkerPool, settings: Settings) -> None:
         self._problem, self._pool, self._settings = problem, pool, settings
         self._context = CheckContext(pool, lambda **replay: "")
-        # Only here does a reference with a memory still pass once its truth has missed calls.
+        # Caching truths skips float64 calls, so a stateful reference's two copies drift apart. It
+        # then passes only if matching the working-precision copy is allowed.
         if problem.tolerance.allow_reference_error:
             self._context = replace(self._context, truths={})
         self._fair: dict[tuple[str, str], bool] = {}  # by case and trial
@@ -69,7 +70,7 @@ class _Audit:
         )
 
     def _build(self) -> None:
-        """A build that fails matters only to a reference that needs it."""
+        """Runs the spec's build command. Ignores a failure if the reference loads without it."""
         try:
             self._pool.build_package()
         except (VerdictError, MachineError) as error:
@@ -79,7 +80,10 @@ class _Audit:
                 raise error from None
 
     def _try(self, flaw: Flaw, cases: Sequence[Case]) -> tuple[MutantCheck, Finding | None] | None:
-        """Nothing, if none of the cases can tell, or the flaw has no effect."""
+        """Checks one flaw, and gives a finding if no case catches it.
+
+        Returns None if no case can test the flaw, or if the flaw has no effect.
+        """
         mutant = MutantCheck(flaw=flaw.mutation.flaw, what=flaw.what, caught_in=None)
         passed: list[CaseCheck] = []
         for case in filter(lambda case: case.name not in self._unfair(), cases):
@@ -107,7 +111,7 @@ class _Audit:
         return Trial(case, 0, self._settings.seed)
 
     def _is_fair(self, case: Case, trial: str) -> bool:
-        """A trial that the unchanged reference fails would seem to catch every flaw."""
+        """Whether the unchanged reference passes a trial. If not, a flaw's failure says nothing."""
         if (case.name, trial) not in self._fair:
             self._pool.take(_RIGHT)
             status = replay_trial(self._context, case, trial, {}).status

@@ -20,7 +20,7 @@ _log = logging.getLogger("kernelgate")
 
 
 def build_alone(candidate: Candidate, spec: Path | None, settings: Settings) -> Result:
-    """Imports a candidate, which builds it. That passes without a GPU too."""
+    """Imports a candidate in a worker, which builds it. This can pass without a GPU."""
     worker, commanded = ProcessWorker(settings.limits), list[Build]()
 
     def stage() -> Verdict:

@@ -1,4 +1,4 @@
-"""Whether all that `check` or `eval` was asked to do has been done."""
+"""Stops a result from passing if a part that was asked for did not run."""
 
 from kernelgate.problem.definition import Problem
 from kernelgate.record import Result, Status, warn
@@ -6,7 +6,10 @@ from kernelgate.settings import Settings
 
 
 def require_complete(result: Result, problem: Problem, settings: Settings) -> Result:
-    """A user who chose the CPU has agreed to leave out `needs_gpu` cases and the sanitizer."""
+    """Returns the result, changed from a pass to `not_run` if a case or a sanitizer did not run.
+
+    If the user chose the CPU, the `needs_gpu` cases and the sanitizer may be left out.
+    """
     chose_cpu = result.device == "cpu" and (problem.device == "cpu" or not settings.auto_device)
     left = [case.name for case in result.cases if case.status is Status.NOT_RUN]
     marked = [name for name in left if problem.cases[name].needs_gpu]

@@ -1,4 +1,4 @@
-"""Everything about one candidate: lint, build, check and timing, and KernelBench's own verdict."""
+"""Runs all stages of `kernelgate eval` on one candidate, and adds KernelBench's own verdict."""
 
 import statistics
 from collections.abc import Callable, Sequence
@@ -37,15 +37,14 @@ def evaluate(
     settings: Settings,
     require_kernel: bool = False,
 ) -> Record:
-    """A candidate that lint refuses is neither checked nor timed."""
+    """Lints, builds, checks, times and profiles a candidate. Stops if lint rejects it."""
     linted = Verdict(findings=(warn("not_linted", "lint reads only a file that has ModelNew"),))
     with closing(Pipeline(problem, candidate, settings)) as pipeline:
         if isinstance(pipeline.candidate, Path):
             linted = lint_file(pipeline.candidate, require_kernel)
         unprotected = None
-        if (
-            problem.is_problem_file and not settings.in_process
-        ):  # its process starts during the checks
+        # The worker for KernelBench's method starts now, so that it is ready after the checks.
+        if problem.is_problem_file and not settings.in_process:
             unprotected = pipeline.pool.start_extra_worker(
                 "candidate", (), pipeline.pool.early, tamper_checked=False
             )
@@ -86,6 +85,7 @@ def _run_stages(pipeline: Pipeline, cases: Sequence[Case], require_kernel: bool)
 
 
 def _check_launches(pipeline: Pipeline, cases: Sequence[Case], require_kernel: bool) -> Verdict:
+    """Checks with the profiler that the candidate launches a kernel of its own."""
     profiled = (one.profiles[0].launches for one in pipeline.result().benchmarks if one.profiles)
     if any(launches and launches.has_custom for launches in profiled):
         return Verdict()
@@ -109,7 +109,7 @@ def _check_launches(pipeline: Pipeline, cases: Sequence[Case], require_kernel: b
 
 
 def _kernelbench(load: Callable[[], Worker], strict: Result) -> KernelBenchVerdict:
-    """The times are the strict run's, so a candidate that it refused has none."""
+    """Runs KernelBench's own check. The times come from `strict`, which times only what passed."""
     said = "; ".join(finding.message for finding in strict.findings[:3])
     if strict.status is Status.COMPILE_ERROR:
         return KernelBenchVerdict(

@@ -1,4 +1,4 @@
-"""From stages to verdicts, from results to a record, and from a record to an exit code."""
+"""Turns a stage's error into a verdict, results into a record, and a record into an exit code."""
 
 from collections.abc import Callable, Iterable
 from typing import TypeVar
@@ -21,7 +21,7 @@ VerdictT = TypeVar("VerdictT", bound=Verdict)
 
 
 def attempt(stage: Callable[[], VerdictT], blank: VerdictT) -> VerdictT:
-    """The stage's outcome, or `blank` with the verdict that ended it."""
+    """Runs `stage`. If it raises anything but `InputError`, returns `blank` with that verdict."""
     try:
         return stage()
     except InputError:
@@ -45,7 +45,7 @@ def make_record(results: Iterable[Result], settings: Settings) -> Record:
 
 
 def exit_code(record: Record, must_run: bool) -> ExitCode:
-    """`must_run` is false for a suite, which may skip what needs a GPU if it checks the rest."""
+    """Returns the exit code. Without `must_run`, some specs may be skipped if others ran."""
     if has_finding(record, InputError.code):
         return ExitCode.BAD_INPUT
     if record.status.against_kernel:

@@ -1,4 +1,4 @@
-"""The flow for one candidate against one spec: build, check, measure, record."""
+"""Runs the stages for one candidate and one problem: build, check, sanitize, time, profile."""
 
 import logging
 import shlex
@@ -53,7 +53,7 @@ _log = logging.getLogger("kernelgate")
 
 
 class Pipeline:
-    """Runs each stage once, when it is first asked for, after the stages that it needs."""
+    """One candidate's stages. Each runs once, on first request, after those that it needs."""
 
     def __init__(
         self,
@@ -84,22 +84,22 @@ class Pipeline:
         return self._built
 
     def give_up(self, error: InputError) -> None:
-        """The spec has shown itself bad, so no further stage runs."""
+        """Records that the spec is bad, so that no further stage runs."""
         self._built = not_run(error.code, error)
 
     def check(self, case: Case) -> CaseCheck:
         return self._check_once(case, partial(check_case, self._context, case))
 
     def check_trials(self, case: Case) -> CaseCheck:
-        """Checks the plain trials in place of the whole case."""
+        """Checks only the plain trials. The result then counts as the case's check."""
         return self._check_once(case, partial(check_trials, self._context, case))
 
     def replay(self, case: Case, trial: str, sizes: Mapping[str, int]) -> CaseCheck:
-        """Checks one trial in place of the whole case."""
+        """Checks only one trial. The result then counts as the case's check."""
         return self._check_once(case, partial(replay_trial, self._context, case, trial, sizes))
 
     def sanitize(self, cases: Sequence[Case]) -> tuple[SanitizerCheck, ...]:
-        """Each tool on the small trials of these cases, whether or not they passed their checks."""
+        """Runs each compute-sanitizer tool on small trials of these cases, even failed ones."""
         if self._sanitizers:
             return self._sanitizers
         if (built := self.build()).status is Status.PASSED and self.pool.device == "cpu":
@@ -126,7 +126,7 @@ class Pipeline:
         return self._sanitizers
 
     def measure(self, case: Case, direction: Direction, fresh: bool = False) -> Benchmark:
-        """A case that is not right is not timed. `fresh` calls get new values, and are checked."""
+        """Times a case if it passes its check. `fresh` checks timed calls, on new inputs."""
         if (case.name, direction) not in self._benchmarks:
             checked = self.check(case)
             blank = Benchmark(
@@ -144,7 +144,7 @@ class Pipeline:
         return self._benchmarks[case.name, direction]
 
     def profile(self) -> list[Benchmark]:
-        """Adds the figures that explain each time taken so far."""
+        """Profiles each benchmark that has been timed, and returns those with a profile."""
         timed = [
             Timed(one, self._timed[one.case], self.problem.cases[one.case].work)
             for one in self._benchmarks.values()
@@ -156,7 +156,7 @@ class Pipeline:
         return [one for one in self._benchmarks.values() if one.profiles]
 
     def start_baselines(self) -> None:
-        """Starts their processes ahead, so that they are ready when the checks end."""
+        """Starts the baselines' workers early, so that they are ready when the checks end."""
         for case in filter(lambda case: case.benchmark, self.problem.cases.values()):
             for baseline in case.baselines:
                 self.pool.start(baseline)
@@ -188,7 +188,7 @@ class Pipeline:
         )
 
     def complete_result(self) -> Result:
-        """For `check` and `eval`, where a part that did not run is no pass."""
+        """Like `result`, but it is `not_run` if a part that was asked for did not run."""
         return require_complete(self.result(), self.problem, self.settings)
 
     def close(self) -> None:
@@ -200,11 +200,12 @@ class Pipeline:
         return self.settings.reproduce(command, targets, **options)
 
     def _keep(self, failure: Snapshot, verdict: Verdict) -> Finding | None:
+        """Saves a failure's tensors for `--save`, and opens pdb on them for `--debug`."""
         folder, saved = self.settings.save, None
         try:
             if folder and (script := save(failure, self.problem, self.candidate, folder)):
                 saved = warn("saved", f"`python {shlex.quote(str(script))}` reruns the saved trial")
-        except MachineError as error:  # the verdict matters more
+        except MachineError as error:  # a failure to save must not hide the verdict
             saved = warn("not_saved", str(error))
         if self.settings.debug and verdict.status is Status.INCORRECT:
             inspect_in_pdb(failure, verdict)
@@ -267,7 +268,7 @@ class Pipeline:
         verdict = Verdict()
         if values:
             verdict = check_timed_calls(self._context, first, values.scaled, values.calls)
-        if verdict.status is not Status.PASSED:  # or its time would stand in the record
+        if verdict.status is not Status.PASSED:  # raising keeps its times out of the record
             raise VerdictError(verdict.status, *verdict.findings)
         gpu = describe_environment().gpu if self.pool.device == "cuda" else None
         verdict = overall([verdict, judge_times(benchmark, case, gpu)])
@@ -276,7 +277,10 @@ class Pipeline:
     def _attempt(
         self, stage: Callable[[], VerdictT], blank: VerdictT, again: str, case: Case | None = None
     ) -> VerdictT:
-        """`blank` carries the verdict so far, and stands if that is not a pass."""
+        """Runs `stage` if `blank`, the verdict so far, is a pass. Otherwise returns `blank`.
+
+        If the kernel fails, findings with no command to reproduce them get `again`.
+        """
         if blank.status is not Status.PASSED:
             return blank
         if not self.settings.in_process:

@@ -63,7 +63,7 @@ def kernel_benchmark(
 
 
 def pytest_itemcollected(item: pytest.Item) -> None:
-    """pytest-benchmark takes a test's timer from its marker."""
+    """Sets the timer of a `kernel_benchmark` test, in the marker that pytest-benchmark reads."""
     if {"kernel_benchmark", "benchmark"} <= set(getattr(item, "fixturenames", ())):
         from kernelgate.pytest_plugin.samples import device_clock
 

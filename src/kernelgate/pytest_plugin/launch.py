@@ -1,4 +1,4 @@
-"""Runs given specs in a pytest session that the user's own pytest set-up cannot alter."""
+"""Runs specs in a pytest session that ignores the user's pytest configuration and plugins."""
 
 import os
 from collections.abc import Sequence
@@ -22,7 +22,7 @@ _ARGUMENTS = (
 
 
 class _SpecCollector:
-    """Collects the specs directly: as arguments, pytest would parse `[` and `::` in their paths."""
+    """A plugin that collects the specs. In arguments, pytest would misread `[` and `::`."""
 
     def __init__(self, specs: Sequence[Path]) -> None:
         self._specs = specs
@@ -43,12 +43,12 @@ class _SpecCollector:
 def run_specs(
     specs: Sequence[Path], run: Run, pytest_arguments: Sequence[str], verbosity: int = 0
 ) -> int:
-    """Returns pytest's exit code. The record is left in `run`."""
-    # The last would make pytest-benchmark turn itself off, when we are called from a test.
+    """Runs pytest on the specs, and returns its exit code. The record is left in `run.record`."""
+    # If a test under xdist calls this, PYTEST_XDIST_WORKER would turn pytest-benchmark off.
     for name in ("PYTEST_ADDOPTS", "PYTEST_PLUGINS", "PYTEST_XDIST_WORKER"):
         os.environ.pop(name, None)
     arguments = [*_ARGUMENTS, "--rootdir=.", *pytest_arguments]
-    # kernelgate prints its own table of times. pytest-benchmark's is for its own options.
+    # kernelgate prints its own table of times. Only these options need pytest-benchmark's table.
     shows_table = (
         "--benchmark-compare",
         "--benchmark-histogram",

@@ -1,4 +1,4 @@
-"""A spec's tests: its build, a check for each case, and a benchmark for each contender."""
+"""Makes a spec's tests: a build, a check for each case, and a benchmark for each contender."""
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
@@ -29,6 +29,8 @@ from kernelgate.text import harmless
 
 
 class SpecFile(pytest.File):
+    """The collector of one spec. Its tests share one pipeline, and the GPU lock if any is timed."""
+
     pipeline: Pipeline
     run: Run
 
@@ -98,7 +100,8 @@ class SpecFile(pytest.File):
             if (checked := self.pipeline.check(case)).status is not Status.PASSED:
                 pytest.skip(f"not timed, because its check ended as {checked.status}")
             measured = self.pipeline.measure(case, direction)
-            if contender == "candidate" or not measured.timings:  # a floor is the candidate's
+            # A missed speed requirement fails only the candidate's test.
+            if contender == "candidate" or not measured.timings:
                 _enforce(measured)
             timing = measured.timing(contender)
             assert timing is not None
@@ -113,7 +116,7 @@ class SpecFile(pytest.File):
         return item
 
     def _need_build(self) -> None:
-        """A failed build fails one test, which is its own unless that was deselected."""
+        """Builds first. If that fails, skips this test, or fails it if no build test will."""
         built = self.pipeline.build()
         if _fails(built) and self._selected(f"build[{self.pipeline.problem.name}]"):
             pytest.skip(f"the build ended as {built.status}")
@@ -122,7 +125,7 @@ class SpecFile(pytest.File):
             self.pipeline.start_baselines()
 
     def _will_time(self) -> bool:
-        under_xdist = hasattr(self.config, "workerinput")  # which turns pytest-benchmark off
+        under_xdist = hasattr(self.config, "workerinput")  # xdist turns pytest-benchmark off
         return self._selected("bench[") and not (
             self.config.getoption("benchmark_skip") or under_xdist
         )
@@ -137,6 +140,8 @@ class SpecFile(pytest.File):
 
 
 class _Stage(pytest.Function):
+    """A test that runs one stage, and reports a bad spec without a traceback."""
+
     def runtest(self) -> None:
         try:
             super().runtest()
@@ -157,6 +162,7 @@ def _fails(verdict: Verdict) -> bool:
 
 
 def _enforce(verdict: Verdict) -> None:
+    """Fails or skips the current test unless the verdict is a pass."""
     if _fails(verdict):
         pytest.fail(f"{verdict.status}\n{findings_text(verdict.findings)}", pytrace=False)
     if verdict.status is Status.NOT_RUN:

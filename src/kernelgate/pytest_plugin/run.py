@@ -1,4 +1,4 @@
-"""What the specs of one pytest session share: the settings, the record and the summary."""
+"""Holds the settings and the record of one pytest session, and prints its summary."""
 
 from collections.abc import Generator
 from contextlib import nullcontext
@@ -36,6 +36,8 @@ _OPTIONS = ("device", "seed", "timeout", "build_timeout", "suite", "sanitize", "
 
 
 class Run:
+    """A pytest plugin with the state that all specs of a session share."""
+
     __name__ = _NAME  # pytest registers a plugin under this
 
     def __init__(self, settings: Settings, suite: Suite, json_file: Path | None = None) -> None:
@@ -43,12 +45,12 @@ class Run:
         self.specs: list[Path] = []
         self.pipelines: list[Pipeline] = []
         self.record: Record | None = None
-        self.shows_log = False  # the command line has set up the log itself
+        self.shows_log = False  # true if the command line has already set up logging
         self._commit = current_commit()
 
     @classmethod
     def of(cls, config: pytest.Config) -> "Run":
-        """The session's run, made from its options when the first spec is collected."""
+        """Returns the session's run. The first call creates it from pytest's options."""
         if isinstance(found := config.pluginmanager.get_plugin(_NAME), Run):
             return found
         option = {name: config.getoption(f"kernelgate_{name}") for name in _OPTIONS}
@@ -92,7 +94,7 @@ class Run:
             self.amend(Status.NOT_RUN, MACHINE_FAULT, "the run was interrupted")
 
     def amend(self, status: Status, code: str, message: str) -> None:
-        """Adds a verdict on the run as a whole, which no one spec has."""
+        """Adds a finding about the whole run, and not about one spec, to the record."""
         assert self.record is not None
         own = Verdict(status=status, findings=(Finding(code=code, message=message),))
         self.record = self.record.model_copy(update=dict(overall([self.record, own])))
@@ -101,7 +103,7 @@ class Run:
         if self.record and self._json_file:
             write_whole(self._json_file, self.record.model_dump_json(indent=2))
         if self.record and (code := exit_code(self.record, must_run=False)):
-            # Beside a user's other tests, specs that need a GPU are skipped like any test.
+            # If the session has other tests too, skipping all specs for lack of a GPU is no error.
             others = any(item.path not in self.specs for item in session.items)
             if code != ExitCode.MACHINE or has_finding(self.record, MACHINE_FAULT) or not others:
                 session.exitstatus = code

@@ -1,4 +1,4 @@
-"""Hands samples that a worker measured to pytest-benchmark, through a clock that they advance."""
+"""Passes times that are already measured to pytest-benchmark, by setting a fake clock."""
 
 from pytest_benchmark.fixture import BenchmarkFixture
 
@@ -17,6 +17,7 @@ def _set_clock(seconds: float) -> None:
 
 
 def feed(fixture: BenchmarkFixture, benchmark: Benchmark, timing: Timing) -> None:
+    """Reports each sample of `timing` as one round of the fixture."""
     fixture.extra_info.update(
         benchmark.model_dump(include={"sizes", "moved_bytes", "copy_rate_gb_per_s"}),
         **timing.model_dump(include={"contender", "host_us", "settled"}),

@@ -1,4 +1,4 @@
-"""A record as lines of plain text."""
+"""Formats a record as plain text for the terminal."""
 
 import textwrap
 from collections.abc import Iterator, Sequence
@@ -54,7 +54,7 @@ def audit_text(result: Result) -> str:
 
 
 def check_lines(record: Record, every_case: bool = False) -> list[str]:
-    """The errors of each case, or where many passed, of the others and one line for those."""
+    """Returns the accuracy table and the findings. Many passed cases get one summary line."""
     lines = []
     for result in record.results:
         passed = [case for case in result.cases if case.status is Status.PASSED]
@@ -81,7 +81,7 @@ def _passed_line(cases: Sequence[CaseCheck]) -> str:
 
 
 def verdicts_table(record: Record) -> list[str]:
-    """KernelBench's verdict beside the strict one."""
+    """Returns a table with KernelBench's verdict beside kernelgate's stricter one."""
     if (theirs := record.kernelbench) is None:
         return []
     said = {True: "correct", False: "incorrect", None: NOT_RUN}[theirs.correctness]
@@ -106,7 +106,7 @@ def _accuracy_table(result: Result, cases: Sequence[CaseCheck]) -> list[str]:
 
 
 def speed_table(record: Record) -> list[str]:
-    """Medians in µs. `host` is what a call costs the CPU, which the other times leave out."""
+    """Returns tables of median times in µs. `host` is a call's CPU time, which the rest omit."""
     lines = []
     for baselines, rows in speed_rows(record).items():
         lines += [*table(["spec", "case", *speed_heads(baselines)], rows, 3), ""]
@@ -119,7 +119,7 @@ def speed_heads(baselines: Sequence[str]) -> list[str]:
 
 
 def speed_rows(record: Record) -> dict[tuple[str, ...], list[tuple[str, ...]]]:
-    """A table for each set of baselines, or most of its cells would be empty."""
+    """Groups the rows by their baselines, since one table for all would be mostly empty."""
     tables: dict[tuple[str, ...], list[tuple[str, ...]]] = {}
     for result in record.results:
         names = tuple(dict.fromkeys(t.contender for b in result.benchmarks for t in b.timings[1:]))
@@ -152,7 +152,7 @@ def speed_notes(record: Record) -> list[str]:
 
 
 def last_line(record: Record) -> str:
-    """The verdict, and everything that did not run."""
+    """Returns the summary line: the status of each spec, and everything that did not run."""
     parts = []
     for status in Status:
         if names := [r.spec or r.candidate for r in record.results if r.status is status]:
@@ -172,12 +172,12 @@ def gpu_text(gpu: Gpu) -> str:
 
 
 def _accuracy_rows(case: CaseCheck) -> Iterator[tuple[object, ...]]:
-    """For each output, the largest of each figure over the trials."""
+    """Yields a row for each output, with the largest value of each figure over the trials."""
     outputs = case.outputs_by_name()
     for name, own in outputs.items():
         figures = zip(*(dict(output.error).values() for output in own), strict=True)
         worst = [f"{max(column):.1e}" for column in figures]
-        if count := max(output.not_finite for output in own):  # which the figures leave out
+        if count := max(output.not_finite for output in own):  # the error figures ignore these
             worst = [f"{count} not finite", "-", "-", "-"]
         theirs = [output.reference_error.max_abs for output in own if output.reference_error]
         shares = [output.tolerance_share for output in own if output.tolerance_share is not None]

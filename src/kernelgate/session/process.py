@@ -1,4 +1,4 @@
-"""The caller's handle on an evaluating process, whose code is in `judge.py`."""
+"""Starts an evaluation process and sends calls to it. That process runs `server.py`."""
 
 import logging
 import os
@@ -19,7 +19,7 @@ from kernelgate.limits import Limits
 T = TypeVar("T")
 
 _COMMAND = (sys.executable, "-P", "-u", "-m", "kernelgate.session.server")
-_SLACK_S = 60  # for the reference, which runs between the requests
+_SLACK_S = 60  # time for the reference, which runs between the requests to a worker
 _LONGEST_POLL_S = 1e6  # more would overflow
 _OUTPUT_READ_BYTES, _OUTPUT_SHOWN = 1 << 20, 1024
 
@@ -27,13 +27,16 @@ _log = logging.getLogger("kernelgate")
 
 
 class EvaluationProcess:
-    """The constructor returns at once; the first call waits for PyTorch to be imported."""
+    """A process that runs calls for this one, with the environment variables `added`.
+
+    The constructor does not block. The first `call` waits until the process has imported PyTorch.
+    """
 
     def __init__(self, added: Mapping[str, str] | None = None) -> None:
         self._added = added or {}
         self._folder = tempfile.mkdtemp(prefix="kernelgate-")
         self._channel, theirs = Pipe()
-        self._output = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115 (closed with the judge)
+        self._output = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115 (closed in `close`)
         with theirs:
             self._process = subprocess.Popen(
                 [*_COMMAND, str(theirs.fileno()), self._folder],
@@ -50,15 +53,16 @@ class EvaluationProcess:
         return self._process.poll() is None
 
     def call(self, function: Callable[[], T], limits: Limits | None = None) -> T:
-        """Calls it there, with this process's working folder and environment as they are now.
+        """Runs `function` in the process, with the caller's current folder and environment.
 
-        Raises `MachineError` if it fails, or stands still for longer than `limits` can explain.
+        Raises `MachineError` if it raises, if the process dies, or if it makes no progress for much
+        longer than `limits` allow.
         """
         request = Path.cwd(), self._environment(), _log.getEffectiveLevel(), function
-        with suppress(OSError):  # a dead judge is reported when its reply is missing
+        with suppress(OSError):  # if the process is dead, `_receive` reports that
             self._channel.send(request)
         quiet_s = None
-        if limits:  # twice what a worker may take for one request, so that its limit comes first
+        if limits:  # twice a worker's limit for one request, so that the worker times out first
             quiet_s = min(4 * max(limits.build_s, limits.call_s) + _SLACK_S, _LONGEST_POLL_S)
         while not isinstance(said := self._receive(quiet_s), tuple):
             if isinstance(said, list):
@@ -68,7 +72,7 @@ class EvaluationProcess:
         return cast(T, said[0])
 
     def take_output(self) -> str:
-        """The end of what it has printed since this was last called."""
+        """Returns the last MiB of what the process has printed since this was last called."""
         with suppress(OSError, ValueError):  # another thread has closed it
             self._output.seek(max(0, self._output.seek(0, os.SEEK_END) - _OUTPUT_READ_BYTES))
             data = self._output.read()

@@ -1,7 +1,7 @@
-"""The process in which a batch or a tool evaluates, so that no reference runs in the caller's.
+"""The main program of an evaluation process, which keeps references out of the caller's process.
 
-`python -m kernelgate.session.server FD FOLDER`. It makes the calls that come on FD, one at a time,
-and ends when its standard input does. Its temporary files go in FOLDER.
+It is started as `python -m kernelgate.session.server FD FOLDER`. It runs the calls that arrive on
+FD one at a time, and exits when its standard input closes. Its temporary files go in FOLDER.
 """
 
 import logging
@@ -38,6 +38,7 @@ def _end_with_parent(folder: str) -> None:
 
 
 def _send_heartbeats(send: Send) -> None:
+    """Sends None after each second in which a worker got a new request, to show progress."""
     from kernelgate.worker.parent.process import ProcessWorker
 
     seen = 0
@@ -48,7 +49,7 @@ def _send_heartbeats(send: Send) -> None:
 
 
 def _serve(channel: Connection) -> None:
-    """Sends None for progress, a list for each log record, and last a result and an error."""
+    """Runs calls. Sends a list for each log record, and a tuple (result, error) for each call."""
     start_server()
     with freeze_gc():
         import kernelgate.session.reuse  # noqa: F401

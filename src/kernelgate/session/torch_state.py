@@ -1,4 +1,4 @@
-"""Notices when a problem file changes PyTorch for its whole process."""
+"""Detects that a problem file has changed PyTorch's functions or global settings."""
 
 import inspect
 
@@ -8,7 +8,11 @@ from kernelgate.worker.child.tamper import is_pytorchs
 
 
 class TorchState:
-    """After a change, the process must evaluate no other problem: its workers would differ."""
+    """A snapshot of PyTorch's functions and global settings.
+
+    After a change, this process must not evaluate another problem: its reference would run with the
+    change, and its workers without.
+    """
 
     def __init__(self) -> None:
         self._settings, self._functions = _global_settings(), _functions()
@@ -19,7 +23,7 @@ class TorchState:
 
 
 def _functions() -> dict[tuple[int, str], int]:
-    """The identities of those that a problem file may replace. An import may add others."""
+    """Returns the ids of the functions that a problem file might replace. Imports may add more."""
     return {
         (id(owner), name): id(_unwrapped(value))
         for owner in (torch, torch.Tensor, torch.nn, torch.nn.functional)
@@ -29,7 +33,7 @@ def _functions() -> dict[tuple[int, str], int]:
 
 
 def _unwrapped(value: object) -> object:
-    """Without the wrappers that PyTorch itself adds, as when its compiler is imported."""
+    """Removes the wrappers that PyTorch itself adds, for example when its compiler is imported."""
     if not inspect.isfunction(value):
         return value
     return inspect.unwrap(value, stop=lambda function: not is_pytorchs(function))

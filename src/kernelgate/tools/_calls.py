@@ -15,12 +15,34 @@ from kernelgate.tools._findings import CANDIDATE_FILE
 
 
 def get_gpu_specs() -> dict[str, Any]:
-    """Describe the GPU. Without one, `gpu` is None and a finding says why."""
+    """Describe the GPU.
+
+    Returns:
+        A reply whose `gpu` has the fields of `kernelgate gpu`, such as the name and the memory.
+        Without a GPU, `gpu` is None and a finding says why. The function never raises.
+
+    Example:
+        >>> tools.get_gpu_specs()["gpu"]["name"]
+        'NVIDIA H100 80GB HBM3'
+    """
     return _run_tool(replies.GpuReply, replies.gpu_reply, "describe_gpu", "")
 
 
 def static_check(kernel_code: str, *, require_kernel: bool = True) -> dict[str, Any]:
-    """Check a candidate's source without running it. `require_kernel` rejects plain PyTorch."""
+    """Lint a candidate's source, without running it.
+
+    Args:
+        kernel_code: The text of a Python file that defines `ModelNew`.
+        require_kernel: Whether to reject a candidate that uses only plain PyTorch.
+
+    Returns:
+        A reply with `status`, `findings` and `findings_omitted`. The function never raises: bad
+        arguments give the status `not_run`.
+
+    Example:
+        >>> tools.static_check("class ModelNew(")["status"]
+        'compile_error'
+    """
     return _run_tool(
         replies.Reply, replies.Reply.of, "lint", kernel_code, require_kernel=require_kernel
     )
@@ -34,9 +56,25 @@ def compile_kernel(
     timeout: float | None = None,
     build_timeout: float | None = None,
 ) -> dict[str, Any]:
-    """Import a candidate, which compiles it, and list its kernels' registers and spills.
+    """Import a candidate, which compiles it, and list its kernels' resources. Needs no GPU.
 
-    That needs no GPU. With a problem file, the candidate may use that file's globals.
+    Args:
+        kernel_code: The text of a Python file that defines `ModelNew`.
+        problem: A KernelBench problem file, a YAML spec or a spec's name. With a problem file, the
+            candidate may use that file's globals.
+        device: `auto`, `cuda` or `cpu`. `auto` uses the GPU if there is one.
+        timeout: The limit in seconds on each step of the candidate's code. The default is 300.
+        build_timeout: The limit in seconds on compiling. The default is 900.
+
+    Returns:
+        A reply as from `static_check`, and also `kernels` and `kernels_omitted`. Each of up to 12
+        kernels has `name`, `registers`, `shared_bytes` and `spill_bytes`. Compiler errors are
+        findings. The function never raises.
+
+    Example:
+        >>> reply = tools.compile_kernel(kernel_code)
+        >>> [kernel["spill_bytes"] for kernel in reply["kernels"]]
+        [0]
     """
     return _run_tool(
         *(replies.CompileReply, replies.compile_reply, "compile", kernel_code, problem),
@@ -56,7 +94,27 @@ def run_correctness(
     timeout: float | None = None,
     build_timeout: float | None = None,
 ) -> dict[str, Any]:
-    """Compile a candidate and check it against a problem file or a spec."""
+    """Compile a candidate, and check it against a problem's reference. Nothing is timed.
+
+    Args:
+        kernel_code: The text of a Python file that defines `ModelNew`.
+        problem: A KernelBench problem file, a YAML spec or a spec's name.
+        device: As for `compile_kernel`.
+        dtype: The precision of the model and its inputs, such as `bfloat16`. The default is the
+            problem's own.
+        seed: The seed of the trials. The default is a new one in each call.
+        timeout: As for `compile_kernel`.
+        build_timeout: As for `compile_kernel`.
+
+    Returns:
+        A reply as from `static_check`, and also `device`, `seed`, `max_abs_error` and
+        `max_rel_error`. What was not measured is None. The function never raises.
+
+    Example:
+        >>> reply = tools.run_correctness(kernel_code, "problem.py", seed=1)
+        >>> reply["status"], reply["findings"][0]["code"]
+        ('incorrect', 'wrong_value')
+    """
     return _run_tool(
         *(replies.CheckReply, replies.check_reply, "check", kernel_code, problem),
         device=device,
@@ -78,7 +136,28 @@ def submit_kernel(
     build_timeout: float | None = None,
     require_kernel: bool = False,
 ) -> dict[str, Any]:
-    """Lint, compile and check a candidate, and time it against the reference."""
+    """Lint, compile and check a candidate, and time it against the reference under the GPU lock.
+
+    Args:
+        kernel_code: The text of a Python file that defines `ModelNew`.
+        problem: As for `run_correctness`.
+        device: As for `compile_kernel`.
+        dtype: As for `run_correctness`.
+        seed: As for `run_correctness`.
+        timeout: As for `compile_kernel`.
+        build_timeout: As for `compile_kernel`.
+        require_kernel: Whether to reject a candidate that uses only plain PyTorch.
+
+    Returns:
+        A reply as from `run_correctness`, and also `timings`, `speedup` and `kernelbench`. Only a
+        candidate that passed has times, and a `speedup` above 1 is faster than the reference.
+        `kernelbench` is KernelBench's own verdict, or None for a spec. The function never raises.
+
+    Example:
+        >>> reply = tools.submit_kernel(kernel_code, "problem.py", require_kernel=True)
+        >>> reply["status"], reply["speedup"]
+        ('passed', 1.42)
+    """
     return _run_tool(
         *(replies.SubmitReply, replies.submit_reply, "evaluate", kernel_code, problem),
         device=device,
@@ -99,7 +178,7 @@ def _run_tool(
     problem: object = None,
     **given: Any,
 ) -> dict[str, Any]:
-    """Runs one task of the library. Any error becomes a reply too."""
+    """Runs one task of the library, and returns its reply. An error also becomes a reply."""
     try:
         if not isinstance(kernel_code, str):
             wanted = "the text of a Python file that defines ModelNew"
@@ -111,5 +190,5 @@ def _run_tool(
         reply = reply_of(shared.run(task, path, source, options))
     except Exception as error:
         reply = kind.of(verdict_of(error))
-    # By way of the text, in which an infinite error is null.
+    # Going through JSON text turns an infinite error into None.
     return dict(json.loads(reply.model_dump_json()))

@@ -1,4 +1,4 @@
-"""Findings as a model reads them: few, short, at lines of its own source, and without our paths."""
+"""Shortens findings for a language model, and removes temporary paths from them."""
 
 import os
 import re
@@ -15,12 +15,14 @@ CANDIDATE_FILE = "kernel_code.py"
 
 _LONGEST_MESSAGE = 700
 _CUT = " [...] "
-# The start of a worker's last output may be the end of a path.
+# This also matches a partial path, since a worker's last output may be cut in the middle of one.
 _CANDIDATE = re.compile(rf"(?<![\w./-])(?:[\w./-]*/)?{re.escape(CANDIDATE_FILE)}")
 _UNPRINTABLE = re.compile(r"\x1b\[[0-9;]*m|[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
 class ShortFinding(Value):
+    """A finding in a reply. `line` is set only if it is a line of `kernel_code`."""
+
     code: str
     severity: Literal["error", "warning"]
     message: str
@@ -28,7 +30,7 @@ class ShortFinding(Value):
 
 
 def short_findings(findings: Iterable[Finding]) -> list[ShortFinding]:
-    """Errors come first. What several cases say alike is said once."""
+    """Returns the findings with errors first. One that repeats in several cases is given once."""
     distinct: dict[tuple[object, ...], Finding] = {}
     for finding in sorted(findings, key=lambda finding: finding.severity != "error"):
         distinct.setdefault((finding.code, finding.message, finding.file, finding.line), finding)
@@ -36,7 +38,7 @@ def short_findings(findings: Iterable[Finding]) -> list[ShortFinding]:
 
 
 def shortened(text: str, most: int) -> str:
-    """Keeps both ends, since a traceback or a crash's output ends with its cause."""
+    """Cuts out the middle of a long text, since a traceback or a crash log ends with the cause."""
     if len(text) <= most:
         return text
     tail = most // 3
@@ -60,8 +62,8 @@ def _short_finding(finding: Finding) -> ShortFinding:
 
 
 def _without_paths(text: str) -> str:
-    """A temporary file or one in the build cache keeps only its name."""
-    shared = os.environ.get("TMPDIR") or "/tmp"  # which holds the workers' folders
+    """Reduces the path of each temporary or cached file to the file's name."""
+    shared = os.environ.get("TMPDIR") or "/tmp"  # the workers' folders are here
     folders = [Path(tempfile.gettempdir()), Path(shared), cache_folder()]
     roots = {str(spelling) for folder in folders for spelling in (folder, folder.resolve())}
     either = "|".join(map(re.escape, sorted(roots, key=len, reverse=True)))

@@ -1,4 +1,4 @@
-"""What each tool replies. A tool's reply has the same keys whatever happened."""
+"""Defines each tool's reply. A tool's reply always has the same keys."""
 
 import statistics
 from typing import Self
@@ -95,7 +95,7 @@ def check_reply(record: Record) -> CheckReply:
 
 def submit_reply(record: Record) -> SubmitReply:
     [result], theirs = record.results, record.kernelbench
-    # A case may be timed before another is found wrong, and a wrong kernel earns no speed-up.
+    # A case may be timed before another is found wrong, and a wrong kernel gets no speed-up.
     benchmarks = result.benchmarks if record.status is Status.PASSED else ()
     timings = [times for benchmark in benchmarks if (times := _times(benchmark))]
     ratios = [times.speedup for times in timings if times.speedup]

@@ -1,4 +1,4 @@
-"""Serves an toolset by the Model Context Protocol. Only this module imports `mcp`."""
+"""Serves a toolset by the Model Context Protocol (MCP). Only this module imports `mcp`."""
 
 import asyncio
 import json
@@ -27,8 +27,8 @@ _KERNEL_CODE = {
 
 
 async def run_server(toolset: Toolset, reading: TextIO, writing: TextIO) -> None:
-    """Returns when the client's input ends, even if a call is still running."""
-    # One thread, because a call that the client cancels runs on, and the next must wait for it.
+    """Answers requests until the client's input ends. Does not wait for a running call."""
+    # One thread, because a cancelled call keeps running, and the next call must wait for it.
     server = _make_server(toolset, ThreadPoolExecutor(1))
     async with stdio_server(anyio.wrap_file(reading), anyio.wrap_file(writing)) as (inbox, outbox):
         await server.run(inbox, outbox, server.create_initialization_options())
@@ -46,7 +46,7 @@ def _make_server(toolset: Toolset, thread: Executor) -> Server[object]:
             raise MCPError(types.INVALID_PARAMS, f"no tool {params.name!r:.60}; there are {known}")
         arguments = params.arguments or {}
         wanted = {"kernel_code": str} if tool.takes_code else {}
-        # Any other argument would take the place of an option of the command line.
+        # Other arguments are refused, because they would override the command line's options.
         if {name: type(value) for name, value in arguments.items()} != wanted:
             takes = "one argument, the string kernel_code" if wanted else "no arguments"
             text = types.TextContent(text=f"{params.name} takes {takes}")

@@ -1,4 +1,4 @@
-"""The server's process: keeps its standard streams for the protocol, and leaves nothing behind."""
+"""Runs the MCP server's process: reserves its standard streams, and handles its exit."""
 
 import asyncio
 import os
@@ -30,7 +30,10 @@ def serve(spec: str, options: Options) -> NoReturn:
 
 
 def _take_standard_streams() -> tuple[TextIO, TextIO]:
-    """By descriptor and for good: the problem's code runs here, and C flushes when it likes."""
+    """Returns private copies of stdin and stdout, and redirects the originals permanently.
+
+    The problem's code runs in this process, and C code may flush its output at any later time.
+    """
     reading = os.fdopen(os.dup(0), encoding="utf-8", errors="replace")
     writing = os.fdopen(os.dup(1), "w", encoding="utf-8")
     with open(os.devnull) as nothing:  # noqa: PTH123
@@ -46,7 +49,7 @@ async def _run_then_exit(server: Awaitable[None]) -> NoReturn:
     try:
         await server
     except* ConnectionError:
-        pass  # the client went before its reply
+        pass  # the client disconnected before its reply
     except* Exception:
         traceback.print_exc()
         code = ExitCode.MACHINE
@@ -54,7 +57,7 @@ async def _run_then_exit(server: Awaitable[None]) -> NoReturn:
 
 
 def _exit_now(code: int) -> NoReturn:
-    """A usual exit would wait for a running call. The keepers end its workers once we are gone."""
+    """Exits without waiting for a running call. Each worker's supervisor then kills that worker."""
     shared.stop()
     with suppress(OSError, ValueError):
         sys.stdout.flush()

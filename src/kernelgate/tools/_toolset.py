@@ -1,4 +1,4 @@
-"""What the server offers a model for one problem: the task, and the tools with set options."""
+"""Builds what the MCP server gives a model for one problem: the instructions and the tools."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -63,13 +63,15 @@ class Tool:
 
 @dataclass(frozen=True)
 class Toolset:
+    """The instructions, the problem's source, and the tools with their options already set."""
+
     instructions: str
     source: str
     tools: dict[str, Tool]
 
 
 def make_toolset(spec: str, options: Options) -> Toolset:
-    """Raises InputError for a bad problem. Without a seed, each call draws its own."""
+    """Loads the problem, or raises `InputError`. Without a seed, each tool call picks a new one."""
     task, require_kernel = Task(spec, None, options), options.require_kernel
     problem, _, cases = task.load(settings := task.settings())
     if problem.is_problem_file:
@@ -92,7 +94,7 @@ def make_toolset(spec: str, options: Options) -> Toolset:
 
 
 def _try_drawing(problem: Problem, case: Case, settings: Settings) -> None:
-    """On the meta device where the file allows it, since real inputs may take gigabytes."""
+    """Tests that the inputs can be made. Tries the meta device first, as they may be very large."""
     trial = Trial(case.name, 0, settings.seed)
     try:
         problem.draw(trial, cast(Device, "meta"))
@@ -113,7 +115,7 @@ def _rules(problem: Problem, settings: Settings, require_kernel: bool) -> str:
 
 def _source(problem: Problem) -> str:
     files, reference = [], problem.reference_path
-    if reference.suffix == ".py":  # and is not the spec itself, which stands in for a package
+    if reference.suffix == ".py":  # for a reference in a package, this path is the spec itself
         files.append(("python", reference, decode_source(reference.read_bytes())))
     if not problem.is_problem_file:
         files.append(("yaml", problem.path, problem.path.read_text("utf-8", "replace")))
