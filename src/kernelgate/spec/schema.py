@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
+from kernelgate.environment import Device
 from kernelgate.problem.fields import (
     BUILT_IN_BASELINES,
     Dtype,
@@ -91,7 +92,7 @@ class Spec(Section):
     """A Python file that defines ModelNew, or `package.module:function`, or `file.py:function`."""
     build: ShellCommand | None = None
     """A shell command that builds the candidate's package. It runs in the spec's folder."""
-    device: Literal["cpu", "cuda"] | None = None
+    device: Device | None = None
     """Set it when the candidate runs on only one kind of device."""
     dtype: Dtype | None = None
     """The dtype of the model, and of inputs that name none."""
