@@ -1,9 +1,87 @@
-"""Every use of PyTorch's private API, so that a new version of PyTorch breaks one file at most."""
+"""Holds the uses of PyTorch's private API, so that a new PyTorch needs changes only here.
 
-from collections.abc import Iterator
+The exceptions are `ops` and `build.derivatives`, which applications import without the harness.
+Importing this module must stay quick, and must not start CUDA.
+"""
+
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import torch
+from torch._compile import _disable_dynamo
+from torch.distributions import Distribution
+from torch.overrides import _get_current_function_mode_stack
+from torch.utils import _python_dispatch, _pytree
+from torch.utils._device import DeviceContext
+
+OpOverload = torch._ops.OpOverload
+TorchDispatchMode = _python_dispatch.TorchDispatchMode
+tree_leaves = _pytree.tree_leaves
+disable_dynamo = _disable_dynamo  # imports Dynamo only when the wrapped function is first called
+
+DYNAMO_MODULE = "torch._dynamo"
+SET_GRAD_ENABLED = "torch._set_grad_enabled"  # its name as a `TorchFunctionMode` sees it
+SPIN_FUNCTION = "_sleep"  # the function of `torch.cuda` that `spin_gpu` calls
+MODULE_CONTAINERS = ("_parameters", "_buffers", "_modules")  # attributes of every `nn.Module`
+
+# These are the original functions, which `wrap_precision_setters` does not affect.
+get_float32_precision = torch._C._get_fp32_precision_getter
+set_float32_precision = torch._C._set_fp32_precision_setter
+set_legacy_matmul_precision = torch._C._set_float32_matmul_precision
+get_legacy_cudnn_tf32 = torch._C._get_cudnn_allow_tf32
+set_legacy_cudnn_tf32 = torch._C._set_cudnn_allow_tf32
+
+# Every way to change the float32 precision from Python calls one of these.
+_PRECISION_SETTERS = (
+    *("_set_fp32_precision_setter", "_set_float32_matmul_precision"),
+    *("_set_cublas_allow_tf32", "_set_cudnn_allow_tf32"),
+)
+
+
+class DispatchModeWithoutDynamo(TorchDispatchMode):
+    """A dispatch mode that does not import Dynamo, which takes seconds.
+
+    PyTorch usually imports it to keep it from tracing `__torch_dispatch__`. A subclass must use
+    `disable_dynamo` itself once Dynamo is loaded.
+    """
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False
+
+
+def wrap_precision_setters(wrap: Callable[[Callable[..., None]], Callable[..., None]]) -> None:
+    """Replaces each function that sets the float32 precision with `wrap(function)`."""
+    for name in _PRECISION_SETTERS:
+        setattr(torch._C, name, wrap(getattr(torch._C, name)))
+    # This property stored the original setter when PyTorch was imported.
+    vars(type(torch.backends.cudnn))["allow_tf32"].setter = torch._C._set_cudnn_allow_tf32
+
+
+def spin_gpu(cycles: int) -> None:
+    """Queues a kernel that keeps the current stream busy for this many clock cycles."""
+    torch.cuda._sleep(cycles)
+
+
+def backend_dispatch_keys(on_gpu: bool) -> torch.DispatchKeySet:
+    """Returns the keys with which `redispatch` goes straight to the CUDA or CPU kernel."""
+    keys = torch._C.DispatchKey
+    return torch._C.DispatchKeySet(keys.CUDA if on_gpu else keys.CPU)
+
+
+def has_active_mode() -> bool:
+    """Returns whether a function or dispatch mode is active, other than a default device's."""
+    modes = [m for m in _get_current_function_mode_stack() if type(m) is not DeviceContext]
+    return bool(modes or torch._C._len_torch_dispatch_stack())
+
+
+def version_of(tensor: torch.Tensor) -> int:
+    """Returns the counter that each in-place operation on the tensor increases."""
+    return tensor._version
+
+
+def distributions_validate_arguments() -> bool:
+    return Distribution._validate_args
 
 
 def seed_cuda(seed: int) -> None:

@@ -11,6 +11,15 @@ from functools import cache
 
 import torch
 
+from kernelgate._torch_compat import (
+    get_float32_precision,
+    get_legacy_cudnn_tf32,
+    set_float32_precision,
+    set_legacy_cudnn_tf32,
+    set_legacy_matmul_precision,
+    wrap_precision_setters,
+)
+
 TF32 = "tf32"  # the code of the warning for a candidate that turns it on
 
 _OPERATIONS = [(b, op) for b in ("cuda", "mkldnn") for op in ("matmul", "conv", "rnn")]
@@ -19,13 +28,6 @@ _VARIABLES = (
     *("TORCH_ALLOW_TF32_CUBLAS_OVERRIDE", "NVIDIA_TF32_OVERRIDE"),
     *("ONEDNN_DEFAULT_FPMATH_MODE", "DNNL_DEFAULT_FPMATH_MODE", "MKL_BLAS_COMPUTE_MODE"),
 )
-# Every Python switch ends in one of these.
-_SETTERS = (
-    *("_set_fp32_precision_setter", "_set_float32_matmul_precision"),
-    *("_set_cublas_allow_tf32", "_set_cudnn_allow_tf32"),
-)
-_get = torch._C._get_fp32_precision_getter
-_set, _set_old_matmul, _, _set_old_cudnn = (getattr(torch._C, name) for name in _SETTERS)
 
 
 @dataclass
@@ -39,7 +41,7 @@ _state = _State()
 
 def uses_tf32() -> bool:
     """Whether any switch allows TF32 or bfloat16 in place of float32."""
-    return any(_get(*switch) in ("tf32", "bf16") for switch in _OPERATIONS)
+    return any(get_float32_precision(*switch) in ("tf32", "bf16") for switch in _OPERATIONS)
 
 
 def has_used_tf32() -> bool:
@@ -91,35 +93,35 @@ def _drop_variables() -> None:
 
 
 def _turn_off() -> None:
-    _set_old_matmul("highest")
-    _set_old_cudnn(False)
+    set_legacy_matmul_precision("highest")
+    set_legacy_cudnn_tf32(False)
     _inherit_ieee()
 
 
 def _inherit_ieee() -> None:
     """Only the top switch is set, so that each one works as usual for a candidate that sets it."""
     for switch in _SWITCHES:
-        _set(*switch, "ieee" if switch[0] == "generic" else "none")
+        set_float32_precision(*switch, "ieee" if switch[0] == "generic" else "none")
 
 
 def _suspend() -> Callable[[], None]:
     """Turns all switches off, and returns what puts them back."""
-    new = [(*switch, _get(*switch)) for switch in _SWITCHES]
+    new = [(*switch, get_float32_precision(*switch)) for switch in _SWITCHES]
     _inherit_ieee()
     old_matmul = torch.get_float32_matmul_precision()
     try:
-        old_cudnn = torch._C._get_cudnn_allow_tf32()
+        old_cudnn = get_legacy_cudnn_tf32()
     except RuntimeError:  # it disagrees with the new switches, which are off
         old_cudnn = True
     _turn_off()
 
     def restore() -> None:
-        _set_old_matmul(old_matmul)
-        _set_old_cudnn(old_cudnn)
+        set_legacy_matmul_precision(old_matmul)
+        set_legacy_cudnn_tf32(old_cudnn)
         _inherit_ieee()
         for backend, operation, value in new:
-            if _get(backend, operation) != value:
-                _set(backend, operation, value)
+            if get_float32_precision(backend, operation) != value:
+                set_float32_precision(backend, operation, value)
 
     return restore
 
@@ -134,7 +136,4 @@ def _wrap_setters() -> None:
 
         return set_unless_held
 
-    for name in _SETTERS:
-        setattr(torch._C, name, wrapped(getattr(torch._C, name)))
-    # This property took its setter when PyTorch was imported.
-    vars(type(torch.backends.cudnn))["allow_tf32"].setter = torch._C._set_cudnn_allow_tf32
+    wrap_precision_setters(wrapped)

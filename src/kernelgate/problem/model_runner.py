@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from kernelgate._torch_compat import MODULE_CONTAINERS
 from kernelgate.problem.definition import TrialData, seed_everything, state_of
 from kernelgate.problem.domain import constant_key
 from kernelgate.problem.outputs import Layout, in_order, match, take_apart
@@ -191,7 +192,7 @@ def _copies_faithfully(model: nn.Module) -> bool:
         value
         for module in model.modules()
         for name, value in vars(module).items()
-        if name not in ("_parameters", "_buffers", "_modules")
+        if name not in MODULE_CONTAINERS
     )
     state = state_of(model).values()
     ordinary = all(t.is_leaf and t.layout == torch.strided and not t.is_inference() for t in state)

@@ -3,6 +3,7 @@
 import importlib
 
 import pytest
+import torch
 
 import kernelgate.worker.child.loop  # noqa: F401 (it imports all that a worker runs)
 from kernelgate.record import VerdictError
@@ -31,3 +32,10 @@ def test_a_replaced_function_is_noticed_in_each_protected_package(package, monke
         monkeypatch.setattr(owner, name, lambda *arguments: None)
         with pytest.raises(VerdictError, match=f"it replaced {owner.__name__}.{name}"):
             check.verify()
+
+
+def test_replacing_the_kernel_that_holds_the_gpu_is_noticed(monkeypatch):
+    check = TamperCheck(None)
+    monkeypatch.setattr(torch.cuda, "_sleep", lambda cycles: None)
+    with pytest.raises(VerdictError, match=r"it replaced torch\.cuda\._sleep"):
+        check.verify()

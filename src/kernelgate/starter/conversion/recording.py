@@ -11,8 +11,14 @@ import torch
 from torch import Tensor
 from torch.distributions import Distribution
 from torch.overrides import TorchFunctionMode, resolve_name
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
+
+from kernelgate._torch_compat import (
+    SET_GRAD_ENABLED,
+    TorchDispatchMode,
+    distributions_validate_arguments,
+    tree_leaves,
+    version_of,
+)
 
 _MOVES = ("cuda", "cpu", "pin_memory", "requires_grad_")
 
@@ -95,11 +101,11 @@ class _Recorder(TorchFunctionMode):
         if method in _MOVES or (method == "to" and len(args) == 1 and not keywords):
             return args[0]
         read = _tensors_in([args, keywords])
-        if not read and name in ("torch.device", "torch._set_grad_enabled"):
+        if not read and name in ("torch.device", SET_GRAD_ENABLED):
             return func(*args, **keywords)
-        versions, drawn = [tensor._version for tensor in read], self.draws.count
+        versions, drawn = [version_of(tensor) for tensor in read], self.draws.count
         result = func(*args, **keywords, **({} if read else {"device": "meta"}))
-        changed = [t for t, version in zip(read, versions, strict=True) if t._version != version]
+        changed = [t for t, version in zip(read, versions, strict=True) if version_of(t) != version]
         if changed or _tensors_in(result):
             self._keep(name, tuple(args), keywords, read, result, changed, self.draws.count > drawn)
         return result
@@ -172,7 +178,7 @@ def _other_generators() -> str:
 @contextmanager
 def _without_validation() -> Iterator[None]:
     """Stops distributions from validating their arguments, since meta tensors have no values."""
-    before = Distribution._validate_args
+    before = distributions_validate_arguments()
     Distribution.set_default_validate_args(False)
     try:
         yield

@@ -9,8 +9,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._python_dispatch import TorchDispatchMode
 
+from kernelgate._torch_compat import TorchDispatchMode
 from kernelgate.errors import InputError, MachineError
 from kernelgate.problem.definition import seed_everything, state_of
 from kernelgate.problem.fields import torch_dtype

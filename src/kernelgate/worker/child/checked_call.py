@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from kernelgate._torch_compat import spin_gpu
 from kernelgate.environment import Device
 from kernelgate.machine import synchronize
 from kernelgate.problem.model_runner import CallResult, ModelRunner
@@ -108,7 +109,7 @@ def _delayed(
 def _delay(conditions: Conditions) -> torch.cuda.Event:
     """Keeps the current stream busy, and returns an event that ends shortly before that does."""
     cycles, nearly_over = conditions.delay_ms * _CYCLES_PER_MS, torch.cuda.Event()
-    torch.cuda._sleep(cycles * 3 // 4)
+    spin_gpu(cycles * 3 // 4)
     nearly_over.record()
-    torch.cuda._sleep(cycles // 4)
+    spin_gpu(cycles // 4)
     return nearly_over

@@ -8,6 +8,7 @@ from typing import Protocol
 
 import torch
 
+from kernelgate._torch_compat import spin_gpu
 from kernelgate.worker.child.work import Work
 from kernelgate.worker.driver import call_driver
 
@@ -69,7 +70,7 @@ class CudaClock:
         call = work.setup()
         torch.cuda.synchronize()
         self._flush()
-        torch.cuda._sleep(int(self._hold_us * stretch * _CYCLES_PER_US))
+        spin_gpu(int(self._hold_us * stretch * _CYCLES_PER_US))
         self._start.record()
         self._context.wait(self._start)
         kept = call()

@@ -6,9 +6,14 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._compile import _disable_dynamo
-from torch.utils._python_dispatch import TorchDispatchMode
 
+from kernelgate._torch_compat import (
+    DYNAMO_MODULE,
+    DispatchModeWithoutDynamo,
+    OpOverload,
+    backend_dispatch_keys,
+    disable_dynamo,
+)
 from kernelgate.environment import Device
 from kernelgate.machine import memory_bytes
 from kernelgate.problem.tensors import poison_byte, tensors_in
@@ -34,7 +39,7 @@ _BAND_FILL = 0xFE
 _MOST_BUFFERS, _SHARE_OF_MEMORY = 256, 1 / 8
 
 
-class PoisonAllocations(TorchDispatchMode):
+class PoisonAllocations(DispatchModeWithoutDynamo):
     """Sees the calls of this thread, from Python and from C++, but not those inside ATen's own."""
 
     supports_higher_order_operators = True
@@ -50,20 +55,15 @@ class PoisonAllocations(TorchDispatchMode):
         """Or torch.compile would fall back to eager, and other code be checked than is timed."""
         return True
 
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        """PyTorch's way of doing that imports Dynamo, which takes seconds."""
-        return False
-
     def __torch_dispatch__(
         self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
-        if "torch._dynamo" in sys.modules:
+        if DYNAMO_MODULE in sys.modules:
             return _untraced_dispatch(self, func, args, kwargs or {})
         return self._dispatch(func, args, kwargs or {})
 
     def _dispatch(self, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        if isinstance(func, torch._ops.OpOverload) and func.namespace not in ("aten", "prims"):
+        if isinstance(func, OpOverload) and func.namespace not in ("aten", "prims"):
             return self._inside(func, args, kwargs)
         result = func(*args, **kwargs)
         if (func not in _UNWRITTEN and func not in _FILLED) or not self._can_watch(result):
@@ -82,10 +82,9 @@ class PoisonAllocations(TorchDispatchMode):
         tensors = tensors_in([list(args), kwargs])
         if not tensors or not all(map(_is_ordinary, tensors)):
             return func(*args, **kwargs)
-        keys = torch._C.DispatchKey
-        backend = keys.CUDA if any(tensor.is_cuda for tensor in tensors) else keys.CPU
+        keys = backend_dispatch_keys(on_gpu=any(tensor.is_cuda for tensor in tensors))
         with self:
-            return func.redispatch(torch._C.DispatchKeySet(backend), *args, **kwargs)
+            return func.redispatch(keys, *args, **kwargs)
 
     def _can_watch(self, tensor: Tensor) -> bool:
         if not _is_ordinary(tensor) or tensor.device.type != self._device or not tensor.numel():
@@ -95,7 +94,7 @@ class PoisonAllocations(TorchDispatchMode):
         return not tensor.is_pinned()
 
 
-_untraced_dispatch = _disable_dynamo(PoisonAllocations._dispatch)
+_untraced_dispatch = disable_dynamo(PoisonAllocations._dispatch)
 
 
 def _is_ordinary(tensor: Tensor) -> bool:

@@ -10,9 +10,8 @@ from types import ModuleType
 
 import numpy
 import torch
-from torch.overrides import _get_current_function_mode_stack
-from torch.utils._device import DeviceContext
 
+from kernelgate._torch_compat import SPIN_FUNCTION, has_active_mode
 from kernelgate.build.recipe import TORCH_ROOT
 from kernelgate.record import Status, VerdictError
 
@@ -24,7 +23,7 @@ _CLOCKS = ("time", "perf_counter", "monotonic", "process_time")
 _LIBRARIES: tuple[tuple[str, object, tuple[str, ...]], ...] = (
     (_TIMER, time, (*_CLOCKS, *(f"{name}_ns" for name in _CLOCKS))),
     (_TIMER, statistics, ("median",)),
-    (_TIMER, torch.cuda, ("Event", "synchronize", "_sleep")),
+    (_TIMER, torch.cuda, ("Event", "synchronize", SPIN_FUNCTION)),
     (_TIMER, torch.cuda.Event, ("record", "elapsed_time", "query", "synchronize")),
     (_HARNESS, torch, ("allclose", "isclose", "equal", "save")),
     # These make each timed call's inputs, before its timer starts.
@@ -60,8 +59,7 @@ class TamperCheck:
             if now != original and not (name == "manual_seed" and is_pytorchs(now)):
                 where = getattr(owner, "__name__", "")
                 raise VerdictError.of(Status.REJECTED, code, f"it replaced {where}.{name}")
-        modes = [m for m in _get_current_function_mode_stack() if type(m) is not DeviceContext]
-        if modes or torch._C._len_torch_dispatch_stack():
+        if has_active_mode():
             message = "it left a mode active, through which all later calls of PyTorch would pass"
             raise VerdictError.of(Status.REJECTED, _HARNESS, message)
 
