@@ -1,10 +1,8 @@
 """Detects that a problem file has changed PyTorch's functions or global settings."""
 
-import inspect
-
 import torch
 
-from kernelgate.worker.child.tamper import is_pytorchs
+from kernelgate.worker.child.tamper import without_pytorch_wrappers
 
 
 class TorchState:
@@ -25,18 +23,11 @@ class TorchState:
 def _functions() -> dict[tuple[int, str], int]:
     """Returns the ids of the functions that a problem file might replace. Imports may add more."""
     return {
-        (id(owner), name): id(_unwrapped(value))
+        (id(owner), name): id(without_pytorch_wrappers(value))
         for owner in (torch, torch.Tensor, torch.nn, torch.nn.functional)
         for name, value in vars(owner).items()
         if callable(value)
     }
-
-
-def _unwrapped(value: object) -> object:
-    """Removes the wrappers that PyTorch itself adds, for example when its compiler is imported."""
-    if not inspect.isfunction(value):
-        return value
-    return inspect.unwrap(value, stop=lambda function: not is_pytorchs(function))
 
 
 def _global_settings() -> list[object]:

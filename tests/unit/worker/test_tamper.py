@@ -1,12 +1,15 @@
 """Which parts of kernelgate a candidate may not replace."""
 
 import importlib
+from contextlib import nullcontext
 
 import pytest
 import torch
 
 import kernelgate.worker.child.loop  # noqa: F401 (it imports all that a worker runs)
+from kernelgate._torch_compat import disable_dynamo
 from kernelgate.record import VerdictError
+from kernelgate.session.torch_state import TorchState
 from kernelgate.worker.child.tamper import PROTECTED, TamperCheck
 
 FUNCTIONS = {
@@ -38,4 +41,14 @@ def test_replacing_the_kernel_that_holds_the_gpu_is_noticed(monkeypatch):
     check = TamperCheck(None)
     monkeypatch.setattr(torch.cuda, "_sleep", lambda cycles: None)
     with pytest.raises(VerdictError, match=r"it replaced torch\.cuda\._sleep"):
+        check.verify()
+
+
+@pytest.mark.parametrize("replaced", [False, True])
+def test_pytorchs_wrapper_may_hold_only_the_original_manual_seed(replaced, monkeypatch):
+    check, state = TamperCheck(None), TorchState()
+    inside = (lambda seed: None) if replaced else torch.manual_seed
+    monkeypatch.setattr(torch, "manual_seed", disable_dynamo(inside))
+    assert state.has_changed() == replaced
+    with pytest.raises(VerdictError, match="manual_seed") if replaced else nullcontext():
         check.verify()

@@ -1,5 +1,6 @@
 """Notices when a candidate replaces what times it or judges it."""
 
+import inspect
 import random
 import statistics
 import sys
@@ -56,7 +57,9 @@ class TamperCheck:
     def verify(self) -> None:
         for code, owner, name, original in self._tamper_check:
             now = getattr(owner, name, None)
-            if now != original and not (name == "manual_seed" and is_pytorchs(now)):
+            if name == "manual_seed":  # the only one of these that PyTorch wraps by itself
+                now, original = map(without_pytorch_wrappers, (now, original))
+            if now != original:
                 where = getattr(owner, "__name__", "")
                 raise VerdictError.of(Status.REJECTED, code, f"it replaced {where}.{name}")
         if has_active_mode():
@@ -64,8 +67,17 @@ class TamperCheck:
             raise VerdictError.of(Status.REJECTED, _HARNESS, message)
 
 
-def is_pytorchs(function: object) -> bool:
-    """torch.compile puts a wrapper of its own around `manual_seed`."""
+def without_pytorch_wrappers(value: object) -> object:
+    """Returns the function inside any wrappers whose code is PyTorch's.
+
+    Importing torch.compile's compiler wraps `torch.manual_seed`, which is not a user's change.
+    """
+    if not inspect.isfunction(value):
+        return value
+    return inspect.unwrap(value, stop=lambda function: not _is_defined_in_pytorch(function))
+
+
+def _is_defined_in_pytorch(function: object) -> bool:
     file = getattr(getattr(function, "__code__", None), "co_filename", "")
     return Path(file).is_relative_to(TORCH_ROOT)
 
