@@ -17,6 +17,8 @@ from kernelgate.precision import uses_tf32
 
 # An input and an output of its size, for the candidate, the reference and (twice) the truth.
 _COPIES_IN_A_CHECK = 8
+# Using up to this share of the GPU's memory leaves enough for another process.
+_SMALL_SHARE = 1 / 8
 # Multiply-adds for each SM and clock, in float32, from NVIDIA's programming guide.
 _FLOAT32_LANES = {(7, 5): 64, (8, 0): 64}
 
@@ -78,15 +80,24 @@ def _host_bytes() -> int:
 
 def trim_cache() -> None:
     """Gives PyTorch's spare GPU memory back, once it is enough for another process to miss."""
-    if torch.cuda.is_initialized() and torch.cuda.memory_reserved() > memory_bytes("cuda") / 8:
+    if torch.cuda.is_initialized() and not _is_small_share(torch.cuda.memory_reserved()):
         torch.cuda.empty_cache()
 
 
 def is_gpu_nearly_empty() -> bool:
     with suppress(RuntimeError):
-        free, total = torch.cuda.mem_get_info()
-        return total - free <= total / 8
+        return _is_small_share(used_gpu_bytes())
     return False
+
+
+def used_gpu_bytes() -> int:
+    """Returns the GPU memory that all processes together are using."""
+    free, total = torch.cuda.mem_get_info()
+    return total - free
+
+
+def _is_small_share(gpu_bytes: int) -> bool:
+    return gpu_bytes <= memory_bytes("cuda") * _SMALL_SHARE
 
 
 def require_room(input_bytes: int, device: Device, where: str) -> None:

@@ -13,7 +13,7 @@ from kernelgate.correctness.compare import compare
 from kernelgate.correctness.in_place import check_declared, check_written
 from kernelgate.correctness.truth import Oracle
 from kernelgate.errors import InputError, MachineError
-from kernelgate.machine import memory_bytes, trim_cache
+from kernelgate.machine import memory_bytes, trim_cache, used_gpu_bytes
 from kernelgate.problem.batch import Batch
 from kernelgate.problem.definition import Problem, TrialData, state_of
 from kernelgate.problem.model_runner import CallResult
@@ -177,7 +177,7 @@ class TrialCalls:
                 raise
             memory, held = memory_bytes(self.draw.device), 3 * self.draw.nbytes
             if self.draw.device == "cuda":
-                held = memory - torch.cuda.mem_get_info()[0]  # the worker has ended
+                held = used_gpu_bytes()  # the worker has ended
             if held <= memory / 4:
                 raise
             cause = f"too little memory was left: this check and others hold {held / 2**30:.0f} GiB"
