@@ -43,8 +43,10 @@ def try_gpu() -> None:
     try:
         torch.ones(1, device=choose_device("cuda")).sum().item()
     except RuntimeError as error:
-        said = str(error).partition("\n")[0]
-        raise MachineError(f"the card does not work: {said}. Try `kernelgate doctor`.") from None
+        first_line = str(error).partition("\n")[0]
+        raise MachineError(
+            f"the card does not work: {first_line}. Try `kernelgate doctor`."
+        ) from None
 
 
 def is_context_lost(device: Device) -> bool:
@@ -119,7 +121,7 @@ def nvml_gpu() -> object:
 
 def describe_gpu() -> Gpu:
     choose_device("cuda")
-    card = torch.cuda.get_device_properties()
+    gpu = torch.cuda.get_device_properties()
     try:
         handle = nvml_gpu()
         driver = pynvml.nvmlSystemGetDriverVersion()
@@ -129,14 +131,14 @@ def describe_gpu() -> Gpu:
         bus_bits = pynvml.nvmlDeviceGetMemoryBusWidth(handle)
     except pynvml.NVMLError as error:
         raise MachineError(f"NVML cannot read the card: {error}. Try `nvidia-smi`.") from error
-    lanes = card.multi_processor_count * _FLOAT32_LANES.get((card.major, card.minor), 128)
+    lanes = gpu.multi_processor_count * _FLOAT32_LANES.get((gpu.major, gpu.minor), 128)
     return Gpu(
-        name=card.name,
-        architecture=f"sm_{card.major}{card.minor}",
-        memory_bytes=card.total_memory,
-        sm_count=card.multi_processor_count,
-        l2_bytes=card.L2_cache_size,
-        shared_bytes_per_sm=card.shared_memory_per_multiprocessor,
+        name=gpu.name,
+        architecture=f"sm_{gpu.major}{gpu.minor}",
+        memory_bytes=gpu.total_memory,
+        sm_count=gpu.multi_processor_count,
+        l2_bytes=gpu.L2_cache_size,
+        shared_bytes_per_sm=gpu.shared_memory_per_multiprocessor,
         driver=driver,
         sm_clock_mhz=sm_mhz,
         max_sm_clock_mhz=max_sm_mhz,

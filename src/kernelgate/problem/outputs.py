@@ -24,7 +24,7 @@ Kind = Literal[
 _CONSTANTS = (str, bytes, Enum, torch.dtype, torch.device, type(None))
 _SEQUENCES = ("tuple", "torch tuple", "named tuple")
 # For each container of the reference's, those that its caller could use in the same way.
-_STAND_INS: dict[Kind, tuple[str, ...]] = {
+_SUBSTITUTES: dict[Kind, tuple[str, ...]] = {
     "tuple": _SEQUENCES,
     "torch tuple": _SEQUENCES,
     "named tuple": ("named tuple", "torch tuple"),
@@ -63,7 +63,7 @@ class Layout:
     def __str__(self) -> str:
         if self.kind in ("tuple", "torch tuple"):
             return f"a tuple of {len(self.items)}"
-        if self.kind in _STAND_INS:
+        if self.kind in _SUBSTITUTES:
             return f"a {self.kind} of {', '.join(self.items)[:200] or 'nothing'}"
         if self.kind == "input":
             return f"{self.text}the input number {self.index + 1} of `in_place`"
@@ -118,7 +118,7 @@ def match(own: Layout, wanted: Layout) -> list[int]:
         if theirs.kind in _SEQUENCES:  # a caller may unpack it, so its fields keep their order
             same_items = same_items and keys == list(ours.items)
         same_input = theirs.kind != "input" or ours.index == theirs.index
-        usable = ours.kind in _STAND_INS.get(theirs.kind, (theirs.kind,))
+        usable = ours.kind in _SUBSTITUTES.get(theirs.kind, (theirs.kind,))
         if not (usable and same_items and same_input and ours.text == theirs.text):
             message = f"{where} is {ours}, and the reference's is {theirs}"
             if given == total:

@@ -23,7 +23,7 @@ from kernelgate.regression.comparison import RevisionComparison
 from kernelgate.regression.spec_files import read_specs
 from kernelgate.settings import Settings
 from kernelgate.spec.suite import load_problem
-from kernelgate.worker.revision_imports import RevisionImports, homes_among, packages_among
+from kernelgate.worker.revision_imports import RevisionImports, packages_among, source_roots_among
 
 UNBUILT = "not_built"
 
@@ -210,7 +210,7 @@ class _Plan:
                 same_native=not (command or self._native),
                 strict=True,
                 package=_package(file.candidate),
-                source_roots=homes_among(names),
+                source_roots=source_roots_among(names),
                 installed=packages_of(checkout.venv) if command else None,
             )
         candidate = with_file(file.candidate, checkout.root.joinpath)

@@ -41,8 +41,8 @@ class _Jitter(ModuleType):
     source: random.Random | None = None
 
     def jitter_int(self, n: int) -> int:
-        reach = int(abs(n) * _JITTER)
-        return n + self.source.randint(-reach, reach) if self.source else n
+        limit = int(abs(n) * _JITTER)
+        return n + self.source.randint(-limit, limit) if self.source else n
 
 
 _jitter = _Jitter("popcorn_pri")

@@ -20,8 +20,8 @@ def draw_sizes(spec: Spec, trial: Trial) -> dict[str, int]:
     case = spec.cases[trial.case]
     sizes = dict(case.sizes)
     if trial.index and not trial.variation.name:
-        for name, reach in _reaches(spec, trial.case).items():
-            sizes[name] += random.Random(trial.seed_for(f"size {name}")).randint(-reach, reach)
+        for name, limit in _jitter_limits(spec, trial.case).items():
+            sizes[name] += random.Random(trial.seed_for(f"size {name}")).randint(-limit, limit)
             sizes[name] = max(sizes[name], min(spec.domain.smallest.get(name, 0), case.sizes[name]))
         if trial.index == min(_FOLLOW_UP_TRIAL, (case.trials or spec.trials) - 1):
             before = draw_sizes(spec, replace(trial, index=trial.index - 1, variation=Variation()))
@@ -40,8 +40,8 @@ def declared_domain(spec: Spec, draw: TrialData) -> Domain:
     return Domain(
         declared=True,
         sizes=tuple(
-            FreeSize((name,), min(domain.smallest.get(name, 1), sizes[name]), sizes[name] + reach)
-            for name, reach in _reaches(spec, draw.trial.case).items()
+            FreeSize((name,), min(domain.smallest.get(name, 1), sizes[name]), sizes[name] + limit)
+            for name, limit in _jitter_limits(spec, draw.trial.case).items()
             if name in sizes
         ),
         scales={
@@ -71,7 +71,7 @@ def in_dtype(spec: Spec, dtype: str) -> Spec:
     return spec.model_copy(update={"inputs": follow(spec.inputs), "cases": cases})
 
 
-def _reaches(spec: Spec, case_name: str) -> dict[str, int]:
+def _jitter_limits(spec: Spec, case_name: str) -> dict[str, int]:
     """How far each jittered size may move."""
     case = spec.cases[case_name]
     jitter = spec.jitter | case.jitter

@@ -91,7 +91,7 @@ class _Loader:
         if not deferred:
             self.reference()
         if names := spec.properties.stochastic:
-            randomness = Randomness(*(self._judge(key, name) for key, name in names))
+            randomness = Randomness(*(self._random_check(key, name) for key, name in names))
         return Problem(
             name=document.path.stem,
             path=document.path,
@@ -137,7 +137,7 @@ class _Loader:
                     self.sources.function(generator.python, (*place, "python"))
         return model, ReferenceCache(model)
 
-    def _judge(self, key: str, name: str) -> RandomCheck:
+    def _random_check(self, key: str, name: str) -> RandomCheck:
         place = ("properties", "stochastic", key)
         return lambda *given: self.sources.function(name, place)(*given)
 

@@ -34,7 +34,7 @@ class WorkerPool:
         imports: RevisionImports | None = None,
     ) -> None:
         self.problem, self._limits = problem, settings.limits
-        self.settings, self._commanded = settings, tuple[Build, ...]()
+        self.settings, self._package_builds = settings, tuple[Build, ...]()
         self.device: Device = "cpu" if problem.device == "cpu" else settings.device
         self._baseline = Load("eager", problem.path.absolute(), None, self.device, settings.dtype)
         self.early = {EARLY_CUDA: "1"} if self.device == "cuda" else {}
@@ -56,7 +56,7 @@ class WorkerPool:
     @property
     def builds(self) -> tuple[Build, ...]:
         """Each as it was first obtained."""
-        builds = [*self._commanded, *(b for worker in self._candidates for b in worker.builds)]
+        builds = [*self._package_builds, *(b for worker in self._candidates for b in worker.builds)]
         return tuple({build.key: build for build in reversed(builds)}.values())[::-1]
 
     @property
@@ -71,7 +71,7 @@ class WorkerPool:
     def build_package(self) -> None:
         """Runs the spec's build command, unless this run has."""
         if self.problem.build:
-            self._commanded = build_once(self.problem.build, self.settings)
+            self._package_builds = build_once(self.problem.build, self.settings)
 
     def take(self, mutation: Mutation) -> None:
         """Puts this version of the reference in the place of the last, in the same worker."""

@@ -50,7 +50,7 @@ class RevisionImports:
             sys.meta_path.remove(finder)
 
 
-def homes_among(files: Iterable[str]) -> list[str]:
+def source_roots_among(files: Iterable[str]) -> list[str]:
     """The folders from which a project's modules are usually installed."""
     paths = map(PurePosixPath, files)
     projects = {PurePosixPath(), *(path.parent for path in paths if path.name in _PROJECT_FILES)}
@@ -58,7 +58,7 @@ def homes_among(files: Iterable[str]) -> list[str]:
 
 
 def packages_among(files: Collection[str]) -> dict[str, str]:
-    source_roots = set(homes_among(files))
+    source_roots = set(source_roots_among(files))
     packages = (path.parent for path in map(PurePosixPath, files) if path.name == "__init__.py")
     return {
         package.name: str(package.parent)
@@ -78,7 +78,7 @@ class Finder(MetaPathFinder):
     """`copies` are the top-level names that an installed copy of the repository has."""
 
     def __init__(self, imports: RevisionImports, copies: Collection[str] = ()) -> None:
-        self._moved, self._copies = imports, {*copies, imports.package}
+        self._imports, self._copies = imports, {*copies, imports.package}
         self._usual: dict[str, Path | None] = {}  # the folder that each would have come from
         self.refused: str | None = None  # a package may catch the error, and fall back
 
@@ -86,10 +86,10 @@ class Finder(MetaPathFinder):
         self, fullname: str, path: Sequence[str] | None, target: object = None
     ) -> ModuleSpec | None:
         if path is not None:
-            return self._inside(fullname, path)
+            return self._find_submodule(fullname, path)
         if fullname in sys.stdlib_module_names:
             return None
-        imports, folder = self._moved, self._usual_folder(fullname)
+        imports, folder = self._imports, self._usual_folder(fullname)
         source_roots = [imports.packages[fullname]] if fullname in imports.packages else []
         if folder and INSTALLED.isdisjoint(folder.parts):
             if folder.is_relative_to(imports.revision):
@@ -97,10 +97,10 @@ class Finder(MetaPathFinder):
             if folder.is_relative_to(imports.working_tree):
                 source_roots.insert(0, str(folder.relative_to(imports.working_tree)))
         built = [str(imports.installed)] if imports.installed else []
-        places = [*built, *(str(imports.revision / home) for home in source_roots)]
+        places = [*built, *(str(imports.revision / root) for root in source_roots)]
         found = PathFinder.find_spec(fullname, places)
         if not (found and found.origin) and (folder is None or fullname in self._copies):
-            anywhere = [*places, *(str(imports.revision / home) for home in imports.source_roots)]
+            anywhere = [*places, *(str(imports.revision / root) for root in imports.source_roots)]
             other = PathFinder.find_spec(fullname, anywhere)
             # Any folder would pass for a namespace package.
             found = other if other and (other.origin or fullname in self._copies) else found
@@ -118,9 +118,9 @@ class Finder(MetaPathFinder):
         place = next(iter(spec.submodule_search_locations or ()), str(spec.origin))
         return Path(place).parent.resolve()
 
-    def _inside(self, name: str, path: Sequence[str]) -> ModuleSpec | None:
+    def _find_submodule(self, name: str, path: Sequence[str]) -> ModuleSpec | None:
         """Not left to the finder of an editable install, which may know a module by its name."""
-        parents, imports = name.split(".")[:-1], self._moved
+        parents, imports = name.split(".")[:-1], self._imports
         if parents[0] not in self._usual:
             return None
         built = [str(imports.installed.joinpath(*parents))] if imports.installed else []

@@ -64,9 +64,11 @@ def receive(file: Path, handles: Sequence[IpcHandle], ask: Callable[[EndSharing]
     value = _load(file)
     if not handles:
         return value
-    forms = [tensor for tensor in tensors_in(value) if tensor.is_meta]
+    placeholders = [tensor for tensor in tensors_in(value) if tensor.is_meta]
     try:
-        copies = [_copy(ipc, form) for ipc, form in zip(handles, forms, strict=True)]
+        copies = [
+            _copy(ipc, placeholder) for ipc, placeholder in zip(handles, placeholders, strict=True)
+        ]
     except DriverError:
         ask(EndSharing(file))
         copies = [tensor.cuda() for tensor in _load(file)]
@@ -82,8 +84,8 @@ def _share(tensor: Tensor) -> IpcHandle:
     return IpcHandle(handle=bytes(handle).hex(), offset=tensor.data_ptr() - base.value)
 
 
-def _copy(ipc: IpcHandle, form: Tensor) -> Tensor:
-    copy, base = torch.empty_like(form, device="cuda"), c_uint64()
+def _copy(ipc: IpcHandle, placeholder: Tensor) -> Tensor:
+    copy, base = torch.empty_like(placeholder, device="cuda"), c_uint64()
     torch.cuda.synchronize()
     handle = _Handle.from_buffer_copy(bytes.fromhex(ipc.handle))
     call_driver("cuIpcOpenMemHandle_v2", byref(base), handle, _LAZY_PEER_ACCESS)

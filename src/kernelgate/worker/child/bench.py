@@ -14,8 +14,8 @@ from kernelgate.problem.tensors import count_bytes, main_dtype, tensors_in
 from kernelgate.value import Value
 from kernelgate.worker import protocol as wire
 from kernelgate.worker.child.clocks import Clock, CpuClock, CudaClock, repeat
-from kernelgate.worker.child.memory import weigh
-from kernelgate.worker.child.trace import read_trace, show_to_nsight, trace
+from kernelgate.worker.child.memory import measure_memory
+from kernelgate.worker.child.trace import read_trace, run_for_nsight, trace
 from kernelgate.worker.child.work import FreshCalls, Work, backward_work, copy_work, forward_work
 
 
@@ -57,7 +57,7 @@ class Bench:
         return read_trace(events)
 
     @handle.register
-    def _weigh(self, request: wire.MeasureMemory) -> Value:
+    def _measure_memory(self, request: wire.MeasureMemory) -> Value:
         before = torch.cuda.memory_allocated()
         draw = self._problem.draw(request.trial, self._device)
         harness_bytes = torch.cuda.memory_allocated() - before - count_bytes(draw.inputs)
@@ -68,7 +68,7 @@ class Bench:
             return self._make_work(wire.Warm(request.direction))
 
         with self._as_verdict():
-            return weigh(build, harness_bytes)
+            return measure_memory(build, harness_bytes)
 
     @handle.register
     def _repeat(self, request: wire.Repeat) -> Value:
@@ -78,11 +78,11 @@ class Bench:
             return wire.Repeated(elapsed_s=repeat(self._repeated, request.calls))
 
     @handle.register
-    def _count(self, request: wire.CollectCounters) -> Value:
+    def _collect_counters(self, request: wire.CollectCounters) -> Value:
         with self._as_verdict():
             work = self._make_work(wire.Warm(request.direction))
             work.setup()()
-            show_to_nsight(work.setup(), request.label)
+            run_for_nsight(work.setup(), request.label)
         return Value()
 
     @handle.register

@@ -28,7 +28,7 @@ _CYCLES_PER_MS = 2_000_000
 
 @dataclass(frozen=True)
 class CheckedCall:
-    answer: CallResult
+    result: CallResult
     overrun: str | None
     unfinished: bool
     delay_ran_out: bool
@@ -43,16 +43,14 @@ def watch(
     snapshot: bool,
 ) -> CheckedCall:
     """Without a `snapshot` of the results, unfinished work goes unseen."""
-    guard, threads = (
-        PoisonAllocations(device, banded=not conditions.growing),
-        set(threading.enumerate()),
-    )
+    guard = PoisonAllocations(device, banded=not conditions.growing)
+    threads = set(threading.enumerate())
     with _delayed(conditions, tensors_in(inputs), device) as nearly_over:
         with guard if conditions.guarded else nullcontext(), usual_threads():
-            answer = call()
+            result = call()
         # What the caller's next operation would read.
-        results = [*answer.outputs, *answer.gradients.values()] if snapshot else []
-        seen = [(one, _snapshot_bits(one).clone()) for one in results]
+        tensors = [*result.outputs, *result.gradients.values()] if snapshot else []
+        seen = [(one, _snapshot_bits(one).clone()) for one in tensors]
         ran_out = bool(nearly_over and nearly_over.query())
     deadline = time.monotonic() + _THREADS_WAIT_S
     for thread in set(threading.enumerate()) - threads:
@@ -60,7 +58,7 @@ def watch(
             thread.join(max(deadline - time.monotonic(), 0))
     synchronize(device)
     unfinished = not all(torch.equal(_snapshot_bits(now), then) for now, then in seen)
-    return CheckedCall(answer, first_overrun([*placed, *guard.buffers]), unfinished, ran_out)
+    return CheckedCall(result, first_overrun([*placed, *guard.buffers]), unfinished, ran_out)
 
 
 def _snapshot_bits(result: Tensor) -> Tensor:

@@ -28,7 +28,7 @@ _POLL_S = 0.02
 def fork_on_request(parent: socket.socket, serve: Callable[[Connection], None]) -> None:
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     while descriptors := socket.recv_fds(parent, 1, 3)[1]:
-        _fork(partial(_keep, parent, serve, *descriptors))
+        _fork(partial(_supervise, parent, serve, *descriptors))
         for descriptor in descriptors:
             os.close(descriptor)
 
@@ -45,7 +45,7 @@ def _fork(body: Callable[[], None]) -> int:
     os._exit(0)
 
 
-def _keep(
+def _supervise(
     parent: socket.socket,
     serve: Callable[[Connection], None],
     control_descriptor: int,
@@ -56,19 +56,19 @@ def _keep(
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     control = Connection(control_descriptor)
-    order: LaunchRequest = control.recv()
-    os.chdir(order.folder)
+    request: LaunchRequest = control.recv()
+    os.chdir(request.folder)
     os.environ.clear()
-    os.environ.update(order.environment)
+    os.environ.update(request.environment)
     temporary = make_folder()
 
     def work() -> None:
         control.close()
-        _settle(output)
-        if order.wrapper:  # it keeps TMPDIR, where NVIDIA's tools share locks and sockets
+        _set_up_worker(output)
+        if request.wrapper:  # it keeps TMPDIR, where NVIDIA's tools share locks and sockets
             os.set_inheritable(channel, True)
-            words = [*order.wrapper, *WORKER, temporary.name, "serve", str(channel)]
-            os.execv(order.wrapper[0], words)
+            words = [*request.wrapper, *WORKER, temporary.name, "serve", str(channel)]
+            os.execv(request.wrapper[0], words)
         use_folder(temporary.name)
         os.set_inheritable(channel, False)
         serve(Connection(channel))
@@ -86,7 +86,7 @@ def _keep(
     control.send(-signal.SIGKILL if status is None else os.waitstatus_to_exitcode(status))
 
 
-def _settle(output: int) -> None:
+def _set_up_worker(output: int) -> None:
     os.dup2(output, 1)
     os.dup2(output, 2)
     os.close(output)

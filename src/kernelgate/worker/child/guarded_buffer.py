@@ -10,7 +10,7 @@ from kernelgate.problem.strides import span
 _BAND_BYTES = 4096
 
 # Huge and finite in every floating-point type: a maximum would pass over NaN.
-LOUD = 0x7B
+INPUT_BAND_FILL = 0x7B
 
 
 class GuardedBuffer:
@@ -27,10 +27,10 @@ class GuardedBuffer:
     ) -> None:
         self.label, self.fill = label, fill
         elements, size = offset + span(like.shape, strides), like.element_size()
-        inner, self._bytes_held = elements * size, None
+        inner, self._element_bytes = elements * size, None
         if watch_gaps and elements > like.numel():
             steps = (*(step * size for step in strides), 1)
-            self._bytes_held = (*like.shape, size), steps, _BAND_BYTES + offset * size
+            self._element_bytes = (*like.shape, size), steps, _BAND_BYTES + offset * size
         self._raw = torch.empty(inner + 2 * _BAND_BYTES, dtype=torch.uint8, device=like.device)
         self._raw.fill_(fill)
         # A storage of its own, so that to PyTorch it is a fresh tensor and no view.
@@ -42,10 +42,10 @@ class GuardedBuffer:
 
     def has_changed_gaps(self) -> bool:
         """The gaps of a view, such as one part of a fused projection, hold others' data."""
-        if self._bytes_held is None:
+        if self._element_bytes is None:
             return False
         changed = self._raw != self.fill
-        changed.as_strided(*self._bytes_held).fill_(False)
+        changed.as_strided(*self._element_bytes).fill_(False)
         return bool(changed.any())
 
 

@@ -153,16 +153,16 @@ class RequestHandler:
             )
             with keeping_memory(self._runner):
                 watched = self._watch(call)
-            given, answer = self._runner.inputs, watched.answer
+            given, result = self._runner.inputs, watched.result
             inputs = {name: [plain(t) for t in tensors_in(given[name])] for name in request.inputs}
-            handles = self._sender.send((answer.outputs, answer.gradients, inputs), request.file)
+            handles = self._sender.send((result.outputs, result.gradients, inputs), request.file)
         if self._own_code:  # a first call may load a library
             self._own_code.verify()
         return wire.Called(
             handles=handles,
-            devices=[output.device.type for output in answer.outputs],
+            devices=[output.device.type for output in result.outputs],
             digests=digests(given),
-            outputs_digest=digests({"outputs": answer.outputs})["outputs"],
+            outputs_digest=digests({"outputs": result.outputs})["outputs"],
             changed_state=[name for name, now in digests(state).items() if now != before[name]],
             overrun=watched.overrun,
             unfinished=watched.unfinished,
@@ -180,7 +180,7 @@ class RequestHandler:
         with self._as_verdict():
             call = partial(self._runner.call_with, request.seed, arguments, request.layout)
             watched = self._watch(call, snapshot=False)
-        outputs = watched.answer.outputs
+        outputs = watched.result.outputs
         found = {
             index: row_digests(outputs[index], axis, self._device)
             for index, axis in request.output_axes.items()
@@ -230,12 +230,14 @@ class RequestHandler:
                 return "it is too large to try on the CPU first, and might end the CUDA context"
             with one_thread_if_small(draw.nbytes):
                 self._runner.prepare(draw)
-                fit = _is_fit(self._runner.call(request.trial.seed_for("call")), request.finite)
+                usable = _is_usable(
+                    self._runner.call(request.trial.seed_for("call")), request.finite
+                )
         except Exception as error:
             if is_out_of_memory(error):
                 raise MachineError(f"the reference ran out of memory: {describe(error)}") from None
             return f"the reference does not take it: {describe(error).splitlines()[0][:300]}"
-        return None if fit else "the reference is not finite there"
+        return None if usable else "the reference is not finite there"
 
     def _draw(self, request: wire.Prepare) -> TrialData:
         try:
@@ -286,5 +288,5 @@ class RequestHandler:
                 self._tamper_check.verify()
 
 
-def _is_fit(answer: CallResult, finite: bool) -> bool:
-    return not any((~o.isfinite() if finite else o.isnan()).any() for o in answer.outputs)
+def _is_usable(result: CallResult, finite: bool) -> bool:
+    return not any((~o.isfinite() if finite else o.isnan()).any() for o in result.outputs)

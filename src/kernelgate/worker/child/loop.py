@@ -27,15 +27,15 @@ class _Parent(cache.Observer):
     def __init__(self, channel: Connection) -> None:
         self._channel, self._lock = channel, threading.Lock()
 
-    def tell(self, message: Message) -> None:
+    def send(self, message: Message) -> None:
         with self._lock:
             self._channel.send_bytes(message.model_dump_json().encode())
 
     def compiling(self, active: bool) -> None:
-        self.tell(Message(kind="compiling" if active else "idle"))
+        self.send(Message(kind="compiling" if active else "idle"))
 
     def obtained(self, build: Build) -> None:
-        self.tell(Message(kind="built", build=build))
+        self.send(Message(kind="built", build=build))
 
 
 def _start_cuda() -> None:
@@ -64,7 +64,7 @@ def serve(channel: Connection) -> None:
     if os.environ.pop(EARLY_CUDA, None):
         with suppress(RuntimeError):  # the first request meets it again, and reports it
             _start_cuda()
-    parent.tell(Message(kind="idle"))
+    parent.send(Message(kind="idle"))
     while True:
         try:
             request = pickle.loads(channel.recv_bytes())
@@ -79,4 +79,4 @@ def serve(channel: Connection) -> None:
         except Exception as error:
             message = Message(kind="machine_fault", text=str(as_machine_fault(error)))
         locks.release()
-        parent.tell(message.model_copy(update={"tf32": has_used_tf32()}))
+        parent.send(message.model_copy(update={"tf32": has_used_tf32()}))

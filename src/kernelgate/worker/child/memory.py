@@ -38,8 +38,8 @@ class _Call(ctypes.Structure):
 _Callback = ctypes.CFUNCTYPE(None, c_void_p, c_int, c_uint32, POINTER(_Call))
 
 
-class _Ledger:
-    """What the driver has given this process since the ledger was opened."""
+class _DriverAllocations:
+    """What the driver has given this process since the allocations was opened."""
 
     def __init__(self) -> None:
         self._live: dict[int, int] = {}
@@ -60,31 +60,31 @@ class _Ledger:
             self.peak_bytes = max(self.peak_bytes, sum(self._live.values()))
 
 
-def weigh(build: Callable[[], Work], harness_bytes: int) -> MeasuredMemory:
+def measure_memory(build: Callable[[], Work], harness_bytes: int) -> MeasuredMemory:
     """`build` makes the model. The allocator's `harness_bytes` are not the model's."""
     torch.cuda.empty_cache()
-    reserved, ledger = torch.cuda.memory_reserved(), _Ledger()
-    with _recording(ledger) as trouble:
+    reserved, allocations = torch.cuda.memory_reserved(), _DriverAllocations()
+    with _recording(allocations) as unavailable:
         work = build()
         work.setup()()  # a first call may try many kernels
         call = work.setup()
         torch.cuda.synchronize()
         torch.cuda.reset_peak_memory_stats()
-        ledger.reset_peak()
+        allocations.reset_peak()
         call()
         torch.cuda.synchronize()
     inside = torch.cuda.max_memory_allocated() - harness_bytes
-    outside = max(ledger.peak_bytes - (torch.cuda.max_memory_reserved() - reserved), 0)
-    if trouble:
+    outside = max(allocations.peak_bytes - (torch.cuda.max_memory_reserved() - reserved), 0)
+    if unavailable:
         memory = Memory(peak_bytes=inside, allocator_bytes=inside, outside_bytes=None)
-        return MeasuredMemory(memory=memory, missing=trouble.of("memory.outside_bytes"))
+        return MeasuredMemory(memory=memory, missing=unavailable.of("memory.outside_bytes"))
     memory = Memory(peak_bytes=inside + outside, allocator_bytes=inside, outside_bytes=outside)
     return MeasuredMemory(memory=memory, missing=[])
 
 
 @contextmanager
-def _recording(ledger: _Ledger) -> Iterator[UnavailableError | None]:
-    callback = _Callback(lambda user, domain, function, call: ledger.note(call.contents))
+def _recording(allocations: _DriverAllocations) -> Iterator[UnavailableError | None]:
+    callback = _Callback(lambda user, domain, function, call: allocations.note(call.contents))
     subscriber, name = c_void_p(), c_char_p()
     try:
         cupti = ctypes.CDLL(f"libcupti.so.{str(torch.version.cuda).partition('.')[0]}")

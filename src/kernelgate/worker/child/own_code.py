@@ -20,13 +20,13 @@ class OwnCode:
     """Made before anything is imported, and entered around the candidate's import."""
 
     def __init__(self, imports: RevisionImports) -> None:
-        self._moved, self._copies = imports, dict(_installed_copies(imports))
+        self._imports, self._copies = imports, dict(_installed_copies(imports))
         self._exported = imports.revision != imports.working_tree
         self._own = [folder for folder in (imports.revision, imports.installed) if folder]
         # A revision with a build has a folder of its own, in which all libraries are that build's.
         made = (path for folder in self._own if imports.installed for path in folder.rglob("*.so*"))
-        self._made = {path.name for path in made}
-        self._earlier = _libraries()
+        self._built_names = {path.name for path in made}
+        self._earlier_libraries = _libraries()
         self._finder = Finder(imports, set(self._copies.values()))
         sys.meta_path.insert(0, self._finder)
         if imports.installed:
@@ -36,7 +36,7 @@ class OwnCode:
         pass
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        unbuilt = self._exported and not self._moved.installed
+        unbuilt = self._exported and not self._imports.installed
         if error is None:
             self.verify()
         elif unbuilt and isinstance(error, OSError) and ".so" in str(error):  # git does not hold it
@@ -45,7 +45,7 @@ class OwnCode:
     def verify(self) -> None:
         if self._finder.refused:
             raise compiled_elsewhere(self._finder.refused)
-        if package := self._moved.package:
+        if package := self._imports.package:
             module = sys.modules.get(package)
             places = [getattr(module, "__file__", None), *getattr(module, "__path__", ())]
             place = next(filter(None, places), "outside the repository")
@@ -55,9 +55,9 @@ class OwnCode:
                     "Install it from this repository with `pip install -e`, or give the spec a "
                     "`build` that installs it"
                 )
-        for library in () if self._moved.same_native else _libraries() - self._earlier:
+        for library in () if self._imports.same_native else _libraries() - self._earlier_libraries:
             # One in the working tree may be of any age.
-            if not (self._exported and self._is_own(library)) and self._is_the_repositorys(library):
+            if not (self._exported and self._is_own(library)) and self._is_from_repository(library):
                 raise compiled_elsewhere(library)
 
     def _is_own(self, path: Path) -> bool:
@@ -67,11 +67,11 @@ class OwnCode:
 
     def _is_unchanged_library(self, place: str) -> bool:
         path = Path(place).resolve()
-        return self._moved.same_native and path.suffix == ".so" and self._is_the_repositorys(path)
+        return self._imports.same_native and path.suffix == ".so" and self._is_from_repository(path)
 
-    def _is_the_repositorys(self, library: Path) -> bool:
-        top = self._moved.working_tree
-        if library in self._copies or library.name in self._made:
+    def _is_from_repository(self, library: Path) -> bool:
+        top = self._imports.working_tree
+        if library in self._copies or library.name in self._built_names:
             return True
         if not library.is_relative_to(top):
             return False

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from kernelgate.problem.strides import copy_into, has_strides, memory_order, offset_of
 from kernelgate.problem.tensors import map_tensors
-from kernelgate.worker.child.guarded_buffer import LOUD, GuardedBuffer
+from kernelgate.worker.child.guarded_buffer import INPUT_BAND_FILL, GuardedBuffer
 from kernelgate.worker.protocol import Conditions, View
 
 
@@ -26,7 +26,7 @@ class Placement:
 
     def place(self, inputs: Mapping[str, Any], conditions: Conditions) -> dict[str, Any]:
         used, self._buffers = self._buffers, {}
-        fill, places = 0 if conditions.quiet_bands else LOUD, count()
+        fill, places = 0 if conditions.quiet_bands else INPUT_BAND_FILL, count()
 
         def put(name: str, tensor: Tensor) -> Tensor:
             if not has_strides(tensor):

@@ -64,7 +64,7 @@ class PoisonAllocations(DispatchModeWithoutDynamo):
 
     def _dispatch(self, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         if isinstance(func, OpOverload) and func.namespace not in ("aten", "prims"):
-            return self._inside(func, args, kwargs)
+            return self._call_custom_operator(func, args, kwargs)
         result = func(*args, **kwargs)
         if (func not in _UNWRITTEN and func not in _FILLED) or not self._can_watch(result):
             return result
@@ -77,7 +77,7 @@ class PoisonAllocations(DispatchModeWithoutDynamo):
             result.untyped_storage().fill_(poison_byte(result.dtype))
         return result
 
-    def _inside(self, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    def _call_custom_operator(self, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         """A custom operator allocates its outputs inside its kernel, where a mode is off."""
         tensors = tensors_in([list(args), kwargs])
         if not tensors or not all(map(_is_ordinary, tensors)):

@@ -48,14 +48,14 @@ class TamperCheck:
             watched.append(
                 (_HARNESS, reference, tuple(vars(reference).keys() & {"__init__", "forward"}))
             )
-        self._tamper_check = [
+        self._originals = [
             (code, owner, name, getattr(owner, name))
             for code, owner, names in watched
             for name in names
         ]
 
     def verify(self) -> None:
-        for code, owner, name, original in self._tamper_check:
+        for code, owner, name, original in self._originals:
             now = getattr(owner, name, None)
             if name == "manual_seed":  # the only one of these that PyTorch wraps by itself
                 now, original = map(without_pytorch_wrappers, (now, original))

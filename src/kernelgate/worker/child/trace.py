@@ -34,7 +34,7 @@ def trace(call: Callable[[], object]) -> list[Event]:
         return list(json.loads(file.read_text(errors="replace"), strict=False)["traceEvents"])
 
 
-def show_to_nsight(call: Callable[[], object], label: int) -> None:
+def run_for_nsight(call: Callable[[], object], label: int) -> None:
     """In a range that holds for every thread, as autograd launches from one of its own."""
     torch.cuda.synchronize()
     with torch.cuda.profiler.profile():

@@ -29,7 +29,7 @@ def build_once(command: Command, settings: Settings) -> tuple[Build, ...]:
     with _lock:
         if key not in _done:
             _log.info("running the build command of %s", command.spec)
-            with _alone_in(command.folder), closing(ProcessWorker(settings.limits)) as worker:
+            with _folder_lock(command.folder), closing(ProcessWorker(settings.limits)) as worker:
                 try:
                     worker.call("build", RunCommand(command, settings.device))
                     _done[key] = tuple(worker.builds)
@@ -41,7 +41,7 @@ def build_once(command: Command, settings: Settings) -> tuple[Build, ...]:
 
 
 @contextmanager
-def _alone_in(folder: Path) -> Iterator[None]:
+def _folder_lock(folder: Path) -> Iterator[None]:
     """Another run, or a process of pytest-xdist, may be building here. The wait is not timed."""
     descriptor = os.open(folder, os.O_RDONLY)
     try:

@@ -57,7 +57,7 @@ def start_server() -> _Server:
 class Child:
     """A worker's process and all that it starts. It is given these two descriptors."""
 
-    def __init__(self, order: LaunchRequest, channel: int, output: int) -> None:
+    def __init__(self, request: LaunchRequest, channel: int, output: int) -> None:
         self._server, (self._control, theirs) = start_server(), Pipe()
         self._pid: int | None = None
         self._temporary: str | None = None
@@ -65,7 +65,7 @@ class Child:
         with theirs, suppress(ConnectionError):  # a dead server shows as a child that has ended
             socket.send_fds(self._server.socket, [b"+"], [theirs.fileno(), channel, output])
         with suppress(ConnectionError):
-            self._control.send(order)
+            self._control.send(request)
 
     def ended(self, wait_s: float = 0) -> bool:
         try:

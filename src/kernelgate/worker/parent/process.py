@@ -49,10 +49,10 @@ class ProcessWorker(Worker):
         self._limits, self._started = limits, False
         self._channel, theirs = Pipe()
         reading, writing = os.pipe()
-        order = LaunchRequest(
+        launch = LaunchRequest(
             Path.cwd(), without_secrets({**os.environ, **(environment or {})}), wrapper
         )
-        self._child = Child(order, theirs.fileno(), writing)
+        self._child = Child(launch, theirs.fileno(), writing)
         theirs.close()
         os.close(writing)
         self._printed_bytes = 0
@@ -125,14 +125,14 @@ class ProcessWorker(Worker):
                 self.builds.append(message.build)
             elif message.verdict:
                 findings = [
-                    one.model_copy(update={"message": _explained(one.message, stage)})
+                    one.model_copy(update={"message": _with_secrets_hint(one.message, stage)})
                     for one in message.verdict.findings
                 ]
                 raise VerdictError(message.verdict.status, *findings)
             elif message.kind == "bad_input":
-                raise InputError(_explained(message.text, stage))
+                raise InputError(_with_secrets_hint(message.text, stage))
             elif message.kind == "machine_fault":
-                raise MachineError(_explained(message.text, stage))
+                raise MachineError(_with_secrets_hint(message.text, stage))
             elif message.kind == "reply":
                 return message.reply
 
@@ -150,9 +150,9 @@ class ProcessWorker(Worker):
                     raise EOFError
             message = f"the {stage} stage took more than its limit of {limit_s:g} s"
             raise VerdictError.of(Status.TIMEOUT, f"{stage}_timeout", message)
-        raise self._death(stage)
+        raise self._crash_verdict(stage)
 
-    def _death(self, stage: str) -> VerdictError:
+    def _crash_verdict(self, stage: str) -> VerdictError:
         self.close(patience_s=2)
         self._reader.join(timeout=1)
         self._output.extend(self._child.server_output())
@@ -160,10 +160,10 @@ class ProcessWorker(Worker):
         how = f"on a signal ({signal.strsignal(-code)})" if code < 0 else f"with exit code {code}"
         output, stack = split_crash(redact(bytes(self._output).decode(errors="replace")))
         output = output.strip()[-_OUTPUT_SHOWN:]
-        said = f". Its last output:\n{output}" if output else ""
+        last_output = f". Its last output:\n{output}" if output else ""
         finding = Finding(
             code="died",
-            message=f"the process ended {how} in the {stage} stage{said}",
+            message=f"the process ended {how} in the {stage} stage{last_output}",
             file=stack[-1].filename if stack else None,
             line=stack[-1].lineno if stack else None,
             traceback=format_frames(stack) or None,
@@ -188,6 +188,6 @@ def _log_output(data: bytes) -> None:
         _log.debug("%s", redact(data.decode(errors="replace")))
 
 
-def _explained(failure: str, stage: str) -> str:
+def _with_secrets_hint(failure: str, stage: str) -> str:
     # A build command that cannot reach its package index does not name the variable.
     return failure + hint_on_withheld(failure, urls=stage == "build" and "exit code" in failure)
