@@ -85,7 +85,10 @@ def distributions_validate_arguments() -> bool:
 
 
 def seed_cuda(seed: int) -> None:
-    """As `torch.cuda.manual_seed_all`, which formats the whole stack if CUDA has not started."""
+    """Seeds every GPU. `torch.cuda.manual_seed_all` is slow before CUDA has started.
+
+    That function formats the whole Python stack each time it queues a seed.
+    """
 
     def seed_each() -> None:
         for generator in torch.cuda.default_generators:
@@ -99,7 +102,10 @@ def seed_cuda(seed: int) -> None:
 
 @contextmanager
 def keeping_queued_cuda_seed() -> Iterator[None]:
-    """Until CUDA starts, PyTorch only remembers the last seed. This puts that seed back."""
+    """Afterwards restores the seed that PyTorch has queued for when CUDA starts.
+
+    PyTorch remembers only the last seed. If CUDA starts inside, the restored seed is applied.
+    """
     tracker, was_started = torch.cuda._lazy_seed_tracker, torch.cuda.is_initialized()
     saved = dict(vars(tracker))
     try:

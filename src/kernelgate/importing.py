@@ -1,4 +1,4 @@
-"""Shortens the start and the end of a process of our own that imports PyTorch."""
+"""Speeds up the start and the exit of kernelgate's own processes that import PyTorch."""
 
 import gc
 from collections.abc import Iterator
@@ -7,7 +7,10 @@ from contextlib import contextmanager
 
 @contextmanager
 def freeze_gc() -> Iterator[None]:
-    """What is imported inside is never garbage, so the collector need not walk it, even at exit."""
+    """Hides the objects created inside from the garbage collector, even at exit.
+
+    Use it around imports: modules never become garbage, and scanning them is slow.
+    """
     gc.disable()
     try:
         yield

@@ -1,4 +1,4 @@
-"""Asks this machine for the device to use, its memory, and the card's facts."""
+"""Chooses the device to run on, and reports its memory and its hardware."""
 
 import os
 import platform
@@ -15,7 +15,8 @@ from kernelgate.environment import Device, Environment, Gpu
 from kernelgate.errors import MachineError, NeedsGpuError
 from kernelgate.precision import uses_tf32
 
-# An input and an output of its size, for the candidate, the reference and (twice) the truth.
+# A check holds an input and an output of the same size for the candidate and for the reference,
+# and both at twice the size for the float64 result.
 _COPIES_IN_A_CHECK = 8
 # Using up to this share of the GPU's memory leaves enough for another process.
 _SMALL_SHARE = 1 / 8
@@ -50,7 +51,7 @@ def try_gpu() -> None:
 
 
 def is_context_lost(device: Device) -> bool:
-    """Whether an error, such as an illegal address, has ended this process's use of the GPU."""
+    """Returns whether an error, such as an illegal address, has broken the CUDA context."""
     try:
         synchronize(device)
     except RuntimeError:
@@ -81,7 +82,7 @@ def _host_bytes() -> int:
 
 
 def trim_cache() -> None:
-    """Gives PyTorch's spare GPU memory back, once it is enough for another process to miss."""
+    """Frees PyTorch's cached GPU memory, if it holds so much that another process may run short."""
     if torch.cuda.is_initialized() and not _is_small_share(torch.cuda.memory_reserved()):
         torch.cuda.empty_cache()
 
@@ -103,7 +104,11 @@ def _is_small_share(gpu_bytes: int) -> bool:
 
 
 def require_room(input_bytes: int, device: Device, where: str) -> None:
-    """A GPU raises when it is full. Linux kills a process, so a CPU's room is judged ahead."""
+    """Raises `MachineError` if inputs of this size cannot be checked on the device.
+
+    A full GPU raises an exception, but Linux kills a process that fills the host's memory. So for a
+    CPU, the memory of the whole check is estimated in advance.
+    """
     needed = input_bytes * (_COPIES_IN_A_CHECK if device == "cpu" else 1)
     if needed > memory_bytes(device):
         raise MachineError(
@@ -114,7 +119,10 @@ def require_room(input_bytes: int, device: Device, where: str) -> None:
 
 @cache
 def nvml_gpu() -> object:
-    """Found by identity: CUDA_VISIBLE_DEVICES changes CUDA's numbering and not NVML's."""
+    """Returns NVML's handle of the current GPU.
+
+    It is found by UUID, because CUDA_VISIBLE_DEVICES changes CUDA's numbering but not NVML's.
+    """
     pynvml.nvmlInit()
     return pynvml.nvmlDeviceGetHandleByUUID(f"GPU-{torch.cuda.get_device_properties().uuid}")
 

@@ -1,6 +1,7 @@
-"""Keeps float32 arithmetic in float32, where PyTorch can be told to use TF32 or bfloat16.
+"""Stops PyTorch from using TF32 or bfloat16 for float32 arithmetic.
 
-PyTorch has old switches and new ones, and refuses to read the old while the two disagree.
+PyTorch has two sets of switches for this, a legacy one and a new one. Reading a legacy switch
+raises an error while the two sets disagree.
 """
 
 import os
@@ -32,7 +33,7 @@ _VARIABLES = (
 
 @dataclass
 class _State:
-    holds: int = 0  # the `full_float32` blocks that are running
+    holds: int = 0  # how many `full_float32` blocks are running
     turned_on: bool = False
 
 
@@ -40,17 +41,17 @@ _state = _State()
 
 
 def uses_tf32() -> bool:
-    """Whether any switch allows TF32 or bfloat16 in place of float32."""
+    """Returns whether any switch allows TF32 or bfloat16 in place of float32."""
     return any(get_float32_precision(*switch) in ("tf32", "bf16") for switch in _OPERATIONS)
 
 
 def has_used_tf32() -> bool:
-    """Whether a switch has been on since `pin_float32`, even if only inside one call."""
+    """Returns whether a switch has been on at any time since `pin_float32`."""
     return _state.turned_on or uses_tf32()
 
 
 def pin_float32() -> None:
-    """Turns all switches off. cuDNN's is on by default, which would blur the reference."""
+    """Turns all switches off. cuDNN's is on by default, and would make the reference less exact."""
     _wrap_setters()
     _drop_variables()
     _turn_off()
@@ -59,7 +60,7 @@ def pin_float32() -> None:
 
 @contextmanager
 def keeping_precision() -> Iterator[None]:
-    """Turns all switches off, and afterwards puts them and their environment variables back."""
+    """Turns all switches off, and afterwards restores them and their environment variables."""
     variables = {name: os.environ[name] for name in _VARIABLES if name in os.environ}
     restore = _suspend()
     try:
@@ -71,7 +72,7 @@ def keeping_precision() -> Iterator[None]:
 
 @contextmanager
 def full_float32() -> Iterator[None]:
-    """For a spec's own code: TF32 is off inside, and attempts to turn it on have no effect."""
+    """Runs a spec's own code with TF32 off. Attempts to turn it on inside have no effect."""
     _wrap_setters()
     _drop_variables()
     restore = _suspend() if uses_tf32() else None
@@ -86,7 +87,10 @@ def full_float32() -> Iterator[None]:
 
 
 def _drop_variables() -> None:
-    """The libraries read these at their first use. A 0 only forbids TF32."""
+    """Removes the environment variables that allow lower precision.
+
+    The libraries read them when first used. A value of 0 stays, since it only forbids TF32.
+    """
     for name in _VARIABLES:
         if os.environ.get(name, "0") != "0":
             del os.environ[name]
@@ -99,13 +103,16 @@ def _turn_off() -> None:
 
 
 def _inherit_ieee() -> None:
-    """Only the top switch is set, so that each one works as usual for a candidate that sets it."""
+    """Sets the top-level switch to IEEE float32, and makes the others inherit from it.
+
+    Because the others are left unset, each still works as usual if a candidate sets it.
+    """
     for switch in _SWITCHES:
         set_float32_precision(*switch, "ieee" if switch[0] == "generic" else "none")
 
 
 def _suspend() -> Callable[[], None]:
-    """Turns all switches off, and returns what puts them back."""
+    """Turns all switches off, and returns a function that restores them."""
     new = [(*switch, get_float32_precision(*switch)) for switch in _SWITCHES]
     _inherit_ieee()
     old_matmul = torch.get_float32_matmul_precision()
@@ -128,6 +135,8 @@ def _suspend() -> Callable[[], None]:
 
 @cache
 def _wrap_setters() -> None:
+    """Makes PyTorch's setters record any use of TF32, and do nothing inside `full_float32`."""
+
     def wrapped(setter: Callable[..., None]) -> Callable[..., None]:
         def set_unless_held(*arguments: object) -> None:
             if not _state.holds:

@@ -1,1 +1,1 @@
-"""What every loader produces: a reference, its cases and a seeded source of trials."""
+"""Defines a `Problem`, which every loader produces, and the tools to run a model on it."""

@@ -1,4 +1,4 @@
-"""A batch: the axes of the inputs that count its rows, and other batches made of those rows."""
+"""Builds new batches from the rows of a batch, to check batch invariance."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -15,17 +15,19 @@ _CHUNK = 1 << 24
 
 @dataclass(frozen=True)
 class Batch:
+    """A size that counts the rows of a batch, and the axis that it has in each input."""
+
     size: str
     axes: Mapping[str, int]  # by input
-    transposed: frozenset[str]  # which the strides of a single row would not show
+    transposed: frozenset[str]  # these inputs are named because one row's strides cannot show it
 
     def select(self, inputs: Mapping[str, Any], rows: Sequence[int]) -> list[Any]:
-        """The arguments for a batch of these rows, in the layout that they had."""
+        """Returns the arguments for a batch of these rows, in their original memory layout."""
         chosen = dict(inputs)
         for name, axis in self.axes.items():
             tensor = inputs[name].detach()
             picked = tensor.index_select(axis, torch.tensor(rows, device=tensor.device))
-            # Rows that overlap, as sliding windows do, cannot hold their values in another order.
+            # Overlapping rows, such as sliding windows, cannot keep that layout when reordered.
             windows = tensor.stride(axis) and overlaps(tensor, axis)
             chosen[name] = picked if windows else laid_out_as(tensor, picked)
             if name in self.transposed:
@@ -34,10 +36,10 @@ class Batch:
 
 
 def row_digests(tensor: Tensor, axis: int, device: str) -> list[int]:
-    """A checksum of the bits of each row along `axis`, which two rows share only if they do."""
+    """Returns a checksum of the bits of each row along `axis`."""
     bits = _words_of(tensor).to(device).movedim(axis, 0)
     width = bits[:1].numel()
-    # Random weights: under regular ones, errors of one bit up and one bit down can cancel.
+    # The weights are random, because with regular ones two opposite one-bit errors can cancel.
     source = torch.Generator(device).manual_seed(0)
     weights = torch.randint(1 << 62, (width,), generator=source, device=device) * 2 + 1
     chunks = bits.split(max(_CHUNK // max(width, 1), 1))
@@ -47,6 +49,6 @@ def row_digests(tensor: Tensor, axis: int, device: str) -> list[int]:
 
 
 def _words_of(tensor: Tensor) -> Tensor:
-    """Its bits in at most 32 at a time, so that a 64-bit checksum has room for each of them."""
+    """Returns the bits as integers of at most 32 bits, so that a 64-bit checksum loses none."""
     bits = bits_of(tensor)
     return bits.unsqueeze(-1).view(torch.int32) if bits.element_size() > 4 else bits

@@ -1,4 +1,4 @@
-"""What every loader gives the later stages: a reference, cases, and a seeded source of trials."""
+"""Defines a problem: a reference, its cases, and a seeded way to draw each trial's data."""
 
 import hashlib
 import random
@@ -43,7 +43,10 @@ def seed_everything(seed: int) -> None:
 
 @dataclass(frozen=True)
 class Trial:
-    """Names one draw, which any process can repeat. Trial 0 has the case's exact sizes."""
+    """Identifies one set of random data, which any process can draw again.
+
+    Trial 0 has the case's exact sizes.
+    """
 
     case: str
     index: int
@@ -63,7 +66,11 @@ class Trial:
 
 
 def timed_trial(first: Trial, scaled: Sequence[str], number: int) -> Trial:
-    """The inputs `scaled` get a new factor too: the mean of a billion new values is the old one."""
+    """Returns the trial for the timed call `number`, which has new input values.
+
+    The inputs in `scaled` also get a new factor. Without one, a result such as the mean of a
+    billion random values would hardly change.
+    """
     change = Change(random.Random(first.seed_for(f"scale {number}")).uniform(0.5, 1))
     return replace(
         first, variation=Variation(f"timed {number}", values=dict.fromkeys(scaled, change))
@@ -72,18 +79,20 @@ def timed_trial(first: Trial, scaled: Sequence[str], number: int) -> Trial:
 
 @dataclass(frozen=True)
 class Construction:
+    """The arguments and the dtype with which a model is built."""
+
     args: tuple[Any, ...] = ()
     kwargs: Mapping[str, Any] = field(default_factory=dict)
     dtype: torch.dtype | None = None
 
     def make(self, model: type[nn.Module], trial: Trial, device: Device) -> nn.Module:
-        """Always under the same seed, so that models which draw their weights alike agree."""
+        """Builds the model under the trial's seed, so that like constructors draw equal weights."""
         seed_everything(trial.seed_for("constructor"))
         return model(*self.args, **self.kwargs).to(device=device, dtype=self.dtype)
 
 
 class ReferenceCache:
-    """The reference as its constructor leaves it. The last is kept, since variations share it."""
+    """Keeps the most recently built reference model, since a trial's variations share it."""
 
     def __init__(self, model: type[nn.Module]) -> None:
         self._model = model
@@ -99,6 +108,8 @@ class ReferenceCache:
 
 @dataclass(frozen=True)
 class TrialData:
+    """The sizes, model state and inputs that were drawn for one trial."""
+
     trial: Trial
     device: Device
     sizes: dict[str, int]
@@ -106,9 +117,9 @@ class TrialData:
     reference_model: nn.Module  # never called
     state: dict[str, Tensor]
     inputs: dict[str, Any]
-    # What took the place of each constant parameter, by its `constant_key`.
+    # The new values of each constant parameter, by the `constant_key` of its old ones.
     redrawn: Mapping[tuple[float, int], Tensor] = field(default_factory=dict)
-    in_place: tuple[str, ...] = ()  # the inputs that the call changes, which follow its outputs
+    in_place: tuple[str, ...] = ()  # the inputs that the call changes, which count as outputs
 
     @cached_property
     def nbytes(self) -> int:
@@ -144,11 +155,11 @@ class Randomness:
 class Problem:
     name: str
     path: Path
-    load_reference: Callable[[], type[nn.Module]]  # not before `build` has run
-    reference_path: Path  # the spec's own, if the reference is in a package
+    load_reference: Callable[[], type[nn.Module]]  # call it only after `build` has run
+    reference_path: Path  # the spec's path, if the reference is in a package
     cases: dict[str, Case]
     draw: Callable[[Trial, Device], TrialData]
-    domain: Callable[[TrialData], Domain]  # of the case whose trial 0 this is
+    domain: Callable[[TrialData], Domain]  # takes a case's trial 0, and gives that case's domain
     tolerance: Tolerance
     candidate: Candidate | None = None
     build: Command | None = None
@@ -160,11 +171,11 @@ class Problem:
     deferred: bool = False  # the reference is imported only when it is first used
     device: Device | None = None
     outputs: tuple[str, ...] = ()
-    in_place: tuple[str, ...] = ()  # in any of its cases
+    in_place: tuple[str, ...] = ()  # the inputs that are changed in any case
     deterministic: bool = False
     randomness: Randomness | None = None
     rivals: Mapping[str, Callable[[], type[nn.Module]]] = field(default_factory=dict)
-    lines: Mapping[str, int] = field(default_factory=dict)  # of the keys that a spec has
+    lines: Mapping[str, int] = field(default_factory=dict)  # the line of each top-level key
     error_at_key: Callable[[tuple[str | int, ...], str], InputError] | None = None
     unused_settings: Callable[[set[str]], list[Finding]] = lambda output_dtypes: []
 
@@ -173,14 +184,14 @@ class Problem:
         return self.load_reference()
 
     def error(self, place: tuple[str | int, ...], cause: str) -> InputError:
-        """For a key of the spec that shows itself wrong only when the reference runs."""
+        """Returns an error for the spec's key at `place`, for faults found only at run time."""
         if self.error_at_key:
             return self.error_at_key(place, cause)
         return InputError.at(self.path, None, cause)
 
 
 def state_of(model: nn.Module) -> dict[str, Tensor]:
-    """Without the tensors of lazy layers that have not been called yet."""
+    """Returns the parameters and buffers, except those of lazy layers that have not yet run."""
     if isinstance(model, Function):
         return {}
     state = dict(model.named_parameters()) | dict(model.named_buffers())

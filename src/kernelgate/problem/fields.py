@@ -1,4 +1,4 @@
-"""The kinds of value that a spec holds, and the spellings that each accepts."""
+"""Defines the types of a spec's values, and the spellings that each accepts."""
 
 import re
 from typing import Annotated, Any, Literal
@@ -78,7 +78,7 @@ def _by_baseline(value: Any) -> Any:
 
 
 def _times(value: Any) -> Any:
-    """As people write a ratio: 1.5x."""
+    """Accepts a ratio that is written as `1.5x`."""
     return value.rstrip("xX\N{MULTIPLICATION SIGN}") if isinstance(value, str) else value
 
 

@@ -1,4 +1,4 @@
-"""A model under a trial. The candidate, the reference and the truth all run through this."""
+"""Runs a model on a trial's data. The candidate and the reference, in any precision, use this."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import deepcopy
@@ -23,7 +23,11 @@ class CallResult:
 
 
 class ModelRunner:
-    """Keeps one instance through a case where it can, and changes its state in place."""
+    """Holds one instance of a model, and loads each trial's state into it in place.
+
+    The instance is kept for a whole case where possible. `unmatched` names the reference's
+    parameters and buffers that this model lacks or has in another shape.
+    """
 
     model: nn.Module
     forward: Callable[..., Any]  # what is called: the model, or its compiled form
@@ -44,9 +48,10 @@ class ModelRunner:
         self.unmatched: list[str] = []
 
     def prepare(self, draw: TrialData, rebuild: bool = False) -> bool:
-        """Takes on the draw's state and inputs. Says whether that needed a new instance."""
+        """Loads the trial's state and inputs. Returns whether that needed a new instance."""
         made_for = f"{draw.trial.case} {draw.construction} {draw.device}"
-        # State that cannot be copied can still agree, if both constructors draw it alike.
+        # Unmatched state cannot be copied, but is equal if both constructors draw it the same way.
+        # So such a model is rebuilt for every trial.
         first = draw.trial.index == 0 and not draw.trial.variation.name
         rebuild |= made_for != self._made_for or first or bool(self.unmatched)
         if rebuild:
@@ -65,7 +70,7 @@ class ModelRunner:
         return rebuild
 
     def _build(self, draw: TrialData) -> None:
-        """A constructor takes seconds to draw each gigabyte, so the reference is copied instead."""
+        """Creates the instance. It copies the reference if it can, as drawing weights is slow."""
         for name in ("model", "forward"):
             vars(self).pop(name, None)
         if type(draw.reference_model) is self._class and _copies_faithfully(draw.reference_model):
@@ -77,30 +82,33 @@ class ModelRunner:
         self.forward = torch.compile(self.model, dynamic=False) if self._compiled else self.model
 
     def restore_buffers(self) -> None:
-        """Undoes what calls have done to them, such as to a running mean."""
+        """Resets the buffers that calls may have changed, such as a running mean."""
         for name, buffer in self.model.named_buffers():
             if name in self.draw.state and name not in self.unmatched:
                 assign(buffer, self.draw.state[name])
 
     def changed(self, arguments: Iterable[Any]) -> list[Tensor]:
-        """Those of a call's arguments that it changes in place."""
+        """Returns the arguments that a call changes in place."""
         named = dict(zip(self.draw.inputs, arguments, strict=True))
         return [named[name] for name in self.draw.in_place]
 
     def restore_inputs(self) -> None:
-        """Gives those that calls change the values that they had when this was first called."""
+        """Resets the in-place inputs to their values at this method's first call for the trial."""
         changed = self.changed(self.inputs.values())
         self._as_drawn = self._as_drawn or [tensor.clone() for tensor in changed]
         for tensor, values in zip(changed, self._as_drawn, strict=True):
             assign(tensor, values)
 
     def shared_state(self) -> dict[str, Tensor]:
-        """The memory that now holds the reference's state. The model may swap it for its own."""
+        """Returns aliases of the tensors that hold the reference's state in this model.
+
+        They still refer to the same memory if the model later replaces its tensors.
+        """
         own = state_of(self.model)
         return {name: own[name].detach() for name in self.draw.state.keys() & own.keys()}
 
     def release(self) -> None:
-        """Lets go of the trial's tensors, and keeps the instance."""
+        """Drops the trial's tensors, and keeps the instance."""
         for name in ("draw", "inputs"):
             vars(self).pop(name, None)
         self._as_drawn = []
@@ -113,10 +121,10 @@ class ModelRunner:
         like: Layout | None = None,
         backward: bool = True,
     ) -> CallResult:
-        """One call, under `seed` if there is one, with the gradients of the tensors `wrt`.
+        """Calls the model once, under `seed` if given, and takes the gradients of `wrt`.
 
-        The result must match the layout `like`, whose order the outputs then have. Without
-        `backward`, the forward pass records its graph, and no gradients are taken.
+        The result must have the structure `like`, and the outputs are returned in that order.
+        Without `backward`, the forward pass records its graph, but no gradients are taken.
         """
         arguments = list(self.inputs.values())
         return self._call(seed, wrt, forward or self.forward, arguments, like, backward)
@@ -146,7 +154,7 @@ class ModelRunner:
         return CallResult(map_tensors(plain, outputs), map_tensors(plain, found), layout)
 
     def leaves(self, wrt: Sequence[str]) -> dict[str, Tensor]:
-        """Marks the tensors `wrt`, and only those, as wanting a gradient."""
+        """Sets `requires_grad` on the tensors `wrt` only, and returns them."""
         tensors = state_of(self.model) | self.inputs
         for name, tensor in tensors.items():
             if isinstance(tensor, Tensor) and tensor.is_leaf and tensor.is_floating_point():
@@ -154,7 +162,10 @@ class ModelRunner:
         return {name: tensors[name] for name in wrt if name in tensors}
 
     def cotangents(self, outputs: Sequence[Tensor]) -> list[Tensor]:
-        """Seeded normals that every dtype holds exactly, so that all sides get the same ones."""
+        """Returns seeded random gradients for the outputs.
+
+        They are drawn in bfloat16, so that models of different precision get the same values.
+        """
         device = self.draw.device
         source = torch.Generator(device).manual_seed(self.draw.trial.seed_for("cotangents"))
         return [
@@ -169,7 +180,7 @@ def gradients(
     leaves: Mapping[str, Tensor],
     keep_graph: bool = False,
 ) -> dict[str, Tensor]:
-    """A leaf that no output depends on is left out."""
+    """Returns the gradient of each leaf that some output depends on."""
     live = [index for index, output in enumerate(outputs) if output.requires_grad]
     if not live or not leaves:
         return {}
@@ -179,7 +190,10 @@ def gradients(
 
 
 def _copies_faithfully(model: nn.Module) -> bool:
-    """A closure, a hook or a view of a weight would still point at the original."""
+    """Returns whether `deepcopy` gives an independent and equivalent model.
+
+    A closure, a hook or a view of a weight in the copy would still refer to the original.
+    """
 
     def simple(value: object) -> bool:
         if isinstance(value, dict):
@@ -202,7 +216,10 @@ def _copies_faithfully(model: nn.Module) -> bool:
 
 
 def _redraw_renamed(own: Mapping[str, Tensor], draw: TrialData) -> None:
-    """A constant parameter under another name is known by its value. It may be a buffer there."""
+    """Gives the new values to constant parameters that the model has under other names.
+
+    They are recognised by `constant_key`. A buffer matches only if no parameter does.
+    """
     keys = {name: constant_key(tensor) for name, tensor in own.items()}
     held = {key for name, key in keys.items() if isinstance(own[name], nn.Parameter)}
     for name, key in keys.items():

@@ -1,4 +1,4 @@
-"""Wrong versions of a reference, each with one flaw, by which a spec is audited."""
+"""Makes deliberately wrong versions of a reference, which an audit expects the spec to catch."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -16,7 +16,7 @@ _CHUNK = 1 << 25
 
 @dataclass(frozen=True)
 class Mutation:
-    """`target` is the place of an output or an input, or the name of a parameter."""
+    """One flaw. `target` is the index of an output or an input, or the name of a parameter."""
 
     flaw: str
     target: int | str | None = None
@@ -31,7 +31,7 @@ def _constant(y: Tensor) -> Tensor:
 
 
 def _typical(x: Tensor) -> float:
-    """The mean of some million of its finite values, or one of its whole numbers."""
+    """Returns the mean of about a million of the finite values, or for integers the first."""
     some = x.flatten()[:: x.numel() >> 20 | 1]
     finite = some[some.isfinite()].real
     if not finite.numel():
@@ -58,7 +58,7 @@ OUTPUT_FLAWS: dict[str, Callable[[Tensor], Tensor]] = {
 
 
 def _coarser(x: Tensor) -> Tensor:
-    """Float64 as float32, float32 as TF32, and 16 bits with three fewer."""
+    """Rounds float64 to the precision of float32, float32 to TF32, and others by three bits."""
     if not x.is_floating_point():
         return x
     own_bits = 1 - round(math.log2(torch.finfo(x.dtype).eps))
@@ -78,9 +78,10 @@ def _set_state(model: nn.Module, state: dict[str, Tensor]) -> None:
 def mutate(
     mutation: Mutation, changed: Callable[[Sequence[Any]], list[Tensor]] = lambda given: []
 ) -> Callable[[nn.Module], None]:
-    """What gives an instance the flaw. One that is not known here, such as `none`, is harmless.
+    """Returns a function that adds the flaw to a model instance.
 
-    `changed` picks the arguments that a call changes in place.
+    An unknown flaw, such as `none`, changes nothing. `changed` picks the arguments that a call
+    changes in place.
     """
     flaw, target = mutation.flaw, mutation.target
     first_seen: list[float] = []
@@ -105,7 +106,7 @@ def mutate(
         right, as_built = model.forward, _state(model, target)
 
         def forward(*inputs: Any) -> list[Tensor]:
-            # The state is put back, or the mutant would be caught for changing it.
+            # The state is restored afterwards, or the mutant would fail for changing it.
             given = _state(model, target)
             _set_state(model, as_built)
             outputs = [y.clone() if given else y for y in flawed(right, list(inputs))]

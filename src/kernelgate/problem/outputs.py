@@ -1,4 +1,4 @@
-"""Takes a call's result apart into tensors and their layout, and matches one layout to another."""
+"""Splits a call's result into tensors and a structure, and compares two such structures."""
 
 import dataclasses
 import inspect
@@ -23,7 +23,7 @@ Kind = Literal[
 
 _CONSTANTS = (str, bytes, Enum, torch.dtype, torch.device, type(None))
 _SEQUENCES = ("tuple", "torch tuple", "named tuple")
-# For each container of the reference's, those that its caller could use in the same way.
+# For each container that the reference may return, those that a candidate may return instead.
 _SUBSTITUTES: dict[Kind, tuple[str, ...]] = {
     "tuple": _SEQUENCES,
     "torch tuple": _SEQUENCES,
@@ -43,7 +43,10 @@ class LazyTensorError(TypeError):
 
 @dataclasses.dataclass(frozen=True)
 class Layout:
-    """A result without its tensors. A container has `items`, by position, field or key's repr."""
+    """The structure of a result, without its tensors.
+
+    A container's `items` are keyed by position, by field name, or by the repr of a dict's key.
+    """
 
     kind: Kind
     items: dict[str, "Layout"] = dataclasses.field(default_factory=dict)
@@ -51,7 +54,7 @@ class Layout:
     text: str = ""  # a constant's repr, or how a returned input differs from the input itself
 
     def leaves(self, *kinds: Kind) -> Iterator[tuple[tuple[tuple[Kind, str], ...], "Layout"]]:
-        """Those of these kinds in the order written, each with the steps that lead to it."""
+        """Yields the parts of these kinds in their original order, each with its path."""
         if self.kind in kinds:
             yield (), self
         for key, item in self.items.items():
@@ -74,9 +77,10 @@ _NONE = Layout("constant", text="None")
 
 
 def take_apart(result: Any, changed: Sequence[Tensor] = ()) -> tuple[list[Tensor], Layout]:
-    """What a call returned, and then the inputs that it `changed`, each once.
+    """Returns the tensors of a result followed by the `changed` inputs, and the result's layout.
 
-    Numbers count as tensors. A dict's come in the order of its sorted keys.
+    A changed input appears once, even if it is also returned. Numbers become tensors. The tensors
+    of a dict are ordered by key.
     """
     tensors: list[Tensor] = []
     layout = _collect(result, changed, tensors, nested=False)
@@ -84,7 +88,11 @@ def take_apart(result: Any, changed: Sequence[Tensor] = ()) -> tuple[list[Tensor
 
 
 def _collect(value: Any, changed: Sequence[Tensor], tensors: list[Tensor], nested: bool) -> Layout:
-    """No closure: one that calls itself would hold the tensors until the next collection."""
+    """Appends the tensors in `value` to `tensors`, and returns its layout.
+
+    This is not a closure, because a recursive closure would keep the tensors alive until the next
+    garbage collection.
+    """
     if isinstance(value, Tensor):
         _require_plain(value)
         for index in (i for i, one in enumerate(changed) if _is_same(value, one)):
@@ -103,7 +111,10 @@ def _collect(value: Any, changed: Sequence[Tensor], tensors: list[Tensor], neste
 
 
 def match(own: Layout, wanted: Layout) -> list[int]:
-    """For each output that the reference returned, its index among the candidate's."""
+    """Returns the candidate's index for each of the reference's outputs.
+
+    Raises `VerdictError` if the candidate's layout, `own`, cannot be used in place of `wanted`.
+    """
     if own.count("input") != wanted.count("input"):  # returning them is optional
         own, wanted = _without_inputs(own), _without_inputs(wanted)
     given, total = (layout.count("tensor", "number") for layout in (own, wanted))
@@ -136,12 +147,15 @@ def match(own: Layout, wanted: Layout) -> list[int]:
 
 
 def in_order(tensors: Sequence[Any], order: Sequence[int]) -> list[Any]:
-    """The changed inputs, which follow the returned outputs, stay at the end."""
+    """Reorders the returned outputs. The changed inputs that follow them stay at the end."""
     return [*(tensors[index] for index in order), *tensors[len(order) :]]
 
 
 def _contents(value: Any) -> tuple[Kind, dict[Any, Any]]:
-    """Runs no method of a subclass, which could do the work after the timer has stopped."""
+    """Returns a container's kind and items.
+
+    It calls no method of a subclass, which could do the work after the timer has stopped.
+    """
     value = vars(value).get("data") if isinstance(value, UserDict) else value
     if isinstance(value, dict):
         return "dict", {_plain_key(key): item for key, item in dict.items(value)}
@@ -163,7 +177,7 @@ def _contents(value: Any) -> tuple[Kind, dict[Any, Any]]:
 
 
 def _plain_key(key: object) -> object:
-    """A `StrEnum` or a NumPy integer finds the same item as the plain value does."""
+    """Converts a key such as a `StrEnum` or a NumPy integer to the plain value that it equals."""
     if isinstance(key, str):
         return str.__str__(key)
     return int(key) if isinstance(key, Integral) else key
@@ -174,7 +188,7 @@ def _rank(key: object) -> tuple[str, Any]:
 
 
 def _without_inputs(layout: Layout) -> Layout:
-    """As the result would be written without them: `y, cache` is `y`, and `cache` is None."""
+    """Removes the returned inputs: `y, cache` becomes `y`, and `cache` alone becomes None."""
     kept = {k: _without_inputs(item) for k, item in layout.items.items() if item.kind != "input"}
     lost = layout.kind == "input" or len(kept) < len(layout.items)
     if lost and not kept:
@@ -191,7 +205,7 @@ def _is_same(one: Tensor, other: Tensor) -> bool:
 
 
 def _form(tensor: Tensor) -> object:
-    """The stride of an axis of one element has no meaning."""
+    """Returns the dtype, shape and strides, except the meaningless strides of axes of size 1."""
     steps = zip(tensor.shape, tensor.stride() if has_strides(tensor) else (), strict=False)
     return tensor.dtype, tensor.shape, [step for size, step in steps if size > 1]
 

@@ -1,4 +1,4 @@
-"""Runs a user's Python file as a module, and turns its errors into bad input."""
+"""Imports a user's Python file, and reports its exceptions as `InputError`."""
 
 import hashlib
 import sys
@@ -17,7 +17,10 @@ _folders: list[Path] = []  # those put on sys.path, the latest first
 
 
 def import_file(path: Path, names: Mapping[str, object] | None = None) -> ModuleType:
-    """Always from the source: bytecode that is checked by the second can outlive an edit."""
+    """Runs the file as a new module, with `names` predefined as globals.
+
+    Cached bytecode is not used: its timestamp is in whole seconds, so it can miss an edit.
+    """
     path = path.resolve()
     module = ModuleType(_module_name(path))
     vars(module).update(names or {}, __file__=str(path))
@@ -41,7 +44,10 @@ def _module_name(path: Path) -> str:
 
 
 def _prefer_siblings(folder: Path) -> None:
-    """A file gets the `helper.py` beside it and not another file's, but shadows no package."""
+    """Makes imports find the modules in `folder` before those beside other imported files.
+
+    The folder goes after the usual entries of `sys.path`, so it shadows no installed package.
+    """
     if str(folder) in sys.path and folder not in _folders:
         return
     _folders[:] = [folder, *(other for other in _folders if other != folder)]
@@ -56,7 +62,10 @@ def _prefer_siblings(folder: Path) -> None:
 
 @contextmanager
 def as_input_error(where: str, source: Path | None) -> Iterator[None]:
-    """What the spec's own code raises is a bad spec, unless the machine ran out of memory."""
+    """Runs a spec's own code in full float32, and turns its exceptions into `InputError`.
+
+    Running out of memory raises `MachineError` instead.
+    """
     try:
         with full_float32():
             yield

@@ -1,38 +1,38 @@
-"""Copies of a tensor that keep its layout in memory: axis order, gaps, broadcasts and alignment."""
+"""Copies tensors while keeping their memory layout: axis order, gaps, broadcasts and alignment."""
 
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
-# No kernel tells apart addresses that differ by a multiple of this many elements.
+# Addresses that differ by a multiple of this many elements are equally aligned for any kernel.
 _ALIGNMENT = 256
 
 
 def memory_order(tensor: Tensor) -> list[int]:
-    """Its axes from the outermost in. `Tensor.dim_order` takes a second to import its helpers."""
+    """Returns the axes from outermost to innermost. `Tensor.dim_order` is slow on first use."""
     strides, shape = tensor.stride(), tensor.shape
     return sorted(range(len(shape)), key=lambda axis: (-strides[axis], shape[axis] == 1))
 
 
 def has_strides(tensor: Tensor) -> bool:
-    """False for a sparse, nested, quantized or empty tensor."""
+    """Returns False for a sparse, nested, quantized or empty tensor."""
     ordinary = tensor.layout == torch.strided and not (tensor.is_quantized or tensor.is_nested)
     return ordinary and tensor.numel() > 0
 
 
 def offset_of(tensor: Tensor) -> int:
-    """In elements past an aligned address."""
+    """Returns how many elements the tensor starts past an aligned address."""
     return int(tensor.storage_offset()) % _ALIGNMENT
 
 
 def span(shape: Sequence[int], strides: Sequence[int]) -> int:
-    """The elements from a tensor's first to its last, with the gaps between them."""
+    """Returns the number of elements from a tensor's first to its last, including the gaps."""
     return 1 + sum((size - 1) * step for size, step in zip(shape, strides, strict=True))
 
 
 def overlaps(tensor: Tensor, axis: int) -> bool:
-    """Whether its slices along `axis` may share memory, as after `expand` or `unfold`."""
+    """Returns whether slices along `axis` may share memory, as after `expand` or `unfold`."""
     step, axes = tensor.stride(axis), zip(tensor.shape, tensor.stride(), strict=True)
     others = [pair for index, pair in enumerate(axes) if index != axis]
     inside = 1 + sum((size - 1) * stride for size, stride in others if stride <= step)
@@ -41,7 +41,7 @@ def overlaps(tensor: Tensor, axis: int) -> bool:
 
 
 def laid_out_as(like: Tensor, values: Tensor) -> Tensor:
-    """`values` in the layout of `like`, copied if need be. Their sizes and dtypes may differ."""
+    """Returns `values` in the layout of `like`, copying if needed. Sizes and dtypes may differ."""
     if values is like or not (has_strides(like) and has_strides(values)):
         return values
     strides, offset = _strides_for(like, values.shape), offset_of(like)
@@ -54,13 +54,16 @@ def laid_out_as(like: Tensor, values: Tensor) -> Tensor:
 
 
 def transposed(values: Tensor) -> Tensor:
-    """Stored with the last two axes swapped. Columns that have gaps between them keep those."""
+    """Returns the same values, stored with the last two axes swapped.
+
+    A tensor that is already stored so, with padding between its columns, keeps that padding.
+    """
     padded = values.stride(-2) == 1 and 1 < values.size(-2) < values.stride(-1)
     return values if padded else values.mT.contiguous().mT
 
 
 def copy_into(target: Tensor, values: Tensor) -> Tensor:
-    """As `copy_`, which refuses a target that is broadcast along an axis."""
+    """Copies like `copy_`, but also accepts a target that is broadcast along an axis."""
     first = tuple(slice(None if step else 1) for step in target.stride())
     with torch.no_grad():
         target[first].copy_(values[first])
@@ -68,7 +71,7 @@ def copy_into(target: Tensor, values: Tensor) -> Tensor:
 
 
 def _strides_for(like: Tensor, shape: Sequence[int]) -> tuple[int, ...]:
-    """Each axis keeps the gap that it has after the axes inside it."""
+    """Returns strides for `shape` with the axis order and the padding of `like`."""
     if tuple(shape) == like.shape:
         return like.stride()
     strides, old_extent, new_extent = [0] * like.dim(), 1, 1

@@ -1,4 +1,4 @@
-"""A function or a class named as `package.module:name` or `file.py:name`, and its model."""
+"""Loads a function or a class named as `package.module:name` or `file.py:name` as a model."""
 
 import importlib
 import importlib.util
@@ -22,11 +22,11 @@ FORMS = "`package.module:function` or `file.py:function`"
 
 
 class NoModelError(Exception):
-    """The module lacks the name, or holds something there that cannot be called."""
+    """Raised when the module lacks the name, or its value is not a function or a model class."""
 
 
 class Function(nn.Module):
-    """A plain function as a model. The constructor's arguments become its keyword arguments."""
+    """Wraps a plain function as a model. The constructor's keywords are passed to each call."""
 
     def __init__(self, /, **keywords: Any) -> None:
         super().__init__()
@@ -47,7 +47,7 @@ class Symbol:
 
     @property
     def package(self) -> str | None:
-        """The top-level module that has its code. An operator's is named as its namespace is."""
+        """The top-level module that holds the code. For `torch.ops.NAME.op`, that is NAME."""
         if isinstance(self.source, Path):
             return None
         parts = f"{self.source}.{self.name}".split(".")
@@ -68,7 +68,7 @@ class Symbol:
         name, package = str(self.source), str(self.package)
         if name.partition(".")[0] == package:
             return importlib.import_module(name)
-        if importlib.util.find_spec(package):  # which registers the operator
+        if importlib.util.find_spec(package):  # importing it registers the operator
             importlib.import_module(package)
         return torch.ops if name == "torch.ops" else importlib.import_module(name)
 
@@ -97,7 +97,7 @@ class InMemory(Symbol):
         )
 
     def model(self, load: Callable[[Path], ModuleType] = import_file) -> type[nn.Module]:
-        """Each instance of a module is a copy, so the caller's own is never changed."""
+        """Returns a model class. It copies a module instance, so the caller's is never changed."""
         target, names = self.target, self.keywords
 
         def by_name(module: nn.Module, args: Any, kwargs: Any) -> Any:
@@ -121,7 +121,7 @@ Candidate = Path | Symbol
 
 
 def parse(text: str, folder: Path) -> Candidate:
-    """Whatever is no symbol is taken for a file in `folder`, which need not exist."""
+    """Parses `source:name` as a `Symbol`, and any other text as a path that need not exist."""
     text = text.replace("\\", "/")
     source, _, name = text.rpartition(":")
     if _is_dotted(name) and not os.path.isfile(folder / text):  # noqa: PTH113 (it never raises)
@@ -145,7 +145,10 @@ def with_file(candidate: Candidate, change: Callable[[Path], Path]) -> Candidate
 
 
 def see_new_packages() -> None:
-    """Python reads the pointers to editable installs only as it starts, before any build."""
+    """Makes packages that a build has just installed importable.
+
+    Python reads the `.pth` files of editable installs only at start-up.
+    """
     own = [site.getusersitepackages()] if site.ENABLE_USER_SITE else []
     for folder in [*site.getsitepackages(), *own]:
         site.addsitedir(folder)

@@ -1,4 +1,4 @@
-"""Finding, copying and fingerprinting the tensors in a model's arguments and results."""
+"""Finds, copies and checksums the tensors in a model's arguments and results."""
 
 import hashlib
 from collections.abc import Callable, Mapping, Sequence
@@ -11,14 +11,14 @@ from torch.nn.utils.rnn import PackedSequence
 from kernelgate.problem.outputs import take_apart
 from kernelgate.problem.strides import laid_out_as
 
-_DIGEST_WIDTH = 4099  # a prime, so that no tiling lines up with the grid
-_HASHED_WHOLE_BYTES = 1 << 17  # for less, the sums cost more than they save
+_DIGEST_WIDTH = 4099  # a prime, so that no kernel's tile size lines up with the rows
+_HASHED_WHOLE_BYTES = 1 << 17  # up to this size, hashing every byte is faster than summing first
 _SAMPLED = 256
 _SAME_WIDTH = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
 def map_tensors(change: Callable[[Tensor], Any], value: Any) -> Any:
-    """`value` with each tensor changed, inside lists, tuples and dicts too."""
+    """Applies `change` to each tensor in `value`, including those in lists, tuples and dicts."""
     if isinstance(value, Tensor):
         return change(value)
     if type(value) in (list, tuple):
@@ -43,24 +43,24 @@ def count_bytes(value: Any) -> int:
 
 
 def main_dtype(dtypes: Sequence[torch.dtype]) -> torch.dtype:
-    """Of a call with these inputs: the first floating-point one's, or else the first one's."""
+    """Returns the first floating-point dtype, or else the first dtype, or else float32."""
     return next((one for one in dtypes if one.is_floating_point), [*dtypes, torch.float32][0])
 
 
 def flatten(result: Any, changed: Sequence[Tensor] = ()) -> list[Tensor]:
-    """A call's outputs: what it returned, and then the inputs that it `changed`, each once."""
+    """Returns a call's outputs: the returned tensors and then the `changed` inputs, each once."""
     return take_apart(result, changed)[0]
 
 
 def plain(tensor: Tensor) -> Tensor:
-    """The same values as an ordinary dense tensor."""
+    """Returns the same values as an ordinary dense tensor, detached from autograd."""
     if tensor.layout == torch.strided and not (tensor.is_conj() or tensor.is_neg()):
         return tensor.detach()
     return tensor.detach().to_dense().resolve_conj().resolve_neg()
 
 
 def widen(tensor: Tensor) -> Tensor:
-    """A copy, in float64 if it is a floating-point tensor."""
+    """Returns a copy, in float64 if the tensor is floating-point."""
     dtype = torch.float64 if tensor.is_floating_point() else tensor.dtype
     return laid_out_as(tensor, tensor.detach().to(dtype, copy=True))
 
@@ -71,12 +71,15 @@ def bits_of(tensor: Tensor) -> Tensor:
 
 
 def poison_byte(dtype: torch.dtype) -> int:
-    """What fresh memory is filled with: NaN, or a large whole number."""
+    """Returns the byte to fill uninitialised memory with. It reads as NaN or a large integer."""
     return 0xFF if dtype.is_floating_point or dtype.is_complex else 0x7B
 
 
 def sample_places(tensor: Tensor, seed: int) -> Tensor:
-    """Places among its real numbers in order: the last, and others at random."""
+    """Returns flat indices to sample: all for a small tensor, or else the last and random ones.
+
+    A complex element counts as two real numbers.
+    """
     count = tensor.numel() * (2 if tensor.is_complex() else 1)
     if count <= _SAMPLED:
         return torch.arange(count, device=tensor.device)
@@ -91,12 +94,16 @@ def sample_bits(tensor: Tensor, seed: int) -> Tensor:
 
 
 def digests(values: Mapping[str, Any]) -> dict[str, int]:
-    """A checksum of each value's bits that depends on their order, made on their own device."""
+    """Returns a checksum of each value's bits. It depends on the order of the elements."""
     return {name: _digest(value) for name, value in values.items()}
 
 
 def _digest(value: Any) -> int:
-    """Of the sums of its rows and its columns, as a grid of words, and of what is left over."""
+    """Hashes the tensors in `value`.
+
+    A large tensor is viewed as a matrix of 64-bit words and summed on its own device. Only the row
+    sums, the column sums and the leftover bytes are copied to the host.
+    """
     total = hashlib.sha256()
     for tensor in tensors_in(value):
         data = bits_of(tensor).flatten()

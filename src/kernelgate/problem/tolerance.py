@@ -1,4 +1,4 @@
-"""How far from the truth an output may be."""
+"""Decides how far an output may be from the true value."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -13,19 +13,21 @@ _NARROW_DEFAULT = 1e-2
 
 
 def is_integer(dtype: torch.dtype) -> bool:
-    """True for bool too."""
+    """Returns whether the dtype is an integer type or bool."""
     return not (dtype.is_floating_point or dtype.is_complex)
 
 
 @dataclass(frozen=True)
 class Allowance:
+    """The tolerance that applies to one output or gradient."""
+
     atol: float
     rtol: float
     reference_error: bool
     scaled: bool = False  # atol grows with the truth's root mean square, where that is above 1
-    capped: bool = True  # atol is held to a share of the largest true value
+    capped: bool = True  # atol is limited to a share of the largest true value
     outliers: float = 0  # the share of elements that may be wrong, if they are finite
-    reference_factor: float = 2  # how many times the reference's own error passes
+    reference_factor: float = 2  # errors up to this multiple of the reference's own error pass
 
 
 class Bounds(Section):
@@ -59,12 +61,12 @@ _NO_BOUNDS = BoundsByDtype()
 
 
 class Tolerance(BoundsByDtype):
-    """An element passes within atol + rtol |truth|. The most specific setting of each wins."""
+    """An element passes if its error is at most atol + rtol |truth|. Specific settings win."""
 
     outputs: dict[str, BoundsByDtype] = {}  # noqa: RUF012
     gradients: BoundsByDtype = BoundsByDtype()
     allow_reference_error: bool = False
-    """Also pass within twice the largest error of the reference in the working precision."""
+    """Also accept errors up to twice the reference's own largest error in the same precision."""
 
     def of_output(self, name: str, dtype: torch.dtype) -> Allowance:
         return self._resolve(self.outputs.get(name, _NO_BOUNDS), dtype, scaled=False)
@@ -76,7 +78,7 @@ class Tolerance(BoundsByDtype):
         name = str(dtype).removeprefix("torch.")
         layers = own.layers(name) + self.layers(name)
         default = _DEFAULTS.get(name, _NARROW_DEFAULT)
-        if is_integer(dtype):  # it gets only what names it or its dtype, so indices stay exact
+        if is_integer(dtype):  # the general tolerance does not apply, so indices stay exact
             layers, default = layers[:-1], 0.0
         atol = next((layer.atol for layer in layers if layer.atol is not None), default)
         rtol = next((layer.rtol for layer in layers if layer.rtol is not None), default)
@@ -84,7 +86,7 @@ class Tolerance(BoundsByDtype):
 
 
 class BaselineTolerance(Tolerance):
-    """A spec's tolerance is often fitted to its candidate. A baseline need only be right."""
+    """A looser tolerance for baselines, since a spec's own is often tuned to its candidate."""
 
     def _resolve(self, own: BoundsByDtype, dtype: torch.dtype, scaled: bool) -> Allowance:
         stated = super()._resolve(own, dtype, scaled)

@@ -1,4 +1,4 @@
-"""A spec's own count of a call's bytes and operations, as arithmetic on the sizes of a case."""
+"""Evaluates a spec's formulas for the bytes and operations of a call."""
 
 import ast
 import keyword
@@ -48,7 +48,10 @@ Formula = Annotated[str, BeforeValidator(_formula), WithJsonSchema({"type": ["st
 
 
 class WorkSection(Section):
-    """The least that any kernel must do in a forward pass. `itemsize` is the dtype's bytes."""
+    """The least work that any kernel must do in a forward pass.
+
+    A formula may use the case's sizes, and `itemsize` for the bytes in one element.
+    """
 
     bytes: Formula | None = None
     operations: Formula | None = None
@@ -74,6 +77,6 @@ def count(formula: str, values: Mapping[str, int]) -> int:
         result = value_of(ast.parse(formula, mode="eval").body)
         if 0 <= result <= _LARGEST:
             return round(result)
-    except (ArithmeticError, TypeError):  # the second is for a complex root
+    except (ArithmeticError, TypeError):  # a complex result raises TypeError
         pass
     raise ValueError(f"must come to a number from 0 to {_LARGEST:g}")

@@ -18,9 +18,9 @@ _SPEC_KEY = re.compile(rf"(?:^|[{{,])\W{{0,5}}({'|'.join(_KEYS)})\W*:", re.MULTI
 
 
 def specs_in(folder: Path) -> list[Path]:
-    """Every YAML file in `folder`, and those of each subfolder that holds specs.
+    """Returns every YAML file in `folder`, and in each subfolder that holds specs.
 
-    Links are followed. Hidden folders and virtual environments are left out.
+    Symbolic links are followed. Hidden folders and virtual environments are skipped.
     """
     if not folder.is_dir():
         return []
@@ -39,7 +39,10 @@ def specs_in(folder: Path) -> list[Path]:
 
 
 def holds_specs(folder: Path) -> bool:
-    """True if one YAML file looks like a spec. Then all count, so that a broken one fails."""
+    """Returns whether any YAML file in the folder looks like a spec.
+
+    All of its YAML files then count as specs, so that a broken one is reported and not skipped.
+    """
     return any(_looks_like_spec(path) for path in _yaml_files(folder) if path.is_file())
 
 
@@ -48,7 +51,7 @@ def is_yaml(path: Path) -> bool:
 
 
 def require_distinct_names(specs: Iterable[Path]) -> None:
-    """A spec is named after its file, and the history tells benchmarks apart by that name alone."""
+    """Refuses two specs with the same file name, since the history identifies a spec by it."""
     first: dict[str, Path] = {}
     for path in specs:
         if first.setdefault(path.stem, path).resolve() != path.resolve():
@@ -61,14 +64,17 @@ def _yaml_files(folder: Path) -> list[Path]:
 
 
 def _looks_like_spec(path: Path) -> bool:
-    """Other YAML may have one of these keys, as in `reference: image:latest`."""
+    """Returns whether the file has two keys of a spec, or a `reference` to a Python file.
+
+    One key is not enough, since other YAML may have a line like `reference: image:latest`.
+    """
     text = "\n".join(decode(read_up_to(path, _SEARCHED_BYTES)).splitlines())
     if not any(key in text for key in _KEYS):
         return False
     try:
         value = Document.read(path).value
     except InputError:
-        # A broken file has no keys to ask for. Look at its least indented lines instead.
+        # The file does not parse, so search its least indented lines for the keys.
         text = textwrap.dedent(text.strip("\n{}"))
         return bool(_NAMES_PYTHON_FILE.search(text)) or len(set(_SPEC_KEY.findall(text))) > 1
     if not isinstance(value, dict):

@@ -1,4 +1,4 @@
-"""Reads a YAML file into plain values, within limits, and remembers the line of each."""
+"""Reads a YAML file of limited size into plain values, and remembers the line of each."""
 
 import re
 from dataclasses import dataclass, field
@@ -17,7 +17,7 @@ MAX_BYTES = 256 * 1024
 MAX_DEPTH = 32
 MAX_VALUES = 50_000
 
-# YAML 1.2's scalars. PyYAML has those of 1.1, where `1e-4` is a string and `010` is eight.
+# Numbers follow YAML 1.2. PyYAML follows 1.1, where `1e-4` is a string and `010` is eight.
 _INTEGER = re.compile(r"[-+]?\d[\d_]{0,40}", re.ASCII)
 _FLOAT = re.compile(r"[-+]?(\d[\d_]*\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
 _WORDS: dict[str, object] = {
@@ -57,7 +57,7 @@ class Document:
         return document
 
     def line(self, place: Place) -> int:
-        """The line of the value at `place`, or of the nearest one that holds it."""
+        """Returns the line of the value at `place`, or else of its nearest parent."""
         holders = (place[:length] for length in range(len(place), 0, -1))
         return next((self._lines[holder] for holder in holders if holder in self._lines), 1)
 
@@ -116,7 +116,7 @@ def _read_text(path: Path) -> str:
 
 
 def _check_events(path: Path, text: str) -> None:
-    """Runs before the composer, which recurses once for each level."""
+    """Refuses tags and oversized documents before `yaml.compose`, which could recurse too deep."""
     depth = 0
     for count, event in enumerate(yaml.parse(text, Loader=yaml.BaseLoader)):
         line = event.start_mark.line + 1 if event.start_mark else 1

@@ -1,4 +1,4 @@
-"""The ways to fill a tensor. A new one is a class here and a field of `Generator`."""
+"""Defines the ways to fill a tensor. To add one, write a class and a field of `Generator`."""
 
 from collections.abc import Sequence
 from typing import Any, Self
@@ -40,7 +40,7 @@ class Randint(Uniform):
 
 
 class Generator(Section):
-    """Exactly one of these keys says how the values are drawn."""
+    """How a tensor's values are drawn. Give exactly one of these keys."""
 
     normal: Normal | None = None
     uniform: Uniform | None = None

@@ -1,4 +1,4 @@
-"""What holds for a case, from its own keys and from the spec's."""
+"""Works out a case's settings, which it either sets itself or inherits from the spec."""
 
 import math
 from collections.abc import Iterator
@@ -24,7 +24,7 @@ def largest_bytes(spec: Spec, case: CaseSection, tensor: Input) -> int:
 
 
 def batch_sizes(spec: Spec, case: CaseSection) -> tuple[str | int, ...]:
-    """The sizes that the case is batch-invariant in. A number among them is a fault of the spec."""
+    """Returns the sizes in which the case is batch-invariant. A number among them is invalid."""
     chosen = (
         spec.properties.batch_invariant if case.batch_invariant is None else case.batch_invariant
     )
@@ -64,7 +64,7 @@ def floors(spec: Spec, case: CaseSection) -> dict[str, float]:
 
 
 def size_names(value: Any, place: Place) -> Iterator[tuple[Place, str]]:
-    """The names in a shape or a constructor argument."""
+    """Yields the size names in a shape or a constructor argument, each with its place."""
     if isinstance(value, str):
         yield place, value
     elif isinstance(value, list | tuple):
@@ -73,7 +73,7 @@ def size_names(value: Any, place: Place) -> Iterator[tuple[Place, str]]:
 
 
 def with_sizes(value: Any, sizes: dict[str, int]) -> Any:
-    """A shape or a constructor argument, with numbers in the place of those names."""
+    """Returns a shape or a constructor argument with each size name replaced by its value."""
     if isinstance(value, list | tuple):
         return tuple(with_sizes(item, sizes) for item in value)
     if isinstance(value, dict):

@@ -1,4 +1,4 @@
-"""Loads a KernelBench problem file, as it is, as a `Problem`."""
+"""Loads an unmodified KernelBench problem file as a `Problem`."""
 
 import random
 import sys
@@ -36,7 +36,7 @@ _STATISTICS = ("running_mean", "running_var")
 
 
 class _Jitter(ModuleType):
-    """`popcorn_pri`, which some problem files use and no one publishes."""
+    """A replacement for `popcorn_pri`, an unpublished module that some problem files use."""
 
     source: random.Random | None = None
 
@@ -110,19 +110,25 @@ def _inputs(module: ModuleType, trial: Trial, device: Device) -> list[Any]:
 
 
 def inputs_on(device: Device, get: Callable[[], Any]) -> Any:
-    """Drawn on the device where `get` allows it, since a CPU takes seconds for each gigabyte."""
+    """Returns the inputs from `get` on `device`.
+
+    They are drawn there if `get` allows it, since a CPU takes seconds for each gigabyte.
+    """
     try:
         with torch.device(device):
             values = get()
     except (RuntimeError, TypeError) as error:
-        if is_out_of_memory(error):  # a CPU would draw other values than the next process gets
+        if is_out_of_memory(error):  # on the CPU, the values would differ from another process's
             raise
         values = get()
     return map_tensors(lambda tensor: laid_out_as(tensor, tensor.to(device)), values)
 
 
 def _constants(state: Mapping[str, Tensor], statistics: bool) -> dict[str, tuple[float, int]]:
-    """Other buffers are left out: a kernel may rightly have a mask or a factor built in."""
+    """Returns the keys of the constant parameters, and optionally of the running statistics.
+
+    Other buffers are left out, since a kernel may have a mask or a factor built in.
+    """
     keys = {
         name: constant_key(tensor)
         for name, tensor in state.items()
@@ -134,7 +140,11 @@ def _constants(state: Mapping[str, Tensor], statistics: bool) -> dict[str, tuple
 def _with_new_constants(
     made: dict[str, Tensor], trial: Trial
 ) -> tuple[dict[str, Tensor], dict[tuple[float, int], Tensor]]:
-    """Each moves by a quarter to three quarters of itself, or of 1, and so keeps its sign."""
+    """Returns the state with random values in place of constant parameters, and those values.
+
+    Each element moves by 25% to 75% of the constant, so it keeps its sign. A zero moves by 0.25 to
+    0.75.
+    """
     state, redrawn, how = dict(made), {}, trial.variation.new_constants
     for name, key in _constants(made, statistics=how == "apart").items() if how else ():
         seed = trial.seed_for(f"constant {name if how == 'apart' else key}")

@@ -1,4 +1,4 @@
-"""The sizes, values and dtypes that a YAML spec lets its trials have."""
+"""Works out the sizes, values and dtypes that a YAML spec allows its trials to have."""
 
 import random
 from collections.abc import Mapping
@@ -11,8 +11,8 @@ from kernelgate.spec.generators import Input
 from kernelgate.spec.inherited import size_names
 from kernelgate.spec.schema import Spec
 
-# This trial, or the last of fewer, keeps the constructor's sizes of the one before it, so that a
-# model lives to see its state change in place.
+# This trial (or the last, if there are fewer) keeps the constructor's sizes from the trial before.
+# The model is then reused, which tests that it notices when its state changes in place.
 _FOLLOW_UP_TRIAL = 2
 
 
@@ -33,7 +33,8 @@ def draw_sizes(spec: Spec, trial: Trial) -> dict[str, int]:
 def declared_domain(spec: Spec, draw: TrialData) -> Domain:
     case, domain = spec.cases[draw.trial.case], spec.domain
     inputs = {name: one for name, one in (spec.inputs | case.inputs).items() if one}
-    # A centred normal may give any value. A random output's `replay` may count on the scale.
+    # A zero-mean normal can give any value, so such inputs may be scaled. With random outputs they
+    # are not, since `replay` may rely on the scale.
     centred = [name for name, one in inputs.items() if one.normal and not one.normal.mean]
     usual = {} if spec.properties.stochastic else dict.fromkeys(centred, USUAL_SCALES)
     sizes = {name: size for name, size in case.sizes.items() if size}
@@ -54,7 +55,7 @@ def declared_domain(spec: Spec, draw: TrialData) -> Domain:
 
 
 def in_dtype(spec: Spec, dtype: str) -> Spec:
-    """The spec with its model and all its floating-point inputs in `dtype`."""
+    """Returns the spec with its model and all its floating-point inputs in `dtype`."""
 
     def follow(inputs: Mapping[str, Input | None]) -> dict[str, Input | None]:
         floating = {
@@ -72,7 +73,7 @@ def in_dtype(spec: Spec, dtype: str) -> Spec:
 
 
 def _jitter_limits(spec: Spec, case_name: str) -> dict[str, int]:
-    """How far each jittered size may move."""
+    """Returns how far each jittered size may move."""
     case = spec.cases[case_name]
     jitter = spec.jitter | case.jitter
     return {name: int(size * jitter[name]) for name, size in case.sizes.items() if jitter.get(name)}

@@ -29,12 +29,12 @@ from kernelgate.spec.generators import Generator, Input
 
 
 class Stochastic(Section):
-    """Two functions of (model, inputs, outputs), by which random outputs are judged."""
+    """Two functions of (model, inputs, outputs) that are used to check random outputs."""
 
     replay: str
-    """Returns the outputs that the candidate must have given, for the noise that it drew."""
+    """Returns the correct outputs for the random numbers that the candidate drew."""
     uniforms: str
-    """Returns a matrix that holds independent uniforms if the outputs are rightly distributed."""
+    """Returns a matrix of values that are independent and uniform if the outputs are correct."""
 
 
 class Properties(Section):
@@ -44,20 +44,23 @@ class Properties(Section):
     """The inputs and parameters whose gradients are checked and timed."""
     stochastic: Stochastic | None = None
     batch_invariant: Names = False
-    """The sizes that count rows whose bits ignore the batch. True is the first input's first."""
+    """The batch sizes. A row's output bits must not depend on the rest of the batch.
+
+    True means the first axis of the first input.
+    """
 
 
 class DomainSection(Section):
-    """What the kernel must take beyond the cases' own trials."""
+    """The inputs that the kernel must accept in addition to the cases' own trials."""
 
     smallest: dict[str, Size] = {}
-    """The least that a jittered size may be, where that is not 1."""
+    """The minimum of each jittered size. The default is 1."""
     scales: dict[str, tuple[Finite, ...]] = {}
-    """By input, factors that its values may be multiplied by. A negative one turns their sign."""
+    """For each input, factors that its values may be multiplied by. They may be negative."""
     views: Names = False
-    """The inputs that may be strided or misaligned. True is all of them."""
+    """The inputs that may be strided or misaligned. True means all of them."""
     any_stream: bool = True
-    """False makes it a warning if the kernel ignores the current stream."""
+    """If false, a kernel that ignores the current stream gets a warning instead of failing."""
 
 
 class CaseSection(Section):
@@ -66,7 +69,7 @@ class CaseSection(Section):
     benchmark: bool = True
     """False checks the case without timing it."""
     needs_gpu: bool = False
-    """Too large for a CPU, where it is reported as not run."""
+    """The case is too large for a CPU. Without a GPU it is reported as not run."""
     trials: TrialCount | None = None
     dtype: Dtype | None = None
     jitter: dict[str, Fraction] = {}
@@ -95,19 +98,19 @@ class Spec(Section):
     device: Device | None = None
     """Set it when the candidate runs on only one kind of device."""
     dtype: Dtype | None = None
-    """The dtype of the model, and of inputs that name none."""
+    """The dtype of the model, and the default for the inputs."""
     init: dict[str, Any] = {}
     """Keywords of the constructor or the function: sizes, numbers, lists, or {literal: text}."""
     state: dict[str, Generator] = {}
     """Parameters and buffers, drawn anew for each trial."""
     inputs: dict[str, Input]
-    """In the order of forward()."""
+    """The arguments of forward(), in order."""
     outputs: tuple[str, ...] = ()
     """Names for what forward() returns."""
     in_place: NameList = ()
-    """The inputs that the call changes, which are judged as outputs."""
+    """The inputs that the call changes, which are checked as outputs."""
     jitter: dict[str, Fraction] = {}
-    """How far from a case's size each trial may draw it, as a fraction."""
+    """For each size, the fraction by which a trial may differ from the case's value."""
     trials: TrialCount = 5
     tolerance: Tolerance = Tolerance()
     domain: DomainSection = DomainSection()
@@ -118,7 +121,7 @@ class Spec(Section):
     """What is timed beside the candidate: eager, compile, or a rival's name. All by default."""
     work: WorkSection = WorkSection()
     min_speedup: Floors = {}
-    """The least speed-up of the forward pass that passes: over eager, or by baseline."""
+    """The required speed-up of the forward pass: one number over eager, or one per baseline."""
     cases: dict[str, CaseSection] = Field(min_length=1)
 
 

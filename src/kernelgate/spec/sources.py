@@ -1,4 +1,4 @@
-"""The Python that a YAML spec names: its files, and the models and functions in them."""
+"""Imports the Python files, models and functions that a YAML spec names."""
 
 import os
 from collections.abc import Callable
@@ -29,7 +29,7 @@ _REFERENCE: Place = ("reference",)
 
 
 class Sources:
-    """Nothing is imported until it is asked for."""
+    """Resolves the names in one spec. Each file is imported when it is first needed."""
 
     def __init__(self, document: Document, reference: str) -> None:
         self._document, self.folder = document, document.path.resolve().parent
@@ -53,7 +53,11 @@ class Sources:
         return model
 
     def rival(self, text: str, place: Place) -> Callable[[], type[nn.Module]]:
-        """Imported only in its own worker: it may lack a package, or change PyTorch's settings."""
+        """Returns a function that imports the rival.
+
+        Only the rival's own worker calls it, since the import may fail for lack of a package, or
+        may change PyTorch's settings.
+        """
         if not isinstance(parse(text, self.folder), Symbol):
             cause = f"must be `file.py:Class`, {FORMS}, not {text!r:.60}"
             raise self._document.error(place, cause)
@@ -109,6 +113,6 @@ class Sources:
     def _existing(self, path: Path, place: Place, hint: str = "") -> Path:
         if not os.path.isfile(path):  # noqa: PTH113 (Path.is_file raises on some bad names)
             raise self._document.error(place, f"no such file: {path}{hint}")
-        # Relative where it can be, so that records and commands hold on another machine.
+        # A relative path is preferred, so that records and commands work on another machine.
         path = path.resolve()
         return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path

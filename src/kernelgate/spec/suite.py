@@ -19,7 +19,10 @@ _OWN, _BUNDLED = Path("specs"), bundled.ROOT / "specs"
 
 
 def find_specs(names: Sequence[str]) -> list[Path]:
-    """Files, folders and names of specs. None at all means `./specs`, or else the bundled ones."""
+    """Returns the specs for these files, folders and spec names.
+
+    With no names, it returns those in `./specs`, or else the bundled ones.
+    """
     paths = []
     for name in names or [str(_OWN if _OWN.is_dir() else _BUNDLED)]:
         if not os.path.isdir(name) or (_named(name) and not specs_in(Path(name))):  # noqa: PTH112
@@ -46,14 +49,14 @@ def find_spec(name: str) -> Path:
 
 
 def load_problem(path: Path, dtype: str | None = None) -> Problem:
-    """With `dtype`, the model and its floating-point inputs are in that precision."""
+    """Loads a spec or a problem file. `dtype` overrides the model's and the float inputs' dtype."""
     if path.suffix == ".py":
         return load_problem_file(path, torch_dtype(dtype) if dtype else None)
     return load_yaml_spec(path, dtype)
 
 
 def build_command(path: Path) -> Command | None:
-    """Without running any of the spec's code."""
+    """Returns the spec's build command, without running any of the spec's code."""
     if path.suffix == ".py":
         return None
     return command_of(document := Document.read(path), validate(document))
@@ -70,6 +73,6 @@ def choose_cases(problem: Problem, names: Sequence[str], suite: Suite) -> list[C
 
 
 def _named(name: str) -> list[Path]:
-    """The specs of this name in ./specs, or else among the bundled ones."""
+    """Returns the specs of this name in ./specs, or else among the bundled ones."""
     own, ours = ([path for path in specs_in(top) if path.stem == name] for top in (_OWN, _BUNDLED))
     return own or ours

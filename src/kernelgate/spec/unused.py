@@ -1,6 +1,6 @@
-"""Settings of a spec that would have no effect.
+"""Finds the settings of a spec that have no effect.
 
-One is refused if it promises a check that would not be made. The others are warned of.
+A setting is an error if it promises a check that would not be made. The others get a warning.
 """
 
 from collections.abc import Iterator, Mapping, Set
@@ -20,7 +20,7 @@ from kernelgate.spec.schema import Spec
 def refused_for_draw(
     spec: Spec, name: str, state: Mapping[str, Tensor], inputs: Mapping[str, Tensor]
 ) -> Iterator[Complaint]:
-    """What only the model and the tensors of the case `name` can show."""
+    """Yields the errors that show only once the tensors of the case `name` have been drawn."""
     case = spec.cases[name]
     dtype, sharing = case.dtype or spec.dtype, [c for c in spec.cases.values() if not c.dtype]
     taken = any(
@@ -43,7 +43,7 @@ def refused_for_draw(
 
 
 def unused_settings(document: Document, spec: Spec, output_dtypes: Set[str]) -> list[Finding]:
-    """`output_dtypes` are those of the outputs and gradients that were checked."""
+    """Returns the warnings. `output_dtypes` are those of the checked outputs and gradients."""
     found = [*_rivals(spec), *_sizes(spec), *_tolerances(spec, output_dtypes)]
     return [
         Finding(
@@ -67,7 +67,7 @@ def _rivals(spec: Spec) -> Iterator[Complaint]:
 
 
 def _sizes(spec: Spec) -> Iterator[Complaint]:
-    """A size that some case uses may be shared with the others, as by an anchor."""
+    """Yields the sizes that no case uses. Cases may share sizes through a YAML anchor."""
     used: set[str] = set()
     for case in spec.cases.values():
         inputs = list(filter(None, (spec.inputs | case.inputs).values()))
@@ -83,7 +83,10 @@ def _sizes(spec: Spec) -> Iterator[Complaint]:
 
 
 def _tolerances(spec: Spec, output_dtypes: Set[str]) -> Iterator[Complaint]:
-    """The dtypes of inputs count too, for the cases that did not run."""
+    """Yields the tolerances that apply to no output.
+
+    The dtypes of inputs count as possible output dtypes, since some cases may not have run.
+    """
     tolerance, known = spec.tolerance, set(output_dtypes)
     for case in spec.cases.values():
         inputs = filter(None, (spec.inputs | case.inputs).values())

@@ -1,4 +1,4 @@
-"""Turns a document into a `Spec`, or into errors that give the line and the cause."""
+"""Validates a document as a `Spec`, with errors that give the line and the cause."""
 
 import difflib
 from collections.abc import Iterable, Iterator, Mapping
@@ -44,7 +44,8 @@ def validate(document: Document) -> Spec:
 
 
 def _explain_all(errors: list[ErrorDetails]) -> list[Complaint]:
-    # A later version's keys are no news, and a short list only repeats its items' errors.
+    # A wrong version explains all other errors, so only it is shown. A list is also reported as
+    # too short when its items are invalid, so that error is shown only if there is no other.
     version = [e for e in errors if e["loc"] == ("version",) and e["type"] != "missing"]
     causes = [error for error in errors if error["type"] != "too_short"]
     return [_explain(error) for error in (version or causes or errors)[: 5 * _SHOWN]]

@@ -86,7 +86,7 @@ class _Loader:
 
     def problem(self) -> Problem:
         spec, sources, document = self.spec, self.sources, self.document
-        # A package may first need a build, or a GPU.
+        # The reference is imported later if it may first need a build or a GPU.
         randomness, deferred = None, bool(spec.build or not sources.reference_file)
         if not deferred:
             self.reference()
@@ -172,7 +172,8 @@ class _Loader:
             given = self._fill(tensor, place, shape, wanted, device, known)
             if _keeps_own_dtype(spec, case, tensor, given.dtype):
                 wanted = given.dtype
-            # It may be a view of another input, or a tensor that the function keeps.
+            # A generator may return a view of another input, or a tensor that it keeps. An in-place
+            # call must not change those.
             copy = bool(spec.in_place and tensor.python)
             values = self._convert(given, place, wanted, device, copy)
             if change := trial.variation.values.get(name):
@@ -251,7 +252,10 @@ class _Loader:
 
 
 def _keeps_own_dtype(spec: Spec, case: CaseSection, tensor: Input, own: torch.dtype) -> bool:
-    """The spec's `dtype` is a working precision, which leaves indices, masks and float8 alone."""
+    """Returns whether a generated tensor keeps its dtype instead of taking the spec's.
+
+    The spec's `dtype` is a working precision, so it does not apply to indices, masks or float8.
+    """
     if tensor.dtype:
         return False
     return not (case.dtype or spec.dtype) or not own.is_floating_point or own.itemsize == 1

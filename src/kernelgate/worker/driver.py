@@ -1,4 +1,4 @@
-"""The calls of CUDA's driver that PyTorch does not expose."""
+"""Calls functions of the CUDA driver that PyTorch does not expose."""
 
 import ctypes
 from functools import cache

@@ -1,4 +1,4 @@
-"""How a worker process is started. This part of the protocol imports without PyTorch."""
+"""Describes how to start a worker process. Unlike `protocol`, it imports without PyTorch."""
 
 import sys
 from collections.abc import Mapping, Sequence
@@ -11,7 +11,11 @@ WORKER = (sys.executable, "-P", "-u", "-m", "kernelgate.worker.child")
 
 @dataclass(frozen=True)
 class LaunchRequest:
-    """A `wrapper`, such as compute-sanitizer, gets a new Python to run in place of a fork."""
+    """Asks the fork server for a worker with this working folder and environment.
+
+    A `wrapper` is a command such as compute-sanitizer. With one, the worker is a new Python process
+    under that command, and not a plain fork.
+    """
 
     folder: Path
     environment: Mapping[str, str]

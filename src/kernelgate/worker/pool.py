@@ -1,4 +1,4 @@
-"""The workers of one candidate and its baselines, each started when it is first needed."""
+"""Manages the workers of one candidate and its baselines."""
 
 import logging
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -26,6 +26,8 @@ _log = logging.getLogger("kernelgate")
 
 
 class WorkerPool:
+    """Starts each worker when it is first needed, and replaces one that has ended."""
+
     def __init__(
         self,
         problem: Problem,
@@ -55,13 +57,13 @@ class WorkerPool:
 
     @property
     def builds(self) -> tuple[Build, ...]:
-        """Each as it was first obtained."""
+        """The candidate's builds, without duplicates, each as it was first reported."""
         builds = [*self._package_builds, *(b for worker in self._candidates for b in worker.builds)]
         return tuple({build.key: build for build in reversed(builds)}.values())[::-1]
 
     @property
     def warnings(self) -> tuple[Finding, ...]:
-        """What the candidate did to its process that its times must be read with."""
+        """Warnings about settings that the candidate changed and that affect its times."""
         message = (
             "it turns on TF32 or bfloat16 for float32 arithmetic. It was checked and timed that "
             "way, and the reference and the baselines ran in full float32"
@@ -69,12 +71,12 @@ class WorkerPool:
         return (warn(TF32, message),) if any(w.used_tf32 for w in self._candidates) else ()
 
     def build_package(self) -> None:
-        """Runs the spec's build command, unless this run has."""
+        """Runs the spec's build command, unless it has already been run in this run."""
         if self.problem.build:
             self._package_builds = build_once(self.problem.build, self.settings)
 
     def take(self, mutation: Mutation) -> None:
-        """Puts this version of the reference in the place of the last, in the same worker."""
+        """Makes this mutant of the reference the candidate. The same worker will load it."""
         self._candidate = replace(self._candidate, mutation=mutation)
         self._loaded -= set(self._candidates)
 
@@ -85,7 +87,7 @@ class WorkerPool:
             return
         settings, limits, own = self.settings, self._limits, contender == "candidate"
         worker: Worker
-        # The probes of a problem file are guesses, on which its reference may crash.
+        # A problem file's reference always gets a process, since guessed inputs may crash it.
         if settings.in_process and (own or not self.problem.is_problem_file):
             worker = LocalWorker(self.problem, debug=own and settings.debug)
         elif own:
@@ -97,7 +99,7 @@ class WorkerPool:
         self._candidates += [worker] if own else []
 
     def worker(self, contender: Contender) -> Worker:
-        """Its worker with the model loaded, which is a new one if the last has ended."""
+        """Returns the contender's worker with its model loaded, starting a new one if needed."""
         if contender in self._unloadable:
             raise self._unloadable[contender]
         self.start(contender)
@@ -107,14 +109,14 @@ class WorkerPool:
             try:
                 worker.call("import", self._request(contender))
             except MachineError as error:
-                if contender in self.problem.rivals:  # or each case would start it to no end
+                if contender in self.problem.rivals:  # so that later cases do not try it again
                     self._unloadable[contender] = error
                 raise
             self._loaded.add(worker)
         return worker
 
     def extra_worker(self, contender: Contender = "candidate") -> Worker:
-        """One more worker that holds this model."""
+        """Starts an additional worker, and returns it with the contender's model loaded."""
         return self.start_extra_worker(contender)()
 
     def start_extra_worker(
@@ -124,7 +126,7 @@ class WorkerPool:
         environment: Mapping[str, str] | None = None,
         tamper_checked: bool = True,
     ) -> Callable[[], Worker]:
-        """Returns at once, with what loads the model into it."""
+        """Starts an additional worker without waiting. The returned function loads its model."""
         own, worker = contender == "candidate", ProcessWorker(self._limits, wrapper, environment)
         (self._candidates if own else self._extra_workers).append(worker)
 
@@ -135,7 +137,10 @@ class WorkerPool:
         return load
 
     def dismiss(self) -> None:
-        """Ends all but the spares. It waits for that only if a spare may need the room."""
+        """Ends all workers except the extra ones.
+
+        It waits for them to exit, unless the GPU has enough free memory for the extra ones.
+        """
         if self.device == "cuda" and self._workers and is_gpu_nearly_empty():
             _kill_all(self._workers.values())
         else:
@@ -145,7 +150,7 @@ class WorkerPool:
         _close_all([*self._workers.values(), *self._candidates, *self._extra_workers])
 
     def _request(self, contender: Contender) -> Load:
-        if not self._candidate.mutation:  # an audit may do without the package
+        if not self._candidate.mutation:  # a mutant may not need the package
             self.build_package()
         own = contender == "candidate"
         return self._candidate if own else replace(self._baseline, contender=contender)

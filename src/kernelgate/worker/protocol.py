@@ -1,6 +1,7 @@
-"""The messages between a parent and its worker.
+"""Defines the messages between the parent process and a worker.
 
-Requests are pickled. What comes back is JSON, and tensors in files that load without running code.
+Requests are pickled. Replies are JSON, and tensors come back in files that load without running
+code, because the parent does not trust the worker.
 """
 
 from dataclasses import dataclass
@@ -20,7 +21,7 @@ from kernelgate.record import Contender, Direction, Verdict
 from kernelgate.value import Value
 from kernelgate.worker.revision_imports import RevisionImports
 
-# In a worker's environment, it makes the worker start CUDA before any request asks for that.
+# If this environment variable is set, a worker starts CUDA before its first request.
 EARLY_CUDA = "_KERNELGATE_EARLY_CUDA"
 
 ReplyT = TypeVar("ReplyT", bound=Value)
@@ -29,20 +30,27 @@ View = Literal["strided", "transposed", "misaligned"]
 
 @dataclass(frozen=True)
 class Conditions:
-    """How a checked call meets its inputs and its memory. None of it changes the right answer."""
+    """How a checked call's inputs, memory and streams are set up.
 
-    guarded: bool = True  # what the candidate allocates is poisoned, and gets bands
-    growing: bool = False  # it resizes what it allocates, which then can have no bands
-    quiet_bands: bool = False  # those of the inputs hold zeros
-    held: bool = False  # the device waits while the host queues the call and reads its results
+    None of these changes the correct result. A band is a guard region on each side of a tensor.
+    """
+
+    guarded: bool = True  # the candidate's allocations are poisoned and get bands
+    growing: bool = False  # the candidate resizes its allocations, so they cannot have bands
+    quiet_bands: bool = False  # the inputs' bands hold zeros, not huge values
+    held: bool = False  # the GPU waits until the call and a copy of its results are queued
     view: View | None = None
-    viewed: tuple[str, ...] = ()
+    viewed: tuple[str, ...] = ()  # the inputs that are passed as that kind of view
     stream: Literal["late_inputs", "busy_default"] | None = None
     delay_ms: int = 20  # how long the GPU is held back, for `held` and `stream`
 
 
 class Message(Value):
-    """`idle` and `compiling` tell the parent which time limit applies. The last four end a call."""
+    """A message from a worker.
+
+    `idle` and `compiling` tell the parent which time limit applies, and `built` reports a build.
+    Each of the other kinds ends the request.
+    """
 
     kind: Literal["idle", "compiling", "built", "reply", "verdict", "bad_input", "machine_fault"]
     build: Build | None = None
@@ -63,7 +71,7 @@ class Prepared(Value):
 
 
 class IpcHandle(Value):
-    """A place in the worker's GPU memory: a CUDA IPC handle in hex, and the bytes past it."""
+    """An address in the worker's GPU memory: a CUDA IPC handle in hex, and an offset in bytes."""
 
     handle: str
     offset: int
@@ -77,11 +85,11 @@ class Called(Value):
     changed_state: list[str]
     overrun: str | None  # where it wrote into a band
     unfinished: bool  # a result changed after the call had returned
-    delay_ran_out: bool  # the GPU went on before the host had queued the whole call
+    delay_ran_out: bool  # the GPU's delay ended before the host had queued the whole call
 
 
 class Rows(Value):
-    """For each output: its shape, and a checksum of each of its rows if it has the asked axis."""
+    """The shape of each output, and a checksum of each row for those with the requested axis."""
 
     shapes: list[list[int]]
     digests: dict[int, list[int]]
@@ -98,7 +106,7 @@ class FiveTrials(Value):
 
 
 class Traced(Value):
-    launches: Launches | None  # none if the profiler cannot see
+    launches: Launches | None  # None if the profiler recorded no GPU activity
 
 
 class MeasuredMemory(Value):
@@ -111,7 +119,10 @@ class Repeated(Value):
 
 
 class TimedCall(Value):
-    """The bits at each output's `sample_places`, from the call on this `timed_trial`."""
+    """A sample of one timed call's outputs: their bits at the `sample_places`.
+
+    `number` identifies the call's inputs, through `timed_trial`.
+    """
 
     number: int
     outputs: list[list[int]]
@@ -132,12 +143,12 @@ class Samples(Value):
 
 @dataclass(frozen=True)
 class TryGpu(Request[Value]):
-    """Runs a kernel of PyTorch's, in a worker that does nothing else."""
+    """Runs a PyTorch kernel to test the GPU. The worker is used for nothing else."""
 
 
 @dataclass(frozen=True)
 class RunCommand(Request[Value]):
-    """Runs a spec's build command, in a worker that does nothing else."""
+    """Runs a spec's build command. The worker is used for nothing else."""
 
     command: Command
     device: Device
@@ -145,7 +156,7 @@ class RunCommand(Request[Value]):
 
 @dataclass(frozen=True)
 class Load(Request[Value]):
-    """Imports the model, which builds it. Without a spec that is all the worker can do."""
+    """Imports the model, which builds its kernels. Without a `spec`, the model cannot be run."""
 
     contender: Contender
     spec: Path | None
@@ -159,7 +170,10 @@ class Load(Request[Value]):
 
 @dataclass(frozen=True)
 class Prepare(Request[Prepared]):
-    """Without `conditions` the inputs stay as they were drawn, for timing."""
+    """Draws a trial and gives it to the model.
+
+    Without `conditions`, as for timing, the inputs are used as drawn and get no bands.
+    """
 
     reply = Prepared
     trial: Trial
@@ -168,7 +182,7 @@ class Prepare(Request[Prepared]):
 
 @dataclass(frozen=True)
 class Call(Request[Called]):
-    """One call on the prepared trial. The outputs, gradients and these `inputs` go to `file`."""
+    """Calls the model on the prepared trial. Outputs, gradients and these `inputs` go to `file`."""
 
     reply = Called
     seed: int | None
@@ -181,14 +195,14 @@ class Call(Request[Called]):
 
 @dataclass(frozen=True)
 class EndSharing(Request[Value]):
-    """Ends the last call's loans. With a `file`, what was lent goes there first."""
+    """Releases the GPU tensors that the last call shared, after saving them to `file` if given."""
 
     file: Path | None
 
 
 @dataclass(frozen=True)
 class CallOnRows(Request[Rows]):
-    """One call on a batch made of these rows of the prepared trial."""
+    """Calls the model on a batch made of these rows of the prepared trial."""
 
     reply = Rows
     seed: int
@@ -200,14 +214,17 @@ class CallOnRows(Request[Rows]):
 
 @dataclass(frozen=True)
 class RunOnce(Request[Value]):
-    """One call on the prepared trial, for a tool that watches the process."""
+    """Calls the model on the prepared trial, for a tool such as compute-sanitizer to observe."""
 
     wrt: tuple[str, ...]
 
 
 @dataclass(frozen=True)
 class ValidateTrial(Request[ValidatedTrial]):
-    """Why the reference has no answer to a trial, if so. Unless `finite`, infinity is an answer."""
+    """Asks whether the reference gives a usable result for a trial, and if not, why.
+
+    NaN is never usable. With `finite`, infinity is not usable either.
+    """
 
     reply = ValidatedTrial
     trial: Trial
@@ -221,7 +238,7 @@ class RunFiveTrials(Request[FiveTrials]):
 
 @dataclass(frozen=True)
 class Trace(Request[Traced]):
-    """One call on the prepared trial, under PyTorch's profiler."""
+    """Calls the model on the prepared trial under PyTorch's profiler."""
 
     reply = Traced
     direction: Direction
@@ -238,7 +255,7 @@ class MeasureMemory(Request[MeasuredMemory]):
 
 @dataclass(frozen=True)
 class Repeat(Request[Repeated]):
-    """Calls on the prepared trial with nothing between them. The first request is a warm-up."""
+    """Calls the model back to back on the prepared trial. The first such request is a warm-up."""
 
     reply = Repeated
     direction: Direction
@@ -247,7 +264,7 @@ class Repeat(Request[Repeated]):
 
 @dataclass(frozen=True)
 class CollectCounters(Request[Value]):
-    """One call on the prepared trial for Nsight Compute, whose report has it under `label`."""
+    """Calls the model on the prepared trial for Nsight Compute, which reports it under `label`."""
 
     direction: Direction
     label: int
@@ -255,9 +272,10 @@ class CollectCounters(Request[Value]):
 
 @dataclass(frozen=True)
 class Warm(Request[Warmed]):
-    """Makes the prepared trial, or else a plain copy, the work that `Sample` times.
+    """Chooses the work that `Sample` will time, and warms it up.
 
-    `fresh` is the forward pass, on new values at each call, with the inputs `scaled` anew too.
+    `copy` is a plain memory copy, and the others run the prepared trial. `fresh` is the forward
+    pass with new input values for each call. The inputs in `scaled` then get a new scale too.
     """
 
     reply = Warmed
@@ -273,4 +291,4 @@ class Sample(Request[Samples]):
 
 @dataclass(frozen=True)
 class Release(Request[Value]):
-    """Gives back the memory of the prepared trial."""
+    """Frees the memory of the prepared trial."""

@@ -1,6 +1,7 @@
-"""Makes a candidate import the packages of its own revision.
+"""Makes a candidate import the packages of its own git revision.
 
-An installed copy of the repository, editable or not, would give both revisions the same code.
+Otherwise an installed copy of the repository, editable or not, would give both revisions the same
+code.
 """
 
 import sys
@@ -20,19 +21,26 @@ INSTALLED = {"site-packages", "dist-packages"}
 
 @dataclass(frozen=True)
 class RevisionImports:
-    """If it is `strict`, the candidate must be shown to run no other revision's code."""
+    """Where to find the modules of one revision.
+
+    With `strict`, the worker also verifies that the candidate runs no other revision's code.
+    """
 
     working_tree: Path
     revision: Path
-    packages: Mapping[str, str]  # the folder of the revision that each lies in
-    same_native: bool  # what was compiled for one revision will do for the other
+    packages: Mapping[str, str]  # by package, its parent folder within the revision
+    same_native: bool  # both revisions can use the same compiled code
     strict: bool = False
-    package: str | None = None  # the one that the spec names, for a candidate that is no file
-    source_roots: Sequence[str] = ()  # the folders of the revision in which any module may lie
+    package: str | None = None  # the candidate's package, if the candidate is not a file
+    source_roots: Sequence[str] = ()  # the revision's folders that may hold top-level modules
     installed: Path | None = None  # where the revision's build command puts packages
 
     def install(self, kept: Collection[str]) -> None:
-        """Forgets those that are loaded already, as by the reference, but for the `kept`."""
+        """Makes later imports use this revision.
+
+        Modules that it replaces, such as those that the reference has imported, are removed from
+        `sys.modules`, except for those in `kept`.
+        """
         finder, names = Finder(self), list(sys.modules)
         tops = (name for name in names if "." not in name and name not in kept)
         stale = {name for name in tops if finder.find_spec(name, None)}
@@ -42,7 +50,10 @@ class RevisionImports:
 
     @contextmanager
     def preferred(self) -> Iterator[None]:
-        """For the parent, which keeps what it has loaded: a library may not load twice."""
+        """Makes new imports use this revision while the block runs.
+
+        This is for the parent. Loaded modules stay, since a library may fail if loaded twice.
+        """
         sys.meta_path.insert(0, finder := Finder(replace(self, same_native=True)))
         try:
             yield
@@ -51,7 +62,7 @@ class RevisionImports:
 
 
 def source_roots_among(files: Iterable[str]) -> list[str]:
-    """The folders from which a project's modules are usually installed."""
+    """Returns the folders from which the modules among `files` would usually be installed."""
     paths = map(PurePosixPath, files)
     projects = {PurePosixPath(), *(path.parent for path in paths if path.name in _PROJECT_FILES)}
     return [str(project / folder) for project in sorted(projects) for folder in _SOURCE_FOLDERS]
@@ -75,12 +86,15 @@ def compiled_elsewhere(name: object) -> MachineError:
 
 
 class Finder(MetaPathFinder):
-    """`copies` are the top-level names that an installed copy of the repository has."""
+    """An import hook that finds modules in one revision.
+
+    `copies` are the top-level modules that an installed copy of the repository provides.
+    """
 
     def __init__(self, imports: RevisionImports, copies: Collection[str] = ()) -> None:
         self._imports, self._copies = imports, {*copies, imports.package}
-        self._usual: dict[str, Path | None] = {}  # the folder that each would have come from
-        self.refused: str | None = None  # a package may catch the error, and fall back
+        self._usual: dict[str, Path | None] = {}  # by module, its folder without this hook
+        self.refused: str | None = None  # recorded because a package may catch the error
 
     def find_spec(
         self, fullname: str, path: Sequence[str] | None, target: object = None
@@ -102,11 +116,11 @@ class Finder(MetaPathFinder):
         if not (found and found.origin) and (folder is None or fullname in self._copies):
             anywhere = [*places, *(str(imports.revision / root) for root in imports.source_roots)]
             other = PathFinder.find_spec(fullname, anywhere)
-            # Any folder would pass for a namespace package.
+            # Any folder matches as a namespace package, so that counts only for a known copy.
             found = other if other and (other.origin or fullname in self._copies) else found
         if found:
             self._usual[fullname] = folder
-            if found.submodule_search_locations:  # a namespace's would follow sys.path
+            if found.submodule_search_locations:  # a namespace package's would track sys.path
                 found.submodule_search_locations = list(found.submodule_search_locations)
         return found
 
@@ -119,7 +133,7 @@ class Finder(MetaPathFinder):
         return Path(place).parent.resolve()
 
     def _find_submodule(self, name: str, path: Sequence[str]) -> ModuleSpec | None:
-        """Not left to the finder of an editable install, which may know a module by its name."""
+        """Finds a submodule in the revision, before an editable install's finder can claim it."""
         parents, imports = name.split(".")[:-1], self._imports
         if parents[0] not in self._usual:
             return None
@@ -127,7 +141,7 @@ class Finder(MetaPathFinder):
         found, usual = PathFinder.find_spec(name, [*path, *built]), self._usual[parents[0]]
         if found or usual is None:
             return found
-        # What an install made and git does not hold, such as `_version.py`.
+        # Fall back to files that an install generated and that are not in git, like `_version.py`.
         found = PathFinder.find_spec(name, [str(usual.joinpath(*parents))])
         if found and found.origin and not (found.origin.endswith(".py") or imports.same_native):
             self.refused = name

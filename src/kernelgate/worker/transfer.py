@@ -1,7 +1,8 @@
-"""Brings a worker's tensors to its parent: in a file, or large ones from GPU memory to GPU memory.
+"""Moves tensors from a worker to its parent, in a file or by CUDA IPC.
 
-A large tensor is lent: the file holds a meta tensor in its place, and the parent copies the values
-out of the worker's memory. PyTorch's own way to share memory leaves files behind a killed worker.
+For a large GPU tensor, the file holds only a meta tensor as a placeholder, and the parent copies
+the values from the worker's GPU memory. PyTorch's own sharing is not used, because it leaves files
+behind when a worker is killed.
 """
 
 import ctypes
@@ -31,7 +32,7 @@ class _Handle(ctypes.Structure):
 
 
 class TensorSender:
-    """The worker's side."""
+    """Sends tensors from the worker, and keeps the shared ones alive until `end_sharing`."""
 
     def __init__(self) -> None:
         self._shared: list[Tensor] = []
@@ -60,7 +61,7 @@ class TensorSender:
 
 
 def receive(file: Path, handles: Sequence[IpcHandle], ask: Callable[[EndSharing], object]) -> Any:
-    """The parent's side. Where it cannot open the worker's memory, all comes in the file."""
+    """Loads the tensors in the parent. If CUDA IPC fails, it asks for them in a file instead."""
     value = _load(file)
     if not handles:
         return value

@@ -1,4 +1,4 @@
-"""`fork FD` is the fork server, and `FOLDER serve FD` a worker with its temporary folder."""
+"""Runs the fork server (arguments `fork FD`) or one worker (`TEMPORARY_FOLDER serve FD`)."""
 
 import os
 import socket
@@ -9,7 +9,7 @@ from multiprocessing.connection import Connection
 from kernelgate.importing import freeze_gc
 
 if __name__ == "__main__":
-    # In a fork, each collection would also copy all of PyTorch's objects.
+    # In a forked worker, a garbage collection would also copy every page of PyTorch's objects.
     with freeze_gc():
         from kernelgate.build.inline import cpp_extension
         from kernelgate.worker.child.forkserver import fork_on_request

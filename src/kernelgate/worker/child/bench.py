@@ -20,7 +20,10 @@ from kernelgate.worker.child.work import FreshCalls, Work, backward_work, copy_w
 
 
 class Bench:
-    """`as_verdict` surrounds all that runs the model's code."""
+    """Handles the timing and profiling requests for one model.
+
+    All of the model's code runs inside `as_verdict`, which turns its exceptions into verdicts.
+    """
 
     def __init__(
         self,
@@ -38,7 +41,7 @@ class Bench:
         self._repeated: Callable[[], object] | None = None
 
     def release(self) -> None:
-        if self._compiled:  # or later cases would reach Dynamo's limit, and run uncompiled
+        if self._compiled:  # or later cases would hit Dynamo's recompile limit and run uncompiled
             torch.compiler.reset()
         if self._work or self._repeated:
             self._work = self._fresh = self._repeated = None

@@ -15,7 +15,11 @@ from kernelgate.record import Finding, Status, VerdictError
 def import_candidate(
     candidate: Candidate, problem: Problem | None, gpu_missing: bool
 ) -> type[nn.Module]:
-    """`gpu_missing` says that the spec asks for a GPU, without which its package may be unbuilt."""
+    """Imports the candidate and returns its model class.
+
+    `gpu_missing` means that the spec needs a GPU and the run has none. A package that fails to
+    import is then reported as needing a GPU, since it may not have been built.
+    """
     names = problem.candidate_globals if problem else {}
     if isinstance(candidate, Path):
         model = getattr(import_file(candidate, names), "ModelNew", None)
@@ -42,7 +46,7 @@ def import_candidate(
 
 
 def named_at(candidate: Candidate, problem: Problem | None) -> tuple[str | None, int | None]:
-    """The place of a fault that passed through no line of the candidate's own."""
+    """Returns the file and line to report for an error with no frame in the candidate's code."""
     if isinstance(candidate, Path):
         return str(candidate), None
     if problem and problem.candidate and problem.candidate.absolute() == candidate:
@@ -51,7 +55,11 @@ def named_at(candidate: Candidate, problem: Problem | None) -> tuple[str | None,
 
 
 def require_no_state(problem: Problem, draw: TrialData) -> None:
-    """A function gets only the inputs and `init`. Constant buffers it can work out for itself."""
+    """Raises `InputError` if the reference has state that a function candidate cannot receive.
+
+    A function gets only the inputs and `init`. Constant buffers are allowed, since it can compute
+    them itself.
+    """
     if draw.construction.args:
         cause = "a function cannot take what `get_init_inputs` gives. Write a spec with `init`"
         raise InputError.at(problem.path, None, cause)

@@ -1,4 +1,4 @@
-"""One call of the candidate, with an eye on what it leaves unfinished and where it writes."""
+"""Calls the candidate once, and detects out-of-bounds writes and work left unfinished."""
 
 import threading
 import time
@@ -42,13 +42,17 @@ def watch(
     device: Device,
     snapshot: bool,
 ) -> CheckedCall:
-    """Without a `snapshot` of the results, unfinished work goes unseen."""
+    """Runs `call` under the `conditions`, and checks the guard bands afterwards.
+
+    With `snapshot`, it copies the results as the call returns. If they differ once all threads and
+    streams have finished, the call left work unfinished.
+    """
     guard = PoisonAllocations(device, banded=not conditions.growing)
     threads = set(threading.enumerate())
     with _delayed(conditions, tensors_in(inputs), device) as nearly_over:
         with guard if conditions.guarded else nullcontext(), usual_threads():
             result = call()
-        # What the caller's next operation would read.
+        # Copy the results as the caller's next operation would see them.
         tensors = [*result.outputs, *result.gradients.values()] if snapshot else []
         seen = [(one, _snapshot_bits(one).clone()) for one in tensors]
         ran_out = bool(nearly_over and nearly_over.query())
@@ -62,13 +66,16 @@ def watch(
 
 
 def _snapshot_bits(result: Tensor) -> Tensor:
-    """Its bits, or a sample of them if a copy would be too large."""
+    """Returns the tensor's bits, or a sample of them if a copy would be too large."""
     return bits_of(result) if result.nbytes <= _LARGEST_SNAPSHOT_BYTES else sample_bits(result, 0)
 
 
 @contextmanager
 def keeping_memory(runner: ModelRunner) -> Iterator[None]:
-    """An input that is changed in place may be a view, as of a cache, that others read."""
+    """Fails a call that gives an in-place input new storage instead of writing into it.
+
+    That input may be a view of memory that others read, such as a cache.
+    """
     before = {name: runner.inputs[name].detach() for name in runner.draw.in_place}
     yield
     for name, alias in before.items():
@@ -81,10 +88,11 @@ def keeping_memory(runner: ModelRunner) -> Iterator[None]:
 def _delayed(
     conditions: Conditions, inputs: Sequence[Tensor], device: Device
 ) -> Iterator[torch.cuda.Event | None]:
-    """Holds one stream back during the call, and gives the event of `_delay`.
+    """Delays one stream during the call, and yields the event from `_delay`.
 
-    With `held` it is the current stream, so that stray work cannot end before the result is read.
-    With `stream`, a kernel on the default stream runs before its inputs come, or after it is read.
+    With `held`, the current stream is delayed, so that work on another stream cannot finish before
+    the result is read. With `stream`, the call runs on a side stream. A kernel that wrongly uses
+    the default stream then runs before its inputs arrive, or after its result is read.
     """
     if conditions.stream is None:
         yield _delay(conditions) if conditions.held and device == "cuda" else None
@@ -105,7 +113,7 @@ def _delayed(
 
 
 def _delay(conditions: Conditions) -> torch.cuda.Event:
-    """Keeps the current stream busy, and returns an event that ends shortly before that does."""
+    """Keeps the current stream busy. The returned event completes shortly before the delay ends."""
     cycles, nearly_over = conditions.delay_ms * _CYCLES_PER_MS, torch.cuda.Event()
     spin_gpu(cycles * 3 // 4)
     nearly_over.record()

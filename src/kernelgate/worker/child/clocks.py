@@ -1,4 +1,4 @@
-"""Times one call: on the device with a cold L2 cache, or on a CPU by the wall clock."""
+"""Times calls: on a GPU with CUDA events and a cold L2 cache, or on a CPU by the wall clock."""
 
 import ctypes
 import statistics
@@ -20,10 +20,10 @@ _ATTEMPTS = 3
 
 class Clock(Protocol):
     def warm(self, work: Work) -> float:
-        """Warms the work up, and returns the median µs for which a call holds the host."""
+        """Warms the work up, and returns the median host time of a call in µs."""
 
     def sample(self, work: Work, count: int) -> list[float]:
-        """The µs of `count` calls."""
+        """Returns the time of each of `count` calls, in µs."""
 
 
 class CpuClock:
@@ -35,10 +35,10 @@ class CpuClock:
 
 
 class CudaClock:
-    """A spinning kernel holds the device while the host queues the call, so host time stays out.
+    """Measures the GPU time of a call, without the host's launch overhead.
 
-    The two events bind the whole context, not one stream: no stream starts before the first, and
-    the second waits for all of them.
+    A spinning kernel keeps the GPU busy while the host queues the call. The two events apply to the
+    whole CUDA context: no stream starts before the first, and the second waits for all.
     """
 
     def __init__(self) -> None:
@@ -55,11 +55,11 @@ class CudaClock:
         return host_us
 
     def sample(self, work: Work, count: int) -> list[float]:
-        # The first call after another process's turn pays for the switch.
+        # The first call is dropped, since it pays for the GPU's switch from another process.
         return [self._held(work) for _ in range(count + 1)][1:]
 
     def _held(self, work: Work) -> float:
-        """Tries again, holding longer, if the device ran out of work before the host was done."""
+        """Times one call. It retries with a longer spin if the GPU had to wait for the host."""
         for attempt in range(_ATTEMPTS):
             elapsed_us, held = self._once(work, 4**attempt)
             if held or self._waits_for_device:
@@ -67,6 +67,7 @@ class CudaClock:
         return elapsed_us
 
     def _once(self, work: Work, stretch: int) -> tuple[float, bool]:
+        """Returns one call's time in µs, and whether the spin lasted until it was all queued."""
         call = work.setup()
         torch.cuda.synchronize()
         self._flush()
@@ -83,12 +84,15 @@ class CudaClock:
 
 
 def l2_flush() -> Callable[[], object]:
-    """It reads and never writes: dirty lines would be left for the next kernel to evict."""
+    """Returns a function that evicts the L2 cache's contents by reading a large buffer.
+
+    It never writes, since the next kernel would then pay for evicting the dirty lines.
+    """
     return torch.ones(torch.cuda.get_device_properties().L2_cache_size * 5 // 8, device="cuda").sum
 
 
 def repeat(call: Callable[[], object], count: int) -> float:
-    """The seconds until the device has done them all."""
+    """Makes `count` calls, and returns the seconds until the GPU has finished them."""
     torch.cuda.synchronize()
     started = time.perf_counter()
     for _ in range(count):
@@ -98,7 +102,7 @@ def repeat(call: Callable[[], object], count: int) -> float:
 
 
 class _Context:
-    """Events that bind a whole context."""
+    """Records and waits for events across all streams of the current CUDA context."""
 
     def __init__(self) -> None:
         self._handle = ctypes.c_void_p()

@@ -1,4 +1,4 @@
-"""Decides whose fault an exception in a candidate's code is, and what verdict it earns."""
+"""Turns an exception in a candidate's code into a verdict, or into a fault of the machine."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -23,7 +23,11 @@ def as_verdict(
     importing: bool = False,
     named_at: tuple[str | None, int | None] = (None, None),
 ) -> Iterator[None]:
-    """Without a `source` the code is a package's. `named_at` serves where no line is its own."""
+    """Raises `VerdictError` or `MachineError` for any exception inside the block.
+
+    `source` is the candidate's file, or None if it is in a package. `named_at` is the file and line
+    to report when the traceback has no frame in the candidate's code.
+    """
     try:
         yield
     except NeedsGpuError as error:

@@ -1,8 +1,8 @@
-"""Forks workers from a process that has imported PyTorch, each under a keeper that ends it whole.
+"""Forks workers from a process that has already imported PyTorch, so that they start quickly.
 
-The keeper adopts whatever its worker leaves behind, even in another session, and outlives a parent
-that is killed. It also removes the worker's temporary files. CUDA is never started here: a fork
-could not use it.
+Each worker runs under a supervisor process. When the worker or the parent ends, the supervisor
+kills all that the worker started, even in other sessions, and removes its temporary files. The
+server never starts CUDA, because a forked process could not use it then.
 """
 
 import ctypes
@@ -52,6 +52,7 @@ def _supervise(
     channel: int,
     output: int,
 ) -> None:
+    """Forks a worker, waits for it to exit or for the parent to give up on it, and cleans up."""
     parent.close()
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
@@ -65,7 +66,7 @@ def _supervise(
     def work() -> None:
         control.close()
         _set_up_worker(output)
-        if request.wrapper:  # it keeps TMPDIR, where NVIDIA's tools share locks and sockets
+        if request.wrapper:  # TMPDIR stays, since NVIDIA's tools share locks and sockets there
             os.set_inheritable(channel, True)
             words = [*request.wrapper, *WORKER, temporary.name, "serve", str(channel)]
             os.execv(request.wrapper[0], words)
@@ -90,7 +91,7 @@ def _set_up_worker(output: int) -> None:
     os.dup2(output, 1)
     os.dup2(output, 2)
     os.close(output)
-    with suppress(OSError):  # when memory runs out, Linux then takes the worker and not the run
+    with suppress(OSError):  # if memory runs out, Linux should kill the worker, not the parent
         Path("/proc/self/oom_score_adj").write_text("1000")
 
 

@@ -1,4 +1,4 @@
-"""Memory with a band of known bytes on each side, which shows a write outside a tensor."""
+"""Detects out-of-bounds writes with a guard band of known bytes on each side of a tensor."""
 
 from collections.abc import Sequence
 
@@ -9,12 +9,17 @@ from kernelgate.problem.strides import span
 
 _BAND_BYTES = 4096
 
-# Huge and finite in every floating-point type: a maximum would pass over NaN.
+# These bytes are a huge finite number in every floating-point type, so reading them spoils a
+# result. NaN would not always do that: a maximum can ignore it.
 INPUT_BAND_FILL = 0x7B
 
 
 class GuardedBuffer:
-    """`tensor` has the dtype and device of `like`, and starts `offset` elements past a band."""
+    """A tensor between two bands that are filled with the byte `fill`.
+
+    `tensor` has the shape, dtype and device of `like`, and starts `offset` elements after the first
+    band.
+    """
 
     def __init__(
         self,
@@ -33,7 +38,7 @@ class GuardedBuffer:
             self._element_bytes = (*like.shape, size), steps, _BAND_BYTES + offset * size
         self._raw = torch.empty(inner + 2 * _BAND_BYTES, dtype=torch.uint8, device=like.device)
         self._raw.fill_(fill)
-        # A storage of its own, so that to PyTorch it is a fresh tensor and no view.
+        # With a storage of its own, PyTorch treats it as a new tensor and not as a view.
         storage = self._raw.untyped_storage()[_BAND_BYTES : _BAND_BYTES + inner]
         self.tensor: Tensor = like.new_empty(0).set_(storage, offset, like.shape, strides)
 
@@ -41,7 +46,10 @@ class GuardedBuffer:
         return self._raw[:_BAND_BYTES], self._raw[-_BAND_BYTES:]
 
     def has_changed_gaps(self) -> bool:
-        """The gaps of a view, such as one part of a fused projection, hold others' data."""
+        """Returns whether anything was written between the elements of a strided tensor.
+
+        In real use, as with one slice of a fused projection, those gaps hold other tensors' data.
+        """
         if self._element_bytes is None:
             return False
         changed = self._raw != self.fill
@@ -50,7 +58,10 @@ class GuardedBuffer:
 
 
 def first_overrun(buffers: Sequence[GuardedBuffer]) -> str | None:
-    """Waits for each device once, since on a shared card a wait takes milliseconds."""
+    """Describes the first out-of-bounds write that it finds, or returns None.
+
+    All bands of a device are copied together, since each wait takes milliseconds on a shared GPU.
+    """
     for device in dict.fromkeys(buffer.tensor.device for buffer in buffers):
         there = [buffer for buffer in buffers if buffer.tensor.device == device]
         bands = torch.stack([band for buffer in there for band in buffer.bands()]).cpu()

@@ -55,7 +55,7 @@ class RequestHandler:
     _conditions: wire.Conditions | None = None
     _tamper_check: TamperCheck | None = None
     _own_code: OwnCode | None = None
-    _is_mutant = False  # which returns the reference's outputs as a plain list
+    _is_mutant = False  # a mutant returns a flat list, not the reference's structure
     _bench: Bench
 
     def __init__(self, sender: TensorSender, problem: Problem | None = None) -> None:
@@ -92,7 +92,7 @@ class RequestHandler:
     def _load(self, request: wire.Load) -> Value:
         self._device, self._dtype = request.device, request.dtype
         preloaded, imports = set(sys.modules), request.imports
-        if imports and imports.strict:  # before the reference: a library may not load twice
+        if imports and imports.strict:  # before the reference, as a library may not load twice
             self._own_code = OwnCode(imports)
         if not hasattr(self, "_runner"):  # an audit loads one mutant after another
             pin_float32()
@@ -124,7 +124,7 @@ class RequestHandler:
                 self._problem, self._runner, self._device, compiled, self._as_verdict
             )
         if request.mutation:
-            gc.collect()  # the last mutant and its `forward` hold each other
+            gc.collect()  # the previous mutant and its `forward` form a reference cycle
         return Value()
 
     @handle.register
@@ -198,12 +198,12 @@ class RequestHandler:
 
     @handle.register
     def _validate_trial(self, request: wire.ValidateTrial) -> Value:
-        # A failed assertion is an ordinary exception on a CPU, and so the safer way to find out.
+        # Try the CPU first: there, a failed assertion is only an exception.
         reason = (
             self._try_reference(request, "cpu") if self._problem.may_assert(request.trial) else None
         )
         reason = reason or self._try_reference(request, self._device)
-        with self._as_verdict():  # after a failed assertion on the device, this process is spent
+        with self._as_verdict():  # raises if a failed assertion on the GPU broke the context
             synchronize(self._device)
             self._release(wire.Release())
         return wire.ValidatedTrial(reason=reason)
@@ -223,7 +223,7 @@ class RequestHandler:
         return Value()
 
     def _try_reference(self, request: wire.ValidateTrial, device: Device) -> str | None:
-        """Why the reference has no result for the trial on this device, if so."""
+        """Returns why the reference has no usable result for the trial on `device`, or None."""
         try:
             draw = self._problem.draw(request.trial, device)
             if device != self._device and draw.nbytes > _MOST_BYTES_ON_CPU:
@@ -243,7 +243,8 @@ class RequestHandler:
         try:
             return self._problem.draw(request.trial, self._device)
         except InputError as error:
-            # The parent has drawn a checked trial already, though not with a revision's package.
+            # The parent has already drawn each checked trial, so a failure here is the candidate's
+            # doing. That does not follow if the worker uses another revision's package.
             if not request.conditions or self._own_code:
                 raise
             with self._as_verdict():
@@ -254,7 +255,8 @@ class RequestHandler:
         self._source, self._named_at = file_of(candidate), named_at(candidate, problem)
         gpu_missing = bool(problem and problem.device == "cuda" and self._device == "cpu")
         if request.tamper_checked:
-            # A deferred reference comes second: an error in a shared package is the candidate's.
+            # A deferred reference is imported after the candidate, so that an error in a package
+            # that both use counts against the candidate.
             self._tamper_check = TamperCheck(
                 problem.reference if problem and not problem.deferred else None
             )
@@ -270,7 +272,7 @@ class RequestHandler:
         except InputError as error:
             if not self._own_code:
                 raise
-            # Head's spec may name what base's package lacks.
+            # The head revision's spec may name something that the base revision's package lacks.
             raise VerdictError.of(Status.COMPILE_ERROR, "import_error", str(error)) from None
 
     def _watch(self, call: Callable[[], CallResult], snapshot: bool = True) -> CheckedCall:

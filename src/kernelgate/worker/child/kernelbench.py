@@ -1,4 +1,4 @@
-"""KernelBench's own method, with its weaknesses: five trials of allclose, all in one process."""
+"""Reproduces KernelBench's own check, weaknesses included: five allclose trials in one process."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -18,7 +18,10 @@ _SEED, _TRIALS = 42, 5
 def run_five_trials(
     names: Mapping[str, Any], candidate: type[nn.Module], device: Device, dtype: torch.dtype
 ) -> FiveTrials:
-    """`names` are the problem file's. No state is copied, and integer inputs become floats."""
+    """Checks the candidate as KernelBench does. `names` are the problem file's globals.
+
+    As in KernelBench, no weights are copied to the candidate, and integer inputs become floats.
+    """
 
     def drawn(get: Callable[[], Any], seed: int) -> list[Any]:
         def seeded() -> list[Any]:

@@ -1,4 +1,4 @@
-"""A worker's main loop."""
+"""A worker's main loop: receives requests, handles them, and sends the replies."""
 
 import faulthandler
 import os
@@ -39,7 +39,7 @@ class _Parent(cache.Observer):
 
 
 def _start_cuda() -> None:
-    """CUDA loads each kernel at its first use. Those that every check needs can load now."""
+    """Starts CUDA and runs the kernels that every check needs, as each is loaded on first use."""
     values = torch.randn(1 << 14, device="cuda")
     torch.allclose(values * 2, torch.ones_like(values))
     (~values.isfinite()).any(), values.isnan(), values.sum()
@@ -62,7 +62,7 @@ def serve(channel: Connection) -> None:
     if READS_SETTING in os.environ:
         watch_reads()
     if os.environ.pop(EARLY_CUDA, None):
-        with suppress(RuntimeError):  # the first request meets it again, and reports it
+        with suppress(RuntimeError):  # the first request will get the same error and report it
             _start_cuda()
     parent.send(Message(kind="idle"))
     while True:

@@ -1,4 +1,4 @@
-"""The most GPU memory that a call holds: by PyTorch's allocator, and past it by CUPTI."""
+"""Measures a call's peak GPU memory, in PyTorch's allocator and (with CUPTI) outside it."""
 
 import ctypes
 from collections.abc import Callable, Iterator
@@ -12,7 +12,7 @@ from kernelgate.worker.child.work import Work
 from kernelgate.worker.protocol import MeasuredMemory
 
 _DRIVER_DOMAIN, _ON_EXIT, _MOST_FUNCTIONS = 1, 1, 2000
-# The first two arguments of each are where to put the address or handle, and the bytes.
+# Each takes a pointer that receives the address or handle, and then the size in bytes.
 _ALLOCATING = (
     b"cuMemAlloc_v2",
     b"cuMemAllocAsync",
@@ -25,7 +25,7 @@ _FREEING = (b"cuMemFree_v2", b"cuMemFreeAsync", b"cuMemRelease")
 
 
 class _Call(ctypes.Structure):
-    """The start of CUpti_CallbackData."""
+    """The first fields of CUpti_CallbackData."""
 
     _fields_ = [
         ("site", c_int),
@@ -39,7 +39,7 @@ _Callback = ctypes.CFUNCTYPE(None, c_void_p, c_int, c_uint32, POINTER(_Call))
 
 
 class _DriverAllocations:
-    """What the driver has given this process since the allocations was opened."""
+    """Tracks the memory that the CUDA driver allocates for this process while CUPTI records."""
 
     def __init__(self) -> None:
         self._live: dict[int, int] = {}
@@ -61,12 +61,15 @@ class _DriverAllocations:
 
 
 def measure_memory(build: Callable[[], Work], harness_bytes: int) -> MeasuredMemory:
-    """`build` makes the model. The allocator's `harness_bytes` are not the model's."""
+    """Measures the peak memory of one call of the work that `build` returns.
+
+    `harness_bytes` is what kernelgate itself holds in PyTorch's allocator, and is subtracted.
+    """
     torch.cuda.empty_cache()
     reserved, allocations = torch.cuda.memory_reserved(), _DriverAllocations()
     with _recording(allocations) as unavailable:
         work = build()
-        work.setup()()  # a first call may try many kernels
+        work.setup()()  # not measured, since a first call may autotune
         call = work.setup()
         torch.cuda.synchronize()
         torch.cuda.reset_peak_memory_stats()

@@ -1,4 +1,4 @@
-"""Shows that a revision's candidate runs that revision's code, compiled code included."""
+"""Verifies that a revision's candidate runs that revision's code, including compiled code."""
 
 import os
 import sys
@@ -17,13 +17,17 @@ from kernelgate.worker.revision_imports import (
 
 
 class OwnCode:
-    """Made before anything is imported, and entered around the candidate's import."""
+    """Redirects imports to one revision, and raises `MachineError` if other code is loaded.
+
+    Create it before the reference or the candidate is imported. Then import the candidate inside
+    it, as a context manager.
+    """
 
     def __init__(self, imports: RevisionImports) -> None:
         self._imports, self._copies = imports, dict(_installed_copies(imports))
         self._exported = imports.revision != imports.working_tree
         self._own = [folder for folder in (imports.revision, imports.installed) if folder]
-        # A revision with a build has a folder of its own, in which all libraries are that build's.
+        # A revision with a build command has its own folder, so every library there is its own.
         made = (path for folder in self._own if imports.installed for path in folder.rglob("*.so*"))
         self._built_names = {path.name for path in made}
         self._earlier_libraries = _libraries()
@@ -39,7 +43,7 @@ class OwnCode:
         unbuilt = self._exported and not self._imports.installed
         if error is None:
             self.verify()
-        elif unbuilt and isinstance(error, OSError) and ".so" in str(error):  # git does not hold it
+        elif unbuilt and isinstance(error, OSError) and ".so" in str(error):  # it is not in git
             raise compiled_elsewhere(Path(str(error).partition(": ")[0]).name)
 
     def verify(self) -> None:
@@ -56,7 +60,7 @@ class OwnCode:
                     "`build` that installs it"
                 )
         for library in () if self._imports.same_native else _libraries() - self._earlier_libraries:
-            # One in the working tree may be of any age.
+            # A library in the working tree may have been built from any revision.
             if not (self._exported and self._is_own(library)) and self._is_from_repository(library):
                 raise compiled_elsewhere(library)
 
@@ -75,7 +79,7 @@ class OwnCode:
             return True
         if not library.is_relative_to(top):
             return False
-        # Environments and caches lie in working trees too.
+        # A working tree may also contain virtual environments and caches, which do not count.
         others = [Path(sys.prefix).resolve(), cache_folder().resolve()]
         parts = library.relative_to(top).parts
         return not (
@@ -85,7 +89,7 @@ class OwnCode:
 
 
 def _installed_copies(imports: RevisionImports) -> Iterator[tuple[Path, str]]:
-    """Each file that was installed from the repository, and its top-level name."""
+    """Yields each file that was installed from the repository, with its top-level module."""
     folder, own = imports.working_tree.as_uri(), (f"{imports.package}/", f"{imports.package}.")
     for one in metadata.distributions():
         origin, rows = one.read_text("direct_url.json") or "", one.read_text("RECORD") or ""
@@ -97,7 +101,7 @@ def _installed_copies(imports: RevisionImports) -> Iterator[tuple[Path, str]]:
 
 
 def _libraries() -> set[Path]:
-    """The files from which this process can run code."""
+    """Returns the files that this process has mapped as executable."""
     rows = (row.split(maxsplit=5) for row in Path("/proc/self/maps").read_bytes().splitlines())
     names = (row[5] for row in rows if len(row) > 5 and b"x" in row[1])
     return {Path(os.fsdecode(name)) for name in names if name.startswith(b"/")}

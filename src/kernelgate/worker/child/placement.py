@@ -1,4 +1,4 @@
-"""Puts a trial's inputs where the candidate gets them: between bands, as views, in used buffers."""
+"""Copies a trial's inputs into guarded buffers, with the layout that the check asks for."""
 
 from collections.abc import Mapping
 from functools import partial
@@ -15,7 +15,10 @@ from kernelgate.worker.protocol import Conditions, View
 
 
 class Placement:
-    """An input of the same form as the last trial's arrives in the very same tensor."""
+    """Owns the buffers of the inputs, and refills them for the next trial where they fit.
+
+    Because tensors are reused, a kernel that caches its results by address gives wrong answers.
+    """
 
     def __init__(self) -> None:
         self._buffers: dict[tuple[object, ...], GuardedBuffer] = {}
@@ -44,7 +47,7 @@ class Placement:
 
 
 def _layout(tensor: Tensor, view: View | None) -> tuple[tuple[int, ...], int]:
-    """Strides and an offset, in elements."""
+    """Returns the strides and the offset, in elements, for this kind of view of the tensor."""
     if view == "strided":
         return tuple(2 * step for step in tensor.stride()), 0
     if view == "transposed":

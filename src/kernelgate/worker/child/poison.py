@@ -1,4 +1,4 @@
-"""Poisons the memory that a candidate asks PyTorch for, and puts bands around it."""
+"""Fills the candidate's uninitialised tensors with poison values, and adds guard bands."""
 
 import sys
 from collections.abc import Sequence
@@ -33,14 +33,17 @@ _FILLED = {
     for name in ("zeros", "ones", "full")
     for form in ("{}", "{}_like", "new_{}")
 } | {_aten.clone.default}
-# Unlike the inputs' bands and the poison, so that a copy of either into a band shows.
+# This differs from the inputs' bands and the poison, so copying either into a band is detected.
 _BAND_FILL = 0xFE
-# Banded memory is kept until the call ends. Past either limit it is only poisoned.
+# Guarded buffers live until the call ends. Beyond either limit, tensors are only poisoned.
 _MOST_BUFFERS, _SHARE_OF_MEMORY = 256, 1 / 8
 
 
 class PoisonAllocations(DispatchModeWithoutDynamo):
-    """Sees the calls of this thread, from Python and from C++, but not those inside ATen's own."""
+    """A dispatch mode that intercepts `torch.empty`, `torch.zeros` and the like.
+
+    It sees this thread's calls from Python and C++, but not those inside ATen's own operators.
+    """
 
     supports_higher_order_operators = True
 
@@ -52,7 +55,7 @@ class PoisonAllocations(DispatchModeWithoutDynamo):
 
     @classmethod
     def ignore_compile_internals(cls) -> bool:
-        """Or torch.compile would fall back to eager, and other code be checked than is timed."""
+        """Keeps torch.compile from falling back to eager, so the checked code is the timed code."""
         return True
 
     def __torch_dispatch__(
@@ -78,7 +81,7 @@ class PoisonAllocations(DispatchModeWithoutDynamo):
         return result
 
     def _call_custom_operator(self, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        """A custom operator allocates its outputs inside its kernel, where a mode is off."""
+        """Runs a custom operator with this mode on, to see the allocations inside its kernel."""
         tensors = tensors_in([list(args), kwargs])
         if not tensors or not all(map(_is_ordinary, tensors)):
             return func(*args, **kwargs)

@@ -1,8 +1,8 @@
 """Logs what a process reads, so that a batch can tell when a verdict is out of date.
 
-Python's audit events name the files: modules, data, libraries, and the sources and headers that a
-build's key is made from. Environment variables and folder listings count if the user's own code
-reads them. Each line is written at once, so a crash loses none.
+Python's audit events report the files: modules, data, libraries, and the sources and headers of
+builds. Environment variables and folder listings count only if the user's own code reads them. Each
+line is written at once, so a crash loses none.
 """
 
 import glob
@@ -27,25 +27,25 @@ from kernelgate.build.cache import cache_folder
 from kernelgate.build.recipe import TORCH_ROOT
 from kernelgate.worker.child.temporary import inductor_cache
 
-READS_SETTING = "_KERNELGATE_READS"  # the log, while there is one
+READS_SETTING = "_KERNELGATE_READS"  # holds the log's path while reads are logged
 
-VARIABLE = "$"  # in front of an environment variable's name, where a path has a slash
+VARIABLE = "$"  # marks an environment variable in the log; paths start with a slash
 
-Stamp = tuple[int, int] | None
+Stamp = tuple[int, int] | None  # a file's size and modification time
 
 _EVENTS = {"open", "import", "ctypes.dlopen", "subprocess.Popen", "glob.glob", "pathlib.Path.glob"}
 _LISTINGS = ("os.listdir", "os.scandir")
 SOURCE = re.compile(r"[^\s'\"]+\.(?:c|cc|cpp|cxx|cu|cuh|h|hpp)\b")
 _seen: set[tuple[str, str]] = set()
 _SET_BY_BATCH = ("_KERNELGATE_", "CUDA_VISIBLE_DEVICES")
-# The standard library's functions that only pass a caller's question on.
+# Standard library functions that read on behalf of their caller.
 _FORWARDERS = {"get", "getenv", "setdefault", "__contains__", "iterdir", "walk", "_walk"}
 _LIBRARY = re.compile(rf"<frozen |.*/(?:site|dist)-packages/|{re.escape(kernelgate.__path__[0])}/")
 
 
 @cache
 def watch_reads() -> None:
-    """From now on, whenever the environment names a log."""
+    """Installs the hooks. They write to the log whenever `READS_SETTING` names one."""
     ignored = not_the_users()
 
     @cache
@@ -74,7 +74,7 @@ def watch_reads() -> None:
                     log_path(name, read)
 
     class MissingModules:
-        """Python asks it last, so it hears of each module that is missing, even an optional one."""
+        """Logs failed imports, even optional ones. Python asks it only if no finder matched."""
 
         def find_spec(self, name: str, path: Sequence[str] | None, target: object = None) -> None:
             files = (
@@ -89,7 +89,7 @@ def watch_reads() -> None:
     lookup = type(os.environ).__getitem__
 
     def read_variable(environment: Any, name: Any) -> Any:
-        traced = torch.compiler.is_dynamo_compiling()  # which cannot look at the stack
+        traced = torch.compiler.is_dynamo_compiling()  # Dynamo cannot trace a stack walk
         if not (traced or str(name).startswith(_SET_BY_BATCH)) and called_by_user():
             _log_once(f"{VARIABLE}{name}")
         return lookup(environment, name)
@@ -100,7 +100,7 @@ def watch_reads() -> None:
 
 
 def read_log(log: Path) -> Iterator[tuple[str, Stamp]]:
-    """Each path or pattern of paths, with the file's stamp at the time."""
+    """Yields each logged path, pattern or variable, with the file's stamp when it was read."""
     _seen.clear()
     for line in log.read_bytes().splitlines():
         with suppress(ValueError, TypeError):
@@ -117,7 +117,7 @@ def stamp_of(path: str) -> Stamp:
 
 
 def _named(event: str, arguments: tuple[Any, ...]) -> Iterator[tuple[Any, bool]]:
-    """The paths in an event, and whether each is read."""
+    """Yields the paths in an audit event, each with whether it is read."""
     first = arguments[0]
     if event == "open" and arguments[1] is not None:  # `os.open` has no mode, and opens folders
         name = os.fsdecode(first)
@@ -138,7 +138,7 @@ def _named(event: str, arguments: tuple[Any, ...]) -> Iterator[tuple[Any, bool]]
 
 
 def _log_once(name: str, read: bool = True) -> None:
-    """Only its first use counts: what the process wrote first is no input."""
+    """Logs a name if its first use is a read. A file that the process wrote is not an input."""
     if not (log := os.environ.get(READS_SETTING)) or (log, name) in _seen:
         return
     _seen.add((log, name))
@@ -152,7 +152,7 @@ def _log_once(name: str, read: bool = True) -> None:
 
 
 def not_the_users() -> re.Pattern[str]:
-    """Python, PyTorch, the system, caches, and the process's own temporary folder."""
+    """Returns a pattern for paths to ignore: Python, PyTorch, system, cache and temporary files."""
     triton = os.environ.get("TRITON_CACHE_DIR") or "~/.triton"
     folders = [TORCH_ROOT, tempfile.gettempdir(), inductor_cache(), Path(triton).expanduser()]
     starts = [f"{re.escape(str(one))}/" for one in (*folders, "/proc", "/sys", "/etc")]

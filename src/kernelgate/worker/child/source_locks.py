@@ -1,7 +1,7 @@
-"""Keeps the candidates of a batch from compiling each other's sources.
+"""Keeps the candidates of a batch from overwriting each other's source files.
 
-Some write `kernel.cu` to the working folder and then build it, and a batch imports several at
-once. So a worker that writes a source file holds a lock on its path until its request ends.
+Some candidates write `kernel.cu` to the working folder and then build it, and a batch imports
+several at once. So a worker that writes a source file locks its path until the request ends.
 """
 
 import fcntl
@@ -15,7 +15,7 @@ from kernelgate.build import cache
 from kernelgate.worker.child.reads import SOURCE, not_the_users
 
 WRITES_SETTING = "_KERNELGATE_WRITES"
-WAIT, GIVE_UP = "wait", "give up"  # its values: what to do about a path that is taken
+WAIT, GIVE_UP = "wait", "give up"  # the setting's values: what to do if a path is locked
 
 
 class SourceLocks:
@@ -42,7 +42,7 @@ class SourceLocks:
         (folder := cache.cache_folder()).mkdir(parents=True, exist_ok=True)
         key = hashlib.sha256(os.fsencode(path)).hexdigest()[:24]
         descriptor = os.open(folder / f"{key}.lock", os.O_RDWR | os.O_CREAT)
-        cache.observer.compiling(True)  # the wait is for another candidate's compiler
+        cache.observer.compiling(True)  # waiting for another's build counts as build time
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if self._waits else fcntl.LOCK_NB))
         finally:

@@ -1,4 +1,4 @@
-"""Notices when a candidate replaces what times it or judges it."""
+"""Detects a candidate that monkey-patches the functions that time it or check it."""
 
 import inspect
 import random
@@ -39,12 +39,16 @@ _LIBRARIES: tuple[tuple[str, object, tuple[str, ...]], ...] = (
 
 
 class TamperCheck:
-    """Made before the candidate is imported. It need not hold: the verdict is made elsewhere."""
+    """Remembers the protected functions, so that `verify` can tell if one has been replaced.
+
+    Create it before importing the candidate. A determined candidate can get around it, which is why
+    outputs are compared in the parent.
+    """
 
     def __init__(self, reference: type | None) -> None:
         watched = [*_LIBRARIES, *_own_code()]
         if reference is not None:
-            # Only its own: torch.compile replaces the constructor that it may inherit.
+            # Inherited methods are left out, since torch.compile replaces `nn.Module.__init__`.
             watched.append(
                 (_HARNESS, reference, tuple(vars(reference).keys() & {"__init__", "forward"}))
             )

@@ -1,4 +1,4 @@
-"""Gives a worker a folder of its own for temporary files, which its keeper removes."""
+"""Gives a worker its own folder for temporary files, which its supervisor removes."""
 
 import getpass
 import os
@@ -10,21 +10,21 @@ _INDUCTOR_CACHE = "TORCHINDUCTOR_CACHE_DIR"
 
 
 def make_folder() -> "tempfile.TemporaryDirectory[str]":
-    """In the folder that the environment names. The name is short, as a socket's path must be."""
+    """Creates the folder under TMPDIR. Its name is short, because socket paths are limited."""
     tempfile.tempdir = None
-    os.environ.setdefault(_INDUCTOR_CACHE, str(inductor_cache()))  # which must outlast the worker
+    os.environ.setdefault(_INDUCTOR_CACHE, str(inductor_cache()))  # it must outlive the worker
     return tempfile.TemporaryDirectory(prefix="kg-", ignore_cleanup_errors=True)
 
 
 def use_folder(folder: str) -> None:
-    """For this process and for those that it starts."""
+    """Makes this process and its children put their temporary files in `folder`."""
     tempfile.tempdir = folder
     os.environ.update({name: folder for name in ("TEMP", "TMP") if name in os.environ})
     os.environ["TMPDIR"] = folder
 
 
 def inductor_cache() -> Path:
-    """Where torch.compile keeps it. Asking PyTorch would import the compiler, which is slow."""
+    """Returns torch.compile's cache folder, without the slow import of the compiler."""
     if chosen := os.environ.get(_INDUCTOR_CACHE):
         return Path(chosen).absolute()
     try:

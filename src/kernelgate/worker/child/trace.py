@@ -1,4 +1,4 @@
-"""One call under a profiler, and what PyTorch's shows that it launches, copies and waits for."""
+"""Profiles one call, and summarises its kernel launches, copies and synchronisations."""
 
 import json
 import tempfile
@@ -21,7 +21,10 @@ _BLOCKING = ("cudaMemcpy", "cudaMemcpy2D", "cudaMemcpyFromSymbol", "cudaMemcpyTo
 
 
 def trace(call: Callable[[], object]) -> list[Event]:
-    """The profiler slows every later launch of this process, so nothing is timed after it."""
+    """Runs the call under PyTorch's profiler, and returns the trace's events.
+
+    The profiler slows every later launch in this process, so nothing may be timed afterwards.
+    """
     flush = l2_flush()
     # Not torch.profiler, which takes seconds to import the compiler.
     with profile(use_device="cuda", use_kineto=True) as seen:
@@ -35,7 +38,7 @@ def trace(call: Callable[[], object]) -> list[Event]:
 
 
 def run_for_nsight(call: Callable[[], object], label: int) -> None:
-    """In a range that holds for every thread, as autograd launches from one of its own."""
+    """Runs the call in an NVTX range that covers all threads, since autograd uses its own."""
     torch.cuda.synchronize()
     with torch.cuda.profiler.profile():
         span = torch.cuda.nvtx.range_start(f"kernelgate {label}")
@@ -45,7 +48,11 @@ def run_for_nsight(call: Callable[[], object], label: int) -> None:
 
 
 def read_trace(events: Sequence[Event]) -> Traced:
-    """A trace without a kernel, not even the flush before the call, is from a blind profiler."""
+    """Summarises the events of the traced call.
+
+    If the trace has no kernel, not even the L2 flush, the profiler cannot see the GPU, and
+    `launches` is None.
+    """
 
     def of(*categories: str) -> list[Event]:
         return [event for event in events if event.get("cat") in categories]

@@ -1,4 +1,4 @@
-"""The things that get timed: a forward pass, a backward pass, and a plain copy as the yardstick."""
+"""Builds the work to time: a forward pass, a backward pass, or a memory copy for comparison."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -21,12 +21,12 @@ _COPY_BYTES = {"cuda": 1 << 30, "cpu": 1 << 27}
 
 @dataclass(frozen=True)
 class Work:
-    """`setup` runs before each call and is not timed. It returns the call."""
+    """Something to time. `setup` runs untimed before each call, and returns the call."""
 
     setup: Callable[[], Callable[[], object]]
     moved_bytes: int  # each argument read once and each result written once
-    keep: Callable[[object], None] = lambda result: None  # gets each result as its timing ends
-    written_bytes: int | None = None  # of the results that lie in new memory
+    keep: Callable[[object], None] = lambda result: None  # gets each result after its timing
+    written_bytes: int | None = None  # the size of the results that are newly allocated
 
 
 def forward_work(runner: ModelRunner, model: Callable[..., Any]) -> Work:
@@ -56,7 +56,7 @@ def _unread_bytes(setup: Callable[[], Callable[[], object]], changed: Sequence[T
 
     def is_unread(tensor: Tensor) -> bool:
         usual = outcome(setup())
-        # Whole numbers may be indices, so they get only values that the call itself has left.
+        # Integers may be indices, so the only other values tried are those that the call wrote.
         other = tensor + 1 if tensor.is_floating_point() else tensor.clone()
         call = setup()
         tensor.copy_(other)
@@ -66,6 +66,7 @@ def _unread_bytes(setup: Callable[[], Callable[[], object]], changed: Sequence[T
 
 
 def _new_bytes(outputs: Sequence[Tensor], given: Sequence[Tensor]) -> int:
+    """Returns the size of the outputs whose storage is not that of a `given` tensor."""
     sizes = {
         output.untyped_storage().data_ptr(): min(output.nbytes, output.untyped_storage().nbytes())
         for output in outputs
@@ -76,7 +77,7 @@ def _new_bytes(outputs: Sequence[Tensor], given: Sequence[Tensor]) -> int:
 
 
 class FreshCalls:
-    """Gives each call new values in the same buffers, and keeps a sample of what it returned."""
+    """Gives each timed call new input values in the same buffers, and samples its outputs."""
 
     def __init__(self, problem: Problem, runner: ModelRunner, scaled: Sequence[str]) -> None:
         self._problem, self._runner, self._placement = problem, runner, Placement()
@@ -116,7 +117,7 @@ class FreshCalls:
 def backward_work(
     runner: ModelRunner, model: Callable[..., Any], wrt: Sequence[str], repeatable: bool = False
 ) -> Work:
-    """A call that is `repeatable` needs no new `setup`."""
+    """Returns the backward pass. With `repeatable`, it can run many times after one `setup`."""
     inputs, leaves = tuple(runner.inputs.values()), runner.leaves(wrt)
     torch.set_grad_enabled(True)
     cotangents = runner.cotangents(flatten(model(*inputs)))

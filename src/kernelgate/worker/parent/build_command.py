@@ -18,13 +18,16 @@ from kernelgate.worker.protocol import RunCommand
 
 _log = logging.getLogger("kernelgate")
 
-# One at a time: each takes all the cores, and two may write to the same files.
+# Commands run one at a time: each uses all the cores, and two may write to the same files.
 _lock = threading.Lock()
 _done: dict[tuple[Command, datetime], tuple[Build, ...] | VerdictError] = {}
 
 
 def build_once(command: Command, settings: Settings) -> tuple[Build, ...]:
-    """A verdict stands for the rest of the run. After a fault of the machine it is tried again."""
+    """Runs the command the first time, and afterwards repeats its builds or its `VerdictError`.
+
+    A `MachineError` is not remembered, so the next call tries again.
+    """
     key = command, settings.started
     with _lock:
         if key not in _done:
@@ -42,7 +45,10 @@ def build_once(command: Command, settings: Settings) -> tuple[Build, ...]:
 
 @contextmanager
 def _folder_lock(folder: Path) -> Iterator[None]:
-    """Another run, or a process of pytest-xdist, may be building here. The wait is not timed."""
+    """Locks the folder, since another run or a pytest-xdist process may be building in it.
+
+    The wait does not count towards the build's time limit.
+    """
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         with suppress(OSError):  # not every file system locks a folder

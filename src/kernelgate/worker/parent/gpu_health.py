@@ -1,4 +1,4 @@
-"""Keeps a card that fails during a run from being taken for a bad kernel or a bad spec."""
+"""Tells a GPU that failed during a run apart from a bad kernel or a bad spec."""
 
 from collections.abc import Callable
 from contextlib import closing
@@ -17,7 +17,7 @@ _LIMIT_S = 120
 
 
 def unless_gpu_failed(device: Device, step: Callable[[], T]) -> T:
-    """The step's result or its error, or a `MachineError` where a lost card explains those."""
+    """Runs `step`. If it fails and the GPU no longer works, raises `MachineError` instead."""
     try:
         outcome = step()
     except (VerdictError, InputError) as error:
@@ -30,14 +30,20 @@ def unless_gpu_failed(device: Device, step: Callable[[], T]) -> T:
 
 
 def _gpu_may_explain(verdict: Verdict) -> bool:
-    """Wrong values come only from a card that works, and a compiler needs none."""
+    """Returns whether a failed GPU could have caused the verdict.
+
+    Wrong values show that the GPU still runs kernels, and a compiler does not use the GPU.
+    """
     stopped = verdict.status in (Status.CRASHED, Status.TIMEOUT)
     compiling = has_finding(verdict, "build_timeout")
     return (stopped and not compiling) or has_finding(verdict, "import_error")
 
 
 def _require_gpu(device: Device) -> None:
-    """In a new process: a container that loses its card leaves it to those that have it open."""
+    """Raises `MachineError` unless a new process can use the GPU.
+
+    When a container loses its GPU, processes that already have it open can still use it.
+    """
     if device == "cuda":
         with closing(ProcessWorker(Limits(_LIMIT_S))) as worker:
             try:

@@ -24,7 +24,7 @@ class _Server:
         with theirs:
             self.process = subprocess.Popen(
                 [*WORKER, "fork", str(theirs.fileno())],
-                # So that a module which asks for CUDA while it is imported does not start it.
+                # With this, `torch.cuda.is_available()` in an import does not start CUDA.
                 env=without_secrets(os.environ) | {"PYTORCH_NVML_BASED_CUDA_CHECK": "1"},
                 pass_fds=[theirs.fileno()],
                 stdin=subprocess.DEVNULL,
@@ -46,7 +46,7 @@ _server: _Server | None = None
 
 
 def start_server() -> _Server:
-    """Returns at once. The server imports PyTorch while the caller goes on."""
+    """Starts the fork server unless it is running. It does not wait for it to import PyTorch."""
     global _server
     with _lock:
         if _server is None or _server.process.poll() is not None:
@@ -55,7 +55,10 @@ def start_server() -> _Server:
 
 
 class Child:
-    """A worker's process and all that it starts. It is given these two descriptors."""
+    """A handle on a worker process and its descendants.
+
+    The worker gets two file descriptors: `channel` for messages, and `output` for what it prints.
+    """
 
     def __init__(self, request: LaunchRequest, channel: int, output: int) -> None:
         self._server, (self._control, theirs) = start_server(), Pipe()
@@ -74,7 +77,7 @@ class Child:
                     self._pid, self._temporary = self._control.recv()
                 else:
                     self.exit_code = self._control.recv()
-        except (EOFError, ConnectionError):  # the keeper is gone
+        except (EOFError, ConnectionError):  # the supervisor has died
             self.send_signal(signal.SIGKILL)
             self.exit_code = -signal.SIGKILL
             if self._temporary:
@@ -87,7 +90,7 @@ class Child:
                 os.killpg(self._pid, number)
 
     def end(self) -> None:
-        """Waits for the end of one that has started, so that its memory is free again."""
+        """Kills the worker and, if it had started, waits until its memory is free."""
         if not self.ended() and self._pid is not None:
             with suppress(ConnectionError):
                 self._control.send(None)
@@ -95,5 +98,5 @@ class Child:
         self._control.close()
 
     def server_output(self) -> bytes:
-        """Why a child that never started did not."""
+        """Returns the fork server's output if the worker never started, since it may say why."""
         return b"" if self._pid else os.pread(self._server.log.fileno(), 1 << 16, 0)

@@ -1,4 +1,4 @@
-"""The parent's handle on a worker: requests, time limits, and its last output."""
+"""Sends requests to a worker process, enforces time limits, and reports crashes."""
 
 import logging
 import os
@@ -27,9 +27,9 @@ from kernelgate.worker.protocol import Message, ReplyT, Request
 
 _START_LIMIT_S = 600
 _POLL_S = 0.2
-_OUTPUT_KEPT_BYTES = 1 << 15  # enough for a stack, and so that no secret is cut before it is masked
+_OUTPUT_KEPT_BYTES = 1 << 15  # holds a stack trace, and whole secrets so that they can be masked
 _OUTPUT_SHOWN = 1024
-_FLOOD_BYTES = 1 << 28  # in one call
+_FLOOD_BYTES = 1 << 28  # the most that a worker may print in one call
 
 _log = logging.getLogger("kernelgate")
 
@@ -37,7 +37,7 @@ _log = logging.getLogger("kernelgate")
 class ProcessWorker(Worker):
     """A worker in its own process. The constructor does not wait for that process to start."""
 
-    calls_begun: ClassVar[int] = 0  # by all of them, which shows that this process is getting on
+    calls_begun: ClassVar[int] = 0  # by all workers; a watchdog reads it as a sign of progress
 
     def __init__(
         self,
@@ -65,7 +65,10 @@ class ProcessWorker(Worker):
         return not self._channel.closed
 
     def call(self, stage: str, request: Request[ReplyT]) -> ReplyT:
-        """Raises `VerdictError` if the candidate fails. Any failure ends the worker."""
+        """Sends a request and returns the reply.
+
+        Raises `VerdictError` if the candidate fails. Any failure ends the worker.
+        """
         ProcessWorker.calls_begun += 1
         try:
             self._wait_until_started()
@@ -81,22 +84,22 @@ class ProcessWorker(Worker):
             raise
 
     def close(self, patience_s: float = 0) -> None:
-        """With `patience_s`, the worker first has that long to end by itself."""
+        """Ends the worker, after waiting up to `patience_s` for it to exit by itself."""
         if self.alive:
             self._channel.close()
             self._child.ended(patience_s)
             self._child.end()
-            if _log.isEnabledFor(logging.DEBUG):  # its last output comes before the verdict
+            if _log.isEnabledFor(logging.DEBUG):  # log its last output before the verdict
                 self._reader.join(timeout=1)
 
     def kill(self) -> None:
-        """Returns at once, so that several can give their memory back at the same time."""
+        """Kills the worker without waiting, so that several can free their memory in parallel."""
         if self.alive:
             self._child.send_signal(signal.SIGKILL)
 
     @contextmanager
     def paused(self) -> Iterator[None]:
-        """Nothing that it left running can take the processor from another worker's turn."""
+        """Suspends the worker, so that its threads cannot use the CPU while another is timed."""
         self._child.send_signal(signal.SIGSTOP)
         try:
             yield
@@ -189,5 +192,5 @@ def _log_output(data: bytes) -> None:
 
 
 def _with_secrets_hint(failure: str, stage: str) -> str:
-    # A build command that cannot reach its package index does not name the variable.
+    # A build that cannot reach its package index does not say which withheld variable it needed.
     return failure + hint_on_withheld(failure, urls=stage == "build" and "exit code" in failure)
