@@ -30,6 +30,11 @@ class Work:
 
 
 def forward_work(runner: ModelRunner, model: Callable[..., Any]) -> Work:
+    """Returns the forward pass, with the number of bytes that it moves.
+
+    Counting the bytes takes untimed calls: two here, and two more for each in-place input. When the
+    work is profiled and the counts are not used, these calls are part of the warm-up.
+    """
     inputs = tuple(runner.inputs.values())
     changed = runner.changed(inputs)
     runner.leaves(())
@@ -40,7 +45,8 @@ def forward_work(runner: ModelRunner, model: Callable[..., Any]) -> Work:
             runner.restore_inputs()
         return lambda: model(*inputs)
 
-    # A buffer that two calls share may need only a part of it written anew.
+    # The second call shows which outputs are new memory. A buffer that both calls return does not
+    # count as written, since a call may rightly update only a part of it.
     earlier, outputs = flatten(setup()(), changed), flatten(setup()(), changed)
     written = _new_bytes(outputs, tensors_in([inputs, earlier]))
     moved = runner.draw.nbytes + count_bytes(outputs)
@@ -49,7 +55,10 @@ def forward_work(runner: ModelRunner, model: Callable[..., Any]) -> Work:
 
 
 def _unread_bytes(setup: Callable[[], Callable[[], object]], changed: Sequence[Tensor]) -> int:
-    """Of the changed inputs whose earlier values have no effect, as those of an `out` have none."""
+    """Returns the size of the in-place inputs that the call only writes, such as an `out`.
+
+    For each, it calls the model with the usual values and with others, and compares the results.
+    """
 
     def outcome(call: Callable[[], object]) -> dict[str, int]:
         return digests({"outputs": flatten(call(), changed)})
