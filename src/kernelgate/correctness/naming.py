@@ -69,6 +69,8 @@ def _check_tolerance(problem: Problem, dtypes: dict[str, torch.dtype]) -> None:
             raise problem.error(place, unknown("output", name, dtypes) + " (`outputs` names them)")
     allowed = [tolerance.of_output(name, dtype).atol for name, dtype in dtypes.items()]
     only_integers = bool(dtypes) and all(map(is_integer, dtypes.values()))
+    # An `atol` of 1 or more was meant to let integers differ, which it does not do. Any other
+    # general tolerance on integer outputs is harmless, and gets a warning in `spec.unused`.
     if (tolerance.atol or 0) >= 1 and only_integers and not any(allowed):
         cause = "it is for floating-point outputs, and there is none. Give an integer's tolerance"
         raise problem.error(("tolerance", "atol"), f"{cause} under `outputs` or `dtypes`")

@@ -92,6 +92,8 @@ def _tolerances(spec: Spec, output_dtypes: Set[str]) -> Iterator[Complaint]:
         inputs = filter(None, (spec.inputs | case.inputs).values())
         named = [case.dtype or spec.dtype, *(input_dtype(spec, case, one) for one in inputs)]
         known |= {dtype for dtype in named if dtype and torch_dtype(dtype).is_floating_point}
+    # An `atol` of 1 or more that integer outputs ignore is refused in `correctness.naming`, as its
+    # author expects them to be allowed to differ. Any other general tolerance only gets a warning.
     if all(is_integer(torch_dtype(dtype)) for dtype in output_dtypes):
         for key in (key for key in ("atol", "rtol") if getattr(tolerance, key)):
             yield ("tolerance", key), "integers take a tolerance only under `outputs` or `dtypes`"
