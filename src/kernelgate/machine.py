@@ -46,7 +46,7 @@ def try_gpu() -> None:
     except RuntimeError as error:
         first_line = str(error).partition("\n")[0]
         raise MachineError(
-            f"the card does not work: {first_line}. Try `kernelgate doctor`."
+            f"the GPU does not work: {first_line}. Try `kernelgate doctor`."
         ) from None
 
 
@@ -138,7 +138,7 @@ def describe_gpu() -> Gpu:
         memory_mhz = pynvml.nvmlDeviceGetMaxClockInfo(handle, pynvml.NVML_CLOCK_MEM)
         bus_bits = pynvml.nvmlDeviceGetMemoryBusWidth(handle)
     except pynvml.NVMLError as error:
-        raise MachineError(f"NVML cannot read the card: {error}. Try `nvidia-smi`.") from error
+        raise MachineError(f"NVML cannot read the GPU: {error}. Try `nvidia-smi`.") from error
     lanes = gpu.multi_processor_count * _FLOAT32_LANES.get((gpu.major, gpu.minor), 128)
     return Gpu(
         name=gpu.name,

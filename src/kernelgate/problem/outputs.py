@@ -173,7 +173,7 @@ def _contents(value: Any) -> tuple[Kind, dict[Any, Any]]:
         slots = {n: v.__get__(value) for n, v in held.items() if type(v) is MemberDescriptorType}
         return "dataclass", held | slots
     hint = ". A spec lists the inputs that a call changes under `in_place`" * (value is None)
-    raise NotATensorError(f"forward() returned {type(value).__name__} where a tensor belongs{hint}")
+    raise NotATensorError(f"forward() returned {type(value).__name__}, not a tensor{hint}")
 
 
 def _plain_key(key: object) -> object:

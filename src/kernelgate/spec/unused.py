@@ -106,4 +106,4 @@ def _tolerances(spec: Spec, output_dtypes: Set[str]) -> Iterator[Complaint]:
         for dtype in (dtype for dtype in section.dtypes if dtype not in known):
             yield (*place, "dtypes", dtype), f"no output is {dtype}"
     if tolerance.allow_reference_error and spec.properties.stochastic:
-        yield ("tolerance", "allow_reference_error"), "the reference draws other noise"
+        yield ("tolerance", "allow_reference_error"), "the reference's random values differ"

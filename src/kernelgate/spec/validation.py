@@ -59,7 +59,7 @@ def _explain(error: ErrorDetails) -> Complaint:
     if place == ("version",):
         return place, f"this kernelgate reads version 1, not {given}"
     if kind == "extra_forbidden" and place[-2:-1] == ("work",):
-        return place, f"unknown key `{place[-1]}`; there is bytes, operations"
+        return place, f"unknown key `{place[-1]}`; use `bytes` or `operations`"
     if kind == "extra_forbidden":
         close = difflib.get_close_matches(str(place[-1]).lower(), _keys(Section), n=1)
         hint = f"; did you mean `{close[0]}`?" if close and close[0] != place[-1] else ""
@@ -122,9 +122,9 @@ def _check_in_place(spec: Spec) -> Iterator[Complaint]:
         elif name in spec.outputs:
             yield ("outputs",), f"`{name}` is under `in_place`; name only what else is returned"
     if spec.in_place and spec.properties.stochastic:
-        yield at, "it cannot go with `stochastic`: random outputs must be returned"
+        yield at, "it cannot be used with `stochastic`: random outputs must be returned"
     if spec.in_place and _has_gradients(spec):
-        yield at, "it cannot go with `differentiable`: the call overwrites what autograd needs"
+        yield at, "it cannot be used with `differentiable`: it overwrites what autograd needs"
 
 
 def _check_domain(spec: Spec) -> Iterator[Complaint]:
@@ -181,9 +181,9 @@ def _check_batches(spec: Spec, case: CaseSection, name: str) -> Iterator[Complai
         elif size not in named:
             yield at, f"in the inputs of the case {name}: {unknown('size', size, named)}"
         elif size in built_from:
-            yield at, f"`{size}` is an argument of the constructor, so it cannot count a batch"
+            yield at, f"`{size}` is an argument of the constructor, so it cannot be a batch size"
         elif any(shape.count(size) > 1 for shape in shapes):
-            yield at, f"an input has `{size}` on two axes, so it cannot count a batch"
+            yield at, f"an input has `{size}` on two axes, so it cannot be a batch size"
 
 
 def _check_jitter(

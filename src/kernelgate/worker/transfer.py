@@ -108,7 +108,7 @@ def _save(value: Any, file: Path) -> None:
         torch.save(value, file)
     except (OSError, RuntimeError) as error:
         remedy = "" if is_out_of_memory(error) else " Set TMPDIR to a folder with more room."
-        raise MachineError(f"cannot hand over the outputs: {describe(error)}.{remedy}") from None
+        raise MachineError(f"cannot save the outputs: {describe(error)}.{remedy}") from None
 
 
 def _load(file: Path) -> Any:

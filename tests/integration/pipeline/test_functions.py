@@ -156,7 +156,7 @@ def test_what_cannot_work_is_refused_with_its_line(write, spec, cause):
         (FUSED.replace("[out, total]", "[out]"), RIGHT, ":9: the reference changes total"),
         (FUSED, "out = total + x", ":9: in_place: .* does not change out or total"),
         (FUSED, "total += x", ":9: in_place: .* does not change out\\."),
-        (FUSED.replace("in_place", "#"), RIGHT, "returned NoneType .* under `in_place`"),
+        (FUSED.replace("in_place", "#"), RIGHT, "NoneType, not a tensor.* under `in_place`"),
         (
             named("torch:softmax").replace("torch.nn.functional:softmax", "held.py"),
             "",

@@ -30,9 +30,9 @@ def test_an_import_that_asks_for_a_lost_gpu_is_no_verdict(tmp_path):
 @pytest.mark.parametrize(
     ("error", "said"),
     [
-        (InputError("the reference failed"), "the card does not work"),
-        (VerdictError.of(Status.CRASHED, "died", "it died"), "the card does not work"),
-        (VerdictError.of(Status.TIMEOUT, "check_timeout", "it hung"), "the card does not work"),
+        (InputError("the reference failed"), "the GPU does not work"),
+        (VerdictError.of(Status.CRASHED, "died", "it died"), "the GPU does not work"),
+        (VerdictError.of(Status.TIMEOUT, "check_timeout", "it hung"), "the GPU does not work"),
         (VerdictError.of(Status.COMPILE_ERROR, "compile_error", "a typo"), "a typo"),
         (VerdictError.of(Status.INCORRECT, "wrong_value", "a wrong sum"), "a wrong sum"),
     ],

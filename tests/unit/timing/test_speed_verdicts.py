@@ -139,7 +139,7 @@ def test_work_is_counted_from_each_cases_sizes_and_dtype(tmp_path):
         ("work: {bytes: (0 - batch) ** 0.5}", "must come to a number"),
         (f"work: {{bytes: {'(' * 300}1{')' * 300}}}", "at most 200 characters"),
         ("min_speedup: {compile: 1}", "`compile` is not among the `baselines`"),
-        ("work: {flops: 1}", "there is bytes, operations"),
+        ("work: {flops: 1}", "use `bytes` or `operations`"),
         ("work: {bytes: 4 * in}", "`in` cannot be a size's name"),
         ("  b: {sizes: {batch: 1, dim: 1}, benchmark: false, min_speedup: 1}", "not timed"),
         ("min_speedup: fast", "min_speedup"),

@@ -80,7 +80,7 @@ def keeping_memory(runner: ModelRunner) -> Iterator[None]:
     yield
     for name, alias in before.items():
         if alias.numel() and runner.inputs[name].data_ptr() != alias.data_ptr():
-            message = f"it gave {name} other memory, and must write into the caller's"
+            message = f"it pointed {name} at other memory. Write into the caller's tensor instead"
             raise VerdictError.of(Status.INCORRECT, "output_not_written", message)
 
 

@@ -248,7 +248,8 @@ class RequestHandler:
             if not request.conditions or self._own_code:
                 raise
             with self._as_verdict():
-                raise RuntimeError(f"after its import, no trial can be drawn: {error}") from None
+                message = f"the inputs cannot be drawn once the candidate is imported: {error}"
+                raise RuntimeError(message) from None
 
     def _import(self, candidate: Candidate, request: wire.Load) -> type[nn.Module]:
         problem = self._problem if request.spec else None

@@ -67,7 +67,9 @@ class TamperCheck:
                 where = getattr(owner, "__name__", "")
                 raise VerdictError.of(Status.REJECTED, code, f"it replaced {where}.{name}")
         if has_active_mode():
-            message = "it left a mode active, through which all later calls of PyTorch would pass"
+            message = (
+                "it left a PyTorch function or dispatch mode active, which sees all later calls"
+            )
             raise VerdictError.of(Status.REJECTED, _HARNESS, message)
 
 

@@ -47,6 +47,6 @@ def _require_gpu(device: Device) -> None:
     if device == "cuda":
         with closing(ProcessWorker(Limits(_LIMIT_S))) as worker:
             try:
-                worker.call("card", TryGpu())
+                worker.call("GPU test", TryGpu())
             except VerdictError as error:
-                raise MachineError(f"the card does not answer: {error}") from None
+                raise MachineError(f"the GPU does not respond: {error}") from None

@@ -78,7 +78,8 @@ class ProcessWorker(Worker):
             return cast(ReplyT, request.reply.model_validate(self._receive_reply(stage)))
         except ValidationError:
             self.close()
-            raise VerdictError.of(Status.CRASHED, "died", f"{stage}: garbled reply") from None
+            message = f"the process sent an invalid reply in the {stage} stage"
+            raise VerdictError.of(Status.CRASHED, "died", message) from None
         except BaseException:
             self.close()
             raise
