@@ -397,9 +397,9 @@ def test_the_line_of_commits_follows_a_merge_to_where_the_good_one_is(git):
 
 
 def test_a_spec_depends_on_what_it_names_and_imports_however_late(git):
-    lazy = """def f(card):
+    lazy = """def f(gpu):
         from pkg.deep import tables
-        open('../data/table.bin'), open(f'tuning/{card}.json'), import_module('backends.hopper')"""
+        open('../data/table.bin'), open(f'tuning/{gpu}.json'), import_module('backends.hopper')"""
     files = {CANDIDATE: lazy, "pkg/deep/tables.py": "import far"}
     files |= dict.fromkeys(["kernel/k.cu", "data/table.bin", "pkg/__init__.py", "far.py"], "")
     files |= dict.fromkeys(["pkg/tuning/h100.json", "backends/hopper.py"], "")

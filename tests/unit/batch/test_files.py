@@ -88,7 +88,7 @@ def test_results_go_on_after_an_editor_has_saved_them_and_have_one_writer(tmp_pa
         (GOOD.replace("a_problem.py", "matmull"), "did you mean `matmul`"),
         (GOOD.replace('"a.py"', '["a.py"]'), "`candidate` must be a line of text"),
         (GOOD.replace("a.py", r"a\ud800.py"), "`candidate` must be a line of text"),
-        (GOOD.replace("}", ', "dtype": "int8"}'), "`dtype` must be float64"),
+        (GOOD.replace("}", ', "dtype": "int8"}'), "dtype must be float64"),
         ('{"id":' + "[" * 9000, ":1: n"),
         ("{" + "x" * 20_000, "at most 16384 characters"),
     ],
