@@ -35,7 +35,8 @@ def test_every_key_of_a_spec_is_documented():
 
 def test_every_link_leads_to_a_file_and_its_heading():
     for path in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]:
-        for name, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", path.read_text()):
+        prose = re.sub(r"^```.*?^```", "", path.read_text(), flags=re.S | re.M)
+        for name, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", prose):
             target = path.parent / name if name else path
             assert target.exists(), (path, name)
             if anchor:

@@ -33,7 +33,8 @@ def test_the_tutorial_ends_as_it_says(tmp_path):
         return done.stdout
 
     def edit(name, old, new):
-        assert old in (text := (tmp_path / name).read_text())
+        text = (tmp_path / name).read_text()
+        assert old in text
         (tmp_path / name).write_text(text.replace(old, new))
 
     said = run(test := next(commands), 1)

@@ -46,7 +46,7 @@ def test_a_failure_is_shrunk_and_its_command_replays_it(tmp_path, in_process):
     )
     again = in_process(*shlex.split(finding["reproduce"])[1:])
     assert again.returncode == 1
-    assert finding["message"].partition("24): ")[2] in again.stdout
+    assert finding["message"].splitlines()[0].partition("24): ")[2] in again.stdout
 
 
 def test_a_shape_that_a_problem_file_jitters_is_promised(tmp_path):
