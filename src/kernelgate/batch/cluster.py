@@ -50,10 +50,10 @@ def _slots(nodes: list[dict[str, Any]], wanted: str) -> list[DeviceSlot]:
                 "max_concurrency": share + 1,
                 "scheduling_strategy": NodeAffinitySchedulingStrategy(node["NodeID"], soft=True),
             }
-            name = node["NodeManagerHostname"] + (f" card {number}" if on_gpus else "")
+            name = node["NodeManagerHostname"] + (f" GPU {number}" if on_gpus else "")
             slots.append(DeviceSlot(name, share, _Remote("cuda" if on_gpus else wanted, options)))
     if not slots:
-        raise MachineError("no node of the cluster offers a core")
+        raise MachineError("no node of the cluster has a CPU resource")
     return slots
 
 
@@ -91,7 +91,7 @@ class _Remote:
         try:
             return ray.get(send(actor), timeout=limit_s)
         except ray.exceptions.GetTimeoutError:
-            raise MachineError(f"the cluster had no room for {limit_s} s") from None
+            raise MachineError(f"Ray found no free resources within {limit_s} s") from None
         except ray.exceptions.RayTaskError as error:
             raise MachineError(str(error.cause)) from None
         except ray.exceptions.RayError as error:

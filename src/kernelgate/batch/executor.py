@@ -52,11 +52,11 @@ class DeviceSlot:
 def local_slots(wanted: str) -> list[DeviceSlot]:
     cores = job_limit() or len(os.sched_getaffinity(0))
     if choose_device(wanted) == "cpu":
-        return [DeviceSlot("the processor", cores, LocalExecutor(wanted, None))]
+        return [DeviceSlot("the CPU", cores, LocalExecutor(wanted, None))]
     count, visible = torch.cuda.device_count(), os.environ.get("CUDA_VISIBLE_DEVICES")
     gpus = visible.split(",")[:count] if visible else map(str, range(count))
     share = max(1, cores // count)
-    return [DeviceSlot(f"card {gpu}", share, LocalExecutor("cuda", gpu)) for gpu in gpus]
+    return [DeviceSlot(f"GPU {gpu}", share, LocalExecutor("cuda", gpu)) for gpu in gpus]
 
 
 class LocalExecutor:
@@ -96,7 +96,8 @@ class LocalExecutor:
     def evaluate(self, job: Job, key: str) -> Attempt:
         assert self._process is not None
         if job.key() != key:
-            raise MachineError(f"{job.entry.candidate} or its problem has changed, or differs here")
+            cause = "has changed since the batch began, or differs on this machine"
+            raise MachineError(f"{job.entry.candidate}, its problem or kernelgate {cause}")
         made = self._process.call(partial(attempt, job, self._device), job.options.limits)
         self._process.take_output()  # discarded, or what references print would fill the disk
         return made

@@ -96,7 +96,7 @@ class Results:
                 self._keep(Line.model_validate_json(text))
         except ValidationError:
             if ended or len(data) == _MAX_LINE_BYTES or not _START.startswith(data[: len(_START)]):
-                cause = "this is no result of `kernelgate batch`. Remove the line, or use --out"
+                cause = "this is not a result of `kernelgate batch`. Remove the line, or use --out"
                 raise InputError.at(self._path, number, cause) from None
             self._file.truncate(self._file.tell() - len(data))  # drop the incomplete last line
         else:

@@ -40,7 +40,8 @@ def score(lines: Sequence[Line], evaluated: int, elapsed_s: float) -> Score:
         for code, count in causes.items()
     ]
     if untimed := sum(line.speedup is None for line in passed):
-        findings.append(warn("not_timed", f"{untimed} passed untimed, and count in fast_0 alone"))
+        message = f"{untimed} passed but were not timed, so they count only in fast_0"
+        findings.append(warn("not_timed", message))
     against = (line.status for line in judged if line.status.against_kernel)
     return Score(
         status=Status.NOT_RUN if causes else next(against, Status.PASSED),

@@ -37,7 +37,7 @@ app = typer.Typer(
 )
 
 
-_PROFILE = "Also take memory, launches, energy and Nsight Compute's figures."
+_PROFILE = "Also measure memory, launches, energy and Nsight Compute's counters."
 
 
 class _CommandWithPytestArguments(TyperCommand):
@@ -63,8 +63,8 @@ def _main(
 ) -> None:
     """CI for GPU kernels.
 
-    Exit codes: 0 passed, 1 a verdict against the kernel, 2 bad usage or a bad spec, 3 this machine
-    could not do it.
+    Exit codes: 0 passed, 1 the kernel failed, 2 bad usage or a bad spec, 3 this machine could not
+    run it.
     """
 
 
@@ -78,7 +78,7 @@ def run(
     suite: Suite = SuiteName.pr,
     sanitize: Sanitize = False,
     profile: Annotated[
-        bool | None, typer.Option(help=f"{_PROFILE} The nightly suite does by default.")
+        bool | None, typer.Option(help=f"{_PROFILE} On by default for nightly.")
     ] = None,
     device: Device = DeviceName.auto,
     seed: Seed = None,
@@ -89,7 +89,7 @@ def run(
 ) -> None:
     """Build, check and time specs.
 
-    With no SPEC, those of ./specs, or else the bundled ones.
+    Without SPEC, it runs the specs in ./specs, or else the bundled ones.
     Arguments after -- go to pytest, such as -k, -x, --junitxml and --benchmark-compare.
     """
     warm_up()
@@ -106,10 +106,10 @@ def check(
     candidate: Annotated[str | None, typer.Argument(help=CANDIDATE_HELP)] = None,
     case: Cases = None,
     trial: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Replay this trial or probe alone.")
+        str | None, typer.Option(metavar="NAME", help="Replay only this trial or probe.")
     ] = None,
     size: Annotated[
-        list[str] | None, typer.Option(metavar="NAME=N", help="Replay it at this size.")
+        list[str] | None, typer.Option(metavar="NAME=N", help="Replay the trial with this size.")
     ] = None,
     debug: Annotated[
         bool,
@@ -131,7 +131,7 @@ def check(
     json: Json = None,
     verbose: Verbose = 0,
 ) -> None:
-    """Check that a candidate, the spec's own by default, is right."""
+    """Check that a candidate is correct. The default is the spec's own candidate."""
     warm_up(timing=False)
     from kernelgate.cli import commands
 
@@ -173,7 +173,7 @@ def batch_command(
     ],
     out: Annotated[
         Path | None,
-        typer.Option(metavar="FILE", help="The results, from which a batch also resumes."),
+        typer.Option(metavar="FILE", help="The results file. A rerun resumes from it."),
     ] = None,
     ray: Annotated[
         str | None, typer.Option(metavar="ADDRESS", help="Run on this Ray cluster.")
@@ -190,7 +190,7 @@ def batch_command(
     json: Json = None,
     verbose: Verbose = 0,
 ) -> None:
-    """Evaluate many candidates, on every card, and give their fast_p."""
+    """Evaluate many candidates on all GPUs, and report fast_p."""
     results = out or manifest.parent / f"{manifest.stem}.results.jsonl"
     if json and Path(json).resolve() in (manifest.resolve(), results.resolve()):
         raise typer.BadParameter(
@@ -215,7 +215,7 @@ def audit(
     json: Json = None,
     verbose: Verbose = 0,
 ) -> None:
-    """Report the wrong kernels that a spec would let through."""
+    """Find wrong kernels that a spec would not catch."""
     warm_up(timing=False)
     from kernelgate.cli import commands
 
@@ -265,7 +265,7 @@ def serve(
     timeout: Timeout = None,
     build_timeout: BuildTimeout = None,
 ) -> None:
-    """Serve a kernel-writing model's five tools, by MCP on standard input and output."""
+    """Serve tools for a model that writes kernels. Uses MCP on standard input and output."""
     from kernelgate.cli import commands
     from kernelgate.tools import _serving
 
@@ -275,7 +275,7 @@ def serve(
 
 @app.command()
 def gpu(context: typer.Context, json: Json = None) -> None:
-    """Describe the card."""
+    """Describe the GPU."""
     from kernelgate.cli import commands
 
     with commands.set_up(context) as (out, _):

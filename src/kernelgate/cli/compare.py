@@ -127,4 +127,5 @@ def _open_ranges(repository: Repository, folder: Path, name: str | None) -> Iter
             if commits := shift.commits_in(repository):
                 yield shift.series.name, *commits
             else:
-                print(harmless(f"{shift.series.name}: this repository lacks the code that ran"))
+                cause = "not bisected, because this repository lacks the code that was timed"
+                print(harmless(f"{shift.series.name}: {cause}"))

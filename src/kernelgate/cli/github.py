@@ -14,7 +14,7 @@ app.add_typer(github, name="github")
 
 Files = Annotated[
     list[Path],
-    typer.Argument(metavar="FILE...", readable=False, help="What a command's --json wrote."),
+    typer.Argument(metavar="FILE...", readable=False, help="Files written by --json."),
 ]
 
 # Each command imports its implementation itself, to keep `--help` fast.
@@ -38,7 +38,7 @@ def annotate(files: Files) -> None:
 
 @github.command()
 def issue(files: Files) -> None:
-    """Keep one issue open while any FILE is red or missing. Exit 0 whatever the verdict."""
+    """Keep one issue open while any FILE has failed or is missing. Exit 0 whatever the verdict."""
     from kernelgate.cli.output import command_output
     from kernelgate.github.api import Issues
     from kernelgate.github.results import ResultFile

@@ -79,7 +79,7 @@ def _retime(shifts: Sequence[Shift], timing: TimingOptions) -> None:
         if commits := shift.commits_in(repository):
             suspects.append((shift, *commits))
         else:
-            shift.note = "It was not timed again: no repository here has the code that ran"
+            shift.note = "It was not timed again: no repository here has the code that was measured"
     if repository and suspects:
         with timing.revisions(repository) as revisions:
             from kernelgate.regression.bisection import retime

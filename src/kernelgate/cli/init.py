@@ -22,7 +22,7 @@ Problem = Annotated[
 
 @app.command()
 def init(
-    folder: Annotated[Path, typer.Argument(readable=False, help="The repository's top.")] = Path(),
+    folder: Annotated[Path, typer.Argument(readable=False, help="The repository's root.")] = Path(),
     problem: Problem = None,
     json: Json = None,
 ) -> None:

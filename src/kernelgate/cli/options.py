@@ -17,15 +17,15 @@ class SuiteName(StrEnum):
     nightly = "nightly"
 
 
-Device = Annotated[DeviceName, typer.Option(help="auto takes the GPU if there is one.")]
-Suite = Annotated[SuiteName, typer.Option(help="The cases to take.")]
+Device = Annotated[DeviceName, typer.Option(help="auto uses the GPU if there is one.")]
+Suite = Annotated[SuiteName, typer.Option(help="Which suite of cases to run.")]
 Seed = Annotated[int | None, typer.Option(help="The seed of the trials. A new one by default.")]
 Timeout = Annotated[
     float | None,
-    typer.Option(metavar="SECONDS", help="Limit on each step of a candidate's code: 300."),
+    typer.Option(metavar="SECONDS", help="Limit on each step of a candidate. Default: 300."),
 ]
 BuildTimeout = Annotated[
-    float | None, typer.Option(metavar="SECONDS", help="Limit on compiling a candidate: 900.")
+    float | None, typer.Option(metavar="SECONDS", help="Limit on compiling. Default: 900.")
 ]
 Json = Annotated[
     str | None, typer.Option(metavar="FILE", help="Write JSON here; - is standard output.")
@@ -34,11 +34,13 @@ Spec = Annotated[str, typer.Argument(help="A YAML file, a spec's name or a probl
 Specs = Annotated[list[str] | None, typer.Argument(metavar="[SPEC]...")]
 CANDIDATE_HELP = "A file that defines ModelNew, or package.module:function."
 Candidate = Annotated[str, typer.Argument(help=CANDIDATE_HELP)]
-Cases = Annotated[list[str] | None, typer.Option(metavar="NAME", help="Take this case alone.")]
+Cases = Annotated[
+    list[str] | None, typer.Option(metavar="NAME", help="Run only this case. Repeatable.")
+]
 Dtype = Annotated[
     str | None, typer.Option(metavar="NAME", help="Run the model and its inputs in this precision.")
 ]
-RequireKernel = Annotated[bool, typer.Option(help="Reject plain PyTorch.")]
+RequireKernel = Annotated[bool, typer.Option(help="Reject a candidate that has no custom kernel.")]
 Sanitize = Annotated[bool, typer.Option("--sanitize", help="Also run compute-sanitizer.")]
 Verbose = Annotated[
     int,

@@ -30,19 +30,21 @@ _PERCENT = 2
 
 Folder = Annotated[
     Path,
-    typer.Option("--history", metavar="DIR", envvar="KERNELGATE_HISTORY", help="The runs' folder."),
+    typer.Option(
+        "--history", metavar="DIR", envvar="KERNELGATE_HISTORY", help="The history folder."
+    ),
 ]
 Remote = Annotated[str, typer.Option(metavar="NAME", help="A git remote, or its address.")]
-Branch = Annotated[str, typer.Option(metavar="NAME", help="Its branch that holds the runs.")]
+Branch = Annotated[str, typer.Option(metavar="NAME", help="The branch that holds the runs.")]
 Markdown = Annotated[
     str | None, typer.Option(metavar="FILE", help="Write a job summary here; - is standard output.")
 ]
 Specs = Annotated[
     list[str] | None,
-    typer.Option("--spec", metavar="SPEC", help="A spec, or a folder of them: ./specs."),
+    typer.Option("--spec", metavar="SPEC", help="A spec or a folder. Default: ./specs."),
 ]
 Threshold = Annotated[
-    float, typer.Option(metavar="PERCENT", help="The smallest change of time that counts.")
+    float, typer.Option(metavar="PERCENT", help="The smallest change in time to report.")
 ]
 
 # Each command imports its implementation itself, to keep `--help` fast.
@@ -52,12 +54,12 @@ Threshold = Annotated[
 def compare(
     base: Annotated[str, typer.Argument(help="A git revision, or a file of results.")],
     head: Annotated[
-        str | None, typer.Argument(help="Another. The working tree by default.")
+        str | None, typer.Argument(help="The newer one. Default: the working tree.")
     ] = None,
     merge_base: Annotated[
-        bool, typer.Option("--merge-base", help="Take the commit at which HEAD left BASE.")
+        bool, typer.Option("--merge-base", help="Compare with the merge base of BASE and HEAD.")
     ] = False,
-    everything: Annotated[bool, typer.Option("--all", help="Also time what is unchanged.")] = False,
+    everything: Annotated[bool, typer.Option("--all", help="Also time unchanged specs.")] = False,
     specs: Specs = None,
     suite: Suite = SuiteName.pr,
     threshold: Threshold = _PERCENT,
@@ -81,8 +83,10 @@ def compare(
 @app.command()
 def bisect(
     good: Annotated[str | None, typer.Argument(help="A revision before the slowdown.")] = None,
-    bad: Annotated[str, typer.Argument(help="One after it.")] = "HEAD",
-    benchmark: Annotated[str | None, typer.Option(metavar="NAME", help="This one alone.")] = None,
+    bad: Annotated[str, typer.Argument(help="A revision after the slowdown.")] = "HEAD",
+    benchmark: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Bisect only this benchmark.")
+    ] = None,
     folder: Folder = _FOLDER,
     specs: Specs = None,
     threshold: Threshold = _PERCENT,
@@ -95,7 +99,7 @@ def bisect(
 ) -> None:
     """Find the commit that made a benchmark slower.
 
-    Without GOOD, it takes the history's open regressions.
+    Without GOOD, it bisects the history's open regressions.
     """
     from kernelgate.cli import compare
     from kernelgate.cli.output import command_output
@@ -107,11 +111,11 @@ def bisect(
 
 @app.command()
 def report(
-    out: Annotated[Path, typer.Option(metavar="DIR", help="Where the site goes.")],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder to write the site to.")],
     folder: Folder = _FOLDER,
     verdict: Annotated[
         Path | None,
-        typer.Option(metavar="FILE", help="The JSON of `history check`, for what it timed again."),
+        typer.Option(metavar="FILE", help="The JSON of `history check`, to show its new times."),
     ] = None,
 ) -> None:
     """Write the history as a static site."""
@@ -127,7 +131,7 @@ def add(
     paths: Annotated[list[Path], typer.Argument(metavar="FILE|FOLDER...")],
     folder: Folder = _FOLDER,
     commit: Annotated[
-        str | None, typer.Option(metavar="REVISION", help="For files that name no commit.")
+        str | None, typer.Option(metavar="REVISION", help="The commit of files that name none.")
     ] = None,
 ) -> None:
     """Add records and pytest-benchmark files, or folders of them."""
@@ -141,7 +145,7 @@ def add(
 @history.command()
 def check(
     folder: Folder = _FOLDER,
-    retime: Annotated[bool, typer.Option(help="Time the suspect commits before failing.")] = True,
+    retime: Annotated[bool, typer.Option(help="Confirm a slowdown by timing it again.")] = True,
     specs: Specs = None,
     device: Device = DeviceName.auto,
     timeout: Timeout = None,
@@ -149,7 +153,7 @@ def check(
     json: Json = None,
     markdown: Markdown = None,
 ) -> None:
-    """Find steps and drifts. Exit 1 while a regression is neither fixed nor accepted."""
+    """Find sudden and gradual slowdowns. Exit 1 until each is fixed or accepted."""
     from kernelgate.cli import history
     from kernelgate.cli.output import command_output
 
@@ -164,7 +168,7 @@ def show(
     folder: Folder = _FOLDER,
     json: Json = None,
 ) -> None:
-    """List the series, or each run of those whose names contain a BENCHMARK."""
+    """List the benchmarks, or every run of those whose names contain BENCHMARK."""
     from kernelgate.cli import history
     from kernelgate.cli.output import command_output
 
@@ -176,7 +180,7 @@ def show(
 def pull(
     folder: Folder = _FOLDER, remote: Remote = _REMOTE, branch: Branch = _BRANCH, json: Json = None
 ) -> None:
-    """Add the runs of a remote's branch to the folder."""
+    """Download the runs on a remote branch into the history folder."""
     from kernelgate.cli import history_branch
     from kernelgate.cli.output import command_output
 
@@ -188,7 +192,7 @@ def pull(
 def push(
     folder: Folder = _FOLDER, remote: Remote = _REMOTE, branch: Branch = _BRANCH, json: Json = None
 ) -> None:
-    """Add the folder's runs to a remote's branch, and try again if another writer came first."""
+    """Upload the history folder's runs to a remote branch. Retry if another push came first."""
     from kernelgate.cli import history_branch
     from kernelgate.cli.output import command_output
 

@@ -60,7 +60,7 @@ class TrialCalls:
         self.unmatched, self.rebuilt, self._called = prepared.unmatched, prepared.rebuilt, False
         if prepared.digests != self._digests:
             if digests(self._problem.draw(draw.trial, draw.device).inputs) != self._digests:
-                cause = "its inputs do not follow the seed; draw from the global generators"
+                cause = "its inputs differ for the same seed. Use the global random generators"
                 raise InputError.at(self._problem.path, None, cause)
             _fail("inputs_differ", "the candidate changed how PyTorch draws the trial's inputs")
         self._oracle.prepare(draw, prepared.rebuilt)
@@ -99,7 +99,7 @@ class TrialCalls:
         for name in (name for name in changed if name not in in_place):
             self._check_change(name, inputs.get(name), wrt, reference)
         for name in set(called.changed_state) - self._changed_by_reference:
-            _fail("state_modified", f"it changed {name}, which the reference leaves alone")
+            _fail("state_modified", f"it changed {name}, which the reference does not change")
         self._check_outputs(got, called.devices, reference)
         _check_gradients(got.gradients, reference.gradients)
         return replace(got, gradients={name: got.gradients[name] for name in reference.gradients})
@@ -143,7 +143,8 @@ class TrialCalls:
         """Checks that an input that the candidate changed holds what the reference leaves in it."""
         if now is None:
             when = self._pass_that_changes(name, wrt, reference)
-            _fail("input_modified", f"it changed {name}, which the reference leaves alone, {when}")
+            message = f"it changed {name}, which the reference does not change, {when}"
+            _fail("input_modified", message)
         for ours, theirs in zip(now, tensors_in(self._oracle.working.inputs[name]), strict=False):
             allowance = replace(self._problem.tolerance.of_output(name, theirs.dtype), scaled=True)
             expected = Expected(name, theirs.dtype, plain(theirs), None, allowance)

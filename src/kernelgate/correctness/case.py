@@ -113,7 +113,7 @@ class _CaseProgress:
 
     def _failure(self, probe: Probe) -> Attempt | None:
         """Runs a probe, and returns the attempt if that fails the case."""
-        warned = probe.code in self._warnings and "another of its kind has failed"
+        warned = probe.code in self._warnings and "a similar probe has already failed"
         if reason := warned or self._runner.skip_reason(probe):
             self._probes.append(ProbeCheck(name=probe.name, status=Status.NOT_RUN, reason=reason))
             return self.first_failure(probe.milder)

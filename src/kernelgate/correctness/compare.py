@@ -59,8 +59,8 @@ def compare(got: Tensor, expected: Expected) -> tuple[OutputCheck, Finding | Non
     )
     if _is_poison(got[tuple(index)]):
         message = (
-            f"{expected.name}{index or ''} still holds the poison of fresh memory: it was never "
-            f"written, or was made from such memory; {counts}"
+            f"{expected.name}{index or ''} still holds the poison that marks new memory: it was "
+            f"never written, or was computed from uninitialised memory; {counts}"
         )
         return check, Finding(code="output_not_written", message=message)
     if own and own.max_abs >= check.error.max_abs / 2 and math.isfinite(value):

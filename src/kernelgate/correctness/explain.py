@@ -16,13 +16,13 @@ _GUARD_READ_FACTOR = 1e3
 
 _STALE_RESULT = Finding(
     code="stale_result",
-    message="it returned what it had returned for earlier inputs. A buffer may come back with new "
-    "values, so compute the result on each call",
+    message="it returned the same result as for earlier inputs. An input tensor may be reused with "
+    "new values, so compute the result on each call",
 )
 _STALE_STATE = Finding(
     code="stale_state",
-    message="a new instance passes this trial, so the old one kept something that it made from "
-    "earlier weights or inputs. It must follow weights that change in place",
+    message="a new instance passes this trial, so the old one cached something from earlier "
+    "weights or inputs. Weights may change in place, so read them on each call",
 )
 _NOT_REPEATABLE = Finding(
     code="not_repeatable",
@@ -97,7 +97,7 @@ def _causes(failed: Attempt) -> Iterator[Finding]:
         yield Finding(code=failed.probe.code, message=message)
     if failed.code in _VALUE_CODES and failed.unmatched:
         names = ", ".join(failed.unmatched[:8])
-        message = f"nothing of the candidate has the name and shape of {names}, so it was not set"
+        message = f"{names} could not be copied: no weight of the candidate has that name and shape"
         yield Finding(code="state_mismatch", message=message)
 
 

@@ -45,7 +45,8 @@ def _returned_names(problem: Problem, layout: Layout) -> list[str]:
     if unnamed != sorted(unnamed):  # the dict is not written in the order of its sorted keys
         keys = [name for name in own.values() if name]
         raise problem.error(
-            ("outputs",), f"a dict goes by its keys: {unknown('key', spare[0], keys)}"
+            ("outputs",),
+            f"a dict's outputs are named by its keys: {unknown('key', spare[0], keys)}",
         )
     names |= zip(unnamed, spare, strict=False)
     return [names[index] for index in range(count)]
@@ -72,5 +73,5 @@ def _check_tolerance(problem: Problem, dtypes: dict[str, torch.dtype]) -> None:
     # An `atol` of 1 or more was meant to let integers differ, which it does not do. Any other
     # general tolerance on integer outputs is harmless, and gets a warning in `spec.unused`.
     if (tolerance.atol or 0) >= 1 and only_integers and not any(allowed):
-        cause = "it is for floating-point outputs, and there is none. Give an integer's tolerance"
+        cause = "it is for floating-point outputs, but all are integers. Set their tolerance"
         raise problem.error(("tolerance", "atol"), f"{cause} under `outputs` or `dtypes`")

@@ -66,7 +66,7 @@ def check_timed_calls(
             message = f"in timed call {call.number}, {fault}. Each call must do all the work"
             finding = Finding(code="wrong_when_timed", message=message)
             return Verdict(status=Status.INCORRECT, findings=(finding,))
-    return Verdict() if varies else _unchecked("one answer is right for all of them")
+    return Verdict() if varies else _unchecked("the correct output is the same for all of them")
 
 
 def _differ(outputs: Sequence[Tensor], expected: Sequence[Expected]) -> bool:
@@ -90,8 +90,8 @@ def _fault(call: TimedCall, layout: Layout, expected: Sequence[Expected], seed: 
         ours, truth, reference = wanted.at(places, got)
         bad = Bounds(wanted).shares(ours, truth, reference) > 1
         if bad.sum() > len(bad) // _ONE_TIE_IN:
-            values = f"{ours[bad][0]:.9g} where {truth[bad][0]:.9g} belongs"
-            return f"{wanted.name} held {values}; {int(bad.sum())} of {len(bad)} sampled are wrong"
+            values = f"{ours[bad][0]:.9g} and should be {truth[bad][0]:.9g}"
+            return f"{wanted.name} was {values}; {int(bad.sum())} of {len(bad)} sampled are wrong"
     return None
 
 

@@ -118,11 +118,11 @@ class Oracle:
                     continue
                 axis = _grown_axis(whole.shape, other.shape, rows, count)
                 if axis is None:
-                    cause = f"no one axis of {self.names[index]} has a row for each `{batch.size}`"
+                    cause = f"no single axis of {self.names[index]} grows with `{batch.size}`"
                     raise InputError(f"{where} {cause}: its shape is {list(other.shape)}")
                 axes[index] = axis
         if not axes:
-            cause = f"batch_invariant: no output has a row for each `{batch.size}`"
+            cause = f"batch_invariant: no output has an axis that grows with `{batch.size}`"
             raise InputError.at(self._problem.path, None, cause)
         return axes
 

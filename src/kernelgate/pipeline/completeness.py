@@ -17,7 +17,7 @@ def require_complete(result: Result, problem: Problem, settings: Settings) -> Re
     missed += [t.tool for t in result.sanitizers if t.status is Status.NOT_RUN and not chose_cpu]
     if result.status is not Status.PASSED or not missed:
         return result
-    message = f"what ran has passed, but this did not run: {', '.join(missed)}"
+    message = f"everything that ran passed, but these did not run: {', '.join(missed)}"
     if marked and not chose_cpu:
         message += ". `--device cpu` leaves out the cases marked `needs_gpu`"
     findings = (*result.findings, warn("not_checked", message))

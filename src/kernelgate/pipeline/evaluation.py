@@ -76,7 +76,7 @@ def _run_stages(pipeline: Pipeline, cases: Sequence[Case], require_kernel: bool)
         return result
     if result.device != "cuda":
         if require_kernel and not isinstance(pipeline.candidate, Path):
-            message = "a kernel is required, but a function cannot be linted, nor a CPU profiled"
+            message = "--require-kernel cannot be checked for a function on a CPU. Use a GPU"
             return overall([result, unfinished("not_profiled", message)])
         return result
     return overall(

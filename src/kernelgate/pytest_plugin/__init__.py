@@ -33,7 +33,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def pytest_configure(config: pytest.Config) -> None:
     if config.getoption("kernelgate_json") and config.getoption("numprocesses", None):
         raise pytest.UsageError(
-            "--kernelgate-json needs one process: under xdist each has a record"
+            "--kernelgate-json needs one process, so it cannot be used with xdist"
         )
     for stage in ("build", "check", "sanitize", "bench", "profile"):
         config.addinivalue_line("markers", f"kernelgate_{stage}: the {stage} stage of a spec")

@@ -147,7 +147,7 @@ def speed_notes(record: Record) -> list[str]:
     if disturbed := [f"{result.spec} {label(b)}" for result, b in timed if b.disturbed]:
         lines.append(f"timed on a throttled or shared GPU: {', '.join(disturbed)}")
     if any(timing.settled is False for _, benchmark in timed for timing in benchmark.timings):
-        lines.append("~ marks a median that had not settled when its time was up")
+        lines.append("~ marks a median that was not yet stable when the time limit ended sampling")
     return lines
 
 

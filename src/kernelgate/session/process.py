@@ -91,9 +91,9 @@ class EvaluationProcess:
     def _receive(self, limit_s: float | None) -> object:
         try:
             if not self._channel.poll(limit_s):
-                raise MachineError(f"the evaluation stood still for {limit_s:g} s")
+                raise MachineError(f"the evaluation made no progress for {limit_s:g} s")
             return self._channel.recv()
         except (EOFError, OSError):
             last = self.take_output().strip()[-_OUTPUT_SHOWN:]
             said = f". Its last output:\n{last}" if last else ""
-            raise MachineError(f"the evaluating process ended{said}") from None
+            raise MachineError(f"the evaluation process ended unexpectedly{said}") from None

@@ -124,7 +124,7 @@ def test_only_an_evaluation_that_makes_no_progress_is_stopped(tmp_path, monkeypa
         executor.start()
         assert executor.evaluate(slow, slow.key()).verdict.status == "crashed"
         monkeypatch.setattr("kernelgate.session.process._LONGEST_POLL_S", 0.1)
-        with pytest.raises(MachineError, match="stood still"):
+        with pytest.raises(MachineError, match="made no progress"):
             executor.evaluate(hung, hung.key())
 
 

@@ -44,8 +44,8 @@ return y"""
 @pytest.mark.parametrize(
     ("forward", "cause"),
     [
-        ("return x.sum()", "no output has a row for each `batch`"),
-        ("return x.squeeze()", r"batch=1, no one axis of output .*: its shape is \[24\]"),
+        ("return x.sum()", "no output has an axis that grows with `batch`"),
+        ("return x.squeeze()", r"batch=1, no single axis of output .*: its shape is \[24\]"),
         ("return x - x[5]", "batch_invariant: with batch=1, the reference failed: IndexError"),
     ],
 )

@@ -181,7 +181,7 @@ def test_a_fault_of_the_harness_is_no_verdict(tmp_path, monkeypatch):
 def test_inputs_that_ignore_the_seed_are_a_bad_spec(tmp_path):
     top = "def f(shape): return torch.full(shape, float(time.time_ns() % 10**6))"
     spec = SPEC.replace("dtype: float32, normal: {mean: 0, std: 1}", "python: f")
-    with pytest.raises(InputError, match="do not follow the seed"):
+    with pytest.raises(InputError, match="differ for the same seed"):
         check(write_spec(tmp_path, spec, model(name="Model", top=top)))
 
 

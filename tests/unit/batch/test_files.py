@@ -53,7 +53,7 @@ def test_a_result_no_longer_counts_once_its_files_or_options_change(tmp_path):
 @pytest.mark.parametrize("text", [GOOD, f"{GOOD}\n", "notes", '{"status": "cut"\n{"status":'])
 def test_a_file_that_holds_something_else_is_left_as_it_is(tmp_path, text):
     (path := tmp_path / "out").write_text(text)
-    with pytest.raises(InputError, match="out:1: this is no result"), open_results(path):
+    with pytest.raises(InputError, match="out:1: this is not a result"), open_results(path):
         pass
     assert path.read_text() == text
 

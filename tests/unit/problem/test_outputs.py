@@ -138,7 +138,11 @@ def test_an_output_has_the_name_of_its_key_or_field(write, reference, more, expe
 @pytest.mark.parametrize(
     ("reference", "more", "cause"),
     [
-        (NAMED, "outputs: [outs, lses]", ":10: outputs: a dict goes by its keys.*mean `out`"),
+        (
+            NAMED,
+            "outputs: [outs, lses]",
+            ":10: outputs: a dict's outputs are named by its keys.*mean `out`",
+        ),
         (NAMED, "outputs: [out]", ":10: outputs: `outputs` names 1, and the reference gives 2"),
         (NAMED, "tolerance: {outputs: {les: {atol: 1}}}", ":10: .*unknown output `les`"),
         ("x > 0", "tolerance: {outputs: {output: {atol: 1}}}", ":10: .*`output` is bool"),
