@@ -4,6 +4,7 @@ The exceptions are `ops` and `build.derivatives`, which applications import with
 Importing this module must stay quick, and must not start CUDA.
 """
 
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -20,6 +21,7 @@ tree_leaves = _pytree.tree_leaves
 disable_dynamo = _disable_dynamo  # imports Dynamo only when the wrapped function is first called
 
 DYNAMO_MODULE = "torch._dynamo"
+COMPILED_PREFIX = "_orig_mod."  # `torch.compile` adds it to the names of a module's parameters
 SET_GRAD_ENABLED = "torch._set_grad_enabled"  # its name as a `TorchFunctionMode` sees it
 SPIN_FUNCTION = "_sleep"  # the function of `torch.cuda` that `spin_gpu` calls
 MODULE_CONTAINERS = ("_parameters", "_buffers", "_modules")  # attributes of every `nn.Module`
@@ -82,6 +84,25 @@ def version_of(tensor: torch.Tensor) -> int:
 
 def distributions_validate_arguments() -> bool:
     return Distribution._validate_args
+
+
+@contextmanager
+def without_recompile_limit() -> Iterator[None]:
+    """Lets a compiled function meet many shapes, where Dynamo would fall back to eager or raise.
+
+    The new versions would count against the limit afterwards, so Dynamo's caches are then cleared.
+    """
+    if (dynamo := sys.modules.get(DYNAMO_MODULE)) is None:
+        yield
+        return
+    counts = dynamo.utils.counters["stats"]
+    before = counts["unique_graphs"]
+    try:
+        with dynamo.config.patch(recompile_limit=1 << 20, accumulated_recompile_limit=1 << 20):
+            yield
+    finally:
+        if counts["unique_graphs"] > before:
+            dynamo.reset()
 
 
 def seed_cuda(seed: int) -> None:

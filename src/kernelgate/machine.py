@@ -33,7 +33,7 @@ def why_no_gpu() -> str | None:
 
 
 def choose_device(wanted: str) -> Device:
-    reason = why_no_gpu()
+    reason = None if wanted == "cpu" else why_no_gpu()
     if reason and wanted == "cuda":
         raise NeedsGpuError(f"no GPU: {reason}")
     return "cpu" if reason or wanted == "cpu" else "cuda"
@@ -156,10 +156,11 @@ def describe_gpu() -> Gpu:
     )
 
 
-def describe_environment() -> Environment:
+def describe_environment(with_gpu: bool = True) -> Environment:
+    """Describing the GPU initialises CUDA, after which this process cannot fork and use it."""
     gpu, reason = None, None
     try:
-        gpu = describe_gpu()
+        gpu = describe_gpu() if with_gpu else None
     except MachineError as error:
         reason = str(error)
     return Environment(

@@ -1,6 +1,9 @@
 """`assert_correct`, as a maintainer would call it from a test."""
 
 import ast
+import ctypes
+import dataclasses
+import itertools
 import random
 import re
 from functools import partial
@@ -186,6 +189,8 @@ def test_modules_are_copied_and_their_parameters_can_be_checked():
     ours, theirs = Layer(6, 4), nn.Linear(6, 4)
     weight = ours.weight.clone()
     check(ours, theirs, {"input": normal(5, 6)}, differentiable=["weight"])
+    with pytest.raises(AssertionError, match="no gradient reaches bias"):
+        check(ours, theirs, normal(5, 6).requires_grad_())
     check(lambda x: x @ theirs.weight.T + theirs.bias, theirs, normal(5, 6))
     assert "no gradient reaches bias" in failure(
         ours, theirs, normal(5, 6), differentiable=["bias"]
@@ -283,6 +288,8 @@ def test_the_candidate_keeps_its_threads_while_the_reference_has_one():
         (normal(3), {"dtype": "int8"}, "dtype must be"),
         (3, {}, "inputs: must be a tuple or a dict"),
         ({"y": normal(3)}, {}, "the reference failed: TypeError"),
+        (([normal(3).requires_grad_()],), {}, "`x` requires a gradient, which is checked only"),
+        ((SHARED := normal(3), SHARED), {"in_place": "x"}, "`x` and `input1` are the same memory"),
         (inputs, {"sizes": {"n": 3}}, "the `inputs` function failed"),
         (inputs, {"sizes": SIZES | {"k": 2}}, "unknown argument `k`"),
         (inputs, {"sizes": {"n": 2.5, "d": 3}}, "whole numbers"),
@@ -292,3 +299,57 @@ def test_the_candidate_keeps_its_threads_while_the_reference_has_one():
 def test_bad_usage_is_an_input_error_that_names_the_option(given, options, words):
     with pytest.raises(InputError, match=re.escape(words)):
         check(softmax, reference, given, **options)
+
+
+def test_a_module_must_use_parameters_that_start_as_constants():
+    class Plain(nn.LayerNorm):
+        def forward(self, x):
+            return nn.functional.layer_norm(x, (10,))
+
+    theirs = nn.LayerNorm(10)
+    assert "[parameter_ignored]" in failure(Plain(10), theirs, normal(6, 10))
+    check(nn.LayerNorm(10).forward, theirs, normal(6, 10))
+    check(lambda x: theirs(x), theirs, normal(6, 10))
+
+
+def test_an_inputs_function_keeps_its_own_dtype_and_may_leave_an_output_empty():
+    def make(n, dtype=torch.bfloat16):
+        return torch.randn(n, dtype=dtype), torch.empty(n, dtype=dtype).fill_(next(counter))
+
+    def kernel(x, out):
+        seen.add(x.dtype)
+        out.copy_(x)
+
+    counter = itertools.count()
+    for options, dtype in [({}, torch.bfloat16), ({"dtype": "float16"}, torch.float16)]:
+        seen = set()
+        sizes = {"n": numpy.int64(9)}
+        check(kernel, lambda x, out: out.copy_(x), make, sizes=sizes, in_place="out", **options)
+        assert seen == {dtype}
+
+
+def test_tensors_in_a_dataclass_are_copied_and_watched():
+    given = dataclasses.make_dataclass("Given", ["a"], frozen=True)(normal(5))
+    assert "[input_modified]" in failure(lambda p: p.a.mul_(2), lambda p: p.a * 2, (given,))
+    assert torch.equal(given.a, normal(5))
+
+
+def test_a_probe_that_was_not_promised_leaves_room_for_a_kernel_that_ignores_it():
+    def trusts_its_sizes(x):
+        y = torch.empty(x.shape)
+        ctypes.memset(y.data_ptr(), 0, 4 * 64 * max(x.stride(0), 4096))
+        return y
+
+    with pytest.warns(KernelWarning, match="edge_size|strided_input"):
+        check(trusts_its_sizes, torch.zeros_like, normal(64, 4096))
+
+
+def test_indices_are_never_cut_or_given_gaps_unless_that_is_promised():
+    seen = set()
+
+    def gather(table, indices):
+        seen.add((table.shape, indices.shape, indices.stride()))
+        return table[indices]
+
+    check(gather, lambda table, indices: table[indices], (normal(50, 4), torch.arange(8)))
+    assert seen == {((50, 4), (8,), (1,))}

@@ -8,6 +8,7 @@ from pathlib import Path
 import torch
 
 from kernelgate.correctness.explain import explain, report, warning
+from kernelgate.correctness.precautions import Precautions
 from kernelgate.correctness.probes import Probe, plain_trials, probes_of
 from kernelgate.correctness.runner import Attempt, CheckContext, Runner
 from kernelgate.errors import InputError, MachineError, unknown
@@ -24,6 +25,8 @@ def check_case(context: CheckContext, case: Case) -> CaseCheck:
     """Runs the plain trials and the probes. If one fails, looks for the cause and shrinks it."""
     with _open_runner(context) as runner:
         domain, probes = _probes(context, case)
+        if context.pool.settings.in_process:
+            runner.precautions = Precautions(domain.declared)
         progress = _CaseProgress(runner)
         failed = progress.first_failure([*plain_trials(case, context.seed), *probes])
         verdict = failed.verdict if failed else Verdict()
@@ -67,12 +70,16 @@ def replay_trial(
         known = {one.name: one for probe in probes for one in probe.with_milder()}
         if name not in known:
             raise InputError.at(context.problem.path, None, unknown("trial", name, known))
-        own = context.problem.draw(Trial(case.name, 0, context.seed), context.device).sizes
+        first = context.problem.draw(Trial(case.name, 0, context.seed), context.device)
+        own, precautions = first.sizes, Precautions(context.problem.domain(first).declared)
+        precautions.notice(first, 0)
+        del first
         for size in sizes.keys() - own.keys():
             raise InputError.at(context.problem.path, None, unknown("size", size, own))
         probe, progress = known[name].resized(sizes), _CaseProgress(runner)
         if reason := runner.skip_reason(probe):
             raise InputError.at(context.problem.path, None, f"trial {name} cannot run: {reason}")
+        runner.precautions = precautions if context.pool.settings.in_process else None
         failed = progress.first_failure([probe])
     return progress.check(case, report(context, failed) if failed else Verdict())
 
@@ -128,7 +135,9 @@ class _CaseProgress:
             self._trials.append(attempt.record)
         if probe.promised or status in (Status.PASSED, Status.NOT_RUN, Status.REJECTED):
             return None if attempt.passed else attempt
-        self._warnings[probe.code] = warning(self._runner.context, attempt)
+        self._warnings[probe.code] = said = warning(self._runner.context, attempt)
+        if self._runner.context.has_lost_gpu:
+            raise MachineError(f"a probe has ended this process's CUDA context: {said.message}")
         self._runner.restart()  # the candidate may have corrupted its worker's memory
         return None
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from kernelgate.correctness.calls import STAGE
+from kernelgate.correctness.precautions import Precautions
 from kernelgate.correctness.probes import Probe
 from kernelgate.correctness.snapshot import Snapshot
 from kernelgate.correctness.trial import TrialRun
@@ -91,6 +92,7 @@ class Runner:
         self._worker: Worker | None = None
         self._growing = self._failed = self._waits_for_gpu = False
         self._unmatched: list[str] = []
+        self.precautions: Precautions | None = None  # for a candidate in the caller's process
         self._weights: dict[str, int] = {}
         self._seen: set[int | None] = set()
 
@@ -101,6 +103,8 @@ class Runner:
         usual_ms = _DELAYS_MS[0 if draw.nbytes <= SMALL_TRIAL_BYTES else 1]
         delay_ms = _DELAYS_MS[1] if self._waits_for_gpu else max(usual_ms, delay_ms)
         conditions = replace(probe.conditions, growing=self._growing, delay_ms=delay_ms)
+        if self.precautions:
+            conditions = replace(conditions, slack_bytes=self.precautions.slack_bytes(probe))
         probe = replace(probe, conditions=conditions)
         require_room(draw.nbytes, device, f"{problem.path}:")
         weights, verdict, snapshot = digests(draw.state), Verdict(), None
@@ -118,6 +122,8 @@ class Runner:
         finally:
             self._oracle.release()
         calls = run.calls
+        if self.precautions:
+            self.precautions.notice(draw, run.output_bytes)
         if calls.delay_ran_out and verdict.status is Status.PASSED and not self._waits_for_gpu:
             if delay_ms < _DELAYS_MS[-1]:  # the host was too slow, so the probe has shown nothing
                 return self.attempt(probe, _DELAYS_MS[_DELAYS_MS.index(delay_ms) + 1])
@@ -141,9 +147,8 @@ class Runner:
         variation = probe.trial.variation
         if probe.conditions.stream and self.context.device != "cuda":
             return "streams need a GPU"
-        in_process = self.context.pool.settings.in_process
-        if in_process and probe.conditions.view == "misaligned" and not probe.promised:
-            return "it is not promised, and a misaligned load would end this process"
+        if self.precautions and (reason := self.precautions.skip_reason(probe)):
+            return reason
         if self._failed and self.context.has_lost_gpu:
             return "an earlier error has ended this process's CUDA context"
         if variation.new_constants == "apart" and self._unmatched:

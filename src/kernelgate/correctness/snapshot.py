@@ -1,8 +1,11 @@
 """The tensors of a failed trial, for `--save` and `--debug`."""
 
+import inspect
 import pdb
+import pickle
 import re
 import sys
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from string import Template
@@ -28,6 +31,7 @@ class Snapshot:
     result: dict[str, Tensor]  # empty if the call did not return
     truth: dict[str, Tensor]
     tolerances: dict[str, tuple[float, float]]  # atol and rtol
+    dtypes: dict[str, torch.dtype]  # that the result must have
     gradients: list[str]
     output_gradients: list[Tensor]
 
@@ -45,7 +49,7 @@ def save(snapshot: Snapshot, problem: Problem, candidate: Candidate, folder: Pat
         "in_place": draw.in_place,
         "seeds": {purpose: draw.trial.seed_for(purpose) for purpose in ("constructor", "call")},
     }
-    source, attribute = _location(candidate)
+    source, attribute, data["kernel"] = _location(candidate)
     values = {
         "data": f"{name}.pt",
         "problem": str(problem.path.resolve()) if problem.is_problem_file else None,
@@ -53,6 +57,7 @@ def save(snapshot: Snapshot, problem: Problem, candidate: Candidate, folder: Pat
         "name": attribute,
         "by_name": isinstance(candidate, InMemory) and bool(candidate.keywords),
         "device": draw.device,
+        "paths": _own_paths() if isinstance(candidate, InMemory) else [],
     }
     text = Template(_SCRIPT.read_text("utf-8")).substitute({k: ascii(v) for k, v in values.items()})
     script = folder / f"replay_{name}.py"
@@ -77,11 +82,33 @@ def _failed_trial(inputs: dict[str, Any], result: dict[str, Any], truth: dict[st
     raise AssertionError("look at `inputs`, `result` and `truth`")
 
 
-def _location(candidate: Candidate) -> tuple[str, str]:
-    """The file or the module that has the candidate, and its name there."""
+def _location(candidate: Candidate) -> tuple[str | None, str, bytes | None]:
+    """The candidate's file or module and its name there, or else the candidate itself, pickled."""
     if isinstance(candidate, Path):
-        return str(candidate.resolve()), "ModelNew"
-    file = candidate.file if isinstance(candidate, InMemory) else file_of(candidate)
-    if not file and str(candidate).startswith("torch.ops"):  # importing its package registers it
-        return str(candidate.package), str(candidate).replace(":", ".")
-    return str(file.resolve() if file else candidate.source), candidate.name
+        return str(candidate.resolve()), "ModelNew", None
+    if isinstance(candidate, InMemory):
+        target, file = (
+            candidate.target,
+            getattr(sys.modules.get(str(candidate.source)), "__file__", ""),
+        )
+        top_level = inspect.isfunction(target) and target.__globals__.get(candidate.name) is target
+        if top_level and file and not target.__globals__.get("__package__"):
+            return file, candidate.name, None
+        with suppress(Exception):  # a lambda, a nested function, or an object that holds one
+            if b"__main__" not in (pickled := pickle.dumps(target)):
+                return None, candidate.name, pickled
+        return None, candidate.name, None
+    if str(candidate).startswith("torch.ops"):  # importing its package registers the operator
+        return candidate.package, str(candidate).replace(":", "."), None
+    own = file_of(candidate)
+    return str(own.resolve() if own else candidate.source), candidate.name, None
+
+
+def _own_paths() -> list[str]:
+    """The folders that pytest or the user has added to the import path."""
+    folders = (Path(entry).resolve() for entry in sys.path)
+    return [
+        str(one)
+        for one in folders
+        if not one.is_relative_to(sys.base_prefix) and not one.is_relative_to(sys.prefix)
+    ]

@@ -20,7 +20,7 @@ from kernelgate.problem.batch import Batch
 from kernelgate.problem.definition import Problem, TrialData
 from kernelgate.problem.domain import Variation
 from kernelgate.problem.model_runner import CallResult
-from kernelgate.problem.tensors import bits_of
+from kernelgate.problem.tensors import bits_of, count_bytes
 from kernelgate.record import BatchCheck, Finding, OutputCheck, Status, TrialCheck, VerdictError
 from kernelgate.worker.child.placement import Placement
 from kernelgate.worker.interface import Worker
@@ -55,6 +55,7 @@ class TrialRun:
         self._expected: list[Expected] = []
         self._wrong: list[tuple[torch.Tensor, Expected]] = []
         self.in_values = True
+        self.output_bytes = 0  # of the reference
 
     def run(self) -> None:
         self.calls.prepare()
@@ -126,6 +127,7 @@ class TrialRun:
             },
             truth={one.name: one.truth for one in expected},
             tolerances={one.name: (Bounds(one).atol, one.allowance.rtol) for one in expected},
+            dtypes={one.name: one.dtype for one in expected},
             gradients=[name for name in wrt if f"grad_{name}" in names],
             output_gradients=oracle.working.cotangents(outputs) if wrt else [],
         )
@@ -133,6 +135,7 @@ class TrialRun:
     def _call_reference(self, wrt: Sequence[str]) -> CallResult:
         reference = self.calls.reference(wrt)
         self._wrt, self._expected = wrt, []
+        self.output_bytes = count_bytes(reference.outputs)
         return reference
 
     def _check_values(self, wrt: Sequence[str]) -> tuple[CallResult, CallResult]:

@@ -34,11 +34,12 @@ def make_record(results: Iterable[Result], settings: Settings) -> Record:
     pin_float32()
     results = tuple(results)
     tf32 = any(has_finding(result, TF32) for result in results)
+    with_gpu = settings.device == "cuda" or not settings.in_process
     return Record(
         **dict(overall(results)),
         started=settings.started,
         seed=settings.seed,
-        environment=describe_environment().model_copy(update={"tf32": tf32}),
+        environment=describe_environment(with_gpu).model_copy(update={"tf32": tf32}),
         results=results,
         dtype=settings.dtype,
     )

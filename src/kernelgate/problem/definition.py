@@ -12,7 +12,7 @@ import numpy
 import torch
 from torch import Tensor, nn
 
-from kernelgate._torch_compat import seed_cuda
+from kernelgate._torch_compat import COMPILED_PREFIX, seed_cuda
 from kernelgate.build.command import Command
 from kernelgate.environment import Device
 from kernelgate.errors import InputError
@@ -195,4 +195,5 @@ def state_of(model: nn.Module) -> dict[str, Tensor]:
     if isinstance(model, Function):
         return {}
     state = dict(model.named_parameters()) | dict(model.named_buffers())
-    return {name: tensor for name, tensor in state.items() if not nn.parameter.is_lazy(tensor)}
+    kept = (item for item in state.items() if not nn.parameter.is_lazy(item[1]))
+    return {name.replace(COMPILED_PREFIX, ""): tensor for name, tensor in kept}

@@ -172,7 +172,8 @@ def _contents(value: Any) -> tuple[Kind, dict[Any, Any]]:
         held = {f.name: inspect.getattr_static(value, f.name) for f in dataclasses.fields(value)}
         slots = {n: v.__get__(value) for n, v in held.items() if type(v) is MemberDescriptorType}
         return "dataclass", held | slots
-    hint = ". A spec lists the inputs that a call changes under `in_place`" * (value is None)
+    hint = ". List the inputs that a call changes under `in_place`" * (value is None)
+    hint += ". Convert it with `torch.from_numpy`" * (type(value).__name__ == "ndarray")
     raise NotATensorError(f"forward() returned {type(value).__name__}, not a tensor{hint}")
 
 

@@ -5,10 +5,10 @@ import importlib.util
 import inspect
 import os
 import site
-import sys
 from collections.abc import Callable, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from types import ModuleType
 from typing import Any, Self
@@ -82,19 +82,18 @@ class InMemory(Symbol):
 
     @classmethod
     def of(cls, target: Callable[..., Any], keywords: tuple[str, ...] = ()) -> Self:
-        name = getattr(target, "__qualname__", None) or type(target).__qualname__
-        name = target.__name__ if inspect.isbuiltin(target) else name
-        return cls(getattr(target, "__module__", None) or "", name, target, keywords)
+        owner = getattr(target, "__self__", None)
+        if isinstance(owner, nn.Module) and target.__name__ == "forward":
+            target = owner
+        return cls(getattr(target, "__module__", None) or "", _name_of(target), target, keywords)
 
     def __str__(self) -> str:
         return self.name.rpartition("<locals>.")[2]
 
     @property
-    def file(self) -> Path | None:
-        file = getattr(sys.modules.get(str(self.source)), "__file__", None)
-        return (
-            Path(file) if file and "." not in str(self.source) and "__init__" not in file else None
-        )
+    def is_module(self) -> bool:
+        target = self.target
+        return issubclass(target if isinstance(target, type) else type(target), nn.Module)
 
     def model(self, load: Callable[[Path], ModuleType] = import_file) -> type[nn.Module]:
         """Returns a model class. It copies a module instance, so the caller's is never changed."""
@@ -112,9 +111,7 @@ class InMemory(Symbol):
                     made.register_forward_pre_hook(by_name, with_kwargs=True)
                 return made
 
-        if issubclass(target if isinstance(target, type) else type(target), nn.Module):
-            return Copy
-        return _as_model(target, str(self), names)
+        return Copy if self.is_module else _as_model(target, str(self), names)
 
 
 Candidate = Path | Symbol
@@ -157,6 +154,15 @@ def see_new_packages() -> None:
 
 def _is_dotted(text: str) -> bool:
     return all(part.isidentifier() for part in text.split("."))
+
+
+def _name_of(target: Any) -> str:
+    if isinstance(target, partial):
+        return _name_of(target.func)
+    if inspect.ismethod(target) and isinstance(target.__self__, type):  # such as `Norm.apply`
+        return f"{target.__self__.__qualname__}.{target.__name__}"
+    name = getattr(target, "__name__" if inspect.isbuiltin(target) else "__qualname__", None)
+    return name or type(target).__qualname__
 
 
 def _as_model(found: Any, name: str, keywords: Sequence[str] = ()) -> type[nn.Module]:

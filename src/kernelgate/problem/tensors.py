@@ -1,6 +1,9 @@
 """Finds, copies and checksums the tensors in a model's arguments and results."""
 
+import copy
+import dataclasses
 import hashlib
+from collections import OrderedDict
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -18,7 +21,7 @@ _SAME_WIDTH = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
 def map_tensors(change: Callable[[Tensor], Any], value: Any) -> Any:
-    """Applies `change` to each tensor in `value`, including those in lists, tuples and dicts."""
+    """Applies `change` to each tensor in `value`, also in lists, tuples, dicts and dataclasses."""
     if isinstance(value, Tensor):
         return change(value)
     if type(value) in (list, tuple):
@@ -27,8 +30,14 @@ def map_tensors(change: Callable[[Tensor], Any], value: Any) -> Any:
         return value._replace(data=change(value.data))
     if isinstance(value, tuple) and hasattr(value, "_make"):
         return value._make(map_tensors(change, item) for item in value)
-    if type(value) is dict:
-        return {key: map_tensors(change, item) for key, item in value.items()}
+    if type(value) in (dict, OrderedDict):
+        return type(value)((key, map_tensors(change, item)) for key, item in value.items())
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        changed = copy.copy(value)
+        for field in dataclasses.fields(value):  # this works for a frozen one too
+            item = map_tensors(change, getattr(value, field.name, None))
+            object.__setattr__(changed, field.name, item)
+        return changed
     return value
 
 

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import numpy
 import torch
 
-from kernelgate._torch_compat import keeping_queued_cuda_seed
+from kernelgate._torch_compat import keeping_queued_cuda_seed, without_recompile_limit
 from kernelgate.build import inline
 from kernelgate.precision import keeping_precision
 
@@ -22,6 +22,7 @@ def keeping_caller_state() -> Iterator[None]:
         _lock,
         _keeping_generators(),
         keeping_precision(),
+        without_recompile_limit(),
         torch.inference_mode(False),
         torch.enable_grad(),
     ):

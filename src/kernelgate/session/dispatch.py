@@ -31,7 +31,9 @@ def run_task(name: str, problem: Any, candidate: Any, options: Options, call: st
     if not any(isinstance(one, Source) for one in given):
         return _TASKS[name](task)
     with tempfile.TemporaryDirectory(prefix="kernelgate-", ignore_cleanup_errors=True) as top:
-        folders = [Path(top).resolve() / role for role in ("problem", "candidate")]
+        if options.save:  # the saved script imports them later
+            tasks.make_folder(options.save)
+        folders = [Path(options.save or top).resolve() / role for role in ("problem", "candidate")]
         problem, candidate = (
             write(one, folder) if isinstance(one, Source) else one
             for one, folder in zip(given, folders, strict=True)

@@ -1,13 +1,14 @@
 """Runs a task in the caller's process, for Python callables and for `debug`."""
 
+import re
 from collections.abc import Mapping
-from contextlib import nullcontext
+from contextlib import ExitStack
 from typing import Any
 
 import torch
 
 from kernelgate.errors import MachineError
-from kernelgate.machine import is_context_lost
+from kernelgate.machine import choose_device, is_context_lost
 from kernelgate.problem.symbol import InMemory
 from kernelgate.session.caller_state import keeping_caller_state
 from kernelgate.session.dispatch import run_task
@@ -21,20 +22,24 @@ def run_here(
     task: str, problem: Any, candidate: Any, given: Mapping[str, Any], call: str | None
 ) -> Any:
     """`given` has the options of the call. For a reference function it has a spec's options too."""
-    with keeping_caller_state():
-        if not callable(problem):
-            candidate = InMemory.of(candidate) if callable(candidate) else candidate
-            return run_task(task, problem, candidate, parse_options(given, ACCEPTED[task]), call)
-        of_spec = {k: v for k, v in given.items() if k in KEYWORDS and v is not None}
-        of_call = {name: value for name, value in given.items() if name not in KEYWORDS}
-        options = parse_options(of_call, (*ACCEPTED[task], *KEYWORDS))
-        dtype = options.dtype and precision(options.dtype)
-        if is_context_lost(
-            "cuda" if torch.cuda.is_initialized() and options.device != "cpu" else "cpu"
-        ):
-            raise MachineError("an earlier error has ended this process's CUDA context")
-        loader = CallableLoader(problem, of_spec, options.device, dtype)
-        candidate = loader.candidate(candidate) if callable(candidate) else candidate
-        options = options.model_copy(update={"device": loader.device})
-        with torch.cuda.device(loader.gpu) if loader.gpu else nullcontext():
-            return run_task(task, loader.problem(), candidate, options, call)
+    given, gpu = dict(given), None
+    if found := re.fullmatch(r"cuda:(\d+)", str(given.get("device"))):  # as from `x.device`
+        given["device"], gpu = "cuda", int(found[1])
+    of_spec = {k: given.pop(k) for k in list(given) if k in KEYWORDS and callable(problem)}
+    options = parse_options(given, (*ACCEPTED[task], *(KEYWORDS if callable(problem) else ())))
+    if options.device != "cpu" and torch.cuda.is_initialized() and is_context_lost("cuda"):
+        raise MachineError("an earlier error has ended this process's CUDA context")
+    with keeping_caller_state(), ExitStack() as stack:
+        if gpu is not None and choose_device("cuda"):
+            stack.enter_context(torch.cuda.device(gpu))
+        if callable(problem):
+            chosen = {name: value for name, value in of_spec.items() if value is not None}
+            dtype = options.dtype and precision(options.dtype)
+            loader = CallableLoader(problem, candidate, chosen, options.device, dtype)
+            problem, candidate = loader.problem(), loader.candidate
+            options = options.model_copy(update={"device": loader.device})
+            if loader.gpu and gpu is None:
+                stack.enter_context(torch.cuda.device(loader.gpu))
+        elif callable(candidate):
+            candidate = InMemory.of(candidate)
+        return run_task(task, problem, candidate, options, call)

@@ -39,9 +39,9 @@ class Source:
 
 
 def write(source: Source, folder: Path) -> str:
-    """Writes it into a new folder, whose name is the default for its own, and returns the path."""
+    """Writes it into a folder, whose name is the default for its own, and returns the path."""
     name = source.name or folder.name
     path = folder / (name if name.endswith((".py", ".yaml", ".yml")) else f"{name}.py")
-    folder.mkdir()
+    folder.mkdir(parents=True, exist_ok=True)
     path.write_bytes(source.text.encode(errors="backslashreplace"))
     return str(path)

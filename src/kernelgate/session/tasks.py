@@ -79,7 +79,7 @@ def check(task: Task) -> Record:
     if replay and len(cases) > 1:
         raise InputError("--trial and --size need one case: name it with --case")
     if settings.save:
-        _make_folder(settings.save)
+        make_folder(settings.save)
     with closing(Pipeline(problem, candidate, settings)) as pipeline:
         if not settings.in_process:
             _start_together(pipeline)
@@ -188,7 +188,7 @@ def _start_together(pipeline: Pipeline) -> None:
         pipeline.build()
 
 
-def _make_folder(folder: Path) -> None:
+def make_folder(folder: Path) -> None:
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:

@@ -1,8 +1,6 @@
 """Loads a reference and inputs that are Python objects as a `Problem`."""
 
-import inspect
 from collections.abc import Callable, Mapping
-from contextlib import nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -21,16 +19,17 @@ from kernelgate.problem.definition import (
     ReferenceCache,
     Trial,
     TrialData,
-    seed_everything,
     state_of,
 )
 from kernelgate.problem.domain import USUAL_SCALES, Domain
 from kernelgate.problem.fields import torch_dtype
 from kernelgate.problem.pyfile import as_input_error
-from kernelgate.problem.strides import laid_out_as
+from kernelgate.problem.strides import has_strides, laid_out_as
 from kernelgate.problem.symbol import InMemory
 from kernelgate.problem.tensors import map_tensors, tensors_in
 from kernelgate.spec import keywords
+from kernelgate.spec.callable_inputs import CallableInputs
+from kernelgate.spec.constant_state import constants_of, with_new_constants
 from kernelgate.spec.given_inputs import extents_of, free_inputs, guess_sizes, varied
 from kernelgate.spec.inherited import batch_sizes, size_names, with_sizes
 from kernelgate.spec.ranges import declared_domain, draw_sizes
@@ -38,46 +37,54 @@ from kernelgate.spec.yaml_spec import case_of
 
 
 class CallableLoader:
-    """`options` are those in `keywords.KEYWORDS`, with the `inputs` among them."""
+    """`options` are those in `keywords.KEYWORDS`, with the `inputs` among them.
+
+    `candidate` is a callable, or else whatever names a file. `device` may be `auto`.
+    """
 
     def __init__(
         self,
         reference: Callable[..., Any],
+        candidate: object,
         options: Mapping[str, Any],
         device: str,
         dtype: str | None,
     ) -> None:
-        if "inputs" not in options:
-            raise InputError("a reference that is a callable needs `inputs`")
-        self._options, self._given = options, options["inputs"]
-        self._reference, self._dtype = reference, torch_dtype(dtype) if dtype else None
-        self._generated, self._sizes = callable(self._given), options.get("sizes", {})
-        self._moves = device != "auto"
-        # Where an input generator's tensors go, unless it names a device.
-        self._default_device = choose_device(device if self._generated or self._moves else "cpu")
-        self._names = _parameter_names(reference)
-        self._check_sizes()
-        seed_everything(0)
-        self._first = first = self._inputs(self._sizes)
-        held = state_of(reference).values() if isinstance(reference, nn.Module) else ()
-        on_gpu = [one.device for one in (*tensors_in(first), *held) if one.is_cuda]
-        self.gpu = on_gpu[0] if on_gpu and device != "cpu" else None
-        self.device: Device = "cuda" if self.gpu else self._default_device if self._moves else "cpu"
-        self._batched = self._batched_axes()
-        shapes = {name: [s for s in self._batched if name in self._batched[s]] for name in first}
-        gradients = [n for n, one in first.items() if isinstance(one, Tensor) and one.requires_grad]
-        known = {**options, "sizes": self._sizes or self._batch_extents()}
-        known |= {} if self._sizes else {"jitter": options.get("jitter", 0)}
-        self._document, self._spec = keywords.spec_of(known, shapes, gradients)
-        self._model = self.candidate(reference).model()
+        if "inputs" not in options or candidate is None:
+            raise InputError("a reference that is a callable needs a candidate and `inputs`")
+        self._options, self._dtype = options, torch_dtype(dtype) if dtype else None
+        self._moves, given, init = device != "auto", options["inputs"], options.get("init")
+        default = choose_device(device if callable(given) or self._moves else "cpu")
+        chosen = {"device": default if self._moves else None, "dtype": self._dtype}
+        constructor = size_names(list(init.values()) if isinstance(init, dict) else [], ())
+        self._inputs = inputs = CallableInputs(
+            *(given, options.get("sizes", {}), reference),
+            chosen={name: value for name, value in chosen.items() if value},
+            default_device=default,
+            other_sizes=[size for _, size in constructor],
+        )
+        names = tuple(inputs.first) if inputs.by_name else ()
+        self._reference = InMemory.of(reference, names)
+        self.candidate = InMemory.of(candidate, names) if callable(candidate) else candidate
+        self._model = self._reference.model()
         self._constructed = ReferenceCache(self._model)
 
-    def candidate(self, function: Callable[..., Any]) -> InMemory:
-        """A callable that gets the inputs as the reference does: in order, or by name."""
-        return InMemory.of(function, tuple(self._first) if self._by_name else ())
+        held = _instance_state(self._reference).values()
+        on_gpu = [one.device for one in (*tensors_in(inputs.first), *held) if one.is_cuda]
+        self.gpu = on_gpu[0] if on_gpu and device != "cpu" else None
+        self.device: Device = "cuda" if self.gpu else default if self._moves else "cpu"
+
+        properties = keywords.section(options, "properties")
+        self._batched = inputs.batched_axes() if properties.get("batch_invariant") else {}
+        shapes = {n: [s for s, axes in self._batched.items() if n in axes] for n in inputs.first}
+        sizes = inputs.sizes or {size: extents_of(inputs.first)[size] for size in self._batched}
+        known = {"jitter": {} if inputs.sizes else 0, **options, "sizes": sizes}
+        gradients = [] if "differentiable" in properties else self._requiring_gradients()
+        self._document, self._spec = keywords.spec_of(known, shapes, gradients)
+        self._refuse_shared_memory()
 
     def problem(self) -> Problem:
-        spec, name = self._spec, self.candidate(self._reference).name
+        spec, name = self._spec, str(self._reference)
         sizes = batch_sizes(spec, spec.cases[keywords.CASE])
         batches = tuple(Batch(str(s), self._batched[str(s)], frozenset()) for s in sizes)
         random = keywords.section(self._options, "properties").get("stochastic")
@@ -93,7 +100,7 @@ class CallableLoader:
             domain=self._domain,
             tolerance=spec.tolerance,
             in_memory=True,
-            may_assert=self._may_assert,
+            may_assert=lambda trial: self.device == "cuda" and "unpromised" in trial.variation.name,
             device=self.device,
             outputs=spec.outputs,
             in_place=spec.in_place,
@@ -102,53 +109,40 @@ class CallableLoader:
             error_at_key=self._document.error,
         )
 
-    def _check_sizes(self) -> None:
-        sizes = self._sizes
-        if not (isinstance(sizes, Mapping) and all(type(n) is int for n in sizes.values())):
-            raise InputError(f"sizes: must be a dict of whole numbers, not {sizes!r:.60}")
-        if sizes and not self._generated:
-            raise InputError("sizes: it needs `inputs` to be a function that takes these sizes")
-        asked = inspect.signature(self._given).parameters if self._generated else {}
-        init = self._options.get("init")
-        used = {s for _, s in size_names(list(init.values()) if isinstance(init, dict) else [], ())}
-        self._asked = {
-            *asked,
-            *(sizes if any(p.kind is p.VAR_KEYWORD for p in asked.values()) else ()),
-        }
-        for name in sizes.keys() - self._asked - used:
-            raise InputError(
-                f"sizes: the `inputs` function has an {unknown('argument', name, asked)}"
-            )
+    def _requiring_gradients(self) -> list[str]:
+        """The inputs that require a gradient, and with any, the parameters of both modules."""
+        inputs = self._inputs.first
+        names = [n for n in inputs if any(one.requires_grad for one in tensors_in(inputs[n]))]
+        for name in names:
+            if not (isinstance(inputs[name], Tensor) and inputs[name].is_floating_point()):
+                raise InputError(
+                    f"`{name}` requires a gradient, which is checked only for a real tensor that "
+                    "is an argument of its own. Pass it so, or name the others in `differentiable`"
+                )
+        ours, theirs = _instance_state(self.candidate), _instance_state(self._reference)
+        return names and names + [n for n in theirs if n in ours and theirs[n].requires_grad]
 
-    def _inputs(self, sizes: Mapping[str, int]) -> dict[str, Any]:
-        given = self._given
-        if self._generated:
-            offered = {
-                "device": self._default_device,
-                "dtype": self._dtype or torch.float32,
-                **sizes,
-            }
-            on_gpu = torch.device("cuda") if self._default_device == "cuda" else nullcontext()
-            with as_input_error("the `inputs` function failed:", None), on_gpu:
-                given = given(**{k: v for k, v in offered.items() if k in self._asked})
-        self._by_name = isinstance(given, Mapping)
-        if isinstance(given, Mapping):
-            return dict(given)
-        if not isinstance(given, Tensor | tuple | list):
-            wanted = "a tuple or a dict of arguments, or a function that returns one"
-            raise InputError(f"inputs: must be {wanted}, not {given!r:.60}")
-        values = [given] if isinstance(given, Tensor) else given
-        names = [*self._names, *(f"input{n}" for n in range(len(self._names), len(values)))]
-        return dict(zip(names, values, strict=False))
+    def _refuse_shared_memory(self) -> None:
+        """Each input is copied, so a write into one would no longer change the other."""
+        places = [
+            (name, one.untyped_storage().data_ptr(), one.data_ptr())
+            for name, value in self._inputs.first.items()
+            for one in tensors_in(value)
+            if has_strides(one)
+        ]
+        for name, *place in (one for one in places if one[0] in self._spec.in_place):
+            for other in (other for other, *own in places if own == place and other != name):
+                raise InputError(
+                    f"in_place: `{name}` and `{other}` are the same memory, which the check would "
+                    "not keep. Pass it once, as in `lambda x: kernel(x, x)`"
+                )
 
     def _draw(self, trial: Trial, device: Device) -> TrialData:
-        spec, sizes = self._spec, draw_sizes(self._spec, trial) if self._sizes else {}
+        spec, sizes = self._spec, draw_sizes(self._spec, trial) if self._inputs.sizes else {}
         init = {name: with_sizes(value, sizes) for name, value in spec.init.items()}
         construction = Construction((), init, self._dtype)
         with as_input_error("the reference could not be made:", None):
             model = self._constructed.of(construction, trial, device)
-        if self._generated:
-            seed_everything(trial.inputs_seed)
         target = device if self._moves or device != self.device else None
 
         def copy(tensor: Tensor) -> Tensor:  # the caller's own tensors are never changed
@@ -156,21 +150,18 @@ class CallableLoader:
 
         inputs = {
             name: varied(name, map_tensors(copy, value), trial.variation, self._dtype)
-            for name, value in self._inputs(sizes).items()
+            for name, value in self._inputs.make(sizes, trial.inputs_seed).items()
         }
-        state = {name: tensor.detach() for name, tensor in state_of(model).items()}
+        state, redrawn = with_new_constants(state_of(model), trial)
         tensors = {n: t for n, t in (state | inputs).items() if isinstance(t, Tensor)}
         floating = [name for name, tensor in tensors.items() if tensor.is_floating_point()]
-        for name in spec.properties.differentiable:
-            if name not in floating:
-                raise InputError(
-                    f"differentiable: {unknown('floating-point tensor', name, floating)}"
-                )
+        for name in (name for name in spec.properties.differentiable if name not in floating):
+            raise InputError(f"differentiable: {unknown('floating-point tensor', name, floating)}")
         for name in set(spec.in_place) - tensors.keys():
-            raise InputError(f"in_place: `{name}` is no tensor")
+            raise InputError(f"in_place: `{name}` is no tensor. Pass each tensor as an argument")
         sizes = sizes or extents_of(inputs)
         return TrialData(
-            trial, device, sizes, construction, model, state, inputs, {}, spec.in_place
+            trial, device, sizes, construction, model, state, inputs, redrawn, spec.in_place
         )
 
     def _domain(self, draw: TrialData) -> Domain:
@@ -178,62 +169,29 @@ class CallableLoader:
         stated, chosen = declared_domain(self._spec, draw), self._spec.domain
         free = [] if self._spec.properties.stochastic else free_inputs(draw)
         free = [name for name in free if name not in chosen.scales]
-        centred = [
-            name for name in free if all(map(_has_both_signs, tensors_in(draw.inputs[name])))
-        ]
+        centred = [n for n in free if all(map(_has_both_signs, tensors_in(draw.inputs[n])))]
         promised_views = "views" in chosen.model_fields_set
+        # A function can have the reference's weights only as they are, through a closure.
+        takes_state = not isinstance(self.candidate, InMemory) or self.candidate.is_module
         return replace(
             stated,
-            declared=bool(self._sizes),
-            sizes=stated.sizes if self._sizes else guess_sizes(draw),
+            declared=bool(self._inputs.sizes),
+            sizes=stated.sizes if self._inputs.sizes else guess_sizes(draw),
             scales={**dict.fromkeys(centred, USUAL_SCALES), **stated.scales},
             unpromised_values=tuple(name for name in free if name not in centred),
             views=stated.views if promised_views else tuple(draw.inputs),
             promised_views=promised_views,
+            constants=takes_state and bool(constants_of(draw.state, statistics=True)),
         )
 
-    def _may_assert(self, trial: Trial) -> bool:
-        variation = trial.variation
-        indexes = any(not one.is_floating_point() for one in tensors_in(self._first))
-        guessed = variation.name.startswith("unpromised_")
-        return self.device == "cuda" and (
-            guessed or bool(variation.sizes and indexes and not self._sizes)
-        )
 
-    def _batched_axes(self) -> dict[str, dict[str, int]]:
-        """For each size, the axis of each input that has it. Only batch invariance needs them."""
-        if not keywords.section(self._options, "properties").get("batch_invariant"):
-            return {}
-        before = extents_of(self._first)
-        if not self._sizes:
-            return {size: {size.rpartition(".")[0]: 0} for size in list(before)[:1]}
-        found = {}
-        for size, extent in self._sizes.items():
-            after = extents_of(self._inputs({**self._sizes, size: extent + 1}))
-            grown = [key for key in before if (before[key], after.get(key)) == (extent, extent + 1)]
-            found[size] = {key.rpartition(".")[0]: int(key.rpartition(".")[2]) for key in grown}
-            if len(found[size]) < len(grown):  # it is on two axes of one input
-                found[size] = {}
-        first = next(iter(before), "").rpartition(".")[0]
-        return dict(sorted(found.items(), key=lambda item: item[1].get(first, len(before))))
-
-    def _batch_extents(self) -> dict[str, int]:
-        return {size: extents_of(self._first)[size] for size in self._batched}
-
-
-def _parameter_names(function: Callable[..., Any]) -> list[str]:
-    """Those of its positional parameters. A built-in function may not tell."""
-    with suppress(ValueError, TypeError):
-        parameters = inspect.signature(getattr(function, "forward", function)).parameters.values()
-        return [
-            p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD and p.name != "self"
-        ]
-    return []
+def _instance_state(given: object) -> dict[str, Tensor]:
+    target = given.target if isinstance(given, InMemory) else None
+    return state_of(target) if isinstance(target, nn.Module) else {}
 
 
 def _has_both_signs(tensor: Tensor) -> bool:
-    floating = tensor.is_floating_point() and tensor.element_size() > 1
-    if not (floating and tensor.layout == torch.strided and tensor.numel()):
+    if not (tensor.is_floating_point() and tensor.element_size() > 1 and has_strides(tensor)):
         return False
     low, high = torch.stack(tensor.aminmax()).tolist()
     return bool(low < 0 < high)

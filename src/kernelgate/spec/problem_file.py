@@ -2,14 +2,13 @@
 
 import random
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 import torch
-from torch import Tensor, nn
 
 from kernelgate.environment import Device
 from kernelgate.errors import InputError
@@ -23,16 +22,16 @@ from kernelgate.problem.definition import (
     seed_everything,
     state_of,
 )
-from kernelgate.problem.domain import USUAL_SCALES, Domain, constant_key
+from kernelgate.problem.domain import USUAL_SCALES, Domain
 from kernelgate.problem.pyfile import as_input_error, import_file
 from kernelgate.problem.strides import laid_out_as
 from kernelgate.problem.tensors import map_tensors
 from kernelgate.problem.tolerance import Tolerance
+from kernelgate.spec.constant_state import constants_of, with_new_constants
 from kernelgate.spec.given_inputs import extents_of, free_inputs, guess_sizes, varied
 from kernelgate.torch_errors import is_out_of_memory
 
 _JITTER = 0.2
-_STATISTICS = ("running_mean", "running_var")
 
 
 class _Jitter(ModuleType):
@@ -72,7 +71,7 @@ def load_problem_file(path: Path, dtype: torch.dtype | None) -> Problem:
             f"input{index}": varied(f"input{index}", value, trial.variation, dtype)
             for index, value in enumerate(values)
         }
-        state, redrawn = _with_new_constants(state_of(made), trial)
+        state, redrawn = with_new_constants(state_of(made), trial)
         return TrialData(
             trial, device, extents_of(inputs), construction, made, state, inputs, redrawn
         )
@@ -124,36 +123,6 @@ def inputs_on(device: Device, get: Callable[[], Any]) -> Any:
     return map_tensors(lambda tensor: laid_out_as(tensor, tensor.to(device)), values)
 
 
-def _constants(state: Mapping[str, Tensor], statistics: bool) -> dict[str, tuple[float, int]]:
-    """Returns the keys of the constant parameters, and optionally of the running statistics.
-
-    Other buffers are left out, since a kernel may have a mask or a factor built in.
-    """
-    keys = {
-        name: constant_key(tensor)
-        for name, tensor in state.items()
-        if isinstance(tensor, nn.Parameter) or (statistics and name.endswith(_STATISTICS))
-    }
-    return {name: key for name, key in keys.items() if key}
-
-
-def _with_new_constants(
-    made: dict[str, Tensor], trial: Trial
-) -> tuple[dict[str, Tensor], dict[tuple[float, int], Tensor]]:
-    """Returns the state with random values in place of constant parameters, and those values.
-
-    Each element moves by 25% to 75% of the constant, so it keeps its sign. A zero moves by 0.25 to
-    0.75.
-    """
-    state, redrawn, how = dict(made), {}, trial.variation.new_constants
-    for name, key in _constants(made, statistics=how == "apart").items() if how else ():
-        seed = trial.seed_for(f"constant {name if how == 'apart' else key}")
-        step = torch.rand(key[1], generator=torch.Generator().manual_seed(seed)) - 0.5
-        values = key[0] + (step + step.sign() / 4) * (abs(key[0]) or 1)
-        state[name] = redrawn[key] = values.to(made[name]).view(made[name].shape)
-    return state, redrawn
-
-
 def _guess_domain(draw: TrialData) -> Domain:
     return Domain(
         declared=False,
@@ -163,5 +132,5 @@ def _guess_domain(draw: TrialData) -> Domain:
         promised_views=False,
         any_stream=False,
         signs=True,
-        constants=bool(_constants(draw.state, statistics=True)),
+        constants=bool(constants_of(draw.state, statistics=True)),
     )

@@ -42,6 +42,7 @@ class Conditions:
     view: View | None = None
     viewed: tuple[str, ...] = ()  # the inputs that are passed as that kind of view
     stream: Literal["late_inputs", "busy_default"] | None = None
+    slack_bytes: int = 0  # unused memory after each guarded tensor, for accesses far outside it
     delay_ms: int = 20  # how long the GPU is held back, for `held` and `stream`
 
 

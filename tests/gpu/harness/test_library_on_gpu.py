@@ -70,9 +70,12 @@ from kernelgate.testing import assert_correct
 torch.manual_seed(5)
 for device in ("cpu", "cuda"):
     assert_correct(torch.relu, torch.relu, lambda: torch.randn(9), device=device)
-    print(torch.cuda.initial_seed() if device == "cuda" else "")
+    print(torch.cuda.initial_seed() if device == "cuda" else torch.cuda.is_initialized())
 """
-    assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == ["5"]
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == [
+        "False",
+        "5",
+    ]
 
 
 def test_wrong_padding_is_found_and_its_saved_trial_fails_too(tmp_path):

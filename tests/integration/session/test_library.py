@@ -1,10 +1,12 @@
 """`kernelgate.check`, `benchmark`, `evaluate`, `Session` and `Source`."""
 
+import importlib
 import logging
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 
 import psutil
 import pytest
@@ -154,3 +156,51 @@ def test_a_source_is_never_written_outside_its_folder(name):
 def test_a_machine_that_cannot_start_raises(session):
     with pytest.raises(MachineError, match="no GPU"):
         session.check("mean", device="cuda")
+
+
+def test_a_compiled_candidate_stays_compiled_for_every_size_and_afterwards():
+    compiled = partial(torch.compile, backend="eager", dynamic=False, fullgraph=True)
+    ours, given = compiled(lambda x: x * 2), lambda n, d: torch.randn(n, d)
+    options = {"inputs": given, "sizes": {"n": 40, "d": 50}, "device": "cpu"}
+    assert kernelgate.check(lambda x: x + x, ours, **options).status is Status.PASSED
+    assert ours(torch.ones(3)).tolist() == [2] * 3
+    layers = torch.nn.Linear(3, 2), compiled(torch.nn.Linear(3, 2))
+    assert kernelgate.check(*layers, inputs=torch.randn(4, 3), views=False).status is Status.PASSED
+
+
+KERNELS = """\
+import functools, torch
+
+class Scale(torch.nn.Module):
+    def __init__(self, factor):
+        super().__init__()
+        self.factor = factor
+    def forward(self, x):
+        return x * self.factor
+
+class Triple(torch.autograd.Function):
+    forward = staticmethod(lambda context, x: x * 3)
+
+def narrow(x):
+    return (x * 2).half()
+
+WRONG = [Scale(3), Triple.apply, functools.partial(torch.mul, other=3), narrow]
+"""
+
+
+def test_a_saved_script_fails_for_any_kind_of_candidate(session, tmp_path, monkeypatch):
+    (tmp_path / "my_kernels.py").write_text(KERNELS)
+    monkeypatch.syspath_prepend(tmp_path)
+    for number, wrong in enumerate(importlib.import_module("my_kernels").WRONG):
+        kernelgate.check(lambda x: x * 2, wrong, inputs=torch.randn(5), save=tmp_path / str(number))
+    session.check(Source(PROBLEM), Source(model("return x + 1")), save=tmp_path / "4")
+    script = """\
+import runpy, sys
+for number in range(5):
+    try:
+        runpy.run_path(f"{sys.argv[1]}/{number}/replay_default.py")
+    except AssertionError as error:
+        print(str(error).split()[0])
+"""
+    said = subprocess.check_output([sys.executable, "-c", script, tmp_path], text=True)
+    assert said.split() == ["output:"] * 3 + ["output", "output:"]

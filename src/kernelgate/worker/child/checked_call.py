@@ -47,7 +47,7 @@ def watch(
     With `snapshot`, it copies the results as the call returns. If they differ once all threads and
     streams have finished, the call left work unfinished.
     """
-    guard = PoisonAllocations(device, banded=not conditions.growing)
+    guard = PoisonAllocations(device, not conditions.growing, conditions.slack_bytes)
     threads = set(threading.enumerate())
     with _delayed(conditions, tensors_in(inputs), device) as nearly_over:
         with guard if conditions.guarded else nullcontext(), usual_threads():

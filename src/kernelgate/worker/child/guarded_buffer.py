@@ -29,6 +29,7 @@ class GuardedBuffer:
         fill: int,
         offset: int = 0,
         watch_gaps: bool = False,
+        slack_bytes: int = 0,
     ) -> None:
         self.label, self.fill = label, fill
         elements, size = offset + span(like.shape, strides), like.element_size()
@@ -36,7 +37,8 @@ class GuardedBuffer:
         if watch_gaps and elements > like.numel():
             steps = (*(step * size for step in strides), 1)
             self._element_bytes = (*like.shape, size), steps, _BAND_BYTES + offset * size
-        self._raw = torch.empty(inner + 2 * _BAND_BYTES, dtype=torch.uint8, device=like.device)
+        used = inner + 2 * _BAND_BYTES
+        self._raw = torch.empty(used + slack_bytes, dtype=torch.uint8, device=like.device)[:used]
         self._raw.fill_(fill)
         # With a storage of its own, PyTorch treats it as a new tensor and not as a view.
         storage = self._raw.untyped_storage()[_BAND_BYTES : _BAND_BYTES + inner]

@@ -30,16 +30,17 @@ class Placement:
     def place(self, inputs: Mapping[str, Any], conditions: Conditions) -> dict[str, Any]:
         used, self._buffers = self._buffers, {}
         fill, places = 0 if conditions.quiet_bands else INPUT_BAND_FILL, count()
+        slack = conditions.slack_bytes
 
         def put(name: str, tensor: Tensor) -> Tensor:
             if not has_strides(tensor):
                 return tensor
             view = conditions.view if name in conditions.viewed else None
             strides, offset = _layout(tensor, view)
-            key = (next(places), tensor.shape, tensor.dtype, strides, offset, fill)
+            key = (next(places), tensor.shape, tensor.dtype, strides, offset, fill, slack)
             buffer = used.pop(key, None)
             if buffer is None or buffer.tensor.stride() != strides:
-                buffer = GuardedBuffer(name, tensor, strides, fill, offset, watch_gaps=not view)
+                buffer = GuardedBuffer(name, tensor, strides, fill, offset, not view, slack)
             self._buffers[key] = buffer
             return copy_into(buffer.tensor, tensor)
 

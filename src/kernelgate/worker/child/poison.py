@@ -47,10 +47,10 @@ class PoisonAllocations(DispatchModeWithoutDynamo):
 
     supports_higher_order_operators = True
 
-    def __init__(self, device: Device, banded: bool) -> None:
+    def __init__(self, device: Device, banded: bool, slack_bytes: int = 0) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self.buffers: list[GuardedBuffer] = []
-        self._device = device
+        self._device, self._slack_bytes = device, slack_bytes
         self._bytes_left = memory_bytes(device) * _SHARE_OF_MEMORY if banded else 0
 
     @classmethod
@@ -72,9 +72,11 @@ class PoisonAllocations(DispatchModeWithoutDynamo):
         if (func not in _UNWRITTEN and func not in _FILLED) or not self._can_watch(result):
             return result
         if len(self.buffers) < _MOST_BUFFERS and result.nbytes <= self._bytes_left:
-            self._bytes_left -= result.nbytes
+            self._bytes_left -= result.nbytes + self._slack_bytes
             label = f"a {result.dtype} tensor of shape {list(result.shape)} that it allocated"
-            self.buffers.append(banded := GuardedBuffer(label, result, result.stride(), _BAND_FILL))
+            slack = self._slack_bytes
+            banded = GuardedBuffer(label, result, result.stride(), _BAND_FILL, slack_bytes=slack)
+            self.buffers.append(banded)
             result = banded.tensor.copy_(result) if func in _FILLED else banded.tensor
         if func in _UNWRITTEN:
             result.untyped_storage().fill_(poison_byte(result.dtype))
