@@ -67,7 +67,7 @@ def test_without_a_gpu_the_sanitizer_is_not_run(tmp_path):
 @pytest.mark.parametrize(
     ("words", "cause"),
     [
-        (["--dtype", "int8"], "--dtype must be"),
+        (["--dtype", "int8"], "dtype must be"),
         (["--trial", "sings"], "did you mean `signs`"),
         (["--size", "input0.0=-1"], "--size takes NAME=N"),
     ],
