@@ -20,6 +20,7 @@ from kernelgate.precision import uses_tf32
 _COPIES_IN_A_CHECK = 8
 # Using up to this share of the GPU's memory leaves enough for another process.
 _SMALL_SHARE = 1 / 8
+_KEPT_CACHE_BYTES = 1 << 26
 # Multiply-adds for each SM and clock, in float32, from NVIDIA's programming guide.
 _FLOAT32_LANES = {(7, 5): 64, (8, 0): 64}
 
@@ -83,8 +84,19 @@ def _host_bytes() -> int:
 
 def trim_cache() -> None:
     """Frees PyTorch's cached GPU memory, if it holds so much that another process may run short."""
-    if torch.cuda.is_initialized() and not _is_small_share(torch.cuda.memory_reserved()):
+    if torch.cuda.is_initialized() and not _is_small_share(_reserved_bytes()):
         torch.cuda.empty_cache()
+
+
+def empty_cache() -> None:
+    """Frees PyTorch's cached GPU memory, unless it is so little that only the time would count."""
+    if torch.cuda.is_initialized() and _reserved_bytes() > _KEPT_CACHE_BYTES:
+        torch.cuda.empty_cache()
+
+
+def _reserved_bytes() -> int:
+    """The same as `torch.cuda.memory_reserved`, which first flattens all the other statistics."""
+    return int(torch.cuda.memory_stats_as_nested_dict()["reserved_bytes"]["all"]["current"])
 
 
 def is_gpu_nearly_empty() -> bool:

@@ -12,7 +12,8 @@ def test_up_to_an_eighth_of_the_gpu_counts_as_little(used, small, monkeypatch):
     monkeypatch.setattr(machine, "memory_bytes", lambda device: 800)
     monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda: (800 - used, 800))
-    monkeypatch.setattr(torch.cuda, "memory_reserved", lambda: used)
+    stats = {"reserved_bytes": {"all": {"current": used}}}
+    monkeypatch.setattr(torch.cuda, "memory_stats_as_nested_dict", lambda: stats)
     monkeypatch.setattr(torch.cuda, "empty_cache", lambda: emptied.append(True))
     machine.trim_cache()
     assert machine.used_gpu_bytes() == used

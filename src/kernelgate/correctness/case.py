@@ -5,13 +5,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-import torch
-
 from kernelgate.correctness.explain import explain, report, warning
 from kernelgate.correctness.precautions import Precautions
 from kernelgate.correctness.probes import Probe, plain_trials, probes_of
 from kernelgate.correctness.runner import Attempt, CheckContext, Runner
 from kernelgate.errors import InputError, MachineError, unknown
+from kernelgate.machine import empty_cache
 from kernelgate.problem.definition import Case, Trial
 from kernelgate.problem.domain import Domain
 from kernelgate.problem.tracebacks import describe
@@ -165,4 +164,4 @@ def scratch_folder() -> Iterator[Path]:
         raise
     finally:
         with suppress(RuntimeError):  # a candidate in this process may have broken the CUDA context
-            torch.cuda.empty_cache()
+            empty_cache()

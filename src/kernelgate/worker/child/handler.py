@@ -8,14 +8,13 @@ from dataclasses import replace
 from functools import partial, singledispatchmethod
 from pathlib import Path
 
-import torch
 from torch import nn
 
 from kernelgate.build import inline
 from kernelgate.build.command import run_command
 from kernelgate.environment import Device
 from kernelgate.errors import InputError, MachineError
-from kernelgate.machine import synchronize, trim_cache, try_gpu
+from kernelgate.machine import empty_cache, synchronize, trim_cache, try_gpu
 from kernelgate.precision import full_float32, pin_float32
 from kernelgate.problem.batch import row_digests
 from kernelgate.problem.definition import Problem, TrialData
@@ -219,7 +218,7 @@ class RequestHandler:
         self._bench.release()
         self._placement = Placement()
         self._runner.release()
-        torch.cuda.empty_cache()
+        empty_cache()
         return Value()
 
     def _try_reference(self, request: wire.ValidateTrial, device: Device) -> str | None:
