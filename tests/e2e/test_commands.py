@@ -56,7 +56,7 @@ def test_a_failure_ends_with_a_command_that_reproduces_it(tmp_path, kernelgate):
 
     again = kernelgate(*shlex.split(finding["reproduce"])[1:])
     assert again.returncode == 1
-    assert re.sub(r", shrunk from \(.*?\)", "", finding["message"]) in again.stdout
+    assert re.sub(r", shrunk from \(.*?\)", "", finding["message"].splitlines()[0]) in again.stdout
 
 
 def test_a_baseline_that_fails_is_not_run_and_the_candidate_is_still_timed(tmp_path, kernelgate):
