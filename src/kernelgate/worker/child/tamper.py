@@ -6,6 +6,7 @@ import statistics
 import sys
 import time
 from collections.abc import Iterator
+from itertools import repeat
 from pathlib import Path
 from types import ModuleType
 
@@ -52,20 +53,23 @@ class TamperCheck:
             watched.append(
                 (_HARNESS, reference, tuple(vars(reference).keys() & {"__init__", "forward"}))
             )
-        self._originals = [
-            (code, owner, name, getattr(owner, name))
+        self._owners = [
+            (code, owner, names, [getattr(owner, name) for name in names])
             for code, owner, names in watched
-            for name in names
         ]
 
     def verify(self) -> None:
-        for code, owner, name, original in self._originals:
-            now = getattr(owner, name, None)
-            if name == "manual_seed":  # the only one of these that PyTorch wraps by itself
-                now, original = map(without_pytorch_wrappers, (now, original))
-            if now != original:
-                where = getattr(owner, "__name__", "")
-                raise VerdictError.of(Status.REJECTED, code, f"it replaced {where}.{name}")
+        for code, owner, names, originals in self._owners:
+            # This runs twice for each trial, so one quick comparison of lists comes first.
+            current = list(map(getattr, repeat(owner), names, repeat(None)))
+            if current == originals:
+                continue
+            for name, now, original in zip(names, current, originals, strict=True):
+                if name == "manual_seed":  # the only one of these that PyTorch wraps by itself
+                    now, original = map(without_pytorch_wrappers, (now, original))
+                if now != original:
+                    where = getattr(owner, "__name__", "")
+                    raise VerdictError.of(Status.REJECTED, code, f"it replaced {where}.{name}")
         if has_active_mode():
             message = (
                 "it left a PyTorch function or dispatch mode active, which sees all later calls"
