@@ -88,7 +88,7 @@ def _by_do_bench(spec: str, case: str) -> float:
     for model in (import_file(problem.candidate).ModelNew, problem.reference):
         runner = ModelRunner(model)
         runner.prepare(problem.draw(timed_data(problem.cases[case], None), "cuda"))
-        times.append(do_bench(forward_work(runner, runner.model).setup(), return_mode="median"))
+        times.append(do_bench(forward_work(runner).setup(), return_mode="median"))
     return float(times[1] / times[0])
 
 

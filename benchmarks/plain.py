@@ -22,7 +22,7 @@ def test_kernel(benchmark: BenchmarkFixture, problem: Problem, case: str) -> Non
     assert isinstance(problem.candidate, Path)
     runner = ModelRunner(import_file(problem.candidate).ModelNew)
     runner.prepare(problem.draw(timed_data(problem.cases[case], None), "cuda"))
-    call = forward_work(runner, runner.model).setup()
+    call = forward_work(runner).setup()
 
     def call_and_wait() -> None:
         call()

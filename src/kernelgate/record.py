@@ -94,6 +94,8 @@ class OutputCheck(Value):
     tolerance_share: float | None = None
     dtype: str | None = None
     not_finite: int = 0  # wrong elements with NaN or infinity, which `error` leaves out
+    relative_rms: float | None = None  # these two are bounds, like `atol`
+    steps: int | None = None
 
 
 class BatchCheck(Value):
@@ -105,10 +107,12 @@ class BatchCheck(Value):
 
 
 class TrialCheck(Value):
+    """`truth` is `mixed` if the reference, run in float64, casts to a lower precision itself."""
+
     index: int
     seed: int
     sizes: dict[str, int]
-    truth: Literal["float64", "reference"]
+    truth: Literal["float64", "mixed", "reference"]
     truth_reason: str | None
     outputs: tuple[OutputCheck, ...]
     batches: tuple[BatchCheck, ...] = ()
@@ -167,6 +171,13 @@ class Timing(Value):
     samples_us: tuple[float, ...] = ()
     settled: bool | None = None
     reason: str | None = None
+
+
+class MatrixPoint(Value):
+    """The place of a case in the `matrix` of the case `name`. Sizes are numbers, the rest text."""
+
+    name: str
+    values: dict[str, int | str]
 
 
 class Benchmark(Verdict):

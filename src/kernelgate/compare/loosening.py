@@ -5,20 +5,24 @@ as less strict, unless a rule in `_AS_STRICT` allows it. So a key that is added 
 is protected even before it has a rule here.
 """
 
-import math
 import operator
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
 from kernelgate.compare.comparison import Regression
 from kernelgate.compare.specs import match
+from kernelgate.compare.tolerances import looser_tolerances
 from kernelgate.problem.domain import USUAL_SCALES
-from kernelgate.problem.fields import Section, torch_dtype
+from kernelgate.problem.expression import extent as extent_of
+from kernelgate.problem.fields import Section
+from kernelgate.problem.requirement import admits_all
 from kernelgate.spec import inherited
 from kernelgate.spec.generators import Generator, Input
+from kernelgate.spec.ranges import steps
 from kernelgate.spec.schema import CaseSection, Spec
+from kernelgate.spec.values import Scalar, size_names, with_sizes
 
 # A setting's key in the spec, and what it applies to, such as an axis of an input.
 Settings = dict[tuple[str, str], Any]
@@ -31,35 +35,48 @@ _NOT_COPIED = {
     *("version", "reference", "candidate", "build", "cases", "properties", "domain", "tolerance"),
     *("outputs", "rivals", "baselines", "sizes", "dtype", "init", "state", "inputs", "in_place"),
     *("jitter", "smallest", "scales", "views", "differentiable", "batch_invariant", "work"),
-    "min_speedup",
+    *("min_speedup", "matrix", "point", "multiple_of", "may_overwrite"),
 }
 
 
 def _covers(old: Generator, new: Generator) -> bool:
     """Whether the values that `new` generates cover the range of those of `old`."""
     if old.normal and new.normal:
-        return new.normal.mean == old.normal.mean and new.normal.std >= old.normal.std
+        return new.normal.mean == old.normal.mean and _at_most(old.normal.std, new.normal.std)
+    if old.offsets and new.offsets:
+        shorter = _at_most(new.offsets.shortest, old.offsets.shortest)
+        return shorter and new.offsets.total == old.offsets.total
+    if old.randint and new.randint and new.randint.distinct > old.randint.distinct:
+        return False
     for was, now in ((old.uniform, new.uniform), (old.randint, new.randint)):
         if was and now:
-            return now.low <= was.low and now.high >= was.high
+            return _at_most(now.low, was.low) and _at_most(was.high, now.high)
     return old == new
+
+
+def _at_most(a: float | str, b: float | str) -> bool:
+    return a == b if isinstance(a, str) or isinstance(b, str) else a <= b
 
 
 # For each key, a function of (old, new) that is true if the new value is at least as strict.
 _AS_STRICT: dict[str, Rule] = {
     **dict.fromkeys(["trials", "jitter", "min_speedup", "work"], operator.le),
     **dict.fromkeys(["benchmark", "deterministic", "any_stream"], operator.le),
-    **dict.fromkeys(["needs_gpu", "smallest"], operator.ge),
-    **dict.fromkeys(["suites", "scales"], lambda old, new: set(old) <= set(new)),
+    **dict.fromkeys(["cuda_graph", "compiles", "same_strides"], operator.le),
+    **dict.fromkeys(["needs_gpu", "smallest", "may_overwrite"], operator.ge),
+    **dict.fromkeys(["suites", "scales", "views"], lambda old, new: set(old) <= set(new)),
     "size": lambda old, new: new * _MOST_RESIZED >= old,
     "generator": _covers,
-    "device": lambda old, new: new in (old, None),
+    **dict.fromkeys(["device", "judge", "setup"], lambda old, new: new in (old, None)),
+    **dict.fromkeys(["requires", "requires of the spec"], lambda old, new: admits_all(new, old)),
+    "raises": lambda old, new: set(new) <= set(old) and bool(new) == bool(old),
+    "multiple_of": lambda old, new: old % new == 0,
 }
 
 
 def loosenings(name: str, base: Spec, head: Spec, cases: Mapping[str, str]) -> Iterator[Regression]:
     """Yields what head's spec relaxes. `cases` maps head's name of each shared case to base's."""
-    if looser := dict(_tolerances(base, head)):
+    if looser := dict(looser_tolerances(base, head, cases)):
         what = f"has a looser tolerance: {_listed(list(looser))}"
         yield Regression(name, "tolerance", what, max(looser.values()))
     changes = defaultdict[str, list[str]](list)
@@ -97,25 +114,28 @@ def _settings(spec: Spec, case: CaseSection, names: Mapping[str, str]) -> Settin
     A size is identified by where it is used, so renaming it changes nothing.
     """
     given = dict(spec) | dict(spec.properties) | dict(spec.domain) | dict(case)
-    given["trials"] = case.trials or spec.trials
+    given |= {"trials": case.trials or spec.trials, "requires of the spec": spec.requires}
+    sizes = inherited.sizes_of(case.sizes)
     found: Settings = {(key, ""): value for key, value in given.items() if key not in _NOT_COPIED}
     found["dtype", ""] = case.dtype or spec.dtype or "float32"
     extents: dict[str, str | int] = {}
     for own_name, tensor in (spec.inputs | case.inputs).items():
         name = names.get(own_name, own_name)
-        if tensor is None:
-            found["null", name] = True
+        if isinstance(tensor, Scalar) and isinstance(tensor.value, str) and tensor.value in sizes:
+            extents[name] = tensor.value
+        elif isinstance(tensor, Scalar):
+            found["value", name] = _argument(tensor.value, sizes)
         else:
             found |= {(key, name): value for key, value in _input(spec, case, own_name, tensor)}
             extents |= {f"axis {i} of {name}": extent for i, extent in enumerate(tensor.shape)}
     for name, value in (spec.init | case.init).items():
-        if isinstance(value, str):
+        if isinstance(value, str) and value in sizes:
             extents[name] = value
         else:
-            found["init", name] = inherited.with_sizes(value, case.sizes)
+            found["init", name] = _argument(value, sizes)
     extents |= {name: name for name in case.sizes if name not in extents.values()}
     for place, extent in extents.items():
-        found |= {(key, place): value for key, value in _extent(spec, case, extent)}
+        found |= {(key, place): value for key, value in _extent(spec, case, extent, sizes)}
     found |= {("generator", name): one for name, one in (spec.state | case.state).items() if one}
     for name in inherited.differentiable(spec, case):
         found["differentiable", names.get(name, name)] = True
@@ -123,11 +143,18 @@ def _settings(spec: Spec, case: CaseSection, names: Mapping[str, str]) -> Settin
         found["min_speedup", baseline] = floor
         found["rivals", baseline] = spec.rivals.get(baseline)
     # Count the work at fixed sizes, so that resizing a case does not look like a new formula.
-    sized = case.model_copy(update={"sizes": dict.fromkeys(case.sizes, 16)})
+    sized = case.model_copy(update={"sizes": dict.fromkeys(sizes, 16)})
     with suppress(ValueError):
         counts = vars(inherited.work_counts(spec, sized))
         found |= {("work", key): count for key, count in counts.items() if count}
     return found
+
+
+def _argument(value: Any, sizes: Mapping[str, int]) -> Any:
+    """An expression is taken at fixed sizes, so that resizing a case does not change it."""
+    with suppress(ValueError):
+        return with_sizes(value, dict.fromkeys(sizes, 4096) if isinstance(value, str) else sizes)
+    return value
 
 
 def _input(spec: Spec, case: CaseSection, name: str, tensor: Input) -> Iterator[tuple[str, Any]]:
@@ -137,72 +164,27 @@ def _input(spec: Spec, case: CaseSection, name: str, tensor: Input) -> Iterator[
     yield "dtype", inherited.input_dtype(spec, case, tensor)
     centred = tensor.normal and not tensor.normal.mean and not spec.properties.stochastic
     yield "scales", spec.domain.scales.get(name, USUAL_SCALES if centred else ())
-    if spec.domain.views is True or name in (spec.domain.views or ()):
-        yield "views", True
+    if kinds := inherited.views(spec, case).get(name):
+        yield "views", kinds
+    yield "may_overwrite", name in spec.may_overwrite
     if name in spec.in_place:
         yield "in_place", True
 
 
-def _extent(spec: Spec, case: CaseSection, extent: str | int) -> Iterator[tuple[str, Any]]:
-    yield "size", case.sizes[extent] if isinstance(extent, str) else extent
-    if jitter := (spec.jitter | case.jitter).get(str(extent)):
-        yield "jitter", jitter
-        yield "smallest", spec.domain.smallest.get(str(extent), 1)
+def _extent(
+    spec: Spec, case: CaseSection, extent: str | int, sizes: Mapping[str, int]
+) -> Iterator[tuple[str, Any]]:
+    yield "size", extent_of(extent, sizes)
+    jitter = spec.jitter | case.jitter
+    moving = size_names(extent, case.sizes) & {name for name in jitter if jitter[name]}
+    if moving and extent not in jitter:  # it follows them by an expression, which must stay
+        yield "expression", case.sizes.get(str(extent), extent)
+    elif moving:
+        yield "jitter", jitter[str(extent)]
+        yield "smallest", extent_of(spec.domain.smallest.get(str(extent), 1), sizes)
+        yield "multiple_of", steps(spec, case, sizes).get(str(extent), 1)
     if extent in inherited.batch_sizes(spec, case):
         yield "batch_invariant", True
-
-
-def _tolerances(base: Spec, head: Spec) -> Iterator[tuple[str, float]]:
-    """Yields a description and the ratio new / old for each tolerance that was loosened."""
-    old, new = base.tolerance, head.tolerance
-    if new.allow_reference_error and not old.allow_reference_error:
-        yield "allow_reference_error was turned on", math.inf
-    has_gradients = any(inherited.differentiable(base, case) for case in base.cases.values())
-    said = set()
-    for kind in _dtypes(base, head):
-        dtype = torch_dtype(kind)
-        pairs = [
-            (now, old.of_output(was, dtype), new.of_output(now, dtype))
-            for was, now in _output_names(base, head)
-        ]
-        if has_gradients:
-            pairs.append(("gradients", old.of_gradient(dtype), new.of_gradient(dtype)))
-        for what, before, after in pairs:
-            for key, was in vars(before).items():
-                now = getattr(after, key)
-                if not isinstance(was, bool) and now > was and (key, now) not in said:
-                    said.add((key, now))
-                    change = f"{key} of {what} in {kind} went from {was:g} to {now:g}"
-                    yield change, now / was if was else math.inf
-
-
-def _dtypes(base: Spec, head: Spec) -> Iterable[str]:
-    """Returns the dtypes that an output may have. A 16-bit kernel may also return float32."""
-    found = ["float32"]
-    for case in base.cases.values():
-        inputs = filter(None, (base.inputs | case.inputs).values())
-        found += [
-            case.dtype or base.dtype or "float32",
-            *(one.dtype for one in inputs if one.dtype),
-        ]
-    found = [kind for kind in found if torch_dtype(kind).is_floating_point]
-    for tolerance in (base.tolerance, head.tolerance):
-        for layer in (tolerance, tolerance.gradients, *tolerance.outputs.values()):
-            found += layer.dtypes
-    return dict.fromkeys(found)
-
-
-def _output_names(base: Spec, head: Spec) -> Iterator[tuple[str, str]]:
-    """Yields base's and head's name for each output, including those that `outputs` omits."""
-    count = max(len(base.outputs), len(head.outputs))
-    unnamed = [f"output{index}" for index in range(count)] if count > 1 else ["output"]
-    old, new = ([*spec.outputs] or unnamed for spec in (base, head))
-    if {*old} < {*new}:  # an output was added, perhaps in front
-        new = old
-    yield from zip(old, new, strict=False)
-    others = (*head.in_place, *base.tolerance.outputs, *head.tolerance.outputs)
-    listed = {*base.outputs, *head.outputs, *(old if head.outputs else ())}
-    yield from ((name, name) for name in others if name not in listed)
 
 
 def _shown(value: object) -> str:

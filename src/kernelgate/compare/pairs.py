@@ -1,6 +1,7 @@
 """Matches the specs and benchmarks of two revisions across renames, and reports removed ones."""
 
 import os
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
@@ -10,10 +11,18 @@ from typing import Any
 from kernelgate.build.command import Command
 from kernelgate.compare.comparison import ComparisonBuilder, Regression
 from kernelgate.compare.loosening import loosenings
-from kernelgate.compare.specs import Benchmarks, benchmarks_of, changed_keys, match, size_distance
+from kernelgate.compare.specs import (
+    Benchmarks,
+    benchmarks_of,
+    changed_keys,
+    match,
+    size_distance,
+    work_key,
+)
 from kernelgate.problem.fields import Section, Suite
-from kernelgate.problem.symbol import Candidate, parse, with_file
+from kernelgate.problem.symbol import Candidate, Symbol, parse, with_file
 from kernelgate.record import benchmark_name
+from kernelgate.spec.matrix import point_of
 from kernelgate.spec.schema import Spec
 
 
@@ -25,6 +34,7 @@ class SpecFile:
     file: Path
     spec: Spec
     candidate: Candidate | None
+    setup: Symbol | None
     reference: Candidate
     build: Command | None
     wanted: bool  # false if it was read only to check whether a selected spec was renamed
@@ -158,7 +168,8 @@ def _match_cases(
 
 
 def _case_matches(old: SpecFile, new: SpecFile, moved: bool) -> Iterator[_CaseMatch]:
-    for (was, before), (label, after) in product(old.spec.cases.items(), new.spec.cases.items()):
+    for was, label in _comparable(old.spec, new.spec):
+        before, after = old.spec.cases[was], new.spec.cases[label]
         keys = changed_keys(old.spec, was, new.spec, label)
         renamed, distance = moved or was != label, size_distance(before, after) + len(keys)
         if not (renamed and distance) or (
@@ -167,6 +178,23 @@ def _case_matches(old: SpecFile, new: SpecFile, moved: bool) -> Iterator[_CaseMa
             yield _CaseMatch(
                 (old, was), (new, label), renamed, bool(distance) or before != after, distance
             )
+
+
+def _comparable(old: Spec, new: Spec) -> Iterator[tuple[str, str]]:
+    """Yields the pairs of cases that may be the same case.
+
+    A matrix's case is named after its values, so it matches only its name or the very same work.
+    """
+    before, after = (
+        [n for n, case in one.cases.items() if not point_of(case)] for one in (old, new)
+    )
+    pairs = dict.fromkeys([*product(before, after), *((n, n) for n in new.cases if n in old.cases)])
+    by_work = defaultdict[str, list[str]](list)
+    for was in (was for was in old.cases if (was, was) not in pairs):
+        by_work[work_key(old, was)].append(was)
+    for label in (label for label in new.cases if label not in old.cases):
+        pairs |= {(was, label): None for was in by_work.get(work_key(new, label), ())}
+    return iter(pairs)
 
 
 def _pair(
@@ -195,7 +223,8 @@ def _pair(
             said = f"{name}: its {' and '.join(keys)} changed. Both are timed on head's."
             builder.remark("changed_benchmark", said)
     if not only:
-        dropped = (name for (was, _), name in timed.items() if was in cases.values())
+        kept = set(cases.values())
+        dropped = (name for (was, _), name in timed.items() if was in kept)
         builder.untimed(dropped, "removed", "only base has it")
         builder.regressions += loosenings(new.name, old.spec, new.spec, cases) if cases else ()
     return Pair(old, new, shared, cases)
@@ -216,8 +245,12 @@ def _list_removals(
         what = f"is no longer checked: {old.file} is gone, or names no candidate"
         builder.regressions.append(Regression(old.name, "removed", what))
         return
-    for case in (case for case in old.spec.cases if case not in kept):
-        what = f"is no longer checked: {new.file} has no case {case}"
+    gone = defaultdict[str, list[str]](list)  # a matrix's cases are reported together
+    for label in (label for label in old.spec.cases if label not in kept):
+        gone[point.name if (point := point_of(old.spec.cases[label])) else label].append(label)
+    for case, labels in gone.items():
+        more = f" and {len(labels) - 3} more" if labels[3:] else ""
+        what = f"is no longer checked: {new.file} has no case {', '.join(labels[:3])}{more}"
         builder.regressions.append(Regression(benchmark_name(new.name, case), "removed", what))
 
 

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from kernelgate.problem.fields import Suite
 from kernelgate.record import Direction, benchmark_name
-from kernelgate.spec.inherited import differentiable
+from kernelgate.spec.inherited import differentiable, sizes_of
 from kernelgate.spec.schema import CaseSection, Spec
 
 T = TypeVar("T")
@@ -41,15 +41,21 @@ def changed_keys(base: Spec, old_case: str, head: Spec, case: str) -> list[str]:
     return [key for key in new if new[key] != old[key]]
 
 
+def work_key(spec: Spec, label: str) -> str:
+    """Returns text that is equal for two cases that time the same work."""
+    parts = _definition(spec, label).values()
+    return repr([sorted(one.items()) if isinstance(one, dict) else one for one in parts])
+
+
 def size_distance(base: CaseSection, head: CaseSection) -> float:
-    sizes = zip(base.sizes.values(), head.sizes.values(), strict=False)
+    sizes = zip(*(sizes_of(case.sizes).values() for case in (base, head)), strict=False)
     return sum(abs(math.log((a + 1) / (b + 1))) for a, b in sizes)
 
 
 def _definition(spec: Spec, label: str) -> dict[str, object]:
     case = spec.cases[label]
     return {
-        "sizes": case.sizes,
+        "sizes": sizes_of(case.sizes),
         "dtype": case.dtype or spec.dtype or "float32",
         "device": spec.device,
         "init": spec.init | case.init,

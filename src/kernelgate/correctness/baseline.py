@@ -12,7 +12,6 @@ from kernelgate.correctness.trial import TrialRun
 from kernelgate.correctness.truth import Oracle
 from kernelgate.errors import MachineError
 from kernelgate.problem.definition import Trial
-from kernelgate.problem.tolerance import BaselineTolerance
 from kernelgate.record import Contender, VerdictError
 from kernelgate.worker.interface import Worker
 from kernelgate.worker.protocol import Conditions, Release
@@ -22,9 +21,7 @@ def check_baseline(
     context: CheckContext, contender: Contender, worker: Worker, trial: Trial, wrt: Sequence[str]
 ) -> None:
     """Raises `VerdictError` if the baseline's result is wrong. Tests no property and no probe."""
-    problem = replace(
-        context.problem, tolerance=BaselineTolerance(**dict(context.problem.tolerance))
-    )
+    problem = replace(context.problem, of_baseline=True, same_strides=False)
 
     def run(folder: Path) -> None:
         probe, draw = Probe(trial, Conditions(guarded=False)), problem.draw(trial, context.device)

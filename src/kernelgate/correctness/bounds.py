@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from kernelgate.correctness.distance import distance
+from kernelgate.problem.tensors import bits_of
 from kernelgate.problem.tolerance import Allowance, is_integer
 
 CHUNK = {"cpu": 1 << 18, "cuda": 1 << 25}  # elements
@@ -21,6 +22,11 @@ _MOST_ROUNDING = 0.25
 # The floor for the smallest elements is taken from the reference's errors on at least this many.
 _FEWEST_POOLED = 64
 _OCTAVES = 2200  # enough for every exponent of float64
+# Under `relative_rms` alone, an element is grossly wrong if its error is over a share of its own
+# size plus the truth's root mean square. The share is 50 times the bound, up to a half. It is never
+# under 8 times the bound, which normal errors do not reach.
+_GROSS_FACTOR, _GROSS_SHARE, _LEAST_GROSS_FACTOR = 50, 0.5, 8
+_NEARLY_ZERO = 1e-3  # of the default atol
 
 
 @dataclass(frozen=True)
@@ -62,16 +68,35 @@ class Bounds:
         self.atol, self.rtol, self._lenient = allowance.atol, allowance.rtol, False
         self._reference = truth if expected.reference is None else expected.reference
         self.own = own = distance(expected.chunks(self._reference))
+        rounding = own.norm <= _MOST_ROUNDING * own.truth_norm
+        self.truth_rms = own.truth_norm / math.sqrt(max(truth.numel(), 1))
+        self.rms = math.inf  # the largest root mean square of the error that passes
+        if allowance.relative_rms is not None:
+            self._bound_rms(allowance.relative_rms, rounding and own.truth_norm > 0)
         if self._integer:  # an integer's tolerance is never scaled or capped
             return
-        if allowance.scaled:
-            self.atol *= max(1.0, own.truth_norm / math.sqrt(max(truth.numel(), 1)))
+        if allowance.scaled and allowance.elementwise:
+            self.atol *= max(1.0, self.truth_rms)
         # No cap for an output that cancels to almost zero: the reference itself would fail.
-        if allowance.capped and own.size.max_abs < _ATOL_SHARE / 2 * own.truth_peak:
+        capped = allowance.capped and allowance.elementwise
+        if capped and own.size.max_abs < _ATOL_SHARE / 2 * own.truth_peak:
             self.atol = min(self.atol, _ATOL_SHARE * own.truth_peak)
-        rounding = own.norm <= _MOST_ROUNDING * own.truth_norm or own.truth_peak <= self.atol
+        rounding = rounding or own.truth_peak <= self.atol
         matters = allowance.reference_factor * own.size.max_abs > self.atol
         self._lenient = allowance.reference_error and rounding and matters
+
+    def _bound_rms(self, bound: float, only_rounds: bool) -> None:
+        allowance, own = self._expected.allowance, self.own
+        # A truth that cancels to zero, or a few values that may be small by chance, give no scale.
+        cancels = not only_rounds and own.truth_peak <= _NEARLY_ZERO * allowance.atol
+        floor = allowance.atol if cancels or not allowance.capped else 0
+        self.rms = max(bound * self.truth_rms, floor)
+        if allowance.reference_error and only_rounds:
+            theirs = own.norm / own.truth_norm * self.truth_rms
+            self.rms = max(self.rms, allowance.reference_factor * theirs)
+        if not allowance.elementwise:
+            self.rtol = max(min(_GROSS_FACTOR * bound, _GROSS_SHARE), _LEAST_GROSS_FACTOR * bound)
+            self.atol = max(self.rtol * self.truth_rms, floor)
 
     def allowed(self, truth: Tensor) -> Tensor:
         return self._around_truth(truth).where(truth.isfinite(), 0)
@@ -82,6 +107,9 @@ class Bounds:
         # An integer may match the reference instead, since a tie in an argmax may go either way.
         if reference is not None and (self._integer or self._expected.allowance.reference_error):
             shares = shares.minimum(_shares(got, reference, self._around(reference)))
+        if (steps := self._expected.allowance.steps) is not None:
+            apart = _steps_apart(got, truth, self._expected.dtype.to_real())
+            shares = shares.minimum((apart / steps).masked_fill_(apart == 0, 0))
         if not self._integer and shares.numel() and shares.max() > 1:
             # The truth rounded to the output's dtype always passes, even if that is infinite.
             rounded = truth.to(self._expected.dtype.to_real()).double()
@@ -123,6 +151,15 @@ def _shares(got: Tensor, target: Tensor, allowed: Tensor) -> Tensor:
     if shares.numel() and shares.max().isnan():
         shares.nan_to_num_(math.inf, math.inf).masked_fill_(_same(got, target), 0)
     return shares
+
+
+def _steps_apart(got: Tensor, truth: Tensor, dtype: torch.dtype) -> Tensor:
+    """Counts the values of `dtype` from `got` to the rounded truth. Both are given in float64."""
+    ours, true = (bits_of(one.to(dtype)).long() for one in (got, truth))
+    sizes = [bits & (1 << 8 * dtype.itemsize - 1) - 1 for bits in (ours, true)]
+    same_sign = (ours < 0) == (true < 0)
+    apart = (sizes[0] - sizes[1]).abs().double().where(same_sign, sizes[0].double() + sizes[1])
+    return apart.where(got.isfinite() & truth.to(dtype).double().isfinite(), math.inf)
 
 
 def _flat(tensor: Tensor) -> Tensor:

@@ -20,7 +20,16 @@ from kernelgate.problem.model_runner import CallResult
 from kernelgate.problem.tensors import digests, plain, tensors_in
 from kernelgate.record import Status, VerdictError
 from kernelgate.worker.interface import Worker
-from kernelgate.worker.protocol import Call, CallOnRows, Conditions, Prepare, ReplyT, Request, Rows
+from kernelgate.worker.protocol import (
+    Call,
+    CallOnRows,
+    CallToRaise,
+    Conditions,
+    Prepare,
+    ReplyT,
+    Request,
+    Rows,
+)
 
 STAGE = "check"
 
@@ -42,7 +51,7 @@ class TrialCalls:
         folder: Path,
     ) -> None:
         self._problem, self.draw, self._worker, self._oracle = problem, draw, worker, oracle
-        self._conditions = conditions
+        self._conditions, self._is_spec = conditions, not problem.is_problem_file
         self._files = (folder / f"{number}.pt" for number in count())
         self.seed = draw.trial.seed_for("call")
         self._digests = digests(draw.inputs)
@@ -80,8 +89,7 @@ class TrialCalls:
         """Calls the candidate, and returns its result once the form and side effects are right."""
         self._restore()
         file, self._called = next(self._files), True
-        in_place = self.draw.in_place
-        shared = tuple(self._changed_by_reference & (self._digests.keys() - in_place))
+        shared = tuple(self._changed_by_reference & (self._digests.keys() - self.draw.written))
         called = self._ask(Call(seed, tuple(wrt), file, reference.layout, shared))
         outputs, gradients, inputs = self._worker.receive(file, called.handles, self._ask)
         self.latest = got = CallResult(outputs, gradients, reference.layout)
@@ -96,11 +104,15 @@ class TrialCalls:
             )
         changed = [name for name, was in self._digests.items() if called.digests.get(name) != was]
         check_written(self.draw, self._changed_by_reference.difference(changed))
-        for name in (name for name in changed if name not in in_place):
+        for name in (name for name in changed if name not in self.draw.written):
             self._check_change(name, inputs.get(name), wrt, reference)
         for name in set(called.changed_state) - self._changed_by_reference:
             _fail("state_modified", f"it changed {name}, which the reference does not change")
         self._check_outputs(got, called.devices, reference)
+        # The reference never gets the views, whose layout an output may take over.
+        if self._problem.same_strides and not self._conditions.view:
+            for parts in zip(self._oracle.names, called.strides, reference.outputs, strict=True):
+                _check_strides(*parts)
         _check_gradients(got.gradients, reference.gradients)
         return replace(got, gradients={name: got.gradients[name] for name in reference.gradients})
 
@@ -114,9 +126,22 @@ class TrialCalls:
         _check_guard_bands(reply.overrun)
         return reply
 
+    def expect_exception(self, names: Sequence[str]) -> None:
+        """Checks that the candidate refuses the trial with an exception of one of these names."""
+        raised, wanted = self._ask(CallToRaise(self.draw.trial)), " or ".join(names)
+        if not raised.names:
+            _fail("did_not_raise", f"it must raise {wanted}, and it returned")
+        if set(names).isdisjoint(raised.names):
+            _fail("wrong_exception", f"it must raise {wanted}, and it raised {raised.text}")
+
+    def inputs_as_drawn(self) -> TrialData:
+        """Returns the trial with the values that its inputs had before the reference's call."""
+        draw = self.draw
+        return self._problem.draw(draw.trial, draw.device) if self._changed_by_reference else draw
+
     def _restore(self) -> None:
         """Draws the trial again after a call, if the operator changes its inputs or state."""
-        if self._called and (self._changed_by_reference or self.draw.in_place):
+        if self._called and (self._changed_by_reference or self.draw.written):
             self.draw = self._problem.draw(self.draw.trial, self.draw.device)
             self.prepare()
 
@@ -144,9 +169,11 @@ class TrialCalls:
         if now is None:
             when = self._pass_that_changes(name, wrt, reference)
             message = f"it changed {name}, which the reference does not change, {when}"
+            message += ". If that is by design, list it under `may_overwrite`" * self._is_spec
             _fail("input_modified", message)
         for ours, theirs in zip(now, tensors_in(self._oracle.working.inputs[name]), strict=False):
-            allowance = replace(self._problem.tolerance.of_output(name, theirs.dtype), scaled=True)
+            tolerance = self._problem.tolerance_for(self.draw)
+            allowance = replace(tolerance.of_output(name, theirs.dtype), scaled=True)
             expected = Expected(name, theirs.dtype, plain(theirs), None, allowance)
             if ours.shape != theirs.shape or (
                 not self._problem.randomness and compare(ours, expected)[1]
@@ -205,6 +232,12 @@ def _check_form(name: str, ours: torch.Tensor, true: torch.Tensor) -> None:
         _fail("wrong_shape", f"{name} has shape {list(ours.shape)}, not {list(true.shape)}")
     if ours.dtype != true.dtype:
         _fail("wrong_dtype", f"{name} has dtype {ours.dtype}, not {true.dtype}")
+
+
+def _check_strides(name: str, strides: Sequence[int], true: torch.Tensor) -> None:
+    axes = zip(true.shape, strides, true.stride(), strict=False)
+    if true.numel() and any(size > 1 and ours != theirs for size, ours, theirs in axes):
+        _fail("wrong_strides", f"{name} has strides {list(strides)}, not {list(true.stride())}")
 
 
 def _fail(code: str, message: str) -> NoReturn:

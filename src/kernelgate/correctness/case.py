@@ -3,6 +3,7 @@
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 
 from kernelgate.correctness.explain import explain, report, warning
@@ -42,18 +43,19 @@ def check_trials(context: CheckContext, case: Case) -> CaseCheck:
 
 
 def check_briefly(
-    context: CheckContext, case: Case, suspect: str | None
+    context: CheckContext, case: Case, suspect: str | None, gradients: bool
 ) -> tuple[CaseCheck, str | None]:
     """Runs the plain trials and the promised probes, and does not explain a failure.
 
     Returns the check and the name of the trial that failed. The probes whose code is `suspect` run
-    first.
+    first. Without `gradients`, only the outputs are checked.
     """
     with _open_runner(context) as runner:
         probes = [
             *plain_trials(case, context.seed),
             *(p for p in _probes(context, case)[1] if p.promised),
         ]
+        probes = [replace(one, gradients=one.gradients and gradients) for one in probes]
         probes.sort(key=lambda probe: not (suspect and probe.code == suspect))
         failed = (progress := _CaseProgress(runner)).first_failure(probes)
     verdict = failed.verdict if failed else Verdict()
@@ -61,7 +63,7 @@ def check_briefly(
 
 
 def replay_trial(
-    context: CheckContext, case: Case, name: str, sizes: Mapping[str, int]
+    context: CheckContext, case: Case, name: str, sizes: Mapping[str, int], gradients: bool = True
 ) -> CaseCheck:
     """Runs only the trial or probe `name`, with `sizes` in place of its own."""
     with _open_runner(context) as runner:
@@ -76,6 +78,7 @@ def replay_trial(
         for size in sizes.keys() - own.keys():
             raise InputError.at(context.problem.path, None, unknown("size", size, own))
         probe, progress = known[name].resized(sizes), _CaseProgress(runner)
+        probe = replace(probe, gradients=probe.gradients and gradients)
         if reason := runner.skip_reason(probe):
             raise InputError.at(context.problem.path, None, f"trial {name} cannot run: {reason}")
         runner.precautions = precautions if context.pool.settings.in_process else None
@@ -86,7 +89,7 @@ def replay_trial(
 def _probes(context: CheckContext, case: Case) -> tuple[Domain, list[Probe]]:
     first = context.problem.draw(Trial(case.name, 0, context.seed), context.device)
     domain = context.problem.domain(first)
-    return domain, probes_of(first.trial, first.sizes, domain)
+    return domain, [] if case.raises else probes_of(first.trial, first.sizes, domain)
 
 
 def small_trials(context: CheckContext, case: Case) -> list[tuple[Trial, tuple[str, ...]]]:

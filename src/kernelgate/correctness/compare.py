@@ -35,7 +35,14 @@ def compare(got: Tensor, expected: Expected) -> tuple[OutputCheck, Finding | Non
     same = reference is not None and _same_bits(got, reference)
     found = bounds.own if same else distance(expected.chunks(got))
     scan = _Scan() if same and expected.allowance.reference_error else _scan(got, expected, bounds)
-    passed = scan.finite and scan.wrong <= expected.allowance.outliers * got.numel()
+    each_passes = scan.finite and scan.wrong <= expected.allowance.outliers * got.numel()
+    rms = (
+        0
+        if same and expected.allowance.reference_error
+        else found.norm / math.sqrt(got.numel() or 1)
+    )
+    rms_share = rms and (rms / bounds.rms if bounds.rms else math.inf)
+    passed = each_passes and rms_share <= 1
     own = None if reference is None else bounds.own.size
     check = OutputCheck(
         name=expected.name,
@@ -44,18 +51,25 @@ def compare(got: Tensor, expected: Expected) -> tuple[OutputCheck, Finding | Non
         rtol=bounds.rtol,
         error=found.size,
         reference_error=own,
-        tolerance_share=min(scan.share, 1 if passed else _LARGEST_SHARE),
+        tolerance_share=min(max(scan.share, rms_share), 1 if passed else _LARGEST_SHARE),
+        relative_rms=expected.allowance.relative_rms,
+        steps=expected.allowance.steps,
         not_finite=0 if passed else scan.not_finite,
     )
-    if passed or scan.first is None:
+    if passed:
         return check, None
+    if each_passes or scan.first is None:
+        return check, Finding(code="wrong_value", message=_rms_message(expected, bounds, rms))
     flat, value, true_value, allowed = scan.first
     parts = 2 if got.is_complex() else 1
     index = [int(i) for i in numpy.unravel_index(flat // parts, tuple(got.shape))]
     counts = f"{scan.wrong} of {got.numel() * parts} values are wrong"
+    steps = expected.allowance.steps
+    within = [f"{allowed:.3g}"] * (steps is None or allowed > 0)
+    within += [f"{steps} step{'s' * (steps != 1)}"] * (steps is not None)
     message = (
         f"{expected.name}{index or ''} is {value:.9g} and should be {true_value:.9g} within "
-        f"{allowed:.3g}; {counts}"
+        f"{' or '.join(within)}; {counts}"
     )
     if _is_poison(got[tuple(index)]):
         message = (
@@ -73,8 +87,23 @@ def agrees(got: Tensor, expected: Expected) -> bool:
     """Whether every element is within tolerance. Faster than `compare`: it computes no figures."""
     if _same_bits(got, expected.truth):
         return True
+    if expected.allowance.relative_rms is not None:
+        return compare(got, expected)[1] is None
     bounds = Bounds(expected)
     return all(bounds.shares(ours, true, None).max() <= 1 for ours, true in expected.chunks(got))
+
+
+def _rms_message(expected: Expected, bounds: Bounds, rms: float) -> str:
+    if not bounds.truth_rms:
+        return f"{expected.name} should be zero, and has a root mean square of {rms:.3g}"
+    message = (
+        f"{expected.name} has a relative RMS error of {rms / bounds.truth_rms:.3g}, and "
+        f"{bounds.rms / bounds.truth_rms:.3g} is allowed"
+    )
+    own = bounds.own.norm / bounds.own.truth_norm
+    if own * bounds.truth_rms >= rms / 2:
+        message += f" (the reference in {expected.dtype} itself has {own:.3g})"
+    return message
 
 
 def _same_bits(got: Tensor, other: Tensor) -> bool:

@@ -9,9 +9,9 @@ from torch import Tensor, nn
 from kernelgate.correctness.truth import Oracle
 from kernelgate.environment import Device
 from kernelgate.machine import require_room
-from kernelgate.problem.definition import Problem, Trial, state_of
+from kernelgate.problem.definition import Problem, Trial, TrialData, state_of
 from kernelgate.problem.mutants import OUTPUT_FLAWS, Mutation, scale_error
-from kernelgate.problem.tensors import tensors_in
+from kernelgate.problem.tensors import bits_of, computable, converted, tensors_in
 from kernelgate.record import CaseCheck
 
 # A parameter has no effect if changing it moves no float64 output by this fraction of its size.
@@ -39,8 +39,14 @@ def flaws_of(problem: Problem, trial: Trial, device: Device) -> Iterator[Flaw]:
     oracle.prepare(draw, rebuild=True)
     outputs = oracle.call_reference(trial.seed, ()).outputs
     for index, output in enumerate(outputs):
-        if output.numel():
-            yield from _of_output(index, oracle.names[index], output)
+        for flaw in _of_output(index, oracle.names[index], output) if output.numel() else ():
+            # Under a judge, zeros at the end of an output may stand for a part that is undefined.
+            kind = flaw.mutation.flaw
+            same = kind.startswith("last") and bits_of(OUTPUT_FLAWS[kind](output)).equal(
+                bits_of(output)
+            )
+            yield from () if problem.judge and same else [flaw]
+    yield from _of_gradients(problem, draw)
     if not any(output.numel() for output in outputs):
         return
     for index, (name, value) in enumerate(draw.inputs.items()):
@@ -52,8 +58,21 @@ def flaws_of(problem: Problem, trial: Trial, device: Device) -> Iterator[Flaw]:
         if tensor.is_floating_point() and (drawn or isinstance(tensor, nn.Parameter)):
             what, suspect = f"keeps {name} as it was built", None if drawn else "parameter_ignored"
             yield Flaw(Mutation("ignored_parameter", name), name, what, suspect)
-    for dtype in {output.dtype for output in outputs if output.is_floating_point()}:
+    for dtype in {
+        output.dtype for output in outputs if output.is_floating_point() and output.itemsize > 1
+    }:
         yield Flaw(Mutation("lower_precision"), "", f"works in a lower precision than {dtype}")
+
+
+def _of_gradients(problem: Problem, draw: TrialData) -> Iterator[Flaw]:
+    """A bound on the norm is set for each gradient by hand, so each one is tried."""
+    tolerance, inputs = problem.tolerance_for(draw), list(draw.inputs)
+    for name in problem.cases[draw.trial.case].differentiable:
+        dtype = (draw.state | draw.inputs)[name].dtype
+        if tolerance.of_gradient(name, dtype).relative_rms is not None:
+            mutation = Mutation("gradient_error", inputs.index(name) if name in inputs else name)
+            what = f"makes grad_{name} {scale_error(dtype):.1%} too large in {dtype}"
+            yield Flaw(mutation, f"grad_{name}", what)
 
 
 def _of_output(index: int, name: str, output: Tensor) -> Iterator[Flaw]:
@@ -76,7 +95,7 @@ def is_harmless(problem: Problem, flaw: Flaw, trial: Trial, device: Device) -> b
     Examples: ignoring a bias before a normalisation, or ignoring the old values of `out`.
     """
     kind, name = flaw.mutation.flaw, flaw.target
-    written = kind == "ignored_input" and name in problem.draw(trial, device).in_place
+    written = kind == "ignored_input" and name in problem.draw(trial, device).written
     if not (written or kind == "ignored_parameter") or problem.randomness:
         return False
     oracle, truths = Oracle(problem), []
@@ -86,10 +105,15 @@ def is_harmless(problem: Problem, flaw: Flaw, trial: Trial, device: Device) -> b
         if moved and name in tensors:
             old = tensors[name]
             floating = old.is_floating_point()
-            tensors[name] = old + torch.rand_like(old) if floating else torch.zeros_like(old)
+            own = computable(old)
+            tensors[name] = (
+                converted(own + torch.rand_like(own), old.dtype)
+                if floating
+                else torch.zeros_like(old)
+            )
         oracle.prepare(draw, rebuild=True)
         expected = oracle.expect(oracle.call_reference(trial.seed, ()), trial.seed, ())
-        truths.append([one.truth for one in expected])
+        truths.append([computable(one.truth) for one in expected])
     return all(
         torch.allclose(a, b, rtol=_NO_EFFECT, atol=_NO_EFFECT, equal_nan=True)
         for a, b in zip(*truths, strict=True)
@@ -100,8 +124,16 @@ def remedy(problem: Problem, flaw: Flaw, checks: Sequence[CaseCheck]) -> str:
     """Suggests a change to the spec. `checks` are those that the flawed reference passed."""
     kind, name = flaw.mutation.flaw, flaw.target
     outputs = [output for check in checks for trial in check.trials for output in trial.outputs]
-    outputs = [output for output in outputs if kind not in OUTPUT_FLAWS or output.name == name]
-    worst = max(outputs, key=lambda output: output.error.max_abs)
+    of_one = kind in (*OUTPUT_FLAWS, "gradient_error")
+    outputs = [output for output in outputs if not of_one or output.name == name]
+    worst = max(outputs, key=lambda output: output.error.max_abs, default=None)
+    if worst is None or (problem.judge and kind != "gradient_error" and not worst.error.max_abs):
+        return f"The `judge` does not see it. Have it compare all of {name or 'each output'}"
+    if worst.relative_rms and worst.tolerance_share and not kind.startswith("ignored"):
+        bound = worst.relative_rms * worst.tolerance_share / 2
+        return f"Lower `relative_rms` for {worst.name} from {worst.relative_rms:g} to {bound:.1e}"
+    if worst.steps and worst.tolerance_share and not kind.startswith("ignored"):
+        return f"Lower `steps` for {worst.name}, which is {worst.steps}"
     error = worst.error.max_abs
     own = max((o.reference_error.max_abs for o in outputs if o.reference_error), default=0)
     if problem.is_problem_file:

@@ -15,9 +15,11 @@ def check_declared(problem: Problem, draw: TrialData, changed: Set[str]) -> None
     A `Model` may also overwrite other inputs, as an in-place ReLU does. A candidate need not do the
     same.
     """
-    undeclared = [name for name in draw.inputs if name in changed and name not in draw.in_place]
+    undeclared = [name for name in draw.inputs if name in changed and name not in draw.written]
     if undeclared and isinstance(draw.reference_model, Function):
-        cause = f"the reference changes {undeclared[0]}: list it under `in_place`, or use a copy"
+        cause = (
+            f"the reference changes {undeclared[0]}: list it under `in_place` or `may_overwrite`"
+        )
         line = problem.lines.get("in_place") or problem.lines.get("reference")
         raise InputError.at(problem.path, line, cause)
     first = draw.trial.index == 0 and draw.trial.variation == Variation()

@@ -47,6 +47,7 @@ def check_invariance(
     source = random.Random(draw.trial.seed_for(f"batches of {batch.size}"))
     batched = [*(draw.inputs[name] for name in batch.axes), *(tensors[index] for index in axes)]
     sizes = batch_sizes(own, _most_rows(draw, own, count_bytes(batched) // own), source)
+    sizes = sorted({max(size - size % batch.step, batch.step) for size in sizes})
     for size in sizes:
         rows = source.choices(range(own), k=size)
         where = f"with {batch.size}={size}"

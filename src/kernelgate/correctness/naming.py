@@ -7,10 +7,11 @@ import torch
 
 from kernelgate.errors import unknown
 from kernelgate.problem.definition import Problem, TrialData
+from kernelgate.problem.expression import number
 from kernelgate.problem.model_runner import CallResult
 from kernelgate.problem.outputs import Kind, Layout
 from kernelgate.problem.tensors import tensors_in
-from kernelgate.problem.tolerance import is_integer
+from kernelgate.problem.tolerance import Tolerance, is_integer
 
 
 def name_outputs(problem: Problem, reference: CallResult, draw: TrialData) -> list[str]:
@@ -22,7 +23,11 @@ def name_outputs(problem: Problem, reference: CallResult, draw: TrialData) -> li
     names = [name if uses[name] == 1 else f"output{i}" for i, name in enumerate(returned)]
     names += draw.in_place
     dtypes = dict(zip(names, (output.dtype for output in reference.outputs), strict=True))
-    _check_tolerance(problem, dtypes)
+    case = problem.cases[draw.trial.case]
+    gradients = {f"grad_{name}" for name in case.differentiable}
+    if case.tolerance:
+        _check_tolerance(problem, draw, case.tolerance, ("cases", case.name), dtypes, gradients)
+    _check_tolerance(problem, draw, problem.tolerance, (), dtypes, gradients)
     return names
 
 
@@ -60,18 +65,29 @@ def _own_name(path: Sequence[tuple[Kind, str]]) -> str:
     return f"output{name}" if path[0][0] == "tuple" else name
 
 
-def _check_tolerance(problem: Problem, dtypes: dict[str, torch.dtype]) -> None:
-    tolerance = problem.tolerance
+def _check_tolerance(
+    problem: Problem,
+    draw: TrialData,
+    tolerance: Tolerance,
+    owner: tuple[str, ...],
+    dtypes: dict[str, torch.dtype],
+    gradients: set[str],
+) -> None:
     for name, bounds in tolerance.outputs.items():
-        place = ("tolerance", "outputs", name)
-        if dtypes.get(name) is torch.bool and (bounds.atol or bounds.rtol):
+        place = (*owner, "tolerance", "outputs", name)
+        if dtypes.get(name) is torch.bool and bounds.allows_error:
             raise problem.error(place, f"`{name}` is bool, so it is either equal or wrong")
-        if name not in dtypes and name not in problem.in_place:
-            raise problem.error(place, unknown("output", name, dtypes) + " (`outputs` names them)")
-    allowed = [tolerance.of_output(name, dtype).atol for name, dtype in dtypes.items()]
-    only_integers = bool(dtypes) and all(map(is_integer, dtypes.values()))
+        if name not in (*dtypes, *problem.in_place, *gradients) and not any(
+            name == f"grad_{own}" for case in problem.cases.values() for own in case.differentiable
+        ):
+            cause = unknown("output", name, [*dtypes, *sorted(gradients)])
+            raise problem.error(place, f"{cause} (`outputs` names them)")
     # An `atol` of 1 or more was meant to let integers differ, which it does not do. Any other
     # general tolerance on integer outputs is harmless, and gets a warning in `spec.unused`.
-    if (tolerance.atol or 0) >= 1 and only_integers and not any(allowed):
-        cause = "it is for floating-point outputs, but all are integers. Set their tolerance"
-        raise problem.error(("tolerance", "atol"), f"{cause} under `outputs` or `dtypes`")
+    only_integers = bool(dtypes) and all(map(is_integer, dtypes.values())) and not problem.judge
+    if only_integers and number(tolerance.atol or 0, draw.sizes) >= 1:
+        own = problem.tolerance_for(draw)
+        if not any(own.of_output(name, dtype).atol for name, dtype in dtypes.items()):
+            cause = "it is for floating-point outputs, but all are integers. Set `steps`, or their"
+            place = (*owner, "tolerance", "atol")
+            raise problem.error(place, f"{cause} tolerance under `outputs` or `dtypes`")

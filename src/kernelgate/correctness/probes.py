@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 from kernelgate.problem.definition import Case, Trial
-from kernelgate.problem.domain import USUAL_SCALES, Change, Domain, FreeSize, Variation
-from kernelgate.worker.protocol import Conditions, View
+from kernelgate.problem.domain import USUAL_SCALES, Change, Domain, FreeSize, Mode, Variation, View
+from kernelgate.worker.protocol import Conditions
 
 # Probes that do not test sizes cap the jittered sizes at this, which still fills whole tiles.
 _USUAL_SIZE = 256
@@ -60,7 +60,7 @@ class _Base:
     def __init__(self, first: Trial, sizes: Mapping[str, int], domain: Domain) -> None:
         self._first, self.domain = first, domain
         self.usual = {
-            name: max(min(sizes[name], _USUAL_SIZE), size.smallest)
+            name: max(min(sizes[name], _USUAL_SIZE // size.step * size.step), size.smallest)
             for size in (domain.sizes if domain.declared else ())
             for name in size.names
         }
@@ -136,6 +136,14 @@ def _past_tile(most: int) -> int:
     return (1 << (max(most, 2) - 1).bit_length() - 1) + 1
 
 
+def _edge(name: str, size: FreeSize, usual: Mapping[str, int]) -> int:
+    """Returns the edge `name` of a size. It counts in steps, so `odd` is an odd multiple of one."""
+    if name == "odd":
+        return (usual[size.names[0]] // size.step - 2 | 1) * size.step
+    most = min(size.largest, 32 + size.step) if name == "past_warp" else size.largest
+    return _past_tile(most // size.step) * size.step
+
+
 def _edges(base: _Base) -> Iterator[Probe]:
     domain, edges = base.domain, dict[str, dict[FreeSize, int]]()
     for size in domain.sizes if domain.declared else domain.sizes[:_MOST_GUESSED_SIZES]:
@@ -144,9 +152,8 @@ def _edges(base: _Base) -> Iterator[Probe]:
             edges[f"past_tile_{size.names[0]}"] = {size: _past_tile(size.largest - 1)}
     if domain.declared:
         edges["smallest"] = {size: size.smallest for size in domain.sizes}
-        edges["odd"] = {size: base.usual[size.names[0]] - 2 | 1 for size in domain.sizes}
-        edges["past_warp"] = {size: _past_tile(min(size.largest, 33)) for size in domain.sizes}
-        edges["past_tile"] = {size: _past_tile(size.largest) for size in domain.sizes}
+        for name in ("odd", "past_warp", "past_tile"):
+            edges[name] = {size: _edge(name, size, base.usual) for size in domain.sizes}
         edges["largest"] = {size: size.largest for size in domain.sizes}
     seen = [base.usual]
     for name, chosen in edges.items():
@@ -166,13 +173,16 @@ _VIEWS: dict[View, tuple[str, str]] = {
     "strided": ("strided_input", "had a gap after each element"),
     "transposed": ("strided_input", "had their axes in the reverse order in memory"),
     "misaligned": ("misaligned_input", "began one element past an aligned address"),
+    "padded_rows": ("strided_input", "had a gap after each row"),
+    "padded_outer": ("strided_input", "had a gap after each slice of their first axis"),
 }
 
 
 def _views(base: _Base) -> Iterator[Probe]:
-    for view, (code, how) in _VIEWS.items() if base.domain.views else ():
-        conditions = Conditions(view=view, viewed=base.domain.views)
-        yield Probe(base.trial(view), conditions, code, f"inputs {how}", base.domain.promised_views)
+    for view, (code, how) in _VIEWS.items():
+        if viewed := tuple(name for name, kinds in base.domain.views.items() if view in kinds):
+            conditions, promised = Conditions(view=view, viewed=viewed), base.domain.promised_views
+            yield Probe(base.trial(view), conditions, code, f"inputs {how}", promised)
 
 
 def _streams(base: _Base) -> Iterator[Probe]:
@@ -180,6 +190,18 @@ def _streams(base: _Base) -> Iterator[Probe]:
     for conditions in (Conditions(stream="late_inputs"), Conditions(stream="busy_default")):
         trial, promised = base.trial(str(conditions.stream)), base.domain.any_stream
         yield Probe(trial, conditions, "wrong_stream", what, promised)
+
+
+_MODES: dict[Mode, tuple[str, str]] = {
+    "cuda_graph": ("fails_in_graph", "it was captured in a CUDA graph and replayed on new values"),
+    "compiles": ("fails_compiled", "it ran under torch.compile(fullgraph=True)"),
+}
+
+
+def _modes(base: _Base) -> Iterator[Probe]:
+    for mode in base.domain.modes:
+        conditions = Conditions(guarded=False, mode=mode)
+        yield Probe(base.trial(mode), conditions, *_MODES[mode], gradients=mode == "compiles")
 
 
 _KINDS: tuple[Callable[[_Base], Iterator[Probe]], ...] = (
@@ -191,4 +213,5 @@ _KINDS: tuple[Callable[[_Base], Iterator[Probe]], ...] = (
     _edges,
     _views,
     _streams,
+    _modes,
 )

@@ -117,7 +117,8 @@ class Runner:
                 self._growing = True
                 return self.attempt(probe)
             verdict, self._failed = error.verdict, True
-            if self.context.keep and not self.context.has_lost_gpu:
+            refusal = problem.cases[probe.trial.case].raises  # the reference cannot run it either
+            if self.context.keep and not (refusal or self.context.has_lost_gpu):
                 snapshot = run.snapshot()
         finally:
             self._oracle.release()
@@ -147,6 +148,8 @@ class Runner:
         variation = probe.trial.variation
         if probe.conditions.stream and self.context.device != "cuda":
             return "streams need a GPU"
+        if probe.conditions.mode == "cuda_graph" and self.context.device != "cuda":
+            return "CUDA graphs need a GPU"
         if self.precautions and (reason := self.precautions.skip_reason(probe)):
             return reason
         if self._failed and self.context.has_lost_gpu:

@@ -16,9 +16,9 @@ def shrink(runner: Runner, failed: Attempt, sizes: Sequence[FreeSize]) -> Attemp
     """
     deadline = time.monotonic() + _LIMIT_S
 
-    def fails_at(size: FreeSize, extent: int) -> bool:
+    def fails_at(size: FreeSize, steps: int) -> bool:
         nonlocal failed
-        probe = failed.probe.resized(dict.fromkeys(size.names, extent))
+        probe = failed.probe.resized(dict.fromkeys(size.names, steps * size.step))
         if time.monotonic() > deadline or runner.skip_reason(probe):
             return False
         attempt = runner.attempt(probe)
@@ -26,9 +26,10 @@ def shrink(runner: Runner, failed: Attempt, sizes: Sequence[FreeSize]) -> Attemp
             failed = attempt
         return failed is attempt
 
-    for size in sizes:
-        good, bad = size.smallest - 1, failed.record.sizes.get(size.names[0], 0)
-        first_tries = [size.smallest, *(2**power + 1 for power in range(bad.bit_length()))]
+    for size in sizes:  # the numbers below count the size's steps
+        smallest = size.smallest // size.step
+        good, bad = smallest - 1, failed.record.sizes.get(size.names[0], 0) // size.step
+        first_tries = [smallest, *(2**power + 1 for power in range(bad.bit_length()))]
         for extent in first_tries:
             if good < extent < bad:
                 good, bad = (good, extent) if fails_at(size, extent) else (extent, bad)

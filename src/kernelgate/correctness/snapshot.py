@@ -55,7 +55,7 @@ def save(snapshot: Snapshot, problem: Problem, candidate: Candidate, folder: Pat
         "problem": str(problem.path.resolve()) if problem.is_problem_file else None,
         "source": source,
         "name": attribute,
-        "by_name": isinstance(candidate, InMemory) and bool(candidate.keywords),
+        "by_name": draw.passing == "name",
         "device": draw.device,
         "paths": _own_paths() if isinstance(candidate, InMemory) else [],
     }

@@ -11,6 +11,7 @@ from kernelgate.correctness.bounds import Bounds, Expected
 from kernelgate.correctness.calls import TrialCalls
 from kernelgate.correctness.compare import agrees, compare
 from kernelgate.correctness.invariance import check_invariance
+from kernelgate.correctness.judge import Comparison, run_judge
 from kernelgate.correctness.patterns import describe_pattern
 from kernelgate.correctness.probes import Probe
 from kernelgate.correctness.randomness import judge_uniforms
@@ -58,6 +59,10 @@ class TrialRun:
         self.output_bytes = 0  # of the reference
 
     def run(self) -> None:
+        if names := self._problem.cases[self._trial.case].raises:
+            self.in_values = False
+            self.calls.expect_exception(names)
+            return
         self.calls.prepare()
         reference, got = self._check_values(())
         # The first call loads the kernel. That waits for every stream, and would hide a race.
@@ -98,8 +103,8 @@ class TrialRun:
             index=self._trial.index,
             seed=self._trial.seed,
             sizes=self._sizes,
-            truth="reference" if reason else "float64",
-            truth_reason=reason,
+            truth="reference" if reason else "mixed" if self._oracle.narrows else "float64",
+            truth_reason=reason or self._oracle.narrows,
             outputs=tuple(self._outputs.values()),
             batches=tuple(self._batches),
         )
@@ -154,8 +159,10 @@ class TrialRun:
 
         The float64 pass, which can take a hundred times as long, is then skipped.
         """
-        allowed = self._problem.tolerance.allow_reference_error and self._trial.variation.name
-        return bool(allowed) and self._agrees(got, reference)
+        allowed = self._problem.tolerance_for(self.calls.draw).allow_reference_error
+        return bool(
+            allowed and self._trial.variation.name and not self._problem.judge
+        ) and self._agrees(got, reference)
 
     def _agrees(self, got: CallResult, reference: CallResult) -> bool:
         tensors = [*got.outputs, *got.gradients.values()]
@@ -193,8 +200,14 @@ class TrialRun:
 
     def _compare(self, got: CallResult, expected: list[Expected]) -> None:
         findings: list[Finding] = []
-        for tensor, wanted in zip([*got.outputs, *got.gradients.values()], expected, strict=True):
-            check, finding = compare(tensor, wanted)
+        comparisons: list[Comparison] = []
+        pairs = list(zip([*got.outputs, *got.gradients.values()], expected, strict=True))
+        if self._problem.judge:
+            count, draw = len(got.outputs), self.calls.inputs_as_drawn()
+            comparisons, findings = run_judge(self._problem, draw, got, expected[:count])
+            pairs = pairs[count:]
+        comparisons += [Comparison(*pair, *compare(*pair)) for pair in pairs]
+        for tensor, wanted, check, finding in comparisons:
             before = self._outputs.get(check.name, check)
             worst = max(check, before, key=lambda one: (one.not_finite, one.error.max_abs))
             share = max(one.tolerance_share or 0.0 for one in (check, before))

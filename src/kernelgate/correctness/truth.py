@@ -1,12 +1,13 @@
 """Runs the reference to compute what a trial's outputs and gradients should be."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 
 from kernelgate.correctness.bounds import Expected
 from kernelgate.correctness.naming import name_outputs
@@ -38,11 +39,14 @@ class Oracle:
         self.working = ModelRunner(problem.reference)
         self._wide = ModelRunner(problem.reference, widen=True)
         self.why_not_float64: str | None = None
-        self.draws_noise = False
+        self.narrows: str | None = None  # how the float64 call lowers its own precision
+        self._watched = self.draws_noise = False
+        self._case = ""
         self.names: list[str] = []  # of the outputs of the reference's latest call
 
     def prepare(self, draw: TrialData, rebuild: bool) -> None:
-        with self._as_input_error():
+        self._case = draw.trial.case
+        with self._as_input_error(), self._problem.placing_argument_errors():
             self._wide.prepare(draw, rebuild)
             self.working.prepare(draw, rebuild)
 
@@ -109,7 +113,7 @@ class Oracle:
         rows, axes = self.working.draw.sizes[batch.size], {}
         inputs = self.working.inputs
         # A batch of one row is tried too, because `squeeze()` would drop the batch axis there.
-        for count in sorted({1, 2, 3} - {rows})[:2]:
+        for count in sorted({n * batch.step for n in (1, 2, 3)} - {rows})[:2]:
             where = f"{self._problem.path}: batch_invariant: with {batch.size}={count},"
             with as_input_error(f"{where} the reference failed:", self._problem.reference_path):
                 others = self.working.call_with(seed, batch.select(inputs, [0] * count)).outputs
@@ -129,8 +133,9 @@ class Oracle:
     def _call_in_float64(
         self, reference: CallResult, seed: int, wrt: Sequence[str]
     ) -> CallResult | None:
+        casts = _Casts()
         try:
-            with _default_float64(), full_float32():
+            with _default_float64(), full_float32(), nullcontext() if self._watched else casts:
                 truth = self._wide.call(seed, wrt)
         except Exception as error:
             if is_out_of_memory(error):
@@ -138,22 +143,25 @@ class Oracle:
                     raise
             self.why_not_float64 = f"the reference fails in float64: {describe(error)}"
             return None
+        self._watched = True
+        if casts.found:
+            self.narrows = f"the reference casts float64 to {' and '.join(casts.found)}"
         if _shapes(truth) != _shapes(reference):
             self.why_not_float64 = "the reference gives other shapes in float64"
         return None if self.why_not_float64 else truth
 
     def _pair(self, reference: CallResult, truth: CallResult, compared: bool) -> list[Expected]:
-        tolerance, expected = self._problem.tolerance, []
+        tolerance, expected = self._problem.tolerance_for(self.working.draw), []
         for name, own, true in zip(self.names, reference.outputs, truth.outputs, strict=True):
             expected.append(
                 Expected(name, own.dtype, true, own, tolerance.of_output(name, own.dtype))
             )
         for name, own in reference.gradients.items():
-            allowance = tolerance.of_gradient(own.dtype)
+            allowance = tolerance.of_gradient(name, own.dtype)
             expected.append(
                 Expected(f"grad_{name}", own.dtype, truth.gradients[name], own, allowance)
             )
-        expected = [_fitted(one, self.working.draw.trial.variation) for one in expected]
+        expected = [fitted(one, self.working.draw.trial.variation) for one in expected]
         return expected if compared else [replace(one, reference=None) for one in expected]
 
     def _widened(self, got: CallResult) -> tuple[Any, ...]:
@@ -163,12 +171,38 @@ class Oracle:
         on_gpu = self.working.draw.device == "cuda"
         return [torch.get_rng_state(), *([torch.cuda.get_rng_state()] if on_gpu else [])]
 
-    def _as_input_error(self) -> AbstractContextManager[None]:
-        where = f"{self._problem.path}: the reference failed:"
-        return as_input_error(where, self._problem.reference_path)
+    @contextmanager
+    def _as_input_error(self) -> Iterator[None]:
+        problem, line = self._problem, self._problem.lines.get("reference")
+        try:
+            where = str(InputError.at(problem.path, line, "the reference failed:"))
+            with as_input_error(where, problem.reference_path):
+                yield
+        except InputError as error:
+            if advice := problem.advice(self._case, str(error)):
+                raise InputError(f"{error}\n{advice}") from error.__cause__
+            raise
 
 
-def _fitted(expected: Expected, variation: Variation) -> Expected:
+class _Casts(TorchFunctionMode):
+    """Notes the lower precisions to which a function converts float64 values."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.found: dict[str, None] = {}
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        result = func(*args, **(kwargs or {}))
+        if isinstance(result, Tensor) and result.is_floating_point() and result.itemsize < 8:
+            wide = any(isinstance(one, Tensor) and one.dtype is torch.float64 for one in args)
+            if wide and not getattr(func, "__name__", "").startswith("new_"):
+                self.found[str(result.dtype).removeprefix("torch.")] = None
+        return result
+
+
+def fitted(expected: Expected, variation: Variation) -> Expected:
     """Loosens the tolerance for a probe, as it was chosen for the case's own sizes and values."""
     allowance = expected.allowance
     if variation.values:

@@ -9,6 +9,7 @@ from kernelgate.correctness.case import check_briefly, replay_trial
 from kernelgate.correctness.flaws import Flaw, flaws_of, is_harmless, remedy
 from kernelgate.correctness.runner import CheckContext
 from kernelgate.errors import InputError, MachineError
+from kernelgate.pipeline.completeness import why_not_here
 from kernelgate.pipeline.outcome import attempt
 from kernelgate.precision import pin_float32
 from kernelgate.problem.definition import Case, Problem, Trial
@@ -19,14 +20,19 @@ from kernelgate.worker.pool import WorkerPool
 
 _RIGHT = Mutation("none")
 # If the reference's own rounding exceeds the tolerance, these flaws would exceed it too.
-_COARSER = ("scale_error", "lower_precision")
+_COARSER = ("scale_error", "lower_precision", "gradient_error")
 
 
 def audit(problem: Problem, cases: Sequence[Case], settings: Settings) -> Result:
     pin_float32()
     # Only the outputs' values count. Another check might catch a flaw by chance, and miss the next.
-    cases = [replace(case, differentiable=(), batches=()) for case in cases]
-    problem = replace(problem, cases={case.name: case for case in cases})
+    domain = problem.domain
+    problem = replace(
+        problem,
+        cases={case.name: replace(case, batches=()) for case in cases if not case.raises},
+        domain=lambda draw: replace(domain(draw), modes=()),
+        same_strides=False,
+    )
     with closing(WorkerPool(problem, _RIGHT, settings)) as pool:
         blank = Result(spec=problem.name, candidate=str(problem.reference_path), device=pool.device)
         return attempt(partial(_Audit(problem, pool, settings).result, blank), blank)
@@ -40,14 +46,14 @@ class _Audit:
         # then passes only if matching the working-precision copy is allowed.
         if problem.tolerance.allow_reference_error:
             self._context = replace(self._context, truths={})
-        self._fair: dict[tuple[str, str], bool] = {}  # by case and trial
+        self._fair: dict[tuple[str, str, bool], bool] = {}  # by the arguments of `_is_fair`
         self._undecided = False  # the reference fails in each case that could show some flaw
 
     def result(self, blank: Result) -> Result:
         self._build()
         device, flaws, large = self._pool.device, dict[Flaw, list[Case]](), []
         for case in self._problem.cases.values():
-            if case.needs_gpu and device == "cpu":
+            if why_not_here(case, device):
                 large.append(case.name)
                 continue
             for flaw in flaws_of(self._problem, self._first(case.name), device):
@@ -57,7 +63,12 @@ class _Audit:
         notes = [
             warn("not_audited", f"{why}: {', '.join(names)}")
             for why, names in [
-                ("these cases need a GPU", large),
+                (
+                    "these cases need another GPU"
+                    if device == "cuda"
+                    else "these cases need a GPU",
+                    large,
+                ),
                 ("the reference itself fails", self._unfair()),
             ]
             if names
@@ -85,15 +96,15 @@ class _Audit:
         Returns None if no case can test the flaw, or if the flaw has no effect.
         """
         mutant = MutantCheck(flaw=flaw.mutation.flaw, what=flaw.what, caught_in=None)
-        passed: list[CaseCheck] = []
+        passed, gradients = list[CaseCheck](), mutant.flaw == "gradient_error"
         for case in filter(lambda case: case.name not in self._unfair(), cases):
             self._pool.take(flaw.mutation)
-            check, failed = check_briefly(self._context, case, flaw.suspect)
+            check, failed = check_briefly(self._context, case, flaw.suspect, gradients)
             for full in (finding for finding in check.findings if finding.code == "out_of_memory"):
                 raise MachineError(f"a wrong version could not be tried: {full.message}")
             if failed is None:
                 passed.append(check)
-            elif self._is_fair(case, failed):
+            elif self._is_fair(case, failed, gradients):
                 return mutant.model_copy(update={"caught_in": case.name}), None
         problem, device = self._problem, self._pool.device
         self._undecided |= not passed and mutant.flaw not in _COARSER
@@ -110,13 +121,15 @@ class _Audit:
     def _first(self, case: str) -> Trial:
         return Trial(case, 0, self._settings.seed)
 
-    def _is_fair(self, case: Case, trial: str) -> bool:
+    def _is_fair(self, case: Case, trial: str, gradients: bool) -> bool:
         """Whether the unchanged reference passes a trial. If not, a flaw's failure says nothing."""
-        if (case.name, trial) not in self._fair:
+        if (key := (case.name, trial, gradients)) not in self._fair:
             self._pool.take(_RIGHT)
-            status = replay_trial(self._context, case, trial, {}).status
-            self._fair[case.name, trial] = status is Status.PASSED
-        return self._fair[case.name, trial]
+            status = replay_trial(self._context, case, trial, {}, gradients).status
+            self._fair[key] = status is Status.PASSED
+        return self._fair[key]
 
     def _unfair(self) -> list[str]:
-        return [case for (case, _), fair in self._fair.items() if not fair]
+        return [
+            case for (case, _, gradients), fair in self._fair.items() if not (fair or gradients)
+        ]

@@ -90,7 +90,7 @@ def _check_launches(pipeline: Pipeline, cases: Sequence[Case], require_kernel: b
     if any(launches and launches.has_custom for launches in profiled):
         return Verdict()
     worker = pipeline.pool.worker("candidate")
-    for case in cases:
+    for case in (case for case in cases if not case.raises):
         worker.call("profile", Prepare(Trial(case.name, 0, pipeline.settings.seed)))
         traced = worker.call("profile", Trace("forward"))
         if traced.launches is None:

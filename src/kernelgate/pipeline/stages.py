@@ -6,17 +6,24 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from kernelgate.correctness.baseline import check_baseline
-from kernelgate.correctness.case import check_case, check_trials, replay_trial, small_trials
+from kernelgate.correctness.case import (
+    check_case,
+    check_trials,
+    replay_trial,
+    scratch_folder,
+    small_trials,
+)
 from kernelgate.correctness.runner import CheckContext
 from kernelgate.correctness.sanitizer import TOOLS, sanitize
 from kernelgate.correctness.snapshot import Snapshot, inspect_in_pdb, save
 from kernelgate.correctness.timed import check_timed_calls, scalable_inputs
 from kernelgate.errors import InputError, MachineError
-from kernelgate.machine import describe_environment, why_no_gpu
-from kernelgate.pipeline.completeness import require_complete
+from kernelgate.machine import describe_environment
+from kernelgate.pipeline.completeness import require_complete, why_cpu, why_not_here, why_unmet
 from kernelgate.pipeline.outcome import VerdictT, attempt
 from kernelgate.precision import pin_float32
 from kernelgate.problem.definition import Case, Problem, Trial
@@ -71,6 +78,10 @@ class Pipeline:
         keep = self._keep if settings.save or settings.debug else None
         self._context = CheckContext(self.pool, partial(self._reproduce, "check"), keep)
         self.profiler = Profiler(self.pool)
+        self._numbers = {name: number for number, name in enumerate(problem.cases, 1)}
+        self._baselines = dict.fromkeys(
+            name for case in problem.cases.values() if case.benchmark for name in case.baselines
+        )
         self._built: Verdict | None = None
         self._checks: dict[str, CaseCheck] = {}
         self._sanitizers: tuple[SanitizerCheck, ...] = ()
@@ -105,6 +116,7 @@ class Pipeline:
         if (built := self.build()).status is Status.PASSED and self.pool.device == "cpu":
             built = needs_gpu("compute-sanitizer was not run: it needs a GPU").verdict
         ready = built.status is Status.PASSED
+        cases = [case for case in cases if not why_unmet(case.requires, self.pool.device)]
         calls = [call for case in cases if ready for call in small_trials(self._context, case)]
         again = self._reproduce("check", cases=[case.name for case in cases], sanitize=True)
         _log.info("%s: running compute-sanitizer", self.problem.name)
@@ -157,9 +169,8 @@ class Pipeline:
 
     def start_baselines(self) -> None:
         """Starts the baselines' workers early, so that they are ready when the checks end."""
-        for case in filter(lambda case: case.benchmark, self.problem.cases.values()):
-            for baseline in case.baselines:
-                self.pool.start(baseline)
+        for baseline in self._baselines:
+            self.pool.start(baseline)
 
     def result(self) -> Result:
         parts: list[Verdict] = [
@@ -173,8 +184,10 @@ class Pipeline:
             unchecked = warn("not_checked", "no case was run")
             parts.append(Verdict(status=Status.NOT_RUN, findings=(unchecked,)))
         trials = [trial for check in self._checks.values() for trial in check.trials]
-        dtypes = {str(output.dtype) for trial in trials for output in trial.outputs}
-        unused = self.problem.unused_settings(dtypes) if dtypes and not self.settings.dtype else []
+        outputs = [output for trial in trials for output in trial.outputs]
+        unused = (
+            self.problem.unused_settings(outputs) if outputs and not self.settings.dtype else []
+        )
         parts.append(Verdict(status=Status.NOT_RUN, findings=(*unused, *self.pool.warnings)))
         return Result(
             **dict(overall(parts)),
@@ -212,21 +225,23 @@ class Pipeline:
         return saved
 
     def _log_stage(self, doing: str, case: Case) -> None:
-        number = f"{list(self.problem.cases).index(case.name) + 1} of {len(self.problem.cases)}"
+        number = f"{self._numbers[case.name]} of {len(self._numbers)}"
         _log.info("%s: %s %s (case %s)", self.problem.name, doing, case.name, number)
 
     def _build(self) -> Verdict:
+        if why := why_unmet(self.problem.requires, self.pool.device):
+            raise needs_gpu(f"the spec {why}")
         worker, on_cpu = self.pool.worker("candidate"), self.pool.device == "cpu"
         if on_cpu and any(build.cuda for build in worker.builds):
-            raise needs_gpu(f"it compiles, but needs a GPU to run: {self._why_cpu()}")
+            raise needs_gpu(f"it compiles, but needs a GPU to run: {why_cpu()}")
         if on_cpu and self.problem.device == "cuda":
-            raise needs_gpu(f"the spec needs a GPU: {self._why_cpu()}")
+            raise needs_gpu(f"the spec needs a GPU: {why_cpu()}")
         return Verdict()
 
     def _check_once(self, case: Case, check: Callable[[], CaseCheck]) -> CaseCheck:
         def stage() -> CaseCheck:
-            if case.needs_gpu and self.pool.device == "cpu":
-                raise needs_gpu(f"the case {case.name} needs a GPU: {self._why_cpu()}")
+            if why := why_not_here(case, self.pool.device):
+                raise needs_gpu(f"the case {case.matrix.name if case.matrix else case.name} {why}")
             if self._context.has_lost_gpu:
                 raise MachineError("an earlier error has ended this process's CUDA context")
             self._log_stage("checking", case)
@@ -239,6 +254,12 @@ class Pipeline:
         return self._checks[case.name]
 
     def _measure(self, case: Case, direction: Direction, fresh: bool) -> Benchmark:
+        with scratch_folder() as folder:
+            return self._measure_with(case, direction, fresh, folder)
+
+    def _measure_with(
+        self, case: Case, direction: Direction, fresh: bool, folder: Path
+    ) -> Benchmark:
         self._log_stage(f"timing the {direction} pass of", case)
         if self._copy_rate is None:
             try:
@@ -247,7 +268,11 @@ class Pipeline:
                 raise MachineError(f"a plain copy could not be timed: {error}") from None
         first = Trial(case.name, 0, self.settings.seed)
         values = (
-            FreshInputs(first, scalable_inputs(self._context, first, self.check(case)))
+            FreshInputs(
+                first,
+                scalable_inputs(self._context, first, self.check(case)),
+                folder if self.problem.judge else None,
+            )
             if fresh
             else None
         )
@@ -267,7 +292,7 @@ class Pipeline:
         self._timed[case.name] = timed_data(case, values)
         verdict = Verdict()
         if values:
-            verdict = check_timed_calls(self._context, first, values.scaled, values.calls)
+            verdict = check_timed_calls(self._context, first, values.scaled, values.calls, folder)
         if verdict.status is not Status.PASSED:  # raising keeps its times out of the record
             raise VerdictError(verdict.status, *verdict.findings)
         gpu = describe_environment().gpu if self.pool.device == "cuda" else None
@@ -291,6 +316,3 @@ class Pipeline:
         where = {"case": case and case.name, "reproduce": again}
         findings = (f if f.reproduce else f.model_copy(update=where) for f in outcome.findings)
         return outcome.model_copy(update={"findings": tuple(findings)})
-
-    def _why_cpu(self) -> str:
-        return why_no_gpu() or "the device is set to cpu"

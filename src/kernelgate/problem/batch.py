@@ -20,6 +20,7 @@ class Batch:
     size: str
     axes: Mapping[str, int]  # by input
     transposed: frozenset[str]  # these inputs are named because one row's strides cannot show it
+    step: int = 1  # the number of rows must be a multiple of this
 
     def select(self, inputs: Mapping[str, Any], rows: Sequence[int]) -> list[Any]:
         """Returns the arguments for a batch of these rows, in their original memory layout."""

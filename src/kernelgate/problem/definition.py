@@ -2,7 +2,8 @@
 
 import hashlib
 import random
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -16,14 +17,15 @@ from kernelgate._torch_compat import COMPILED_PREFIX, seed_cuda
 from kernelgate.build.command import Command
 from kernelgate.environment import Device
 from kernelgate.errors import InputError
+from kernelgate.problem.arguments import ArgumentError, Passing
 from kernelgate.problem.batch import Batch
 from kernelgate.problem.domain import Change, Domain, Variation
 from kernelgate.problem.fields import BUILT_IN_BASELINES, Suite
-from kernelgate.problem.symbol import Candidate, Function
+from kernelgate.problem.symbol import Candidate, Function, Symbol
 from kernelgate.problem.tensors import count_bytes
-from kernelgate.problem.tolerance import Tolerance
+from kernelgate.problem.tolerance import Tolerance, TrialTolerance
 from kernelgate.problem.work import WorkCounts
-from kernelgate.record import Direction, Finding
+from kernelgate.record import Direction, Finding, MatrixPoint, OutputCheck
 
 RandomCheck = Callable[[nn.Module, tuple[Any, ...], tuple[Tensor, ...]], Any]
 
@@ -120,6 +122,13 @@ class TrialData:
     # The new values of each constant parameter, by the `constant_key` of its old ones.
     redrawn: Mapping[tuple[float, int], Tensor] = field(default_factory=dict)
     in_place: tuple[str, ...] = ()  # the inputs that the call changes, which count as outputs
+    may_overwrite: tuple[str, ...] = ()  # the inputs that may hold anything after the call
+    passing: Passing = "position"
+
+    @property
+    def written(self) -> tuple[str, ...]:
+        """The inputs that must be restored before each call."""
+        return (*self.in_place, *self.may_overwrite)
 
     @cached_property
     def nbytes(self) -> int:
@@ -139,6 +148,10 @@ class Case:
     baselines: tuple[str, ...] = BUILT_IN_BASELINES
     work: WorkCounts = field(default_factory=WorkCounts)
     min_speedup: Mapping[str, float] = field(default_factory=dict)
+    tolerance: Tolerance | None = None  # it comes before the problem's
+    requires: tuple[str, ...] = ()
+    raises: tuple[str, ...] = ()  # the candidate must raise an exception with one of these names
+    matrix: MatrixPoint | None = None
 
     @property
     def directions(self) -> tuple[Direction, ...]:
@@ -173,15 +186,33 @@ class Problem:
     outputs: tuple[str, ...] = ()
     in_place: tuple[str, ...] = ()  # the inputs that are changed in any case
     deterministic: bool = False
+    same_strides: bool = False
+    setup: Symbol | None = None  # a part of the candidate, so only its worker imports it
+    judge: Callable[[], Callable[..., Any]] | None = None  # imports the judge and returns it
+    requires: tuple[str, ...] = ()  # what even the build needs
+    of_baseline: bool = False  # a baseline is checked, and not the candidate
+    # Takes a case and the error of its reference, and says what may be wrong with the spec.
+    advice: Callable[[str, str], str | None] = lambda case, error: None
     randomness: Randomness | None = None
     rivals: Mapping[str, Callable[[], type[nn.Module]]] = field(default_factory=dict)
     lines: Mapping[str, int] = field(default_factory=dict)  # the line of each top-level key
     error_at_key: Callable[[tuple[str | int, ...], str], InputError] | None = None
-    unused_settings: Callable[[set[str]], list[Finding]] = lambda output_dtypes: []
+    unused_settings: Callable[[Sequence[OutputCheck]], list[Finding]] = lambda checked: []
 
     @property
     def reference(self) -> type[nn.Module]:
         return self.load_reference()
+
+    def tolerance_for(self, draw: TrialData) -> TrialTolerance:
+        own = self.cases[draw.trial.case].tolerance
+        return TrialTolerance([*filter(None, [own]), self.tolerance], draw.sizes, self.of_baseline)
+
+    @contextmanager
+    def placing_argument_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except ArgumentError as error:
+            raise self.error(("inputs",), str(error)) from None
 
     def error(self, place: tuple[str | int, ...], cause: str) -> InputError:
         """Returns an error for the spec's key at `place`, for faults found only at run time."""

@@ -7,6 +7,9 @@ from typing import Literal
 import torch
 from torch import Tensor
 
+from kernelgate.problem.fields import is_float8
+from kernelgate.problem.tensors import converted
+
 # The point in the values' range that `both_signs` moves to zero. At exactly the middle, a long sum
 # would cancel to rounding noise.
 _NEW_ZERO = 0.45
@@ -14,14 +17,21 @@ _NEW_ZERO = 0.45
 # exp(128) overflows float32, which catches a softmax that does not subtract the maximum.
 USUAL_SCALES = (1 / 128, 128.0)
 
+# The layouts that an input may have. The last two are padded, as one part of a larger tensor is.
+View = Literal["strided", "transposed", "misaligned", "padded_rows", "padded_outer"]
+USUAL_VIEWS: tuple[View, ...] = ("strided", "transposed", "misaligned")
+# Ways to run a kernel other than by a plain call.
+Mode = Literal["cuda_graph", "compiles"]
+
 
 @dataclass(frozen=True)
 class FreeSize:
-    """A group of sizes that must change together, and their range."""
+    """A group of sizes that must change together, and their range. All are multiples of `step`."""
 
     names: tuple[str, ...]
     smallest: int
     largest: int
+    step: int = 1
 
 
 @dataclass(frozen=True)
@@ -31,12 +41,13 @@ class Domain:
     declared: bool
     sizes: tuple[FreeSize, ...]
     scales: Mapping[str, tuple[float, ...]]  # by input
-    views: tuple[str, ...]  # the inputs that may be strided or misaligned
+    views: Mapping[str, tuple[View, ...]]  # by input
     promised_views: bool  # otherwise a failure on such a view is only a warning
     any_stream: bool
     constants: bool = False  # some parameter is initialised to a single value
     signs: bool = False  # the inputs of `scales` may also take the other sign
     unpromised_values: tuple[str, ...] = ()  # other signs and scales of these give only a warning
+    modes: tuple[Mode, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -50,13 +61,13 @@ class Change:
     both_signs: bool = False
 
     def applied_to(self, values: Tensor) -> Tensor:
+        if is_float8(values.dtype):
+            return converted(self.applied_to(values.float()), values.dtype)
         if self.both_signs and values.numel():
             low, high = values.aminmax()
             if low >= 0 or high <= 0:
                 moved = (values - low.lerp(high, _NEW_ZERO)).mul_(2 * self.factor)
                 return moved.masked_fill_(values == 0, 0)
-        if values.is_floating_point() and values.element_size() == 1:  # float8 has no arithmetic
-            values = values.float()
         return values * self.factor
 
 

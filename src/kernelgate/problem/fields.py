@@ -1,10 +1,20 @@
 """Defines the types of a spec's values, and the spellings that each accepts."""
 
 import re
+from functools import partial
 from typing import Annotated, Any, Literal
 
 import torch
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainValidator,
+    TypeAdapter,
+    WithJsonSchema,
+)
 
 Suite = Literal["pr", "nightly"]
 BUILT_IN_BASELINES = ("eager", "compile")
@@ -14,6 +24,10 @@ _DTYPE_SPELLINGS = {
     "float32": ("fp32", "f32", "float"),
     "float16": ("fp16", "f16", "half"),
     "bfloat16": ("bf16",),
+    "float8_e4m3fn": ("fp8", "e4m3", "fp8_e4m3", "float8_e4m3"),
+    "float8_e5m2": ("e5m2", "fp8_e5m2"),
+    "float8_e4m3fnuz": (),
+    "float8_e5m2fnuz": (),
     "int64": ("i64", "long"),
     "int32": ("i32", "int"),
     "int16": ("i16",),
@@ -40,6 +54,16 @@ def dtype_name(value: Any) -> str:
     raise ValueError(f"unknown dtype `{value}`; use one of {', '.join(_DTYPE_SPELLINGS)}")
 
 
+def short_dtype_name(name: str) -> str:
+    """Returns a name such as fp16, which unlike float16 is no part of another dtype's name."""
+    return _DTYPE_SPELLINGS[name][0] if "float" in name and "float8" not in name else name
+
+
+def is_float8(dtype: torch.dtype) -> bool:
+    """Such a tensor holds quantised data. PyTorch can convert it, but has no arithmetic for it."""
+    return dtype.is_floating_point and dtype.itemsize == 1
+
+
 def _no_bool(value: Any) -> Any:
     if isinstance(value, bool):
         raise ValueError(f"must be a number, not {str(value).lower()}")
@@ -50,8 +74,19 @@ def _extent(value: Any) -> Any:
     if isinstance(value, str):
         return int(value) if value.isdecimal() and len(value) < 20 else value
     if isinstance(value, bool) or not isinstance(value, int | float) or value < 0 or value % 1:
-        raise ValueError(f"must be a size's name or a whole number, not {value!r}")
+        raise ValueError(
+            f"must be an expression, a size's name or a whole number, not {value!r:.60}"
+        )
     return int(value)
+
+
+def _or_expression(numbers: TypeAdapter[Any], value: Any) -> Any:
+    """Keeps text that is no number as an expression, which is checked against each case's sizes."""
+    try:
+        float(value if isinstance(value, str) else 0)
+    except ValueError:
+        return value
+    return numbers.validate_python(value)
 
 
 def _names(value: Any) -> Any:
@@ -96,6 +131,18 @@ Fraction = Annotated[float, Field(ge=0, lt=1), BeforeValidator(_no_bool)]
 Whole = Annotated[int, Field(ge=-(2**53), le=2**53), BeforeValidator(_no_bool)]
 Size = Annotated[int, Field(ge=0, le=2**53), BeforeValidator(_no_bool)]
 TrialCount = Annotated[int, Field(ge=1, le=1000), BeforeValidator(_no_bool)]
+
+
+def _with_expressions(numbers: Any) -> PlainValidator:
+    check = partial(_or_expression, TypeAdapter(numbers))
+    return PlainValidator(check, json_schema_input_type=numbers | str)
+
+
+NumberOrExpression = Annotated[float | str, _with_expressions(Number)]
+FiniteOrExpression = Annotated[float | str, _with_expressions(Finite)]
+AmountOrExpression = Annotated[float | str, _with_expressions(Amount)]
+WholeOrExpression = Annotated[int | str, _with_expressions(Whole)]
+SizeOrExpression = Annotated[int | str, _with_expressions(Size)]
 Extent = Annotated[str | int, BeforeValidator(_extent)]
 Names = Annotated[bool | str | tuple[str, ...], BeforeValidator(_names)]
 NameList = Annotated[

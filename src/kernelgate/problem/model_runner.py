@@ -1,17 +1,26 @@
 """Runs a model on a trial's data. The candidate and the reference, in any precision, use this."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from kernelgate._torch_compat import MODULE_CONTAINERS
+from kernelgate.problem.arguments import (
+    ArgumentError,
+    asked_for,
+    parameters_of,
+    taking_inputs,
+    taking_some_inputs,
+)
 from kernelgate.problem.definition import TrialData, seed_everything, state_of
 from kernelgate.problem.domain import constant_key
 from kernelgate.problem.outputs import Layout, in_order, match, take_apart
+from kernelgate.problem.symbol import Function
 from kernelgate.problem.tensors import assign, map_tensors, plain, widen
 
 
@@ -22,6 +31,21 @@ class CallResult:
     layout: Layout
 
 
+Forward = Callable[..., Any]  # takes a trial's inputs in order
+
+
+@dataclass(frozen=True)
+class BoundCall:
+    """A call that is ready to be made. `leaves` are the tensors whose gradients are wanted."""
+
+    function: Forward
+    arguments: Sequence[Any]
+    leaves: Mapping[str, Tensor]
+
+    def __call__(self) -> Any:
+        return self.function(*self.arguments)
+
+
 class ModelRunner:
     """Holds one instance of a model, and loads each trial's state into it in place.
 
@@ -30,7 +54,7 @@ class ModelRunner:
     """
 
     model: nn.Module
-    forward: Callable[..., Any]  # what is called: the model, or its compiled form
+    forward: Forward  # the model, or its compiled form
     draw: TrialData
     inputs: dict[str, Any]
 
@@ -38,11 +62,13 @@ class ModelRunner:
         self,
         model_class: type[nn.Module],
         widen: bool = False,
-        change: Callable[[nn.Module], None] = lambda model: None,
+        change: Callable[[nn.Module, Forward], Forward] = lambda model, forward: forward,
         compiled: bool = False,
+        setup: Callable[..., Any] | None = None,
+        role: str = "the reference",
     ) -> None:
         self._class, self._widen, self._change = model_class, widen, change
-        self._compiled = compiled
+        self._compiled, self._setup, self._role = compiled, setup, role
         self._made_for: str | None = None
         self._as_drawn: list[Tensor] = []
         self.unmatched: list[str] = []
@@ -78,8 +104,23 @@ class ModelRunner:
         else:
             model = draw.construction.make(self._class, draw.trial, draw.device)
         self.model = model.double() if self._widen else model
-        self._change(self.model)
-        self.forward = torch.compile(self.model, dynamic=False) if self._compiled else self.model
+        called = torch.compile(self.model, dynamic=False) if self._compiled else self.model
+        if not self._setup:
+            own = type(model).target if isinstance(model, Function) else model
+            with self._naming(self._role):
+                called = taking_inputs(called, parameters_of(own), list(draw.inputs), draw.passing)
+        self.forward = self._change(self.model, called)
+
+    @property
+    def has_setup(self) -> bool:
+        return self._setup is not None
+
+    @contextmanager
+    def _naming(self, subject: str) -> Iterator[None]:
+        try:
+            yield
+        except ArgumentError as error:
+            raise ArgumentError(f"{subject} {error}") from None
 
     def restore_buffers(self) -> None:
         """Resets the buffers that calls may have changed, such as a running mean."""
@@ -93,8 +134,8 @@ class ModelRunner:
         return [named[name] for name in self.draw.in_place]
 
     def restore_inputs(self) -> None:
-        """Resets the in-place inputs to their values at this method's first call for the trial."""
-        changed = self.changed(self.inputs.values())
+        """Resets the written inputs to their values at this method's first call for the trial."""
+        changed = [self.inputs[name] for name in self.draw.written]
         self._as_drawn = self._as_drawn or [tensor.clone() for tensor in changed]
         for tensor, values in zip(changed, self._as_drawn, strict=True):
             assign(tensor, values)
@@ -114,44 +155,61 @@ class ModelRunner:
         self._as_drawn = []
 
     def call(
-        self,
-        seed: int | None,
-        wrt: Sequence[str] = (),
-        forward: Callable[..., Any] | None = None,
-        like: Layout | None = None,
-        backward: bool = True,
+        self, seed: int | None, wrt: Sequence[str] = (), forward: Forward | None = None
     ) -> CallResult:
-        """Calls the model once, under `seed` if given, and takes the gradients of `wrt`.
+        """Calls the model, or `forward` in its place, and takes the gradients of `wrt`."""
+        bound = self.bind(wrt)
+        return self.run(replace(bound, function=forward) if forward else bound, seed)
+
+    def call_with(self, seed: int, arguments: Sequence[Any]) -> CallResult:
+        return self.run(self.bind((), arguments), seed)
+
+    def bind(self, wrt: Sequence[str] = (), arguments: Sequence[Any] | None = None) -> BoundCall:
+        """Does all that comes before a call and is not timed, such as the spec's `setup`."""
+        leaves = self.leaves(wrt)
+        named = dict(zip(self.draw.inputs, arguments or self.inputs.values(), strict=True))
+        for name in (name for name in self.draw.may_overwrite if name in leaves):
+            # Autograd forbids writing into a leaf, so the call gets a copy in the input's memory.
+            memory = leaves[name].requires_grad_(False).detach()
+            leaves[name] = memory.clone().requires_grad_()
+            with torch.enable_grad():
+                named[name] = memory.copy_(leaves[name])
+        with torch.set_grad_enabled(bool(wrt)):
+            function = self._set_up(self._setup, named) if self._setup else self.forward
+        return BoundCall(function, list(named.values()), leaves)
+
+    def run(
+        self, bound: BoundCall, seed: int | None, like: Layout | None = None, backward: bool = True
+    ) -> CallResult:
+        """Makes the call, under `seed` if given.
 
         The result must have the structure `like`, and the outputs are returned in that order.
         Without `backward`, the forward pass records its graph, but no gradients are taken.
         """
-        arguments = list(self.inputs.values())
-        return self._call(seed, wrt, forward or self.forward, arguments, like, backward)
-
-    def call_with(
-        self, seed: int, arguments: Sequence[Any], like: Layout | None = None
-    ) -> CallResult:
-        return self._call(seed, (), self.forward, arguments, like)
-
-    def _call(
-        self,
-        seed: int | None,
-        wrt: Sequence[str],
-        forward: Callable[..., Any],
-        arguments: Sequence[Any],
-        like: Layout | None,
-        backward: bool = True,
-    ) -> CallResult:
-        leaves = self.leaves(wrt)
         if seed is not None:
             seed_everything(seed)
-        with torch.set_grad_enabled(bool(wrt)):
-            outputs, layout = take_apart(forward(*arguments), self.changed(arguments))
+        with torch.set_grad_enabled(bool(bound.leaves)):
+            outputs, layout = take_apart(bound(), self.changed(bound.arguments))
         if like:
             outputs, layout = in_order(outputs, match(layout, like)), like
-        found = gradients(outputs, self.cotangents(outputs), leaves) if wrt and backward else {}
-        return CallResult(map_tensors(plain, outputs), map_tensors(plain, found), layout)
+        values, found = map_tensors(plain, outputs), {}
+        if bound.leaves and backward:
+            if self.draw.may_overwrite:  # an output may share such an input's memory
+                values = [one.clone() for one in values]
+            found = gradients(outputs, self.cotangents(outputs), bound.leaves)
+        return CallResult(values, map_tensors(plain, found), layout)
+
+    def _set_up(self, setup: Callable[..., Any], inputs: Mapping[str, Any]) -> Forward:
+        model, keywords = self.model, self.draw.construction.kwargs
+        candidate = type(model).target if isinstance(model, Function) else model
+        offered = {**self.draw.sizes, **keywords, **inputs, "candidate": candidate}
+        with self._naming("`setup` has an"):
+            asked = asked_for(setup, offered)
+        if not callable(function := setup(**{name: offered[name] for name in asked})):
+            raise ArgumentError(f"`setup` must return the function to call, not {function!r:.60}")
+        with self._naming("the function that `setup` returns"):
+            own = keywords if isinstance(model, Function) else {}
+            return taking_some_inputs(function, list(inputs), own)
 
     def leaves(self, wrt: Sequence[str]) -> dict[str, Tensor]:
         """Sets `requires_grad` on the tensors `wrt` only, and returns them."""

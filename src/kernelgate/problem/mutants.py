@@ -9,7 +9,9 @@ import torch
 from torch import Tensor, nn
 
 from kernelgate.problem.definition import state_of
-from kernelgate.problem.tensors import assign, flatten, map_tensors
+from kernelgate.problem.fields import is_float8
+from kernelgate.problem.model_runner import Forward
+from kernelgate.problem.tensors import assign, computable, converted, flatten, map_tensors
 
 _CHUNK = 1 << 25
 
@@ -23,7 +25,7 @@ class Mutation:
 
 
 def scale_error(dtype: torch.dtype) -> float:
-    return 0.05 if dtype.itemsize <= 2 else 0.002
+    return {1: 0.5, 2: 0.05}.get(dtype.itemsize, 0.002)
 
 
 def _constant(y: Tensor) -> Tensor:
@@ -32,7 +34,7 @@ def _constant(y: Tensor) -> Tensor:
 
 def _typical(x: Tensor) -> float:
     """Returns the mean of about a million of the finite values, or for integers the first."""
-    some = x.flatten()[:: x.numel() >> 20 | 1]
+    some = computable(x.flatten()[:: x.numel() >> 20 | 1])
     finite = some[some.isfinite()].real
     if not finite.numel():
         return 0
@@ -53,13 +55,13 @@ OUTPUT_FLAWS: dict[str, Callable[[Tensor], Tensor]] = {
     "constant": _constant,
     "last_row": _without_last(0),
     "last_column": _without_last(-1),
-    "scale_error": lambda y: y * (1 + scale_error(y.dtype)),
+    "scale_error": lambda y: converted(computable(y) * (1 + scale_error(y.dtype)), y.dtype),
 }
 
 
 def _coarser(x: Tensor) -> Tensor:
-    """Rounds float64 to the precision of float32, float32 to TF32, and others by three bits."""
-    if not x.is_floating_point():
+    """Rounds float64 to the precision of float32, float32 to TF32, and 16 bits by three bits."""
+    if not x.is_floating_point() or is_float8(x.dtype):
         return x
     own_bits = 1 - round(math.log2(torch.finfo(x.dtype).eps))
     bits = {8: 24, 4: 11}.get(x.element_size(), own_bits - 3)
@@ -77,8 +79,8 @@ def _set_state(model: nn.Module, state: dict[str, Tensor]) -> None:
 
 def mutate(
     mutation: Mutation, changed: Callable[[Sequence[Any]], list[Tensor]] = lambda given: []
-) -> Callable[[nn.Module], None]:
-    """Returns a function that adds the flaw to a model instance.
+) -> Callable[[nn.Module, Forward], Forward]:
+    """Returns a function that takes a model and its forward pass, and returns a flawed one.
 
     An unknown flaw, such as `none`, changes nothing. `changed` picks the arguments that a call
     changes in place.
@@ -93,6 +95,9 @@ def mutate(
     def flawed(right: Callable[..., Any], arguments: list[Any]) -> list[Tensor]:
         if flaw == "ignored_input" and isinstance(target, int):
             arguments[target] = map_tensors(ignored, arguments[target])
+        if flaw == "gradient_error" and isinstance(target, int) and arguments[target].requires_grad:
+            arguments[target] = arguments[target].clone()
+            arguments[target].register_hook(OUTPUT_FLAWS["scale_error"])
         if flaw == "lower_precision":
             arguments = map_tensors(_coarser, arguments)
         outputs = flatten(right(*arguments), changed(arguments))
@@ -102,12 +107,14 @@ def mutate(
             outputs[target] = OUTPUT_FLAWS[flaw](outputs[target])
         return outputs
 
-    def change(model: nn.Module) -> None:
-        right, as_built = model.forward, _state(model, target)
+    def change(model: nn.Module, right: Forward) -> Forward:
+        as_built = _state(model, target if flaw == "ignored_parameter" else None)
+        if flaw == "gradient_error" and isinstance(target, str):
+            state_of(model)[target].requires_grad_().register_hook(OUTPUT_FLAWS["scale_error"])
 
         def forward(*inputs: Any) -> list[Tensor]:
             # The state is restored afterwards, or the mutant would fail for changing it.
-            given = _state(model, target)
+            given = _state(model, target) if as_built else {}
             _set_state(model, as_built)
             outputs = [y.clone() if given else y for y in flawed(right, list(inputs))]
             _set_state(model, given)
@@ -115,7 +122,7 @@ def mutate(
                 assign(tensor, outputs.pop())
             return outputs
 
-        model.forward = forward
+        return forward
 
     return change
 

@@ -5,13 +5,13 @@ import importlib.util
 import inspect
 import os
 import site
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from types import ModuleType
-from typing import Any, Self
+from typing import Any, ClassVar, Self, overload
 
 import torch
 from torch import nn
@@ -27,6 +27,8 @@ class NoModelError(Exception):
 
 class Function(nn.Module):
     """Wraps a plain function as a model. The constructor's keywords are passed to each call."""
+
+    target: ClassVar[Callable[..., Any]]
 
     def __init__(self, /, **keywords: Any) -> None:
         super().__init__()
@@ -54,7 +56,13 @@ class Symbol:
         custom = parts[:2] == ["torch", "ops"] and len(parts) > 2 and parts[2] != "aten"
         return parts[2] if custom else parts[0]
 
-    def model(self, load: Callable[[Path], ModuleType] = import_file) -> type[nn.Module]:
+    def model(
+        self, load: Callable[[Path], ModuleType] = import_file, any_class: bool = False
+    ) -> type[nn.Module]:
+        """With `any_class`, a class that is no model counts as a function."""
+        return _as_model(self.find(load), str(self), any_class)
+
+    def find(self, load: Callable[[Path], ModuleType] = import_file) -> Any:
         found: Any = load(self.source) if isinstance(self.source, Path) else self._module()
         parts = self.name.split(".")
         for count, part in enumerate(parts, 1):
@@ -62,7 +70,7 @@ class Symbol:
                 found = getattr(found, part)
             except AttributeError:
                 raise NoModelError(f"{self.source} has no `{'.'.join(parts[:count])}`") from None
-        return _as_model(found, str(self))
+        return found
 
     def _module(self) -> ModuleType:
         name, package = str(self.source), str(self.package)
@@ -78,14 +86,13 @@ class InMemory(Symbol):
     """A function or a module that the caller passed as an object. It runs in this process."""
 
     target: Callable[..., Any]
-    keywords: tuple[str, ...]  # the inputs' names, if they are passed by name
 
     @classmethod
-    def of(cls, target: Callable[..., Any], keywords: tuple[str, ...] = ()) -> Self:
+    def of(cls, target: Callable[..., Any]) -> Self:
         owner = getattr(target, "__self__", None)
         if isinstance(owner, nn.Module) and target.__name__ == "forward":
             target = owner
-        return cls(getattr(target, "__module__", None) or "", _name_of(target), target, keywords)
+        return cls(getattr(target, "__module__", None) or "", _name_of(target), target)
 
     def __str__(self) -> str:
         return self.name.rpartition("<locals>.")[2]
@@ -95,23 +102,15 @@ class InMemory(Symbol):
         target = self.target
         return issubclass(target if isinstance(target, type) else type(target), nn.Module)
 
-    def model(self, load: Callable[[Path], ModuleType] = import_file) -> type[nn.Module]:
-        """Returns a model class. It copies a module instance, so the caller's is never changed."""
-        target, names = self.target, self.keywords
-
-        def by_name(module: nn.Module, args: Any, kwargs: Any) -> Any:
-            return (), dict(zip(names, args, strict=True))
+    def find(self, load: Callable[[Path], ModuleType] = import_file) -> Any:
+        """A module instance becomes a class that copies it, so the caller's is never changed."""
+        target = self.target
 
         class Copy(nn.Module):
-            def __new__(cls, *args: Any, **kwargs: Any) -> Any:
-                made: Any = (
-                    target(*args, **kwargs) if isinstance(target, type) else deepcopy(target)
-                )
-                if names:
-                    made.register_forward_pre_hook(by_name, with_kwargs=True)
-                return made
+            def __new__(cls, **init: Any) -> Any:
+                return deepcopy(target)
 
-        return Copy if self.is_module else _as_model(target, str(self), names)
+        return Copy if isinstance(target, nn.Module) else target
 
 
 Candidate = Path | Symbol
@@ -134,6 +133,10 @@ def file_of(candidate: Candidate) -> Path | None:
     return source if isinstance(source, Path) else None
 
 
+@overload
+def with_file(candidate: Symbol, change: Callable[[Path], Path]) -> Symbol: ...
+@overload
+def with_file(candidate: Candidate, change: Callable[[Path], Path]) -> Candidate: ...
 def with_file(candidate: Candidate, change: Callable[[Path], Path]) -> Candidate:
     if isinstance(candidate, Path):
         return change(candidate)
@@ -165,16 +168,37 @@ def _name_of(target: Any) -> str:
     return name or type(target).__qualname__
 
 
-def _as_model(found: Any, name: str, keywords: Sequence[str] = ()) -> type[nn.Module]:
+def _as_model(found: Any, name: str, any_class: bool) -> type[nn.Module]:
     if isinstance(found, type) and issubclass(found, nn.Module):
         return found
-    if isinstance(found, type) or not callable(found):
-        raise NoModelError(f"{name} must be a function or a torch.nn.Module class")
+    if (isinstance(found, type) and not any_class) or not callable(found):
+        hint = ". Name its `apply`" if hasattr(found, "apply") else ""
+        raise NoModelError(f"{name} must be a function or a torch.nn.Module class{hint}")
+    function = _with_keywords(found)
 
     class Calling(Function):
-        def forward(self, *inputs: Any) -> Any:
-            if keywords:
-                return found(**dict(zip(keywords, inputs, strict=True)), **self.keywords)
-            return found(*inputs, **self.keywords)
+        target = staticmethod(function)
+
+        def forward(self, /, *inputs: Any, **named: Any) -> Any:
+            return function(*inputs, **named, **self.keywords)
 
     return Calling
+
+
+def _with_keywords(found: Any) -> Any:
+    """Gives an autograd function's `apply`, which takes no keywords, those of its `forward`."""
+    owner = getattr(found, "__self__", None)
+    is_autograd = isinstance(owner, type) and issubclass(owner, torch.autograd.Function)
+    if not (owner and is_autograd and found.__name__ == "apply"):
+        return found
+    takes_context = owner.setup_context is torch.autograd.Function.setup_context
+    signature = inspect.signature(partial(owner.forward, None) if takes_context else owner.forward)
+
+    def apply(*args: Any, **kwargs: Any) -> Any:
+        if kwargs:
+            (bound := signature.bind(*args, **kwargs)).apply_defaults()
+            args = bound.args
+        return found(*args)
+
+    vars(apply)["__signature__"] = signature
+    return apply

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import PackedSequence
 
+from kernelgate.problem.fields import is_float8
 from kernelgate.problem.outputs import take_apart
 from kernelgate.problem.strides import laid_out_as
 
@@ -69,9 +70,26 @@ def plain(tensor: Tensor) -> Tensor:
 
 
 def widen(tensor: Tensor) -> Tensor:
-    """Returns a copy, in float64 if the tensor is floating-point."""
-    dtype = torch.float64 if tensor.is_floating_point() else tensor.dtype
-    return laid_out_as(tensor, tensor.detach().to(dtype, copy=True))
+    """Returns a copy, in float64 if the tensor is floating-point.
+
+    Like integers, float8 keeps its dtype, from which a reference may take the range to clamp to.
+    """
+    widens = tensor.is_floating_point() and not is_float8(tensor.dtype)
+    return laid_out_as(
+        tensor, tensor.detach().to(torch.float64 if widens else tensor.dtype, copy=True)
+    )
+
+
+def converted(values: Tensor, dtype: torch.dtype) -> Tensor:
+    """Like `to`, but a value too large for float8 becomes the largest one, and not NaN."""
+    if is_float8(dtype) and values.dtype != dtype:
+        values = values.float().clamp(torch.finfo(dtype).min, torch.finfo(dtype).max)
+    return values.to(dtype)
+
+
+def computable(tensor: Tensor) -> Tensor:
+    """Returns the tensor in a dtype that has arithmetic."""
+    return tensor.float() if is_float8(tensor.dtype) else tensor
 
 
 def bits_of(tensor: Tensor) -> Tensor:

@@ -1,12 +1,14 @@
 """Decides how far an output may be from the true value."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
 from pydantic import field_validator
 
-from kernelgate.problem.fields import Amount, Dtype, Section, dtype_name
+from kernelgate.problem.expression import number
+from kernelgate.problem.fields import AmountOrExpression, Dtype, Section, Size, dtype_name
 
 _DEFAULTS = {"float64": 1e-9, "complex128": 1e-9, "float32": 1e-4, "complex64": 1e-4}
 _NARROW_DEFAULT = 1e-2
@@ -28,11 +30,26 @@ class Allowance:
     capped: bool = True  # atol is limited to a share of the largest true value
     outliers: float = 0  # the share of elements that may be wrong, if they are finite
     reference_factor: float = 2  # errors up to this multiple of the reference's own error pass
+    steps: int | None = None  # an element this many representable values away passes too
+    relative_rms: float | None = None
+    elementwise: bool = True  # false if `relative_rms` has replaced atol and rtol
 
 
 class Bounds(Section):
-    atol: Amount | None = None
-    rtol: Amount | None = None
+    atol: AmountOrExpression | None = None
+    rtol: AmountOrExpression | None = None
+    relative_rms: AmountOrExpression | None = None
+    """A bound on the error's root mean square, divided by the truth's."""
+    steps: Size | None = None
+    """How many representable values an element may be from the rounded truth."""
+
+    @property
+    def bounds_elements(self) -> bool:
+        return (self.atol, self.rtol, self.steps) != (None, None, None)
+
+    @property
+    def allows_error(self) -> bool:
+        return bool(self.atol or self.rtol or self.relative_rms or self.steps)
 
 
 class BoundsByDtype(Bounds):
@@ -49,47 +66,90 @@ class BoundsByDtype(Bounds):
     @field_validator("dtypes")
     @classmethod
     def _none_for_bool(cls, given: dict[str, Bounds]) -> dict[str, Bounds]:
-        if (bounds := given.get("bool")) and (bounds.atol or bounds.rtol):
+        if (bounds := given.get("bool")) and bounds.allows_error:
             raise ValueError("a bool is either equal or wrong, so it takes no tolerance")
         return given
-
-    def layers(self, dtype: str) -> list[Bounds]:
-        return [self.dtypes.get(dtype, _NO_BOUNDS), self]
-
-
-_NO_BOUNDS = BoundsByDtype()
 
 
 class Tolerance(BoundsByDtype):
     """An element passes if its error is at most atol + rtol |truth|. Specific settings win."""
 
     outputs: dict[str, BoundsByDtype] = {}  # noqa: RUF012
+    """By the name of an output, or of a gradient as grad_NAME."""
     gradients: BoundsByDtype = BoundsByDtype()
     allow_reference_error: bool = False
     """Also accept errors up to twice the reference's own largest error in the same precision."""
 
+    def sections(self) -> Iterator[tuple[tuple[str, ...], BoundsByDtype]]:
+        """Yields each part that holds bounds, with its keys."""
+        yield (), self
+        yield ("gradients",), self.gradients
+        yield from ((("outputs", name), own) for name, own in self.outputs.items())
+
+
+@dataclass(frozen=True)
+class TrialTolerance:
+    """The tolerances of one trial. `written` has the case's, if any, and then the spec's.
+
+    Baselines get at least the default tolerance, since a spec's is often tuned to its candidate.
+    """
+
+    written: Sequence[Tolerance]
+    sizes: Mapping[str, int] = field(default_factory=dict)
+    for_baseline: bool = False
+
+    @property
+    def allow_reference_error(self) -> bool:
+        key = "allow_reference_error"
+        own = (one.allow_reference_error for one in self.written if key in one.model_fields_set)
+        return self.for_baseline or next(own, False)
+
     def of_output(self, name: str, dtype: torch.dtype) -> Allowance:
-        return self._resolve(self.outputs.get(name, _NO_BOUNDS), dtype, scaled=False)
+        return self._resolve(name, dtype, is_gradient=False)
 
-    def of_gradient(self, dtype: torch.dtype) -> Allowance:
-        return self._resolve(self.gradients, dtype, scaled=True)
+    def of_gradient(self, name: str, dtype: torch.dtype) -> Allowance:
+        """`name` is that of the input or the parameter."""
+        return self._resolve(f"grad_{name}", dtype, is_gradient=True)
 
-    def _resolve(self, own: BoundsByDtype, dtype: torch.dtype, scaled: bool) -> Allowance:
-        name = str(dtype).removeprefix("torch.")
-        layers = own.layers(name) + self.layers(name)
-        default = _DEFAULTS.get(name, _NARROW_DEFAULT)
-        if is_integer(dtype):  # the general tolerance does not apply, so indices stay exact
-            layers, default = layers[:-1], 0.0
-        atol = next((layer.atol for layer in layers if layer.atol is not None), default)
-        rtol = next((layer.rtol for layer in layers if layer.rtol is not None), default)
-        return Allowance(atol, rtol, self.allow_reference_error, scaled)
+    def _resolve(self, name: str, dtype: torch.dtype, is_gradient: bool) -> Allowance:
+        kind = str(dtype).removeprefix("torch.")
+        default = 0.0 if is_integer(dtype) else _DEFAULTS.get(kind, _NARROW_DEFAULT)
+        layers = list(self._layers(name, dtype, is_gradient))
+        norm = next((i for i, one in enumerate(layers) if one.relative_rms is not None), None)
+        # `relative_rms` hides the bounds on elements that are less specific than it is.
+        first = next((i for i, one in enumerate(layers) if one.bounds_elements), None)
+        elementwise = norm is None or (first is not None and first <= norm)
+        steps = layers[first].steps if elementwise and first is not None else None
 
+        def value(key: str, among: Sequence[Bounds], otherwise: float) -> float:
+            found = (own for one in among if (own := getattr(one, key)) is not None)
+            return float(number(next(found, otherwise), self.sizes))
 
-class BaselineTolerance(Tolerance):
-    """A looser tolerance for baselines, since a spec's own is often tuned to its candidate."""
+        # So does `steps`, and it has no default atol and rtol beside it.
+        among = [] if not elementwise or first is None else layers[first:]
+        among, usual = (among, default) if steps is None else (among[:1], 0.0)
+        atol, rtol = value("atol", among, usual), value("rtol", among, usual)
+        allowance = Allowance(
+            *(atol, rtol, self.allow_reference_error, is_gradient),
+            steps=steps,
+            relative_rms=None if norm is None else value("relative_rms", layers, 0),
+            elementwise=elementwise,
+        )
+        if is_integer(dtype) and steps is not None:
+            allowance = replace(allowance, atol=max(atol, steps), steps=None)
+        if not self.for_baseline:
+            return allowance
+        atol, rtol = max(allowance.atol, default), max(rtol, default)
+        return replace(allowance, atol=atol, rtol=rtol, reference_factor=8)
 
-    def _resolve(self, own: BoundsByDtype, dtype: torch.dtype, scaled: bool) -> Allowance:
-        stated = super()._resolve(own, dtype, scaled)
-        usual = Tolerance()._resolve(BoundsByDtype(), dtype, scaled)
-        atol, rtol = max(stated.atol, usual.atol), max(stated.rtol, usual.rtol)
-        return replace(stated, atol=atol, rtol=rtol, reference_error=True, reference_factor=8)
+    def _layers(self, name: str, dtype: torch.dtype, is_gradient: bool) -> Iterator[Bounds]:
+        """Yields the bounds that apply, the most specific first."""
+        kind = str(dtype).removeprefix("torch.")
+        for general in self.written if dtype is not torch.bool else ():
+            for own in (general.outputs.get(name), is_gradient and general.gradients, general):
+                if own and kind in own.dtypes:
+                    yield own.dtypes[kind]
+                if own is general and is_integer(dtype):  # so that indices stay exact
+                    yield Bounds.model_construct(steps=general.steps)
+                elif own:
+                    yield own

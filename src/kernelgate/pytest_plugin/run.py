@@ -133,6 +133,7 @@ def _sections(record: Record) -> dict[str, list[str]]:
     # pytest has shown the errors, and why a test was skipped.
     warnings = [f for f in record.findings if f.severity == "warning" and f.code != NEEDS_GPU]
     return {
+        "truth": terminal.truth_lines(record),
         "warnings": terminal.findings_text(warnings).splitlines(),
         "profiles": profile.profile_tables(record),
         "median times": [*profile.slower_lines(record), *terminal.speed_table(record)],

@@ -214,9 +214,10 @@ class _Plan:
                 installed=packages_of(checkout.venv) if command else None,
             )
         candidate = with_file(file.candidate, checkout.root.joinpath)
-        return Pipeline(
-            replace(problem, build=command), candidate, self._revisions.settings, imports
-        ), imports
+        # Each revision has its own `setup`, which is a part of its candidate.
+        setup = file.setup and with_file(file.setup, checkout.root.joinpath)
+        own = replace(problem, build=command, candidate=candidate, setup=setup)
+        return Pipeline(own, candidate, self._revisions.settings, imports), imports
 
     def _ignored_data(self, pair: Pair) -> set[str]:
         """Returns the git-ignored data files that head may read.

@@ -6,9 +6,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from kernelgate.compare.comparison import ComparisonBuilder, Regression
+from kernelgate.compare.function_code import code_digest
 from kernelgate.compare.pairs import SpecFile
 from kernelgate.errors import InputError
-from kernelgate.problem.symbol import Candidate, file_of, parse, with_file
+from kernelgate.problem.symbol import Candidate, Symbol, file_of, parse, with_file
 from kernelgate.regression.checkouts import Checkout
 from kernelgate.spec.document import Document
 from kernelgate.spec.validation import validate
@@ -87,13 +88,26 @@ def _read(checkout: Checkout, path: Path) -> SpecFile:
             parse(text, path.resolve().parent), lambda file: Path(checkout.name_of(file))
         )
 
+    def function(text: str) -> Candidate:
+        """A bare name is a function of the reference's file."""
+        file = file_of(reference)
+        return Symbol(file, text) if file and text.isidentifier() else named(text)
+
     spec = validate(document := Document.read(path))
+    reference = named(spec.reference)
+    setup = spec.setup and function(spec.setup)
+    # The judge is identified by its code: an edit is another judge, and a move is not.
+    if isinstance(judge := spec.judge and function(spec.judge), Symbol):
+        digest = code_digest(checkout.root / judge.source, judge.name)
+        spec = spec.model_copy(update={"judge": f"{judge.name} with the code {digest}"})
+    own = setup if spec.candidate == spec.setup else spec.candidate and named(spec.candidate)
     return SpecFile(
         path=path,
         file=Path(checkout.name_of(path)),
         spec=spec,
-        candidate=named(spec.candidate) if spec.candidate else None,
-        reference=named(spec.reference),
+        candidate=own or None,
+        setup=setup if isinstance(setup, Symbol) else None,
+        reference=reference,
         build=command_of(document, spec),
         wanted=True,
     )

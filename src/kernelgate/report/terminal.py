@@ -59,11 +59,26 @@ def check_lines(record: Record, every_case: bool = False) -> list[str]:
     for result in record.results:
         passed = [case for case in result.cases if case.status is Status.PASSED]
         listed = every_case or len(passed) <= _MOST_PASSED_ROWS
-        lines += _accuracy_table(result, [c for c in result.cases if listed or c not in passed])
+        lines += _accuracy_table(
+            result, [c for c in result.cases if listed or c.status is not Status.PASSED]
+        )
         lines += [_passed_line(passed)] if passed else []
         if tools := [f"{one.tool} {_word(one.status)}" for one in result.sanitizers]:
             lines.append(f"compute-sanitizer: {', '.join(tools)}")
-    return [*lines, findings_text(record.findings)]
+    return [*lines, *truth_lines(record), findings_text(record.findings)]
+
+
+def truth_lines(record: Record) -> list[str]:
+    """Says what the truth was, for each spec where it was not all float64."""
+    kinds = {"mixed": "is not all float64", "reference": "is the reference's own result"}
+    found = (
+        f"{result.spec}: the truth {kinds[trial.truth]}, since {reason.splitlines()[0]}"
+        for result in record.results
+        for case in result.cases
+        for trial in case.trials
+        if trial.truth in kinds and (reason := trial.truth_reason)
+    )
+    return [harmless(line) for line in dict.fromkeys(found)]
 
 
 def _passed_line(cases: Sequence[CaseCheck]) -> str:

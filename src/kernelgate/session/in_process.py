@@ -14,7 +14,7 @@ from kernelgate.session.caller_state import keeping_caller_state
 from kernelgate.session.dispatch import run_task
 from kernelgate.session.options import ACCEPTED, parse_options
 from kernelgate.settings import precision
-from kernelgate.spec.callables import CallableLoader
+from kernelgate.spec.callables import load_callables
 from kernelgate.spec.keywords import KEYWORDS
 
 
@@ -35,11 +35,12 @@ def run_here(
         if callable(problem):
             chosen = {name: value for name, value in of_spec.items() if value is not None}
             dtype = options.dtype and precision(options.dtype)
-            loader = CallableLoader(problem, candidate, chosen, options.device, dtype)
-            problem, candidate = loader.problem(), loader.candidate
-            options = options.model_copy(update={"device": loader.device})
-            if loader.gpu and gpu is None:
-                stack.enter_context(torch.cuda.device(loader.gpu))
+            problem, candidate, own = load_callables(
+                problem, candidate, chosen, options.device, dtype
+            )
+            options = options.model_copy(update={"device": problem.device})
+            if own and gpu is None:
+                stack.enter_context(torch.cuda.device(own))
         elif callable(candidate):
             candidate = InMemory.of(candidate)
         return run_task(task, problem, candidate, options, call)

@@ -1,7 +1,6 @@
 """The `inputs` of `assert_correct`: fixed arguments, or a function that makes them from sizes."""
 
 import inspect
-import operator
 from collections.abc import Callable, Collection, Mapping
 from contextlib import nullcontext, suppress
 from typing import Any
@@ -19,21 +18,22 @@ from kernelgate.spec.given_inputs import extents_of
 class CallableInputs:
     """Gives the arguments by name. The caller must copy them before it changes them.
 
-    `chosen` has the `device` and `dtype` that the user asked for, if any. The function's new
+    `chosen` has the `device` and `dtype` that the user asked for, if any, and the first values of a
+    matrix that are no sizes. The function's new
     tensors go to `default_device`. `other_sizes` are the sizes that a constructor takes.
     """
 
     def __init__(
         self,
         given: object,
-        sizes: object,
+        sizes: Mapping[str, int],
         reference: Callable[..., Any],
         chosen: Mapping[str, Any],
         default_device: Device,
         other_sizes: Collection[str],
     ) -> None:
         self._given, self._device, self._names = given, default_device, _parameter_names(reference)
-        self.sizes = _whole_numbers(sizes)
+        self.sizes = dict(sizes)
         self._latest: tuple[object, dict[str, Any]] = None, {}
         if self.sizes and not callable(given):
             raise InputError("sizes: it needs `inputs` to be a function that takes these sizes")
@@ -49,15 +49,28 @@ class CallableInputs:
             for name, usual in (("device", default_device), ("dtype", torch.float32))
             if name in asked and (name in chosen or asked[name].default is inspect.Parameter.empty)
         }
-        self.by_name = False
+        takes = {name for name in chosen if name in asked or takes_any} - {"device"}
+        self._keywords |= {name: chosen[name] for name in takes - {"dtype"}}
+        self.takes_dtype, self.by_name = "dtype" in asked, False
         self.first = self.make(self.sizes, seed=0)
 
-    def make(self, sizes: Mapping[str, int], seed: int) -> dict[str, Any]:
-        """Calls the function once for a trial, so it may leave memory as `torch.empty` gives it."""
+    def make(
+        self, sizes: Mapping[str, int], seed: int, values: Mapping[str, Any] = {}
+    ) -> dict[str, Any]:
+        """Calls the function once for a trial, so it may leave memory as `torch.empty` gives it.
+
+        `values` are from a matrix. Those that the function does not take replace inputs.
+        """
+        keywords = self._keywords | {n: values[n] for n in values if n in self._keywords}
+        # The seed depends on the case, so it also tells the values apart.
         key = (dict(sizes), seed) if callable(self._given) else ()
         if self._latest[0] != key:
-            self._latest = key, self._named(self._call(sizes, seed))
-        return self._latest[1]
+            self._latest = key, self._named(self._call(keywords, sizes, seed))
+        replaced = {n: values[n] for n in values if n not in keywords and n != "dtype"}
+        for name in replaced.keys() - self._latest[1].keys():
+            cause = unknown("input, size or argument of `inputs`", name, self._latest[1])
+            raise InputError(f"matrix: {cause}")
+        return self._latest[1] | replaced
 
     def batched_axes(self) -> dict[str, dict[str, int]]:
         """For each size, its axis in each input that has it. The first input's sizes come first.
@@ -76,13 +89,13 @@ class CallableInputs:
         first = next(iter(before), "").rpartition(".")[0]
         return dict(sorted(found.items(), key=lambda item: item[1].get(first, len(before))))
 
-    def _call(self, sizes: Mapping[str, int], seed: int) -> object:
+    def _call(self, keywords: Mapping[str, Any], sizes: Mapping[str, int], seed: int) -> object:
         if not callable(self._given):
             return self._given
         seed_everything(seed)
         on_gpu = torch.device("cuda") if self._device == "cuda" else nullcontext()
         with as_input_error("the `inputs` function failed:", None), on_gpu:
-            return self._given(**self._keywords, **{name: sizes[name] for name in self._asked})
+            return self._given(**keywords, **{name: sizes[name] for name in self._asked})
 
     def _named(self, given: object) -> dict[str, Any]:
         self.by_name = isinstance(given, Mapping)
@@ -94,13 +107,6 @@ class CallableInputs:
         values = [given] if isinstance(given, Tensor) else given
         names = [*self._names, *(f"input{n}" for n in range(len(self._names), len(values)))]
         return dict(zip(names, values, strict=False))
-
-
-def _whole_numbers(sizes: Any) -> dict[str, int]:
-    try:
-        return {name: operator.index(size) for name, size in sizes.items()}
-    except (AttributeError, TypeError):
-        raise InputError(f"sizes: must be a dict of whole numbers, not {sizes!r:.60}") from None
 
 
 def _parameter_names(function: Callable[..., Any]) -> list[str]:

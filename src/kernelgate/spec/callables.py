@@ -21,8 +21,8 @@ from kernelgate.problem.definition import (
     TrialData,
     state_of,
 )
-from kernelgate.problem.domain import USUAL_SCALES, Domain
-from kernelgate.problem.fields import torch_dtype
+from kernelgate.problem.domain import USUAL_SCALES, USUAL_VIEWS, Domain
+from kernelgate.problem.fields import dtype_name, torch_dtype
 from kernelgate.problem.pyfile import as_input_error
 from kernelgate.problem.strides import has_strides, laid_out_as
 from kernelgate.problem.symbol import InMemory
@@ -31,15 +31,50 @@ from kernelgate.spec import keywords
 from kernelgate.spec.callable_inputs import CallableInputs
 from kernelgate.spec.constant_state import constants_of, with_new_constants
 from kernelgate.spec.given_inputs import extents_of, free_inputs, guess_sizes, varied
-from kernelgate.spec.inherited import batch_sizes, size_names, with_sizes
-from kernelgate.spec.ranges import declared_domain, draw_sizes
-from kernelgate.spec.yaml_spec import case_of
+from kernelgate.spec.inherited import batch_sizes, scalars, sizes_of
+from kernelgate.spec.ranges import declared_domain, draw_sizes, steps
+from kernelgate.spec.values import size_names, with_sizes
+from kernelgate.spec.yaml_spec import case_of, load_declared
 
 
-class CallableLoader:
+def load_callables(
+    reference: Callable[..., Any],
+    candidate: object,
+    options: Mapping[str, Any],
+    device: str,
+    dtype: str | None,
+) -> tuple[Problem, object, torch.device | None]:
+    """Returns the problem, the candidate, and the GPU that the given tensors are on, if any."""
+    if "inputs" not in options or candidate is None:
+        raise InputError("a reference that is a callable needs a candidate and `inputs`")
+    gpu, own = None, InMemory.of(candidate) if callable(candidate) else candidate
+    if keywords.declares_inputs(options["inputs"]):
+        document, spec = keywords.spec_of(options)
+        problem = load_declared(document, spec, InMemory.of(reference), dtype)
+        problem = replace(problem, device=choose_device(device))
+    else:
+        loader = _Loader(reference, own, options, device, dtype)
+        problem, gpu = loader.problem(), loader.gpu
+    random, judge = keywords.section(options, "properties").get("stochastic"), options.get("judge")
+    if random and not all(map(callable, random.values())):
+        raise InputError("stochastic: `replay` and `uniforms` must be functions")
+    on_gpu = problem.device == "cuda"
+    problem = replace(
+        problem,
+        in_memory=True,
+        may_assert=lambda trial: on_gpu and "unpromised" in trial.variation.name,
+        candidate=own if isinstance(own, InMemory) else None,
+        setup=InMemory.of(options["setup"]) if "setup" in options else None,
+        judge=(lambda: judge) if judge else None,
+        randomness=Randomness(**random) if random else None,
+    )
+    return problem, own, gpu
+
+
+class _Loader:
     """`options` are those in `keywords.KEYWORDS`, with the `inputs` among them.
 
-    `candidate` is a callable, or else whatever names a file. `device` may be `auto`.
+    `candidate` is an `InMemory`, or else whatever names a file. `device` may be `auto`.
     """
 
     def __init__(
@@ -50,22 +85,24 @@ class CallableLoader:
         device: str,
         dtype: str | None,
     ) -> None:
-        if "inputs" not in options or candidate is None:
-            raise InputError("a reference that is a callable needs a candidate and `inputs`")
-        self._options, self._dtype = options, torch_dtype(dtype) if dtype else None
+        self._dtype = torch_dtype(dtype) if dtype else None
         self._moves, given, init = device != "auto", options["inputs"], options.get("init")
         default = choose_device(device if callable(given) or self._moves else "cpu")
+        sizes, values = keywords.first_combination(options)
         chosen = {"device": default if self._moves else None, "dtype": self._dtype}
-        constructor = size_names(list(init.values()) if isinstance(init, dict) else [], ())
+        chosen = {name: value for name, value in chosen.items() if value} | values
+        if "dtype" in values:
+            chosen["dtype"] = self._dtype or torch_dtype(_first_dtype(values["dtype"]))
+        arguments = [
+            *(init.values() if isinstance(init, dict) else ()),
+            *options.get("sizes", {}).values(),
+        ]
         self._inputs = inputs = CallableInputs(
-            *(given, options.get("sizes", {}), reference),
-            chosen={name: value for name, value in chosen.items() if value},
-            default_device=default,
-            other_sizes=[size for _, size in constructor],
+            *(given, sizes, reference, chosen, default),
+            other_sizes=size_names(arguments, sizes),
         )
-        names = tuple(inputs.first) if inputs.by_name else ()
-        self._reference = InMemory.of(reference, names)
-        self.candidate = InMemory.of(candidate, names) if callable(candidate) else candidate
+        self._reference = InMemory.of(reference)
+        self.candidate = candidate
         self._model = self._reference.model()
         self._constructed = ReferenceCache(self._model)
 
@@ -77,37 +114,35 @@ class CallableLoader:
         properties = keywords.section(options, "properties")
         self._batched = inputs.batched_axes() if properties.get("batch_invariant") else {}
         shapes = {n: [s for s, axes in self._batched.items() if n in axes] for n in inputs.first}
-        sizes = inputs.sizes or {size: extents_of(inputs.first)[size] for size in self._batched}
-        known = {"jitter": {} if inputs.sizes else 0, **options, "sizes": sizes}
+        rows = {size: extents_of(inputs.first)[size] for size in self._batched if not inputs.sizes}
+        known = options if inputs.sizes else {"jitter": 0, **options, "sizes": rows}
         gradients = [] if "differentiable" in properties else self._requiring_gradients()
         self._document, self._spec = keywords.spec_of(known, shapes, gradients)
         self._refuse_shared_memory()
 
     def problem(self) -> Problem:
         spec, name = self._spec, str(self._reference)
-        sizes = batch_sizes(spec, spec.cases[keywords.CASE])
-        batches = tuple(Batch(str(s), self._batched[str(s)], frozenset()) for s in sizes)
-        random = keywords.section(self._options, "properties").get("stochastic")
-        if random and not all(map(callable, random.values())):
-            raise InputError("stochastic: `replay` and `uniforms` must be functions")
         return Problem(
             name=name,
             path=Path(name),
             load_reference=lambda: self._model,
             reference_path=Path(),
-            cases={keywords.CASE: case_of(spec, keywords.CASE, batches)},
+            cases={label: case_of(spec, label, self._batches(label)) for label in spec.cases},
             draw=self._draw,
             domain=self._domain,
             tolerance=spec.tolerance,
-            in_memory=True,
-            may_assert=lambda trial: self.device == "cuda" and "unpromised" in trial.variation.name,
             device=self.device,
             outputs=spec.outputs,
             in_place=spec.in_place,
             deterministic=spec.properties.deterministic,
-            randomness=Randomness(**random) if random else None,
+            same_strides=spec.properties.same_strides,
             error_at_key=self._document.error,
         )
+
+    def _batches(self, label: str) -> tuple[Batch, ...]:
+        spec, case = self._spec, self._spec.cases[label]
+        step, sizes = steps(spec, case, sizes_of(case.sizes)), map(str, batch_sizes(spec, case))
+        return tuple(Batch(s, self._batched[s], frozenset(), step.get(s, 1)) for s in sizes)
 
     def _requiring_gradients(self) -> list[str]:
         """The inputs that require a gradient, and with any, the parameters of both modules."""
@@ -138,9 +173,15 @@ class CallableLoader:
                 )
 
     def _draw(self, trial: Trial, device: Device) -> TrialData:
-        spec, sizes = self._spec, draw_sizes(self._spec, trial) if self._inputs.sizes else {}
-        init = {name: with_sizes(value, sizes) for name, value in spec.init.items()}
-        construction = Construction((), init, self._dtype)
+        spec, case = self._spec, self._spec.cases[trial.case]
+        sizes = draw_sizes(self._document, spec, trial) if self._inputs.sizes else {}
+        init = {name: with_sizes(value, sizes) for name, value in (spec.init | case.init).items()}
+        dtype = self._dtype or (torch_dtype(case.dtype) if case.dtype else None)
+        values = {name: with_sizes(value, sizes) for name, value in scalars(spec, case).items()}
+        values |= {"dtype": dtype} if case.dtype else {}
+        # A function that takes a matrix's dtype decides itself which tensors have it.
+        cast = self._dtype if self._inputs.takes_dtype else dtype
+        construction = Construction((), init, dtype)
         with as_input_error("the reference could not be made:", None):
             model = self._constructed.of(construction, trial, device)
         target = device if self._moves or device != self.device else None
@@ -149,19 +190,23 @@ class CallableLoader:
             return laid_out_as(tensor, tensor.detach().to(target, copy=True))
 
         inputs = {
-            name: varied(name, map_tensors(copy, value), trial.variation, self._dtype)
-            for name, value in self._inputs.make(sizes, trial.inputs_seed).items()
+            name: varied(name, map_tensors(copy, value), trial.variation, cast)
+            for name, value in self._inputs.make(sizes, trial.inputs_seed, values).items()
         }
         state, redrawn = with_new_constants(state_of(model), trial)
         tensors = {n: t for n, t in (state | inputs).items() if isinstance(t, Tensor)}
         floating = [name for name, tensor in tensors.items() if tensor.is_floating_point()]
         for name in (name for name in spec.properties.differentiable if name not in floating):
             raise InputError(f"differentiable: {unknown('floating-point tensor', name, floating)}")
-        for name in set(spec.in_place) - tensors.keys():
-            raise InputError(f"in_place: `{name}` is no tensor. Pass each tensor as an argument")
+        for key in ("in_place", "may_overwrite"):
+            for name in set(getattr(spec, key)) - tensors.keys():
+                raise InputError(f"{key}: `{name}` is no tensor. Pass each tensor as an argument")
         sizes = sizes or extents_of(inputs)
         return TrialData(
-            trial, device, sizes, construction, model, state, inputs, redrawn, spec.in_place
+            *(trial, device, sizes, construction, model, state, inputs, redrawn),
+            in_place=spec.in_place,
+            may_overwrite=spec.may_overwrite,
+            passing="name" if self._inputs.by_name else "position",
         )
 
     def _domain(self, draw: TrialData) -> Domain:
@@ -179,10 +224,17 @@ class CallableLoader:
             sizes=stated.sizes if self._inputs.sizes else guess_sizes(draw),
             scales={**dict.fromkeys(centred, USUAL_SCALES), **stated.scales},
             unpromised_values=tuple(name for name in free if name not in centred),
-            views=stated.views if promised_views else tuple(draw.inputs),
+            views=stated.views if promised_views else dict.fromkeys(draw.inputs, USUAL_VIEWS),
             promised_views=promised_views,
             constants=takes_state and bool(constants_of(draw.state, statistics=True)),
         )
+
+
+def _first_dtype(given: object) -> str:
+    try:
+        return dtype_name(given)
+    except ValueError as error:
+        raise InputError(f"matrix.dtype: {error}") from None
 
 
 def _instance_state(given: object) -> dict[str, Tensor]:

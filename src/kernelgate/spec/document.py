@@ -34,6 +34,7 @@ _HINTS = {r"'\t'": ". Indent with spaces", "'`'": ". Remove the Markdown fence"}
 class Document:
     path: Path
     value: Any = None
+    origins: dict[str, str] = field(default_factory=dict)  # the written case of each matrix case
     _lines: dict[Place, int] = field(default_factory=dict)
     _values_left: int = MAX_VALUES
 
@@ -58,15 +59,21 @@ class Document:
 
     def line(self, place: Place) -> int:
         """Returns the line of the value at `place`, or else of its nearest parent."""
+        place = self.written(place)
         holders = (place[:length] for length in range(len(place), 0, -1))
         return next((self._lines[holder] for holder in holders if holder in self._lines), 1)
 
     def where(self, place: Place) -> str:
-        name = f" {'.'.join(map(str, place))}:" if place else ""
+        name = f" {'.'.join(map(str, self.written(place)))}:" if place else ""
         return f"{self.path}:{self.line(place)}:{name}"
 
     def error(self, place: Place, cause: str) -> InputError:
         return InputError(f"{self.where(place)} {cause}")
+
+    def written(self, place: Place) -> Place:
+        """Returns the place in the file for a place in a case of a matrix."""
+        origin = self.origins.get(str(place[1])) if place[1:] and place[0] == "cases" else None
+        return ("cases", origin, *place[2:]) if origin else place
 
     def _convert(self, node: yaml.Node, place: Place, depth: int = 0) -> Any:
         self._values_left -= 1

@@ -22,7 +22,7 @@ from kernelgate.problem.definition import (
     seed_everything,
     state_of,
 )
-from kernelgate.problem.domain import USUAL_SCALES, Domain
+from kernelgate.problem.domain import USUAL_SCALES, USUAL_VIEWS, Domain
 from kernelgate.problem.pyfile import as_input_error, import_file
 from kernelgate.problem.strides import laid_out_as
 from kernelgate.problem.tensors import map_tensors
@@ -128,7 +128,7 @@ def _guess_domain(draw: TrialData) -> Domain:
         declared=False,
         sizes=guess_sizes(draw),
         scales=dict.fromkeys(free_inputs(draw), USUAL_SCALES),
-        views=tuple(draw.inputs),
+        views=dict.fromkeys(draw.inputs, USUAL_VIEWS),
         promised_views=False,
         any_stream=False,
         signs=True,

@@ -3,11 +3,13 @@
 # ruff: noqa: RUF012 (pydantic copies mutable defaults)
 
 import json
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, PlainValidator, TypeAdapter
 
 from kernelgate.environment import Device
+from kernelgate.errors import unknown
+from kernelgate.problem.domain import View
 from kernelgate.problem.fields import (
     BUILT_IN_BASELINES,
     Dtype,
@@ -19,13 +21,43 @@ from kernelgate.problem.fields import (
     Names,
     Section,
     ShellCommand,
-    Size,
+    SizeOrExpression,
     Suite,
     TrialCount,
 )
+from kernelgate.problem.requirement import Requirements
 from kernelgate.problem.tolerance import Tolerance
 from kernelgate.problem.work import WorkSection
-from kernelgate.spec.generators import Generator, Input
+from kernelgate.spec.generators import AnyInput, Generator
+from kernelgate.spec.values import Argument
+
+_NAMES: TypeAdapter[Any] = TypeAdapter(Names)
+
+
+def _views(value: Any) -> Any:
+    if not isinstance(value, dict):
+        return _NAMES.validate_python(value)
+    kinds = {n: tuple(own) if isinstance(own, list | tuple) else (own,) for n, own in value.items()}
+    for kind in (kind for own in kinds.values() for kind in own if kind not in get_args(View)):
+        raise ValueError(unknown("view", str(kind)[:60], get_args(View)))
+    return kinds
+
+
+def _exception_names(value: Any) -> Any:
+    given = value if isinstance(value, list | tuple) else [value]
+    names = [one.__name__ if isinstance(one, type) else one for one in given]
+    if not all(isinstance(name, str) and name.rpartition(".")[2].isidentifier() for name in names):
+        raise ValueError(f"must be the name of an exception, such as ValueError, not {value!r:.60}")
+    return tuple(name.rpartition(".")[2] for name in names)
+
+
+Views = Annotated[
+    bool | tuple[str, ...] | dict[str, tuple[View, ...]],
+    PlainValidator(_views, json_schema_input_type=Names | dict[str, View | tuple[View, ...]]),
+]
+Exceptions = Annotated[
+    tuple[str, ...], BeforeValidator(_exception_names, json_schema_input_type=str | tuple[str, ...])
+]
 
 
 class Stochastic(Section):
@@ -48,36 +80,52 @@ class Properties(Section):
 
     True means the first axis of the first input.
     """
+    cuda_graph: bool = False
+    """Captured in a CUDA graph once and replayed on new values, it is still right."""
+    compiles: bool = False
+    """It is right under torch.compile(fullgraph=True), and its custom operators pass opcheck."""
+    same_strides: bool = False
+    """The outputs are laid out in memory as the reference's are."""
 
 
 class DomainSection(Section):
     """The inputs that the kernel must accept in addition to the cases' own trials."""
 
-    smallest: dict[str, Size] = {}
+    smallest: dict[str, SizeOrExpression] = {}
     """The minimum of each jittered size. The default is 1."""
+    multiple_of: dict[str, SizeOrExpression] = {}
+    """What each of these sizes is always a multiple of."""
     scales: dict[str, tuple[Finite, ...]] = {}
     """For each input, factors that its values may be multiplied by. They may be negative."""
-    views: Names = False
-    """The inputs that may be strided or misaligned. True means all of them."""
+    views: Views = False
+    """The inputs that may have any layout, or the layouts of each. True means all and any."""
     any_stream: bool = True
     """If false, a kernel that ignores the current stream gets a warning instead of failing."""
 
 
 class CaseSection(Section):
-    sizes: dict[str, Size] = {}
+    sizes: dict[str, SizeOrExpression] = {}
+    matrix: dict[str, Annotated[tuple[Any, ...], Field(min_length=1)]] = {}
+    """Lists of sizes, dtypes, inputs or arguments under `init`. Each combination is a case."""
     suites: tuple[Suite, ...] = Field(("pr", "nightly"), min_length=1)
     benchmark: bool = True
     """False checks the case without timing it."""
     needs_gpu: bool = False
     """The case is too large for a CPU. Without a GPU it is reported as not run."""
+    requires: Requirements = ()
+    """The GPUs that can run it: cuda, sm90 (or newer) or sm90a. Elsewhere it is not run."""
+    raises: Exceptions = ()
+    """The candidate must refuse these inputs with this exception."""
+    tolerance: Tolerance | None = None
+    """It comes before the spec's."""
     trials: TrialCount | None = None
     dtype: Dtype | None = None
     jitter: dict[str, Fraction] = {}
     state: dict[str, Generator | None] = {}
     """Replaces the spec's generators by name; null leaves the constructor's values."""
-    inputs: dict[str, Input | None] = {}
+    inputs: dict[str, AnyInput] = {}
     """Replaces the spec's inputs by name; null passes None."""
-    init: dict[str, Any] = {}
+    init: dict[str, Argument] = {}
     differentiable: tuple[str, ...] | None = None
     batch_invariant: Names | None = None
     baselines: tuple[str, ...] | None = None
@@ -99,16 +147,24 @@ class Spec(Section):
     """Set it when the candidate runs on only one kind of device."""
     dtype: Dtype | None = None
     """The dtype of the model, and the default for the inputs."""
-    init: dict[str, Any] = {}
-    """Keywords of the constructor or the function: sizes, numbers, lists, or {literal: text}."""
+    init: dict[str, Argument] = {}
+    """Keywords of the constructor or the function: each is written like an input's `value`."""
     state: dict[str, Generator] = {}
     """Parameters and buffers, drawn anew for each trial."""
-    inputs: dict[str, Input]
-    """The arguments of forward(), in order."""
+    inputs: dict[str, AnyInput]
+    """The arguments of the call. They go by name if it has all these names, and else in order."""
     outputs: tuple[str, ...] = ()
     """Names for what forward() returns."""
     in_place: NameList = ()
     """The inputs that the call changes, which are checked as outputs."""
+    may_overwrite: NameList = ()
+    """The inputs that may hold anything after the call or its backward pass."""
+    setup: str | None = None
+    """A function that takes inputs by name, is not timed, and returns the function to call."""
+    judge: str | None = None
+    """A function that compares the values, as `file.py:function`."""
+    requires: Requirements = ()
+    """The GPUs that can run the candidate: cuda, sm90 (or newer) or sm90a."""
     jitter: dict[str, Fraction] = {}
     """For each size, the fraction by which a trial may differ from the case's value."""
     trials: TrialCount = 5

@@ -31,16 +31,28 @@ _REFERENCE: Place = ("reference",)
 class Sources:
     """Resolves the names in one spec. Each file is imported when it is first needed."""
 
-    def __init__(self, document: Document, reference: str) -> None:
+    def __init__(self, document: Document, reference: str | Symbol) -> None:
         self._document, self.folder = document, document.path.resolve().parent
         self._modules: dict[Path, ModuleType] = {}
-        self._reference = self.named(reference, _REFERENCE)
+        self._reference = (
+            self.named(reference, _REFERENCE) if isinstance(reference, str) else reference
+        )
         self.reference_file = file_of(self._reference)
 
     def named(self, text: str, place: Place) -> Candidate:
         found = parse(text, self.folder)
         hint = "" if ".py" in text else f". A function is named as {FORMS}"
         return with_file(found, lambda path: self._existing(path, place, hint))
+
+    def symbol(self, text: str, place: Place) -> Symbol:
+        """Names a function without importing it. A bare name is one of the reference's file."""
+        if text.isidentifier() and self.reference_file:
+            return Symbol(self.reference_file, text)
+        if not isinstance(parse(text, self.folder), Symbol):
+            raise self._document.error(place, f"must be {FORMS}, not {text!r:.60}")
+        symbol = self.named(text, place)
+        assert isinstance(symbol, Symbol)
+        return symbol
 
     def reference(self) -> type[nn.Module]:
         named = self._reference

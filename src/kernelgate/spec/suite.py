@@ -63,11 +63,16 @@ def build_command(path: Path) -> Command | None:
 
 
 def choose_cases(problem: Problem, names: Sequence[str], suite: Suite) -> list[Case]:
+    """Returns the cases with these names, or else the suite's. A matrix names all its cases."""
+    named: dict[str, list[Case]] = {}
+    for case in problem.cases.values():
+        for name in [case.matrix.name, case.name] if case.matrix else [case.name]:
+            named.setdefault(name, []).append(case)
     for name in names:
-        if name not in problem.cases:
-            raise InputError.at(problem.path, None, unknown("case", name, problem.cases))
+        if name not in named:
+            raise InputError.at(problem.path, None, unknown("case", name, named))
     in_suite = [case for case in problem.cases.values() if suite in case.suites]
-    if not (cases := [problem.cases[name] for name in names] or in_suite):
+    if not (cases := [case for name in names for case in named[name]] or in_suite):
         raise InputError.at(problem.path, None, f"no case is in the suite `{suite}`")
     return cases
 

@@ -3,18 +3,26 @@
 A setting is an error if it promises a check that would not be made. The others get a warning.
 """
 
-from collections.abc import Iterator, Mapping, Set
+from collections.abc import Iterator, Mapping, Sequence
 
 from torch import Tensor
 
+from kernelgate.problem.expression import names_in
 from kernelgate.problem.fields import torch_dtype
 from kernelgate.problem.tensors import main_dtype
-from kernelgate.problem.tolerance import BoundsByDtype, is_integer
-from kernelgate.problem.work import names_in
-from kernelgate.record import Finding
+from kernelgate.problem.tolerance import is_integer
+from kernelgate.record import Finding, OutputCheck
 from kernelgate.spec.document import Complaint, Document, Place
-from kernelgate.spec.inherited import baselines, input_dtype, size_names, work_formulas, work_values
+from kernelgate.spec.inherited import (
+    baselines,
+    expressions,
+    input_dtype,
+    tensors,
+    work_formulas,
+    work_values,
+)
 from kernelgate.spec.schema import Spec
+from kernelgate.spec.values import size_names
 
 
 def refused_for_draw(
@@ -22,11 +30,11 @@ def refused_for_draw(
 ) -> Iterator[Complaint]:
     """Yields the errors that show only once the tensors of the case `name` have been drawn."""
     case = spec.cases[name]
-    dtype, sharing = case.dtype or spec.dtype, [c for c in spec.cases.values() if not c.dtype]
+    dtype, sharing = case.dtype or spec.dtype, (c for c in spec.cases.values() if not c.dtype)
     taken = any(
         input_dtype(spec, one, tensor) == dtype
         for one in ([case] if case.dtype else sharing)
-        for tensor in filter(None, (spec.inputs | one.inputs).values())
+        for tensor in tensors(spec, one).values()
     )
     in_state, in_inputs = (any(t.is_floating_point() for t in d.values()) for d in (state, inputs))
     if dtype and in_inputs and not (taken or in_state):
@@ -42,9 +50,12 @@ def refused_for_draw(
             yield at, f"`itemsize` cannot follow the dtype of a generator; write {itemsize} for it"
 
 
-def unused_settings(document: Document, spec: Spec, output_dtypes: Set[str]) -> list[Finding]:
-    """Returns the warnings. `output_dtypes` are those of the checked outputs and gradients."""
-    found = [*_rivals(spec), *_sizes(spec), *_tolerances(spec, output_dtypes)]
+def unused_settings(
+    document: Document, spec: Spec, checked: Sequence[OutputCheck]
+) -> list[Finding]:
+    """Returns the warnings. `checked` has the outputs and gradients that were compared."""
+    unused = (*_rivals(spec), *_sizes(spec), *_tolerances(spec, checked))
+    found = dict.fromkeys((document.written(place), cause) for place, cause in unused)
     return [
         Finding(
             code="unused_setting",
@@ -70,40 +81,43 @@ def _sizes(spec: Spec) -> Iterator[Complaint]:
     """Yields the sizes that no case uses. Cases may share sizes through a YAML anchor."""
     used: set[str] = set()
     for case in spec.cases.values():
-        inputs = list(filter(None, (spec.inputs | case.inputs).values()))
-        if any(one and one.python for one in [*inputs, *(spec.state | case.state).values()]):
+        generators = [*tensors(spec, case).values(), *(spec.state | case.state).values()]
+        if spec.setup or spec.judge or any(one and one.python for one in generators):
             used |= case.sizes.keys()
-        holders = [*(one.shape for one in inputs), *(spec.init | case.init).values()]
-        used |= {size for _, size in size_names(holders, ())}
+        used |= size_names([text for _, text in expressions(spec, case)], case.sizes)
         used |= {size for text in work_formulas(spec, case).values() for size in names_in(text)}
     for name, case in spec.cases.items():
         for size in (size for size in case.sizes if size not in used):
             used.add(size)
-            yield ("cases", name, "sizes", size), "no shape and no `init` names this size"
+            yield ("cases", name, "sizes", size), "no expression names this size"
 
 
-def _tolerances(spec: Spec, output_dtypes: Set[str]) -> Iterator[Complaint]:
+def _tolerances(spec: Spec, checked: Sequence[OutputCheck]) -> Iterator[Complaint]:
     """Yields the tolerances that apply to no output.
 
     The dtypes of inputs count as possible output dtypes, since some cases may not have run.
     """
-    tolerance, known = spec.tolerance, set(output_dtypes)
-    for case in spec.cases.values():
-        inputs = filter(None, (spec.inputs | case.inputs).values())
+    output_dtypes, names = {str(one.dtype) for one in checked}, {one.name for one in checked}
+    known, written = set(output_dtypes), {Place(("tolerance",)): spec.tolerance}
+    for label, case in spec.cases.items():
+        written |= {("cases", label, "tolerance"): case.tolerance} if case.tolerance else {}
+        inputs = tensors(spec, case).values()
         named = [case.dtype or spec.dtype, *(input_dtype(spec, case, one) for one in inputs)]
         known |= {dtype for dtype in named if dtype and torch_dtype(dtype).is_floating_point}
-    # An `atol` of 1 or more that integer outputs ignore is refused in `correctness.naming`, as its
-    # author expects them to be allowed to differ. Any other general tolerance only gets a warning.
-    if all(is_integer(torch_dtype(dtype)) for dtype in output_dtypes):
-        for key in (key for key in ("atol", "rtol") if getattr(tolerance, key)):
-            yield ("tolerance", key), "integers take a tolerance only under `outputs` or `dtypes`"
-    sections: dict[Place, BoundsByDtype] = {
-        ("tolerance",): tolerance,
-        ("tolerance", "gradients"): tolerance.gradients,
-        **{("tolerance", "outputs", name): own for name, own in tolerance.outputs.items()},
-    }
-    for place, section in sections.items():
-        for dtype in (dtype for dtype in section.dtypes if dtype not in known):
-            yield (*place, "dtypes", dtype), f"no output is {dtype}"
-    if tolerance.allow_reference_error and spec.properties.stochastic:
-        yield ("tolerance", "allow_reference_error"), "the reference's random values differ"
+    only_integers = all(is_integer(torch_dtype(dtype)) for dtype in output_dtypes)
+    for at, tolerance in written.items():
+        # An `atol` of 1 or more that integer outputs ignore is refused in `correctness.naming`, as
+        # its author expects them to be allowed to differ. The others only get a warning.
+        for key in ("atol", "rtol", "relative_rms") if only_integers else ():
+            if getattr(tolerance, key):
+                yield (*at, key), "integers take this only under `outputs` or `dtypes`"
+        for keys, section in tolerance.sections():
+            for dtype in (dtype for dtype in section.dtypes if dtype not in known):
+                yield (*at, *keys, "dtypes", dtype), f"no output is {dtype}"
+        for name in tolerance.outputs.keys() - names if spec.judge else ():
+            yield (
+                (*at, "outputs", name),
+                f"the judge compares no `{name}`; pass the name to `close`",
+            )
+        if tolerance.allow_reference_error and spec.properties.stochastic:
+            yield (*at, "allow_reference_error"), "the reference's random values differ"

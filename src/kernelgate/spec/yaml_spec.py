@@ -1,6 +1,6 @@
 """Loads a YAML spec, with the Python files that it names, as a `Problem`."""
 
-import inspect
+from dataclasses import replace
 from functools import cached_property, partial
 from itertools import product
 from pathlib import Path
@@ -11,8 +11,9 @@ from torch import Tensor, nn
 
 from kernelgate.build.command import Command
 from kernelgate.environment import Device
-from kernelgate.errors import unknown
+from kernelgate.errors import InputError, unknown
 from kernelgate.machine import require_room
+from kernelgate.problem.arguments import ArgumentError, asked_for
 from kernelgate.problem.batch import Batch
 from kernelgate.problem.definition import (
     Case,
@@ -26,11 +27,14 @@ from kernelgate.problem.definition import (
     seed_everything,
     state_of,
 )
+from kernelgate.problem.expression import extent
 from kernelgate.problem.fields import torch_dtype
 from kernelgate.problem.pyfile import as_input_error
 from kernelgate.problem.strides import has_strides, laid_out_as, overlaps, transposed
-from kernelgate.problem.symbol import Function, see_new_packages
+from kernelgate.problem.symbol import Candidate, Function, InMemory, see_new_packages
+from kernelgate.problem.tensors import converted
 from kernelgate.problem.work import WorkCounts
+from kernelgate.spec.advice import advice
 from kernelgate.spec.document import Document, Place
 from kernelgate.spec.generators import Generator, Input
 from kernelgate.spec.inherited import (
@@ -38,22 +42,38 @@ from kernelgate.spec.inherited import (
     batch_sizes,
     differentiable,
     floors,
+    input_bytes,
     input_dtype,
-    largest_bytes,
-    with_sizes,
+    place_in,
+    scalars,
+    sizes_of,
+    tensors,
     work_counts,
 )
-from kernelgate.spec.ranges import declared_domain, draw_sizes, in_dtype
+from kernelgate.spec.matrix import point_of
+from kernelgate.spec.ranges import declared_domain, draw_sizes, in_dtype, steps
 from kernelgate.spec.schema import CaseSection, Spec
 from kernelgate.spec.sources import Sources
 from kernelgate.spec.unused import refused_for_draw, unused_settings
 from kernelgate.spec.validation import validate
+from kernelgate.spec.values import with_sizes
 
 
 def load_yaml_spec(path: Path, dtype: str | None) -> Problem:
     document = Document.read(path)
     spec = validate(document)
     return _Loader(document, in_dtype(spec, dtype) if dtype else spec).problem()
+
+
+def load_declared(
+    document: Document, spec: Spec, reference: InMemory, dtype: str | None
+) -> Problem:
+    """Loads keywords that declare their inputs as a file does. The caller adds their functions."""
+    properties = spec.properties.model_copy(update={"stochastic": None})
+    plain = {"candidate": None, "setup": None, "judge": None, "properties": properties}
+    spec = (in_dtype(spec, dtype) if dtype else spec).model_copy(update=plain)
+    problem = _Loader(document, spec, reference).problem()
+    return replace(problem, name=str(reference), path=Path(str(reference)), deferred=False)
 
 
 def command_of(document: Document, spec: Spec) -> Command | None:
@@ -65,23 +85,27 @@ def case_of(spec: Spec, name: str, batches: tuple[Batch, ...]) -> Case:
     case = spec.cases[name]
     return Case(
         name=name,
-        sizes=case.sizes,
+        sizes=sizes_of(case.sizes),
         suites=case.suites,
-        trials=case.trials or spec.trials,
+        trials=1 if case.raises else case.trials or spec.trials,
         benchmark=case.benchmark,
         needs_gpu=case.needs_gpu,
-        differentiable=differentiable(spec, case),
+        differentiable=() if case.raises else differentiable(spec, case),
         batches=batches,
         baselines=baselines(spec, case),
         work=work_counts(spec, case) if case.benchmark else WorkCounts(),
         min_speedup=floors(spec, case),
+        tolerance=case.tolerance,
+        requires=case.requires,
+        raises=case.raises,
+        matrix=point_of(case),
     )
 
 
 class _Loader:
-    def __init__(self, document: Document, spec: Spec) -> None:
+    def __init__(self, document: Document, spec: Spec, reference: InMemory | None = None) -> None:
         self.document, self.spec = document, spec
-        self.sources = Sources(document, spec.reference)
+        self.sources = Sources(document, reference or spec.reference)
         self.reference_path = self.sources.reference_file or document.path
 
     def problem(self) -> Problem:
@@ -101,13 +125,18 @@ class _Loader:
             draw=self.draw,
             domain=partial(declared_domain, spec),
             tolerance=spec.tolerance,
-            candidate=sources.named(spec.candidate, ("candidate",)) if spec.candidate else None,
+            candidate=self._candidate(),
             build=command_of(document, spec),
             deferred=deferred,
             device=spec.device,
             outputs=spec.outputs,
             in_place=spec.in_place,
             deterministic=spec.properties.deterministic,
+            same_strides=spec.properties.same_strides,
+            setup=sources.symbol(spec.setup, ("setup",)) if spec.setup else None,
+            judge=partial(sources.function, spec.judge, ("judge",)) if spec.judge else None,
+            requires=spec.requires,
+            advice=partial(advice, spec),
             randomness=randomness,
             rivals={
                 name: sources.rival(text, ("rivals", name)) for name, text in spec.rivals.items()
@@ -116,6 +145,12 @@ class _Loader:
             error_at_key=document.error,
             unused_settings=partial(unused_settings, document, spec),
         )
+
+    def _candidate(self) -> Candidate | None:
+        text = self.spec.candidate
+        if text and text == self.spec.setup:
+            return self.sources.symbol(text, ("setup",))
+        return self.sources.named(text, ("candidate",)) if text else None
 
     def reference(self) -> type[nn.Module]:
         return self._imported[0]
@@ -128,6 +163,8 @@ class _Loader:
         model = self.sources.reference()
         for key, name in self.spec.properties.stochastic or ():
             self.sources.function(name, ("properties", "stochastic", key))
+        if self.spec.judge:
+            self.sources.function(self.spec.judge, ("judge",))
         for case, section in product(self.spec.cases, ("state", "inputs")):
             for _, generator, place in self._generators(case, section):
                 if section == "state" and issubclass(model, Function):
@@ -142,63 +179,90 @@ class _Loader:
         return lambda *given: self.sources.function(name, place)(*given)
 
     def draw(self, trial: Trial, device: Device) -> TrialData:
-        spec, case, sizes = self.spec, self.spec.cases[trial.case], draw_sizes(self.spec, trial)
+        spec, case = self.spec, self.spec.cases[trial.case]
+        sizes = draw_sizes(self.document, spec, trial)
         dtype = case.dtype or spec.dtype
         kwargs = {name: with_sizes(value, sizes) for name, value in (spec.init | case.init).items()}
         construction = Construction((), kwargs, torch_dtype(dtype) if dtype else None)
+        reference_model, state = self._draw_model(construction, trial, sizes, device)
+        if trial.variation.name:
+            seed_everything(trial.inputs_seed)
+        given = {name: with_sizes(value, sizes) for name, value in scalars(spec, case).items()}
+        drawn: dict[str, Tensor] = {}
+        for name in tensors(spec, case):
+            drawn[name] = self._draw_input(name, trial, sizes, given | state | drawn, device)
+        if not case.raises:
+            self._check_differentiable(trial.case, state | drawn)
+            for place, cause in refused_for_draw(spec, trial.case, state, drawn):
+                raise self.document.error(place, cause)
+        inputs = {name: drawn[name] if name in drawn else given[name] for name in spec.inputs}
+        return TrialData(
+            *(trial, device, sizes, construction, reference_model, state, inputs),
+            in_place=tuple(name for name in spec.in_place if name in drawn),
+            may_overwrite=tuple(name for name in spec.may_overwrite if name in drawn),
+            passing="either",
+        )
+
+    def _draw_model(
+        self, construction: Construction, trial: Trial, sizes: dict[str, int], device: Device
+    ) -> tuple[nn.Module, dict[str, Tensor]]:
+        spec, case = self.spec, self.spec.cases[trial.case]
         init: Place = ("cases", trial.case, "init") if case.init else ("init",)
         _, kept = self._imported
-        with as_input_error(self.document.where(init), self.reference_path):
-            reference_model = kept.of(construction, trial, device)
-        state = {name: tensor.detach() for name, tensor in state_of(reference_model).items()}
-        drawn: dict[str, Tensor] = {}
-
+        try:
+            with as_input_error(self.document.where(init), self.reference_path):
+                model = kept.of(construction, trial, device)
+        except InputError:
+            if not case.raises:
+                raise
+            seed_everything(trial.seed_for("values"))
+            return nn.Module(), {}  # the constructor's arguments are what must be refused
+        state = {name: tensor.detach() for name, tensor in state_of(model).items()}
         for name in case.state.keys() - spec.state.keys() - state.keys():
             cause = unknown("parameter or buffer", name, state)
             raise self.document.error(("cases", trial.case, "state", name), cause)
         seed_everything(trial.seed_for("values"))
+        copy = bool(spec.in_place or spec.may_overwrite)
         for name, generator, place in self._generators(trial.case, "state"):
             if name not in state:
                 raise self.document.error(place, unknown("parameter or buffer", name, state))
             like = state[name]
-            values = self._fill(generator, place, like.shape, like.dtype, device, sizes | state)
-            state[name] = self._convert(values, place, like.dtype, device, bool(spec.in_place))
-        if trial.variation.name:
-            seed_everything(trial.inputs_seed)
-        for name, tensor, place in self._generators(trial.case, "inputs"):
-            require_room(largest_bytes(spec, case, tensor), device, self.document.where(place))
-            shape = torch.Size(with_sizes(tensor.shape, sizes))
-            wanted, known = torch_dtype(input_dtype(spec, case, tensor)), sizes | state | drawn
-            given = self._fill(tensor, place, shape, wanted, device, known)
-            if _keeps_own_dtype(spec, case, tensor, given.dtype):
-                wanted = given.dtype
-            # A generator may return a view of another input, or a tensor that it keeps. An in-place
-            # call must not change those.
-            copy = bool(spec.in_place and tensor.python)
-            values = self._convert(given, place, wanted, device, copy)
-            if change := trial.variation.values.get(name):
-                values = change.applied_to(values).to(wanted)
-            written = range(given.dim()) if name in spec.in_place and has_strides(given) else ()
-            shared = any(overlaps(given, axis) for axis in written)
-            values = values.contiguous() if shared else laid_out_as(given, values)
-            drawn[name] = transposed(values) if tensor.transposed else values
-        self._check_differentiable(trial.case, state | drawn)
-        for place, cause in refused_for_draw(spec, trial.case, state, drawn):
-            raise self.document.error(place, cause)
-        inputs = {name: drawn.get(name) for name in spec.inputs}
-        changed = tuple(name for name in spec.in_place if name in drawn)
-        return TrialData(
-            trial, device, sizes, construction, reference_model, state, inputs, in_place=changed
-        )
+            values = self._fill(generator, place, like.shape, like.dtype, device, sizes, state)
+            state[name] = self._convert(values, place, like.dtype, device, copy)
+        return model, state
+
+    def _draw_input(
+        self, name: str, trial: Trial, sizes: dict[str, int], known: dict[str, Any], device: Device
+    ) -> Tensor:
+        spec, case = self.spec, self.spec.cases[trial.case]
+        tensor, place = tensors(spec, case)[name], place_in(case, trial.case, "inputs", name)
+        require_room(input_bytes(spec, case, tensor, sizes), device, self.document.where(place))
+        shape = torch.Size(extent(one, sizes) for one in tensor.shape)
+        wanted = torch_dtype(input_dtype(spec, case, tensor))
+        given = self._fill(tensor, place, shape, wanted, device, sizes, known)
+        if _keeps_own_dtype(spec, case, tensor, given.dtype):
+            wanted = given.dtype
+        # A generator may return a view of another input, or a tensor that it keeps. A call that
+        # writes into its inputs must not change those.
+        written = (*spec.in_place, *spec.may_overwrite)
+        values = self._convert(given, place, wanted, device, copy=bool(written and tensor.python))
+        if change := trial.variation.values.get(name):
+            values = change.applied_to(values).to(wanted)
+        axes = range(given.dim()) if name in written and has_strides(given) else ()
+        shared = any(overlaps(given, axis) for axis in axes)
+        values = values.contiguous() if shared else laid_out_as(given, values)
+        return transposed(values) if tensor.transposed else values
 
     def _case(self, name: str) -> Case:
-        sizes = batch_sizes(self.spec, self.spec.cases[name])
+        case = self.spec.cases[name]
+        sizes = () if case.raises else batch_sizes(self.spec, case)
         return case_of(self.spec, name, tuple(self._batch(name, str(size)) for size in sizes))
 
     def _batch(self, case: str, size: str) -> Batch:
         inputs = {n: one for n, one, _ in self._generators(case, "inputs") if size in one.shape}
         axes = {name: tensor.shape.index(size) for name, tensor in inputs.items()}
-        return Batch(size, axes, frozenset(name for name in inputs if inputs[name].transposed))
+        own, swapped = self.spec.cases[case], frozenset(n for n in inputs if inputs[n].transposed)
+        return Batch(size, axes, swapped, steps(self.spec, own, sizes_of(own.sizes)).get(size, 1))
 
     def _check_differentiable(self, case: str, tensors: dict[str, Tensor]) -> None:
         section = self.spec.cases[case]
@@ -210,11 +274,11 @@ class _Loader:
                 raise self.document.error(place, unknown("floating-point tensor", name, floating))
 
     def _generators(self, case: str, section: str) -> list[tuple[str, Any, Place]]:
-        own = getattr(self.spec.cases[case], section)
+        own = self.spec.cases[case]
         return [
-            (name, generator, ("cases", case, section, name) if name in own else (section, name))
-            for name, generator in (getattr(self.spec, section) | own).items()
-            if generator is not None
+            (name, generator, place_in(own, case, section, name))
+            for name, generator in (getattr(self.spec, section) | getattr(own, section)).items()
+            if isinstance(generator, Generator)
         ]
 
     def _fill(
@@ -224,18 +288,18 @@ class _Loader:
         shape: torch.Size,
         dtype: torch.dtype,
         device: Device,
+        sizes: dict[str, int],
         known: dict[str, Any],
     ) -> Tensor:
         with as_input_error(self.document.where(place), self.reference_path):
             if generator.python is None:
-                return generator.draw(shape, dtype, device)
+                return generator.draw(shape, dtype, device, sizes)
             function = self.sources.function(generator.python, place)
-            offered = known | {"shape": shape, "dtype": dtype, "device": device}
-            asked = inspect.signature(function).parameters
-            for name, parameter in asked.items():
-                if name not in offered and parameter.default is parameter.empty:
-                    raise self.document.error(place, unknown("argument", name, offered))
-            given = function(**{n: offered[n] for n in asked if n in offered})
+            offered = sizes | known | {"shape": shape, "dtype": dtype, "device": device}
+            try:
+                given = function(**{name: offered[name] for name in asked_for(function, offered)})
+            except ArgumentError as error:
+                raise self.document.error(place, str(error)) from None
             values = torch.as_tensor(given)
             if values.dtype == torch.float64 and not isinstance(given, Tensor):
                 values = values.to(dtype)  # NumPy and Python use float64 without being asked
@@ -248,7 +312,7 @@ class _Loader:
         self, values: Tensor, place: Place, dtype: torch.dtype, device: Device, copy: bool
     ) -> Tensor:
         with as_input_error(self.document.where(place), self.reference_path):
-            return values.to(device=device, dtype=dtype, copy=copy)
+            return converted(values.to(device=device, copy=copy), dtype)
 
 
 def _keeps_own_dtype(spec: Spec, case: CaseSection, tensor: Input, own: torch.dtype) -> bool:

@@ -1,10 +1,12 @@
 """Times the contenders (the candidate and its baselines) in turns, and collects their samples."""
 
+import secrets
 import statistics
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from kernelgate.errors import MachineError
 from kernelgate.problem.definition import Case, Trial
@@ -20,6 +22,7 @@ STAGE = "measure"
 # Every run times the same input values, so that the history can compare runs.
 _DATA_SEED = 0
 _COPY_SAMPLES = 20
+_MOST_FILES = 12
 
 
 @dataclass(frozen=True)
@@ -28,7 +31,15 @@ class FreshInputs:
 
     first: Trial
     scaled: tuple[str, ...]
+    folder: Path | None = None  # for some calls' whole outputs, if samples of them are not enough
     calls: list[TimedCall] = field(default_factory=list)
+
+    def add(self, calls: Sequence[TimedCall]) -> None:
+        """Of the files of whole outputs, it keeps the newest and a random choice of the others."""
+        if self.folder and len(files := list(self.folder.iterdir())) > _MOST_FILES:
+            newest = max(files, key=lambda file: int(file.stem))
+            secrets.choice([file for file in files if file != newest]).unlink()
+        self.calls.extend(calls)
 
 
 def timed_data(case: Case, fresh: FreshInputs | None) -> Trial:
@@ -82,11 +93,14 @@ def measure_case(
             own = contender == "candidate"
             others_wait = running["candidate"].paused() if fresh and not own else nullcontext()
             with dropping_on_error(contender), others_wait:
-                reply = running[contender].call(STAGE, Sample(rule.turn_size(samples[contender])))
+                count = rule.turn_size(samples[contender])
+                reply = running[contender].call(
+                    STAGE, Sample(count, fresh.folder if fresh and own else None)
+                )
                 samples[contender] += reply.samples_us
                 by_turn[contender].append(reply.samples_us)
                 if fresh and own:
-                    fresh.calls.extend(reply.calls)
+                    fresh.add(reply.calls)
         turns += 1
         monitor.poll()
     state = monitor.fields()

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from kernelgate.build.built import Build
 from kernelgate.environment import Device
@@ -12,7 +13,7 @@ from kernelgate.machine import is_gpu_nearly_empty
 from kernelgate.precision import TF32
 from kernelgate.problem.definition import Problem
 from kernelgate.problem.mutants import Mutation
-from kernelgate.problem.symbol import Candidate
+from kernelgate.problem.symbol import Candidate, with_file
 from kernelgate.record import Contender, Finding, warn
 from kernelgate.settings import Settings
 from kernelgate.worker.interface import Worker
@@ -52,7 +53,11 @@ class WorkerPool:
             self.take(candidate)
         else:
             self._candidate = replace(
-                self._candidate, candidate=candidate.absolute(), imports=imports
+                self._candidate,
+                candidate=candidate.absolute(),
+                imports=imports,
+                setup=problem.setup and problem.setup.absolute(),
+                own_candidate=bool(problem.candidate and _same(problem.candidate, candidate)),
             )
 
     @property
@@ -154,6 +159,10 @@ class WorkerPool:
             self.build_package()
         own = contender == "candidate"
         return self._candidate if own else replace(self._baseline, contender=contender)
+
+
+def _same(one: Candidate, other: Candidate) -> bool:
+    return one is other or with_file(one, Path.resolve) == with_file(other, Path.resolve)
 
 
 def _kill_all(workers: Collection[Worker]) -> None:

@@ -14,9 +14,10 @@ from kernelgate.environment import Device
 from kernelgate.figures import Launches, Memory, Missing
 from kernelgate.problem.batch import Batch
 from kernelgate.problem.definition import Trial
+from kernelgate.problem.domain import Mode, View
 from kernelgate.problem.mutants import Mutation
 from kernelgate.problem.outputs import Layout
-from kernelgate.problem.symbol import Candidate
+from kernelgate.problem.symbol import Candidate, Symbol
 from kernelgate.record import Contender, Direction, Verdict
 from kernelgate.value import Value
 from kernelgate.worker.revision_imports import RevisionImports
@@ -25,7 +26,6 @@ from kernelgate.worker.revision_imports import RevisionImports
 EARLY_CUDA = "_KERNELGATE_EARLY_CUDA"
 
 ReplyT = TypeVar("ReplyT", bound=Value)
-View = Literal["strided", "transposed", "misaligned"]
 
 
 @dataclass(frozen=True)
@@ -44,6 +44,7 @@ class Conditions:
     stream: Literal["late_inputs", "busy_default"] | None = None
     slack_bytes: int = 0  # unused memory after each guarded tensor, for accesses far outside it
     delay_ms: int = 20  # how long the GPU is held back, for `held` and `stream`
+    mode: Mode | None = None
 
 
 class Message(Value):
@@ -81,6 +82,7 @@ class IpcHandle(Value):
 class Called(Value):
     handles: list[IpcHandle]
     devices: list[str]
+    strides: list[list[int]]
     digests: dict[str, int]
     outputs_digest: int
     changed_state: list[str]
@@ -95,6 +97,11 @@ class Rows(Value):
     shapes: list[list[int]]
     digests: dict[int, list[int]]
     overrun: str | None
+
+
+class Raised(Value):
+    names: list[str]  # of the exception's class and its bases. Empty if the call returned
+    text: str
 
 
 class ValidatedTrial(Value):
@@ -167,6 +174,8 @@ class Load(Request[Value]):
     tamper_checked: bool = True  # false lets the candidate patch what it likes
     mutation: Mutation | None = None  # of the reference, in place of a candidate
     imports: RevisionImports | None = None  # for the candidate of another revision
+    setup: Symbol | None = None
+    own_candidate: bool = True  # false if the candidate is not the one that the spec names
 
 
 @dataclass(frozen=True)
@@ -192,6 +201,14 @@ class Call(Request[Called]):
     layout: Layout  # the reference's
     inputs: tuple[str, ...] = ()
     backward: bool = True  # false stops after the forward pass, even with `wrt`
+
+
+@dataclass(frozen=True)
+class CallToRaise(Request[Raised]):
+    """Builds the model for a trial that it should refuse, and calls it."""
+
+    reply = Raised
+    trial: Trial
 
 
 @dataclass(frozen=True)
@@ -286,8 +303,11 @@ class Warm(Request[Warmed]):
 
 @dataclass(frozen=True)
 class Sample(Request[Samples]):
+    """Times calls. With a `folder`, the whole outputs of a random fresh call are saved there."""
+
     reply = Samples
     count: int
+    folder: Path | None = None
 
 
 @dataclass(frozen=True)

@@ -48,21 +48,21 @@ class TensorSender:
                     return torch.empty(tensor.shape, dtype=tensor.dtype, device="meta")
             return _on_cpu(tensor)
 
-        _save(map_tensors(stored, value), file)
+        save_tensors(map_tensors(stored, value), file)
         if handles:
             torch.cuda.synchronize()
         return handles
 
     def end_sharing(self, request: EndSharing) -> None:
         if request.file:
-            _save([_on_cpu(tensor) for tensor in self._shared], request.file)
+            save_tensors([_on_cpu(tensor) for tensor in self._shared], request.file)
         self._shared.clear()
         trim_cache()
 
 
 def receive(file: Path, handles: Sequence[IpcHandle], ask: Callable[[EndSharing], object]) -> Any:
     """Loads the tensors in the parent. If CUDA IPC fails, it asks for them in a file instead."""
-    value = _load(file)
+    value = load_tensors(file)
     if not handles:
         return value
     placeholders = [tensor for tensor in tensors_in(value) if tensor.is_meta]
@@ -72,7 +72,7 @@ def receive(file: Path, handles: Sequence[IpcHandle], ask: Callable[[EndSharing]
         ]
     except DriverError:
         ask(EndSharing(file))
-        copies = [tensor.cuda() for tensor in _load(file)]
+        copies = [tensor.cuda() for tensor in load_tensors(file)]
     else:
         ask(EndSharing(None))
     return map_tensors(lambda tensor: copies.pop(0) if tensor.is_meta else tensor, value)
@@ -103,7 +103,7 @@ def _on_cpu(tensor: Tensor) -> Tensor:
     return torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu").copy_(tensor)
 
 
-def _save(value: Any, file: Path) -> None:
+def save_tensors(value: Any, file: Path) -> None:
     try:
         torch.save(value, file)
     except (OSError, RuntimeError) as error:
@@ -111,7 +111,7 @@ def _save(value: Any, file: Path) -> None:
         raise MachineError(f"cannot save the outputs: {describe(error)}.{remedy}") from None
 
 
-def _load(file: Path) -> Any:
+def load_tensors(file: Path) -> Any:
     value = torch.load(file, weights_only=True, mmap=True)
     file.unlink()
     return value

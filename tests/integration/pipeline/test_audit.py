@@ -107,5 +107,5 @@ def test_an_ignored_parameter_is_put_back_however_it_is_stored(mode):
     with mode():
         layer = torch.nn.PReLU(3, init=1).requires_grad_(False)
         layer.weight.data = layer.weight[:1].expand(3)
-    mutate(Mutation("ignored_parameter", "weight"))(layer)
+    layer.forward = mutate(Mutation("ignored_parameter", "weight"))(layer, layer.forward)
     assert layer(-torch.ones(1, 3))[0].tolist() == [[-1, -1, -1]]

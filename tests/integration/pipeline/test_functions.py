@@ -216,7 +216,7 @@ def test_each_timed_call_starts_from_the_drawn_values_and_an_out_counts_as_writt
     subject.prepare(draw)
     with torch.no_grad():
         for _ in range(2):
-            (work := forward_work(subject, subject.model)).setup()()
+            (work := forward_work(subject)).setup()()
     assert torch.equal(subject.inputs["total"], once)
     assert work.moved_bytes == 4 * once.nbytes
 

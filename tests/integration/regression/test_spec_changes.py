@@ -76,9 +76,14 @@ def edited(*changes):
         ("atol: 1e-4", "atol: 10", "atol of first in float32 went from 0.0001 to 10"),
         ("rtol: 1e-2", "rtol: 1e-1", "rtol of second"),
         ("[first, second]", "[second, first]", "rtol of second in float32"),
-        ("atol: 1e-4", "atol: 1e-4, gradients: {rtol: 1}", "rtol of gradients"),
+        ("atol: 1e-4", "atol: 1e-4, gradients: {rtol: 1}", "rtol of grad_x"),
         ("atol: 1e-4", "atol: 1e-4, dtypes: {fp16: {rtol: 1}}", "in float16"),
         ("atol: 1e-4", "atol: 1e-4, allow_reference_error: true", "allow_reference_error"),
+        ("atol: 1e-4", "relative_rms: 1e-9", "atol of first in float32 went from 0.0001 to no"),
+        ("atol: 1e-4", "atol: 1e-4, steps: 1", "steps of first in float32 went from 0 to 1"),
+        ("atol: 1e-4", "atol: 1e-4 * dim", "atol of first in float32 went from 0.0001 to 0.0032"),
+        ("outputs: {second", "outputs: {grad_x: {atol: 1}, second", "atol of grad_x"),
+        (SMALL, f"{SMALL}, tolerance: {{atol: 1}}", "went from 0.0001 to 1 in small"),
     ],
 )
 def test_a_looser_tolerance_needs_a_line(git, old, new, words):
@@ -101,6 +106,18 @@ def test_naming_an_output_to_loosen_its_tolerance_needs_a_line(git):
     ("old", "new", "words"),
     [
         ("trials: 4", "trials: 1", "trials went from 4 to 1"),
+        (
+            "trials: 4",
+            "trials: 4\nmay_overwrite: [y]",
+            "may_overwrite of y went from false to true",
+        ),
+        ("trials: 4", "trials: 4\njudge: ref.py:lenient", "judge went from none to lenient"),
+        ("trials: 4", "trials: 4\nsetup: ref.py:plan", "setup went from none to"),
+        ("trials: 4", "trials: 4\nrequires: sm90", "requires of the spec went from [] to [sm90]"),
+        (SMALL, f"{SMALL}, requires: cuda", "requires went from [] to [cuda] in small"),
+        ("benchmark: false", "raises: ValueError", "raises went from [] to [ValueError] in edge"),
+        ("views: [x]", "views: {x: padded_rows}", "views of x went"),
+        ("views: [x]", "views: [x], multiple_of: {dim: 1, rows: 1}, any_stream: no", "any_stream"),
         (SMALL, f"{SMALL}, trials: 2", "trials went from 4 to 2 in small"),
         (SMALL, f"{SMALL}, suites: [nightly]", "suites went from [pr, nightly] to [nightly]"),
         (SMALL, f"{SMALL}, suites: [pr]", "suites went"),
@@ -260,3 +277,91 @@ def test_two_specs_with_one_name_are_refused_in_head_and_can_be_repaired(git):
     git.commit()
     Path("specs/sub/op.yaml").rename("specs/sub/twin.yaml")
     assert compared(git, {})[0] == {}
+
+
+SWEEP = """\
+version: 1
+reference: ref.py:op
+candidate: ../kernels/op/model.py
+inputs:
+  x: {shape: [m, 2 * n], normal: {}}
+  starts: {shape: [3], offsets: {total: m, shortest: 0}}
+  scale: {value: n ** -0.5}
+jitter: {m: 0.25, n: 0.25}
+judge: hooks.py:same
+tolerance: {relative_rms: 0.01}
+domain: {multiple_of: {n: 8}}
+properties: {cuda_graph: true, compiles: true, same_strides: true}
+cases:
+  sweep: {matrix: {m: [7, 83], n: [64, 128], dtype: [fp16, bf16]}, requires: sm80}
+"""
+HOOKS = """\
+from limits import MOST
+
+def rows(x):
+    return x[:MOST]
+
+def same(got, truth, close):
+    close(rows(got), rows(truth))
+
+def unrelated():
+    return 1
+"""
+
+
+@pytest.fixture
+def sweep(git):
+    git.commit({YAML: SWEEP, "specs/hooks.py": HOOKS, "specs/limits.py": "MOST = 999\n"})
+    return git
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "line", "words"),
+    [
+        ("[7, 83]", "[7]", "op-sweep removed", "has no case sweep-m_83-n_64-fp16,"),
+        ("[7, 83]", "[7, 82]", "op-sweep removed", "and 1 more"),
+        ("[fp16, bf16]", "[fp16]", "op-sweep removed", "-bf16"),
+        ("{n: 8}", "{n: 16}", "op checks", "multiple_of of n went from 8 to 16"),
+        ("2 * n]", "n // 2 * 4]", "op checks", "expression of axis 1 of x"),
+        ("shortest: 0", "shortest: 2", "op checks", "generator of starts"),
+        ("n ** -0.5", "0", "op checks", "value of scale"),
+        ("sm80", "sm90", "op checks", "requires went from [sm80] to [sm90]"),
+        ("sm80", "sm80a", "op checks", "requires went"),
+        ("cuda_graph: true, ", "", "op checks", "cuda_graph went from true to false"),
+        ("compiles: true, ", "", "op checks", "compiles went"),
+        (", same_strides: true", "", "op checks", "same_strides went"),
+        ("hooks.py:same", "hooks.py:unrelated", "op checks", "judge went from same"),
+        ("0.01", "0.02", "op tolerance", "relative_rms of output in float32 went from 0.01 to"),
+        ("relative_rms: 0.01", "atol: 1", "op tolerance", "from 0.01 to no bound"),
+    ],
+)
+def test_a_weaker_sweep_needs_a_line(sweep, old, new, line, words):
+    found = compared(sweep, {YAML: SWEEP.replace(old, new)})[0]
+    assert [*found] == [line]
+    assert words in found[line]
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        {"specs/hooks.py": HOOKS.replace("close(rows(got), rows(truth))", "pass")},
+        {"specs/hooks.py": HOOKS.replace("x[:MOST]", "x[:1]")},
+        {"specs/limits.py": "MOST = 1\n"},
+    ],
+)
+def test_an_edit_of_the_code_that_a_judge_uses_needs_a_line(sweep, edit):
+    assert "judge went from same with the code" in compared(sweep, edit)[0]["op checks"]
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        {"specs/hooks.py": HOOKS.replace("return 1", "return 2").replace(":\n", ":  # a\n")},
+        {YAML: SWEEP.replace("m: [7, 83], n: [64, 128]", "n: [128, 64, 256], m: [83, 7]")},
+        {YAML: SWEEP.replace("fp16", "float16").replace("sm80", "cuda").replace("n: 8", "n: 4")},
+        {YAML: SWEEP.replace("  sweep:", "  shapes:").replace("0.01", "0.001")},
+        {YAML: SWEEP.replace("judge: hooks.py:same\n", "")},
+    ],
+)
+def test_a_sweep_that_is_as_strict_needs_no_line(sweep, edit):
+    assert compared(sweep, edit)[0] == {}

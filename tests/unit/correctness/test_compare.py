@@ -7,7 +7,7 @@ import torch
 
 from kernelgate.correctness.bounds import CHUNK, Expected
 from kernelgate.correctness.compare import compare
-from kernelgate.problem.tolerance import Allowance, Tolerance
+from kernelgate.problem.tolerance import Allowance, Tolerance, TrialTolerance
 
 NAN, INF = float("nan"), float("inf")
 
@@ -17,7 +17,7 @@ def judge(got, truth, reference=None, lenient=False):
     truth = truth if isinstance(truth, torch.Tensor) else torch.tensor(truth, dtype=torch.float64)
     reference = None if reference is None else torch.as_tensor(reference)
     tolerance = Tolerance(atol=1e-4, rtol=1e-4, allow_reference_error=lenient)
-    allowance = tolerance.of_output("y", got.dtype)
+    allowance = TrialTolerance([tolerance]).of_output("y", got.dtype)
     return compare(got, Expected("y", got.dtype, truth, reference, allowance))
 
 
@@ -161,6 +161,6 @@ def test_an_output_that_passes_with_an_outlier_has_used_all_of_its_tolerance():
 )
 def test_an_integer_gets_the_tolerance_that_names_it_or_its_dtype(keys, off_by, passes):
     truth = torch.tensor([-7, 4, 7], dtype=torch.int8)
-    allowance = Tolerance(**keys).of_output("y", truth.dtype)
+    allowance = TrialTolerance([Tolerance(**keys)]).of_output("y", truth.dtype)
     _, finding = compare(truth + off_by, Expected("y", truth.dtype, truth, truth, allowance))
     assert (finding is None) == passes

@@ -14,6 +14,7 @@ from workbench import SPEC, write_spec
 from kernelgate import bundled
 from kernelgate.errors import InputError
 from kernelgate.problem.definition import Trial
+from kernelgate.problem.tolerance import TrialTolerance
 from kernelgate.spec.document import Document
 from kernelgate.spec.schema import Spec
 from kernelgate.spec.suite import load_problem
@@ -30,7 +31,7 @@ NORMAL = "dtype: float32, normal: {mean: 0, std: 1}"
     ("old", "new", "line", "cause"),
     [
         ("tolerance:", "tolerence:", 10, "unknown key `tolerence`; did you mean `tolerance`?"),
-        ("atol: 1e-4", "atol: tiny", 10, "tolerance.atol: must be a valid number"),
+        ("atol: 1e-4", "atol: tiny", 10, "tolerance.atol: unknown size `tiny`"),
         ("atol: 1e-4", "atol: -1", 10, "greater than or equal to 0"),
         ("atol: 1e-4", "atol: .nan", 10, "finite"),
         ("atol: 1e-4", "atol: 0,001", 10, "unknown key `001`"),
@@ -158,7 +159,7 @@ tolerance:
   dtypes: {bf16: {atol: 2}}
   outputs: {b: {rtol: 3, dtypes: {fp16: {atol: 4}}}}"""
     path = write_spec(tmp_path, SPEC.replace("tolerance: {atol: 1e-4, rtol: 1e-4}", text))
-    of = load_problem(path).tolerance.of_output
+    of = TrialTolerance([load_problem(path).tolerance]).of_output
     asked = [("a", torch.float32), ("a", torch.bfloat16), ("b", torch.bfloat16), ("b", torch.half)]
     assert [(of(*key).atol, of(*key).rtol) for key in asked] == [
         (1, 1e-4),

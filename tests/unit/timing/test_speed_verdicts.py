@@ -134,9 +134,9 @@ def test_work_is_counted_from_each_cases_sizes_and_dtype(tmp_path):
         ("work: {bytes: 2 batch}", "must be arithmetic"),
         ("work: {bytes: batch ^ 2}", "must be arithmetic"),
         ("work: {bytes: __import__('os')}", "must be arithmetic"),
-        ("work: {bytes: 9 ** 9 ** 9}", "must come to a number"),
-        ("work: {bytes: 1 / (batch - 16)}", "must come to a number"),
-        ("work: {bytes: (0 - batch) ** 0.5}", "must come to a number"),
+        ("work: {bytes: 9 ** 9 ** 9}", "the result is too large"),
+        ("work: {bytes: 1 / (batch - 16)}", "it divides by zero"),
+        ("work: {bytes: (0 - batch) ** 0.5}", "not a real number"),
         (f"work: {{bytes: {'(' * 300}1{')' * 300}}}", "at most 200 characters"),
         ("min_speedup: {compile: 1}", "`compile` is not among the `baselines`"),
         ("work: {flops: 1}", "use `bytes` or `operations`"),
@@ -166,7 +166,8 @@ def test_only_new_memory_counts_as_written(tmp_path, forward, written):
     (subject := ModelRunner(problem.reference)).prepare(problem.draw(Trial("small", 0, 0), "cpu"))
     with torch.no_grad():
         call = eval(f"lambda x: {forward}", {"kept": torch.empty(16, 24)})
-        assert forward_work(subject, call).written_bytes == written
+        subject.forward = call
+        assert forward_work(subject).written_bytes == written
 
 
 def test_a_fault_while_profiling_costs_the_figures_and_not_the_record():

@@ -17,7 +17,7 @@ from kernelgate.problem.fields import torch_dtype
 from kernelgate.problem.pyfile import as_input_error
 from kernelgate.problem.tensors import tensors_in
 from kernelgate.spec.generators import Input
-from kernelgate.spec.inherited import with_sizes
+from kernelgate.spec.values import with_sizes
 from kernelgate.starter.conversion.draft import Draft
 from kernelgate.starter.conversion.source import Source
 
@@ -127,7 +127,7 @@ class SizeSearch:
     def _draw(self, one: Input, known: dict[str, Any], device: str) -> Tensor:
         shape = with_sizes(one.shape, known)
         if one.python is None:
-            return one.draw(shape, torch_dtype(str(one.dtype)), device)
+            return one.draw(shape, torch_dtype(str(one.dtype)), device, known)
         function, offered = self._functions[one.python], known | {"device": device}
         drawn: Tensor = function(*(offered[n] for n in inspect.signature(function).parameters))
         if drawn.shape != shape:

@@ -64,7 +64,7 @@ class Bench:
         before = torch.cuda.memory_allocated()
         draw = self._problem.draw(request.trial, self._device)
         harness_bytes = torch.cuda.memory_allocated() - before - count_bytes(draw.inputs)
-        harness_bytes += count_bytes([draw.inputs[name] for name in draw.in_place])  # their copies
+        harness_bytes += count_bytes([draw.inputs[name] for name in draw.written])  # their copies
 
         def build() -> Work:
             self._runner.prepare(draw)
@@ -109,8 +109,11 @@ class Bench:
         assert self._clock is not None
         assert self._work is not None
         with self._as_verdict():
+            if self._fresh and request.folder:
+                self._fresh.keep_whole(request.count + 1)
             samples = self._clock.sample(self._work, request.count)
-            return wire.Samples(samples_us=samples, calls=self._fresh.take() if self._fresh else [])
+            calls = self._fresh.take(request.folder) if self._fresh else []
+            return wire.Samples(samples_us=samples, calls=calls)
 
     def _make_work(self, request: wire.Warm, repeatable: bool = False) -> Work:
         if request.work == "copy":
@@ -120,6 +123,6 @@ class Bench:
             self._fresh = FreshCalls(self._problem, runner, request.scaled)
             return self._fresh.work()
         if request.work == "forward":
-            return forward_work(runner, runner.forward)
+            return forward_work(runner)
         wrt = self._problem.cases[runner.draw.trial.case].differentiable
-        return backward_work(runner, runner.forward, wrt, repeatable)
+        return backward_work(runner, wrt, repeatable)

@@ -1,35 +1,41 @@
 """Imports a candidate: a file's `ModelNew`, or a function or a class by its name."""
 
+from collections.abc import Callable
 from pathlib import Path
+from types import ModuleType
+from typing import Any
 
 from torch import nn
 
 from kernelgate.errors import InputError, NeedsGpuError
+from kernelgate.problem.arguments import ArgumentError, parameters_of
 from kernelgate.problem.definition import Problem, TrialData
-from kernelgate.problem.pyfile import import_file
-from kernelgate.problem.symbol import Candidate, NoModelError
+from kernelgate.problem.symbol import Candidate, NoModelError, Symbol
 from kernelgate.problem.tracebacks import describe
 from kernelgate.record import Finding, Status, VerdictError
 
 
 def import_candidate(
-    candidate: Candidate, problem: Problem | None, gpu_missing: bool
+    candidate: Candidate,
+    problem: Problem | None,
+    gpu_missing: bool,
+    load: Callable[[Path], ModuleType],
+    any_class: bool,
 ) -> type[nn.Module]:
     """Imports the candidate and returns its model class.
 
     `gpu_missing` means that the spec needs a GPU and the run has none. A package that fails to
     import is then reported as needing a GPU, since it may not have been built.
     """
-    names = problem.candidate_globals if problem else {}
     if isinstance(candidate, Path):
-        model = getattr(import_file(candidate, names), "ModelNew", None)
+        model = getattr(load(candidate), "ModelNew", None)
         if isinstance(model, type) and issubclass(model, nn.Module):
             return model
         message = "the file must define `ModelNew`, a torch.nn.Module"
         finding = Finding(code="no_model", message=message, file=str(candidate))
         raise VerdictError(Status.COMPILE_ERROR, finding)
     try:
-        return candidate.model(lambda path: import_file(path, names))
+        return candidate.model(load, any_class)
     except (ImportError, OSError, NoModelError) as error:
         if gpu_missing and candidate.package:
             raise NeedsGpuError(describe(error)) from None
@@ -43,6 +49,23 @@ def import_candidate(
     file, line = named_at(candidate, problem)
     finding = Finding(code=code, message=message, file=file, line=line)
     raise VerdictError(Status.COMPILE_ERROR, finding)
+
+
+def import_setup(
+    setup: Symbol, own_candidate: bool, load: Callable[[Path], ModuleType]
+) -> Callable[..., Any]:
+    try:
+        function: Callable[..., Any] = setup.find(load)
+        if not callable(function):
+            raise NoModelError(f"{setup} is not a function")
+    except NoModelError as error:
+        raise ArgumentError(f"`setup` cannot be loaded: {error}") from None
+    if not (own_candidate or "candidate" in parameters_of(function)):
+        raise ArgumentError(
+            "`setup` has no parameter `candidate`, so it would never call this one. Add that "
+            "parameter, or name the candidate in the spec"
+        )
+    return function
 
 
 def named_at(candidate: Candidate, problem: Problem | None) -> tuple[str | None, int | None]:

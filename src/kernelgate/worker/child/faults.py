@@ -8,6 +8,7 @@ from kernelgate.build.diagnostics import CompileError
 from kernelgate.build.inline import InlineCompileError
 from kernelgate.environment import Device
 from kernelgate.errors import MachineError, NeedsGpuError
+from kernelgate.problem.arguments import ArgumentError
 from kernelgate.problem.outputs import LazyTensorError, NotATensorError
 from kernelgate.problem.tracebacks import describe, place_of, user_traceback
 from kernelgate.record import Finding, Status, VerdictError, needs_gpu
@@ -32,7 +33,7 @@ def as_verdict(
         yield
     except NeedsGpuError as error:
         raise needs_gpu(f"the candidate needs a GPU: {error}") from error
-    except (MachineError, VerdictError):
+    except (MachineError, VerdictError, ArgumentError):
         raise
     except CompileError as error:
         raise _compile_error(error, source) from error

@@ -2,11 +2,12 @@
 
 import gc
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
-from functools import partial, singledispatchmethod
+from functools import cache, partial, singledispatchmethod
 from pathlib import Path
+from typing import Any
 
 from torch import nn
 
@@ -16,13 +17,15 @@ from kernelgate.environment import Device
 from kernelgate.errors import InputError, MachineError
 from kernelgate.machine import empty_cache, synchronize, trim_cache, try_gpu
 from kernelgate.precision import full_float32, pin_float32
+from kernelgate.problem.arguments import ArgumentError
 from kernelgate.problem.batch import row_digests
 from kernelgate.problem.definition import Problem, TrialData
 from kernelgate.problem.fields import BUILT_IN_BASELINES, torch_dtype
-from kernelgate.problem.model_runner import CallResult, ModelRunner
+from kernelgate.problem.model_runner import BoundCall, CallResult, ModelRunner
 from kernelgate.problem.mutants import mutate
+from kernelgate.problem.pyfile import import_file
 from kernelgate.problem.symbol import Candidate, Function, InMemory, file_of, see_new_packages
-from kernelgate.problem.tensors import digests, plain, tensors_in
+from kernelgate.problem.tensors import computable, digests, plain, tensors_in
 from kernelgate.problem.tracebacks import describe
 from kernelgate.record import Status, VerdictError
 from kernelgate.spec.suite import load_problem
@@ -31,12 +34,19 @@ from kernelgate.torch_errors import is_out_of_memory
 from kernelgate.value import Value
 from kernelgate.worker import protocol as wire
 from kernelgate.worker.child.bench import Bench
-from kernelgate.worker.child.candidate import import_candidate, named_at, require_no_state
+from kernelgate.worker.child.candidate import (
+    import_candidate,
+    import_setup,
+    named_at,
+    require_no_state,
+)
 from kernelgate.worker.child.checked_call import CheckedCall, keeping_memory, watch
 from kernelgate.worker.child.faults import as_verdict
 from kernelgate.worker.child.kernelbench import run_five_trials
+from kernelgate.worker.child.modes import captured, compiled_whole
 from kernelgate.worker.child.own_code import OwnCode
 from kernelgate.worker.child.placement import Placement
+from kernelgate.worker.child.refusal import call_to_raise
 from kernelgate.worker.child.tamper import TamperCheck
 from kernelgate.worker.transfer import TensorSender
 
@@ -56,6 +66,7 @@ class RequestHandler:
     _own_code: OwnCode | None = None
     _is_mutant = False  # a mutant returns a flat list, not the reference's structure
     _bench: Bench
+    _setup: Callable[..., Any] | None = None
 
     def __init__(self, sender: TensorSender, problem: Problem | None = None) -> None:
         """`problem` is given when this runs in the process that has loaded it already."""
@@ -70,7 +81,11 @@ class RequestHandler:
             full_float32() if self._runs_reference else nullcontext(),
             one_thread_if_small(self._runner.draw.nbytes) if checking else nullcontext(),
         ):
-            return self.handle(request)
+            try:
+                return self.handle(request)
+            except ArgumentError as error:
+                key = "setup" if self._problem.setup and not self._runs_reference else "inputs"
+                raise self._problem.error((key,), str(error)) from None
 
     @singledispatchmethod
     def handle(self, request: object) -> Value:
@@ -113,8 +128,10 @@ class RequestHandler:
             self._model = rival()
         else:
             self._model = self._problem.reference
+        role = "the candidate" if request.candidate else f"the rival {request.contender}"
+        role = "the reference" if self._runs_reference else role
         compiled, self._is_mutant = request.contender == "compile", bool(request.mutation)
-        self._runner = ModelRunner(self._model, compiled=compiled)
+        self._runner = ModelRunner(self._model, compiled=compiled, setup=self._setup, role=role)
         if request.mutation:
             change = mutate(request.mutation, lambda given: self._runner.changed(given))
             self._runner = ModelRunner(self._model, change=change)
@@ -147,10 +164,8 @@ class RequestHandler:
             state = self._runner.shared_state()
             before = digests(state)
             like = None if self._is_mutant else request.layout
-            call = partial(
-                self._runner.call, request.seed, request.wrt, like=like, backward=request.backward
-            )
-            with keeping_memory(self._runner):
+            with keeping_memory(self._runner), self._bound(request.wrt) as bound:
+                call = partial(self._runner.run, bound, request.seed, like, request.backward)
                 watched = self._watch(call)
             given, result = self._runner.inputs, watched.result
             inputs = {name: [plain(t) for t in tensors_in(given[name])] for name in request.inputs}
@@ -160,6 +175,7 @@ class RequestHandler:
         return wire.Called(
             handles=handles,
             devices=[output.device.type for output in result.outputs],
+            strides=[list(output.stride()) for output in result.outputs],
             digests=digests(given),
             outputs_digest=digests({"outputs": result.outputs})["outputs"],
             changed_state=[name for name, now in digests(state).items() if now != before[name]],
@@ -167,6 +183,12 @@ class RequestHandler:
             unfinished=watched.unfinished,
             delay_ran_out=watched.delay_ran_out,
         )
+
+    @handle.register
+    def _call_to_raise(self, request: wire.CallToRaise) -> Value:
+        draw = self._problem.draw(request.trial, self._device)
+        with self._as_verdict():
+            return call_to_raise(self._runner, draw)
 
     @handle.register
     def _end_sharing(self, request: wire.EndSharing) -> Value:
@@ -177,7 +199,8 @@ class RequestHandler:
     def _call_on_rows(self, request: wire.CallOnRows) -> Value:
         arguments = request.batch.select(self._runner.inputs, request.rows)
         with self._as_verdict():
-            call = partial(self._runner.call_with, request.seed, arguments, request.layout)
+            bound = self._runner.bind((), arguments)
+            call = partial(self._runner.run, bound, request.seed, request.layout)
             watched = self._watch(call, snapshot=False)
         outputs = watched.result.outputs
         found = {
@@ -260,8 +283,12 @@ class RequestHandler:
             self._tamper_check = TamperCheck(
                 problem.reference if problem and not problem.deferred else None
             )
+        # The candidate and its `setup` may share a file, which must run only once.
+        load = cache(partial(import_file, names=problem.candidate_globals if problem else {}))
         with self._as_verdict(importing=True), self._own_code or nullcontext():
-            model = import_candidate(candidate, problem, gpu_missing)
+            model = import_candidate(candidate, problem, gpu_missing, load, bool(request.setup))
+            if request.setup:
+                self._setup = import_setup(request.setup, request.own_candidate, load)
         if problem and not gpu_missing:
             self._load_reference()
         return model
@@ -274,6 +301,16 @@ class RequestHandler:
                 raise
             # The head revision's spec may name something that the base revision's package lacks.
             raise VerdictError.of(Status.COMPILE_ERROR, "import_error", str(error)) from None
+
+    @contextmanager
+    def _bound(self, wrt: Sequence[str]) -> Iterator[BoundCall]:
+        """Yields the call to check, in the mode that the conditions ask for."""
+        mode, runner = self._conditions and self._conditions.mode, self._runner
+        if mode == "compiles":
+            with compiled_whole(runner, wrt) as bound:
+                yield bound
+        else:
+            yield captured(runner, self._problem) if mode else runner.bind(wrt)
 
     def _watch(self, call: Callable[[], CallResult], snapshot: bool = True) -> CheckedCall:
         assert self._conditions is not None
@@ -291,4 +328,5 @@ class RequestHandler:
 
 
 def _is_usable(result: CallResult, finite: bool) -> bool:
-    return not any((~o.isfinite() if finite else o.isnan()).any() for o in result.outputs)
+    outputs = map(computable, result.outputs)
+    return not any((~one.isfinite() if finite else one.isnan()).any() for one in outputs)

@@ -8,10 +8,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from kernelgate.problem.domain import View
 from kernelgate.problem.strides import copy_into, has_strides, memory_order, offset_of
 from kernelgate.problem.tensors import map_tensors
 from kernelgate.worker.child.guarded_buffer import INPUT_BAND_FILL, GuardedBuffer
-from kernelgate.worker.protocol import Conditions, View
+from kernelgate.worker.protocol import Conditions
+
+# The gap of a padded view, in elements. It keeps each row as aligned as it was.
+_PADDING = 64
 
 
 class Placement:
@@ -38,9 +42,9 @@ class Placement:
             view = conditions.view if name in conditions.viewed else None
             strides, offset = _layout(tensor, view)
             key = (next(places), tensor.shape, tensor.dtype, strides, offset, fill, slack)
-            buffer = used.pop(key, None)
+            buffer, watched = used.pop(key, None), not view or view.startswith("padded")
             if buffer is None or buffer.tensor.stride() != strides:
-                buffer = GuardedBuffer(name, tensor, strides, fill, offset, not view, slack)
+                buffer = GuardedBuffer(name, tensor, strides, fill, offset, watched, slack)
             self._buffers[key] = buffer
             return copy_into(buffer.tensor, tensor)
 
@@ -54,4 +58,10 @@ def _layout(tensor: Tensor, view: View | None) -> tuple[tuple[int, ...], int]:
     if view == "transposed":
         order = memory_order(tensor)[::-1]
         return torch.empty_permuted(tensor.shape, order, device="meta").stride(), 0
+    if view in ("padded_rows", "padded_outer") and tensor.dim() > 1:
+        padded, strides, length = tensor.dim() - 2 if view == "padded_rows" else 0, [], 1
+        for axis in reversed(range(tensor.dim())):
+            strides.append(length + _PADDING * (axis == padded))
+            length = strides[-1] * tensor.size(axis)
+        return tuple(reversed(strides)), 0
     return tensor.stride(), 1 if view == "misaligned" else offset_of(tensor)

@@ -1,8 +1,9 @@
 """Builds the work to time: a forward pass, a backward pass, or a memory copy for comparison."""
 
+import secrets
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from pathlib import Path
 
 import torch
 from torch import Tensor
@@ -12,9 +13,18 @@ from kernelgate.machine import memory_bytes
 from kernelgate.problem.definition import Problem, seed_everything, timed_trial
 from kernelgate.problem.model_runner import ModelRunner, gradients
 from kernelgate.problem.outputs import Layout, take_apart
-from kernelgate.problem.tensors import count_bytes, digests, flatten, sample_bits, tensors_in
+from kernelgate.problem.tensors import (
+    computable,
+    count_bytes,
+    digests,
+    flatten,
+    plain,
+    sample_bits,
+    tensors_in,
+)
 from kernelgate.worker.child.placement import Placement
 from kernelgate.worker.protocol import Conditions, TimedCall
+from kernelgate.worker.transfer import save_tensors
 
 _COPY_BYTES = {"cuda": 1 << 30, "cpu": 1 << 27}
 
@@ -29,7 +39,7 @@ class Work:
     written_bytes: int | None = None  # the size of the results that are newly allocated
 
 
-def forward_work(runner: ModelRunner, model: Callable[..., Any]) -> Work:
+def forward_work(runner: ModelRunner) -> Work:
     """Returns the forward pass, with the number of bytes that it moves.
 
     Counting the bytes takes untimed calls: two here, and two more for each in-place input. When the
@@ -37,11 +47,12 @@ def forward_work(runner: ModelRunner, model: Callable[..., Any]) -> Work:
     """
     inputs = tuple(runner.inputs.values())
     changed = runner.changed(inputs)
-    runner.leaves(())
+    runner.restore_inputs()
+    model = runner.bind().function
 
     def setup() -> Callable[[], object]:
         torch.set_grad_enabled(False)
-        if changed:
+        if runner.draw.written:
             runner.restore_inputs()
         return lambda: model(*inputs)
 
@@ -66,7 +77,7 @@ def _unread_bytes(setup: Callable[[], Callable[[], object]], changed: Sequence[T
     def is_unread(tensor: Tensor) -> bool:
         usual = outcome(setup())
         # Integers may be indices, so the only other values tried are those that the call wrote.
-        other = tensor + 1 if tensor.is_floating_point() else tensor.clone()
+        other = computable(tensor) + 1 if tensor.is_floating_point() else tensor.clone()
         call = setup()
         tensor.copy_(other)
         return outcome(call) == usual
@@ -91,17 +102,24 @@ class FreshCalls:
     def __init__(self, problem: Problem, runner: ModelRunner, scaled: Sequence[str]) -> None:
         self._problem, self._runner, self._placement = problem, runner, Placement()
         self._trial, self._scaled = runner.draw.trial, scaled
-        self._number = 0
+        self._number = self._chosen = 0
+        self._whole: list[Tensor] = []
         self._changed: list[Tensor] = []
         self._kept: list[tuple[int, list[Tensor], Layout]] = []
 
     def work(self) -> Work:
         seed_everything(self._trial.seed_for("call"))  # a lazy layer draws its weights now
-        plain = forward_work(self._runner, self._runner.forward)
-        return replace(plain, setup=self._setup, keep=self._keep)
+        return replace(forward_work(self._runner), setup=self._setup, keep=self._keep)
 
-    def take(self) -> list[TimedCall]:
+    def keep_whole(self, calls: int) -> None:
+        """Chooses one of the next `calls` calls, whose whole outputs `take` will save."""
+        self._chosen = self._number + 1 + secrets.randbelow(calls)
+
+    def take(self, folder: Path | None = None) -> list[TimedCall]:
         kept, self._kept = self._kept, []
+        if folder:
+            save_tensors([one.cpu() for one in self._whole], folder / f"{self._chosen}.pt")
+            self._whole = []
         return [
             TimedCall(number=number, outputs=[o.tolist() for o in outputs], layout=layout)
             for number, outputs, layout in kept
@@ -114,28 +132,33 @@ class FreshCalls:
         self._runner.restore_buffers()
         seed_everything(trial.seed_for("call"))
         inputs = tuple(self._placement.place(draw.inputs, Conditions()).values())
-        model, self._changed = self._runner.forward, self._runner.changed(inputs)
+        model, self._changed = self._runner.bind((), inputs).function, self._runner.changed(inputs)
         return lambda: model(*inputs)
 
     def _keep(self, result: object) -> None:
         seed = self._trial.seed_for(f"places {self._number}")
         outputs, layout = take_apart(result, self._changed)
+        if self._number == self._chosen:
+            self._whole = [plain(output).clone() for output in outputs]
         self._kept.append((self._number, [sample_bits(output, seed) for output in outputs], layout))
 
 
-def backward_work(
-    runner: ModelRunner, model: Callable[..., Any], wrt: Sequence[str], repeatable: bool = False
-) -> Work:
+def backward_work(runner: ModelRunner, wrt: Sequence[str], repeatable: bool = False) -> Work:
     """Returns the backward pass. With `repeatable`, it can run many times after one `setup`."""
-    inputs, leaves = tuple(runner.inputs.values()), runner.leaves(wrt)
     torch.set_grad_enabled(True)
-    cotangents = runner.cotangents(flatten(model(*inputs)))
+    runner.restore_inputs()
+    first = runner.bind(wrt)
+    cotangents = runner.cotangents(flatten(first()))
+    moved = runner.draw.nbytes + count_bytes([*cotangents, *first.leaves.values()])
+    same = None if runner.draw.written else first
 
     def setup() -> Callable[[], object]:
-        outputs = flatten(model(*inputs))
-        return lambda: gradients(outputs, cotangents, leaves, repeatable)
+        runner.restore_inputs()
+        bound = same or runner.bind(wrt)
+        outputs = flatten(bound())
+        return lambda: gradients(outputs, cotangents, bound.leaves, repeatable)
 
-    return Work(setup, runner.draw.nbytes + count_bytes([*cotangents, *leaves.values()]))
+    return Work(setup, moved)
 
 
 def copy_work(device: Device) -> Work:

@@ -1,0 +1,164 @@
+"""Runs the candidate as `cuda_graph` and `compiles` promise that it can be run."""
+
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from types import FunctionType
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from kernelgate._torch_compat import OpOverload, TorchDispatchMode
+from kernelgate.build import cache
+from kernelgate.problem.definition import Problem
+from kernelgate.problem.model_runner import BoundCall, ModelRunner
+from kernelgate.problem.strides import copy_into, has_strides
+from kernelgate.problem.tensors import digests, map_tensors, tensors_in
+from kernelgate.problem.tracebacks import describe
+from kernelgate.record import Status, VerdictError
+from kernelgate.spec.given_inputs import is_free
+
+
+def captured(runner: ModelRunner, problem: Problem) -> BoundCall:
+    """Captures the call while its inputs hold other values. The returned call replays the graph."""
+    bound, inputs = runner.bind(), tensors_in(runner.inputs)
+    own, other = [one.clone() for one in inputs], _other_values(runner, problem)
+    side, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    torch.cuda.synchronize()
+    with torch.no_grad(), torch.cuda.stream(side):
+        _load(inputs, other)
+        bound()  # the first call may compile, tune and wait
+        _load(inputs, other)
+        with _refusing_waits():
+            bound()
+        _load(inputs, other)
+        torch.cuda.synchronize()
+        with _capturing(graph):
+            result = bound()
+    torch.cuda.synchronize()
+    _load(inputs, own)
+    runner.restore_buffers()
+
+    def replay(*arguments: Any) -> Any:
+        graph.replay()
+        return result
+
+    return replace(bound, function=replay)
+
+
+def _other_values(runner: ModelRunner, problem: Problem) -> list[Tensor]:
+    """Returns values for each input tensor, from another draw at the same sizes if possible."""
+    draw, own = runner.draw, tensors_in(runner.inputs)
+    variation = replace(draw.trial.variation, name=f"{draw.trial.variation.name} capture")
+    drawn = tensors_in(problem.draw(replace(draw.trial, variation=variation), draw.device).inputs)
+    if [one.shape for one in drawn] != [one.shape for one in own]:
+        drawn = own
+
+    def choose(ours: Tensor, other: Tensor) -> Tensor:
+        if runner.has_setup and not ours.is_floating_point():  # the plan holds for these indices
+            return ours.clone()
+        same = digests({"": ours}) == digests({"": other})  # the caller gave fixed tensors
+        return other / 2 if same and is_free(other) else other.clone()
+
+    return list(map(choose, own, drawn))
+
+
+def _load(inputs: Sequence[Tensor], values: Sequence[Tensor]) -> None:
+    for tensor, one in zip(inputs, values, strict=True):
+        if has_strides(tensor):
+            copy_into(tensor, one)
+
+
+@contextmanager
+def _refusing_waits() -> Iterator[None]:
+    """A wait for the GPU then raises at its own line. In a capture it would break the stream."""
+    before = torch.cuda.get_sync_debug_mode()
+    with warnings.catch_warnings(action="ignore"):  # PyTorch calls this mode a prototype
+        torch.cuda.set_sync_debug_mode("error")
+    try:
+        yield
+    finally:
+        torch.cuda.set_sync_debug_mode(before)
+
+
+@contextmanager
+def _capturing(graph: torch.cuda.CUDAGraph) -> Iterator[None]:
+    with warnings.catch_warnings(action="ignore"):  # an empty graph shows as wrong values
+        graph.capture_begin()
+        try:
+            yield
+        except BaseException:
+            with suppress(RuntimeError):
+                graph.capture_end()
+            with suppress(RuntimeError):  # only a capture that succeeds frees the generator again
+                (empty := torch.cuda.CUDAGraph()).capture_begin()
+                empty.capture_end()
+            raise
+        graph.capture_end()
+
+
+@contextmanager
+def compiled_whole(runner: ModelRunner, wrt: Sequence[str]) -> Iterator[BoundCall]:
+    """Checks the custom operators, and yields the call under `torch.compile(fullgraph=True)`.
+
+    The block compiles it, so it gets the time limit of a build.
+    """
+    cache.observer.compiling(True)
+    try:
+        runner.restore_inputs()
+        _check_custom_operators(runner.bind(wrt))
+        runner.restore_inputs()
+        runner.restore_buffers()
+        bound = runner.bind(wrt)
+        inner = bound.function
+
+        def call(*arguments: Any) -> Any:
+            return inner(*arguments)
+
+        # Dynamo limits the versions of each code object, so every trial gets one of its own.
+        own = FunctionType(call.__code__.replace(), globals(), closure=call.__closure__)
+        options: dict[str, Any] = {
+            "fallback_random": True
+        }  # it then draws the reference's random numbers
+        yield replace(
+            bound, function=torch.compile(own, fullgraph=True, dynamic=False, options=options)
+        )
+    finally:
+        cache.observer.compiling(False)
+
+
+class _CustomCalls(TorchDispatchMode):
+    """Keeps the arguments of the first call of each operator that is not PyTorch's own."""
+
+    supports_higher_order_operators = True
+
+    def __init__(self) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self.found: dict[Any, tuple[Any, Any]] = {}
+
+    def __torch_dispatch__(
+        self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        custom = isinstance(func, OpOverload) and func.namespace not in ("aten", "prims")
+        if custom and func not in self.found:
+            self.found[func] = map_tensors(_copy, (tuple(args), kwargs or {}))
+        return func(*args, **(kwargs or {}))
+
+
+def _copy(tensor: Tensor) -> Tensor:
+    return tensor.detach().clone().requires_grad_(tensor.requires_grad)
+
+
+def _check_custom_operators(bound: BoundCall) -> None:
+    with torch.set_grad_enabled(bool(bound.leaves)), _CustomCalls() as calls:
+        bound()
+    for operator, (args, kwargs) in calls.found.items():
+        with torch.enable_grad():
+            results = torch.library.opcheck(operator, args, kwargs, raise_exception=False)
+        for test, error in results.items():
+            if isinstance(error, Exception):
+                cause = describe(error).partition("\n")[0][:500]
+                message = f"{operator} fails {test} of torch.library.opcheck: {cause}"
+                raise VerdictError.of(Status.INCORRECT, "opcheck", message)
