@@ -175,7 +175,7 @@ class Oracle:
     def _as_input_error(self) -> Iterator[None]:
         problem, line = self._problem, self._problem.lines.get("reference")
         try:
-            where = str(InputError.at(problem.path, line, "the reference failed:"))
+            where = f"{problem.path}:{f'{line}:' if line else ''} the reference failed:"
             with as_input_error(where, problem.reference_path):
                 yield
         except InputError as error:
