@@ -12,7 +12,7 @@ from torch import Tensor
 
 from kernelgate._torch_compat import OpOverload, TorchDispatchMode
 from kernelgate.build import cache
-from kernelgate.problem.definition import Problem
+from kernelgate.problem.definition import Problem, TrialData
 from kernelgate.problem.model_runner import BoundCall, ModelRunner
 from kernelgate.problem.strides import copy_into, has_strides
 from kernelgate.problem.tensors import digests, map_tensors, tensors_in
@@ -24,7 +24,8 @@ from kernelgate.spec.given_inputs import is_free
 def captured(runner: ModelRunner, problem: Problem) -> BoundCall:
     """Captures the call while its inputs hold other values. The returned call replays the graph."""
     bound, inputs = runner.bind(), tensors_in(runner.inputs)
-    own, other = [one.clone() for one in inputs], _other_values(runner, problem)
+    own = [one.clone() for one in inputs]
+    other = values_for_capture(problem, runner.draw, runner.has_setup)
     side, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
     torch.cuda.synchronize()
     with torch.no_grad(), torch.cuda.stream(side):
@@ -48,16 +49,16 @@ def captured(runner: ModelRunner, problem: Problem) -> BoundCall:
     return replace(bound, function=replay)
 
 
-def _other_values(runner: ModelRunner, problem: Problem) -> list[Tensor]:
+def values_for_capture(problem: Problem, draw: TrialData, has_setup: bool) -> list[Tensor]:
     """Returns values for each input tensor, from another draw at the same sizes if possible."""
-    draw, own = runner.draw, tensors_in(runner.inputs)
+    own = tensors_in(draw.inputs)
     variation = replace(draw.trial.variation, name=f"{draw.trial.variation.name} capture")
     drawn = tensors_in(problem.draw(replace(draw.trial, variation=variation), draw.device).inputs)
     if [one.shape for one in drawn] != [one.shape for one in own]:
         drawn = own
 
     def choose(ours: Tensor, other: Tensor) -> Tensor:
-        if runner.has_setup and not ours.is_floating_point():  # the plan holds for these indices
+        if has_setup and not ours.is_floating_point():  # the plan holds for these indices
             return ours.clone()
         same = digests({"": ours}) == digests({"": other})  # the caller gave fixed tensors
         return other / 2 if same and is_free(other) else other.clone()
