@@ -122,7 +122,10 @@ def _verdict(
         for finding, message in zip(shown.verdict.findings, messages, strict=True)
     ]
     verdict = Verdict(status=shown.verdict.status, findings=(*seen, *causes))
-    kept = context.keep(shown.snapshot, verdict) if context.keep and shown.snapshot else None
+    snapshot = shown.snapshot
+    if snapshot and not replay:
+        snapshot = replace(snapshot, in_one_call=False)
+    kept = context.keep(snapshot, verdict) if context.keep else None
     placed = _case_and_replay(context, shown, replay)
     findings = (one.model_copy(update=placed) for one in filter(None, [*verdict.findings, kept]))
     return Verdict(status=verdict.status, findings=tuple(findings))

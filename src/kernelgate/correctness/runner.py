@@ -33,13 +33,13 @@ class CheckContext:
     """The workers and callbacks that all checks of one candidate share.
 
     `reproduce` returns the command that checks the candidate again, on given cases or one trial.
-    `keep` is called with the tensors of a failure, and may return a finding that says where it
-    saved them.
+    `keep` is called with the tensors of a failure, if it has any, and may return a finding that
+    says where it saved them.
     """
 
     pool: WorkerPool
     reproduce: Callable[..., str]
-    keep: Callable[[Snapshot, Verdict], Finding | None] | None = None
+    keep: Callable[[Snapshot | None, Verdict], Finding | None] | None = None
     truths: dict[str, CallResult] | None = None  # float64 results, shared between candidates
 
     @property

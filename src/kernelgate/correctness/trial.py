@@ -7,7 +7,7 @@ from pathlib import Path
 
 import torch
 
-from kernelgate.correctness.bounds import Bounds, Expected
+from kernelgate.correctness.bounds import Expected
 from kernelgate.correctness.calls import TrialCalls
 from kernelgate.correctness.compare import agrees, compare
 from kernelgate.correctness.invariance import check_invariance
@@ -18,10 +18,10 @@ from kernelgate.correctness.randomness import judge_uniforms
 from kernelgate.correctness.snapshot import Snapshot
 from kernelgate.correctness.truth import Oracle
 from kernelgate.problem.batch import Batch
-from kernelgate.problem.definition import Problem, TrialData
+from kernelgate.problem.definition import Problem, TrialData, state_of
 from kernelgate.problem.domain import Variation
 from kernelgate.problem.model_runner import CallResult
-from kernelgate.problem.tensors import bits_of, count_bytes
+from kernelgate.problem.tensors import bits_of, count_bytes, digests
 from kernelgate.record import BatchCheck, Finding, OutputCheck, Status, TrialCheck, VerdictError
 from kernelgate.worker.child.placement import Placement
 from kernelgate.worker.interface import Worker
@@ -116,25 +116,25 @@ class TrialRun:
 
     def snapshot(self) -> Snapshot:
         """Returns the failed call's tensors. Draws the inputs again, in case it changed them."""
-        problem, oracle, got = self._problem, self._oracle, self.calls.latest
-        wrt, expected = self._wrt, self._expected
-        if not expected:
-            oracle.prepare(problem.draw(self._trial, self._device), rebuild=False)
-            expected = oracle.expect(oracle.call_reference(self._seed, wrt), self._seed, wrt)
-        names = [one.name for one in expected]
-        outputs = [one.truth for one in expected[: len(oracle.names)]]
-        draw = problem.draw(self._trial, self._device)
+        problem, oracle, got, wrt = self._problem, self._oracle, self.calls.latest, self._wrt
+        oracle.prepare(problem.draw(self._trial, self._device), rebuild=False)
+        before = digests(state_of(oracle.working.model) | oracle.working.inputs)
+        reference = oracle.call_reference(self._seed, wrt)
+        after = digests(state_of(oracle.working.model) | oracle.working.inputs)
+        draw, conditions = problem.draw(self._trial, self._device), self._probe.conditions
         return Snapshot(
-            draw=replace(draw, inputs=Placement().place(draw.inputs, self._probe.conditions)),
+            draw=replace(draw, inputs=Placement().place(draw.inputs, conditions)),
+            conditions=conditions,
             result={
                 **dict(zip(oracle.names, got.outputs if got else (), strict=False)),
                 **{f"grad_{name}": one for name, one in (got.gradients if got else {}).items()},
             },
-            truth={one.name: one.truth for one in expected},
-            tolerances={one.name: (Bounds(one).atol, one.allowance.rtol) for one in expected},
-            dtypes={one.name: one.dtype for one in expected},
-            gradients=[name for name in wrt if f"grad_{name}" in names],
-            output_gradients=oracle.working.cotangents(outputs) if wrt else [],
+            reference=reference,
+            expected=self._expected or oracle.expect(reference, self._seed, wrt),
+            changed_by_reference={name for name in before if after.get(name) != before[name]},
+            gradients=list(wrt),
+            output_gradients=oracle.working.cotangents(reference.outputs) if wrt else [],
+            in_one_call=self.in_values,
         )
 
     def _call_reference(self, wrt: Sequence[str]) -> CallResult:

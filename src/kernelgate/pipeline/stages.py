@@ -17,9 +17,10 @@ from kernelgate.correctness.case import (
     scratch_folder,
     small_trials,
 )
+from kernelgate.correctness.replay.script import save
 from kernelgate.correctness.runner import CheckContext
 from kernelgate.correctness.sanitizer import TOOLS, sanitize
-from kernelgate.correctness.snapshot import Snapshot, inspect_in_pdb, save
+from kernelgate.correctness.snapshot import Snapshot, inspect_in_pdb
 from kernelgate.correctness.timed import check_timed_calls, scalable_inputs
 from kernelgate.errors import InputError, MachineError
 from kernelgate.machine import describe_environment
@@ -212,15 +213,16 @@ class Pipeline:
         targets = [str(self.problem.path), str(self.candidate)]
         return self.settings.reproduce(command, targets, **options)
 
-    def _keep(self, failure: Snapshot, verdict: Verdict) -> Finding | None:
+    def _keep(self, failure: Snapshot | None, verdict: Verdict) -> Finding | None:
         """Saves a failure's tensors for `--save`, and opens pdb on them for `--debug`."""
         folder, saved = self.settings.save, None
-        try:
-            if folder and (script := save(failure, self.problem, self.candidate, folder)):
-                saved = warn("saved", f"`python {shlex.quote(str(script))}` reruns the saved trial")
-        except MachineError as error:  # a failure to save must not hide the verdict
-            saved = warn("not_saved", str(error))
-        if self.settings.debug and verdict.status is Status.INCORRECT:
+        if folder and failure:
+            saved = save(failure, verdict, self.problem, self.candidate, folder)
+        elif folder and self._context.has_lost_gpu:
+            saved = warn("not_saved", "the tensors were lost with this process's CUDA context")
+        elif folder:
+            saved = warn("not_saved", "there is nothing to save: a case with `raises` has no truth")
+        if failure and self.settings.debug and verdict.status is Status.INCORRECT:
             inspect_in_pdb(failure, verdict)
         return saved
 

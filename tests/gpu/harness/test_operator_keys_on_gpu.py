@@ -1,5 +1,7 @@
 """CUDA graphs, requirements, float8, judges and overwritten inputs, on a GPU."""
 
+import subprocess
+import sys
 from functools import partial
 
 import pytest
@@ -64,3 +66,23 @@ def test_a_kernel_that_freezes_values_in_the_graph_fails():
 
     with pytest.raises(AssertionError, match=r"(?s)wrong_value.*fails_in_graph"):
         check(freezing, ops.double, torch.randn(64, device="cuda"))
+
+
+FREEZING = """
+MADE = {{}}
+def kernel(x):
+    if {} or not torch.cuda.is_current_stream_capturing():
+        MADE["half"] = x.clone()
+    return x + MADE["half"]
+"""
+
+
+def test_a_saved_script_replays_a_graph_until_the_kernel_is_fixed(tmp_path):
+    path = write(tmp_path, "double", "kernel", "properties: {cuda_graph: true}")
+    source, codes = (tmp_path / "ops.py").read_text(), []
+    (tmp_path / "ops.py").write_text(source + FREEZING.format(False))
+    tasks.check(tasks.Task(str(path), None, Options(device="cuda", seed=1, save=tmp_path)))
+    for fixed in (False, True):
+        (tmp_path / "ops.py").write_text(source + FREEZING.format(fixed))
+        codes.append(subprocess.run([sys.executable, "-B", tmp_path / "replay_a.py"]).returncode)
+    assert codes == [1, 0]
