@@ -24,7 +24,13 @@ from kernelgate.problem.tracebacks import describe
 from kernelgate.record import Finding, Verdict, warn
 from kernelgate.worker.child.modes import values_for_capture
 
-_TEMPLATE = Path(__file__).with_name("script.py.template")
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.FileSystemLoader(Path(__file__).parent),
+    trim_blocks=True,
+    lstrip_blocks=True,
+    undefined=jinja2.StrictUndefined,
+)
+_TEMPLATES.filters["literal"] = ascii
 _MOST_NAME_BYTES = 200
 _UNLOADABLE = "an input holds an object whose class or function cannot be imported"
 _MISSING = "the {0} cannot be imported. Define it at the top of a file, or set `{0}` in the script"
@@ -95,11 +101,7 @@ class _Script:
         imports, data = self._imports, self.data
         every = [*data["tolerances"].values(), *(one["bounds"] for one in data.get("closes", ()))]
         file = problem.path.resolve() if problem.is_problem_file else None
-        environment = jinja2.Environment(
-            trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined
-        )
-        environment.filters["literal"] = ascii
-        text = environment.from_string(_TEMPLATE.read_text("utf-8")).render(
+        text = _TEMPLATES.get_template("script.py.template").render(
             mode=snapshot.conditions.mode,
             guarded=snapshot.conditions.guarded,
             data_file=data_file,
@@ -129,7 +131,7 @@ class _Script:
         snapshot, problem, draw = self._snapshot, self._problem, self._snapshot.draw
         made, unjudged = draw.construction, len(snapshot.outputs) if problem.judge else 0
         free = _by_name({name: one for name, one in draw.inputs.items() if name in self._free})
-        data = {
+        data: dict[str, Any] = {
             "inputs": draw.inputs,
             "state": {key: tensor.detach() for key, tensor in draw.state.items()},
             "result": snapshot.result,
