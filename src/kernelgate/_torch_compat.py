@@ -4,9 +4,11 @@ The exceptions are `ops` and `build.derivatives`, which applications import with
 Importing this module must stay quick, and must not start CUDA.
 """
 
+import inspect
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from typing import Any
 
 import torch
 from torch._compile import _disable_dynamo
@@ -16,6 +18,8 @@ from torch.utils import _python_dispatch, _pytree
 from torch.utils._device import DeviceContext
 
 OpOverload = torch._ops.OpOverload
+# Each call of an operator from Python goes through `__call__` of one of these.
+OPERATOR_CLASSES: tuple[Any, ...] = (OpOverload, torch._ops.OpOverloadPacket)
 TorchDispatchMode = _python_dispatch.TorchDispatchMode
 tree_leaves = _pytree.tree_leaves
 disable_dynamo = _disable_dynamo  # imports Dynamo only when the wrapped function is first called
@@ -80,6 +84,35 @@ def has_active_mode() -> bool:
 def version_of(tensor: torch.Tensor) -> int:
     """Returns the counter that each in-place operation on the tensor increases."""
     return tensor._version
+
+
+def operator_name(function: Any) -> str | None:
+    """Returns `namespace::name` for an operator, one of its overloads, or a `custom_op`."""
+    if isinstance(function, torch.library.CustomOpDef):
+        function = function._opoverload
+    if isinstance(function, OpOverload):
+        function = function.overloadpacket
+    return function._qualified_op_name if isinstance(function, OPERATOR_CLASSES) else None
+
+
+def operator_signatures(function: Any) -> Iterator[inspect.Signature]:
+    """Yields a signature for each overload of an operator or of a built-in function of PyTorch."""
+    name = operator_name(function)
+    if inspect.isbuiltin(function) and (function.__module__ or "").partition(".")[0] == "torch":
+        name = f"aten::{function.__name__}"
+    kind = inspect.Parameter
+    for schema in torch._C._jit_get_schemas_for_operator(name) if name else ():
+        with suppress(ValueError):  # an argument may be named like a keyword of Python
+            yield inspect.Signature(
+                [
+                    kind(
+                        "input" if one.name == "self" else one.name,
+                        kind.KEYWORD_ONLY if one.kwarg_only else kind.POSITIONAL_OR_KEYWORD,
+                        default=one.default_value if one.has_default_value() else kind.empty,
+                    )
+                    for one in schema.arguments
+                ]
+            )
 
 
 def distributions_validate_arguments() -> bool:

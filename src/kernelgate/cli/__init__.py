@@ -1,10 +1,9 @@
 """Declares the commands that work on one version of a kernel. `commands` implements them."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
-from typer.core import TyperCommand
 
 from kernelgate import __version__
 from kernelgate.cli import doctor, github, init, regressions
@@ -13,6 +12,7 @@ from kernelgate.cli.options import (
     BuildTimeout,
     Candidate,
     Cases,
+    CommandWithPassedArguments,
     Device,
     DeviceName,
     Dtype,
@@ -40,15 +40,6 @@ app = typer.Typer(
 _PROFILE = "Also measure memory, launches, energy and Nsight Compute's counters."
 
 
-class _CommandWithPytestArguments(TyperCommand):
-    """A command that keeps the arguments after `--` for pytest, and parses only the others."""
-
-    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        split = args.index("--") if "--" in args else len(args)
-        ctx.meta["passed_on"] = args[split + 1 :]
-        return super().parse_args(ctx, args[:split])
-
-
 def _show_version(wanted: bool) -> None:
     if wanted:
         print(f"kernelgate {__version__}")
@@ -71,7 +62,7 @@ def _main(
 # Each command imports `commands` itself, so that `--help` does not wait for PyTorch.
 
 
-@app.command(cls=_CommandWithPytestArguments)
+@app.command(cls=CommandWithPassedArguments)
 def run(
     context: typer.Context,
     specs: Specs = None,

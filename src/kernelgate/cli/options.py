@@ -1,9 +1,19 @@
 """The options that several commands take."""
 
 from enum import StrEnum
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
+
+
+class CommandWithPassedArguments(TyperCommand):
+    """A command that keeps the arguments after `--` for another program, and parses the others."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        split = args.index("--") if "--" in args else len(args)
+        ctx.meta["passed_on"] = args[split + 1 :]
+        return super().parse_args(ctx, args[:split])
 
 
 class DeviceName(StrEnum):

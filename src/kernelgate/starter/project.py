@@ -17,11 +17,12 @@ _IGNORED = ("__pycache__/", ".benchmarks/", ".venv/", "/results/")
 
 @dataclass(frozen=True)
 class Starter:
-    """The files of a spec (name to text), the kernel file to edit, and warnings for the user."""
+    """The files of a spec (name to text), and the steps and warnings for the user."""
 
     files: Mapping[str, str]
-    kernel: str
+    last_step: str
     notes: tuple[Finding, ...] = ()
+    first_step: str = ""
 
 
 class Started(Verdict):
@@ -35,7 +36,11 @@ def example() -> Starter:
     # Skip the bytecode that pip creates for the templates when it installs them.
     paths = sorted(path for path in root.rglob("*.*") if "__pycache__" not in path.parts[-2:])
     files = {path.relative_to(root).as_posix(): path.read_text("utf-8") for path in paths}
-    return Starter(files, "kernels/softsign/formula.h")
+    return Starter(files, edit_step("kernels/softsign/formula.h"))
+
+
+def edit_step(kernel: str) -> str:
+    return f"Edit {kernel}, as its comments say, and run it again."
 
 
 def start(root: Path, starter: Starter) -> Started:
@@ -52,9 +57,10 @@ def start(root: Path, starter: Starter) -> Started:
     notes = [*_spec_warnings(others, left_out), *_setup_warnings(folder, nox, workflow)]
     steps = [
         *([] if root.resolve() == Path.cwd() else [f"cd {shlex.quote(str(root))}"]),
+        *([] if others or not starter.first_step else [starter.first_step]),
         f"Run `{nox}`: it builds, checks and times each spec.",
         "Commit the files, so that kernelgate has a revision to compare with.",
-        *([] if others else [f"Edit {starter.kernel}, as its comments say, and run it again."]),
+        *([] if others else [starter.last_step]),
     ]
     return Started(
         status=Status.PASSED,

@@ -1,7 +1,6 @@
 """Turns a KernelBench problem file into a spec, its reference and a candidate."""
 
 import re
-import sys
 import tempfile
 import warnings
 from collections.abc import Iterator, Mapping
@@ -9,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-import yaml
 
 from kernelgate.errors import InputError
 from kernelgate.problem.definition import Trial
@@ -21,7 +19,8 @@ from kernelgate.starter.conversion.draft import Draft, make_draft
 from kernelgate.starter.conversion.observation import observe
 from kernelgate.starter.conversion.sizing import JITTER, Sizes, SizeSearch
 from kernelgate.starter.conversion.source import Source
-from kernelgate.starter.project import Starter
+from kernelgate.starter.project import Starter, edit_step
+from kernelgate.starter.spec_text import pair, range_around
 
 _COMMENTS = {
     "state": "These start at one value, which a kernel could ignore. Here they vary around it.",
@@ -48,7 +47,7 @@ def convert(path: Path, root: Path) -> Starter:
         files = {f"specs/{name}.yaml": _yaml(keys), f"specs/{reference}": code}
         files[kernel] = source.candidate()
         _check_spec_runs(path, files)
-    return Starter(files, kernel, tuple(_notes(draft, small)))
+    return Starter(files, edit_step(kernel), tuple(_notes(small)))
 
 
 def _reference_text(source: Source, draft: Draft) -> str:
@@ -89,10 +88,9 @@ def _constants(search: SizeSearch, sizes: Sizes) -> Iterator[tuple[str, dict[str
     one, other = (search.run(sizes, "cpu", seed).state for seed in (0, 1))
     for name, tensor in one.items():
         if (key := constant_key(tensor)) and key == constant_key(other[name]):
-            reach = (abs(key[0]) or 1) / 2
-            low, high = (float(f"{key[0] + step:.3g}") for step in (-reach, reach))
-            if low < high:
-                yield name, {"uniform": {"low": low, "high": high}}
+            bounds = range_around(key[0])
+            if bounds["low"] < bounds["high"]:
+                yield name, {"uniform": bounds}
 
 
 def _yaml(keys: Mapping[str, Any]) -> str:
@@ -102,17 +100,12 @@ def _yaml(keys: Mapping[str, Any]) -> str:
         if key == "cases":
             lines.append("cases:")
             for name, case in value.items():
-                lines += [f"  {name}:", *(f"    {_pair(*item)}" for item in case.items())]
+                lines += [f"  {name}:", *(f"    {pair(*item)}" for item in case.items())]
         elif key in ("init", "state", "inputs") and value:
-            lines += [f"{key}:", *(f"  {_pair(*item)}" for item in value.items())]
+            lines += [f"{key}:", *(f"  {pair(*item)}" for item in value.items())]
         else:
-            lines.append(_pair(key, value))
+            lines.append(pair(key, value))
     return "\n".join(lines) + "\n"
-
-
-def _pair(key: str, value: Any) -> str:
-    text = yaml.safe_dump({key: value}, default_flow_style=True, sort_keys=False, width=sys.maxsize)
-    return text.strip()[1:-1]
 
 
 def _check_spec_runs(problem: Path, files: Mapping[str, str]) -> None:
@@ -133,8 +126,6 @@ def _check_spec_runs(problem: Path, files: Mapping[str, str]) -> None:
             raise InputError.at(problem, None, f"its spec would not work: {cause}") from None
 
 
-def _notes(draft: Draft, small: Sizes | None) -> Iterator[Finding]:
-    for name in draft.scalars:
-        yield warn("converted", f"`{name}` was a Python number, and is now a tensor without axes.")
+def _notes(small: Sizes | None) -> Iterator[Finding]:
     if small is None:
         yield warn("converted", "no sizes were found that suit a CPU, so the spec needs a GPU.")

@@ -15,11 +15,11 @@ from kernelgate.starter.conversion.generators import Steps, built_in, find_steps
 from kernelgate.starter.conversion.observation import Observation, Slot, find_names
 from kernelgate.starter.conversion.recording import UnrepeatableError
 from kernelgate.starter.conversion.source import Source
+from kernelgate.starter.spec_text import is_plain
 
 # A smaller unnamed number is treated as a setting, such as a convolution's width, not as a size.
 _LEAST_SIZE = 16
 _OFFERED = ("shape", "dtype", "device", "torch")
-_SCALARS = {bool: "bool", int: "int64", float: "float64"}
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,6 @@ class Draft:
     init: dict[str, Any]
     inputs: dict[str, dict[str, Any]]
     functions: list[str] = field(default_factory=list)
-    scalars: list[str] = field(default_factory=list)
 
 
 def make_draft(source: Source, seen: Observation, tied: Mapping[str, str]) -> Draft:
@@ -66,8 +65,10 @@ class _Drafter:
         init = {name: self._argument(one, ("init", name)) for name, one in self.seen.init.items()}
         draft = Draft(self.sizes, self.fixed, jittered, init, {})
         for name, value in self.seen.inputs.items():
-            kind = self._tensor if isinstance(value, Tensor) else self._scalar
-            draft.inputs[name] = kind(name, value, draft)
+            if isinstance(value, Tensor):
+                draft.inputs[name] = self._tensor(name, value, draft)
+            else:
+                draft.inputs[name] = self._value(name, value)
         return draft
 
     def _name_globals(self) -> None:
@@ -128,7 +129,7 @@ class _Drafter:
         # A list in a spec is passed to the constructor as a tuple.
         if isinstance(value, tuple) or (inside and self._takes_tuple(value, slot)):
             return [self._argument(one, (*slot, index)) for index, one in enumerate(value)]
-        if not _is_plain(value):
+        if not is_plain(value):
             cause = f"`{slot[1]}` holds a {type(value).__name__}, which YAML cannot pass"
             raise InputError(f"{self.source.where('get_init_inputs')} {cause}")
         self.fixed |= inside
@@ -163,12 +164,12 @@ class _Drafter:
         draft.functions.append(function_text(function, steps, self.seen, sizes))
         return form | {"python": function}
 
-    def _scalar(self, name: str, value: Any, draft: Draft) -> dict[str, Any]:
-        if type(value) not in _SCALARS:
-            cause = f"`{name}` is a {type(value).__name__}, and a spec's inputs are tensors"
-            raise UnrepeatableError(cause)
-        draft.scalars.append(name)
-        return {"shape": [], "dtype": _SCALARS[type(value)], "constant": value + 0}
+    def _value(self, name: str, value: Any) -> dict[str, Any]:
+        if not is_plain(value):
+            raise UnrepeatableError(f"`{name}` is a {type(value).__name__}, which YAML cannot pass")
+        if isinstance(value, str | list | dict):
+            return {"value": {"literal": value}}
+        return {"value": self.named.get(("scalar", name), value)}
 
 
 def _with(holder: Any, path: Slot, value: Any) -> Any:
@@ -181,11 +182,3 @@ def _with(holder: Any, path: Slot, value: Any) -> Any:
     return type(holder)(
         [_with(one, path[1:], value) if at == path[0] else one for at, one in enumerate(holder)]
     )
-
-
-def _is_plain(value: Any) -> bool:
-    if type(value) is dict:
-        return all(type(key) is str and _is_plain(one) for key, one in value.items())
-    if type(value) is list:
-        return all(map(_is_plain, value))
-    return value is None or type(value) in (bool, int, float, str)

@@ -115,7 +115,10 @@ class SizeSearch:
             state = {name: one.clone() for name, one in state_of(model).items()}
             inputs: dict[str, Any] = {}
             for name, keys in self._draft.inputs.items():
-                inputs[name] = self._draw(Input(**keys), sizes | inputs, device)
+                if "value" in keys:
+                    inputs[name] = with_sizes(keys["value"], sizes)
+                else:
+                    inputs[name] = self._draw(Input(**keys), sizes | inputs, device)
             outputs = tensors_in(model(*inputs.values()))
             if not outputs or not all(output.numel() for output in outputs):
                 raise ValueError("`forward` must return tensors that are not empty")
@@ -178,7 +181,7 @@ class SizeSearch:
                     break
 
     def _largest_input(self, sizes: Sizes) -> int:
-        shapes = (with_sizes(keys["shape"], sizes) for keys in self._draft.inputs.values())
+        shapes = (with_sizes(one.get("shape", ()), sizes) for one in self._draft.inputs.values())
         return max((torch.Size(shape).numel() for shape in shapes), default=0)
 
 
