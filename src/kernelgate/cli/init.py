@@ -80,8 +80,10 @@ def _folder_and_command(
     for word in words if passed_on or not takes_command else words[: 1 + has_folder]:
         if word.startswith("-") and word != "-":
             raise InputError(unknown("option", word.partition("=")[0], _OPTIONS))
-    if not (takes_command or words) and len(passed_on) == 1:  # a folder such as `-- -x`
-        return Path(passed_on[0]), []
+    if not takes_command and words[1:] and not starts_program(words[1]):
+        raise InputError(f"init takes one folder, and got {' and '.join(words[:2])}")
+    if not (takes_command or words) and len(passed_on) == 1 and not starts_program(passed_on[0]):
+        return Path(passed_on[0]), []  # a folder may follow `--` too
     return Path(words[0] if has_folder else ""), [*words[has_folder:], *passed_on]
 
 

@@ -24,7 +24,8 @@ _Dumper.add_representer(str, _Dumper.represent_text)
 
 def pair(key: str, value: Any) -> str:
     """Returns `key: value` on one line."""
-    flow = isinstance(value, dict | list | tuple)
+    # Only outside braces can `file.py:name` go without quotes.
+    flow = not (isinstance(value, str) and key.isidentifier())
     text = yaml.dump(
         {key: value}, Dumper=_Dumper, default_flow_style=flow, sort_keys=False, width=sys.maxsize
     ).strip()

@@ -153,11 +153,13 @@ def test_a_model_that_needs_values_still_gets_a_small_case(tmp_path):
     assert [case["sizes"]["n"] for case in keys["cases"].values()] == [16, 1 << 17]
 
 
-def test_a_number_among_the_inputs_is_pointed_out(tmp_path):
-    model = "def forward(self, x, s):\n    return x * s"
-    starter = convert(problem(tmp_path, "return [torch.rand(rows), 2.5]", model), tmp_path)
-    assert "s: {shape: [], dtype: float64, constant: 2.5}" in starter.files["specs/problem.yaml"]
-    assert "`s` was a Python number" in starter.notes[0].message
+def test_numbers_text_and_none_among_the_inputs_are_passed_as_they_are(tmp_path):
+    model = "def forward(self, x, s, n, mode, bias):\n    return x.view(n) * s"
+    inputs = "return [torch.rand(rows), 2.5, rows, '1e-4', None]"
+    keys, spec = converted(problem(tmp_path, inputs, model))
+    _, *values = spec.draw(Trial("small", 0, 0), "cpu").inputs.values()
+    assert list(map(repr, values)) == ["2.5", "20", "'1e-4'", "None"]
+    assert keys["inputs"]["n"] == {"value": "rows"}
 
 
 def test_a_problem_in_specs_gets_a_reference_of_another_name(tmp_path):
@@ -174,7 +176,7 @@ def test_a_problem_in_specs_gets_a_reference_of_another_name(tmp_path):
         ("x = torch.rand(3)\nreturn [x + 1, x + 2]", {}, "`input0` and `input1` share a draw"),
         ("x = torch.rand(3)\ny = x + 1\nreturn [x.mul_(2), y]", {}, "an input that is changed"),
         ("return [X]", {"top": "X = torch.ones(3)"}, "no PyTorch call in `get_inputs` made"),
-        ("return [torch.rand(3), 'sum']", {}, "py:4: in `get_inputs`, `input1` is a str"),
+        ("return [torch.rand(3), {1}]", {}, "py:4: in `get_inputs`, `input1` is a set"),
         ("return [torch.rand(3, dtype=torch.cfloat)]", {}, "complex64, which specs do not support"),
         ("return [torch.rand(rowz)]", {}, r"NameError.*py:5\)"),
         ("return [", {}, "SyntaxError"),

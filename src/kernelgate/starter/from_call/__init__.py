@@ -9,7 +9,6 @@ import sys
 import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
-from importlib.util import find_spec
 from pathlib import Path
 from typing import IO
 
@@ -39,14 +38,12 @@ def draft_from_call(
         cause = "it needs a script or a pytest test that calls the function"
         raise InputError(f"--from {function}: {cause}. For example: {EXAMPLE}")
     symbols = _symbol("--from", function), _symbol("--reference", reference)
-    packages = (re.split(r"[.:]", symbol)[0] for symbol in symbols)
     with tempfile.TemporaryDirectory(prefix="kernelgate-") as folder:
         job = Job(
             function=symbols[0],
             reference=symbols[1],
             program=parse_program(words),
             specs=(root / "specs").resolve(),
-            installed=tuple(filter(_is_installed, packages)),
             answer=Path(folder, "answer.json"),
         )
         answer = _ask_child(job, shlex.join(words), limit_s)
@@ -70,10 +67,6 @@ def _symbol(option: str, text: str) -> str:
     if not (source.endswith(".py") or re.fullmatch(_DOTTED, source)):
         raise InputError(f"{option} {text}: `{source}` is neither a module nor a Python file")
     return f"{source}:{name}"
-
-
-def _is_installed(package: str) -> bool:
-    return package.isidentifier() and (package in sys.modules or find_spec(package) is not None)
 
 
 def _ask_child(job: Job, command: str, limit_s: float) -> Answer:

@@ -14,6 +14,7 @@ from kernelgate.problem.symbol import NoModelError, Symbol, file_of, parse
 from kernelgate.starter.from_call.drafting import drafts
 from kernelgate.starter.from_call.interception import Interceptor, why_no_function
 from kernelgate.starter.from_call.job import Answer, Job
+from kernelgate.starter.from_call.location import installed_packages
 from kernelgate.starter.from_call.program import run_program
 from kernelgate.starter.from_call.recording import CallRecorded, Recorder
 
@@ -23,6 +24,7 @@ def main(job: Job) -> None:
     function, reference = (parse(text, folder) for text in (job.function, job.reference))
     assert isinstance(function, Symbol)
     assert isinstance(reference, Symbol)
+    job = job.model_copy(update={"installed": installed_packages(function, reference)})
     (interceptor := Interceptor(function, recorder)).start()
     ending = _run(job)
     interceptor.stop()
@@ -55,11 +57,7 @@ def _run(job: Job) -> str:
     except CallRecorded:
         pass
     except SystemExit as error:
-        return (
-            f"ended with exit code {int(error.code) if isinstance(error.code, int) else error.code}"
-            if error.code
-            else ""
-        )
+        return f"exited with {error.code}" if error.code else ""
     except BaseException:
         traceback.print_exc(limit=-3)
         return "failed"

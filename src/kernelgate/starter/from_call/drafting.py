@@ -23,6 +23,7 @@ from kernelgate.starter.from_call.rehearsal import CASE, Rehearsal
 from kernelgate.starter.from_call.sizes import Sizes
 
 _JITTER, _JITTER_OF_SMALL = 0.25, 0.5  # a quarter of a size below 4 rounds down to nothing
+_INDICES = (torch.int32, torch.int64)
 _FLOAT8_GPU = (8, 9)
 _UNTRIED = "the draft was not tried to the end: that crashed, or reached the time limit."
 
@@ -70,7 +71,7 @@ def _with_jitter(learnt: _Learnt, drafter: "_Drafter", rehearsal: Rehearsal) -> 
         if cause := rehearsal.why_not(name, list(tried)):
             fixed[name] = f"; no jitter, since {cause}"
         else:
-            jitter[name] = Entry(fraction, "a leading axis, and both functions ran at other sizes")
+            jitter[name] = Entry(fraction, "it seems free: both functions ran at other values")
     return replace(learnt, jitter=jitter, fixed=fixed)
 
 
@@ -110,18 +111,24 @@ class _Drafter:
         return Rehearsal(files, self._model, self._job.answer.parent)
 
     def batch_like_sizes(self) -> list[str]:
-        """Returns the sizes of the first tensor that are no last axis of a matrix, and no bound.
+        """Returns the sizes of the first tensor that a kernel is likely to take at any value.
 
-        Kernels often need such an axis to be a power of two or a multiple of a tile.
+        It may need the last axis of a matrix to be a multiple of a tile. A size that indices could
+        refer to must stay too, since a smaller one would put them out of bounds.
         """
-        tensors = [one.value for name, one in self.stated.inputs.items() if name in self.tensors]
-        first = next((one["shape"] for one in tensors if one["shape"]), [])
-        # The last axis of indices, as in [batch, tokens], is an ordinary size.
-        matrices = (one for one in tensors if one["shape"][1:] and "float" in one["dtype"])
-        inner = [one["shape"][-1] for one in matrices]
-        bounds = [one["randint"]["high"] for one in tensors if "randint" in one]
-        leading, taken = (re.findall(r"\w+", str(parts)) for parts in (first, inner + bounds))
-        return [name for name in self.sizes.values if name in leading and name not in taken]
+        shapes, fixed = [], set[str]()
+        for name, seen in self.tensors.items():
+            keys, tensor = self.stated.inputs[name].value, seen.values
+            shapes.append(own := re.findall(r"\w+", str(keys["shape"])))
+            if tensor.is_floating_point() and tensor.dim() > 1:
+                fixed.update(re.findall(r"\w+", str(keys["shape"][-1])))
+            elif tensor.dtype in _INDICES and tensor.numel() and "offsets" not in keys:
+                largest = int(tensor.max())
+                fixed.update(
+                    n for n, v in self.sizes.values.items() if v >= largest and n not in own
+                )
+        first = next(filter(None, shapes), [])
+        return [name for name in self.sizes.values if name in first and name not in fixed]
 
     def _files(self, keys: Section) -> tuple[dict[str, str], list[Finding]]:
         spec = f"specs/{self._name}.yaml"
@@ -197,7 +204,7 @@ class _Drafter:
         if call.returns_integers and any(
             one.is_floating_point and one.itemsize < 4 for one in dtypes
         ):
-            yield "integers must be equal. If ties or rounding allow others, add `judge` or `steps`."
+            yield "integer outputs must be equal. For ties or rounding, add `judge` or `steps`."
         names = {*self._job.program.variables, *{"TRITON_INTERPRET"} & os.environ.keys()}
         if names:
             yield f"the call ran with {', '.join(sorted(names))} set. Set that for `check` too."

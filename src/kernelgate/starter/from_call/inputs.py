@@ -50,27 +50,24 @@ class _Writer:
         }
         # All sizes are named first, since a bound or a number may equal that of a later tensor.
         order = sorted(self._tensors, key=lambda name: name in self._offsets)
-        self._shapes = {
-            name: self._shape(name) for name in order if _is_supported(self._tensors[name])
-        }
+        self._shapes = {name: self._shape(name) for name in order}
 
     def write(self) -> Inputs:
-        stated, arguments = self._stated, self._arguments
-        for name, value in (arguments.inputs | arguments.init).items():
-            try:
-                entry = (
-                    self._tensor(name, value) if name in self._tensors else self._value(name, value)
-                )
-            except _UnstatableError as error:
-                entry = Entry(PLACEHOLDER, str(error), is_placeholder=True)
-            if name in arguments.init:
-                stated.init[name] = entry
+        for name, value in self._arguments.init.items():
+            self._stated.init[name] = self._value_or_placeholder(name, value)
+        for name, value in self._arguments.inputs.items():
+            if name in self._shapes:
+                self._stated.inputs[name] = self._tensor(name, value)
             else:
-                is_tensor = name in self._tensors and not entry.is_placeholder
-                stated.inputs[name] = (
-                    entry if is_tensor else replace(entry, value={"value": entry.value})
-                )
-        return stated
+                entry = self._value_or_placeholder(name, value)
+                self._stated.inputs[name] = replace(entry, value={"value": entry.value})
+        return self._stated
+
+    def _value_or_placeholder(self, name: str, value: Any) -> Entry:
+        try:
+            return self._value(name, value)
+        except _UnstatableError as error:
+            return Entry(PLACEHOLDER, str(error), is_placeholder=True)
 
     def _extents_beside(self, name: str) -> set[int]:
         return {
@@ -85,8 +82,6 @@ class _Writer:
         return [n if n < 2 else self._sizes.name(n, f"{name}_{at}") for at, n in enumerate(shape)]
 
     def _tensor(self, name: str, seen: SeenTensor) -> Entry:
-        if not _is_supported(seen):
-            raise _UnstatableError(f"it was a tensor of {seen.values.dtype}, which specs lack")
         keys = {"shape": self._shapes[name], "dtype": dtype_name(seen.values.dtype)}
         if name in self._offsets:
             fitted = fit_offsets(seen.values, self._sizes)
@@ -149,9 +144,11 @@ class _Writer:
                 return {"dtype": dtype_name(value)}
             except ValueError:
                 raise _UnstatableError(f"it was {value}, which specs lack") from None
+        if isinstance(value, torch.Tensor):
+            kind = f"{type(value).__name__} of {value.dtype} and {value.layout}"
+            raise _UnstatableError(f"it was a {kind}, which a spec cannot draw")
         if tensors_in(value):
-            kind = "a sparse or special tensor" if torch.is_tensor(value) else "a group of tensors"
-            raise _UnstatableError(f"it was {kind}. Name a function that takes plain tensors")
+            raise _UnstatableError("it held tensors. Name a function that takes each on its own")
         if type(value) in (list, tuple, torch.Size):
             parts = [self._written(name, part) for part in value]
             # A list of the spec arrives as a tuple, so a Python list is one only if it has a size.
@@ -160,16 +157,9 @@ class _Writer:
         if is_plain(value):
             return {"literal": value}
         raise _UnstatableError(
-            f"it was a {type(value).__name__}. Name a function that takes plain values, or "
+            f"its type was {type(value).__name__}. Name a function that takes plain values, or "
             "make the object in a `setup`"
         )
-
-
-def _is_supported(seen: SeenTensor) -> bool:
-    try:
-        return bool(dtype_name(seen.values.dtype))
-    except ValueError:
-        return False
 
 
 def _is_dense(shape: torch.Size, strides: tuple[int, ...]) -> bool:

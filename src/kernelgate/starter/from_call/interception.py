@@ -146,12 +146,13 @@ def _replace_code(function: FunctionType, handler: Callable[..., Any]) -> None:
     )
     usual.__kwdefaults__ = function.__kwdefaults__
     vars(function)["__signature__"] = inspect.signature(function)
-
-    def forward(*args: Any, _kernelgate_handler: Any, **kwargs: Any) -> Any:
-        return _kernelgate_handler(args, kwargs)
-
-    function.__kwdefaults__ = {"_kernelgate_handler": partial(handler, usual)}
-    function.__code__ = forward.__code__.replace(co_freevars=code.co_freevars)
+    # A function's closure cannot be replaced, so the new code must have as many free variables.
+    cells = ", ".join(f"cell{index}" for index in range(len(code.co_freevars)))
+    forward = f"lambda *args, _to, **kwargs: _to(args, kwargs) if _to else [{cells}]"
+    file = Path(__file__).with_name("<forward>")
+    enclosing = eval(compile(f"lambda {cells}: {forward}", file, "eval"))
+    function.__code__ = enclosing(*code.co_freevars).__code__
+    function.__kwdefaults__ = {"_to": partial(handler, usual)}
 
 
 def _replace_references(function: Any, handler: Callable[..., Any]) -> Callable[..., Any]:

@@ -23,8 +23,8 @@ class Job(Value):
     reference: str
     program: Program
     specs: Path  # the folder that the spec will be in
-    installed: tuple[str, ...]  # those of the two functions' packages that kernelgate can import
     answer: Path
+    installed: tuple[str, ...] = ()  # the child adds the packages that `check` will find too
 
 
 class Answer(Value):

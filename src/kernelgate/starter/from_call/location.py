@@ -3,6 +3,7 @@
 import os
 import re
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 from kernelgate.problem.symbol import Symbol
@@ -16,7 +17,14 @@ _GENERIC = ("apply", "default", "forward")
 def spec_name(function: Symbol) -> str:
     parts = [part for part in function.name.split(".") if part not in _GENERIC] or [function.name]
     name = operator.partition("::")[2] if (operator := operator_in(function)) else parts[-1]
-    return re.sub(r"(?<=[a-z\d])(?=[A-Z])", "_", name).lower().strip("_")[:100] or "kernel"
+    words = re.sub(r"(?<=[a-z\d])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", name).lower()
+    return words.removesuffix("_function").strip("_")[:100] or "kernel"
+
+
+def installed_packages(*symbols: Symbol) -> tuple[str, ...]:
+    """Call it before the program runs, since that adds its own folders to `sys.path`."""
+    packages = (one.source.partition(".")[0] for one in symbols if isinstance(one.source, str))
+    return tuple(name for name in packages if name in sys.modules or find_spec(name))
 
 
 def locate(symbol: Symbol, job: Job) -> Entry:

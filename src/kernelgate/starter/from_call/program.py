@@ -29,7 +29,8 @@ def starts_program(word: str) -> bool:
 
 def parse_program(given: Sequence[str]) -> Program:
     words, variables = list(given), dict[str, str]()
-    if len(words) == 1 and not os.path.lexists(words[0].partition("::")[0]):
+    before_test = words[0].partition("::")[0]
+    if len(words) == 1 and " " in before_test and not os.path.lexists(before_test):
         words = _split(words[0])  # the whole command is in quotes
     while words and _VARIABLE.match(words[0]):
         name, _, variables[name] = words.pop(0).partition("=")

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from kernelgate._torch_compat import tree_leaves
+from kernelgate.problem.fields import dtype_name
 from kernelgate.problem.tensors import digests, tensors_in
 from kernelgate.problem.tracebacks import describe
 
@@ -32,7 +33,7 @@ class SeenTensor:
 
 @dataclass(frozen=True)
 class Call:
-    """In `args` and `kwargs`, each ordinary tensor is replaced by a `SeenTensor`."""
+    """In `args` and `kwargs`, each tensor that a spec can draw is replaced by a `SeenTensor`."""
 
     function: Any
     args: tuple[Any, ...]
@@ -102,9 +103,12 @@ def _record(
 
 
 def _is_ordinary(value: Any) -> bool:
-    if type(value) not in (Tensor, nn.Parameter):
+    if type(value) not in (Tensor, nn.Parameter) or value.is_nested:
         return False
-    return value.layout == torch.strided and not (value.is_quantized or value.is_nested)
+    try:
+        return bool(dtype_name(value.dtype)) and value.layout == torch.strided
+    except ValueError:
+        return False
 
 
 def _generator_states() -> list[bytes]:

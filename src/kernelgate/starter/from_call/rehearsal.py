@@ -4,14 +4,16 @@ import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
+import torch
 from torch import nn
 
+from kernelgate._torch_compat import tree_leaves
 from kernelgate.errors import InputError
 from kernelgate.problem.definition import Problem, Trial
 from kernelgate.problem.domain import Variation
-from kernelgate.problem.model_runner import ModelRunner
+from kernelgate.problem.model_runner import ModelRunner, gradients
 from kernelgate.problem.pyfile import as_input_error
-from kernelgate.problem.tensors import digests
+from kernelgate.problem.tensors import digests, tensors_in
 from kernelgate.spec.yaml_spec import load_yaml_spec
 
 CASE = "observed"
@@ -57,6 +59,9 @@ class Rehearsal:
         before = digests(draw.inputs)
         with as_input_error(f"{role} failed:", None):
             runner.prepare(draw)
-            runner.call(0, problem.cases[CASE].differentiable)
+            call = runner.bind(problem.cases[CASE].differentiable)
+            with torch.set_grad_enabled(bool(call.leaves)):
+                outputs = tensors_in(tree_leaves(call()))  # a call in place may return nothing
+            gradients(outputs, runner.cotangents(outputs), call.leaves)
             after = digests(draw.inputs)
         return [name for name in before if before[name] != after[name]]
