@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 from torch._compile import _disable_dynamo
+from torch._library.custom_ops import CustomOpDef
 from torch.distributions import Distribution
 from torch.overrides import _get_current_function_mode_stack
 from torch.utils import _python_dispatch, _pytree
@@ -88,7 +89,7 @@ def version_of(tensor: torch.Tensor) -> int:
 
 def operator_name(function: Any) -> str | None:
     """Returns `namespace::name` for an operator, one of its overloads, or a `custom_op`."""
-    if isinstance(function, torch.library.CustomOpDef):
+    if isinstance(function, CustomOpDef):
         function = function._opoverload
     if isinstance(function, OpOverload):
         function = function.overloadpacket

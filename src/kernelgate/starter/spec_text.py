@@ -7,7 +7,9 @@ from typing import Any
 import yaml
 
 # A spec's numbers are those of YAML 1.2, so PyYAML would leave text such as `1e-4` without quotes.
-_PLAIN = re.compile(r"(?i)(?!(yes|no|true|false|null)$)([a-z_]|\.\./)[\w ./:*+-]{0,100}", re.ASCII)
+_PLAIN = re.compile(
+    r"(?i)(?!(yes|no|on|off|true|false|null)$)([a-z_]|\.\./)([\w./*+-]|[ :](?=[\w*+-]))*", re.ASCII
+)
 
 
 class _Dumper(yaml.SafeDumper):
@@ -25,11 +27,15 @@ _Dumper.add_representer(str, _Dumper.represent_text)
 def pair(key: str, value: Any) -> str:
     """Returns `key: value` on one line."""
     # Only outside braces can `file.py:name` go without quotes.
-    flow = not (isinstance(value, str) and key.isidentifier())
+    is_bare = isinstance(value, str) and _PLAIN.fullmatch(value)
+    return f"{_flow(key)}: {value if is_bare else _flow(value)}"
+
+
+def _flow(value: Any) -> str:
     text = yaml.dump(
-        {key: value}, Dumper=_Dumper, default_flow_style=flow, sort_keys=False, width=sys.maxsize
-    ).strip()
-    return text[1:-1] if flow else text
+        [value], Dumper=_Dumper, default_flow_style=True, sort_keys=False, width=sys.maxsize
+    )
+    return text.strip()[1:-1]
 
 
 def range_around(constant: float) -> dict[str, float]:

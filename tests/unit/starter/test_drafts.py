@@ -146,6 +146,16 @@ def test_a_size_that_small_indices_may_refer_to_is_not_jittered(draft):
     assert "jitter" not in made.keys
 
 
+@pytest.mark.parametrize("slots", [[40, 3, 17], [40, -1, 17, 3]])
+def test_the_slots_of_a_cache_are_distinct(draft, slots):
+    source = "def kernel(cache, slots):\n    cache[slots[slots >= 0]] = 1"
+    made = draft(source, torch.randn(48, 4), torch.tensor(slots))
+    assert made.keys["in_place"] == ["cache"]
+    generators = "".join(path.read_text() for path in made.path.parent.iterdir())
+    assert "distinct: true" in generators or "randperm(cache_0" in generators
+    assert made.draw()["slots"].max() < 48
+
+
 def test_offsets_and_the_longest_length_follow_the_total(draft):
     source = "def kernel(x, starts, max_len):\n    return x[: starts[-1]] + 1"
     starts = torch.tensor([0, 5, 5, 20], dtype=torch.int32)

@@ -67,7 +67,8 @@ def _with_jitter(learnt: _Learnt, drafter: "_Drafter", rehearsal: Rehearsal) -> 
     for name in drafter.batch_like_sizes():
         size = drafter.sizes.values[name]
         fraction = _JITTER if size * _JITTER >= 1 else _JITTER_OF_SMALL
-        tried = dict.fromkeys([size + 1, size - int(size * fraction), 1])
+        reach = int(size * fraction)
+        tried = dict.fromkeys([size + 1, size + reach, size - reach, 1])
         if cause := rehearsal.why_not(name, list(tried)):
             fixed[name] = f"; no jitter, since {cause}"
         else:
@@ -205,6 +206,6 @@ class _Drafter:
             one.is_floating_point and one.itemsize < 4 for one in dtypes
         ):
             yield "integer outputs must be equal. For ties or rounding, add `judge` or `steps`."
-        names = {*self._job.program.variables, *{"TRITON_INTERPRET"} & os.environ.keys()}
-        if names:
-            yield f"the call ran with {', '.join(sorted(names))} set. Set that for `check` too."
+        variables = {*self._job.program.variables, *{"TRITON_INTERPRET"} & os.environ.keys()}
+        if variables:
+            yield f"the call ran with {', '.join(sorted(variables))} set. Set that for `check` too."

@@ -20,11 +20,11 @@ _OFFSET_NAMES = ("cu_", "offs", "indptr")
 
 @dataclass(frozen=True)
 class Fit:
-    """A built-in generator's keys, or else a Python expression. With neither, nothing fits."""
+    """A built-in generator's keys, or else Python code. With neither, nothing fits."""
 
     guess: str
     keys: dict[str, Any] = field(default_factory=dict)
-    code: str = ""  # it may use `shape`, `device` and sizes
+    code: str = ""  # lines that may use `shape`, `device` and sizes; the last is the result
 
 
 def are_offsets(name: str, tensor: Tensor, extents: set[int]) -> bool:
@@ -45,7 +45,8 @@ def fit_offsets(tensor: Tensor, sizes: Sizes) -> Fit:
     return Fit(f"offsets, since it ascended from 0 to {int(tensor[-1])}", keys)
 
 
-def fit(name: str, seen: SeenTensor, sizes: Sizes, call_writes: bool) -> Fit:
+def fit(name: str, seen: SeenTensor, sizes: Sizes, scatters: bool) -> Fit:
+    """`scatters` says that the call wrote a part of some input, as it does into a cache."""
     tensor = seen.values
     if not tensor.numel():
         return Fit("it was empty", {"constant": 0})
@@ -64,7 +65,7 @@ def fit(name: str, seen: SeenTensor, sizes: Sizes, call_writes: bool) -> Fit:
     if tensor.dtype == torch.bool:
         return Fit("true and false at random", {"randint": {"low": 0, "high": 2}})
     if not tensor.is_floating_point():
-        return _integers(name, tensor, sizes, call_writes)
+        return _integers(name, tensor, sizes, scatters)
     return _distribution_by_row(rows, torch.finfo(tensor.dtype).eps) or _floats(values, tensor)
 
 
@@ -146,7 +147,7 @@ def _roundest(low: float, high: float, near: float) -> float:
     return near
 
 
-def _integers(name: str, tensor: Tensor, sizes: Sizes, call_writes: bool) -> Fit:
+def _integers(name: str, tensor: Tensor, sizes: Sizes, scatters: bool) -> Fit:
     values, counts = tensor.cpu().long().unique(return_counts=True)
     low, high, count = int(values[0]), int(values[-1]) + 1, tensor.numel()
     guess = f"fitted to values from {low} to {high - 1}"
@@ -164,22 +165,19 @@ def _integers(name: str, tensor: Tensor, sizes: Sizes, call_writes: bool) -> Fit
     bound = _bound(high, count, tensor, sizes)
     draw = f"torch.randint({sizes.known(bound)}, shape, device=device)"
     if is_marked:
-        if unique and call_writes and count <= bound:
+        if unique and scatters and count <= bound:
             draw = (
                 f"torch.randperm({sizes.known(bound)}, device=device)[: shape.numel()].view(shape)"
             )
         # The first element stays, so that a mean over the others never divides by zero.
-        marks = "torch.arange(shape.numel(), device=device).view(shape) % 4 == 1"
-        return Fit(
-            f"indices below {bound}, of which some were {low}",
-            code=f"{draw}.masked_fill({marks}, {low})",
-        )
+        code = f"indices = {draw}\nindices.view(-1)[1::4] = {low}\nindices"
+        return Fit(f"indices below {bound}, of which some were {low}", code=code)
     if low < 0 or (1 - low / high) ** count < _UNLIKELY:
         return Fit(guess, {"randint": {"low": low, "high": high}})
     if count >= 8 and tensor.dim() == 1 and (tensor.diff() >= 0).all() and not unique:
         return Fit(f"sorted, and {guess}", code=f"{draw}.sort().values")
     # Two equal indices would make a call write to one place twice.
-    distinct = unique and (call_writes or count * (count - 1) / (2 * bound) > 3)
+    distinct = unique and (scatters or count * (count - 1) / (2 * bound) > 3)
     keys = {"low": 0, "high": sizes.known(bound)} | ({"distinct": True} if distinct else {})
     return Fit(guess + ", none twice" * distinct, {"randint": keys})
 

@@ -82,11 +82,13 @@ class _Writer:
         return [n if n < 2 else self._sizes.name(n, f"{name}_{at}") for at, n in enumerate(shape)]
 
     def _tensor(self, name: str, seen: SeenTensor) -> Entry:
-        keys = {"shape": self._shapes[name], "dtype": dtype_name(seen.values.dtype)}
+        dtype = dtype_name(seen.values.dtype)
+        keys: dict[str, Any] = {"shape": self._shapes[name], "dtype": dtype}
         if name in self._offsets:
             fitted = fit_offsets(seen.values, self._sizes)
         else:
-            fitted = fit(name, seen, self._sizes, any(t.changed for t in self._tensors.values()))
+            scatters = any(one.partly_changed for one in self._tensors.values())
+            fitted = fit(name, seen, self._sizes, scatters)
         if not (fitted.keys or fitted.code):
             return Entry(keys | {"python": PLACEHOLDER}, fitted.guess, is_placeholder=True)
         keys |= fitted.keys or {"python": self._function(name, fitted.code)}
@@ -110,7 +112,9 @@ class _Writer:
         function = f"draw_{name if name.isidentifier() else len(self._stated.functions)}"
         used = [size for size in self._sizes.values if re.search(rf"(?<![.\w]){size}\b", code)]
         parameters = ", ".join(["shape", "device", *used])
-        self._stated.functions.append(f"def {function}({parameters}):\n    return {code}\n")
+        *steps, result = code.splitlines()
+        body = "".join(f"    {line}\n" for line in (*steps, f"return {result}"))
+        self._stated.functions.append(f"def {function}({parameters}):\n{body}")
         return f"{self._file}:{function}"
 
     def _value(self, name: str, value: Any) -> Entry:

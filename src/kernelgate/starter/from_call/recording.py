@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from kernelgate._torch_compat import tree_leaves
 from kernelgate.problem.fields import dtype_name
-from kernelgate.problem.tensors import digests, tensors_in
+from kernelgate.problem.tensors import bits_of, tensors_in
 from kernelgate.problem.tracebacks import describe
 
 # The variables of these packages' frames are no sizes of the user's.
@@ -29,6 +29,7 @@ class SeenTensor:
     address: int
     requires_grad: bool
     changed: bool
+    partly_changed: bool
 
 
 @dataclass(frozen=True)
@@ -81,8 +82,10 @@ def _record(
         if id(value) not in tensors:
             return value
         values, requires_grad = before[id(value)]
-        changed = digests({"": values}) != digests({"": value.detach()})
-        return SeenTensor(values, value.stride(), value.data_ptr(), requires_grad, changed)
+        old, new = bits_of(values), bits_of(value.detach())
+        changed = not old.equal(new)
+        partly = changed and old.shape == new.shape and bool((old == new).any())
+        return SeenTensor(values, value.stride(), value.data_ptr(), requires_grad, changed, partly)
 
     callers = list(_callers())
     integers: dict[str, int] = {}
