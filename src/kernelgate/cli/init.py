@@ -20,8 +20,8 @@ _HEADINGS = {"guess": "Guessed", "fill_in": "To fill in, before the spec can run
 Words = Annotated[
     list[str] | None,
     typer.Argument(
-        metavar="[FOLDER] [-- COMMAND]",
-        help="The repository's root, and the script or pytest test that calls the function.",
+        metavar="FOLDER|COMMAND",
+        help="The repository's root, or this folder. Then the script or test that makes the call.",
     ),
 ]
 Origin = Annotated[

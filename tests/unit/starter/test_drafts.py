@@ -149,7 +149,8 @@ def test_a_size_that_small_indices_may_refer_to_is_not_jittered(draft):
 @pytest.mark.parametrize("slots", [[40, 3, 17], [40, -1, 17, 3]])
 def test_the_slots_of_a_cache_are_distinct(draft, slots):
     source = "def kernel(cache, slots):\n    cache[slots[slots >= 0]] = 1"
-    made = draft(source, torch.randn(48, 4), torch.tensor(slots))
+    made = draft(source, torch.zeros(48, 4), torch.tensor(slots))
+    assert made.draw()["cache"].any()  # or a kernel could clear the other slots
     assert made.keys["in_place"] == ["cache"]
     generators = "".join(path.read_text() for path in made.path.parent.iterdir())
     assert "distinct: true" in generators or "randperm(cache_0" in generators
@@ -320,6 +321,15 @@ def test_a_reference_that_takes_other_arguments_is_refused(draft):
 def test_a_draft_whose_inputs_do_not_suit_the_reference_says_so(draft):
     made = draft("def kernel(x):\n    return torch.linalg.cholesky(x)", torch.eye(8) + 0.01)
     assert "the draft does not run yet. On its inputs, the reference failed" in made.said
+
+
+def test_an_operator_whose_package_is_not_installed_is_pointed_out(draft):
+    with torch.library._scoped_library("not_a_package", "DEF") as library:
+        library.define("twice(Tensor x) -> Tensor")
+        library.impl("twice", lambda x: 2 * x, "CPU")
+        made = draft(SAME, torch.randn(8), named="torch:ops.not_a_package.twice")
+    (note,) = (note for note in made.notes if note.code == "fill_in")
+    assert "name the operator as MODULE:torch.ops.not_a_package.twice" in note.message
 
 
 def test_a_file_is_named_from_the_folder_of_the_spec(draft):

@@ -91,7 +91,8 @@ def _causal_mask(tensor: Tensor) -> Fit | None:
 
 
 def _constant(value: float, seen: SeenTensor, sizes: Sizes) -> Fit:
-    if seen.values.is_floating_point() and not seen.changed:
+    is_output = value == 0 and seen.changed and not seen.partly_changed  # it may have to be zero
+    if seen.values.is_floating_point() and not is_output:
         guess = (
             f"it was {value:g} throughout, which a kernel could ignore, so it varies around that"
         )

@@ -23,20 +23,20 @@ def spec_name(function: Symbol) -> str:
 
 def installed_packages(*symbols: Symbol) -> tuple[str, ...]:
     """Call it before the program runs, since that adds its own folders to `sys.path`."""
-    packages = (one.source.partition(".")[0] for one in symbols if isinstance(one.source, str))
+    packages = (one.package for one in symbols if one.package)
     return tuple(name for name in packages if name in sys.modules or find_spec(name))
 
 
 def locate(symbol: Symbol, job: Job) -> Entry:
     if isinstance(symbol.source, Path):
         return Entry(_in_file(symbol.source, symbol, job))
-    package = symbol.source.partition(".")[0]
-    if package != symbol.package and symbol.package not in sys.modules:
-        form = f"MODULE:torch.{symbol.name}" if symbol.source == "torch" else "MODULE:torch.ops..."
-        guess = f"there is no package {symbol.package}. If a module registers it, write {form}"
-        return Entry(str(symbol), guess)
+    package = str(symbol.package)  # for an operator, the package that should register it
     if package in job.installed:
         return Entry(str(symbol))
+    if (name := operator_in(symbol)) and not symbol.source.startswith(package):
+        form = f"MODULE:torch.ops.{name.replace('::', '.')}"
+        guess = f"no package {package} is installed. Install it, or name the operator as {form}"
+        return Entry(str(symbol), guess, is_placeholder=True)
     # Only the program's own `sys.path` had the package. A script's module is not loaded by name.
     named = getattr(sys.modules.get(symbol.source), "__file__", None)
     file = Path(named or f"{symbol.source.replace('.', '/')}.py").resolve()
