@@ -1,6 +1,6 @@
 """Lists the trials of a case: the plain ones, and the probes, which each vary one thing."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from kernelgate.problem.definition import Case, Trial
@@ -86,16 +86,20 @@ def _constants(base: _Base) -> Iterator[Probe]:
 
 def _values(base: _Base, name: str, changes: Mapping[str, Change], *milder: Probe) -> Probe:
     signs = all(abs(change.factor) == 1 for change in changes.values())
-    what = " and ".join(
-        f"{one} was "
-        + " and ".join(
-            ["given both signs"] * c.both_signs + [f"multiplied by {c.factor:g}"] * (c.factor != 1)
-        )
-        for one, c in changes.items()
+    what = "; ".join(
+        _described([one for one in changes if changes[one] == change], change)
+        for change in dict.fromkeys(changes.values())
     )
     trial = base.trial(name, Variation(values=changes))
     code = "input_sign" if signs else "input_scale"
     return Probe(trial, code=code, what=what, gradients=False, milder=milder)
+
+
+def _described(names: Sequence[str], change: Change) -> str:
+    done = ["given both signs"] * change.both_signs
+    done += [f"multiplied by {change.factor:g}"] * (change.factor != 1)
+    listed = f"{', '.join(names[:-1])} and {names[-1]} were" if names[1:] else f"{names[0]} was"
+    return f"{listed} {' and '.join(done) or 'left alone'}"
 
 
 def _signs(base: _Base) -> Iterator[Probe]:

@@ -185,3 +185,11 @@ def test_a_tolerance_that_the_judge_never_uses_gets_a_warning(tmp_path):
     more = TOPK + "judge: values_only\ntolerance: {outputs: {output1: {steps: 1}}}"
     (finding,) = check(tmp_path, "topk", "topk_ok", more).findings
     assert (finding.code, finding.line) == ("unused_setting", 5)
+
+
+def test_a_scale_probe_names_its_inputs_together(tmp_path):
+    def clamping(x, gate, beta):
+        return serving_ops.decay(x.clamp(-9, 9), gate, beta)
+
+    record = kernelgate.check(write(tmp_path, "decay", None, DECAY), clamping, device="cpu", seed=1)
+    assert record.findings[1].message.endswith("x, gate and beta were multiplied by 128")
