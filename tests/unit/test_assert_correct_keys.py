@@ -118,3 +118,15 @@ def test_an_unmet_requirement_is_a_skip_and_no_pass():
 def test_a_bad_keyword_is_an_input_error(options, words):
     with pytest.raises(kernelgate.InputError, match=words):
         check(ops.double, ops.double, matrix, **options)
+
+
+@pytest.mark.parametrize(
+    ("judge", "words"),
+    [
+        (lambda got, truth: (got[0] - truth[0]).abs().max(), "must return True, False or nothing"),
+        (lambda got, truth, close: close(got, truth), "takes one pair of tensors"),
+    ],
+)
+def test_a_judge_that_gives_no_verdict_is_an_input_error(judge, words):
+    with pytest.raises(kernelgate.InputError, match=words):
+        check(lambda x: (x * 3, x), lambda x: (x * 2, x), torch.randn(9), judge=judge)

@@ -129,7 +129,13 @@ class _Judge:
             verdict = self._function(
                 **{n: ours[n] if n in ours else _copied(offered[n]) for n in asked}
             )
-        return verdict is None or bool(torch.as_tensor(verdict).all())
+        if verdict is None:
+            return True
+        # An error's size would count as true, so only a kernel without any error would fail.
+        if (answers := torch.as_tensor(verdict)).dtype is not torch.bool:
+            cause = "it must return True, False or nothing. Compare a number with its bound"
+            raise self._problem.error(("judge",), cause)
+        return bool(answers.all())
 
     def expect(
         self, ours: Tensor, true: Tensor, output: str | None, bounds: dict[str, Any], number: int
@@ -183,6 +189,8 @@ class _Judge:
 
 
 def _tensors(ours: Any, true: Any) -> tuple[Tensor, Tensor]:
+    if any(isinstance(one, tuple | dict) and tensors_in(one) for one in (ours, true)):
+        raise TypeError("`close` takes one pair of tensors, as in close(got[0], truth[0])")
     ours, true = plain(torch.as_tensor(ours)), plain(torch.as_tensor(true))
     if true.dim() and ours.shape != true.shape:
         raise ValueError(f"`close` got the shapes {list(ours.shape)} and {list(true.shape)}")
