@@ -111,7 +111,7 @@ def test_an_unmet_requirement_is_a_skip_and_no_pass():
         ({"sizes": {"m": "2 * k", "n": 2}}, "unknown size `k`"),
         ({"sizes": SIZES, "judge": "same"}, "judge: must be a function"),
         ({"sizes": SIZES, "judge": lambda y: None}, "judge: unknown argument `y`"),
-        ({"sizes": SIZES, "setup": lambda x: None}, "must return the function to call"),
+        ({"sizes": SIZES, "setup": lambda candidate: None}, "must return the function to call"),
         ({"sizes": SIZES, "may_overwrite": "y"}, "unknown input `y`"),
     ],
 )
@@ -130,3 +130,12 @@ def test_a_bad_keyword_is_an_input_error(options, words):
 def test_a_judge_that_gives_no_verdict_is_an_input_error(judge, words):
     with pytest.raises(kernelgate.InputError, match=words):
         check(lambda x: (x * 3, x), lambda x: (x * 2, x), torch.randn(9), judge=judge)
+
+
+def test_a_setup_must_take_the_candidate_or_be_it():
+    def setup():
+        return ops.double
+
+    with pytest.raises(kernelgate.InputError, match="no parameter `candidate`"):
+        check(lambda x: x * 3, ops.double, torch.randn(9), setup=setup)
+    check(setup, ops.double, torch.randn(9), setup=setup)

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from kernelgate.environment import Device
 from kernelgate.errors import InputError, unknown
 from kernelgate.machine import choose_device
+from kernelgate.problem.arguments import parameters_of
 from kernelgate.problem.batch import Batch
 from kernelgate.problem.definition import (
     Construction,
@@ -58,6 +59,12 @@ def load_callables(
     random, judge = keywords.section(options, "properties").get("stochastic"), options.get("judge")
     if random and not all(map(callable, random.values())):
         raise InputError("stochastic: `replay` and `uniforms` must be functions")
+    setup = options.get("setup", candidate)
+    if setup is not candidate and "candidate" not in parameters_of(setup):
+        raise InputError(
+            "setup: it has no parameter `candidate`, so the candidate might never be called. Add "
+            "that parameter, or pass the set-up as the candidate too"
+        )
     on_gpu = problem.device == "cuda"
     problem = replace(
         problem,
