@@ -139,3 +139,18 @@ def test_a_setup_must_take_the_candidate_or_be_it():
     with pytest.raises(kernelgate.InputError, match="no parameter `candidate`"):
         check(lambda x: x * 3, ops.double, torch.randn(9), setup=setup)
     check(setup, ops.double, torch.randn(9), setup=setup)
+
+
+def test_a_module_may_have_float8_weights():
+    class Scale(torch.nn.Module):
+        def __init__(self, factor):
+            super().__init__()
+            self.factor, weight = factor, torch.randn(9).to(torch.float8_e4m3fn)
+            self.weight = torch.nn.Parameter(weight, requires_grad=False)
+
+        def forward(self, x):
+            return x * self.weight.to(x.dtype) * self.factor
+
+    check(Scale(1), Scale(1), torch.randn(4, 9))
+    with pytest.raises(AssertionError, match="wrong_value"):
+        check(Scale(2), Scale(1), torch.randn(4, 9))

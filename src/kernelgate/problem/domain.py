@@ -93,5 +93,7 @@ def constant_key(tensor: Tensor) -> tuple[float, int] | None:
     """
     if not tensor.is_floating_point() or not tensor.numel() or tensor.layout != torch.strided:
         return None
+    if is_float8(tensor.dtype):  # quantised data is not varied
+        return None
     low, high = tensor.detach().aminmax()
     return (float(low), tensor.numel()) if low == high else None
