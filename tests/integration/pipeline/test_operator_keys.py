@@ -29,6 +29,24 @@ def custom_bad(x: torch.Tensor) -> torch.Tensor:
     return x * 2
 
 custom_bad.register_fake(lambda x: x.new_empty(x.size(0)))
+
+@torch.library.custom_op("serving::no_backward", mutates_args=())
+def no_backward(x: torch.Tensor) -> torch.Tensor:
+    return x.float() * 2
+
+no_backward.register_fake(lambda x: torch.empty_like(x, dtype=torch.float32))
+
+class Wrapping(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        return no_backward(x)
+
+    @staticmethod
+    def backward(ctx, grad):
+        return no_backward(grad)
+
+def wrapping_ok(x):
+    return Wrapping.apply(x)
 """
 SKIPPING = """
 CALLS = []
@@ -131,6 +149,7 @@ def test_an_audit_exposes_a_lax_judge_or_norm(tmp_path, reference, more, missed,
     ("candidate", "more", "codes"),
     [
         ("custom_ok", ", differentiable: [x]", []),
+        ("wrapping_ok", ", differentiable: [x]", []),
         ("custom_bad", "", ["opcheck", "fails_compiled"]),
         ("branching_bad", "", ["exception", "fails_compiled"]),
     ],

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 
 from kernelgate._torch_compat import OpOverload, TorchDispatchMode
 from kernelgate.build import cache
@@ -147,14 +148,35 @@ class _CustomCalls(TorchDispatchMode):
         return func(*args, **(kwargs or {}))
 
 
+class _CallsWithAutograd(TorchFunctionMode):
+    """Notes the operators that autograd records.
+
+    One that is called only inside an `autograd.Function` needs no backward formula of its own.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.found: set[Any] = set()
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        if torch.is_grad_enabled():
+            self.found.add(func.overloadpacket if isinstance(func, OpOverload) else func)
+        return func(*args, **(kwargs or {}))
+
+
 def _copy(tensor: Tensor) -> Tensor:
     return tensor.detach().clone().requires_grad_(tensor.requires_grad)
 
 
 def _check_custom_operators(bound: BoundCall) -> None:
-    with torch.set_grad_enabled(bool(bound.leaves)), _CustomCalls() as calls:
+    recorded, calls = _CallsWithAutograd(), _CustomCalls()
+    with torch.set_grad_enabled(bool(bound.leaves)), recorded, calls:
         bound()
     for operator, (args, kwargs) in calls.found.items():
+        if operator.overloadpacket not in recorded.found:
+            args, kwargs = map_tensors(Tensor.detach, (args, kwargs))
         with torch.enable_grad():
             results = torch.library.opcheck(operator, args, kwargs, raise_exception=False)
         for test, error in results.items():
