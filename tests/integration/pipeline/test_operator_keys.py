@@ -159,6 +159,13 @@ def test_compiles(tmp_path, candidate, more, codes):
     assert errors(run(tasks.check, append(path, OPERATOR))) == codes
 
 
+def test_a_custom_operator_on_float8_passes_opcheck(tmp_path):
+    more = "trials: 1\ndtype: fp8\nproperties: {compiles: true}"
+    path = write(tmp_path, "widened", "no_backward", more)
+    append(path, OPERATOR + "widened = lambda x: x.to(torch.get_default_dtype()) * 2")
+    assert run(tasks.check, path).status == "passed"
+
+
 def test_a_cuda_graph_that_cannot_be_tried_passes_only_if_the_cpu_was_chosen(tmp_path, kernelgate):
     write(tmp_path, "double", "double", "properties: {cuda_graph: true}")
     done = kernelgate("check", "op.yaml", CUDA_VISIBLE_DEVICES="")

@@ -6,6 +6,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from types import FunctionType
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from torch import Tensor
@@ -16,7 +17,7 @@ from kernelgate.build import cache
 from kernelgate.problem.definition import Problem
 from kernelgate.problem.model_runner import BoundCall, ModelRunner
 from kernelgate.problem.strides import copy_into, has_strides
-from kernelgate.problem.tensors import digests, map_tensors, tensors_in
+from kernelgate.problem.tensors import computable, digests, map_tensors, tensors_in
 from kernelgate.problem.tracebacks import describe
 from kernelgate.record import Status, VerdictError
 from kernelgate.spec.given_inputs import is_free
@@ -170,6 +171,18 @@ def _copy(tensor: Tensor) -> Tensor:
     return tensor.detach().clone().requires_grad_(tensor.requires_grad)
 
 
+@contextmanager
+def _allclose_for_float8() -> Iterator[None]:
+    """opcheck finds changed arguments with `torch.allclose`, which cannot take float8."""
+    usual = torch.allclose
+
+    def allclose(a: Tensor, b: Tensor, *args: Any, **kwargs: Any) -> bool:
+        return usual(computable(a), computable(b), *args, **kwargs)
+
+    with patch.object(torch, "allclose", allclose):
+        yield
+
+
 def _check_custom_operators(bound: BoundCall) -> None:
     recorded, calls = _CallsWithAutograd(), _CustomCalls()
     with torch.set_grad_enabled(bool(bound.leaves)), recorded, calls:
@@ -177,7 +190,7 @@ def _check_custom_operators(bound: BoundCall) -> None:
     for operator, (args, kwargs) in calls.found.items():
         if operator.overloadpacket not in recorded.found:
             args, kwargs = map_tensors(Tensor.detach, (args, kwargs))
-        with torch.enable_grad():
+        with torch.enable_grad(), _allclose_for_float8():
             results = torch.library.opcheck(operator, args, kwargs, raise_exception=False)
         for test, error in results.items():
             if isinstance(error, Exception):
