@@ -54,12 +54,16 @@ def _other_values(runner: ModelRunner, problem: Problem) -> list[Tensor]:
     """Returns values for each input tensor, from another draw at the same sizes if possible."""
     draw, own = runner.draw, tensors_in(runner.inputs)
     variation = replace(draw.trial.variation, name=f"{draw.trial.variation.name} capture")
-    drawn = tensors_in(problem.draw(replace(draw.trial, variation=variation), draw.device).inputs)
+    second = problem.draw(replace(draw.trial, variation=variation), draw.device).inputs
+    drawn = tensors_in(second)
     if [one.shape for one in drawn] != [one.shape for one in own]:
         drawn = own
+    # A plan holds only for its indices. So may a number such as the longest sequence's length.
+    numbers = {name: one for name, one in runner.inputs.items() if isinstance(one, int | float)}
+    keeps_indices = runner.has_setup or any(second[name] != one for name, one in numbers.items())
 
     def choose(ours: Tensor, other: Tensor) -> Tensor:
-        if runner.has_setup and not ours.is_floating_point():  # the plan holds for these indices
+        if keeps_indices and not ours.is_floating_point():
             return ours.clone()
         same = digests({"": ours}) == digests({"": other})  # the caller gave fixed tensors
         return other / 2 if same and is_free(other) else other.clone()
