@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import NoReturn
 
 import torch
 from torch import Tensor, nn
@@ -10,9 +11,11 @@ from kernelgate.correctness.truth import Oracle
 from kernelgate.environment import Device
 from kernelgate.machine import require_room
 from kernelgate.problem.definition import Problem, Trial, TrialData, state_of
+from kernelgate.problem.model_runner import ModelRunner
 from kernelgate.problem.mutants import OUTPUT_FLAWS, Mutation, scale_error
 from kernelgate.problem.tensors import bits_of, computable, converted, tensors_in
 from kernelgate.record import CaseCheck
+from kernelgate.torch_errors import is_out_of_memory
 
 # A parameter has no effect if changing it moves no float64 output by this fraction of its size.
 _NO_EFFECT = 1e-9
@@ -95,6 +98,8 @@ def is_harmless(problem: Problem, flaw: Flaw, trial: Trial, device: Device) -> b
     Examples: ignoring a bias before a normalisation, or ignoring the old values of `out`.
     """
     kind, name = flaw.mutation.flaw, flaw.target
+    if kind == "ignored_input" and _is_untouched(problem, name, trial, device):
+        return True
     written = kind == "ignored_input" and name in problem.draw(trial, device).written
     if not (written or kind == "ignored_parameter") or problem.randomness:
         return False
@@ -118,6 +123,30 @@ def is_harmless(problem: Problem, flaw: Flaw, trial: Trial, device: Device) -> b
         torch.allclose(a, b, rtol=_NO_EFFECT, atol=_NO_EFFECT, equal_nan=True)
         for a, b in zip(*truths, strict=True)
     )
+
+
+def _is_untouched(problem: Problem, name: str, trial: Trial, device: Device) -> bool:
+    """Whether a spec's reference runs without this input, which then only fills a parameter."""
+    draw, runner = problem.draw(trial, device), ModelRunner(problem.reference)
+    if problem.is_problem_file or name in draw.written:
+        return False
+    runner.prepare(draw)
+    try:
+        runner.call_with(trial.seed, list((draw.inputs | {name: _Absent()}).values()))
+    except Exception as error:
+        if is_out_of_memory(error):
+            raise
+        return False
+    return True
+
+
+class _Absent:
+    """Stands for an input. Any use but passing it on raises."""
+
+    def _refuse(self, *other: object) -> NoReturn:
+        raise TypeError
+
+    __bool__ = __eq__ = __ne__ = _refuse
 
 
 def remedy(problem: Problem, flaw: Flaw, checks: Sequence[CaseCheck]) -> str:

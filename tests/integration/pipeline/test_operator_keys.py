@@ -179,3 +179,12 @@ def test_pytest_selects_cases_of_a_matrix_by_their_values(tmp_path, kernelgate):
     done = kernelgate("run", "op.yaml", "--device=cpu", "--json=r.json", "--", "-k", "m_7 and fp16")
     (result,) = json.loads(Path(tmp_path, "r.json").read_text())["results"]
     assert [case["name"] for case in result["cases"]] == ["sweep-m_7-n_4-fp16"], done.stdout
+
+
+@pytest.mark.parametrize(
+    ("result", "codes"), [("x * 2", []), ("x * 2 + (unread == 9)", ["misses_ignored_input"])]
+)
+def test_audit_leaves_out_an_input_that_the_reference_never_touches(tmp_path, result, codes):
+    path = write(tmp_path, "two", "two", f"inputs: {{x: {X}, unread: {X}}}")
+    record = tasks.audit([str(append(path, f"two = lambda x, unread: {result}"))], OPTIONS)
+    assert errors(record) == codes
