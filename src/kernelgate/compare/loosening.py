@@ -67,7 +67,7 @@ _AS_STRICT: dict[str, Rule] = {
     **dict.fromkeys(["suites", "scales", "views"], lambda old, new: set(old) <= set(new)),
     "size": lambda old, new: new * _MOST_RESIZED >= old,
     "generator": _covers,
-    **dict.fromkeys(["device", "judge", "setup"], lambda old, new: new in (old, None)),
+    **dict.fromkeys(["device", "setup"], lambda old, new: new in (old, None)),
     **dict.fromkeys(["requires", "requires of the spec"], lambda old, new: admits_all(new, old)),
     "raises": lambda old, new: set(new) <= set(old) and bool(new) == bool(old),
     "multiple_of": lambda old, new: old % new == 0,

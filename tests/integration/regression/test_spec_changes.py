@@ -331,6 +331,7 @@ def sweep(git):
         ("compiles: true, ", "", "op checks", "compiles went"),
         (", same_strides: true", "", "op checks", "same_strides went"),
         ("hooks.py:same", "hooks.py:unrelated", "op checks", "judge went from same"),
+        ("judge: hooks.py:same\n", "", "op checks", "judge went from same"),
         ("0.01", "0.02", "op tolerance", "relative_rms of output in float32 went from 0.01 to"),
         ("relative_rms: 0.01", "atol: 1", "op tolerance", "from 0.01 to no bound"),
     ],
@@ -360,7 +361,6 @@ def test_an_edit_of_the_code_that_a_judge_uses_needs_a_line(sweep, edit):
         {YAML: SWEEP.replace("m: [7, 83], n: [64, 128]", "n: [128, 64, 256], m: [83, 7]")},
         {YAML: SWEEP.replace("fp16", "float16").replace("sm80", "cuda").replace("n: 8", "n: 4")},
         {YAML: SWEEP.replace("  sweep:", "  shapes:").replace("0.01", "0.001")},
-        {YAML: SWEEP.replace("judge: hooks.py:same\n", "")},
     ],
 )
 def test_a_sweep_that_is_as_strict_needs_no_line(sweep, edit):
