@@ -7,7 +7,7 @@ is protected even before it has a rule here.
 
 import operator
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -16,6 +16,7 @@ from kernelgate.compare.specs import match
 from kernelgate.compare.tolerances import looser_tolerances
 from kernelgate.problem.domain import USUAL_SCALES
 from kernelgate.problem.expression import extent as extent_of
+from kernelgate.problem.expression import names_in, respelt
 from kernelgate.problem.fields import Section
 from kernelgate.problem.requirement import admits_all
 from kernelgate.spec import inherited
@@ -92,11 +93,10 @@ def loosenings(name: str, base: Spec, head: Spec, cases: Mapping[str, str]) -> I
 
 
 def _changes(base: Spec, old_label: str, head: Spec, label: str) -> Iterator[str]:
-    # Inputs are matched by name, and renamed ones by position.
-    before, after = list(base.inputs), list(head.inputs)
-    renamed = match(before, after, operator.eq, lambda a, b: before.index(a) == after.index(b))
-    old = _settings(base, base.cases[old_label], {was: now for now, was in renamed.items()})
-    new = _settings(head, head.cases[label], {})
+    before, after = base.cases[old_label], head.cases[label]
+    inputs, sizes = _renamed(base.inputs, head.inputs), _renamed(before.sizes, after.sizes)
+    old = _settings(base, before, inputs, sizes)
+    new = _settings(head, after, {}, {name: name for name in after.sizes})
     for (key, of), was in old.items():
         what, now = f"{key} of {of}" if of else key, new.get((key, of))
         holds: Rule = _AS_STRICT.get(key, operator.eq)
@@ -108,8 +108,17 @@ def _changes(base: Spec, old_label: str, head: Spec, label: str) -> Iterator[str
             yield f"{what} went from {_shown(was)} to {_shown(now)}"
 
 
-def _settings(spec: Spec, case: CaseSection, names: Mapping[str, str]) -> Settings:
-    """Returns all settings of a case, with the inputs renamed as `names` says.
+def _renamed(old: Iterable[str], new: Iterable[str]) -> dict[str, str]:
+    """Returns head's name for each of base's. A name that is gone is matched by its position."""
+    before, after = list(old), list(new)
+    found = match(before, after, operator.eq, lambda a, b: before.index(a) == after.index(b))
+    return {name: name for name in before} | {was: now for now, was in found.items()}
+
+
+def _settings(
+    spec: Spec, case: CaseSection, names: Mapping[str, str], of_sizes: Mapping[str, str]
+) -> Settings:
+    """Returns all settings of a case, with inputs renamed by `names` and sizes by `of_sizes`.
 
     A size is identified by where it is used, so renaming it changes nothing.
     """
@@ -124,7 +133,7 @@ def _settings(spec: Spec, case: CaseSection, names: Mapping[str, str]) -> Settin
         if isinstance(tensor, Scalar) and isinstance(tensor.value, str) and tensor.value in sizes:
             extents[name] = tensor.value
         elif isinstance(tensor, Scalar):
-            found["value", name] = _argument(tensor.value, sizes)
+            found["value", name] = _argument(tensor.value, of_sizes)
         else:
             found |= {(key, name): value for key, value in _input(spec, case, own_name, tensor)}
             extents |= {f"axis {i} of {name}": extent for i, extent in enumerate(tensor.shape)}
@@ -132,8 +141,8 @@ def _settings(spec: Spec, case: CaseSection, names: Mapping[str, str]) -> Settin
         if isinstance(value, str) and value in sizes:
             extents[name] = value
         else:
-            found["init", name] = _argument(value, sizes)
-    extents |= {name: name for name in case.sizes if name not in extents.values()}
+            found["init", name] = _argument(value, of_sizes)
+    extents |= {of_sizes[name]: name for name in case.sizes if name not in extents.values()}
     for place, extent in extents.items():
         found |= {(key, place): value for key, value in _extent(spec, case, extent, sizes)}
     found |= {("generator", name): one for name, one in (spec.state | case.state).items() if one}
@@ -147,14 +156,26 @@ def _settings(spec: Spec, case: CaseSection, names: Mapping[str, str]) -> Settin
     with suppress(ValueError):
         counts = vars(inherited.work_counts(spec, sized))
         found |= {("work", key): count for key, count in counts.items() if count}
-    return found
+    return {
+        (key, of): _respelt(value, of_sizes) if key in ("generator", "expression") else value
+        for (key, of), value in found.items()
+    }
 
 
-def _argument(value: Any, sizes: Mapping[str, int]) -> Any:
-    """An expression is taken at fixed sizes, so that resizing a case does not change it."""
-    with suppress(ValueError):
-        return with_sizes(value, dict.fromkeys(sizes, 4096) if isinstance(value, str) else sizes)
-    return value
+def _argument(value: Any, of_sizes: Mapping[str, str]) -> Any:
+    """An expression counts by its text, so that resizing a case does not change it."""
+    if isinstance(value, list | tuple):
+        return tuple(_argument(item, of_sizes) for item in value)
+    if isinstance(value, str) and names_in(value, of_sizes):
+        return respelt(value, of_sizes)
+    return with_sizes(value, {})
+
+
+def _respelt(value: Any, of_sizes: Mapping[str, str]) -> Any:
+    if isinstance(value, Section):
+        own = {key: _respelt(one, of_sizes) for key, one in value if key != "python"}
+        return value.model_copy(update=own)
+    return respelt(value, of_sizes) if isinstance(value, str) else value
 
 
 def _input(spec: Spec, case: CaseSection, name: str, tensor: Input) -> Iterator[tuple[str, Any]]:
@@ -189,7 +210,7 @@ def _extent(
 
 def _shown(value: object) -> str:
     if isinstance(value, Section):
-        return _shown(value.model_dump(exclude_none=True))
+        return _shown(value.model_dump(exclude_none=True, warnings=False))
     plain = str(list(value) if isinstance(value, tuple) else value).replace("'", "")
     return {"True": "true", "False": "false", "None": "none"}.get(plain, plain[:100])
 

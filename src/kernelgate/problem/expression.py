@@ -6,6 +6,7 @@ import math
 import operator
 import re
 from collections.abc import Callable, Collection, Mapping
+from copy import deepcopy
 from functools import lru_cache
 from typing import Any
 
@@ -74,6 +75,16 @@ def evaluate(text: str, sizes: Mapping[str, int]) -> float:
     except TypeError:
         cause = "a function has the wrong number of arguments"
     raise ValueError(f"`{text}` has no value{_given(names, sizes)}: {cause}")
+
+
+def respelt(text: str, names: Mapping[str, str]) -> str:
+    """Returns the expression with the usual spacing, and with its sizes renamed as `names` says."""
+    if text in names:
+        return names[text]
+    tree = deepcopy(parse(text)[0])
+    for node in (node for node in ast.walk(tree) if isinstance(node, ast.Name)):
+        node.id = names.get(node.id, node.id)
+    return ast.unparse(tree)
 
 
 def number(value: float | str, sizes: Mapping[str, int]) -> float:

@@ -325,6 +325,7 @@ def sweep(git):
         ("2 * n]", "n // 2 * 4]", "op checks", "expression of axis 1 of x"),
         ("shortest: 0", "shortest: 2", "op checks", "generator of starts"),
         ("n ** -0.5", "0", "op checks", "value of scale"),
+        ("n ** -0.5", "m ** -0.5", "op checks", "value of scale went from n ** (-0.5) to m"),
         ("sm80", "sm90", "op checks", "requires went from [sm80] to [sm90]"),
         ("sm80", "sm80a", "op checks", "requires went"),
         ("cuda_graph: true, ", "", "op checks", "cuda_graph went from true to false"),
@@ -365,3 +366,11 @@ def test_an_edit_of_the_code_that_a_judge_uses_needs_a_line(sweep, edit):
 )
 def test_a_sweep_that_is_as_strict_needs_no_line(sweep, edit):
     assert compared(sweep, edit)[0] == {}
+
+
+@pytest.mark.parametrize(("old", "new"), [("dim", "width"), (" * ", "*"), ("dim: 32", "dim: 64")])
+def test_renaming_respacing_or_resizing_changes_no_expression(git, old, new):
+    inputs = "  z: {shape: [2 * dim], randint: {high: 3 * dim}}\n  tile: [dim, 2]\noutputs: ["
+    spec = edited("outputs: [", inputs, "width: dim", "size: 4 * dim")
+    git.commit({YAML: spec})
+    assert compared(git, {YAML: spec.replace(old, new)})[0] == {}
