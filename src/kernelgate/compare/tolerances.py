@@ -74,9 +74,11 @@ def _dtypes(base: Spec, head: Spec) -> Iterable[str]:
     found = ["float32"]
     for case in base.cases.values():
         inputs = inherited.tensors(base, case).values()
+        values = (base.init | case.init | inherited.scalars(base, case)).values()
         found += [
             case.dtype or base.dtype or "float32",
             *(one.dtype for one in inputs if one.dtype),
+            *(one["dtype"] for one in values if isinstance(one, dict) and "dtype" in one),
         ]
     found = [kind for kind in dict.fromkeys(found) if torch_dtype(kind).is_floating_point]
     for spec in (base, head):

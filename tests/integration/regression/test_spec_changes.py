@@ -374,3 +374,10 @@ def test_renaming_respacing_or_resizing_changes_no_expression(git, old, new):
     spec = edited("outputs: [", inputs, "width: dim", "size: 4 * dim")
     git.commit({YAML: spec})
     assert compared(git, {YAML: spec.replace(old, new)})[0] == {}
+
+
+def test_a_tolerance_is_also_compared_in_a_dtype_that_is_an_argument(git):
+    spec = edited("eps: 0.001", "out_dtype: {dtype: bf16}")
+    git.commit({YAML: spec})
+    found = compared(git, {YAML: spec.replace("atol: 1e-4, ", "")})[0]
+    assert "atol of first in bfloat16 went from 0.0001 to 0.01" in found["op tolerance"]
