@@ -20,7 +20,7 @@ from kernelgate.problem.fields import (
 )
 from kernelgate.problem.tensors import converted
 from kernelgate.spec.document import Place
-from kernelgate.spec.values import Scalar
+from kernelgate.spec.values import Scalar, ShortForm
 
 
 class Distribution(Section):
@@ -196,7 +196,5 @@ def _kind(given: Any) -> str:
 AnyInput = Annotated[
     Annotated[Input, Tag("[tensor]")] | Annotated[Scalar, Tag("[value]")],
     Discriminator(_kind),
-    BeforeValidator(
-        _with_value_key, json_schema_input_type=Input | Scalar | float | bool | str | None
-    ),
+    BeforeValidator(_with_value_key, json_schema_input_type=Input | Scalar | ShortForm),
 ]

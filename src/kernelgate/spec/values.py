@@ -4,10 +4,10 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Annotated, Any
 
-from pydantic import AfterValidator
+from pydantic import BeforeValidator
 
 from kernelgate.problem.expression import evaluate, names_in
-from kernelgate.problem.fields import Section, dtype_name, torch_dtype
+from kernelgate.problem.fields import Dtype, Section, dtype_name, torch_dtype
 from kernelgate.spec.document import Place
 
 
@@ -21,7 +21,20 @@ def _argument(value: Any) -> Any:
     return value
 
 
-Argument = Annotated[Any, AfterValidator(_argument)]
+class DtypeArgument(Section):
+    dtype: Dtype
+
+
+class LiteralArgument(Section):
+    literal: Any
+    """It is passed as it is written."""
+
+
+# These two tell the JSON Schema what an argument may be. The first needs no key `value`.
+ShortForm = float | bool | str | list[Any] | LiteralArgument | None
+Argument = Annotated[
+    Any, BeforeValidator(_argument, json_schema_input_type=ShortForm | DtypeArgument)
+]
 
 
 class Scalar(Section):

@@ -162,3 +162,21 @@ def test_the_manuals_examples_are_valid_and_fit_the_json_schema(tmp_path):
     jsonschema.validate(
         document.value, json.loads((bundled.ROOT / "specs/schema.json").read_text())
     )
+
+
+@pytest.mark.parametrize(
+    ("value", "valid"),
+    [
+        ("{literal: relu}", True),
+        ("[128, n]", True),
+        ("{value: {dtype: bf16}}", True),
+        ("{value: {literal: {a: 1}}}", True),
+        ("{literl: relu}", False),
+        ("{value: {dtpe: bf16}}", False),
+        ("{value: {dtype: bf61}}", False),
+    ],
+)
+def test_the_json_schema_knows_the_forms_of_a_value(tmp_path, value, valid):
+    document = Document.read(write(tmp_path, "double", "double", f"inputs: {{x: {X}, a: {value}}}"))
+    schema = json.loads((bundled.ROOT / "specs/schema.json").read_text())
+    assert jsonschema.Draft202012Validator(schema).is_valid(document.value) == valid
