@@ -154,3 +154,12 @@ def test_a_module_may_have_float8_weights():
     check(Scale(1), Scale(1), torch.randn(4, 9))
     with pytest.raises(AssertionError, match="wrong_value"):
         check(Scale(2), Scale(1), torch.randn(4, 9))
+
+
+@pytest.mark.parametrize("x", [torch.randn(3), {"shape": [3], "normal": {}}])
+def test_a_matrix_refuses_a_dtype_that_is_also_an_argument(x):
+    def cast(x, dtype):
+        return x.to(dtype)
+
+    with pytest.raises(kernelgate.InputError, match="both the case's and an argument"):
+        check(cast, cast, {"x": x, "dtype": torch.float32}, matrix={"dtype": [torch.half]})

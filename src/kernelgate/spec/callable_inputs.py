@@ -13,6 +13,7 @@ from kernelgate.errors import InputError, unknown
 from kernelgate.problem.definition import seed_everything
 from kernelgate.problem.pyfile import as_input_error
 from kernelgate.spec.given_inputs import extents_of
+from kernelgate.spec.matrix import TWO_DTYPES
 
 
 class CallableInputs:
@@ -66,6 +67,8 @@ class CallableInputs:
         key = (dict(sizes), seed) if callable(self._given) else ()
         if self._latest[0] != key:
             self._latest = key, self._named(self._call(keywords, sizes, seed))
+        if "dtype" in values and "dtype" in self._latest[1] and not self.takes_dtype:
+            raise InputError(f"matrix: {TWO_DTYPES}, or let an `inputs` function take `dtype`")
         replaced = {n: values[n] for n in values if n not in keywords and n != "dtype"}
         for name in replaced.keys() - self._latest[1].keys():
             cause = unknown("input, size or argument of `inputs`", name, self._latest[1])

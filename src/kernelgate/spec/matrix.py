@@ -20,6 +20,7 @@ from kernelgate.spec.values import Argument, Scalar, size_names
 
 MOST_COMBINATIONS = 10_000
 _MOST_CASES = 50_000
+TWO_DTYPES = "`dtype` is both the case's and an argument. Write a case for each dtype instead"
 
 _VALUES: dict[str, TypeAdapter[Any]] = {
     "dtype": TypeAdapter(Dtype),
@@ -106,6 +107,8 @@ def _axis(document: Document, spec: Spec, name: str, written: str) -> Iterator[l
     case, keys = spec.cases[name], [key.strip() for key in written.split(",")]
     at: Place = ("cases", name, "matrix", written)
     sections = {key: _section(spec, case, key) for key in keys}
+    if "dtype" in keys and "dtype" in (*spec.inputs, *spec.init, *case.init):
+        raise document.error(at, TWO_DTYPES)
     for key, section in sections.items():
         if case.dtype if section == "dtype" else key in getattr(case, section):
             raise document.error(at, f"the case also sets `{key}` outside its matrix")
