@@ -163,3 +163,22 @@ def test_a_matrix_refuses_a_dtype_that_is_also_an_argument(x):
 
     with pytest.raises(kernelgate.InputError, match="both the case's and an argument"):
         check(cast, cast, {"x": x, "dtype": torch.float32}, matrix={"dtype": [torch.half]})
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"inputs": (torch.randn(3, 9), 1)},
+        {"inputs": scores, "sizes": SIZES},
+        {"inputs": {"x": X, "k": 1}, "sizes": SIZES},
+    ],
+)
+def test_a_matrix_sweeps_an_input_that_is_a_whole_number(options):
+    seen = set()
+
+    def times(x, k):
+        seen.add(k)
+        return x * k
+
+    check(times, times, **options, matrix={"k": [2, 4]}, trials=1)
+    assert seen == {2, 4}

@@ -6,12 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from kernelgate.errors import InputError
+from kernelgate.problem.arguments import parameters_of
 from kernelgate.problem.tolerance import Tolerance
 from kernelgate.spec.document import Document, Place
 from kernelgate.spec.generators import Generator
 from kernelgate.spec.inherited import sizes_of
 from kernelgate.spec.schema import DomainSection, Properties, Spec
 from kernelgate.spec.validation import validate
+from kernelgate.spec.values import size_names
 
 CASE = "default"
 
@@ -60,7 +62,7 @@ def declares_inputs(given: object) -> bool:
 def first_combination(options: Mapping[str, Any]) -> tuple[dict[str, int], dict[str, Any]]:
     """Returns the sizes of the first case, and its other values from `matrix`."""
     columns, sizes = _columns(options), _written_sizes(options)
-    sizes |= {key: own[0] for key, own in columns.items() if _are_sizes(own)}
+    sizes |= {key: columns[key][0] for key in _swept_sizes(options)}
     try:
         return sizes_of(sizes), {key: own[0] for key, own in columns.items() if key not in sizes}
     except ValueError as error:
@@ -79,7 +81,7 @@ def spec_of(
     sizes, jitter, columns = _written_sizes(options), options.get("jitter", {}), _columns(options)
     sections = {name: section(options, name) for name in _SECTIONS}
     free = [name for name, size in sizes.items() if not isinstance(size, str)]
-    free += [key for key, own in columns.items() if _are_sizes(own)]
+    free += _swept_sizes(options)
     own = jitter if isinstance(jitter, Mapping) else dict.fromkeys(free, jitter)
     properties = sections["properties"]
     properties.setdefault("differentiable", gradients)
@@ -153,8 +155,28 @@ def _columns(options: Mapping[str, Any]) -> dict[str, Sequence[Any]]:
     return columns
 
 
-def _are_sizes(values: Sequence[Any]) -> bool:
-    return all(type(value) is int and value >= 0 for value in values)
+def _swept_sizes(options: Mapping[str, Any]) -> list[str]:
+    """Returns the keys of `matrix` that hold whole numbers, and that something takes as a size."""
+    given, columns = options.get("inputs"), _columns(options)
+    texts = [*_texts(options.get("init")), *_texts(options.get("sizes"))]
+    texts += _texts(given) if declares_inputs(given) else []
+    asked = parameters_of(given) if callable(given) else {}
+    takes_any = any(one.kind is one.VAR_KEYWORD for one in asked.values())
+    arguments = {*_mapping(options, "init"), *(given if isinstance(given, Mapping) else ())}
+    named = {*asked, *size_names(texts, dict.fromkeys(columns, 0))}
+    return [
+        key
+        for key, own in columns.items()
+        if all(type(value) is int and value >= 0 for value in own)
+        if key in named or (key not in arguments and (takes_any or declares_inputs(given)))
+    ]
+
+
+def _texts(value: object) -> list[str]:
+    items = list(value.values()) if isinstance(value, Mapping) else value
+    if isinstance(items, list | tuple):
+        return [text for item in items for text in _texts(item)]
+    return [value] if isinstance(value, str) else []
 
 
 def _as_literals(written: str, rows: Sequence[Any], literal: Sequence[str]) -> list[Any]:
