@@ -183,11 +183,17 @@ class Pipeline:
         elif not parts:
             unchecked = warn("not_checked", "no case was run")
             parts.append(Verdict(status=Status.NOT_RUN, findings=(unchecked,)))
-        trials = [trial for check in self._checks.values() for trial in check.trials]
+        # A judge stops at its first failure, so only a case that passed shows what it compares.
+        trials = [
+            trial
+            for check in self._checks.values()
+            if not self.problem.cases[check.name].raises
+            and (check.status is Status.PASSED or not self.problem.judge)
+            for trial in check.trials
+        ]
         outputs = [output for trial in trials for output in trial.outputs]
-        unused = (
-            self.problem.unused_settings(outputs) if outputs and not self.settings.dtype else []
-        )
+        known = bool(trials if self.problem.judge else outputs) and not self.settings.dtype
+        unused = self.problem.unused_settings(outputs) if known else []
         parts.append(Verdict(status=Status.NOT_RUN, findings=(*unused, *self.pool.warnings)))
         return Result(
             **dict(overall(parts)),

@@ -104,7 +104,7 @@ def _tolerances(spec: Spec, checked: Sequence[OutputCheck]) -> Iterator[Complain
         inputs = tensors(spec, case).values()
         named = [case.dtype or spec.dtype, *(input_dtype(spec, case, one) for one in inputs)]
         known |= {dtype for dtype in named if dtype and torch_dtype(dtype).is_floating_point}
-    only_integers = all(is_integer(torch_dtype(dtype)) for dtype in output_dtypes)
+    only_integers = bool(checked) and all(is_integer(torch_dtype(dtype)) for dtype in output_dtypes)
     for at, tolerance in written.items():
         # An `atol` of 1 or more that integer outputs ignore is refused in `correctness.naming`, as
         # its author expects them to be allowed to differ. The others only get a warning.
@@ -114,10 +114,11 @@ def _tolerances(spec: Spec, checked: Sequence[OutputCheck]) -> Iterator[Complain
         for keys, section in tolerance.sections():
             for dtype in (dtype for dtype in section.dtypes if dtype not in known):
                 yield (*at, *keys, "dtypes", dtype), f"no output is {dtype}"
+        if not checked and (tolerance.allows_error or tolerance.bounds_elements):
+            yield at, "the judge never calls `close`"
         for name in tolerance.outputs.keys() - names if spec.judge else ():
-            yield (
-                (*at, "outputs", name),
-                f"the judge compares no `{name}`; pass the name to `close`",
-            )
+            if not name.startswith("grad_"):  # gradients are compared without the judge
+                cause = f"the judge compares no `{name}`; pass the name to `close`"
+                yield (*at, "outputs", name), cause
         if tolerance.allow_reference_error and spec.properties.stochastic:
             yield (*at, "allow_reference_error"), "the reference's random values differ"

@@ -185,3 +185,19 @@ def test_a_tolerance_that_the_judge_never_uses_gets_a_warning(tmp_path):
     more = TOPK + "judge: values_only\ntolerance: {outputs: {output1: {steps: 1}}}"
     (finding,) = check(tmp_path, "topk", "topk_ok", more).findings
     assert (finding.code, finding.line) == ("unused_setting", 5)
+
+
+def test_a_tolerance_gets_a_warning_if_the_judge_never_calls_close(tmp_path):
+    (tmp_path / "own.py").write_text("def near(got, truth): return (got - truth).abs().max() < 1")
+    more = "tolerance: {atol: 1e-6}\njudge: own.py:near"
+    (finding,) = check(tmp_path, "double", "double", more).findings
+    assert (finding.code, finding.line) == ("unused_setting", 1)
+    assert "never calls `close`" in finding.message
+
+
+def test_a_tolerance_is_not_called_unused_because_the_judge_stopped_early(tmp_path):
+    (tmp_path / "own.py").write_text("def each(got, truth, close): [*map(close, got, truth)]")
+    more = STEPS.replace("}}}", "}, scale: {rtol: 1e-3}}}") + "\njudge: own.py:each"
+    assert [one.code for one in check(tmp_path, "quant", "quant_bad", more).findings] == [
+        "wrong_value"
+    ]
