@@ -3,12 +3,14 @@
 A setting is an error if it promises a check that would not be made. The others get a warning.
 """
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 
 from torch import Tensor
 
 from kernelgate.problem.expression import names_in
 from kernelgate.problem.fields import torch_dtype
+from kernelgate.problem.symbol import file_of
 from kernelgate.problem.tensors import main_dtype
 from kernelgate.problem.tolerance import is_integer
 from kernelgate.record import Finding, OutputCheck
@@ -22,6 +24,7 @@ from kernelgate.spec.inherited import (
     work_values,
 )
 from kernelgate.spec.schema import Spec
+from kernelgate.spec.sources import Sources
 from kernelgate.spec.values import size_names
 
 
@@ -51,10 +54,10 @@ def refused_for_draw(
 
 
 def unused_settings(
-    document: Document, spec: Spec, checked: Sequence[OutputCheck]
+    document: Document, spec: Spec, sources: Sources, checked: Sequence[OutputCheck]
 ) -> list[Finding]:
     """Returns the warnings. `checked` has the outputs and gradients that were compared."""
-    unused = (*_rivals(spec), *_sizes(spec), *_tolerances(spec, checked))
+    unused = (*_rivals(spec), *_sizes(spec, sources), *_tolerances(spec, checked))
     found = dict.fromkeys((document.written(place), cause) for place, cause in unused)
     return [
         Finding(
@@ -77,15 +80,19 @@ def _rivals(spec: Spec) -> Iterator[Complaint]:
             yield ("rivals", name), "no timed case has it among its `baselines`"
 
 
-def _sizes(spec: Spec) -> Iterator[Complaint]:
+def _sizes(spec: Spec, sources: Sources) -> Iterator[Complaint]:
     """Yields the sizes that no case uses. Cases may share sizes through a YAML anchor."""
-    used: set[str] = set()
+    used, functions = set[str](), {spec.setup, spec.judge}
     for case in spec.cases.values():
         generators = [*tensors(spec, case).values(), *(spec.state | case.state).values()]
-        if spec.setup or spec.judge or any(one and one.python for one in generators):
-            used |= case.sizes.keys()
+        functions |= {one.python for one in generators if one}
         used |= size_names([text for _, text in expressions(spec, case)], case.sizes)
         used |= {size for text in work_formulas(spec, case).values() for size in names_in(text)}
+    # A function may ask for a size by name. A set-up is not imported here, so the text is searched.
+    for file in {file_of(sources.symbol(text, ())) for text in functions if text}:
+        if file is None:
+            return
+        used |= set(re.findall(r"\w+", file.read_text(errors="replace")))
     for name, case in spec.cases.items():
         for size in (size for size in case.sizes if size not in used):
             used.add(size)

@@ -143,7 +143,7 @@ class _Loader:
             },
             lines={key: document.line((key,)) for key, value in spec if value},
             error_at_key=document.error,
-            unused_settings=partial(unused_settings, document, spec),
+            unused_settings=partial(unused_settings, document, spec, sources),
         )
 
     def _candidate(self) -> Candidate | None:

@@ -201,3 +201,10 @@ def test_a_tolerance_is_not_called_unused_because_the_judge_stopped_early(tmp_pa
     assert [one.code for one in check(tmp_path, "quant", "quant_bad", more).findings] == [
         "wrong_value"
     ]
+
+
+def test_a_misspelt_key_of_a_matrix_gets_a_warning_beside_a_judge(tmp_path):
+    (tmp_path / "own.py").write_text("def same(got, truth, close, rows): close(got, truth)")
+    more = "judge: own.py:same\ncases: {a: {sizes: {m: 2, n: 2, rows: 1}, matrix: {sofcap: [0]}}}"
+    (finding,) = check(tmp_path, "double", "double", more).findings
+    assert (finding.code, "sofcap" in finding.message) == ("unused_setting", True)
