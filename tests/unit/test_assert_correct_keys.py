@@ -111,10 +111,74 @@ def test_an_unmet_requirement_is_a_skip_and_no_pass():
         ({"sizes": {"m": "2 * k", "n": 2}}, "unknown size `k`"),
         ({"sizes": SIZES, "judge": "same"}, "judge: must be a function"),
         ({"sizes": SIZES, "judge": lambda y: None}, "judge: unknown argument `y`"),
-        ({"sizes": SIZES, "setup": lambda x: None}, "must return the function to call"),
+        ({"sizes": SIZES, "setup": lambda candidate: None}, "must return the function to call"),
         ({"sizes": SIZES, "may_overwrite": "y"}, "unknown input `y`"),
     ],
 )
 def test_a_bad_keyword_is_an_input_error(options, words):
     with pytest.raises(kernelgate.InputError, match=words):
         check(ops.double, ops.double, matrix, **options)
+
+
+@pytest.mark.parametrize(
+    ("judge", "words"),
+    [
+        (lambda got, truth: (got[0] - truth[0]).abs().max(), "must return True, False or nothing"),
+        (lambda got, truth, close: close(got, truth), "takes one pair of tensors"),
+    ],
+)
+def test_a_judge_that_gives_no_verdict_is_an_input_error(judge, words):
+    with pytest.raises(kernelgate.InputError, match=words):
+        check(lambda x: (x * 3, x), lambda x: (x * 2, x), torch.randn(9), judge=judge)
+
+
+def test_a_setup_must_take_the_candidate_or_be_it():
+    def setup():
+        return ops.double
+
+    with pytest.raises(kernelgate.InputError, match="no parameter `candidate`"):
+        check(lambda x: x * 3, ops.double, torch.randn(9), setup=setup)
+    check(setup, ops.double, torch.randn(9), setup=setup)
+
+
+def test_a_module_may_have_float8_weights():
+    class Scale(torch.nn.Module):
+        def __init__(self, factor):
+            super().__init__()
+            self.factor, weight = factor, torch.randn(9).to(torch.float8_e4m3fn)
+            self.weight = torch.nn.Parameter(weight, requires_grad=False)
+
+        def forward(self, x):
+            return x * self.weight.to(x.dtype) * self.factor
+
+    check(Scale(1), Scale(1), torch.randn(4, 9))
+    with pytest.raises(AssertionError, match="wrong_value"):
+        check(Scale(2), Scale(1), torch.randn(4, 9))
+
+
+@pytest.mark.parametrize("x", [torch.randn(3), {"shape": [3], "normal": {}}])
+def test_a_matrix_refuses_a_dtype_that_is_also_an_argument(x):
+    def cast(x, dtype):
+        return x.to(dtype)
+
+    with pytest.raises(kernelgate.InputError, match="both the case's and an argument"):
+        check(cast, cast, {"x": x, "dtype": torch.float32}, matrix={"dtype": [torch.half]})
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"inputs": (torch.randn(3, 9), 1)},
+        {"inputs": scores, "sizes": SIZES},
+        {"inputs": {"x": X, "k": 1}, "sizes": SIZES},
+    ],
+)
+def test_a_matrix_sweeps_an_input_that_is_a_whole_number(options):
+    seen = set()
+
+    def times(x, k):
+        seen.add(k)
+        return x * k
+
+    check(times, times, **options, matrix={"k": [2, 4]}, trials=1)
+    assert seen == {2, 4}

@@ -29,6 +29,24 @@ def custom_bad(x: torch.Tensor) -> torch.Tensor:
     return x * 2
 
 custom_bad.register_fake(lambda x: x.new_empty(x.size(0)))
+
+@torch.library.custom_op("serving::no_backward", mutates_args=())
+def no_backward(x: torch.Tensor) -> torch.Tensor:
+    return x.float() * 2
+
+no_backward.register_fake(lambda x: torch.empty_like(x, dtype=torch.float32))
+
+class Wrapping(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        return no_backward(x)
+
+    @staticmethod
+    def backward(ctx, grad):
+        return no_backward(grad)
+
+def wrapping_ok(x):
+    return Wrapping.apply(x)
 """
 SKIPPING = """
 CALLS = []
@@ -131,6 +149,7 @@ def test_an_audit_exposes_a_lax_judge_or_norm(tmp_path, reference, more, missed,
     ("candidate", "more", "codes"),
     [
         ("custom_ok", ", differentiable: [x]", []),
+        ("wrapping_ok", ", differentiable: [x]", []),
         ("custom_bad", "", ["opcheck", "fails_compiled"]),
         ("branching_bad", "", ["exception", "fails_compiled"]),
     ],
@@ -138,6 +157,13 @@ def test_an_audit_exposes_a_lax_judge_or_norm(tmp_path, reference, more, missed,
 def test_compiles(tmp_path, candidate, more, codes):
     path = write(tmp_path, "double", candidate, f"trials: 1\nproperties: {{compiles: true{more}}}")
     assert errors(run(tasks.check, append(path, OPERATOR))) == codes
+
+
+def test_a_custom_operator_on_float8_passes_opcheck(tmp_path):
+    more = "trials: 1\ndtype: fp8\nproperties: {compiles: true}"
+    path = write(tmp_path, "widened", "no_backward", more)
+    append(path, OPERATOR + "widened = lambda x: x.to(torch.get_default_dtype()) * 2")
+    assert run(tasks.check, path).status == "passed"
 
 
 def test_a_cuda_graph_that_cannot_be_tried_passes_only_if_the_cpu_was_chosen(tmp_path, kernelgate):
@@ -153,3 +179,12 @@ def test_pytest_selects_cases_of_a_matrix_by_their_values(tmp_path, kernelgate):
     done = kernelgate("run", "op.yaml", "--device=cpu", "--json=r.json", "--", "-k", "m_7 and fp16")
     (result,) = json.loads(Path(tmp_path, "r.json").read_text())["results"]
     assert [case["name"] for case in result["cases"]] == ["sweep-m_7-n_4-fp16"], done.stdout
+
+
+@pytest.mark.parametrize(
+    ("result", "codes"), [("x * 2", []), ("x * 2 + (unread == 9)", ["misses_ignored_input"])]
+)
+def test_audit_leaves_out_an_input_that_the_reference_never_touches(tmp_path, result, codes):
+    path = write(tmp_path, "two", "two", f"inputs: {{x: {X}, unread: {X}}}")
+    record = tasks.audit([str(append(path, f"two = lambda x, unread: {result}"))], OPTIONS)
+    assert errors(record) == codes

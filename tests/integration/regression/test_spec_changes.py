@@ -325,12 +325,14 @@ def sweep(git):
         ("2 * n]", "n // 2 * 4]", "op checks", "expression of axis 1 of x"),
         ("shortest: 0", "shortest: 2", "op checks", "generator of starts"),
         ("n ** -0.5", "0", "op checks", "value of scale"),
+        ("n ** -0.5", "m ** -0.5", "op checks", "value of scale went from n ** (-0.5) to m"),
         ("sm80", "sm90", "op checks", "requires went from [sm80] to [sm90]"),
         ("sm80", "sm80a", "op checks", "requires went"),
         ("cuda_graph: true, ", "", "op checks", "cuda_graph went from true to false"),
         ("compiles: true, ", "", "op checks", "compiles went"),
         (", same_strides: true", "", "op checks", "same_strides went"),
         ("hooks.py:same", "hooks.py:unrelated", "op checks", "judge went from same"),
+        ("judge: hooks.py:same\n", "", "op checks", "judge went from same"),
         ("0.01", "0.02", "op tolerance", "relative_rms of output in float32 went from 0.01 to"),
         ("relative_rms: 0.01", "atol: 1", "op tolerance", "from 0.01 to no bound"),
     ],
@@ -360,8 +362,22 @@ def test_an_edit_of_the_code_that_a_judge_uses_needs_a_line(sweep, edit):
         {YAML: SWEEP.replace("m: [7, 83], n: [64, 128]", "n: [128, 64, 256], m: [83, 7]")},
         {YAML: SWEEP.replace("fp16", "float16").replace("sm80", "cuda").replace("n: 8", "n: 4")},
         {YAML: SWEEP.replace("  sweep:", "  shapes:").replace("0.01", "0.001")},
-        {YAML: SWEEP.replace("judge: hooks.py:same\n", "")},
     ],
 )
 def test_a_sweep_that_is_as_strict_needs_no_line(sweep, edit):
     assert compared(sweep, edit)[0] == {}
+
+
+@pytest.mark.parametrize(("old", "new"), [("dim", "width"), (" * ", "*"), ("dim: 32", "dim: 64")])
+def test_renaming_respacing_or_resizing_changes_no_expression(git, old, new):
+    inputs = "  z: {shape: [2 * dim], randint: {high: 3 * dim}}\n  tile: [dim, 2]\noutputs: ["
+    spec = edited("outputs: [", inputs, "width: dim", "size: 4 * dim")
+    git.commit({YAML: spec})
+    assert compared(git, {YAML: spec.replace(old, new)})[0] == {}
+
+
+def test_a_tolerance_is_also_compared_in_a_dtype_that_is_an_argument(git):
+    spec = edited("eps: 0.001", "out_dtype: {dtype: bf16}")
+    git.commit({YAML: spec})
+    found = compared(git, {YAML: spec.replace("atol: 1e-4, ", "")})[0]
+    assert "atol of first in bfloat16 went from 0.0001 to 0.01" in found["op tolerance"]

@@ -193,3 +193,26 @@ def test_a_scale_probe_names_its_inputs_together(tmp_path):
 
     record = kernelgate.check(write(tmp_path, "decay", None, DECAY), clamping, device="cpu", seed=1)
     assert record.findings[1].message.endswith("x, gate and beta were multiplied by 128")
+
+
+def test_a_tolerance_gets_a_warning_if_the_judge_never_calls_close(tmp_path):
+    (tmp_path / "own.py").write_text("def near(got, truth): return (got - truth).abs().max() < 1")
+    more = "tolerance: {atol: 1e-6}\njudge: own.py:near"
+    (finding,) = check(tmp_path, "double", "double", more).findings
+    assert (finding.code, finding.line) == ("unused_setting", 1)
+    assert "never calls `close`" in finding.message
+
+
+def test_a_tolerance_is_not_called_unused_because_the_judge_stopped_early(tmp_path):
+    (tmp_path / "own.py").write_text("def each(got, truth, close): [*map(close, got, truth)]")
+    more = STEPS.replace("}}}", "}, scale: {rtol: 1e-3}}}") + "\njudge: own.py:each"
+    assert [one.code for one in check(tmp_path, "quant", "quant_bad", more).findings] == [
+        "wrong_value"
+    ]
+
+
+def test_a_misspelt_key_of_a_matrix_gets_a_warning_beside_a_judge(tmp_path):
+    (tmp_path / "own.py").write_text("def same(got, truth, close, rows): close(got, truth)")
+    more = "judge: own.py:same\ncases: {a: {sizes: {m: 2, n: 2, rows: 1}, matrix: {sofcap: [0]}}}"
+    (finding,) = check(tmp_path, "double", "double", more).findings
+    assert (finding.code, "sofcap" in finding.message) == ("unused_setting", True)

@@ -6,16 +6,18 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from types import FunctionType
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 
 from kernelgate._torch_compat import OpOverload, TorchDispatchMode
 from kernelgate.build import cache
 from kernelgate.problem.definition import Problem, TrialData
 from kernelgate.problem.model_runner import BoundCall, ModelRunner
 from kernelgate.problem.strides import copy_into, has_strides
-from kernelgate.problem.tensors import digests, map_tensors, tensors_in
+from kernelgate.problem.tensors import computable, digests, map_tensors, tensors_in
 from kernelgate.problem.tracebacks import describe
 from kernelgate.record import Status, VerdictError
 from kernelgate.spec.given_inputs import is_free
@@ -53,12 +55,16 @@ def values_for_capture(problem: Problem, draw: TrialData, has_setup: bool) -> li
     """Returns values for each input tensor, from another draw at the same sizes if possible."""
     own = tensors_in(draw.inputs)
     variation = replace(draw.trial.variation, name=f"{draw.trial.variation.name} capture")
-    drawn = tensors_in(problem.draw(replace(draw.trial, variation=variation), draw.device).inputs)
+    second = problem.draw(replace(draw.trial, variation=variation), draw.device).inputs
+    drawn = tensors_in(second)
     if [one.shape for one in drawn] != [one.shape for one in own]:
         drawn = own
+    # A plan holds only for its indices. So may a number such as the longest sequence's length.
+    numbers = {name: one for name, one in draw.inputs.items() if isinstance(one, int | float)}
+    keeps_indices = has_setup or any(second[name] != one for name, one in numbers.items())
 
     def choose(ours: Tensor, other: Tensor) -> Tensor:
-        if has_setup and not ours.is_floating_point():  # the plan holds for these indices
+        if keeps_indices and not ours.is_floating_point():
             return ours.clone()
         same = digests({"": ours}) == digests({"": other})  # the caller gave fixed tensors
         return other / 2 if same and is_free(other) else other.clone()
@@ -148,15 +154,48 @@ class _CustomCalls(TorchDispatchMode):
         return func(*args, **(kwargs or {}))
 
 
+class _CallsWithAutograd(TorchFunctionMode):
+    """Notes the operators that autograd records.
+
+    One that is called only inside an `autograd.Function` needs no backward formula of its own.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.found: set[Any] = set()
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        if torch.is_grad_enabled():
+            self.found.add(func.overloadpacket if isinstance(func, OpOverload) else func)
+        return func(*args, **(kwargs or {}))
+
+
 def _copy(tensor: Tensor) -> Tensor:
     return tensor.detach().clone().requires_grad_(tensor.requires_grad)
 
 
+@contextmanager
+def _allclose_for_float8() -> Iterator[None]:
+    """opcheck finds changed arguments with `torch.allclose`, which cannot take float8."""
+    usual = torch.allclose
+
+    def allclose(a: Tensor, b: Tensor, *args: Any, **kwargs: Any) -> bool:
+        return usual(computable(a), computable(b), *args, **kwargs)
+
+    with patch.object(torch, "allclose", allclose):
+        yield
+
+
 def _check_custom_operators(bound: BoundCall) -> None:
-    with torch.set_grad_enabled(bool(bound.leaves)), _CustomCalls() as calls:
+    recorded, calls = _CallsWithAutograd(), _CustomCalls()
+    with torch.set_grad_enabled(bool(bound.leaves)), recorded, calls:
         bound()
     for operator, (args, kwargs) in calls.found.items():
-        with torch.enable_grad():
+        if operator.overloadpacket not in recorded.found:
+            args, kwargs = map_tensors(Tensor.detach, (args, kwargs))
+        with torch.enable_grad(), _allclose_for_float8():
             results = torch.library.opcheck(operator, args, kwargs, raise_exception=False)
         for test, error in results.items():
             if isinstance(error, Exception):
