@@ -182,3 +182,12 @@ def test_a_matrix_sweeps_an_input_that_is_a_whole_number(options):
 
     check(times, times, **options, matrix={"k": [2, 4]}, trials=1)
     assert seen == {2, 4}
+
+
+def test_what_a_set_up_returns_may_take_the_inputs_as_keywords():
+    def plan(candidate):
+        return lambda **inputs: candidate(inputs["x"])
+
+    check(ops.double, ops.double, matrix, sizes=SIZES, setup=plan)
+    with pytest.raises(AssertionError, match="wrong_value"):
+        check(ops.square, ops.double, matrix, sizes=SIZES, setup=plan)

@@ -38,6 +38,8 @@ def _returned_names(problem: Problem, layout: Layout) -> list[str]:
     declared, count = problem.outputs, len(paths)
     if not declared:
         return [own[i] or ("output" if count == 1 else f"output{i}") for i in range(count)]
+    if len(declared) > count and problem.optional_outputs:
+        declared = _present(declared, layout, own)
     if len(declared) != count:
         cause = f"`outputs` names {len(declared)}, and the reference gives {count}"
         raise problem.error(("outputs",), cause)
@@ -55,6 +57,14 @@ def _returned_names(problem: Problem, layout: Layout) -> list[str]:
         )
     names |= zip(unnamed, spare, strict=False)
     return [names[index] for index in range(count)]
+
+
+def _present(declared: Sequence[str], layout: Layout, own: dict[int, str]) -> tuple[str, ...]:
+    """Returns the names of the outputs that this case has. The others are None, or left off."""
+    if all(name in declared for name in own.values()):
+        return tuple(name for name in declared if name in own.values())
+    places = zip(declared, layout.leaves("tensor", "number", "constant"), strict=False)
+    return tuple(name for name, (_, leaf) in places if leaf.kind != "constant")
 
 
 def _own_name(path: Sequence[tuple[Kind, str]]) -> str:
@@ -77,7 +87,8 @@ def _check_tolerance(
         place = (*owner, "tolerance", "outputs", name)
         if dtypes.get(name) is torch.bool and bounds.allows_error:
             raise problem.error(place, f"`{name}` is bool, so it is either equal or wrong")
-        if name not in (*dtypes, *problem.in_place, *gradients) and not any(
+        optional = problem.outputs if problem.optional_outputs else ()
+        if name not in (*dtypes, *problem.in_place, *gradients, *optional) and not any(
             name == f"grad_{own}" for case in problem.cases.values() for own in case.differentiable
         ):
             cause = unknown("output", name, [*dtypes, *sorted(gradients)])

@@ -65,7 +65,7 @@ def taking_some_inputs(
     given = {name: value for name, value in keywords.items() if name in parameters}
     function = partial(function, **given) if given else function
     wanted = [name for name in names if name in parameters and parameters[name].kind in _NAMED]
-    takes_any = any(one.kind is Parameter.VAR_POSITIONAL for one in parameters.values())
+    takes_any = any(one.kind not in _NAMED for one in parameters.values())
     if _required(parameters) - {*names, *given} or (takes_any and not wanted):
         wanted = [name for name in names if name not in bound]
     indices = [names.index(name) for name in wanted]

@@ -184,6 +184,7 @@ class Problem:
     deferred: bool = False  # the reference is imported only when it is first used
     device: Device | None = None
     outputs: tuple[str, ...] = ()
+    optional_outputs: bool = False  # the cases differ in arguments that may turn an output off
     in_place: tuple[str, ...] = ()  # the inputs that are changed in any case
     deterministic: bool = False
     same_strides: bool = False

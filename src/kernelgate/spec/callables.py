@@ -32,7 +32,7 @@ from kernelgate.spec import keywords
 from kernelgate.spec.callable_inputs import CallableInputs
 from kernelgate.spec.constant_state import constants_of, with_new_constants
 from kernelgate.spec.given_inputs import extents_of, free_inputs, guess_sizes, varied
-from kernelgate.spec.inherited import batch_sizes, scalars, sizes_of
+from kernelgate.spec.inherited import arguments_vary, batch_sizes, scalars, sizes_of
 from kernelgate.spec.ranges import declared_domain, draw_sizes, steps
 from kernelgate.spec.values import size_names, with_sizes
 from kernelgate.spec.yaml_spec import case_of, load_declared
@@ -140,6 +140,7 @@ class _Loader:
             tolerance=spec.tolerance,
             device=self.device,
             outputs=spec.outputs,
+            optional_outputs=arguments_vary(spec),
             in_place=spec.in_place,
             deterministic=spec.properties.deterministic,
             same_strides=spec.properties.same_strides,

@@ -43,6 +43,13 @@ def scalars(spec: Spec, case: CaseSection) -> dict[str, Any]:
     return {name: one.value for name, one in inputs.items() if isinstance(one, Scalar)}
 
 
+def arguments_vary(spec: Spec) -> bool:
+    """Whether the cases differ in their arguments that are no tensors."""
+    arguments = (spec.init | case.init | scalars(spec, case) for case in spec.cases.values())
+    first = next(arguments)
+    return any(other != first for other in arguments)
+
+
 def place_in(case: CaseSection, label: str, section: str, name: str) -> Place:
     """Returns where a case gets the entry `name` of `section` from."""
     return ("cases", label, section, name) if name in getattr(case, section) else (section, name)

@@ -153,13 +153,23 @@ def _label(point: MatrixPoint) -> str:
 
 def _text(value: Any) -> str:
     if isinstance(value, Input):
-        return _text([*value.shape, *filter(None, [value.dtype])] or "tensor")
+        keys = value.model_dump(exclude_defaults=True, exclude={"shape"})
+        drawn = [
+            f"{key}_{_text(own)}".rstrip("_")
+            for key, own in keys.items()
+            if own != {} or key != "normal"
+        ]
+        return "_".join([_text(value.shape) or "tensor", *drawn])
     if isinstance(value, Scalar):
         return _text(value.value)
     if isinstance(value, dict) and "dtype" in value:
         return short_dtype_name(value["dtype"])
     if isinstance(value, dict) and "literal" in value:
         return _text(value["literal"])
+    if isinstance(value, dict):
+        return "_".join(
+            f"{_text(key)}_{_text(item)}" for key, item in sorted(value.items(), key=str)
+        )
     if isinstance(value, list | tuple):
         return "x".join(map(_text, value))
     if isinstance(value, bool | None):

@@ -38,6 +38,7 @@ from kernelgate.spec.advice import advice
 from kernelgate.spec.document import Document, Place
 from kernelgate.spec.generators import Generator, Input
 from kernelgate.spec.inherited import (
+    arguments_vary,
     baselines,
     batch_sizes,
     differentiable,
@@ -130,6 +131,7 @@ class _Loader:
             deferred=deferred,
             device=spec.device,
             outputs=spec.outputs,
+            optional_outputs=arguments_vary(spec),
             in_place=spec.in_place,
             deterministic=spec.properties.deterministic,
             same_strides=spec.properties.same_strides,

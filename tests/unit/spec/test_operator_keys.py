@@ -8,6 +8,7 @@ import serving_ops
 from serving_specs import SUMS, TOPK, X, write
 
 import kernelgate
+from kernelgate.problem.pyfile import import_file
 from kernelgate.report.terminal import check_lines
 
 DECAY = f"inputs: {{x: {X}, gate: {X}, beta: {X}}}"
@@ -216,3 +217,26 @@ def test_a_misspelt_key_of_a_matrix_gets_a_warning_beside_a_judge(tmp_path):
     more = "judge: own.py:same\ncases: {a: {sizes: {m: 2, n: 2, rows: 1}, matrix: {sofcap: [0]}}}"
     (finding,) = check(tmp_path, "double", "double", more).findings
     assert (finding.code, "sofcap" in finding.message) == ("unused_setting", True)
+
+
+@pytest.mark.parametrize("absent", ["x, None, x.sum()", "x", "{'out': x, 'total': x.sum()}"])
+def test_an_output_may_be_absent_in_the_cases_that_turn_it_off(tmp_path, absent):
+    source = f"def op(x, lse): return (x, x.logsumexp(-1), x.sum()) if lse else ({absent})"
+    (tmp_path / "own.py").write_text(source)
+    more = f"reference: own.py:op\ninputs: {{x: {X}, lse: true}}\noutputs: [out, lse, total]\n"
+    more += "tolerance: {outputs: {lse: {atol: 1e-3}, total: {atol: 2e-3}}}\n"
+    more += "cases: {a: {sizes: {m: 9, n: 99}, matrix: {lse: [true, false]}}}"
+    function = import_file(tmp_path / "own.py").op
+    record = kernelgate.check(write(tmp_path, "", None, more), function, device="cpu", seed=1)
+    names = [[one.name for one in case.trials[0].outputs] for case in record.results[0].cases]
+    assert names == [["out", "lse", "total"], ["out", "total"][: 1 + ("sum" in absent)]]
+    assert record.findings == ()
+
+
+def test_tensors_of_a_matrix_that_differ_in_their_generator_have_different_names(tmp_path):
+    tensors = [
+        f"{{shape: [m], {one}}}" for one in ("normal: {}", "normal: {std: 3}", "uniform: {}")
+    ]
+    more = f"cases: {{a: {{sizes: {{m: 2}}, matrix: {{x: [{', '.join(tensors)}]}}}}}}"
+    cases = check(tmp_path, "double", "double", more).results[0].cases
+    assert [case.name for case in cases] == ["a-x_m", "a-x_m_normal_std_3.0", "a-x_m_uniform"]

@@ -6,7 +6,7 @@ import torch
 from kernelgate.problem.definition import Trial
 from kernelgate.problem.model_runner import ModelRunner
 from kernelgate.spec.callables import load_callables
-from kernelgate.worker.child.modes import _other_values
+from kernelgate.worker.child.modes import values_for_capture
 
 
 @pytest.mark.parametrize(("longest", "kept"), [(lambda n: int(n.max()), True), (len, False)])
@@ -21,6 +21,6 @@ def test_integers_stay_if_a_number_was_computed_from_them(longest, kept):
     problem, *_ = load_callables(reference, reference, {"inputs": inputs}, "cpu", None)
     runner = ModelRunner(problem.reference)
     runner.prepare(problem.draw(Trial("default", 0, 1), "cpu"))
-    x, lengths = _other_values(runner, problem)
+    x, lengths = values_for_capture(problem, runner.draw, has_setup=False)
     assert not x.equal(runner.inputs["x"])
     assert lengths.equal(runner.inputs["lengths"]) == kept
