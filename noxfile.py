@@ -24,6 +24,8 @@ nox.options.stop_on_first_error = True
 _RECORD, _VERDICT = "results/nightly/record.json", "results/nightly/history.json"
 _PULLED, _PUSHED = "results/pull/pull.json", "results/publish/push.json"
 _LINTERS = ".nox/linters/bin"  # where ci/linters puts them
+_LIBRARIES = Path(".nox/examples")  # those that the examples check
+_TRITON = "triton==3.7.1"  # the version that the PyTorch of ci/constraints.txt brings for a GPU
 
 
 @cache
@@ -78,11 +80,12 @@ def _record(session: nox.Session) -> str:
     return f"results/{session.name}/record.json"
 
 
-def _run_suite(session: nox.Session, suite: str, *pytest_arguments: str) -> None:
+def _run_suite(session: nox.Session, suite: str, *pytest_arguments: str, specs: str = "") -> None:
     device, given = _arguments(session)
     _kernelgate(
         session,
         *("run", "--suite", suite, *(["--sanitize"] if suite == "nightly" else []), device),
+        *([specs] if specs else []),
         *("--json", _record(session), "--", f"--junitxml=results/{session.name}/junit.xml"),
         *pytest_arguments,
         *given,
@@ -142,6 +145,24 @@ def _lint_automation(session: nox.Session, *workflows: str) -> None:
         say(f"not run, as it is not installed: {absent}. See ci/linters and ci/setup.")
 
 
+def _is_true(module: str, expression: str) -> bool:
+    """Returns whether the expression holds in the project's environment."""
+    code = f"import {module}; print(bool({expression}))"
+    return subprocess.check_output([_python(), "-c", code], text=True).split()[-1] == "True"
+
+
+def _install_libraries(session: nox.Session) -> None:
+    """Installs into a folder of its own, so that no other session can import them."""
+    requirements, stamp = Path("examples/requirements.txt"), _LIBRARIES / "installed"
+    more = [] if _is_true("importlib.util", "importlib.util.find_spec('triton')") else [_TRITON]
+    wanted = "\n".join([_python(), requirements.read_text(), *more])
+    if not stamp.exists() or stamp.read_text() != wanted:
+        shutil.rmtree(_LIBRARIES, ignore_errors=True)
+        options = ["--quiet", "--no-deps", "--no-compile", f"--target={_LIBRARIES}"]
+        _module(session, "pip", "install", *options, f"--requirement={requirements}", *more)
+        stamp.write_text(wanted)
+
+
 @nox.session
 def lint(session: nox.Session) -> None:
     """Check the Python, the CUDA, the direction of imports, the scripts and the workflows."""
@@ -158,7 +179,7 @@ def lint(session: nox.Session) -> None:
 @nox.session
 def types(session: nox.Session) -> None:
     """Run mypy --strict on the source."""
-    sources = _files("specs/**/*.py", "kernels/*/model.py", "examples/*.py", "benchmarks/*.py")
+    sources = _files("specs/**/*.py", "kernels/*/model.py", "examples/**/*.py", "benchmarks/*.py")
     _module(session, "mypy", "--strict", "src", "noxfile.py", *sources, *_files("ci/*.py"))
 
 
@@ -197,6 +218,24 @@ def bench(session: nox.Session) -> None:
     """Check every spec, then time it beside PyTorch."""
     with _results(session, _record(session)):
         _run_suite(session, "pr", _benchmark_json(session))
+
+
+@nox.session
+def examples(session: nox.Session) -> None:
+    """Check and time other libraries' operators. Without a GPU, check in Triton's interpreter."""
+    _install_libraries(session)
+    device, folders = _arguments(session)[0], [str(_LIBRARIES.absolute())]
+    auto = device == "--device=auto"
+    if device == "--device=cpu" or (auto and not _is_true("torch", "torch.cuda.is_available()")):
+        session.env["TRITON_INTERPRET"] = "1"
+        folders.append(str(Path("examples/interpreter").absolute()))
+        arguments = ["-m", "not kernelgate_bench"]
+    else:
+        arguments = [_benchmark_json(session)]
+    inherited = filter(None, [os.environ.get("PYTHONPATH")])
+    session.env["PYTHONPATH"] = os.pathsep.join([*folders, *inherited])
+    with _results(session, _record(session)):
+        _run_suite(session, "pr", *arguments, specs="examples")
 
 
 @nox.session

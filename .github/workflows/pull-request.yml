@@ -41,6 +41,8 @@ jobs:
       - run: ci/nox -s build
       - run: ci/nox -s audit
         if: ${{ !cancelled() }}
+      - run: ci/nox -s examples
+        if: ${{ !cancelled() }}
       - run: ci/nox -s tests -- --junitxml=results/tests/junit.xml
         if: ${{ !cancelled() }}
       - uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0

@@ -1,7 +1,8 @@
 """Liger-Kernel 0.8.7: group norm loses its accuracy in float32 if the mean is large.
 
 The kernel takes the variance as E[x^2] - E[x]^2, which cancels. The exact errors depend on the
-order of the sum, so they differ between a GPU and the interpreter, but their size does not.
+order of the sum, but the cancellation is the same in any float32 arithmetic. In the interpreter,
+this script needs ../interpreter on PYTHONPATH.
 """
 
 import torch

@@ -41,8 +41,9 @@ def tvd(
     """The loss is in float32 for 16-bit inputs."""
     kept = shift_labels != ignore_index
     terms = _wide(input - target).abs() / 2 * kept[:, None]
-    counts = {"sum": 1, "batchmean": kept.sum(), "mean": kept.sum() * input.shape[1]}
-    return terms if reduction == "none" else terms.sum() / counts[reduction]
+    rows = kept.sum()
+    count = {"batchmean": rows, "mean": rows * input.shape[1]}.get(reduction, 1)
+    return terms if reduction == "none" else terms.sum() / count
 
 
 def log_probabilities(shape: tuple[int, ...], device: str) -> Tensor:

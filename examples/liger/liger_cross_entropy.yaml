@@ -15,7 +15,7 @@ trials: 2
 # Not `strided` or `transposed`: see ../findings/liger_cross_entropy_transposed.py.
 domain: {views: {input: padded_rows}}
 tolerance: {gradients: {atol: 1e-8}}  # the library's own: most are near 1 / (tokens * vocab)
-work: {bytes: 0.75 * tokens * vocab * itemsize}
+work: {bytes: 0.75 * tokens * vocab * itemsize}  # ignored rows need not be read
 baselines: [eager]
 cases:
   small: {sizes: {tokens: 6, vocab: 41}, jitter: {vocab: 0.25}, benchmark: false}

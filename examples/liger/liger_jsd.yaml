@@ -13,6 +13,7 @@ jitter: {tokens: 0.25}
 trials: 2
 domain: {views: {input: [strided, transposed], target: [strided, transposed]}}
 tolerance:
+  dtypes: {fp32: {atol: 1e-7, rtol: 1e-5}}  # the defaults would pass TF32, as the audit shows
   # The gradients are tiny, and cancel where the two distributions agree.
   gradients: {relative_rms: 1e-5, dtypes: {bf16: {relative_rms: 0.01}}}
 work: {bytes: tokens * vocab * itemsize}  # ignored rows need not be read

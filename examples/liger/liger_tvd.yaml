@@ -12,7 +12,7 @@ properties: {differentiable: [input]}
 jitter: {tokens: 0.25}
 trials: 2
 domain: {views: {input: [strided, transposed], target: [strided, transposed]}}
-tolerance: {atol: 1e-8}  # the library's own: most values are far below the default
+tolerance: {atol: 1e-8, rtol: 1e-5}  # most values are far below the default atol
 work: {bytes: tokens * vocab * itemsize}  # ignored rows need not be read
 baselines: [eager]
 cases:

@@ -32,6 +32,7 @@ ELSEWHERE = {
         for line, end in [
             ("ci/nox", ""),
             ("ci/nox -s tests", ""),
+            ("ci/nox -s examples", ""),
             ("ci/nox -s lint types audit", " &"),
         ]
     },
