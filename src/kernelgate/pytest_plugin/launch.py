@@ -12,6 +12,7 @@ from kernelgate.pytest_plugin.nodes import SpecFile
 from kernelgate.pytest_plugin.run import Run
 from kernelgate.record import Status
 
+_PREFIX = "--kernelgate-"  # of the plugin's options, which `run` has already settled
 _ARGUMENTS = (
     *("-c", os.devnull, "--noconftest", "--disable-plugin-autoload", "--no-header", "-rfEs"),
     *("-p", "no:cacheprovider", "-p", "pytest_benchmark.plugin", "-p", "kernelgate.pytest_plugin"),
@@ -44,6 +45,9 @@ def run_specs(
     specs: Sequence[Path], run: Run, pytest_arguments: Sequence[str], verbosity: int = 0
 ) -> int:
     """Runs pytest on the specs, and returns its exit code. The record is left in `run.record`."""
+    for word in (word for word in pytest_arguments if word.startswith(_PREFIX)):
+        own = word.replace(_PREFIX, "--", 1)
+        raise InputError(f"{word} is for plain pytest. Give `kernelgate run` {own}, before `--`")
     # If a test under xdist calls this, PYTEST_XDIST_WORKER would turn pytest-benchmark off.
     for name in ("PYTEST_ADDOPTS", "PYTEST_PLUGINS", "PYTEST_XDIST_WORKER"):
         os.environ.pop(name, None)
