@@ -14,7 +14,8 @@ from kernelgate.figures import GpuState, Missing, Profile, Ratios, Speedup
 from kernelgate.git import Commit
 from kernelgate.value import Value
 
-Direction = Literal["forward", "backward"]
+# `training` is the forward pass with gradients enabled, and then the backward pass.
+Direction = Literal["forward", "backward", "training"]
 Contender = str  # "candidate", "eager", "compile" or the name of one of the spec's rivals
 ByteCount = Annotated[int, Field(ge=0, lt=1 << 63)]
 
@@ -207,7 +208,7 @@ class Benchmark(Verdict):
 
 
 def benchmark_name(spec: str | None, case: str, direction: Direction = "forward") -> str:
-    return f"{spec}-{case}-backward" if direction == "backward" else f"{spec}-{case}"
+    return f"{spec}-{case}" if direction == "forward" else f"{spec}-{case}-{direction}"
 
 
 class Result(Verdict):

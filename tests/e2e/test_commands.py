@@ -24,17 +24,17 @@ def test_run_feeds_pytest_benchmark_and_compares_with_a_saved_run(tmp_path, kern
     done = kernelgate("run", "--json", "-", "--", "--benchmark-save=base", "--junitxml=junit.xml")
     assert done.returncode == 0, done.stderr
     assert "of copy rate" in done.stderr
-    forward, backward = Record.model_validate_json(done.stdout).results[0].benchmarks
+    forward, backward, _ = Record.model_validate_json(done.stdout).results[0].benchmarks
     assert (forward.moved_bytes, backward.direction) == ((2 * 16 + 1) * 24 * 4, "backward")
 
     saved = json.loads(next(tmp_path.glob(".benchmarks/*/*.json")).read_text())
     stats = {one["fullname"]: one["stats"] for one in saved["benchmarks"]}
-    assert len(stats) == 4
+    assert len(stats) == 6
     for timing in forward.timings:
         theirs = stats[f"bench[scale-small-{timing.contender}]"]
         assert theirs["median"] * 1e6 == pytest.approx(timing.median_us, abs=1e-3)
         assert theirs["rounds"] == len(timing.samples_us)
-    assert len(list(ElementTree.parse(tmp_path / "junit.xml").iter("testcase"))) == 6
+    assert len(list(ElementTree.parse(tmp_path / "junit.xml").iter("testcase"))) == 8
 
     (tmp_path / "specs/candidate.py").write_text(model("time.sleep(0.02)\nreturn x * self.weight"))
     gate = ["--benchmark-compare", "--benchmark-compare-fail=median:0.01", "-k", "small-candidate"]

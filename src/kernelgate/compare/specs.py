@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable
-from typing import TypeVar
+from typing import TypeVar, get_args
 
 from kernelgate.problem.fields import Suite
 from kernelgate.record import Direction, benchmark_name
@@ -18,9 +18,8 @@ def benchmarks_of(name: str, spec: Spec, suite: Suite | None) -> Benchmarks:
     found: Benchmarks = {}
     for label, case in spec.cases.items():
         if case.benchmark and (suite is None or suite in case.suites):
-            found[benchmark_name(name, label)] = label, "forward"
-            if differentiable(spec, case):
-                found[benchmark_name(name, label, "backward")] = label, "backward"
+            for direction in get_args(Direction)[: None if differentiable(spec, case) else 1]:
+                found[benchmark_name(name, label, direction)] = label, direction
     return found
 
 

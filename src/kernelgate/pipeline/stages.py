@@ -285,7 +285,7 @@ class Pipeline:
             else None
         )
         context = replace(self._context, truths={})  # the baselines share one float64 pass
-        wrt = case.differentiable if direction == "backward" else ()
+        wrt = () if direction == "forward" else case.differentiable
 
         def checked_worker(contender: Contender) -> Worker:
             worker = self.pool.worker(contender)

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import numpy
 import torch
@@ -155,7 +155,7 @@ class Case:
 
     @property
     def directions(self) -> tuple[Direction, ...]:
-        return ("forward", "backward") if self.differentiable else ("forward",)
+        return get_args(Direction) if self.differentiable else ("forward",)
 
 
 @dataclass(frozen=True)

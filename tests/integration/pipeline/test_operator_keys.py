@@ -100,7 +100,7 @@ def test_an_overwritten_input_is_restored_before_each_timed_call(tmp_path):
     more = GRADIENT + "may_overwrite: [x]\ndomain: {scales: {x: []}}"
     record = run(tasks.benchmark, append(write(tmp_path, "square", "guarded", more), guard))
     timed = [one.direction for one in record.results[0].benchmarks if one.speedups]
-    assert (errors(record), timed) == ([], ["forward", "backward"])
+    assert (errors(record), timed) == ([], ["forward", "backward", "training"])
 
 
 @pytest.mark.parametrize(("candidate", "codes"), [("topk_ok", []), ("lazy", ["wrong_when_timed"])])
@@ -188,3 +188,15 @@ def test_audit_leaves_out_an_input_that_the_reference_never_touches(tmp_path, re
     path = write(tmp_path, "two", "two", f"inputs: {{x: {X}, unread: {X}}}")
     record = tasks.audit([str(append(path, f"two = lambda x, unread: {result}"))], OPTIONS)
     assert errors(record) == codes
+
+
+def test_a_forward_pass_that_is_slower_only_with_gradients_fails_compare(tmp_path, in_process):
+    git, specs = Git(tmp_path), tmp_path / "specs"
+    specs.mkdir()
+    write(specs, "double", None, GRADIENT + "candidate: kernel.py:double\ntrials: 1")
+    kernel = "import time\ndef double(x):\n    time.sleep({} * x.requires_grad)\n    return x * 2\n"
+    git.commit({"specs/kernel.py": kernel.format(0)})
+    git.write({"specs/kernel.py": kernel.format(0.005)})
+    done = in_process("compare", "HEAD", "--device=cpu", "--threshold=200", "--json=-")
+    slower = [b["name"] for b in json.loads(done.stdout)["benchmarks"] if b["verdict"] == "slower"]
+    assert (done.returncode, slower) == (1, ["op-a-training"])

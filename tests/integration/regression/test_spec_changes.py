@@ -244,7 +244,7 @@ def test_renamed_and_resized_cases_are_matched_by_their_sizes(git):
     spec = edited("small:", "z:", "rows: 64", "rows: 65", "large:", "a:", "8000", "8192")
     assert compared(git, {YAML: spec}) == (
         {},
-        {"op-z": "op-small", "op-z-backward": "op-small-backward"},
+        {f"op-z{way}": f"op-small{way}" for way in ("", "-backward", "-training")},
     )
 
 

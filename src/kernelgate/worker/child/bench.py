@@ -16,7 +16,7 @@ from kernelgate.worker import protocol as wire
 from kernelgate.worker.child.clocks import Clock, CpuClock, CudaClock, repeat
 from kernelgate.worker.child.memory import measure_memory
 from kernelgate.worker.child.trace import read_trace, run_for_nsight, trace
-from kernelgate.worker.child.work import FreshCalls, Work, backward_work, copy_work, forward_work
+from kernelgate.worker.child.work import FreshCalls, Work, copy_work, forward_work, gradient_work
 
 
 class Bench:
@@ -125,4 +125,4 @@ class Bench:
         if request.work == "forward":
             return forward_work(runner)
         wrt = self._problem.cases[runner.draw.trial.case].differentiable
-        return backward_work(runner, wrt, repeatable)
+        return gradient_work(runner, wrt, request.work == "training", repeatable)

@@ -1,4 +1,4 @@
-"""Builds the work to time: a forward pass, a backward pass, or a memory copy for comparison."""
+"""Builds the work to time: a forward pass, a backward pass, both, or a plain memory copy."""
 
 import secrets
 from collections.abc import Callable, Sequence
@@ -143,8 +143,13 @@ class FreshCalls:
         self._kept.append((self._number, [sample_bits(output, seed) for output in outputs], layout))
 
 
-def backward_work(runner: ModelRunner, wrt: Sequence[str], repeatable: bool = False) -> Work:
-    """Returns the backward pass. With `repeatable`, it can run many times after one `setup`."""
+def gradient_work(
+    runner: ModelRunner, wrt: Sequence[str], with_forward: bool, repeatable: bool = False
+) -> Work:
+    """Returns the backward pass. With `repeatable`, it can run many times after one `setup`.
+
+    `with_forward` times the forward pass too, in which some kernels compute their gradients.
+    """
     torch.set_grad_enabled(True)
     runner.restore_inputs()
     first = runner.bind(wrt)
@@ -155,10 +160,12 @@ def backward_work(runner: ModelRunner, wrt: Sequence[str], repeatable: bool = Fa
     def setup() -> Callable[[], object]:
         runner.restore_inputs()
         bound = same or runner.bind(wrt)
+        if with_forward:
+            return lambda: gradients(flatten(bound()), cotangents, bound.leaves)
         outputs = flatten(bound())
         return lambda: gradients(outputs, cotangents, bound.leaves, repeatable)
 
-    return Work(setup, moved)
+    return Work(setup, moved + count_bytes(cotangents) * with_forward)
 
 
 def copy_work(device: Device) -> Work:
