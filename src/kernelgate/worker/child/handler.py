@@ -33,6 +33,7 @@ from kernelgate.threads import one_thread_if_small
 from kernelgate.torch_errors import is_out_of_memory
 from kernelgate.value import Value
 from kernelgate.worker import protocol as wire
+from kernelgate.worker.child.autotuning import limit_autotuning
 from kernelgate.worker.child.bench import Bench
 from kernelgate.worker.child.candidate import (
     import_candidate,
@@ -289,6 +290,7 @@ class RequestHandler:
             model = import_candidate(candidate, problem, gpu_missing, load, bool(request.setup))
             if request.setup:
                 self._setup = import_setup(request.setup, request.own_candidate, load)
+            limit_autotuning()
         if problem and not gpu_missing:
             self._load_reference()
         return model
