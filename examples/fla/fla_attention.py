@@ -37,4 +37,4 @@ def _sequence(
     scores = scores.masked_fill((age < 0) | (age >= (window or length)), -torch.inf)
     if sink is not None:  # one more score, which has no value
         scores = torch.cat([scores, sink[:, None, None].expand(heads, length, 1)], -1)
-    return scores.softmax(-1)[..., :length] @ v
+    return torch.softmax(scores, -1)[..., :length] @ v

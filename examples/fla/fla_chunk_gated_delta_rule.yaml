@@ -40,6 +40,7 @@ cases:
   packed: &checked
     sizes: {batch: 1, seqs: 5, tokens: 1000, heads: 4, group: 2, dim: 128, v_dim: 128}
     dtype: bfloat16
+    requires: cuda
     benchmark: false
   timed:
     <<: *checked
@@ -49,6 +50,7 @@ cases:
   sweep:
     sizes: {batch: 1, seqs: 5, tokens: 1000, heads: 3}
     matrix: {"dim, v_dim, group": [[60, 100, 1], [64, 64, 4]]}
+    requires: cuda
     suites: [nightly]
     benchmark: false
   dense:
@@ -58,5 +60,6 @@ cases:
       k: {shape: [batch, tokens, heads, dim], python: unit_rows}
       g: {shape: [batch, tokens, heads], dtype: float32, uniform: {low: -5, high: 0}}
       cu_seqlens: null
+    requires: cuda
     suites: [nightly]
     benchmark: false

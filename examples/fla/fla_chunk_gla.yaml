@@ -33,6 +33,7 @@ cases:
   packed: &checked
     sizes: {batch: 1, seqs: 5, tokens: 1000, heads: 8, dim: 128, v_dim: 128}
     dtype: bfloat16
+    requires: cuda
     benchmark: false
   timed:
     <<: *checked
@@ -42,6 +43,7 @@ cases:
   sweep: &nightly
     sizes: {batch: 1, seqs: 5, tokens: 1000, heads: 4}
     matrix: {"dim, v_dim": [[60, 100], [128, 64], [320, 320]]}
+    requires: cuda
     suites: [nightly]
     benchmark: false
   short:

@@ -23,7 +23,8 @@ def sequences(tensors: Sequence[Tensor], cu_seqlens: Tensor | None) -> list[tupl
 
 def joined(parts: Sequence[Tensor], like: Tensor) -> Tensor:
     """Undoes `sequences` for one tensor, which gets the batch, tokens and dtype of `like`."""
-    return torch.cat(list(parts), 1).transpose(0, 1).unflatten(0, like.shape[:2]).to(like.dtype)
+    tokens = torch.cat(list(parts), 1).transpose(0, 1)
+    return tokens.reshape(*like.shape[:2], *tokens.shape[1:]).to(like.dtype)
 
 
 def decays(total: Tensor) -> Tensor:
