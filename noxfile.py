@@ -25,6 +25,7 @@ _RECORD, _VERDICT = "results/nightly/record.json", "results/nightly/history.json
 _PULLED, _PUSHED = "results/pull/pull.json", "results/publish/push.json"
 _LINTERS = ".nox/linters/bin"  # where ci/linters puts them
 _LIBRARIES = Path(".nox/examples")  # those that the examples check
+_TRITON_TESTS = "tests/integration/worker/test_autotuning.py"  # `tests` lacks Triton, and skips it
 _TRITON = "triton==3.7.1"  # the version that the PyTorch of ci/constraints.txt brings for a GPU
 
 
@@ -236,6 +237,7 @@ def examples(session: nox.Session) -> None:
     session.env["PYTHONPATH"] = os.pathsep.join([*folders, *inherited])
     with _results(session, _record(session)):
         _run_suite(session, "pr", *arguments, specs="examples")
+    _module(session, "pytest", "--quiet", _TRITON_TESTS)
 
 
 @nox.session

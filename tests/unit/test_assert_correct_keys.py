@@ -191,3 +191,10 @@ def test_what_a_set_up_returns_may_take_the_inputs_as_keywords():
     check(ops.double, ops.double, matrix, sizes=SIZES, setup=plan)
     with pytest.raises(AssertionError, match="wrong_value"):
         check(ops.square, ops.double, matrix, sizes=SIZES, setup=plan)
+
+
+def test_returning_a_copy_of_an_in_place_input_is_named_as_that():
+    with pytest.raises(AssertionError, match=r"output_not_written.*a new tensor where"):
+        check(
+            lambda x: (x.sum(), x * 2), lambda x: (x.sum(), x.mul_(2)), torch.randn(9), in_place="x"
+        )

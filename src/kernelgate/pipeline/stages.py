@@ -175,7 +175,7 @@ class Pipeline:
 
     def result(self) -> Result:
         parts: list[Verdict] = [
-            *self._checks.values(),
+            *self._counted_checks(),
             *self._sanitizers,
             *self._benchmarks.values(),
         ]
@@ -214,6 +214,14 @@ class Pipeline:
     def close(self) -> None:
         self.pool.close()
         self.profiler.close()
+
+    def _counted_checks(self) -> list[CaseCheck]:
+        """A refusal shows no right result, so it makes no pass if the other cases could not run."""
+        checks, cases = list(self._checks.values()), self.problem.cases
+        others = [check.status for check in checks if not cases[check.name].raises]
+        if set(others) == {Status.NOT_RUN}:
+            return [check for check in checks if check.status is not Status.PASSED]
+        return checks
 
     def _reproduce(self, command: str, **options: Any) -> str:
         targets = [str(self.problem.path), str(self.candidate)]

@@ -115,6 +115,10 @@ def match(own: Layout, wanted: Layout) -> list[int]:
 
     Raises `VerdictError` if the candidate's layout, `own`, cannot be used in place of `wanted`.
     """
+    copies = own.count("tensor", "number") - wanted.count("tensor", "number")
+    if 0 < copies == wanted.count("input") - own.count("input"):
+        message = "it returns a new tensor where the reference returns an input under `in_place`"
+        raise VerdictError.of(Status.INCORRECT, "output_not_written", message)
     if own.count("input") != wanted.count("input"):  # returning them is optional
         own, wanted = _without_inputs(own), _without_inputs(wanted)
     given, total = (layout.count("tensor", "number") for layout in (own, wanted))

@@ -16,6 +16,7 @@ from kernelgate.problem.mutants import Mutation
 from kernelgate.problem.symbol import Candidate, with_file
 from kernelgate.record import Contender, Finding, warn
 from kernelgate.settings import Settings
+from kernelgate.worker.child.autotuning import is_tuning_off
 from kernelgate.worker.interface import Worker
 from kernelgate.worker.local import LocalWorker
 from kernelgate.worker.parent.build_command import build_once
@@ -68,12 +69,16 @@ class WorkerPool:
 
     @property
     def warnings(self) -> tuple[Finding, ...]:
-        """Warnings about settings that the candidate changed and that affect its times."""
+        """Warnings about settings that affect how the candidate was checked and timed."""
         message = (
             "it turns on TF32 or bfloat16 for float32 arithmetic. It was checked and timed that "
             "way, and the reference and the baselines ran in full float32"
         )
-        return (warn(TF32, message),) if any(w.used_tf32 for w in self._candidates) else ()
+        found = [warn(TF32, message)] if any(w.used_tf32 for w in self._candidates) else []
+        if self._candidates and is_tuning_off():
+            said = "KERNELGATE_AUTOTUNE is 0, so a Triton kernel ran only its first configuration"
+            found.append(warn("untuned", said))
+        return tuple(found)
 
     def build_package(self) -> None:
         """Runs the spec's build command, unless it has already been run in this run."""

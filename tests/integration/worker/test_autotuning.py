@@ -3,7 +3,7 @@
 from importlib.util import find_spec
 
 import pytest
-from workbench import check, model, write_spec
+from workbench import check, codes, model, write_spec
 
 pytestmark = pytest.mark.skipif(not find_spec("triton"), reason="Triton is not installed")
 
@@ -46,4 +46,5 @@ def test_tuning_is_skipped_only_when_asked(tmp_path, monkeypatch, setting, statu
     monkeypatch.delenv("TRITON_INTERPRET", raising=False)
     monkeypatch.setenv("KERNELGATE_AUTOTUNE", setting)
     call = "tuned.run(x, self.weight, out := torch.empty_like(x)); return out"
-    assert check(write_spec(tmp_path, candidate=model(call, top=TUNED))).status == status
+    result = check(write_spec(tmp_path, candidate=model(call, top=TUNED)))
+    assert (result.status, "untuned" in codes(result)) == (status, bool(setting))

@@ -136,12 +136,16 @@ def test_a_cases_tolerance_is_for_that_case_alone(tmp_path):
     ("more", "status"),
     [
         ("requires: sm90", "not_run"),
+        (
+            "cases: {a: {sizes: &s {m: 2, n: 2}, requires: gpu}, b: {sizes: *s, raises: Exception}}",
+            "not_run",
+        ),
         ("cases: {a: {sizes: {m: 2, n: 2}, requires: [sm90a, SM_100]}}", "not_run"),
         ("cases: {a: {sizes: {m: 2, n: 2}, requires: cuda}, b: {sizes: {m: 2, n: 2}}}", "passed"),
     ],
 )
 def test_an_unmet_requirement_is_not_run(tmp_path, more, status):
-    record = check(tmp_path, "double", "double", more)
+    record = check(tmp_path, "double", "checking_ok" if "raises" in more else "double", more)
     assert (record.status, record.results[0].cases[0].status) == (status, "not_run")
     assert re.search("requires (sm90|cuda)", record.findings[0].message)
 

@@ -6,13 +6,17 @@ from importlib.util import find_spec
 from typing import Any
 
 
+def is_tuning_off() -> bool:
+    return os.environ.get("KERNELGATE_AUTOTUNE") == "0"
+
+
 def limit_autotuning() -> None:
     """Turns tuning off under `KERNELGATE_AUTOTUNE=0`, and in Triton's interpreter.
 
     The autotuner times its configurations on a GPU, so it fails without one even there.
     """
     interpreted = os.environ.get("TRITON_INTERPRET") == "1"
-    if (interpreted or os.environ.get("KERNELGATE_AUTOTUNE") == "0") and find_spec("triton"):
+    if (interpreted or is_tuning_off()) and find_spec("triton"):
         _take_first_configuration()
 
 
