@@ -128,8 +128,16 @@ class ProbeCheck(Value):
     reason: str | None = None
 
 
+class MatrixPoint(Value):
+    """The place of a case in the `matrix` of the case `name`. Sizes are numbers, the rest text."""
+
+    name: str
+    values: dict[str, int | str]
+
+
 class CaseCheck(Verdict):
     name: str
+    matrix: MatrixPoint | None = None
     trials: tuple[TrialCheck, ...] = ()
     probes: tuple[ProbeCheck, ...] = ()
 
@@ -173,19 +181,15 @@ class Timing(Value):
     reason: str | None = None
 
 
-class MatrixPoint(Value):
-    """The place of a case in the `matrix` of the case `name`. Sizes are numbers, the rest text."""
-
-    name: str
-    values: dict[str, int | str]
-
-
 class Benchmark(Verdict):
     """The times and profiles of one case in one direction. `card` is the state of the GPU."""
 
     case: str
     direction: Direction
     sizes: dict[str, int]
+    matrix: MatrixPoint | None = None
+    work_bytes: float | None = None  # these two are the spec's `work`, for a forward pass
+    work_operations: float | None = None
     dtype: str | None = None
     moved_bytes: ByteCount | None = None
     written_bytes: ByteCount | None = None

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from kernelgate.errors import InputError
 from kernelgate.record import NEEDS_GPU, Record, Status, has_finding
+from kernelgate.report.repeats import without_repeats
 from kernelgate.report.terminal import findings_text
 from kernelgate.session.in_process import run_here
 
@@ -89,6 +90,7 @@ def assert_correct(
         kind = (
             _UnmetRequirementError if unmet and has_finding(record, NEEDS_GPU) else AssertionError
         )
-        raise kind(f"{name} {verdict} (seed {record.seed})\n{findings_text(record.findings)}")
+        findings = without_repeats(record.findings, record.results)
+        raise kind(f"{name} {verdict} (seed {record.seed})\n{findings_text(findings)}")
     for finding in record.findings:
         warnings.warn(findings_text([finding]), KernelWarning, stacklevel=2)

@@ -29,6 +29,11 @@ def words(code: str) -> str:
     return code.replace("_", " ")
 
 
+def listed(names: Sequence[str], most: int = 8) -> str:
+    """Joins the first `most` names, and counts the others."""
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if names[most:] else "")
+
+
 def table(heads: Sequence[str], rows: Iterable[Sequence[object]], text_columns: int) -> list[str]:
     # Imported late: importing rich advances `random`, and the tools must not change its state.
     from rich.console import Console

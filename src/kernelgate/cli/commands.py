@@ -78,8 +78,14 @@ def check(
 
 def evaluate(out: Output, spec: str, candidate: str, options: Options, verbosity: int) -> None:
     record = tasks.evaluate(tasks.Task(spec, candidate, options))
-    lines = [profile.first_line(record), *terminal.check_lines(record, every_case=verbosity > 0)]
-    speeds = profile.profile_tables(record) or terminal.speed_table(record)
+    every_case = verbosity > 0
+    lines = [profile.first_line(record), *terminal.check_lines(record, every_case)]
+    speeds = profile.profile_tables(record, every_case)
+    speeds += (
+        terminal.sweep_lines(record, every_case)
+        if speeds
+        else terminal.speed_table(record, every_case)
+    )
     _finish(out, record, [*lines, *terminal.verdicts_table(record), *speeds])
 
 

@@ -84,7 +84,7 @@ def measured_in(record: Record) -> Iterator[Measured]:
                     fingerprint=Fingerprint.of(record.environment, result.device),
                     time_us=time_us,
                     spread=(high - low) / time_us,
-                    count=max(len(own.samples_us), 1),
+                    count=max(own.count or 0, len(own.samples_us)) if own.samples_us else 1,
                     least_us=own.min_us if own.min_us and is_time(own.min_us) else time_us,
                     definition=definition_of(benchmark.sizes, benchmark.moved_bytes),
                     spec=result.spec,

@@ -19,6 +19,7 @@ from kernelgate.record import CaseCheck, Finding, ProbeCheck, Status, TrialCheck
 from kernelgate.torch_errors import is_out_of_memory
 
 _SMALL = ("unguarded", "smallest", "odd", "past_warp")
+_MOST_EXPLAINED = 3
 
 
 def check_case(context: CheckContext, case: Case) -> CaseCheck:
@@ -31,8 +32,20 @@ def check_case(context: CheckContext, case: Case) -> CaseCheck:
         failed = progress.first_failure([*plain_trials(case, context.seed), *probes])
         verdict = failed.verdict if failed else Verdict()
         if failed and verdict.status.against_kernel:
-            verdict = explain(runner, failed, domain)
+            known = _is_repeat(context, case, failed)
+            verdict = report(context, failed) if known else explain(runner, failed, domain)
     return progress.check(case, verdict)
+
+
+def _is_repeat(context: CheckContext, case: Case, failed: Attempt) -> bool:
+    """Counts a failure, and returns whether enough like it in its matrix have been explained.
+
+    Explaining one takes a new worker and up to 15 s of shrinking.
+    """
+    if case.matrix is None:
+        return False
+    context.failures[kind := (case.matrix.name, failed.code, failed.probe.code)] += 1
+    return context.failures[kind] > _MOST_EXPLAINED
 
 
 def check_trials(context: CheckContext, case: Case) -> CaseCheck:

@@ -1,7 +1,8 @@
 """Runs single trials on a candidate, and replaces its worker when that has exited."""
 
+from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from kernelgate.correctness.calls import STAGE
@@ -41,6 +42,8 @@ class CheckContext:
     reproduce: Callable[..., str]
     keep: Callable[[Snapshot, Verdict], Finding | None] | None = None
     truths: dict[str, CallResult] | None = None  # float64 results, shared between candidates
+    # How often each matrix has failed in each way.
+    failures: Counter[tuple[str | None, ...]] = field(default_factory=Counter)
 
     @property
     def problem(self) -> Problem:

@@ -12,6 +12,7 @@ from kernelgate.problem.domain import Mode
 from kernelgate.problem.requirement import is_met
 from kernelgate.record import Result, Status, warn
 from kernelgate.settings import Settings
+from kernelgate.text import listed
 
 
 def why_cpu() -> str:
@@ -39,16 +40,16 @@ def require_complete(result: Result, problem: Problem, settings: Settings) -> Re
     """
     chose_cpu = result.device == "cpu" and (problem.device == "cpu" or not settings.auto_device)
     left = [case.name for case in result.cases if case.status is Status.NOT_RUN]
-    marked = [
+    marked = {
         name for name in left if result.device == "cpu" and why_not_here(problem.cases[name], "cpu")
-    ]
+    }
     missed = [f"the case {name}" for name in left if not (chose_cpu and name in marked)]
     missed += [t.tool for t in result.sanitizers if t.status is Status.NOT_RUN and not chose_cpu]
     probes = (probe for case in result.cases for probe in case.probes if not chose_cpu)
     missed += {p.name for p in probes if p.name in get_args(Mode) and p.status is Status.NOT_RUN}
     if result.status is not Status.PASSED or not missed:
         return result
-    message = f"everything that ran passed, but these did not run: {', '.join(missed)}"
+    message = f"everything that ran passed, but these did not run: {listed(missed)}"
     if marked and not chose_cpu:
         message += ". `--device cpu` leaves out the cases that need a GPU"
     findings = (*result.findings, warn("not_checked", message))

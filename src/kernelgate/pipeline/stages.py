@@ -145,6 +145,7 @@ class Pipeline:
                 case=case.name,
                 direction=direction,
                 sizes=case.sizes or (checked.trials[0].sizes if checked.trials else {}),
+                matrix=case.matrix,
                 status=Status.PASSED if checked.status is Status.PASSED else Status.NOT_RUN,
                 findings=checked.findings,
             )
@@ -250,7 +251,8 @@ class Pipeline:
         if case.name not in self._checks:
             blank = CaseCheck(name=case.name, **dict(self.build()))
             again = self._reproduce("check", cases=[case.name])
-            self._checks[case.name] = self._attempt(stage, blank, again, case)
+            checked = self._attempt(stage, blank, again, case)
+            self._checks[case.name] = checked.model_copy(update={"matrix": case.matrix})
         return self._checks[case.name]
 
     def _measure(self, case: Case, direction: Direction, fresh: bool) -> Benchmark:

@@ -9,6 +9,7 @@ from pytest_benchmark.session import PerformanceRegression
 
 from kernelgate.errors import ExitCode, InputError
 from kernelgate.pytest_plugin.nodes import SpecFile
+from kernelgate.pytest_plugin.repeats import HiddenRepeats
 from kernelgate.pytest_plugin.run import Run
 from kernelgate.record import Status
 
@@ -59,8 +60,9 @@ def run_specs(
         arguments.append("--benchmark-quiet")
     arguments += ["--capture=no", "--verbose"] if verbosity else []
     run.shows_log = bool(verbosity)
+    plugins = [run, _SpecCollector(specs), *([] if verbosity else [HiddenRepeats(run)])]
     try:
-        return pytest.main(arguments, plugins=[run, _SpecCollector(specs)])
+        return pytest.main(arguments, plugins=plugins)
     except PerformanceRegression:
         run.amend(Status.REJECTED, "slower", "--benchmark-compare-fail found a regression")
         return ExitCode.FAILED

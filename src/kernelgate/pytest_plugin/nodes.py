@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
+from functools import cached_property
 from typing import Any
 
 import pytest
@@ -63,7 +64,7 @@ class SpecFile(pytest.File):
         if self.pipeline not in self.run.pipelines:
             self.run.pipelines.append(self.pipeline)
         self._lock = ExitStack()
-        if self._will_time():
+        if self._will_time:
             self._lock.enter_context(tasks.reserve_gpu(self.pipeline.pool.device))
 
     def teardown(self) -> None:
@@ -93,7 +94,7 @@ class SpecFile(pytest.File):
         def test(benchmark: BenchmarkFixture) -> None:
             benchmark.skipped = True  # or the fixture warns that it went unused
             self._need_build()
-            if not self._selected(f"check[{self.pipeline.problem.name}-{case.name}]"):
+            if f"check[{self.pipeline.problem.name}-{case.name}]" not in self._selected:
                 _enforce(self.pipeline.check(case))
             if benchmark.disabled:
                 pytest.skip("pytest-benchmark is turned off, as it is under xdist")
@@ -118,20 +119,23 @@ class SpecFile(pytest.File):
     def _need_build(self) -> None:
         """Builds first. If that fails, skips this test, or fails it if no build test will."""
         built = self.pipeline.build()
-        if _fails(built) and self._selected(f"build[{self.pipeline.problem.name}]"):
+        if _fails(built) and f"build[{self.pipeline.problem.name}]" in self._selected:
             pytest.skip(f"the build ended as {built.status}")
         _enforce(built)
-        if self._will_time():
+        if self._will_time:
             self.pipeline.start_baselines()
 
+    @cached_property
     def _will_time(self) -> bool:
         under_xdist = hasattr(self.config, "workerinput")  # xdist turns pytest-benchmark off
-        return self._selected("bench[") and not (
+        return any(name.startswith("bench[") for name in self._selected) and not (
             self.config.getoption("benchmark_skip") or under_xdist
         )
 
-    def _selected(self, prefix: str) -> bool:
-        return any(i.parent is self and i.name.startswith(prefix) for i in self.session.items)
+    @cached_property
+    def _selected(self) -> set[str]:
+        """The names of this spec's tests that will run. It is known once collection has ended."""
+        return {item.name for item in self.session.items if item.parent is self}
 
     def _test(self, stage: str, label: str, body: Callable[..., None]) -> pytest.Item:
         item = _Stage.from_parent(self, name=f"{stage}[{label}]", callobj=body)

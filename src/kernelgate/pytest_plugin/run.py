@@ -26,6 +26,7 @@ from kernelgate.record import (
 from kernelgate.report import profile, terminal
 from kernelgate.report.files import check_target, write_whole
 from kernelgate.report.log import logging_to_stderr
+from kernelgate.report.repeats import without_repeats
 from kernelgate.session.options import parse_options
 from kernelgate.session.tasks import settings_of
 from kernelgate.settings import Settings
@@ -123,18 +124,23 @@ class Run:
         try:
             yield
         finally:  # pytest-benchmark reports a regression by raising
-            for title, lines in _sections(self.record).items() if self.record else ():
+            every_case = terminalreporter.verbosity > 0
+            for title, lines in _sections(self.record, every_case).items() if self.record else ():
                 if lines:
                     terminalreporter.section(f"kernelgate: {title}")
                     terminalreporter.write_line(harmless("\n".join(lines)))
 
 
-def _sections(record: Record) -> dict[str, list[str]]:
+def _sections(record: Record, every_case: bool) -> dict[str, list[str]]:
     # pytest has shown the errors, and why a test was skipped.
-    warnings = [f for f in record.findings if f.severity == "warning" and f.code != NEEDS_GPU]
+    findings = record.findings if every_case else without_repeats(record.findings, record.results)
+    warnings = [f for f in findings if f.severity == "warning" and f.code != NEEDS_GPU]
+    known = set(record.findings)
+    repeats = [f for f in findings if f.severity == "error" and f not in known]
     return {
         "truth": terminal.truth_lines(record),
+        "repeated errors": terminal.findings_text(repeats).splitlines(),
         "warnings": terminal.findings_text(warnings).splitlines(),
-        "profiles": profile.profile_tables(record),
-        "median times": [*profile.slower_lines(record), *terminal.speed_table(record)],
+        "profiles": profile.profile_tables(record, every_case),
+        "median times": [*profile.slower_lines(record), *terminal.speed_table(record, every_case)],
     }

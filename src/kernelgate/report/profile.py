@@ -1,14 +1,16 @@
 """Formats a kernel's speed and profile: a first line, and a table for each benchmark."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from kernelgate.figures import GpuState, Missing, Profile, Speedup
 from kernelgate.record import Benchmark, ErrorSize, Record, Result, Status
+from kernelgate.report.sweep import spaced
 from kernelgate.text import NOT_RUN, harmless, table
 
 _TIE = 1.02
 _LONGEST_NAME, _MOST_KERNELS = 70, 8
+_MOST_OF_A_MATRIX = 3
 _SIDES = {"candidate": "candidate", "eager": "reference"}
 
 Row = tuple[str, str, str, str]
@@ -28,22 +30,39 @@ def first_line(record: Record) -> str | None:
 
 
 def slower_lines(record: Record) -> list[str]:
-    return [
-        harmless(f"{result.spec} {label(one)} is correct, but {_compared(speedup)} its reference")
-        for result in record.results
-        for one in result.benchmarks
-        if (speedup := one.speedup("eager")) and is_slower(speedup.ratio, speedup)
-    ]
+    """Returns a line for each slow case, or for the slowest case of a matrix."""
+    lines = []
+    for result in record.results:
+        for group in _by_matrix(result.benchmarks):
+            found = [(s, b) for b in group if (s := b.speedup("eager")) and is_slower(s.ratio, s)]
+            if found:
+                speedup, worst = min(found, key=lambda pair: pair[0].ratio)
+                line = f"{result.spec} {label(worst)} is correct, but {_compared(speedup)}"
+                more = f"; {len(found):,} cases of its matrix are slower" if found[1:] else ""
+                lines.append(harmless(f"{line} its reference{more}"))
+    return lines
 
 
-def profile_tables(record: Record) -> list[str]:
-    return [
-        line
-        for result in record.results
-        for benchmark in result.benchmarks
-        if benchmark.profiles
-        for line in ["", *_lines(result, benchmark)]
-    ]
+def profile_tables(record: Record, every_case: bool = False) -> list[str]:
+    """Returns a table for each profile. Of a matrix, only a few get one without `every_case`."""
+    lines = []
+    for result in record.results:
+        for group in _by_matrix(one for one in result.benchmarks if one.profiles):
+            shown = group if every_case else spaced(group, _MOST_OF_A_MATRIX)
+            lines += [line for one in shown for line in ["", *_lines(result, one)]]
+            if left_out := len(group) - len(shown):
+                lines.append(f"{left_out:,} more cases of its matrix have a profile; -v shows all")
+    return lines
+
+
+def _by_matrix(benchmarks: Iterable[Benchmark]) -> list[list[Benchmark]]:
+    """Groups those of one matrix and direction. Any other benchmark is a group of its own."""
+    groups: dict[tuple[str, str], list[Benchmark]] = {}
+    for one in benchmarks:
+        groups.setdefault((one.matrix.name if one.matrix else one.case, one.direction), []).append(
+            one
+        )
+    return list(groups.values())
 
 
 def label(benchmark: Benchmark) -> str:

@@ -4,6 +4,8 @@ from collections import Counter
 
 from kernelgate.record import Record, Result, Status
 from kernelgate.report import markdown, terminal
+from kernelgate.report.repeats import without_repeats
+from kernelgate.report.sweep_table import SweepTable
 from kernelgate.text import words
 
 
@@ -26,12 +28,24 @@ def summary(record: Record) -> str:
     ]
     return markdown.page(
         f"kernelgate: {words(record.status)} ({totals or 'no spec'})",
-        record.findings,
+        without_repeats(record.findings, record.results),
         f"{', '.join(filter(None, about))}.",
         markdown.table(("spec", "status", "cases passed"), [*map(_row, record.results)], 2),
         *speeds,
+        *map(_sweep, terminal.sweep_tables(record)),
         "\n".join(f"- {markdown.code(note)}" for note in terminal.speed_notes(record)),
     )
+
+
+def _sweep(table: SweepTable) -> str:
+    keys = table.key_columns
+    rows = [[row[0], *map(markdown.cell, row[1:keys]), *row[keys:]] for row in table.rows]
+    parts = [
+        markdown.code(table.title) + ("" if table.is_complete else ". The JSON has all."),
+        markdown.table([*map(markdown.cell, table.heads)], rows, 0),
+        "\n".join(f"- {markdown.code(note)}" for note in table.notes),
+    ]
+    return "\n\n".join(filter(None, parts))
 
 
 def _row(result: Result) -> tuple[str, str, str]:

@@ -1,6 +1,7 @@
 """Formats a record as plain text for the terminal."""
 
 import textwrap
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 
@@ -13,13 +14,16 @@ from kernelgate.record import (
     Record,
     Result,
     Status,
-    Timing,
     has_finding,
 )
 from kernelgate.report.profile import label
-from kernelgate.text import NOT_RUN, harmless, table
+from kernelgate.report.repeats import MOST_SHOWN, repeated_failures, without_repeats
+from kernelgate.report.sweep import sweeps_of
+from kernelgate.report.sweep_table import SweepTable, median_text, sweep_table
+from kernelgate.text import NOT_RUN, harmless, listed, table
 
 _MOST_PASSED_ROWS = 5
+_HOW_TO_SEE_ALL = "-v lists every case"
 
 
 def findings_text(findings: Sequence[Finding]) -> str:
@@ -54,18 +58,34 @@ def audit_text(result: Result) -> str:
 
 
 def check_lines(record: Record, every_case: bool = False) -> list[str]:
-    """Returns the accuracy table and the findings. Many passed cases get one summary line."""
+    """Returns the accuracy table and the findings.
+
+    Without `every_case`, many passed cases get one summary line, and so do a matrix's repeats.
+    """
     lines = []
     for result in record.results:
         passed = [case for case in result.cases if case.status is Status.PASSED]
-        listed = every_case or len(passed) <= _MOST_PASSED_ROWS
-        lines += _accuracy_table(
-            result, [c for c in result.cases if listed or c.status is not Status.PASSED]
-        )
+        lines += _accuracy_table(result, result.cases if every_case else _notable_cases(result))
         lines += [_passed_line(passed)] if passed else []
         if tools := [f"{one.tool} {_word(one.status)}" for one in result.sanitizers]:
             lines.append(f"compute-sanitizer: {', '.join(tools)}")
-    return [*lines, *truth_lines(record), findings_text(record.findings)]
+    findings = record.findings if every_case else without_repeats(record.findings, record.results)
+    hint = [_HOW_TO_SEE_ALL] if tuple(findings) != record.findings else []
+    return [*lines, *truth_lines(record), findings_text(findings), *hint]
+
+
+def _notable_cases(result: Result) -> list[CaseCheck]:
+    """Leaves out passed cases if there are many, and those of a matrix that only repeat others."""
+    few_passed = sum(case.status is Status.PASSED for case in result.cases) <= _MOST_PASSED_ROWS
+    repeats, skipped = set(map(id, repeated_failures(result))), Counter[str]()
+
+    def is_notable(case: CaseCheck) -> bool:
+        if case.status is Status.NOT_RUN and case.matrix:
+            skipped[case.matrix.name] += 1
+            return skipped[case.matrix.name] <= MOST_SHOWN
+        return few_passed if case.status is Status.PASSED else id(case) not in repeats
+
+    return list(filter(is_notable, result.cases))
 
 
 def truth_lines(record: Record) -> list[str]:
@@ -120,12 +140,24 @@ def _accuracy_table(result: Result, cases: Sequence[CaseCheck]) -> list[str]:
     return table(heads, rows, 4)
 
 
-def speed_table(record: Record) -> list[str]:
+def speed_table(record: Record, every_case: bool = False) -> list[str]:
     """Returns tables of median times in µs. `host` is a call's CPU time, which the rest omit."""
     lines = []
     for baselines, rows in speed_rows(record).items():
         lines += [*table(["spec", "case", *speed_heads(baselines)], rows, 3), ""]
-    return [*lines, *speed_notes(record)]
+    return [*lines, *sweep_lines(record, every_case), *speed_notes(record)]
+
+
+def sweep_lines(record: Record, every_case: bool = False) -> list[str]:
+    lines = []
+    for one in sweep_tables(record, every_case):
+        title = one.title if one.is_complete else f"{one.title}; {_HOW_TO_SEE_ALL}"
+        lines += [title, *table(one.heads, one.rows, 0), *one.notes, ""]
+    return [*map(harmless, lines)]
+
+
+def sweep_tables(record: Record, every_case: bool = False) -> list[SweepTable]:
+    return [sweep_table(r.spec, one, every_case) for r in record.results for one in sweeps_of(r)]
 
 
 def speed_heads(baselines: Sequence[str]) -> list[str]:
@@ -137,8 +169,9 @@ def speed_rows(record: Record) -> dict[tuple[str, ...], list[tuple[str, ...]]]:
     """Groups the rows by their baselines, since one table for all would be mostly empty."""
     tables: dict[tuple[str, ...], list[tuple[str, ...]]] = {}
     for result in record.results:
-        names = tuple(dict.fromkeys(t.contender for b in result.benchmarks for t in b.timings[1:]))
-        for benchmark in filter(lambda benchmark: benchmark.timings, result.benchmarks):
+        timed = [one for one in result.benchmarks if one.timings and not one.matrix]
+        names = tuple(dict.fromkeys(t.contender for b in timed for t in b.timings[1:]))
+        for benchmark in timed:
             tables.setdefault(names, []).append((str(result.spec), *_speed_row(benchmark, names)))
     return tables
 
@@ -146,21 +179,25 @@ def speed_rows(record: Record) -> dict[tuple[str, ...], list[tuple[str, ...]]]:
 def speed_notes(record: Record) -> list[str]:
     timed = [(r, b) for r in record.results for b in r.benchmarks if b.timings]
     lines = []
-    absent: dict[tuple[str | None, str, str], list[str]] = {}
+    absent: dict[tuple[str | None, str, str], dict[str, str]] = {}
     for result, benchmark in timed:
         for timing in benchmark.timings:
             if timing.reason:
-                key = (result.spec, timing.contender, timing.reason)
-                absent.setdefault(key, []).append(label(benchmark))
-    for (spec, contender, reason), cases in absent.items():
-        lines.append(f"{spec} {', '.join(cases)}: {contender} was {NOT_RUN}: {reason}")
+                # A reason may quote values, which differ in each case of a matrix.
+                group = benchmark.matrix.name if benchmark.matrix else timing.reason
+                key = (result.spec, timing.contender, group)
+                absent.setdefault(key, {})[label(benchmark)] = timing.reason
+    for (spec, contender, _), reasons in absent.items():
+        first, *others = dict.fromkeys(reasons.values())
+        why = f"in the first of them, {first}" if others else first
+        lines.append(f"{spec} {listed([*reasons])}: {contender} was {NOT_RUN}: {why}")
     rates = {r.device: b.copy_rate_gb_per_s for r, b in timed if b.copy_rate_gb_per_s}
     gpu = record.environment.gpu
     for device, rate in rates.items():
         name = gpu.name if gpu and device == "cuda" else device
         lines.append(f"copy rate of {name}: {rate:.0f} GB/s")
     if disturbed := [f"{result.spec} {label(b)}" for result, b in timed if b.disturbed]:
-        lines.append(f"timed on a throttled or shared GPU: {', '.join(disturbed)}")
+        lines.append(f"timed on a throttled or shared GPU: {listed(disturbed)}")
     if any(timing.settled is False for _, benchmark in timed for timing in benchmark.timings):
         lines.append("~ marks a median that was not yet stable when the time limit ended sampling")
     return lines
@@ -174,7 +211,7 @@ def last_line(record: Record) -> str:
             parts.append(f"{_word(status)}: {', '.join(names)}")
     passed = [result for result in record.results if result.status is Status.PASSED]
     if left := [c.name for result in passed for c in result.cases if c.status is Status.NOT_RUN]:
-        parts.append(f"cases {NOT_RUN}: {', '.join(left)}")
+        parts.append(f"cases {NOT_RUN}: {listed(left)}")
     of_specs = {finding for result in record.results for finding in result.findings}
     parts += [f"but {finding.message}" for finding in record.findings if finding not in of_specs]
     lacks_gpu = has_finding(record, NEEDS_GPU)
@@ -215,10 +252,4 @@ def _speed_row(benchmark: Benchmark, baselines: Sequence[str]) -> tuple[str, ...
     share = f"{(benchmark.moved_bytes or 0) / rate / 1e3 / own_us:.1%}" if own_us and rate else "-"
     host = "-" if own is None or own.host_us is None else f"{own.host_us:.0f}"
     sizes = "x".join(map(str, benchmark.sizes.values()))
-    return label(benchmark), sizes, *map(_median, (own, *rivals)), *ratios, share, host
-
-
-def _median(timing: Timing | None) -> str:
-    if timing is None or timing.median_us is None:
-        return NOT_RUN if timing else "-"
-    return f"{'' if timing.settled else '~'}{timing.median_us:.1f}"
+    return label(benchmark), sizes, *map(median_text, (own, *rivals)), *ratios, share, host

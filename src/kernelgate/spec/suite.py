@@ -48,11 +48,11 @@ def find_spec(name: str) -> Path:
     raise InputError(unknown("spec", name, known))
 
 
-def load_problem(path: Path, dtype: str | None = None) -> Problem:
+def load_problem(path: Path, dtype: str | None = None, cross_checked: bool = False) -> Problem:
     """Loads a spec or a problem file. `dtype` overrides the model's and the float inputs' dtype."""
     if path.suffix == ".py":
         return load_problem_file(path, torch_dtype(dtype) if dtype else None)
-    return load_yaml_spec(path, dtype)
+    return load_yaml_spec(path, dtype, cross_checked)
 
 
 def build_command(path: Path) -> Command | None:

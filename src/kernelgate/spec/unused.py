@@ -31,13 +31,13 @@ def refused_for_draw(
     """Yields the errors that show only once the tensors of the case `name` have been drawn."""
     case = spec.cases[name]
     dtype, sharing = case.dtype or spec.dtype, (c for c in spec.cases.values() if not c.dtype)
-    taken = any(
+    takers = (
         input_dtype(spec, one, tensor) == dtype
         for one in ([case] if case.dtype else sharing)
         for tensor in tensors(spec, one).values()
     )
     in_state, in_inputs = (any(t.is_floating_point() for t in d.values()) for d in (state, inputs))
-    if dtype and in_inputs and not (taken or in_state):
+    if dtype and in_inputs and not (in_state or any(takers)):
         cause = (
             "it has no effect, since each input names another dtype and the model has no weights"
         )

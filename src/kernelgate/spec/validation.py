@@ -27,14 +27,17 @@ _OWNERS: dict[str, type[Section]] = {
 }
 
 
-def validate(document: Document) -> Spec:
-    """Returns the spec, with a case for each combination of a `matrix`."""
+def validate(document: Document, cross_checked: bool = False) -> Spec:
+    """Returns the spec, with a case for each combination of a `matrix`.
+
+    `cross_checked` says that another process has checked each case, which takes most of the time.
+    """
     try:
         spec = _completed(document, Spec.model_validate(document.value))
     except (ValidationError, MatrixValueError) as error:
         complaints = _explain_all(error.errors())
     else:
-        complaints = list(islice(cross_check(spec), 5 * _SHOWN))
+        complaints = [] if cross_checked else list(islice(cross_check(spec), 5 * _SHOWN))
     if complaints:
         complaints.sort(key=lambda complaint: document.line(complaint[0]))
         lines = dict.fromkeys(f"{document.where(place)} {cause}" for place, cause in complaints)

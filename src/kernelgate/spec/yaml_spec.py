@@ -59,9 +59,9 @@ from kernelgate.spec.validation import validate
 from kernelgate.spec.values import with_sizes
 
 
-def load_yaml_spec(path: Path, dtype: str | None) -> Problem:
+def load_yaml_spec(path: Path, dtype: str | None, cross_checked: bool = False) -> Problem:
     document = Document.read(path)
-    spec = validate(document)
+    spec = validate(document, cross_checked)
     return _Loader(document, in_dtype(spec, dtype) if dtype else spec).problem()
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from kernelgate.errors import MachineError
 from kernelgate.problem.definition import Case, Trial
+from kernelgate.problem.work import WorkCounts
 from kernelgate.record import Benchmark, Contender, Direction, Timing, VerdictError
 from kernelgate.timing.gpu_state import GpuMonitor
 from kernelgate.timing.speedup import speedup
@@ -23,6 +24,8 @@ STAGE = "measure"
 _DATA_SEED = 0
 _COPY_SAMPLES = 20
 _MOST_FILES = 12
+# A matrix may have thousands of cases, and each may have thousands of samples.
+_MOST_SAMPLES_IN_A_MATRIX = 51
 
 
 @dataclass(frozen=True)
@@ -108,16 +111,21 @@ def measure_case(
         with dropping_on_error(contender):
             worker.call(STAGE, Release())
 
+    most = _MOST_SAMPLES_IN_A_MATRIX if case.matrix else None
+    work = case.work if direction == "forward" else WorkCounts()
     timings = [
         Timing(contender=contender, reason=reasons[contender])
         if contender in reasons
-        else _timing(contender, samples[contender], warmed[contender].host_us, rule)
+        else _timing(contender, samples[contender], warmed[contender].host_us, rule, most)
         for contender in workers
     ]
     return Benchmark(
         case=case.name,
         direction=direction,
         sizes=case.sizes,
+        matrix=case.matrix,
+        work_bytes=work.bytes,
+        work_operations=work.operations,
         dtype=warmed["candidate"].dtype,
         moved_bytes=warmed["candidate"].moved_bytes,
         written_bytes=warmed["candidate"].written_bytes,
@@ -131,8 +139,16 @@ def measure_case(
 
 
 def _timing(
-    contender: Contender, samples_us: list[float], host_us: float, rule: StoppingRule
+    contender: Contender,
+    samples_us: list[float],
+    host_us: float,
+    rule: StoppingRule,
+    most: int | None,
 ) -> Timing:
+    """Summarises the samples. More than `most` are stored as that many evenly spaced quantiles."""
+    kept_us = samples_us
+    if most and len(samples_us) > most:
+        kept_us = statistics.quantiles(samples_us, n=2 * most, method="inclusive")[::2]
     return Timing(
         contender=contender,
         median_us=statistics.median(samples_us),
@@ -141,7 +157,7 @@ def _timing(
         min_us=min(samples_us),
         count=len(samples_us),
         host_us=host_us,
-        samples_us=tuple(round(sample, 3) for sample in samples_us),
+        samples_us=tuple(round(sample, 3) for sample in kept_us),
         settled=rule.settled(samples_us),
     )
 

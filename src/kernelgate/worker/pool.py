@@ -39,7 +39,9 @@ class WorkerPool:
         self.problem, self._limits = problem, settings.limits
         self.settings, self._package_builds = settings, tuple[Build, ...]()
         self.device: Device = "cpu" if problem.device == "cpu" else settings.device
-        self._baseline = Load("eager", problem.path.absolute(), None, self.device, settings.dtype)
+        self._baseline = Load(
+            "eager", problem.path.absolute(), None, self.device, settings.dtype, cross_checked=True
+        )
         self.early = {EARLY_CUDA: "1"} if self.device == "cuda" else {}
         self._workers: dict[Contender, Worker] = {}
         self._loaded: set[Worker] = set()

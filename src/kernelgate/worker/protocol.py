@@ -176,6 +176,7 @@ class Load(Request[Value]):
     imports: RevisionImports | None = None  # for the candidate of another revision
     setup: Symbol | None = None
     own_candidate: bool = True  # false if the candidate is not the one that the spec names
+    cross_checked: bool = False  # the parent has loaded the spec, and so has checked its cases
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ from kernelgate.record import Result, Status
 from kernelgate.report.site.contents import Kernel, Page, on_previous_device
 from kernelgate.report.site.formatting import change, count
 from kernelgate.report.site.newest import SHOWN_FOR, STALE_AFTER, Records
+from kernelgate.text import listed
 
 Kind = Literal["unreadable run", "failed run", "unchecked spec", "large slowdown", "old failure"]
 
@@ -74,7 +75,7 @@ def _gaps(page: Page, newest: datetime, last_runs: Mapping[str, datetime]) -> It
         elif missed_a_night or newest - started > STALE_AFTER:
             yield f"has not run since {outcome.run.started:%F}"
         elif outcome.status is Status.PASSED and (left := _cases_not_run(outcome.result)):
-            yield f"has cases that did not run on {outcome.device}: {', '.join(left)}"
+            yield f"has cases that did not run on {outcome.device}: {listed(left, 3)}"
 
 
 def _cases_not_run(result: Result | None) -> list[str]:

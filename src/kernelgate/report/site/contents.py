@@ -3,15 +3,18 @@
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from kernelgate.history.series import History, Run, Series
 from kernelgate.history.shifts import Shift
-from kernelgate.record import Benchmark, Status, benchmark_name
+from kernelgate.record import Benchmark, Status
 from kernelgate.report.site.folder import PAGES, safe_name
 from kernelgate.report.site.newest import STALE_AFTER, NewestResult, Records, newest_results
+from kernelgate.report.sweep import sweep_label
 
+LARGE_MATRIX = 12  # with more benchmarks or cases than this, a matrix is shown as a whole
+_KERNELS_PER_PAGE = 50
 _UNSORTED = "other benchmarks"
 
 
@@ -23,6 +26,7 @@ class Kernel:
     newest: Series
     shifts: list[Shift]
     outcome: NewestResult
+    own_file: str | None = None  # the page with its figures, if it belongs to a large matrix
 
     @property
     def name(self) -> str:
@@ -56,18 +60,42 @@ class Kernel:
 
     @property
     def link(self) -> str:
-        return f"{page_file(self.page)}#{self.anchor}"
+        return f"{self.own_file or page_file(self.page)}#{self.anchor}"
 
     @property
     def regressions(self) -> list[Shift]:
         return [shift for shift in self.shifts if shift.state == "open"]
 
-    @cached_property
+    @property
     def benchmark(self) -> Benchmark | None:
-        spec, result = self.outcome.spec, self.outcome.result
-        timed = result.benchmarks if result else ()
-        named = {benchmark_name(spec, one.case, one.direction): one for one in timed}
-        return named.get(self.name)
+        return self.outcome.benchmarks.get(self.name)
+
+    @property
+    def matrix(self) -> str | None:
+        """The name of its matrix, with the direction if that is backward."""
+        if not (self.benchmark and self.benchmark.matrix):
+            return None
+        return sweep_label(self.benchmark.matrix.name, self.benchmark.direction)
+
+
+@dataclass(frozen=True, eq=False)
+class LargeMatrix:
+    """The benchmarks of one matrix on one device, which are too many for their spec's page."""
+
+    name: str
+    device: str
+    kernels: list[Kernel]
+
+    @property
+    def link(self) -> str:
+        return f"{page_file(self.kernels[0].page)}#{matrix_anchor(self.name, self.device)}"
+
+    @cached_property
+    def files(self) -> dict[str, list[Kernel]]:
+        found = defaultdict[str, list[Kernel]](list)
+        for kernel in self.kernels:
+            found[str(kernel.own_file)].append(kernel)
+        return dict(found)
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,6 +112,24 @@ class Page:
         return [
             one for one in self.newest if not judged or judged[0] - one.run.started <= STALE_AFTER
         ]
+
+    @cached_property
+    def sources(self) -> list[NewestResult]:
+        """The results that its figures come from, the newest first."""
+        known = dict.fromkeys([*self.outcomes, *(kernel.outcome for kernel in self.kernels)])
+        return sorted(known, key=lambda one: one.run.order, reverse=True)
+
+    @cached_property
+    def large_matrices(self) -> list[LargeMatrix]:
+        groups = _by_matrix([kernel for kernel in self.kernels if kernel.own_file])
+        return [LargeMatrix(*key, kernels) for key, kernels in groups.items()]
+
+    @cached_property
+    def kernels_by_name(self) -> dict[str, list[Kernel]]:
+        found = defaultdict[str, list[Kernel]](list)
+        for kernel in self.kernels:
+            found[kernel.name].append(kernel)
+        return dict(found)
 
     @property
     def dropped_failures(self) -> list[NewestResult]:
@@ -112,6 +158,10 @@ def page_file(name: str) -> str:
     return f"{PAGES}/{safe_name(name)}.html"
 
 
+def matrix_anchor(label: str, device: str | None) -> str:
+    return safe_name(f"sweep {label} on {device}")
+
+
 def group_into_pages(history: History, shifts: Sequence[Shift], records: Records) -> list[Page]:
     """Returns the site's pages. Those with a failure or an open regression come first."""
     shifts_by_lineage = defaultdict[tuple[str, str], list[Shift]](list)
@@ -130,10 +180,28 @@ def group_into_pages(history: History, shifts: Sequence[Shift], records: Records
     since = history.newest - STALE_AFTER
     in_use = {spec for run in history.runs if run.started >= since for spec in run.specs}
     pages = [
-        Page(name, kernels[name], outcomes.get(name, []), name not in in_use)
+        Page(name, _with_own_files(kernels[name]), outcomes.get(name, []), name not in in_use)
         for name in {*kernels, *outcomes}
     ]
     return sorted(pages, key=lambda page: (not page.is_red, page.name))
+
+
+def _by_matrix(kernels: Sequence[Kernel]) -> dict[tuple[str, str], list[Kernel]]:
+    found = defaultdict[tuple[str, str], list[Kernel]](list)
+    for kernel in kernels:
+        if kernel.matrix is not None:
+            found[kernel.matrix, kernel.device].append(kernel)
+    return found
+
+
+def _with_own_files(kernels: Sequence[Kernel]) -> list[Kernel]:
+    """Spreads the benchmarks of each large matrix over pages of their own."""
+    files = {
+        kernel: page_file(f"{name} of {kernel.page} on {device} {index // _KERNELS_PER_PAGE + 1}")
+        for (name, device), own in _by_matrix(kernels).items()
+        for index, kernel in enumerate(own if len(own) > LARGE_MATRIX else ())
+    }
+    return [replace(kernel, own_file=files.get(kernel)) for kernel in kernels]
 
 
 def by_device(kernels: Sequence[Kernel]) -> dict[str, list[Kernel]]:
@@ -151,7 +219,7 @@ def by_device(kernels: Sequence[Kernel]) -> dict[str, list[Kernel]]:
 def on_previous_device(kernel: Kernel, page: Page) -> Kernel | None:
     """Returns the same benchmark on the device that this kernel's device replaced, if any."""
     began = kernel.series[0].runs[0].order
-    ended = [one for one in page.kernels if one.name == kernel.name and one.run.order < began]
+    ended = [one for one in page.kernels_by_name[kernel.name] if one.run.order < began]
     return max(ended, key=lambda one: one.run.order, default=None)
 
 

@@ -3,13 +3,15 @@
 from collections import defaultdict
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import cached_property
 
 from kernelgate.compare.measured import Fingerprint
 from kernelgate.environment import Gpu
 from kernelgate.errors import InputError
 from kernelgate.history import store
 from kernelgate.history.series import History, Run
-from kernelgate.record import Finding, Result, Status
+from kernelgate.record import Benchmark, Finding, Result, Status, benchmark_name
+from kernelgate.report.repeats import without_repeats
 
 STALE_AFTER = timedelta(days=7)
 # A removed spec, an unused device or a slower machine is shown in the banner for this long.
@@ -28,11 +30,16 @@ class NewestResult:
     gpu: Gpu | None = None
     absent: str | None = None
 
-    @property
+    @cached_property
     def findings(self) -> list[Finding]:
-        """The result's findings, errors first."""
-        found = self.result.findings if self.result else ()
+        """The result's findings, errors first, without a matrix's repeats."""
+        found = without_repeats(self.result.findings, [self.result]) if self.result else []
         return sorted(found, key=lambda finding: finding.severity != "error")
+
+    @cached_property
+    def benchmarks(self) -> dict[str, Benchmark]:
+        timed = self.result.benchmarks if self.result else ()
+        return {benchmark_name(self.spec, one.case, one.direction): one for one in timed}
 
 
 class Records:

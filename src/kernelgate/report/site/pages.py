@@ -10,7 +10,7 @@ from plotly.offline import get_plotlyjs  # type: ignore[import-untyped]
 from kernelgate.history.series import History
 from kernelgate.history.shifts import Shift
 from kernelgate.history.verdict import describe, explained_part, remarks
-from kernelgate.report.site import accuracy, formatting, profiles, sparkline, speed
+from kernelgate.report.site import accuracy, formatting, profiles, sparkline, speed, sweeps
 from kernelgate.report.site.caveats import find_caveats, headline
 from kernelgate.report.site.chart import Json
 from kernelgate.report.site.contents import Kernel, by_device, group_into_pages, on_previous_device
@@ -48,6 +48,11 @@ def render(history: History, shifts: Sequence[Shift]) -> dict[str, str]:
     files = {INDEX: index.render(root="", kernels=list(page_of), ranges=ranges, notes=notes)}
     for page in pages:
         files[page.file] = templates.get_template("spec.html").render(root="../", page=page)
+        for matrix in page.large_matrices:
+            for file, kernels in matrix.files.items():
+                files[file] = templates.get_template("cases.html").render(
+                    root="../", page=page, matrix=matrix, file=file, kernels=kernels
+                )
     return {name: printable(text) for name, text in files.items()} | _assets(history)
 
 
@@ -62,7 +67,7 @@ def _templates() -> jinja2.Environment:
     templates.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     templates.filters.update({name: getattr(formatting, name) for name in _FILTERS}, words=words)
     templates.globals.update(accuracy=accuracy, profiles=profiles, sparkline=sparkline, speed=speed)
-    templates.globals.update(explained_part=explained_part, headline=headline)
+    templates.globals.update(explained_part=explained_part, headline=headline, sweeps=sweeps)
     templates.globals.update(by_device=by_device, describe=describe, roofline_plot=roofline_plot)
     return templates
 

@@ -33,7 +33,7 @@ class _Dot:
 
 
 def roofline_plot(kernels: Sequence[Kernel]) -> Plot:
-    """Plots the kernels of one device, coloured by spec, or by case if all have the same spec."""
+    """Plots the kernels of one device, coloured by spec, or within one spec by case or matrix."""
     dots = [dot for kernel in kernels for side in SIDES if (dot := _dot(kernel, side))]
     shown = {dot.kernel for dot in dots if dot.contender == "candidate"}
     left_out = Counter(why_absent(k, "candidate", "roofline") for k in kernels if k not in shown)
@@ -49,7 +49,8 @@ def roofline_plot(kernels: Sequence[Kernel]) -> Plot:
     one_spec = len({kernel.page for kernel in kernels}) == 1
     groups: dict[str, list[_Dot]] = {}
     for dot in dots:
-        groups.setdefault(dot.kernel.case if one_spec else dot.kernel.page, []).append(dot)
+        name = (dot.kernel.matrix or dot.kernel.case) if one_spec else dot.kernel.page
+        groups.setdefault(name, []).append(dot)
     chart = figure(
         [
             *(_roof(bandwidth, peak, left, right) for peak in peaks or [right * bandwidth]),

@@ -58,6 +58,16 @@ def columns(
     return found
 
 
+def ratios(kernels: Sequence[Kernel], baseline: str) -> list[Baseline]:
+    """Returns the baseline of each kernel for which it ran, the lowest speed-up first."""
+    found = (baselines(kernel).get(baseline) for kernel in kernels)
+    return sorted((one for one in found if one and one.ratio), key=lambda one: one.ratio or 0)
+
+
+def best_limit(kernels: Sequence[Kernel]) -> Limit | None:
+    return max(filter(None, map(limit, kernels)), key=lambda one: one.share, default=None)
+
+
 def limit(kernel: Kernel) -> Limit | None:
     profile, benchmark = profile_of(kernel, "candidate"), kernel.benchmark
     if profile and profile.roofline and is_time(share := profile.roofline.share_of_roof):

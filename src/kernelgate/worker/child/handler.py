@@ -117,7 +117,7 @@ class RequestHandler:
             if self._loaded_problem:
                 self._problem = self._loaded_problem
             elif request.spec:
-                self._problem = load_problem(request.spec, request.dtype)
+                self._problem = load_problem(request.spec, request.dtype, request.cross_checked)
                 if self._problem.build:
                     see_new_packages()
         if imports and not imports.strict:

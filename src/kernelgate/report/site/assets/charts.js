@@ -27,6 +27,8 @@ async function draw(element) {
   for (const trace of data.filter((trace) => trace.meta === "runs")) {
     trace.text = trace.y.map((_, index) => RUNS[trace.x ? trace.x[index] : trace.x0 + index][1]);
   }
+  const curve = layout.meta?.curves?.[element.closest(".sweep").querySelector("select")?.selectedIndex ?? 0];
+  curve?.forEach((points, index) => Object.assign(data[index], points));
   const runs = layout.meta?.runs;
   if (runs) Object.assign(layout.xaxis, ticks(element, runs, runs), { tickangle: 0, ticks: "outside" });
   // On a touch screen, dragging over a chart should scroll the page and not zoom.
@@ -53,6 +55,10 @@ const watcher = new IntersectionObserver(
 for (const element of document.querySelectorAll(".chart")) {
   sources.set(element, element.firstElementChild.textContent);
   watcher.observe(element);
+}
+
+for (const select of document.querySelectorAll(".sweep select")) {
+  select.addEventListener("change", () => select.closest(".sweep").querySelectorAll(".chart").forEach(draw));
 }
 
 matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => {
