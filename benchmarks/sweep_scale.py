@@ -1,7 +1,8 @@
 """Measures the time and memory of `check` and `run` on a matrix of many small cases.
 
 Run `python -m benchmarks.sweep_scale [check|run|load] [CASES...]` on any Linux machine. It uses the
-CPU. Memory is the peak of the summed proportional set sizes of the command and all its workers.
+CPU. Memory is the proportional set size, summed over the command and all its workers. Mapped files
+are left out, because a process's share of them depends on what else runs on the machine.
 """
 
 import os
@@ -95,7 +96,7 @@ def _memory_kib(pid: int) -> int:
         lines = Path(f"/proc/{pid}/smaps_rollup").read_text().splitlines()
     except OSError:  # it has just ended
         return 0
-    return sum(int(line.split()[1]) for line in lines if line.startswith("Pss:"))
+    return sum(int(line.split()[1]) for line in lines if line.startswith(("Pss_Anon", "Pss_Shmem")))
 
 
 def main() -> None:

@@ -4,6 +4,7 @@ import re
 
 import nightly_runs
 import pytest
+import sweep_runs
 from browser import chromium
 from sites import (
     on_gpu,
@@ -65,6 +66,45 @@ def test_a_new_gpu_goes_on_in_the_same_chart(browser, tmp_path):
     for chart in browser.all(".trend"):
         browser.drawn(chart)
     assert browser.texts(".annotation-text") == ["new"]
+
+
+def plotted(browser, chart):
+    """The types of a chart's axes, and the points of each trace by its name."""
+    script = "const c = arguments[0]; return [c.layout.xaxis.type, c.layout.yaxis.type, c.data]"
+    x_type, y_type, traces = browser.driver.execute_script(script, browser.drawn(chart))
+    return (
+        x_type,
+        y_type,
+        {one["name"]: dict(zip(one["x"], one["y"], strict=True)) for one in traces},
+    )
+
+
+def test_a_sweep_plots_time_and_bandwidth_for_the_chosen_values(browser, tmp_path):
+    points = sweep_runs.grid(n=[1000, 8000, 98_000], dtype=["fp16", "bf16"])
+    wrong = {"n": 8000, "dtype": "bf16"}
+    document = sweep_runs.document(points, lambda at: "incorrect" if at == wrong else "passed")
+    browser.open(spec_page(site(tmp_path, [document]), "op"))
+    time, rate = browser.all(".sweep .chart")
+    x_type, y_type, times = plotted(browser, time)
+    assert (x_type, y_type, times["failed"]) == ("log", "log", {})
+    assert times["kernel"] == {1000: 3, 8000: 10, 98_000: 100}
+    assert times["eager"] == {1000: 6, 8000: 20, 98_000: 200}
+    assert plotted(browser, rate)[2]["kernel"] == {1000: 1000, 8000: 2400, 98_000: 2940}
+    assert browser.texts(".sweep option") == ["dtype=fp16", "dtype=bf16 (1 failed)"]
+    browser.all(".sweep option")[1].click()
+    browser.wait(lambda: list(plotted(browser, time)[2]["failed"]) == [8000])
+    assert plotted(browser, rate)[2]["kernel"] == {1000: 1000, 8000: None, 98_000: 2940}
+
+
+def test_a_matrix_without_a_size_gets_bars_and_its_values_stay_text(browser, tmp_path):
+    document = sweep_runs.document(sweep_runs.grid(**{HOSTILE[2]: HOSTILE, "k": HOSTILE[:2]}))
+    browser.open(spec_page(site(tmp_path, [document]), "op"))
+    browser.drawn(*browser.all(".sweep .time"))
+    assert len(browser.all(".sweep .time .barlayer .point")) == 2 * len(HOSTILE)
+    assert browser.texts(".sweep .time .xtick text") == HOSTILE
+    assert browser.texts(".sweep .time .xtitle") == [HOSTILE[2]]
+    assert browser.texts(".sweep option") == [f"k={words}" for words in HOSTILE[:2]]
+    assert not browser.all("img, a[href='elsewhere.html'], svg a, script:not([src], [type])")
 
 
 def test_a_phone_in_dark_mode_gets_dark_charts_and_no_sideways_scroll(browser, red_site):

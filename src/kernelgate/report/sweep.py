@@ -64,7 +64,12 @@ class Sweep:
     @cached_property
     def axis(self) -> str:
         """The size with the most values. If no size changes, the key with the most values."""
-        return max(self.keys, key=lambda key: (self._is_size(key), len(self.keys[key])))
+
+        def rank(key: str) -> tuple[bool, int, int]:
+            is_size, values = self._is_size(key), self.keys[key]
+            return is_size, len(values), max(map(int, values)) if is_size else 0
+
+        return max(sorted(self.keys), key=rank)  # sorted, as the history stores them
 
     @property
     def has_size(self) -> bool:

@@ -44,8 +44,9 @@ def median_text(timing: Timing | None) -> str:
 
 
 def _sample(sweep: Sweep) -> list[Point]:
-    """Returns evenly spaced points of evenly spaced curves."""
-    curves = list(sweep.curves.values())
+    """Returns evenly spaced points of evenly spaced curves. The notes count those not timed."""
+    timed = ([p for p in curve if p.time_us("candidate")] for curve in sweep.curves.values())
+    curves = list(filter(None, timed))
     curves = spaced(curves, max(_MOST_ROWS // max(map(len, curves)), _FEWEST_CURVES))
     return [point for curve in curves for point in spaced(curve, _MOST_ROWS // len(curves))]
 

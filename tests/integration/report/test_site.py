@@ -8,12 +8,14 @@ from urllib.parse import urldefrag
 
 import nightly_runs
 import pytest
+import sweep_runs
 from sites import (
     on_gpu,
     real,
     red_site_fixture,  # noqa: F401
     site,
     spec_page,
+    stepped,
     with_result,
 )
 
@@ -207,12 +209,61 @@ def test_every_name_gets_a_file_and_every_link_a_target(tmp_path):
     index = site(tmp_path, documents)
     pages = list(index.parent.glob("specs/*"))
     assert len({page.name.lower() for page in pages}) == len(specs)
-    for page in [index, *pages]:
+    assert_links_lead_somewhere(index)
+
+
+def assert_links_lead_somewhere(index):
+    for page in [index, *index.parent.glob("specs/*")]:
         for link in re.findall(r'(?:href|src)="(?!data:)([^"]*)"', page.read_text()):
             file, anchor = urldefrag(link)
             target = page.parent / file if file else page
             assert target.is_file()
             assert not anchor or f'id="{anchor}"' in target.read_text()
+
+
+def test_a_large_matrix_is_one_row_and_its_benchmarks_have_pages_of_their_own(tmp_path):
+    points = sweep_runs.grid(n=[1000 * k for k in range(1, 41)], dtype=["fp16", "bf16", "fp32"])
+
+    def status(values):
+        return "incorrect" if values["dtype"] == "fp32" else "passed"
+
+    nights = [sweep_runs.document(points, status, n, stepped(n, 8) / 100) for n in range(12)]
+    index = site(tmp_path, nights)
+    assert re.search(r"sweep 80 slower 3\.\d+ µs to 46\.\d µs", text(index))
+    said = text(page := spec_page(index, "op"))
+    assert "40 of the 120 cases of sweep have this finding" in said
+    assert "80 cases of sweep passed out 80 25%" in said
+    assert "40 cases of sweep incorrect out 40 30.0" in said
+    cards = [path.read_text().count("chart trend") for path in index.parent.glob("specs/sweep-*")]
+    assert (sorted(cards), page.read_text().count("chart trend")) == ([30, 50], 0)
+    assert_links_lead_somewhere(index)
+
+
+@pytest.mark.parametrize(
+    ("bounds", "shown"),
+    [
+        ({}, "atol 0.0001, rtol 0.0001"),
+        ({"relative_rms": 0.005, "atol": 0.25, "rtol": 0.25}, "relative RMS 0.005"),
+        ({"steps": 1, "atol": 0, "rtol": 0}, "1 step"),
+        ({"steps": 2, "rtol": 0}, "2 steps or atol 0.0001, rtol 0"),
+    ],
+)
+def test_accuracy_names_the_bound_that_applied(tmp_path, bounds, shown):
+    document = sweep_runs.document([{"n": 1}])
+    document["results"][0]["cases"][0]["trials"][0]["outputs"][0].update(bounds)
+    assert f"not run {shown} From" in text(spec_page(site(tmp_path, [document]), "op"))
+
+
+@pytest.mark.parametrize(
+    ("truth", "note"), [("mixed", "is not all float64"), ("reference", "is the reference's own")]
+)
+def test_accuracy_says_when_the_truth_was_not_float64(tmp_path, truth, note):
+    document = sweep_runs.document([{"n": 1}, {"n": 2}])
+    document["results"][0]["cases"][1]["trials"][0].update(truth=truth, truth_reason="it casts")
+    said = text(spec_page(site(tmp_path, [document]), "op"))
+    assert "sweep-n_1 passed" in said
+    assert f"sweep-n_2 {truth} truth passed" in said
+    assert re.search(f"The truth {note}[^.]*: it casts", said)
 
 
 def test_a_new_report_replaces_only_its_own_files(tmp_path):

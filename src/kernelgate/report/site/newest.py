@@ -32,9 +32,10 @@ class NewestResult:
 
     @cached_property
     def findings(self) -> list[Finding]:
-        """The result's findings, errors first, without a matrix's repeats."""
+        """The result's findings, errors first. A count of a matrix's repeats replaces them."""
         found = without_repeats(self.result.findings, [self.result]) if self.result else []
-        return sorted(found, key=lambda finding: finding.severity != "error")
+        recorded = set(self.result.findings if self.result else ())
+        return sorted(found, key=lambda finding: (finding.severity != "error", finding in recorded))
 
     @cached_property
     def benchmarks(self) -> dict[str, Benchmark]:

@@ -7,7 +7,7 @@ from kernelgate.record import Contender
 from kernelgate.report.site.chart import Json, axis, figure, literal
 from kernelgate.report.site.contents import Page, matrix_anchor
 from kernelgate.report.site.newest import NewestResult
-from kernelgate.report.sweep import Point, Sweep, described, spaced, sweeps_of
+from kernelgate.report.sweep import Point, Sweep, described, sweeps_of
 from kernelgate.report.sweep_table import sweep_notes
 from kernelgate.text import words
 
@@ -15,6 +15,7 @@ Figure = Callable[[Point, Contender], float | None]
 
 _LOG_RATIO = 16  # an axis whose values span this factor is logarithmic
 _MOST_TICKS, _MOST_MARKERS = 8, 40
+_UNITS = {10**6: "M", 1 << 20: "Mi", 1000: "k", 1 << 10: "Ki"}
 
 
 @dataclass(frozen=True)
@@ -61,9 +62,13 @@ def plots_of(page: Page) -> Iterator[SweepPlots]:
 def _chart(sweep: Sweep, value: Figure, unit: str) -> Json:
     """The traces hold only their styles. charts.js gives them the data of the chosen curve."""
     contenders = ["candidate", *sweep.baselines]
-    ys = [y for point in sweep.points for name in contenders if (y := value(point, name))]
-    # Rates start at zero, so that they can be read as shares of a peak.
-    scale = _log_scale(ys) if unit == "µs" and _is_wide(ys) else {"rangemode": "tozero"}
+
+    def data(curve: Sequence[Point]) -> Json:
+        ys = [y for point in curve for name in contenders if (y := value(point, name))]
+        # Rates stay linear, so that they can be read as shares of a peak.
+        scale = _log_scale(ys) if unit == "µs" and ys and _is_wide(ys) else {}
+        return {"traces": _traces(sweep, curve, contenders, value), "yaxis": scale}
+
     dense = max(map(len, sweep.curves.values())) > _MOST_MARKERS
     return figure(
         [
@@ -72,10 +77,10 @@ def _chart(sweep: Sweep, value: Figure, unit: str) -> Json:
             _marks("not run", "var(--muted)", "circle-open"),
         ],
         xaxis=_x_axis(sweep),
-        yaxis=axis(unit, exponentformat="none", **scale),
+        yaxis=axis(unit, exponentformat="none", rangemode="tozero"),
         yaxis2={"overlaying": "y", "range": [0, 1], "visible": False, "fixedrange": True},
         hovermode="x unified",
-        meta={"curves": [_data(sweep, one, contenders, value) for one in sweep.curves.values()]},
+        meta={"curves": [data(curve) for curve in sweep.curves.values()]},
     )
 
 
@@ -106,7 +111,7 @@ def _marks(name: str, colour: str, symbol: str) -> Json:
     }
 
 
-def _data(
+def _traces(
     sweep: Sweep, curve: Sequence[Point], contenders: Sequence[Contender], value: Figure
 ) -> list[Json]:
     def xs(points: Sequence[Point]) -> list[int | str]:
@@ -134,20 +139,29 @@ def _x_axis(sweep: Sweep) -> Json:
     if not sweep.has_size:
         return axis(title, type="category", showline=True)
     sizes = sorted(map(int, sweep.keys[sweep.axis]))
-    numbers = {"tickformat": ",d", "showline": True}
     # Sizes that grow by steps and not by factors have their median near the middle of their range.
     if _is_wide(sizes) and sizes[len(sizes) // 2] < sizes[-1] / 3:
-        return axis(title, type="log", tickvals=_ticks(sizes), **numbers)
-    ticks = {"tickvals": sizes} if len(sizes) <= _MOST_TICKS else {}
-    return axis(title, type="linear", **numbers, **ticks)
+        return axis(title, type="log", showline=True, hoverformat=",d", **_ticks(_spread(sizes)))
+    ticks = _ticks(sizes) if len(sizes) <= _MOST_TICKS else {}
+    return axis(title, type="linear", showline=True, hoverformat=",d", **ticks)
 
 
-def _ticks(sizes: Sequence[int]) -> list[int]:
+def _ticks(sizes: Sequence[int]) -> Json:
+    def label(size: int) -> str:
+        units = (
+            (unit, name) for unit, name in _UNITS.items() if size >= 10_000 and not size % unit
+        )
+        return next((f"{size // unit}{name}" for unit, name in units), str(size))
+
+    return {"tickvals": list(sizes), "ticktext": list(map(label, sizes))}
+
+
+def _spread(sizes: Sequence[int]) -> list[int]:
     """Returns a few of the sizes, far enough apart on a logarithmic axis for their labels."""
     factor, ticks = (sizes[-1] / sizes[0]) ** (1 / _MOST_TICKS), [sizes[0]]
     for size in sizes:
         ticks += [size] if size >= ticks[-1] * factor else []
-    return spaced(ticks, _MOST_TICKS)
+    return ticks
 
 
 def _is_wide(values: Sequence[float]) -> bool:

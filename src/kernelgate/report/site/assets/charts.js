@@ -28,7 +28,8 @@ async function draw(element) {
     trace.text = trace.y.map((_, index) => RUNS[trace.x ? trace.x[index] : trace.x0 + index][1]);
   }
   const curve = layout.meta?.curves?.[element.closest(".sweep").querySelector("select")?.selectedIndex ?? 0];
-  curve?.forEach((points, index) => Object.assign(data[index], points));
+  curve?.traces.forEach((points, index) => Object.assign(data[index], points));
+  Object.assign(layout.yaxis, curve?.yaxis);
   const runs = layout.meta?.runs;
   if (runs) Object.assign(layout.xaxis, ticks(element, runs, runs), { tickangle: 0, ticks: "outside" });
   // On a touch screen, dragging over a chart should scroll the page and not zoom.
