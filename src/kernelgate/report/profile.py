@@ -66,7 +66,7 @@ def _by_matrix(benchmarks: Iterable[Benchmark]) -> list[list[Benchmark]]:
 
 
 def label(benchmark: Benchmark) -> str:
-    return benchmark.case + (" backward" if benchmark.direction == "backward" else "")
+    return f"{benchmark.case} {benchmark.direction}".removesuffix(" forward")
 
 
 def is_slower(ratio: float, interval: Speedup | None) -> bool:
@@ -121,13 +121,13 @@ def _times(benchmark: Benchmark) -> Iterator[Row]:
 
 
 def _errors(result: Result, benchmark: Benchmark) -> Iterator[Row]:
-    """Yields the largest errors over the case's trials: of outputs, or for backward, gradients."""
+    """Yields the largest errors over the case's trials: of outputs, or else of gradients."""
     outputs = [
         output
         for case in result.cases
         for trial in (case.trials if case.name == benchmark.case else ())
         for output in trial.outputs
-        if output.name.startswith("grad_") == (benchmark.direction == "backward")
+        if output.name.startswith("grad_") == (benchmark.direction != "forward")
     ]
     sides = [o.error for o in outputs], [o.reference_error for o in outputs if o.reference_error]
     for name in ErrorSize.model_fields:

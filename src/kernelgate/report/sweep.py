@@ -140,7 +140,7 @@ def sweeps_of(result: Result) -> Iterator[Sweep]:
 
 
 def sweep_label(name: str, direction: Direction) -> str:
-    return f"{name} backward" if direction == "backward" else name
+    return name if direction == "forward" else f"{name} {direction}"
 
 
 def values_by_key(points: Sequence[Values]) -> dict[str, list[int | str]]:

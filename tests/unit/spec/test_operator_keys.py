@@ -137,7 +137,8 @@ def test_a_cases_tolerance_is_for_that_case_alone(tmp_path):
     [
         ("requires: sm90", "not_run"),
         (
-            "cases: {a: {sizes: &s {m: 2, n: 2}, requires: gpu}, b: {sizes: *s, raises: Exception}}",
+            "cases: {a: {sizes: &s {m: 2, n: 2}, requires: cuda},"
+            " b: {sizes: *s, raises: ValueError}}",
             "not_run",
         ),
         ("cases: {a: {sizes: {m: 2, n: 2}, requires: [sm90a, SM_100]}}", "not_run"),

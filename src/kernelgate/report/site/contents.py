@@ -72,7 +72,7 @@ class Kernel:
 
     @property
     def matrix(self) -> str | None:
-        """The name of its matrix, with the direction if that is backward."""
+        """The name of its matrix, with the direction unless that is forward."""
         if not (self.benchmark and self.benchmark.matrix):
             return None
         return sweep_label(self.benchmark.matrix.name, self.benchmark.direction)
