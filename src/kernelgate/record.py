@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from datetime import datetime
 from enum import StrEnum
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
@@ -18,6 +18,8 @@ from kernelgate.value import Value
 Direction = Literal["forward", "backward", "training"]
 Contender = str  # "candidate", "eager", "compile" or the name of one of the spec's rivals
 ByteCount = Annotated[int, Field(ge=0, lt=1 << 63)]
+# For a key that is left out of the JSON where it does not apply. Null means "not measured".
+_ABSENT: Any = Field(default=None, exclude_if=lambda value: value is None)
 
 
 class Status(StrEnum):
@@ -138,7 +140,7 @@ class MatrixPoint(Value):
 
 class CaseCheck(Verdict):
     name: str
-    matrix: MatrixPoint | None = None
+    matrix: MatrixPoint | None = _ABSENT
     trials: tuple[TrialCheck, ...] = ()
     probes: tuple[ProbeCheck, ...] = ()
 
@@ -188,9 +190,9 @@ class Benchmark(Verdict):
     case: str
     direction: Direction
     sizes: dict[str, int]
-    matrix: MatrixPoint | None = None
-    work_bytes: float | None = None  # these two are the spec's `work`, for a forward pass
-    work_operations: float | None = None
+    matrix: MatrixPoint | None = _ABSENT
+    work_bytes: float | None = _ABSENT  # these two are the spec's `work`, for a forward pass
+    work_operations: float | None = _ABSENT
     dtype: str | None = None
     moved_bytes: ByteCount | None = None
     written_bytes: ByteCount | None = None

@@ -145,7 +145,7 @@ def test_a_night_with_a_broken_kernel_is_recorded_published_and_tracked(tmp_path
     assert "| `right small` | 16x24 |" in (tmp_path / "gpu.md").read_text()
     assert "<failure" in (tmp_path / "publish/results/nightly/junit.xml").read_text()
 
-    assert re.search(r"\nerror: .*bad\.yaml: the reference failed", done["nightly"].stdout)
+    assert re.search(r"\nerror: .*bad\.yaml:\d+: the reference failed", done["nightly"].stdout)
     assert "exit code 2" in done["nightly"].stderr
     assert json.loads((tmp_path / "gpu/results/nightly/history.json").read_text())["runs"] == 2
 

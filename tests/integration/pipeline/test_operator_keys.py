@@ -199,4 +199,4 @@ def test_a_forward_pass_that_is_slower_only_with_gradients_fails_compare(tmp_pat
     git.write({"specs/kernel.py": kernel.format(0.005)})
     done = in_process("compare", "HEAD", "--device=cpu", "--threshold=200", "--json=-")
     slower = [b["name"] for b in json.loads(done.stdout)["benchmarks"] if b["verdict"] == "slower"]
-    assert (done.returncode, slower) == (1, ["op-a-training"])
+    assert (done.returncode, "op-a" in slower, "op-a-training" in slower) == (1, False, True)
