@@ -49,6 +49,8 @@ def make_repository(root: Path, cases: dict[str, list[str]]) -> None:
     for name, kept in cases.items():
         spec = yaml.safe_load((bundled.ROOT / f"specs/{name}.yaml").read_text())
         spec["cases"] = {case: spec["cases"][case] for case in kept}
+        if not spec["properties"].get("differentiable"):  # only the other cases had gradients
+            spec["tolerance"].pop("gradients", None)
         (root / f"specs/{name}.yaml").write_text(yaml.safe_dump(spec, sort_keys=False))
     subprocess.run(["git", "init", "--quiet", root], check=True)
     commit(root, "Add the kernels")

@@ -168,6 +168,7 @@ def keeping_queued_cuda_seed() -> Iterator[None]:
     finally:
         vars(tracker).update(saved)
         if torch.cuda.is_initialized() and not was_started:
-            torch.cuda.seed_all()
-            for seed, _ in filter(None, tracker.get_calls()):
-                seed()
+            with suppress(torch.AcceleratorError):  # an error inside has ended the context
+                torch.cuda.seed_all()
+                for seed, _ in filter(None, tracker.get_calls()):
+                    seed()

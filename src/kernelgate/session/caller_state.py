@@ -3,7 +3,7 @@
 import random
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import numpy
 import torch
@@ -44,5 +44,6 @@ def _keeping_generators() -> Iterator[None]:
     finally:
         random.setstate(python)
         numpy.random.set_state(array)
-        for generator, state in states:
-            generator.set_state(state)
+        with suppress(torch.AcceleratorError):  # the candidate has ended the CUDA context
+            for generator, state in states:
+                generator.set_state(state)
