@@ -45,7 +45,7 @@ def _changes(base: _Side, head: _Side, kinds: list[str]) -> Iterator[tuple[objec
         for name in inherited.differentiable(*base) if dtype.is_floating_point else ():
             pairs[f"grad_{name}"] = old.of_gradient(name, dtype), new.of_gradient(name, dtype)
         for what, pair in pairs.items():
-            for bound, a, b in _looser(*pair):
+            for bound, a, b in _looser(*pair, whole=not dtype.is_floating_point):
                 now = f"{b:g}" if b < math.inf else "no bound"
                 change = f"{bound} of {what} in {kind} went from {a:g} to {now}"
                 yield (bound, a, b), change, b / a if a else math.inf
@@ -55,11 +55,18 @@ def _written(spec: Spec, case: CaseSection) -> list[Tolerance]:
     return [*filter(None, [case.tolerance]), spec.tolerance]
 
 
-def _looser(old: Allowance, new: Allowance) -> Iterator[tuple[str, float, float]]:
-    """Yields each bound that has grown, with its values. One that does not apply is infinite."""
+def _looser(old: Allowance, new: Allowance, whole: bool) -> Iterator[tuple[str, float, float]]:
+    """Yields each bound that has grown, with its values. One that does not apply is infinite.
+
+    For `whole` numbers, an `atol` allows only its whole part.
+    """
 
     def bounds(one: Allowance) -> dict[str, float]:
-        each = {"atol": one.atol, "rtol": one.rtol, "steps": one.steps or 0}
+        each = {
+            "atol": one.atol // 1 if whole else one.atol,
+            "rtol": one.rtol,
+            "steps": one.steps or 0,
+        }
         norm = math.inf if one.relative_rms is None else one.relative_rms
         return (each if one.elementwise else dict.fromkeys(each, math.inf)) | {"relative_rms": norm}
 
@@ -70,7 +77,7 @@ def _looser(old: Allowance, new: Allowance) -> Iterator[tuple[str, float, float]
 
 
 def _dtypes(base: Spec, head: Spec) -> Iterable[str]:
-    """Returns the dtypes that an output may have. A 16-bit kernel may also return float32."""
+    """Returns the dtypes that an output may have. Any kernel may return float32 or integers."""
     found = ["float32"]
     for case in base.cases.values():
         inputs = inherited.tensors(base, case).values()
@@ -85,8 +92,7 @@ def _dtypes(base: Spec, head: Spec) -> Iterable[str]:
         written = {id(one): one for case in spec.cases.values() for one in _written(spec, case)}
         for _, layer in (part for one in written.values() for part in one.sections()):
             found += layer.dtypes
-            found += ["int32"] if layer.steps else []  # it applies to integers too
-    return dict.fromkeys(found)
+    return dict.fromkeys([*found, "int32"])
 
 
 def _output_names(

@@ -22,7 +22,7 @@ from kernelgate.problem.model_runner import CallResult
 from kernelgate.problem.outputs import Layout
 from kernelgate.problem.pyfile import as_input_error
 from kernelgate.problem.tensors import bits_of, main_dtype, map_tensors, plain, tensors_in
-from kernelgate.problem.tolerance import Tolerance
+from kernelgate.problem.tolerance import Tolerance, is_integer
 from kernelgate.problem.tracebacks import describe, place_of
 from kernelgate.record import Finding, OutputCheck
 from kernelgate.torch_errors import is_out_of_memory
@@ -159,6 +159,8 @@ class _Judge:
             else f"close{number}"
         )
         if bounds:
+            if is_integer(dtype):
+                bounds = {"dtypes": {str(dtype): bounds}}
             try:
                 first = Tolerance.model_validate({"outputs": {name: bounds}})
             except ValidationError as error:

@@ -87,6 +87,13 @@ def _check_tolerance(
         place = (*owner, "tolerance", "outputs", name)
         if dtypes.get(name) is torch.bool and bounds.allows_error:
             raise problem.error(place, f"`{name}` is bool, so it is either equal or wrong")
+        # `compare` does not know an output's dtype, so it could not see such a bound as looser.
+        if name in dtypes and is_integer(dtypes[name]) and (bounds.rtol or bounds.relative_rms):
+            kind = str(dtypes[name]).removeprefix("torch.")
+            cause = (
+                f"`{name}` holds integers, so a relative bound goes under `dtypes: {{{kind}: ...}}`"
+            )
+            raise problem.error(place, cause)
         optional = problem.outputs if problem.optional_outputs else ()
         if name not in (*dtypes, *problem.in_place, *gradients, *optional) and not any(
             name == f"grad_{own}" for case in problem.cases.values() for own in case.differentiable

@@ -149,7 +149,8 @@ class TrialTolerance:
             for own in (general.outputs.get(name), is_gradient and general.gradients, general):
                 if own and kind in own.dtypes:
                     yield own.dtypes[kind]
-                if own is general and is_integer(dtype):  # so that indices stay exact
-                    yield Bounds.model_construct(steps=general.steps)
+                if own and is_integer(dtype):  # so that indices stay exact
+                    atol = None if own is general else own.atol
+                    yield Bounds.model_construct(atol=atol, steps=own.steps)
                 elif own:
                     yield own

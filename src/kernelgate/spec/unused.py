@@ -117,7 +117,7 @@ def _tolerances(spec: Spec, checked: Sequence[OutputCheck]) -> Iterator[Complain
         # its author expects them to be allowed to differ. The others only get a warning.
         for key in ("atol", "rtol", "relative_rms") if only_integers else ():
             if getattr(tolerance, key):
-                yield (*at, key), "integers take this only under `outputs` or `dtypes`"
+                yield (*at, key), "a general tolerance does not apply to integers"
         for keys, section in tolerance.sections():
             for dtype in (dtype for dtype in section.dtypes if dtype not in known):
                 yield (*at, *keys, "dtypes", dtype), f"no output is {dtype}"

@@ -381,3 +381,16 @@ def test_a_tolerance_is_also_compared_in_a_dtype_that_is_an_argument(git):
     git.commit({YAML: spec})
     found = compared(git, {YAML: spec.replace("atol: 1e-4, ", "")})[0]
     assert "atol of first in bfloat16 went from 0.0001 to 0.01" in found["op tolerance"]
+
+
+def test_an_atol_that_would_let_integers_differ_needs_a_line_under_a_larger_general_one(git):
+    git.commit({YAML: edited("atol: 1e-4", "atol: 5")})
+    found = compared(git, {YAML: edited("atol: 1e-4", "atol: 5", "rtol: 1e-2", "atol: 2")})[0]
+    assert "atol of second in int32 went from 0 to 2" in found["op tolerance"]
+
+
+def test_a_tighter_bound_for_one_output_needs_no_line(git):
+    git.commit({YAML: edited("atol: 1e-4", "atol: 0.5, relative_rms: 0.1")})
+    tighter = "atol: 0.1, rtol: 1e-3, relative_rms: 0.01"
+    head = edited("atol: 1e-4", "atol: 0.5, relative_rms: 0.1", "rtol: 1e-2", tighter)
+    assert compared(git, {YAML: head})[0] == {}

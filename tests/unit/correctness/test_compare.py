@@ -155,7 +155,7 @@ def test_an_output_that_passes_with_an_outlier_has_used_all_of_its_tolerance():
         ({"outputs": {"y": {"atol": 1}}}, 1, True),
         ({"outputs": {"y": {"atol": 1}}, "rtol": 1}, 2, False),
         ({"dtypes": {"int8": {"atol": 1}}}, -1, True),
-        ({"outputs": {"y": {"rtol": 0.5}}}, 2, True),
+        ({"outputs": {"y": {"dtypes": {"int8": {"rtol": 0.5}}}}}, 2, True),
         ({"atol": 1, "dtypes": {"int32": {"atol": 1}}}, 1, False),
     ],
 )

@@ -146,6 +146,7 @@ def test_an_output_has_the_name_of_its_key_or_field(write, reference, more, expe
         (NAMED, "outputs: [out]", ":10: outputs: `outputs` names 1, and the reference gives 2"),
         (NAMED, "tolerance: {outputs: {les: {atol: 1}}}", ":10: .*unknown output `les`"),
         ("x > 0", "tolerance: {outputs: {output: {atol: 1}}}", ":10: .*`output` is bool"),
+        ("x.argmax(1)", "tolerance: {outputs: {output: {rtol: 0.01}}}", ":10: .*{int64: ...}"),
         ("x.argmax(1)", "tolerance: {atol: 1}", ":10: tolerance.atol: it is for floating-point"),
         ("None, None", "", ":2: reference: the reference returns no tensor"),
     ],
