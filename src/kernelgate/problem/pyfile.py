@@ -53,9 +53,11 @@ def _prefer_siblings(folder: Path) -> None:
     _folders[:] = [folder, *(other for other in _folders if other != folder)]
     ours = [str(one) for one in _folders]
     sys.path[:] = [entry for entry in sys.path if entry not in ours] + ours
+    others = tuple(ours[1:])
     for name, module in list(sys.modules.items()):
         top, file = name.partition(".")[0], str(getattr(module, "__dict__", {}).get("__file__"))
-        elsewhere = any(file.startswith((f"{o}/{top}.py", f"{o}/{top}/")) for o in ours[1:])
+        near = others if file.startswith(others) else ()  # a quick test rules out most modules
+        elsewhere = any(file.startswith((f"{o}/{top}.py", f"{o}/{top}/")) for o in near)
         if elsewhere and ((folder / f"{top}.py").is_file() or (folder / top).is_dir()):
             del sys.modules[name]
 
