@@ -127,9 +127,9 @@ def is_harmless(problem: Problem, flaw: Flaw, trial: Trial, device: Device) -> b
 
 def _is_untouched(problem: Problem, name: str, trial: Trial, device: Device) -> bool:
     """Whether a spec's reference runs without this input, which then only fills a parameter."""
-    draw, runner = problem.draw(trial, device), ModelRunner(problem.reference)
-    if problem.is_problem_file or name in draw.written:
+    if problem.is_problem_file or name in (draw := problem.draw(trial, device)).written:
         return False
+    runner = ModelRunner(problem.reference)
     runner.prepare(draw)
     try:
         runner.call_with(trial.seed, list((draw.inputs | {name: _Absent()}).values()))

@@ -17,7 +17,6 @@ from kernelgate.correctness.case import (
     scratch_folder,
     small_trials,
 )
-from kernelgate.correctness.replay.script import save
 from kernelgate.correctness.runner import CheckContext
 from kernelgate.correctness.sanitizer import TOOLS, sanitize
 from kernelgate.correctness.snapshot import Snapshot, inspect_in_pdb
@@ -232,6 +231,9 @@ class Pipeline:
         """Saves a failure's tensors for `--save`, and opens pdb on them for `--debug`."""
         folder, saved = self.settings.save, None
         if folder and failure:
+            # Imported late: only `--save` needs Jinja.
+            from kernelgate.correctness.replay.script import save
+
             saved = save(failure, verdict, self.problem, self.candidate, folder)
         elif folder and self._context.has_lost_gpu:
             saved = warn("not_saved", "the tensors were lost with this process's CUDA context")

@@ -106,10 +106,15 @@ class ModelRunner:
         self.model = model.double() if self._widen else model
         called = torch.compile(self.model, dynamic=False) if self._compiled else self.model
         if not self._setup:
-            own = type(model).target if isinstance(model, Function) else model
+            own = parameters_of(self._target)
             with self._naming(self._role):
-                called = taking_inputs(called, parameters_of(own), list(draw.inputs), draw.passing)
+                called = taking_inputs(called, own, list(draw.inputs), draw.passing)
         self.forward = self._change(self.model, called)
+
+    @property
+    def _target(self) -> Any:
+        """The user's own function or module."""
+        return type(self.model).target if isinstance(self.model, Function) else self.model
 
     @property
     def has_setup(self) -> bool:
@@ -201,8 +206,7 @@ class ModelRunner:
 
     def _set_up(self, setup: Callable[..., Any], inputs: Mapping[str, Any]) -> Forward:
         model, keywords = self.model, self.draw.construction.kwargs
-        candidate = type(model).target if isinstance(model, Function) else model
-        offered = {**self.draw.sizes, **keywords, **inputs, "candidate": candidate}
+        offered = {**self.draw.sizes, **keywords, **inputs, "candidate": self._target}
         with self._naming("`setup` has an"):
             asked = asked_for(setup, offered)
         if not callable(function := setup(**{name: offered[name] for name in asked})):

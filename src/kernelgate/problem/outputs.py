@@ -22,11 +22,11 @@ Kind = Literal[
 ]  # fmt: skip
 
 _CONSTANTS = (str, bytes, Enum, torch.dtype, torch.device, type(None))
-_SEQUENCES = ("tuple", "torch tuple", "named tuple")
+SEQUENCES = ("tuple", "torch tuple", "named tuple")
 # For each container that the reference may return, those that a candidate may return instead.
 _SUBSTITUTES: dict[Kind, tuple[str, ...]] = {
-    "tuple": _SEQUENCES,
-    "torch tuple": _SEQUENCES,
+    "tuple": SEQUENCES,
+    "torch tuple": SEQUENCES,
     "named tuple": ("named tuple", "torch tuple"),
     "dataclass": ("dataclass", "named tuple", "torch tuple"),
     "dict": ("dict",),
@@ -130,7 +130,7 @@ def match(own: Layout, wanted: Layout) -> list[int]:
         )
         keys = list(ours.items if by_position else theirs.items)
         same_items = len(ours.items) == len(theirs.items) and ours.items.keys() == set(keys)
-        if theirs.kind in _SEQUENCES:  # a caller may unpack it, so its fields keep their order
+        if theirs.kind in SEQUENCES:  # a caller may unpack it, so its fields keep their order
             same_items = same_items and keys == list(ours.items)
         same_input = theirs.kind != "input" or ours.index == theirs.index
         usable = ours.kind in _SUBSTITUTES.get(theirs.kind, (theirs.kind,))
@@ -198,7 +198,7 @@ def _without_inputs(layout: Layout) -> Layout:
     lost = layout.kind == "input" or len(kept) < len(layout.items)
     if lost and not kept:
         return _NONE
-    if lost and len(kept) == 1 and layout.kind in _SEQUENCES:
+    if lost and len(kept) == 1 and layout.kind in SEQUENCES:
         return next(iter(kept.values()))
     return dataclasses.replace(layout, items=kept)
 

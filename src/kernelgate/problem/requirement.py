@@ -36,8 +36,10 @@ def is_met(requirements: Sequence[str], capability: tuple[int, int] | None) -> b
 
 def admits_all(new: Sequence[str], old: Sequence[str]) -> bool:
     """Whether each machine that meets `old` also meets `new`."""
+    if new == old:
+        return True
     machines = [None, *((major, minor) for major in range(1, 100) for minor in range(10))]
-    return new == old or all(is_met(new, one) for one in machines if is_met(old, one))
+    return all(is_met(new, one) for one in machines if is_met(old, one))
 
 
 def _holds(requirement: str, capability: tuple[int, int]) -> bool:

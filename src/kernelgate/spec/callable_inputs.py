@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Collection, Mapping
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -10,6 +10,7 @@ from torch import Tensor
 
 from kernelgate.environment import Device
 from kernelgate.errors import InputError, unknown
+from kernelgate.problem.arguments import parameters_of
 from kernelgate.problem.definition import seed_everything
 from kernelgate.problem.pyfile import as_input_error
 from kernelgate.spec.given_inputs import extents_of
@@ -20,8 +21,8 @@ class CallableInputs:
     """Gives the arguments by name. The caller must copy them before it changes them.
 
     `chosen` has the `device` and `dtype` that the user asked for, if any, and the first values of a
-    matrix that are no sizes. The function's new
-    tensors go to `default_device`. `other_sizes` are the sizes that a constructor takes.
+    matrix that are no sizes. The function's new tensors go to `default_device`. `other_sizes` are
+    the sizes that a constructor takes.
     """
 
     def __init__(
@@ -114,9 +115,5 @@ class CallableInputs:
 
 def _parameter_names(function: Callable[..., Any]) -> list[str]:
     """The names of its positional parameters. A built-in function may not have any."""
-    with suppress(ValueError, TypeError):
-        parameters = inspect.signature(getattr(function, "forward", function)).parameters.values()
-        return [
-            p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD and p.name != "self"
-        ]
-    return []
+    parameters = parameters_of(getattr(function, "forward", function)).values()
+    return [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD and p.name != "self"]

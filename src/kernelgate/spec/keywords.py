@@ -11,6 +11,7 @@ from kernelgate.problem.tolerance import Tolerance
 from kernelgate.spec.document import Document, Place
 from kernelgate.spec.generators import Generator
 from kernelgate.spec.inherited import sizes_of
+from kernelgate.spec.matrix import keys_in
 from kernelgate.spec.schema import DomainSection, Properties, Spec
 from kernelgate.spec.validation import validate
 from kernelgate.spec.values import size_names
@@ -143,7 +144,7 @@ def _columns(options: Mapping[str, Any]) -> dict[str, Sequence[Any]]:
     """Returns the values of each key of `matrix`, also of keys that are joined by commas."""
     columns: dict[str, Sequence[Any]] = {}
     for written, rows in _mapping(options, "matrix").items():
-        keys = [key.strip() for key in str(written).split(",")]
+        keys = keys_in(str(written))
         try:
             if isinstance(rows, str) or not len(rows):
                 raise TypeError
@@ -180,7 +181,7 @@ def _texts(value: object) -> list[str]:
 
 
 def _as_literals(written: str, rows: Sequence[Any], literal: Sequence[str]) -> list[Any]:
-    keys = [key.strip() for key in written.split(",")]
+    keys = keys_in(written)
     marked = [
         [
             {"literal": value} if key in literal else value

@@ -63,6 +63,11 @@ def point_of(case: CaseSection) -> MatrixPoint | None:
     return case.point if isinstance(case, Combination) else None
 
 
+def keys_in(written: str) -> list[str]:
+    """Splits a key of a matrix, in which commas join the names that vary together."""
+    return [key.strip() for key in written.split(",")]
+
+
 def expand(document: Document, spec: Spec) -> dict[str, CaseSection]:
     """Returns the spec's cases, and tells `document` which case each new one comes from."""
     counts = {name: math.prod(map(len, case.matrix.values())) for name, case in spec.cases.items()}
@@ -104,7 +109,7 @@ def _combinations(document: Document, spec: Spec, name: str) -> Iterator[tuple[s
 
 def _axis(document: Document, spec: Spec, name: str, written: str) -> Iterator[list[_Choice]]:
     """Yields the choices for one key of a matrix, or for several that are joined by commas."""
-    case, keys = spec.cases[name], [key.strip() for key in written.split(",")]
+    case, keys = spec.cases[name], keys_in(written)
     at: Place = ("cases", name, "matrix", written)
     sections = {key: _section(spec, case, key) for key in keys}
     if "dtype" in keys and "dtype" in (*spec.inputs, *spec.init, *case.init):

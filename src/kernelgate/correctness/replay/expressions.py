@@ -6,10 +6,8 @@ from collections.abc import Iterator, Sequence
 from kernelgate.correctness.snapshot import Snapshot
 from kernelgate.problem.arguments import parameters_of, taking_inputs
 from kernelgate.problem.definition import TrialData
-from kernelgate.problem.outputs import Layout
+from kernelgate.problem.outputs import SEQUENCES, Layout
 from kernelgate.problem.symbol import Candidate, Function, InMemory
-
-_SEQUENCES = ("tuple", "torch tuple", "named tuple")
 
 
 def arguments(candidate: Candidate, draw: TrialData) -> str | None:
@@ -39,7 +37,7 @@ def outputs(snapshot: Snapshot) -> dict[str, str] | None:
     """
     layout, names = snapshot.reference.layout, [one.name for one in snapshot.outputs]
     kept = [item for item in layout.items.values() if item.kind != "input"]
-    if layout.kind in _SEQUENCES and len(kept) < len(layout.items):
+    if layout.kind in SEQUENCES and len(kept) < len(layout.items):
         rest = Layout("tuple", {str(index): item for index, item in enumerate(kept)})
         layout = kept[0] if len(kept) == 1 else rest
     try:
