@@ -28,11 +28,11 @@ ELSEWHERE = {
     ),
     "nox": ("tests/e2e/test_install.py", "code, said = gate()"),
     **{
-        line: (".ci/run", f"\n{line}{end}\n")
+        line: (".ci/run", f"\n{line}{end}")
         for line, end in [
-            ("ci/nox", ""),
-            ("ci/nox -s tests", ""),
-            ("ci/nox -s examples", ""),
+            ("ci/nox", "\n"),
+            ("ci/nox -s tests", "\n"),
+            ("ci/nox -s examples", " &"),
             ("ci/nox -s lint types audit", " &"),
         ]
     },

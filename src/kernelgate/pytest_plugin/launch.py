@@ -18,6 +18,7 @@ _ARGUMENTS = (
     *("-c", os.devnull, "--noconftest", "--disable-plugin-autoload", "--no-header", "-rfEs"),
     *("-p", "no:cacheprovider", "-p", "pytest_benchmark.plugin", "-p", "kernelgate.pytest_plugin"),
     "--assert=plain",
+    "--force-short-summary",  # where CI is set, pytest would print each failure a second time
     "--benchmark-columns=median,iqr,min,max,rounds",
     "--benchmark-sort=name",
 )

@@ -1,6 +1,7 @@
 """A real matrix, checked and timed."""
 
 import json
+import os
 import statistics
 import subprocess
 import sys
@@ -28,7 +29,11 @@ def ran(tmp_path_factory):
     spec = write_spec(folder, SWEEP, candidate=model("return x * self.weight + (len(x) > 20)"))
     words = ["run", spec, "--device", "cpu", "--json", "record.json", "--", "--junitxml=junit.xml"]
     done = subprocess.run(
-        [sys.executable, "-m", "kernelgate", *words], cwd=folder, capture_output=True, text=True
+        [sys.executable, "-m", "kernelgate", *words],
+        cwd=folder,
+        env=os.environ | {"CI": "true"},  # which makes pytest print more
+        capture_output=True,
+        text=True,
     )
     assert done.returncode == 1, done.stderr
     assert (folder / "junit.xml").read_text().count("<failure") == 5
