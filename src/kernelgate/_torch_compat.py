@@ -6,7 +6,7 @@ Importing this module must stay quick, and must not start CUDA.
 
 import inspect
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -55,6 +55,14 @@ class DispatchModeWithoutDynamo(TorchDispatchMode):
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
         return False
+
+
+def named_arguments(
+    operator: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> dict[str, Any]:
+    """Returns all arguments of a call that a dispatch mode sees, the default ones too."""
+    defaults = {one.name: one.default_value for one in operator._schema.arguments}
+    return defaults | dict(zip(defaults, args, strict=False)) | dict(kwargs)
 
 
 def wrap_precision_setters(wrap: Callable[[Callable[..., None]], Callable[..., None]]) -> None:

@@ -9,12 +9,12 @@ import operator
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
-from typing import Any
+from typing import Any, get_args
 
 from kernelgate.compare.comparison import Regression
 from kernelgate.compare.specs import match
 from kernelgate.compare.tolerances import looser_tolerances
-from kernelgate.problem.domain import USUAL_SCALES
+from kernelgate.problem.domain import USUAL_SCALES, Kind
 from kernelgate.problem.expression import extent as extent_of
 from kernelgate.problem.expression import names_in, respelt
 from kernelgate.problem.fields import Section
@@ -55,6 +55,15 @@ def _covers(old: Generator, new: Generator) -> bool:
     return old == new
 
 
+def _promises_as_much(
+    old: bool | tuple[str, ...] | None, new: bool | tuple[str, ...] | None
+) -> bool:
+    """Compares the values of a kind of probe. A list leaves out the other inputs."""
+    if isinstance(old, tuple) and isinstance(new, tuple):
+        return set(old) <= set(new)
+    return (not old and old is not None) or new in (old, True)
+
+
 def _at_most(a: float | str, b: float | str) -> bool:
     return a == b if isinstance(a, str) or isinstance(b, str) else a <= b
 
@@ -72,6 +81,7 @@ _AS_STRICT: dict[str, Rule] = {
     **dict.fromkeys(["requires", "requires of the spec"], lambda old, new: admits_all(new, old)),
     "raises": lambda old, new: set(new) <= set(old) and bool(new) == bool(old),
     "multiple_of": lambda old, new: old % new == 0,
+    **dict.fromkeys(get_args(Kind), _promises_as_much),
 }
 
 

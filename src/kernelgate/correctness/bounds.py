@@ -17,6 +17,8 @@ CHUNK = {"cpu": 1 << 18, "cuda": 1 << 25}  # elements
 # atol is capped at this fraction of the largest true value. Otherwise an output of zeros would pass
 # for a softmax over long rows.
 _ATOL_SHARE = 0.02
+# The default atol never shrinks below this multiple of the reference's own largest error.
+_OWN_ERRORS = 16
 # A reference with a larger relative error than this, in norm, is not just rounding differently.
 _MOST_ROUNDING = 0.25
 # The floor for the smallest elements is taken from the reference's errors on at least this many.
@@ -81,6 +83,9 @@ class Bounds:
         capped = allowance.capped and allowance.elementwise
         if capped and own.size.max_abs < _ATOL_SHARE / 2 * own.truth_peak:
             self.atol = min(self.atol, _ATOL_SHARE * own.truth_peak)
+        if allowance.atol_follows_size and expected.reference is not None and own.truth_peak:
+            least = _OWN_ERRORS * own.size.max_abs
+            self.atol = min(self.atol, max(allowance.atol * self.truth_rms, least))
         rounding = rounding or own.truth_peak <= self.atol
         matters = allowance.reference_factor * own.size.max_abs > self.atol
         self._lenient = allowance.reference_error and rounding and matters

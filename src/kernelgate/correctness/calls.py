@@ -90,7 +90,8 @@ class TrialCalls:
         self._restore()
         file, self._called = next(self._files), True
         shared = tuple(self._changed_by_reference & (self._digests.keys() - self.draw.written))
-        called = self._ask(Call(seed, tuple(wrt), file, reference.layout, shared))
+        updated = self._updated_state() if self._conditions.state_compared else {}
+        called = self._ask(Call(seed, tuple(wrt), file, reference.layout, (*shared, *updated)))
         outputs, gradients, inputs = self._worker.receive(file, called.handles, self._ask)
         self.latest = got = CallResult(outputs, gradients, reference.layout)
 
@@ -108,6 +109,8 @@ class TrialCalls:
             self._check_change(name, inputs.get(name), wrt, reference)
         for name in set(called.changed_state) - self._changed_by_reference:
             _fail("state_modified", f"it changed {name}, which the reference does not change")
+        for name, true in updated.items():
+            self._check_update(name, inputs[name], true)
         self._check_outputs(got, called.devices, reference)
         # The reference never gets the views, whose layout an output may take over.
         if self._problem.same_strides and not self._conditions.view:
@@ -179,6 +182,24 @@ class TrialCalls:
                 not self._problem.randomness and compare(ours, expected)[1]
             ):
                 _fail("input_modified", f"it changed {name}, but not as the reference does")
+
+    def _updated_state(self) -> dict[str, torch.Tensor]:
+        """Returns the state that the reference has changed, and the candidate has by that name."""
+        state = state_of(self._oracle.working.model)
+        names = self._changed_by_reference.difference(self.unmatched)
+        return {name: plain(one) for name, one in state.items() if name in names}
+
+    def _check_update(self, name: str, now: Sequence[torch.Tensor], true: torch.Tensor) -> None:
+        if not now or now[0].shape != true.shape:
+            _fail("wrong_shape", f"{name} does not have the reference's shape after the call")
+        allowance = self._problem.tolerance_for(self.draw).of_output(name, true.dtype)
+        expected = Expected(
+            name, true.dtype, true, None, replace(allowance, scaled=True, capped=False)
+        )
+        if finding := compare(now[0].to(true.dtype), expected)[1]:
+            raise VerdictError(Status.INCORRECT, finding)
+        if digests({name: now}) == digests({name: self.draw.state[name]}):
+            _fail("wrong_value", f"it left {name} as it was, and the reference updates it")
 
     def _pass_that_changes(self, name: str, wrt: Sequence[str], reference: CallResult) -> str:
         """Repeats the call without its backward pass, to see whether the input still changes."""

@@ -10,9 +10,10 @@ from kernelgate.correctness.explain import explain, report, warning
 from kernelgate.correctness.precautions import Precautions
 from kernelgate.correctness.probes import Probe, plain_trials, probes_of
 from kernelgate.correctness.runner import Attempt, CheckContext, Runner
+from kernelgate.correctness.special_probes import special_probes
 from kernelgate.errors import InputError, MachineError, unknown
 from kernelgate.machine import empty_cache
-from kernelgate.problem.definition import Case, Trial
+from kernelgate.problem.definition import Case, Trial, derive_seed
 from kernelgate.problem.domain import Domain
 from kernelgate.problem.tracebacks import describe
 from kernelgate.record import CaseCheck, Finding, ProbeCheck, Status, TrialCheck, Verdict
@@ -20,6 +21,7 @@ from kernelgate.torch_errors import is_out_of_memory
 
 _SMALL = ("unguarded", "smallest", "odd", "past_warp")
 _MOST_EXPLAINED = 3
+_CASES_FOR_EACH_KIND = 8
 
 
 def check_case(context: CheckContext, case: Case) -> CaseCheck:
@@ -28,6 +30,7 @@ def check_case(context: CheckContext, case: Case) -> CaseCheck:
         domain, probes = _probes(context, case)
         if context.pool.settings.in_process:
             runner.precautions = Precautions(domain.declared)
+        probes = [probe for probe in probes if _is_its_turn(context, case, domain, probe)]
         progress = _CaseProgress(runner)
         failed = progress.first_failure([*plain_trials(case, context.seed), *probes])
         verdict = failed.verdict if failed else Verdict()
@@ -68,7 +71,11 @@ def check_briefly(
             *plain_trials(case, context.seed),
             *(p for p in _probes(context, case)[1] if p.promised),
         ]
-        probes = [replace(one, gradients=one.gradients and gradients) for one in probes]
+        probes = [
+            replace(one, gradients=one.gradients and gradients)
+            for one in probes
+            if gradients or not one.wrt
+        ]
         probes.sort(key=lambda probe: not (suspect and probe.code == suspect))
         failed = (progress := _CaseProgress(runner)).first_failure(probes)
     verdict = failed.verdict if failed else Verdict()
@@ -102,7 +109,21 @@ def replay_trial(
 def _probes(context: CheckContext, case: Case) -> tuple[Domain, list[Probe]]:
     first = context.problem.draw(Trial(case.name, 0, context.seed), context.device)
     domain = context.problem.domain(first)
-    return domain, [] if case.raises else probes_of(first.trial, first.sizes, domain)
+    if case.raises:
+        return domain, []
+    probes = probes_of(first.trial, first.sizes, domain)
+    probes += special_probes(context.problem, first, domain)
+    # Unpromised ones come last, since they may crash the worker.
+    return domain, sorted(probes, key=lambda probe: not probe.promised)
+
+
+def _is_its_turn(context: CheckContext, case: Case, domain: Domain, probe: Probe) -> bool:
+    """The cases of a matrix share the kinds that `domain` does not name, to keep a sweep quick."""
+    if not (case.matrix and probe.kind) or probe.kind in domain.kinds:
+        return True
+    place, count = context.problem.matrix_places[case.name]
+    turns = -(-count // _CASES_FOR_EACH_KIND)
+    return (place + derive_seed(context.seed, probe.name)) % turns == 0
 
 
 def small_trials(context: CheckContext, case: Case) -> list[tuple[Trial, tuple[str, ...]]]:
@@ -136,10 +157,10 @@ class _CaseProgress:
     def _failure(self, probe: Probe) -> Attempt | None:
         """Runs a probe, and returns the attempt if that fails the case."""
         warned = probe.code in self._warnings and "a similar probe has already failed"
-        if reason := warned or self._runner.skip_reason(probe):
-            self._probes.append(ProbeCheck(name=probe.name, status=Status.NOT_RUN, reason=reason))
+        attempt = warned or self._runner.try_probe(probe)
+        if isinstance(attempt, str):
+            self._probes.append(ProbeCheck(name=probe.name, status=Status.NOT_RUN, reason=attempt))
             return self.first_failure(probe.milder)
-        attempt = self._runner.attempt(probe)
         status = attempt.verdict.status
         if probe.trial.variation.name:
             measured = {"sizes": attempt.record.sizes, "outputs": attempt.record.outputs}
@@ -153,7 +174,8 @@ class _CaseProgress:
         self._warnings[probe.code] = said = warning(self._runner.context, attempt)
         if self._runner.context.has_lost_gpu:
             raise MachineError(f"a probe has ended this process's CUDA context: {said.message}")
-        self._runner.restart()  # the candidate may have corrupted its worker's memory
+        if not attempt.is_only_inaccurate:  # the candidate may have corrupted its worker's memory
+            self._runner.restart()
         return None
 
 

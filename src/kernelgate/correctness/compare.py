@@ -1,6 +1,7 @@
 """Compares one tensor with the truth, a chunk at a time."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy
@@ -22,7 +23,6 @@ class _Scan:
     share: float = 0  # the largest
     wrong: int = 0
     not_finite: int = 0  # wrong elements where either side is NaN or infinite
-    finite: bool = True  # the candidate's value is finite in every wrong element
     first: tuple[int, float, float, float] | None = None  # index, value, truth and tolerance
 
 
@@ -35,14 +35,13 @@ def compare(got: Tensor, expected: Expected) -> tuple[OutputCheck, Finding | Non
     same = reference is not None and _same_bits(got, reference)
     found = bounds.own if same else distance(expected.chunks(got))
     scan = _Scan() if same and expected.allowance.reference_error else _scan(got, expected, bounds)
-    each_passes = scan.finite and scan.wrong <= expected.allowance.outliers * got.numel()
     rms = (
         0
         if same and expected.allowance.reference_error
         else found.norm / math.sqrt(got.numel() or 1)
     )
     rms_share = rms and (rms / bounds.rms if bounds.rms else math.inf)
-    passed = each_passes and rms_share <= 1
+    passed = not scan.wrong and rms_share <= 1
     own = None if reference is None else bounds.own.size
     check = OutputCheck(
         name=expected.name,
@@ -58,7 +57,7 @@ def compare(got: Tensor, expected: Expected) -> tuple[OutputCheck, Finding | Non
     )
     if passed:
         return check, None
-    if each_passes or scan.first is None:
+    if scan.first is None:
         return check, Finding(code="wrong_value", message=_rms_message(expected, bounds, rms))
     flat, value, true_value, allowed = scan.first
     parts = 2 if got.is_complex() else 1
@@ -93,6 +92,22 @@ def agrees(got: Tensor, expected: Expected) -> bool:
     return all(bounds.shares(ours, true, None).max() <= 1 for ours, true in expected.chunks(got))
 
 
+def wrong_elements(got: Tensor, expected: Expected) -> Tensor:
+    """Marks the elements that are out of tolerance. A complex one has two marks."""
+    bounds, shape = Bounds(expected), bits_of(expected.truth).shape
+    marks = [shares > 1 for *_, shares in _shares(got, expected, bounds)]
+    return (
+        torch.cat(marks).view(shape) if marks else expected.truth.new_zeros(shape, dtype=torch.bool)
+    )
+
+
+def _shares(got: Tensor, expected: Expected, bounds: Bounds) -> Iterator[tuple[Tensor, ...]]:
+    """Yields chunks of `got`, of the truth, and of each element's share of its tolerance."""
+    given = [got] if expected.reference is None else [got, expected.reference]
+    for ours, *reference, true in expected.chunks(*given):
+        yield ours, true, bounds.shares(ours, true, reference[0] if reference else None)
+
+
 def _rms_message(expected: Expected, bounds: Bounds, rms: float) -> str:
     if not bounds.truth_rms:
         return f"{expected.name} should be zero, and has a root mean square of {rms:.3g}"
@@ -112,15 +127,12 @@ def _same_bits(got: Tensor, other: Tensor) -> bool:
 
 def _scan(got: Tensor, expected: Expected, bounds: Bounds) -> _Scan:
     scan, start = _Scan(), 0
-    given = [got] if expected.reference is None else [got, expected.reference]
-    for ours, *reference, true in expected.chunks(*given):
-        shares = bounds.shares(ours, true, reference[0] if reference else None)
+    for ours, true, shares in _shares(got, expected, bounds):
         scan.share = max(scan.share, largest := float(shares.max()))
         if largest > 1:
             bad = shares > 1
             scan.wrong += int(bad.count_nonzero())
             scan.not_finite += int((bad & ~(ours.isfinite() & true.isfinite())).count_nonzero())
-            scan.finite = scan.finite and not (bad & ~ours.isfinite()).any()
             if scan.first is None:
                 at = int(bad.view(torch.uint8).argmax())
                 allowed = float(bounds.allowed(true[at]))

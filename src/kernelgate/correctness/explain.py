@@ -68,6 +68,10 @@ def warning(context: CheckContext, failed: Attempt) -> Finding:
     """Returns the warning for a failed probe of something that the problem does not promise."""
     probe, seen = failed.probe, failed.verdict.findings[0]
     message = f"{_where(failed)}: it fails when {probe.what}. {seen.message.splitlines()[0]}"
+    if probe.kind and not context.problem.is_problem_file:
+        message += (
+            f"\n  `{probe.kind}: true` under `domain` makes this a failure, and `false` skips it"
+        )
     changes = {"code": probe.code, "message": message, "severity": "warning"}
     return seen.model_copy(update=changes | _case_and_replay(context, failed))
 

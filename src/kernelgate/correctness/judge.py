@@ -98,6 +98,8 @@ def run_judge(
             code=_CODE, message=message, file=str(file) if file else None, line=line
         )
     if objection and not accepts_reference:
+        if draw.trial.variation.patterns:
+            raise problem.error(("judge",), "it rejects the reference's own result")
         message = f"{objection.message} (it rejects the reference's own result too)"
         objection = objection.model_copy(update={"message": message})
     # A judge may catch the failure of one `close`, and try another.
@@ -169,7 +171,7 @@ class _Judge:
                 raise self._problem.error(("judge",), cause) from None
             tolerance = replace(tolerance, written=[first, *tolerance.written])
         expected = Expected(name, dtype, true, None, tolerance.of_output(name, dtype))
-        return fitted(expected, self._draw.trial.variation)
+        return fitted(expected, self._draw)
 
     def _output(self, ours: Tensor, true: Tensor, name: str | None) -> Expected | None:
         """Returns the output that is named, or that one side is a view of, or the only one."""

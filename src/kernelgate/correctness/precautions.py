@@ -20,8 +20,10 @@ class Precautions:
     declared_sizes: bool
     _largest_bytes: int = 0
     _has_indices: bool = False
+    _finds_indices: bool = False
 
-    def notice(self, draw: TrialData, output_bytes: int) -> None:
+    def notice(self, draw: TrialData, output_bytes: int, integer_output: bool = False) -> None:
+        self._finds_indices |= integer_output
         self._largest_bytes = max(self._largest_bytes, draw.nbytes, output_bytes)
         self._has_indices |= not all(one.is_floating_point() for one in tensors_in(draw.inputs))
 
@@ -33,6 +35,11 @@ class Precautions:
         view = probe.conditions.view
         if view == "misaligned" and not probe.promised:
             return "it is not promised, and a misaligned load would end this process"
+        if probe.kind == "empty_batch" and not probe.promised:
+            return "it is not promised, and a division by zero would end this process"
+        no_maximum = probe.kind in ("nan", "minus_inf") and self._finds_indices
+        if (no_maximum or probe.kind == "sentinels") and not probe.promised:
+            return "it is not promised, and a wrong index would end this process"
         if self._is_risky(probe) and self._has_indices and view != "transposed":
             return "it is not promised, and a misread index would end this process"
         if self.slack_bytes(probe) > _MOST_SLACK_BYTES:

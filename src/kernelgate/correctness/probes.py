@@ -1,10 +1,19 @@
 """Lists the trials of a case: the plain ones, and the probes, which each vary one thing."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from kernelgate.problem.definition import Case, Trial
-from kernelgate.problem.domain import USUAL_SCALES, Change, Domain, FreeSize, Mode, Variation, View
+from kernelgate.problem.domain import (
+    USUAL_SCALES,
+    Change,
+    Domain,
+    FreeSize,
+    Kind,
+    Mode,
+    Variation,
+    View,
+)
 from kernelgate.worker.protocol import Conditions
 
 # Probes that do not test sizes cap the jittered sizes at this, which still fills whole tiles.
@@ -18,7 +27,7 @@ class Probe:
 
     If it fails after the plain trials have passed, `code` and `what` give the cause. That is only a
     warning unless it is `promised`. The `milder` probes run instead if the reference cannot run
-    this one.
+    this one. With `wrt`, it makes only one call, for the gradients of these tensors.
     """
 
     trial: Trial
@@ -28,6 +37,8 @@ class Probe:
     promised: bool = True
     gradients: bool = True
     milder: tuple["Probe", ...] = ()
+    wrt: tuple[str, ...] = ()
+    kind: Kind | None = None  # the key of `domain` that promises it or turns it off
 
     @property
     def name(self) -> str:
@@ -48,13 +59,11 @@ def plain_trials(case: Case, seed: int) -> list[Probe]:
 
 
 def probes_of(first: Trial, sizes: Mapping[str, int], domain: Domain) -> list[Probe]:
-    """Returns a case's probes. Unpromised ones come last, since they may crash the worker."""
-    base = _Base(first, sizes, domain)
-    found = [probe for make in _KINDS for probe in make(base)]
-    return sorted(found, key=lambda probe: not probe.promised)
+    base = ProbeBase(first, sizes, domain)
+    return [probe for make in _KINDS for probe in make(base)]
 
 
-class _Base:
+class ProbeBase:
     """The starting point of a case's probes: its first trial, with jittered sizes capped."""
 
     def __init__(self, first: Trial, sizes: Mapping[str, int], domain: Domain) -> None:
@@ -71,12 +80,12 @@ class _Base:
         return replace(self._first, variation=replace(variation, name=name, sizes=sizes))
 
 
-def _memory(base: _Base) -> Iterator[Probe]:
+def _memory(base: ProbeBase) -> Iterator[Probe]:
     yield Probe(base.trial("unguarded"), Conditions(guarded=False, held=True), gradients=False)
     yield Probe(base.trial("same_buffers"), gradients=False)
 
 
-def _constants(base: _Base) -> Iterator[Probe]:
+def _constants(base: ProbeBase) -> Iterator[Probe]:
     if base.domain.constants:
         what = "parameters that start at one value throughout were given others"
         alike = base.trial("parameters", Variation(new_constants="alike"))
@@ -84,7 +93,7 @@ def _constants(base: _Base) -> Iterator[Probe]:
         yield from (Probe(one, code="parameter_ignored", what=what) for one in (alike, apart))
 
 
-def _values(base: _Base, name: str, changes: Mapping[str, Change], *milder: Probe) -> Probe:
+def _values(base: ProbeBase, name: str, changes: Mapping[str, Change], *milder: Probe) -> Probe:
     signs = all(abs(change.factor) == 1 for change in changes.values())
     what = "; ".join(
         _described([one for one in changes if changes[one] == change], change)
@@ -92,17 +101,21 @@ def _values(base: _Base, name: str, changes: Mapping[str, Change], *milder: Prob
     )
     trial = base.trial(name, Variation(values=changes))
     code = "input_sign" if signs else "input_scale"
-    return Probe(trial, code=code, what=what, gradients=False, milder=milder)
+    return Probe(trial, code=code, what=what, milder=milder)
 
 
 def _described(names: Sequence[str], change: Change) -> str:
     done = ["given both signs"] * change.both_signs
     done += [f"multiplied by {change.factor:g}"] * (change.factor != 1)
-    listed = f"{', '.join(names[:-1])} and {names[-1]} were" if names[1:] else f"{names[0]} was"
-    return f"{listed} {' and '.join(done) or 'left alone'}"
+    return f"{listed(names)} {'were' if names[1:] else 'was'} {' and '.join(done) or 'left alone'}"
 
 
-def _signs(base: _Base) -> Iterator[Probe]:
+def listed(names: Iterable[str]) -> str:
+    *others, last = names
+    return f"{', '.join(others)} and {last}" if others else last
+
+
+def _signs(base: ProbeBase) -> Iterator[Probe]:
     names, both = list(base.domain.scales), Change(both_signs=True)
     if not (base.domain.signs and names):
         return
@@ -111,7 +124,7 @@ def _signs(base: _Base) -> Iterator[Probe]:
     yield _values(base, "negative", {names[0]: Change(-1)})
 
 
-def _scales(base: _Base) -> Iterator[Probe]:
+def _scales(base: ProbeBase) -> Iterator[Probe]:
     scales = base.domain.scales
     for turn in range(max(map(len, scales.values()), default=0)):
         factors = {name: own[turn] for name, own in scales.items() if turn < len(own)}
@@ -127,7 +140,7 @@ def _scales(base: _Base) -> Iterator[Probe]:
         yield probe
 
 
-def _unpromised_values(base: _Base) -> Iterator[Probe]:
+def _unpromised_values(base: ProbeBase) -> Iterator[Probe]:
     names = base.domain.unpromised_values
     changes = {"signs": Change(both_signs=True), "scale": Change(USUAL_SCALES[-1])}
     for name, change in changes.items() if names else ():
@@ -148,7 +161,7 @@ def _edge(name: str, size: FreeSize, usual: Mapping[str, int]) -> int:
     return _past_tile(most // size.step) * size.step
 
 
-def _edges(base: _Base) -> Iterator[Probe]:
+def _edges(base: ProbeBase) -> Iterator[Probe]:
     domain, edges = base.domain, dict[str, dict[FreeSize, int]]()
     for size in domain.sizes if domain.declared else domain.sizes[:_MOST_GUESSED_SIZES]:
         edges[f"smallest_{size.names[0]}"] = {size: size.smallest}
@@ -182,14 +195,14 @@ _VIEWS: dict[View, tuple[str, str]] = {
 }
 
 
-def _views(base: _Base) -> Iterator[Probe]:
+def _views(base: ProbeBase) -> Iterator[Probe]:
     for view, (code, how) in _VIEWS.items():
         if viewed := tuple(name for name, kinds in base.domain.views.items() if view in kinds):
             conditions, promised = Conditions(view=view, viewed=viewed), base.domain.promised_views
             yield Probe(base.trial(view), conditions, code, f"inputs {how}", promised)
 
 
-def _streams(base: _Base) -> Iterator[Probe]:
+def _streams(base: ProbeBase) -> Iterator[Probe]:
     what = "the current stream was not the default one; launch on the current stream"
     for conditions in (Conditions(stream="late_inputs"), Conditions(stream="busy_default")):
         trial, promised = base.trial(str(conditions.stream)), base.domain.any_stream
@@ -202,13 +215,13 @@ _MODES: dict[Mode, tuple[str, str]] = {
 }
 
 
-def _modes(base: _Base) -> Iterator[Probe]:
+def _modes(base: ProbeBase) -> Iterator[Probe]:
     for mode in base.domain.modes:
         conditions = Conditions(guarded=False, mode=mode)
         yield Probe(base.trial(mode), conditions, *_MODES[mode], gradients=mode == "compiles")
 
 
-_KINDS: tuple[Callable[[_Base], Iterator[Probe]], ...] = (
+_KINDS: tuple[Callable[[ProbeBase], Iterator[Probe]], ...] = (
     _memory,
     _signs,
     _scales,

@@ -12,17 +12,18 @@ from kernelgate.correctness.snapshot import Snapshot
 from kernelgate.correctness.trial import TrialRun
 from kernelgate.correctness.truth import Oracle
 from kernelgate.environment import Device
-from kernelgate.errors import MachineError
+from kernelgate.errors import InputError, MachineError
 from kernelgate.machine import is_context_lost, require_room, trim_cache
 from kernelgate.problem.definition import Problem
 from kernelgate.problem.model_runner import CallResult
+from kernelgate.problem.special_values import OF_INDICES
 from kernelgate.problem.tensors import digests
 from kernelgate.record import Finding, Status, TrialCheck, Verdict, VerdictError
 from kernelgate.threads import SMALL_TRIAL_BYTES, one_thread_if_small
 from kernelgate.torch_errors import is_out_of_memory, is_refused_resize
 from kernelgate.worker.interface import Worker
 from kernelgate.worker.pool import WorkerPool
-from kernelgate.worker.protocol import Release, ValidateTrial
+from kernelgate.worker.protocol import Release, Unusable, ValidateTrial
 
 # The stream probes delay the GPU while the host queues a call. If a call takes longer than the
 # longest delay, the candidate is assumed to synchronise with the GPU.
@@ -85,6 +86,12 @@ class Attempt:
     def code(self) -> str | None:
         return self.verdict.findings[0].code if self.verdict.findings else None
 
+    @property
+    def is_only_inaccurate(self) -> bool:
+        """Whether it got special floating-point values, and did no worse than a wrong result."""
+        special = self.probe.trial.variation.patterns - set(OF_INDICES)
+        return bool(special) and self.code in ("wrong_value", "not_finite")
+
 
 class Runner:
     """Runs the probes of one case, and remembers what the earlier ones showed."""
@@ -98,6 +105,18 @@ class Runner:
         self.precautions: Precautions | None = None  # for a candidate in the caller's process
         self._weights: dict[str, int] = {}
         self._seen: set[int | None] = set()
+
+    def try_probe(self, probe: Probe) -> Attempt | str:
+        """Returns the attempt, or why the probe cannot run."""
+        if reason := self.skip_reason(probe):
+            return reason
+        try:
+            return self.attempt(probe)
+        except InputError as error:
+            if not probe.kind:
+                raise
+            # A reference or a judge need not be written for these inputs.
+            return str(error).splitlines()[0][:300]
 
     def attempt(self, probe: Probe, delay_ms: int = 0) -> Attempt:
         problem, device = self.context.problem, self.context.device
@@ -127,7 +146,7 @@ class Runner:
             self._oracle.release()
         calls = run.calls
         if self.precautions:
-            self.precautions.notice(draw, run.output_bytes)
+            self.precautions.notice(draw, run.output_bytes, run.has_integer_output)
         if calls.delay_ran_out and verdict.status is Status.PASSED and not self._waits_for_gpu:
             if delay_ms < _DELAYS_MS[-1]:  # the host was too slow, so the probe has shown nothing
                 return self.attempt(probe, _DELAYS_MS[_DELAYS_MS.index(delay_ms) + 1])
@@ -164,9 +183,14 @@ class Runner:
             variation.sizes.items() - own.items() or variation.values or variation.new_constants
         ):
             return None
-        request = ValidateTrial(
-            probe.trial, finite=bool(variation.values or variation.new_constants)
-        )
+        refused: tuple[Unusable, ...] = ("nan",)
+        if "nan" in variation.patterns:
+            refused = ()
+        elif (
+            variation.values or variation.new_constants
+        ) and "minus_inf" not in variation.patterns:
+            refused = ("nan", "infinity")
+        request = ValidateTrial(probe.trial, refused)
         trim_cache()
         try:
             return self.context.pool.worker("eager").call(STAGE, request).reason

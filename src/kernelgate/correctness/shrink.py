@@ -19,10 +19,10 @@ def shrink(runner: Runner, failed: Attempt, sizes: Sequence[FreeSize]) -> Attemp
     def fails_at(size: FreeSize, steps: int) -> bool:
         nonlocal failed
         probe = failed.probe.resized(dict.fromkeys(size.names, steps * size.step))
-        if time.monotonic() > deadline or runner.skip_reason(probe):
+        if time.monotonic() > deadline:
             return False
-        attempt = runner.attempt(probe)
-        if attempt.code == failed.code:
+        attempt = runner.try_probe(probe)
+        if isinstance(attempt, Attempt) and attempt.code == failed.code:
             failed = attempt
         return failed is attempt
 

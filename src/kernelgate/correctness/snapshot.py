@@ -27,6 +27,7 @@ class Snapshot:
     gradients: list[str]  # the tensors that required one
     output_gradients: list[Tensor]
     in_one_call: bool  # false if the failure needs other calls before or beside this one
+    has_alternatives: bool = False  # some differences from the truth were accepted
 
     @property
     def truth(self) -> dict[str, Tensor]:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import torch
 
+from kernelgate.correctness.alternatives import Alternatives
 from kernelgate.correctness.bounds import Expected
 from kernelgate.correctness.calls import TrialCalls
 from kernelgate.correctness.compare import agrees, compare
@@ -22,6 +23,7 @@ from kernelgate.problem.definition import Problem, TrialData, state_of
 from kernelgate.problem.domain import Variation
 from kernelgate.problem.model_runner import CallResult
 from kernelgate.problem.tensors import bits_of, count_bytes, digests
+from kernelgate.problem.tolerance import is_integer
 from kernelgate.record import BatchCheck, Finding, OutputCheck, Status, TrialCheck, VerdictError
 from kernelgate.worker.child.placement import Placement
 from kernelgate.worker.interface import Worker
@@ -55,8 +57,9 @@ class TrialRun:
         self._wrt: Sequence[str] = ()  # these two describe the latest call
         self._expected: list[Expected] = []
         self._wrong: list[tuple[torch.Tensor, Expected]] = []
+        self._has_alternatives = False
         self.in_values = True
-        self.output_bytes = 0  # of the reference
+        self.output_bytes, self.has_integer_output = 0, False  # of the reference
 
     def run(self) -> None:
         if names := self._problem.cases[self._trial.case].raises:
@@ -64,6 +67,9 @@ class TrialRun:
             self.calls.expect_exception(names)
             return
         self.calls.prepare()
+        if self._probe.wrt:
+            self._check_values(self._probe.wrt)
+            return
         reference, got = self._check_values(())
         # The first call loads the kernel. That waits for every stream, and would hide a race.
         if self._probe.conditions.stream:
@@ -95,7 +101,7 @@ class TrialRun:
         if self._problem.randomness:
             self._compare(got, self._oracle.expect_replay(reference, got, wrt))
         elif (same_noise or not self._oracle.draws_noise) and not self._agrees(got, reference):
-            self._compare(got, self._oracle.expect(reference, self._seed, wrt))
+            self._compare(got, self._oracle.expect(reference, self._seed, wrt), reference)
 
     def record(self) -> TrialCheck:
         reason = self._oracle.why_not_float64
@@ -135,12 +141,14 @@ class TrialRun:
             gradients=list(wrt),
             output_gradients=oracle.working.cotangents(reference.outputs) if wrt else [],
             in_one_call=self.in_values,
+            has_alternatives=self._has_alternatives,
         )
 
     def _call_reference(self, wrt: Sequence[str]) -> CallResult:
         reference = self.calls.reference(wrt)
         self._wrt, self._expected = wrt, []
         self.output_bytes = count_bytes(reference.outputs)
+        self.has_integer_output = any(is_integer(one.dtype) for one in reference.outputs)
         return reference
 
     def _check_values(self, wrt: Sequence[str]) -> tuple[CallResult, CallResult]:
@@ -149,7 +157,7 @@ class TrialRun:
         if self._problem.randomness:
             self._compare(got, self._oracle.expect_replay(reference, got, wrt))
         elif not self._passes_by_the_reference(got, reference):
-            self._compare(got, self._oracle.expect(reference, self._seed, wrt))
+            self._compare(got, self._oracle.expect(reference, self._seed, wrt), reference)
         if self._problem.deterministic or self._problem.randomness:
             self._check_repeat(got, self.calls.candidate(self._seed, wrt, reference))
         return reference, got
@@ -198,15 +206,31 @@ class TrialRun:
         if finding := judge_uniforms(torch.stack(draws)):
             raise VerdictError(Status.INCORRECT, finding)
 
-    def _compare(self, got: CallResult, expected: list[Expected]) -> None:
-        findings: list[Finding] = []
-        comparisons: list[Comparison] = []
-        pairs = list(zip([*got.outputs, *got.gradients.values()], expected, strict=True))
+    def _comparisons(
+        self, got: CallResult, tensors: Sequence[torch.Tensor], expected: Sequence[Expected]
+    ) -> tuple[list[Comparison], list[Finding]]:
+        """`tensors` stand for the outputs and gradients of `got`. The findings are the judge's."""
+        comparisons, findings = list[Comparison](), list[Finding]()
+        pairs = list(zip(tensors, expected, strict=True))
         if self._problem.judge:
             count, draw = len(got.outputs), self.calls.inputs_as_drawn()
+            got = replace(got, outputs=list(tensors[:count]))
             comparisons, findings = run_judge(self._problem, draw, got, expected[:count])
             pairs = pairs[count:]
-        comparisons += [Comparison(*pair, *compare(*pair)) for pair in pairs]
+        return comparisons + [Comparison(*pair, *compare(*pair)) for pair in pairs], findings
+
+    def _compare(
+        self, got: CallResult, expected: list[Expected], reference: CallResult | None = None
+    ) -> None:
+        """With the `reference`'s result, its other right answers are accepted too."""
+        tensors = [*got.outputs, *got.gradients.values()]
+        comparisons, findings = self._comparisons(got, tensors, expected)
+        if reference and (findings or any(one.finding for one in comparisons)):
+            drawn, judged = self.calls.inputs_as_drawn, bool(self._problem.judge)
+            others = Alternatives(self._oracle, drawn, reference, self._wrt, judged)
+            if others.apply(tensors, expected):
+                self._has_alternatives, expected = True, others.expected
+                comparisons, findings = self._comparisons(got, others.tensors, expected)
         for tensor, wanted, check, finding in comparisons:
             before = self._outputs.get(check.name, check)
             worst = max(check, before, key=lambda one: (one.not_finite, one.error.max_abs))

@@ -1,7 +1,7 @@
 """Runs the reference to compute what a trial's outputs and gradients should be."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -15,16 +15,17 @@ from kernelgate.errors import InputError
 from kernelgate.precision import full_float32
 from kernelgate.problem.batch import Batch
 from kernelgate.problem.definition import Problem, TrialData, seed_everything
-from kernelgate.problem.domain import Variation
 from kernelgate.problem.model_runner import CallResult, ModelRunner
 from kernelgate.problem.pyfile import as_input_error
-from kernelgate.problem.tensors import widen
+from kernelgate.problem.strides import laid_out_as
+from kernelgate.problem.tensors import map_tensors, tensors_in, widen
 from kernelgate.problem.tracebacks import describe
 from kernelgate.torch_errors import is_out_of_memory
 
 # With fewer elements than this, all may be near zero by chance, so atol is not capped.
 _FEWEST_FOR_A_SCALE = 64
 _TRUTHS_KEPT = 2
+_UNSTABLE_SHARE = 1e-3  # of the outputs' elements, in the probes of signs and scales
 
 
 class Oracle:
@@ -78,11 +79,11 @@ class Oracle:
             truth = self._call_in_float64(reference, seed, wrt)
         if truth:
             known[key] = truth
-        return self._pair(reference, truth or reference, compared=truth is not None)
+        return self.pair(reference, truth or reference, compared=truth is not None)
 
     def expect_reference(self, reference: CallResult) -> list[Expected]:
         """Like `expect`, but takes the working-precision result as the truth."""
-        return self._pair(reference, reference, compared=False)
+        return self.pair(reference, reference, compared=False)
 
     def expect_replay(
         self, reference: CallResult, got: CallResult, wrt: Sequence[str]
@@ -96,7 +97,30 @@ class Oracle:
         if _shapes(truth) != _shapes(reference):
             cause = "`replay` must give outputs and gradients of the reference's shapes"
             raise InputError.at(self._problem.reference_path, None, cause)
-        return self._pair(reference, truth, compared=False)
+        return self.pair(reference, truth, compared=False)
+
+    def rerun(
+        self,
+        draw: TrialData,
+        wrt: Sequence[str],
+        modes: Sequence[AbstractContextManager[object]],
+        wide: bool,
+        change: Callable[[Tensor], Tensor] | None = None,
+    ) -> CallResult:
+        """Calls a new instance under `modes`, on copies of the inputs with `change` applied."""
+        wide = wide and not self.why_not_float64
+        runner = ModelRunner(self._problem.reference, widen=wide)
+        runner.prepare(draw)
+        if not wide:
+            runner.inputs = map_tensors(
+                lambda one: laid_out_as(one, one.detach().clone()), draw.inputs
+            )
+        if change:
+            runner.inputs = map_tensors(change, runner.inputs)
+        with ExitStack() as stack:
+            for context in (*([_default_float64()] if wide else []), *modes):
+                stack.enter_context(context)
+            return runner.call(draw.trial.seed_for("call"), wrt)
 
     def uniforms(self, got: CallResult, seed: int) -> Tensor:
         assert self._problem.randomness is not None
@@ -150,7 +174,9 @@ class Oracle:
             self.why_not_float64 = "the reference gives other shapes in float64"
         return None if self.why_not_float64 else truth
 
-    def _pair(self, reference: CallResult, truth: CallResult, compared: bool) -> list[Expected]:
+    def pair(
+        self, reference: CallResult, truth: CallResult, compared: bool = True
+    ) -> list[Expected]:
         tolerance, expected = self._problem.tolerance_for(self.working.draw), []
         for name, own, true in zip(self.names, reference.outputs, truth.outputs, strict=True):
             expected.append(
@@ -161,7 +187,8 @@ class Oracle:
             expected.append(
                 Expected(f"grad_{name}", own.dtype, truth.gradients[name], own, allowance)
             )
-        expected = [fitted(one, self.working.draw.trial.variation) for one in expected]
+        draw, count = self.working.draw, len(self.names)
+        expected = [fitted(one, draw, at >= count) for at, one in enumerate(expected)]
         return expected if compared else [replace(one, reference=None) for one in expected]
 
     def _widened(self, got: CallResult) -> tuple[Any, ...]:
@@ -202,13 +229,25 @@ class _Casts(TorchFunctionMode):
         return result
 
 
-def fitted(expected: Expected, variation: Variation) -> Expected:
-    """Loosens the tolerance for a probe, as it was chosen for the case's own sizes and values."""
-    allowance = expected.allowance
-    if variation.values:
+def fitted(expected: Expected, draw: TrialData, is_gradient: bool = False) -> Expected:
+    """Adapts the tolerance to the trial, as it was chosen for the case's own sizes and values."""
+    allowance, variation = expected.allowance, draw.trial.variation
+    if variation.values or variation.backward == "expanded":
+        special = bool(is_gradient or variation.patterns)
         allowance = replace(
-            allowance, scaled=True, reference_error=True, reference_factor=8, outliers=1e-3
+            allowance,
+            scaled=True,
+            reference_error=True,
+            reference_factor=8,
+            unstable=1 if special else _UNSTABLE_SHARE,
+            only_defined=special and (is_gradient or "nan" not in variation.patterns),
         )
+    elif allowance.default_atol and not variation.name:
+        # A kernel may well round to its inputs' precision on the way to a wider output.
+        given = tensors_in([draw.inputs, draw.state])
+        sizes = [one.itemsize for one in given if one.is_floating_point()]
+        follows = 4 <= expected.dtype.to_real().itemsize <= min(sizes, default=8)
+        allowance = replace(allowance, atol_follows_size=follows)
     if (variation.sizes or variation.values) and expected.truth.numel() < _FEWEST_FOR_A_SCALE:
         allowance = replace(allowance, capped=False)
     return replace(expected, allowance=allowance)

@@ -2,6 +2,7 @@
 
 import hashlib
 import random
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -203,6 +204,15 @@ class Problem:
     @property
     def reference(self) -> type[nn.Module]:
         return self.load_reference()
+
+    @cached_property
+    def matrix_places(self) -> dict[str, tuple[int, int]]:
+        """For each case of a matrix: its position there, and the number of that matrix's cases."""
+        matrices = defaultdict[str, list[str]](list)
+        for case in self.cases.values():
+            if case.matrix:
+                matrices[case.matrix.name].append(case.name)
+        return {n: (at, len(names)) for names in matrices.values() for at, n in enumerate(names)}
 
     def tolerance_for(self, draw: TrialData) -> TrialTolerance:
         own = self.cases[draw.trial.case].tolerance

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from kernelgate.problem.fields import is_float8
+from kernelgate.problem.special_values import Pattern
 from kernelgate.problem.tensors import converted
 
 # The point in the values' range that `both_signs` moves to zero. At exactly the middle, a long sum
@@ -22,6 +23,30 @@ View = Literal["strided", "transposed", "misaligned", "padded_rows", "padded_out
 USUAL_VIEWS: tuple[View, ...] = ("strided", "transposed", "misaligned")
 # Ways to run a kernel other than by a plain call.
 Mode = Literal["cuda_graph", "compiles"]
+# Other backward passes: with output gradients that are views, or checked for changes, or a second.
+Backward = Literal["strided", "expanded", "watched", "twice"]
+# The keys of `domain` that each make one kind of probe a promise, or turn it off.
+InputKind = Literal[
+    "zero_rows",
+    "outliers",
+    "large_offset",
+    "large_values",
+    "ties",
+    "minus_inf",
+    "nan",
+    "repeated_indices",
+    "sentinels",
+]
+Kind = Literal[
+    InputKind,
+    "empty_batch",
+    "gradient_views",
+    "kept_gradients",
+    "second_backward",
+    "some_gradients",
+    "later_calls",
+    "updated_state",
+]
 
 
 @dataclass(frozen=True)
@@ -48,19 +73,27 @@ class Domain:
     signs: bool = False  # the inputs of `scales` may also take the other sign
     unpromised_values: tuple[str, ...] = ()  # other signs and scales of these give only a warning
     modes: tuple[Mode, ...] = ()
+    kinds: Mapping[Kind, bool | tuple[str, ...]] = field(default_factory=dict)  # as written
+    any_values: tuple[str, ...] = ()  # the inputs with no known structure, which get special values
+    # The inputs of whole numbers that may repeat, each with the ends of its range if that is known.
+    indices: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class Change:
     """Scales an input's values. With `both_signs`, values of one sign are first shifted to both.
 
-    Zeros stay zero and equal values stay equal, so a matrix stays triangular or symmetric.
+    Zeros stay zero and equal values stay equal, so a matrix stays triangular or symmetric. A
+    `pattern` is applied instead, if there is one.
     """
 
     factor: float = 1
     both_signs: bool = False
+    pattern: Pattern | None = None
 
     def applied_to(self, values: Tensor) -> Tensor:
+        if self.pattern:
+            return self.pattern.applied_to(values)
         if is_float8(values.dtype):
             return converted(self.applied_to(values.float()), values.dtype)
         if self.both_signs and values.numel():
@@ -73,7 +106,7 @@ class Change:
 
 @dataclass(frozen=True)
 class Variation:
-    """A change to a trial's sizes, input values or constant parameters.
+    """A change to a trial's sizes, input values or constant parameters, or to how it is called.
 
     A variation with a name keeps the trial's weights, and draws its own inputs.
     """
@@ -84,6 +117,12 @@ class Variation:
     # `alike` gives equal constant parameters the same new values, so their names need not match
     # between models. `apart` gives each its own values.
     new_constants: Literal["alike", "apart"] | None = None
+    backward: Backward | None = None
+    later_calls: bool = False  # the model runs on other values before the result is used
+
+    @property
+    def patterns(self) -> set[str]:
+        return {change.pattern.name for change in self.values.values() if change.pattern}
 
 
 def constant_key(tensor: Tensor) -> tuple[float, int] | None:

@@ -17,11 +17,16 @@ from kernelgate.problem.arguments import (
     taking_inputs,
     taking_some_inputs,
 )
+from kernelgate.problem.backward import backward_pass, draw_cotangents
 from kernelgate.problem.definition import TrialData, seed_everything, state_of
 from kernelgate.problem.domain import constant_key
 from kernelgate.problem.outputs import Layout, in_order, match, take_apart
+from kernelgate.problem.strides import has_strides, laid_out_as
 from kernelgate.problem.symbol import Function
-from kernelgate.problem.tensors import assign, map_tensors, plain, widen
+from kernelgate.problem.tensors import assign, computable, map_tensors, plain, tensors_in, widen
+from kernelgate.threads import SMALL_TRIAL_BYTES
+
+_LATER_CALLS = 3  # enough for a kernel that takes turns among a few buffers
 
 
 @dataclass(frozen=True)
@@ -195,13 +200,16 @@ class ModelRunner:
             seed_everything(seed)
         with torch.set_grad_enabled(bool(bound.leaves)):
             outputs, layout = take_apart(bound(), self.changed(bound.arguments))
+            if (variation := self.draw.trial.variation).later_calls:
+                self._call_again(bound)
         if like:
             outputs, layout = in_order(outputs, match(layout, like)), like
         values, found = map_tensors(plain, outputs), {}
         if bound.leaves and backward:
             if self.draw.may_overwrite:  # an output may share such an input's memory
                 values = [one.clone() for one in values]
-            found = gradients(outputs, self.cotangents(outputs), bound.leaves)
+            cotangents = self.cotangents(outputs)
+            found = backward_pass(outputs, cotangents, bound.leaves, variation.backward)
         return CallResult(values, map_tensors(plain, found), layout)
 
     def _set_up(self, setup: Callable[..., Any], inputs: Mapping[str, Any]) -> Forward:
@@ -224,31 +232,30 @@ class ModelRunner:
         return {name: tensors[name] for name in wrt if name in tensors}
 
     def cotangents(self, outputs: Sequence[Tensor]) -> list[Tensor]:
-        """Returns seeded random gradients for the outputs.
+        trial = self.draw.trial
+        seed, how = trial.seed_for("cotangents"), trial.variation.backward
+        return draw_cotangents(outputs, seed, self.draw.device, how)
 
-        They are drawn in bfloat16, so that models of different precision get the same values.
+    def _call_again(self, bound: BoundCall) -> None:
+        """Calls the model on other values of the same form, and drops the results.
+
+        Floating-point inputs shrink and change places. Integers only move if there is nothing else,
+        since lengths and indices may have to agree with each other.
         """
-        device = self.draw.device
-        source = torch.Generator(device).manual_seed(self.draw.trial.seed_for("cotangents"))
-        return [
-            torch.randn(o.shape, generator=source, device=device, dtype=torch.bfloat16).to(o)
-            for o in outputs
-        ]
+        floating = any(one.is_floating_point() for one in tensors_in(self.inputs))
 
+        def other(tensor: Tensor) -> Tensor:
+            values = tensor.detach().clone()
+            if has_strides(tensor) and tensor.is_floating_point() == floating:
+                values = computable(values).flip(0 if tensor.dim() else ())
+                values = (values * 0.75).to(tensor.dtype) if floating else values
+            values = laid_out_as(tensor, values)
+            return values.requires_grad_().clone() if tensor.requires_grad else values
 
-def gradients(
-    outputs: Sequence[Tensor],
-    cotangents: Sequence[Tensor],
-    leaves: Mapping[str, Tensor],
-    keep_graph: bool = False,
-) -> dict[str, Tensor]:
-    """Returns the gradient of each leaf that some output depends on."""
-    live = [index for index, output in enumerate(outputs) if output.requires_grad]
-    if not live or not leaves:
-        return {}
-    ends, seeds = [outputs[i] for i in live], [cotangents[i] for i in live]
-    found = torch.autograd.grad(ends, list(leaves.values()), seeds, keep_graph, allow_unused=True)
-    return {name: grad for name, grad in zip(leaves, found, strict=True) if grad is not None}
+        for _ in range(_LATER_CALLS if self.draw.nbytes <= SMALL_TRIAL_BYTES else 1):
+            named = dict(zip(self.draw.inputs, map_tensors(other, bound.arguments), strict=True))
+            function = self._set_up(self._setup, named) if self._setup else bound.function
+            function(*named.values())
 
 
 def _copies_faithfully(model: nn.Module) -> bool:

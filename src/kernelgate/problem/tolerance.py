@@ -28,7 +28,12 @@ class Allowance:
     reference_error: bool
     scaled: bool = False  # atol grows with the truth's root mean square, where that is above 1
     capped: bool = True  # atol is limited to a share of the largest true value
-    outliers: float = 0  # the share of elements that may be wrong, if they are finite
+    # The share of elements that may differ where rounding errors move the reference as far.
+    unstable: float = 0
+    only_defined: bool = False  # an element that is NaN or overflows in the reference is left out
+    atol_follows_size: bool = False  # atol shrinks with the truth's root mean square below 1
+    default_atol: bool = False  # the user wrote no atol
+    exact: bool = False  # the user wrote that no error is allowed
     reference_factor: float = 2  # errors up to this multiple of the reference's own error pass
     steps: int | None = None  # an element this many representable values away passes too
     relative_rms: float | None = None
@@ -134,13 +139,15 @@ class TrialTolerance:
             steps=steps,
             relative_rms=None if norm is None else value("relative_rms", layers, 0),
             elementwise=elementwise,
+            default_atol=bool(usual) and elementwise and all(one.atol is None for one in among),
+            exact=first is not None and not (atol or rtol or steps),
         )
         if is_integer(dtype) and steps is not None:
             allowance = replace(allowance, atol=max(atol, steps), steps=None)
         if not self.for_baseline:
             return allowance
         atol, rtol = max(allowance.atol, default), max(rtol, default)
-        return replace(allowance, atol=atol, rtol=rtol, reference_factor=8)
+        return replace(allowance, atol=atol, rtol=rtol, reference_factor=8, default_atol=False)
 
     def _layers(self, name: str, dtype: torch.dtype, is_gradient: bool) -> Iterator[Bounds]:
         """Yields the bounds that apply, the most specific first."""

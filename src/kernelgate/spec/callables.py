@@ -31,7 +31,14 @@ from kernelgate.problem.tensors import map_tensors, tensors_in
 from kernelgate.spec import keywords
 from kernelgate.spec.callable_inputs import CallableInputs
 from kernelgate.spec.constant_state import constants_of, with_new_constants
-from kernelgate.spec.given_inputs import extents_of, free_inputs, guess_sizes, varied
+from kernelgate.spec.given_inputs import (
+    extents_of,
+    free_inputs,
+    guess_sizes,
+    index_inputs,
+    unstructured_inputs,
+    varied,
+)
 from kernelgate.spec.inherited import arguments_vary, batch_sizes, scalars, sizes_of
 from kernelgate.spec.ranges import declared_domain, draw_sizes, steps
 from kernelgate.spec.values import size_names, with_sizes
@@ -69,7 +76,9 @@ def load_callables(
     problem = replace(
         problem,
         in_memory=True,
-        may_assert=lambda trial: on_gpu and "unpromised" in trial.variation.name,
+        may_assert=lambda trial: (
+            on_gpu and bool("unpromised" in trial.variation.name or trial.variation.patterns)
+        ),
         candidate=own if isinstance(own, InMemory) else None,
         setup=InMemory.of(options["setup"]) if "setup" in options else None,
         judge=(lambda: judge) if judge else None,
@@ -220,7 +229,8 @@ class _Loader:
     def _domain(self, draw: TrialData) -> Domain:
         """An input with both signs is taken to allow any scale, as a spec's centred normal does."""
         stated, chosen = declared_domain(self._spec, draw), self._spec.domain
-        free = [] if self._spec.properties.stochastic else free_inputs(draw)
+        random = self._spec.properties.stochastic
+        free = [] if random else free_inputs(draw)
         free = [name for name in free if name not in chosen.scales]
         centred = [n for n in free if all(map(_has_both_signs, tensors_in(draw.inputs[n])))]
         promised_views = "views" in chosen.model_fields_set
@@ -235,6 +245,8 @@ class _Loader:
             views=stated.views if promised_views else dict.fromkeys(draw.inputs, USUAL_VIEWS),
             promised_views=promised_views,
             constants=takes_state and bool(constants_of(draw.state, statistics=True)),
+            any_values=() if random else unstructured_inputs(draw),
+            indices={} if random else index_inputs(draw),
         )
 
 

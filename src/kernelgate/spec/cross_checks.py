@@ -169,6 +169,9 @@ def _check_domain(spec: Spec, sizes: Mapping[str, None], drawn: set[str]) -> Ite
             yield ("domain", "multiple_of", name), cause
     for name in () if isinstance(domain.views, bool) else domain.views:
         yield from _check_tensor_name(spec, name, drawn, ("domain", "views"))
+    for kind, names in domain.kinds.items():
+        for name in () if isinstance(names, bool) else names:
+            yield from _check_tensor_name(spec, name, drawn, ("domain", kind))
     for name, factors in domain.scales.items():
         yield from _check_tensor_name(spec, name, drawn, at := ("domain", "scales", name))
         own = spec.inputs.get(name)

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from kernelgate.problem.definition import TrialData
 from kernelgate.problem.domain import FreeSize, Variation
-from kernelgate.problem.strides import laid_out_as
+from kernelgate.problem.strides import has_strides, laid_out_as
 from kernelgate.problem.tensors import map_tensors, tensors_in
 
 _SHORTEST_SORTED = 8
@@ -21,7 +21,9 @@ def varied(name: str, value: Any, variation: Variation, dtype: torch.dtype | Non
 
     def vary(tensor: Tensor) -> Tensor:
         change, values = variation.values.get(name), tensor
-        if change and is_free(tensor) and not (change.factor < 0 and _is_sorted(tensor)):
+        if change and change.pattern:  # its values depend on the dtype
+            values = change.applied_to(tensor.to(dtype) if dtype and _is_float(tensor) else tensor)
+        elif change and is_free(tensor) and not (change.factor < 0 and _is_sorted(tensor)):
             values = change.applied_to(tensor)
         return laid_out_as(tensor, values.to(dtype) if dtype and _is_float(tensor) else values)
 
@@ -53,6 +55,23 @@ def free_inputs(draw: TrialData) -> list[str]:
     return [name for name, value in draw.inputs.items() if any(map(is_free, tensors_in(value)))]
 
 
+def unstructured_inputs(draw: TrialData) -> tuple[str, ...]:
+    """The inputs in which single values may change: free ones, unless sorted or symmetric."""
+    tensors = {name: one for name, one in draw.inputs.items() if isinstance(one, Tensor)}
+    free = {name: one for name, one in tensors.items() if is_free(one)}
+    return tuple(name for name, one in free.items() if not (_is_sorted(one) or _is_symmetric(one)))
+
+
+def index_inputs(draw: TrialData) -> dict[str, tuple[int, ...]]:
+    """The integer inputs that may be indices drawn one by one: no offsets, and no permutation."""
+    return {
+        name: ()
+        for name, one in draw.inputs.items()
+        if isinstance(one, Tensor) and one.dtype in (torch.int32, torch.int64) and has_strides(one)
+        if one.dim() and (one[..., 1:] < one[..., :-1]).any() and not _is_permutation(one)
+    }
+
+
 def is_free(tensor: Tensor) -> bool:
     """Whether its values may be changed. Counts, labels, masks and probabilities may not."""
     if not _is_float(tensor) or tensor.layout != torch.strided or not tensor.numel():
@@ -81,3 +100,17 @@ def _is_sorted(tensor: Tensor) -> bool:
     if tensor.shape[-1:] < (_SHORTEST_SORTED,):
         return False
     return bool((tensor[..., 1:] >= tensor[..., :-1]).all())
+
+
+def _is_symmetric(tensor: Tensor) -> bool:
+    """Judged by the first row and column. A matrix that is minus its transpose counts too."""
+    if tensor.dim() < 2 or not 1 < tensor.size(-1) == tensor.size(-2):
+        return False
+    return bool(tensor[..., 0, :].abs().allclose(tensor[..., 0].abs()))
+
+
+def _is_permutation(tensor: Tensor) -> bool:
+    def is_complete(values: Tensor) -> bool:
+        return bool((values.sort().values.diff() == 1).all())
+
+    return is_complete(tensor) or is_complete(tensor.ravel())

@@ -28,7 +28,14 @@ from kernelgate.problem.strides import laid_out_as
 from kernelgate.problem.tensors import map_tensors
 from kernelgate.problem.tolerance import Tolerance
 from kernelgate.spec.constant_state import constants_of, with_new_constants
-from kernelgate.spec.given_inputs import extents_of, free_inputs, guess_sizes, varied
+from kernelgate.spec.given_inputs import (
+    extents_of,
+    free_inputs,
+    guess_sizes,
+    index_inputs,
+    unstructured_inputs,
+    varied,
+)
 from kernelgate.torch_errors import is_out_of_memory
 
 _JITTER = 0.2
@@ -133,4 +140,6 @@ def _guess_domain(draw: TrialData) -> Domain:
         any_stream=False,
         signs=True,
         constants=bool(constants_of(draw.state, statistics=True)),
+        any_values=unstructured_inputs(draw),
+        indices=index_inputs(draw),
     )

@@ -11,7 +11,7 @@ from kernelgate.problem.domain import USUAL_SCALES, Domain, FreeSize, Mode
 from kernelgate.problem.expression import extent
 from kernelgate.problem.fields import is_float8, torch_dtype
 from kernelgate.spec.document import Complaint, Document, Place
-from kernelgate.spec.generators import Input
+from kernelgate.spec.generators import Input, Randint
 from kernelgate.spec.inherited import place_in, scalars, sizes_of, tensors, views
 from kernelgate.spec.schema import CaseSection, Spec
 from kernelgate.spec.values import Scalar, size_names, with_sizes
@@ -76,6 +76,7 @@ def declared_domain(spec: Spec, draw: TrialData) -> Domain:
     # are not, since `replay` may rely on the scale.
     centred = [name for name, one in inputs.items() if one.normal and not one.normal.mean]
     usual = {} if spec.properties.stochastic else dict.fromkeys(centred, USUAL_SCALES)
+    independent = [name for name, one in inputs.items() if one.normal or one.uniform]
     largest = largest_sizes(spec, case).items()
     return Domain(
         declared=True,
@@ -87,7 +88,18 @@ def declared_domain(spec: Spec, draw: TrialData) -> Domain:
         promised_views=True,
         any_stream=domain.any_stream,
         modes=tuple(mode for mode in get_args(Mode) if getattr(spec.properties, mode)),
+        kinds=domain.kinds,
+        any_values=() if spec.properties.stochastic else tuple(independent),
+        indices={
+            name: _ends(one.randint.at(draw.sizes, ()))
+            for name, one in inputs.items()
+            if one.randint and not (one.randint.distinct or spec.properties.stochastic)
+        },
     )
+
+
+def _ends(numbers: Randint) -> tuple[int, ...]:
+    return int(numbers.low), int(numbers.high) - 1
 
 
 def in_dtype(spec: Spec, dtype: str) -> Spec:

@@ -9,7 +9,7 @@ from pydantic import BeforeValidator, Field, PlainValidator, TypeAdapter
 
 from kernelgate.environment import Device
 from kernelgate.errors import unknown
-from kernelgate.problem.domain import View
+from kernelgate.problem.domain import Kind, View
 from kernelgate.problem.fields import (
     BUILT_IN_BASELINES,
     Dtype,
@@ -101,6 +101,42 @@ class DomainSection(Section):
     """The inputs that may have any layout, or the layouts of each. True means all and any."""
     any_stream: bool = True
     """If false, a kernel that ignores the current stream gets a warning instead of failing."""
+    zero_rows: Names | None = None
+    """Rows or whole inputs of zeros. Like the next keys: true, false, or the inputs to promise."""
+    outliers: Names | None = None
+    """A few values that are thousands of times larger than the rest."""
+    large_offset: Names | None = None
+    """Values with a mean that is far larger than their spread."""
+    large_values: Names | None = None
+    """Values of about a million, or of 8,000 in float16."""
+    ties: Names | None = None
+    """Many equal values."""
+    minus_inf: Names | None = None
+    """Runs of -inf, as a mask leaves."""
+    nan: Names | None = None
+    """NaN reaches the outputs that depend on it, and no others."""
+    repeated_indices: Names | None = None
+    """Whole numbers that repeat. The default is true for `randint` without `distinct`."""
+    sentinels: Names | None = None
+    """Indices that the reference treats apart, such as `ignore_index`."""
+    empty_batch: bool | None = None
+    """The first input has no rows. Like the next keys: true fails a kernel, false skips it."""
+    gradient_views: bool | None = None
+    """Output gradients that are transposed or expanded. The default is true."""
+    kept_gradients: bool | None = None
+    """The backward pass leaves the output gradients as they are."""
+    second_backward: bool | None = None
+    """A second backward pass through the same graph."""
+    some_gradients: bool | None = None
+    """Only one of the `differentiable` tensors requires a gradient."""
+    later_calls: bool | None = None
+    """A result, and what its backward pass needs, outlasts later calls. The default is true."""
+    updated_state: bool | None = None
+    """Buffers change as the reference's do."""
+
+    @property
+    def kinds(self) -> dict[Kind, bool | tuple[str, ...]]:
+        return {kind: own for kind in get_args(Kind) if (own := getattr(self, kind)) is not None}
 
 
 class CaseSection(Section):

@@ -26,6 +26,7 @@ from kernelgate.worker.revision_imports import RevisionImports
 EARLY_CUDA = "_KERNELGATE_EARLY_CUDA"
 
 ReplyT = TypeVar("ReplyT", bound=Value)
+Unusable = Literal["nan", "infinity"]
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,7 @@ class Conditions:
     slack_bytes: int = 0  # unused memory after each guarded tensor, for accesses far outside it
     delay_ms: int = 20  # how long the GPU is held back, for `held` and `stream`
     mode: Mode | None = None
+    state_compared: bool = False  # state that the reference changes must change in the same way
 
 
 class Message(Value):
@@ -193,7 +195,10 @@ class Prepare(Request[Prepared]):
 
 @dataclass(frozen=True)
 class Call(Request[Called]):
-    """Calls the model on the prepared trial. Outputs, gradients and these `inputs` go to `file`."""
+    """Calls the model on the prepared trial. Outputs, gradients and `inputs` go to `file`.
+
+    `inputs` may name parameters and buffers too.
+    """
 
     reply = Called
     seed: int | None
@@ -240,14 +245,11 @@ class RunOnce(Request[Value]):
 
 @dataclass(frozen=True)
 class ValidateTrial(Request[ValidatedTrial]):
-    """Asks whether the reference gives a usable result for a trial, and if not, why.
-
-    NaN is never usable. With `finite`, infinity is not usable either.
-    """
+    """Asks whether the reference gives a result without `refused` values, and if not, why."""
 
     reply = ValidatedTrial
     trial: Trial
-    finite: bool
+    refused: tuple[Unusable, ...]
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ import hashlib
 import re
 import shlex
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import jinja2
 import torch
@@ -16,7 +16,7 @@ from kernelgate.correctness.replay.imports import import_of, own_paths, portable
 from kernelgate.correctness.replay.tolerances import closes_of, keywords_of
 from kernelgate.correctness.snapshot import Snapshot
 from kernelgate.problem.definition import Problem
-from kernelgate.problem.domain import Variation
+from kernelgate.problem.domain import InputKind, Variation
 from kernelgate.problem.strides import has_strides, laid_out_as
 from kernelgate.problem.symbol import Candidate, InMemory
 from kernelgate.problem.tensors import map_tensors, tensors_in
@@ -41,7 +41,8 @@ _REPEATED = (
     *("wrong_shape", "wrong_dtype", "wrong_device", "wrong_strides", "out_of_bounds_read"),
     *("input_modified", "state_modified", "state_mismatch", "parameter_ignored"),
     *("input_scale", "input_sign", "edge_size", "strided_input", "misaligned_input"),
-    *("fails_in_graph", "fails_compiled"),
+    *("fails_in_graph", "fails_compiled", "empty_batch", "gradient_views", "some_gradients"),
+    *get_args(InputKind),
 )
 
 
@@ -180,6 +181,8 @@ class _Script:
             return f"the script does not check for `{code}`"
         if not snapshot.in_one_call:
             return "the failure needs more than this one call"
+        if snapshot.has_alternatives:
+            return "the check also accepts other results at ties, midpoints or unstable values"
         if snapshot.conditions.held and draw.device == "cuda":
             return "the check delayed the GPU's current stream, and the script does not"
         if self._problem.randomness:

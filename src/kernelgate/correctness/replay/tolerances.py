@@ -24,8 +24,6 @@ def keywords_of(expected: Expected) -> dict[str, Any]:
         keywords["steps"] = allowance.steps
     if allowance.relative_rms is not None:
         keywords["rms"] = bounds.rms
-    if outliers := int(allowance.outliers * expected.truth.numel()):
-        keywords["outliers"] = outliers
     if expected.reference is not None and (allowance.reference_error or is_integer(expected.dtype)):
         keywords["reference"] = _wide(expected.reference), bounds.allowed(_wide(expected.truth))
     return keywords

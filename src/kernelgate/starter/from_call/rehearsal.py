@@ -9,9 +9,10 @@ from torch import nn
 
 from kernelgate._torch_compat import tree_leaves
 from kernelgate.errors import InputError
+from kernelgate.problem.backward import gradients
 from kernelgate.problem.definition import Problem, Trial
 from kernelgate.problem.domain import Variation
-from kernelgate.problem.model_runner import ModelRunner, gradients
+from kernelgate.problem.model_runner import ModelRunner
 from kernelgate.problem.pyfile import as_input_error
 from kernelgate.problem.tensors import digests, tensors_in
 from kernelgate.spec.yaml_spec import load_yaml_spec

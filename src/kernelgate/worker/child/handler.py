@@ -9,6 +9,7 @@ from functools import cache, partial, singledispatchmethod
 from pathlib import Path
 from typing import Any
 
+import torch
 from torch import nn
 
 from kernelgate.build import inline
@@ -19,7 +20,7 @@ from kernelgate.machine import empty_cache, synchronize, trim_cache, try_gpu
 from kernelgate.precision import full_float32, pin_float32
 from kernelgate.problem.arguments import ArgumentError
 from kernelgate.problem.batch import row_digests
-from kernelgate.problem.definition import Problem, TrialData
+from kernelgate.problem.definition import Problem, TrialData, state_of
 from kernelgate.problem.fields import BUILT_IN_BASELINES, torch_dtype
 from kernelgate.problem.model_runner import BoundCall, CallResult, ModelRunner
 from kernelgate.problem.mutants import mutate
@@ -169,7 +170,8 @@ class RequestHandler:
                 call = partial(self._runner.run, bound, request.seed, like, request.backward)
                 watched = self._watch(call)
             given, result = self._runner.inputs, watched.result
-            inputs = {name: [plain(t) for t in tensors_in(given[name])] for name in request.inputs}
+            held = state_of(self._runner.model) | given if request.inputs else {}
+            inputs = {n: [plain(t) for t in tensors_in(held.get(n))] for n in request.inputs}
             handles = self._sender.send((result.outputs, result.gradients, inputs), request.file)
         if self._own_code:  # a first call may load a library
             self._own_code.verify()
@@ -253,9 +255,8 @@ class RequestHandler:
                 return "it is too large to try on the CPU first, and might end the CUDA context"
             with one_thread_if_small(draw.nbytes):
                 self._runner.prepare(draw)
-                usable = _is_usable(
-                    self._runner.call(request.trial.seed_for("call")), request.finite
-                )
+                result = self._runner.call(request.trial.seed_for("call"))
+                usable = _is_usable(result, request.refused)
         except Exception as error:
             if is_out_of_memory(error):
                 raise MachineError(f"the reference ran out of memory: {describe(error)}") from None
@@ -329,6 +330,6 @@ class RequestHandler:
                 self._tamper_check.verify()
 
 
-def _is_usable(result: CallResult, finite: bool) -> bool:
-    outputs = map(computable, result.outputs)
-    return not any((~one.isfinite() if finite else one.isnan()).any() for one in outputs)
+def _is_usable(result: CallResult, refused: Sequence[wire.Unusable]) -> bool:
+    tests = [torch.isnan if kind == "nan" else torch.isinf for kind in refused]
+    return not any(test(computable(one)).any() for one in result.outputs for test in tests)

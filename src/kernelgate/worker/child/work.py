@@ -10,8 +10,9 @@ from torch import Tensor
 
 from kernelgate.environment import Device
 from kernelgate.machine import memory_bytes
+from kernelgate.problem.backward import gradients
 from kernelgate.problem.definition import Problem, seed_everything, timed_trial
-from kernelgate.problem.model_runner import ModelRunner, gradients
+from kernelgate.problem.model_runner import ModelRunner
 from kernelgate.problem.outputs import Layout, take_apart
 from kernelgate.problem.tensors import (
     computable,

@@ -1,0 +1,270 @@
+"""Looks again at a result that differs from the truth, where the reference has other right answers.
+
+Those come from another order among ties, a rounding at a midpoint, or values at which the reference
+is ill-conditioned. Each is shown by running the reference again, so a wrong element is never
+excused just because there are few of them. None of this runs for a result that passes.
+"""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import replace
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from kernelgate.correctness.bounds import Bounds, Expected
+from kernelgate.correctness.compare import agrees, compare, wrong_elements
+from kernelgate.correctness.rounding import FLOAT32_NOISE, Midpoints, Noise
+from kernelgate.correctness.ties import Choice, Choices
+from kernelgate.correctness.truth import Oracle
+from kernelgate.problem.definition import TrialData
+from kernelgate.problem.model_runner import CallResult
+from kernelgate.problem.tensors import bits_of, computable, tensors_in
+from kernelgate.problem.tolerance import is_integer
+
+_MOST_ELEMENTS = 1 << 26  # of all outputs together. Above it, only the wrong ones are looked at
+_NOISE_SEEDS, _TIE_ORDERS = 8, 16
+
+
+class Alternatives:
+    """`tensors` and `expected` are the outputs and then the gradients, and change as it works.
+
+    `draw` must return the trial with the values that it had before any call.
+    """
+
+    def __init__(
+        self,
+        oracle: Oracle,
+        draw: Callable[[], TrialData],
+        reference: CallResult,
+        wrt: Sequence[str],
+        judged: bool,
+    ) -> None:
+        self._oracle, self._draw, self._reference = oracle, draw, reference
+        self._wrt, self._judged = wrt, judged
+        self._forced: dict[int, Callable[[Choice], Tensor]] = {}
+        self.tensors: list[Tensor] = []
+        self.expected: list[Expected] = []
+
+    def apply(self, tensors: Sequence[Tensor], expected: Sequence[Expected]) -> bool:
+        """Removes the differences that the reference explains. Returns whether there were any."""
+        self.tensors, self.expected = list(tensors), list(expected)
+        try:
+            self._explain()
+        except (
+            Exception
+        ):  # a reference that cannot be run so, or too little memory, excuses nothing
+            self.tensors, self.expected = list(tensors), list(expected)
+        before, after = [*tensors, *expected], [*self.tensors, *self.expected]
+        return any(old is not new for old, new in zip(before, after, strict=True))
+
+    def _explain(self) -> None:
+        self.tensors = [_without_undefined(*pair) for pair in self._pairs()]
+        if self._passes():
+            return
+        choices, midpoints = Choices(), Midpoints(1)
+        again = self._run(choices, midpoints, wide=False)
+        # The reruns of a reference that remembers its earlier calls would mean nothing.
+        own = self._oracle.expect_reference(self._reference)
+        if not all(map(agrees, _flat(again), own)):
+            return
+        if choices.made and not self._judged:
+            self._follow_ties(choices.made)
+        if midpoints.met and not (self._judged or self._passes()):
+            self._allow_midpoints()
+        if not self._passes():
+            self._allow_noise(keep_ties=bool(choices.made))
+
+    def _follow_ties(self, made: Sequence[Choice]) -> None:
+        """Takes the candidate's indices where it returns them, and tries other orders elsewhere."""
+        self._run(exact := Choices())
+        for number, (choice, true) in enumerate(zip(made, exact.made, strict=True)):
+            for got, own in zip(self.tensors, self._reference.outputs, strict=False):
+                if is_integer(own.dtype) and _same_numbers(own, choice.indices):
+                    if choice.allows(picked := choice.as_picked(got), true.picked):
+                        self._forced[number] = partial(lambda kept, _: kept, picked)
+                    break
+            else:
+                continue
+            if number not in self._forced:  # wrong indices, which no other order makes right
+                return
+        if self._forced:
+            self.expected = self._expected_with(self._forced)
+        hidden = [n for n, one in enumerate(made) if n not in self._forced and one.is_tied()]
+        if hidden and not self._passes():
+            self._try_orders(hidden, all(made[number].is_along_rows for number in hidden))
+
+    def _try_orders(self, hidden: Sequence[int], by_row: bool) -> None:
+        """Accepts a result that one order gives. With `by_row`, each row may have its own order."""
+        for turn in range(_TIE_ORDERS):
+            forced = self._forced | dict.fromkeys(hidden, partial(_in_order, turn))
+            others = self._expected_with(forced)
+            wrong = [wrong_elements(*pair) for pair in zip(self.tensors, others, strict=True)]
+            if not any(one.any() for one in wrong):
+                self.expected = others
+            elif by_row:
+                for index, (bad, own) in enumerate(zip(wrong, self.expected, strict=True)):
+                    rows = ~bad.any(-1, keepdim=True) if bad.dim() > 1 else ~bad
+                    self.tensors[index] = _truth_where(rows, self.tensors[index], own)
+            if self._passes():
+                return
+
+    def _allow_midpoints(self) -> None:
+        places = [
+            _places(wrong_elements(got, one) & (not one.allowance.exact))
+            for got, one in self._pairs()
+        ]
+        runs = [[self._run(Midpoints(1 + sign * FLOAT32_NOISE)) for sign in (1, -1)]]
+        self._allow_between(places, runs)
+
+    def _allow_noise(self, keep_ties: bool) -> None:
+        small = sum(one.numel() for one in self.tensors) <= _MOST_ELEMENTS
+        places = [_places(_noisy(got, one, small)) for got, one in self._pairs()]
+        if not any(map(len, places)):
+            return
+        draw = self._draw()
+        given = [one for one in tensors_in([draw.inputs, draw.state]) if _is_real(one)]
+        if any(one.isnan().any() for one in given):
+            self._allow_unaffected_by_nan()
+        if any(
+            (_is_nan(got) != _is_nan(one.truth).to(got.device)).any() for got, one in self._pairs()
+        ):
+            return  # no rounding explains a NaN
+        step = max((torch.finfo(one.dtype).eps for one in given), default=FLOAT32_NOISE)
+        size = max(2 * step, min(64 * step, FLOAT32_NOISE))
+
+        def runs() -> Iterator[list[CallResult]]:
+            for seed in range(_NOISE_SEEDS):
+                noises = (Noise(sign * size, seed, keep_ties) for sign in (1, -1))
+                yield [
+                    self._run(one, inputs=partial(one.of_input, move_zeros=bool(self._wrt)))
+                    for one in noises
+                ]
+
+        self._allow_between(places, runs())
+
+    def _allow_unaffected_by_nan(self) -> None:
+        """A result may be finite where the reference only multiplies a NaN by zero."""
+        ends = (partial(_with_nan_as, value) for value in (1e3, -1e3))
+        first, second = (self._oracle.pair(self._reference, self._run(inputs=end)) for end in ends)
+        for index, (got, own) in enumerate(self._pairs()):
+            others = [replace(one[index], reference=None) for one in (first, second)]
+            same = ~(wrong_elements(got, others[0]) | wrong_elements(got, others[1]))
+            self.tensors[index] = _truth_where(same & _is_nan(own.truth), got, own)
+
+    def _allow_between(self, places: Sequence[Tensor], runs: Iterable[list[CallResult]]) -> None:
+        """At `places`, measures the error from the range of the results of `runs` and the truth."""
+        given = list(self.tensors)
+        truths = [_at(one.truth, at) for one, at in zip(self.expected, places, strict=True)]
+        ranges = [(one, one) for one in truths]
+        for results in runs:
+            for result in results:
+                for index, (other, at) in enumerate(zip(_flat(result), places, strict=True)):
+                    (low, high), value = ranges[index], _at(other, at)
+                    ranges[index] = low.fmin(value), high.fmax(value)
+            for index, at in enumerate(places):
+                if len(at):
+                    own = self.expected[index]
+                    self.tensors[index] = _moved(given[index], own, at, *ranges[index])
+            if self._passes():
+                return
+
+    def _run(
+        self,
+        *modes: AbstractContextManager[object],
+        wide: bool = True,
+        inputs: Callable[[Tensor], Tensor] | None = None,
+    ) -> CallResult:
+        forcing = [Choices(self._forced)] if self._forced else []
+        return self._oracle.rerun(self._draw(), self._wrt, [*forcing, *modes], wide, inputs)
+
+    def _expected_with(self, forced: dict[int, Callable[[Choice], Tensor]]) -> list[Expected]:
+        own, true = (
+            self._oracle.rerun(self._draw(), self._wrt, [Choices(forced)], wide)
+            for wide in (False, True)
+        )
+        return self._oracle.pair(own, true)
+
+    def _pairs(self) -> list[tuple[Tensor, Expected]]:
+        return list(zip(self.tensors, self.expected, strict=True))
+
+    def _passes(self) -> bool:
+        return not any(compare(*pair)[1] for pair in self._pairs())
+
+
+def _in_order(turn: int, choice: Choice) -> Tensor:
+    """Breaks ties for the lowest index, then for the highest, and in later turns at random."""
+    count = choice.scores.size(-1)
+    order = torch.randperm(count, generator=torch.Generator().manual_seed(turn), device="cpu")
+    order = order.sort(descending=bool(turn)).values if turn < 2 else order
+    return choice.reordered(order.to(choice.scores.device))
+
+
+def _without_undefined(got: Tensor, expected: Expected) -> Tensor:
+    """Excuses the elements that the reference itself loses, if the probe allows that."""
+    if not expected.allowance.only_defined or not expected.dtype.is_floating_point:
+        return got
+    own = expected.truth if expected.reference is None else expected.reference
+    lost = _is_nan(expected.truth) | _is_nan(own)
+    lost |= computable(own).isinf() & ~computable(expected.truth).isinf()
+    return _truth_where(lost, got, expected) if lost.any() else got
+
+
+def _noisy(got: Tensor, expected: Expected, small: bool) -> Tensor:
+    """Marks the elements whose error may be put down to the reference's conditioning."""
+    allowance, wrong = expected.allowance, wrong_elements(got, expected)
+    if allowance.unstable == 1:
+        return wrong | (small and allowance.relative_rms is not None)
+    if allowance.atol_follows_size:
+        loose = replace(expected, allowance=replace(allowance, atol_follows_size=False))
+        return wrong & ~wrong_elements(got, loose).any()
+    return wrong & (wrong.sum() <= allowance.unstable * got.numel())
+
+
+def _moved(got: Tensor, expected: Expected, at: Tensor, low: Tensor, high: Tensor) -> Tensor:
+    """Moves values towards the truth by as much as the range explains, where they then pass."""
+    ours, truth = _at(got.to(at.device), at), _at(expected.truth, at)
+    nearest = ours.clamp(low, high)
+    passes = Bounds(expected).shares(ours, nearest, None) <= 1
+    moved = truth if expected.allowance.relative_rms is None else truth + (ours - nearest)
+    result = got.to(at.device, memory_format=torch.contiguous_format, copy=True)
+    bits_of(result).view(-1)[at[passes]] = bits_of(moved[passes].to(got.dtype.to_real()))
+    return result
+
+
+def _truth_where(where: Tensor, got: Tensor, expected: Expected) -> Tensor:
+    result = got.to(where.device, copy=True)
+    bits = bits_of(result)
+    bits.copy_(bits_of(expected.truth.to(got.dtype)).where(where, bits))
+    return result
+
+
+def _places(marked: Tensor) -> Tensor:
+    return marked.ravel().nonzero()[:, 0]
+
+
+def _at(values: Tensor, places: Tensor) -> Tensor:
+    chosen = bits_of(values).ravel()[places].view(values.dtype.to_real())
+    return chosen.double() if chosen.is_floating_point() else chosen.long()
+
+
+def _flat(result: CallResult) -> list[Tensor]:
+    return [*result.outputs, *result.gradients.values()]
+
+
+def _same_numbers(first: Tensor, second: Tensor) -> bool:
+    return first.numel() == second.numel() and first.ravel().long().equal(second.ravel())
+
+
+def _is_nan(values: Tensor) -> Tensor:
+    return (torch.view_as_real(values) if values.is_complex() else computable(values)).isnan()
+
+
+def _is_real(values: Tensor) -> bool:
+    return values.is_floating_point() and values.itemsize > 1
+
+
+def _with_nan_as(value: float, values: Tensor) -> Tensor:
+    return values.nan_to_num(value, math.inf, -math.inf) if _is_real(values) else values
