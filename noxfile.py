@@ -1,6 +1,6 @@
 """The project's CI jobs. Plain `nox` builds, checks and times every kernel.
 
-Arguments after `--` go to pytest, except `--device`, which goes to kernelgate.
+Arguments after `--` go to pytest, except `--device` and `--fuzz`, which go to kernelgate.
 """
 
 import argparse
@@ -23,6 +23,7 @@ nox.options.stop_on_first_error = True
 
 _RECORD, _VERDICT = "results/nightly/record.json", "results/nightly/history.json"
 _PULLED, _PUSHED = "results/pull/pull.json", "results/publish/push.json"
+_SEARCH_S = "60"  # for each spec, every night
 _LINTERS = ".nox/linters/bin"  # where ci/linters puts them
 _LIBRARIES = Path(".nox/examples")  # those that the examples check
 _TRITON_TESTS = "tests/integration/worker/test_autotuning.py"  # `tests` lacks Triton, and skips it
@@ -82,10 +83,14 @@ def _record(session: nox.Session) -> str:
 
 
 def _run_suite(session: nox.Session, suite: str, *pytest_arguments: str, specs: str = "") -> None:
-    device, given = _arguments(session)
+    device, rest = _arguments(session)
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument("--fuzz", default=_SEARCH_S if suite == "nightly" else None)
+    known, given = parser.parse_known_args(rest)
     _kernelgate(
         session,
         *("run", "--suite", suite, *(["--sanitize"] if suite == "nightly" else []), device),
+        *([f"--fuzz={known.fuzz}"] if known.fuzz else []),
         *([specs] if specs else []),
         *("--json", _record(session), "--", f"--junitxml=results/{session.name}/junit.xml"),
         *pytest_arguments,
@@ -172,6 +177,7 @@ def lint(session: nox.Session) -> None:
     tools = Path(_python()).parent
     _run(session, f"{tools}/lint-imports")
     sources = _files(*(f"kernels/*/*.{suffix}" for suffix in ("cu", "cuh", "cpp", "h")))
+    sources += _files("src/kernelgate/build/*.cpp")
     _run(session, f"{tools}/clang-format", "--dry-run", "--Werror", *sources)
     with _starter_workflow() as starter:
         _lint_automation(session, *_files(".github/workflows/*.yml"), starter)
@@ -257,9 +263,10 @@ def pull(session: nox.Session) -> None:
 
 @nox.session
 def nightly(session: nox.Session) -> None:
-    """The nightly suite, with compute-sanitizer and the profilers; then the history."""
+    """The nightly suite, with compute-sanitizer, the profilers and a search; then the history."""
     with _results(session, _RECORD, _VERDICT):
         try:
+            _kernelgate(session, "history", "restore")
             _run_suite(session, "nightly", _benchmark_json(session))
         finally:  # record the run in the history even if a kernel failed
             if Path(_RECORD).exists():

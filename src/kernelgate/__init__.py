@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from kernelgate.errors import InputError, MachineError
     from kernelgate.record import Finding, Record, Status
-    from kernelgate.session.api import Session, benchmark, check, evaluate
+    from kernelgate.session.api import Session, benchmark, check, evaluate, fuzz
     from kernelgate.session.source import Source
 
 __all__ = [
@@ -26,6 +26,7 @@ __all__ = [
     "benchmark",
     "check",
     "evaluate",
+    "fuzz",
     "load_kernels",
 ]
 
@@ -35,7 +36,7 @@ __version__ = "0.1.0"
 _MODULES = {
     **dict.fromkeys(["InputError", "MachineError"], "errors"),
     **dict.fromkeys(["Finding", "Record", "Status"], "record"),
-    **dict.fromkeys(["Session", "benchmark", "check", "evaluate"], "session.api"),
+    **dict.fromkeys(["Session", "benchmark", "check", "evaluate", "fuzz"], "session.api"),
     "Source": "session.source",
 }
 

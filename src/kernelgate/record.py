@@ -8,9 +8,11 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from kernelgate.build.built import Build
+from kernelgate.coverage import Coverage
 from kernelgate.environment import Device, Environment
 from kernelgate.errors import InputError, NeedsGpuError, as_machine_fault
 from kernelgate.figures import GpuState, Missing, Profile, Ratios, Speedup
+from kernelgate.finds import Find
 from kernelgate.git import Commit
 from kernelgate.value import Value
 
@@ -161,6 +163,22 @@ class SanitizerCheck(Verdict):
     tool: str
 
 
+class FindCheck(Value):
+    """The result of replaying a saved find. The result's findings explain any other than a pass."""
+
+    find: Find
+    status: Status
+
+
+class Search(Verdict):
+    """A search for a failure: the `draws` that ran, and those `skipped` as unfit to be judged."""
+
+    draws: int = 0
+    skipped: int = 0
+    duration_s: float = 0
+    find: Find | None = None  # the last draw after shrinking, if it fails in a new process too
+
+
 class MutantCheck(Value):
     """A flawed version of the reference in an audit, and the first case that caught it."""
 
@@ -228,6 +246,9 @@ class Result(Verdict):
     sanitizers: tuple[SanitizerCheck, ...] = ()
     benchmarks: tuple[Benchmark, ...] = ()
     mutants: tuple[MutantCheck, ...] = ()
+    finds: tuple[FindCheck, ...] = ()
+    search: Search | None = _ABSENT
+    coverage: tuple[Coverage, ...] = ()
 
 
 class RuntimeStats(Value):

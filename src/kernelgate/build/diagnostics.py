@@ -91,12 +91,15 @@ def read_resources(log: str) -> tuple[KernelResources, ...]:
     matches = list(_KERNEL.finditer(log))
     return tuple(
         KernelResources(name, int(m["registers"]), int(m["shared"] or 0), int(m["spill"]))
-        for name, m in zip(_demangle([m["name"] for m in matches]), matches, strict=True)
+        for name, m in zip(demangle([m["name"] for m in matches]), matches, strict=True)
     )
 
 
-def _demangle(names: list[str]) -> list[str]:
+def demangle(names: list[str], parameters: bool = False) -> list[str]:
+    """Returns the names as they are if c++filt is missing or fails."""
     if not names or not shutil.which("c++filt"):
         return names
-    done = subprocess.run(["c++filt", "--no-params", *names], capture_output=True, text=True)
-    return done.stdout.replace("(anonymous namespace)::", "").splitlines() or names
+    command, text = ["c++filt", *([] if parameters else ["--no-params"])], "\n".join(names)
+    done = subprocess.run(command, input=text, capture_output=True, text=True, errors="replace")
+    readable = done.stdout.replace("(anonymous namespace)::", "").splitlines()
+    return readable if len(readable) == len(names) else names

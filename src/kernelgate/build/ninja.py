@@ -6,6 +6,7 @@ import subprocess
 from collections.abc import Iterable
 from pathlib import Path
 
+from kernelgate.build import launch_counts
 from kernelgate.build.diagnostics import CompileError, Diagnostic, read_errors, read_machine_fault
 from kernelgate.build.recipe import TORCH_ROOT, Recipe
 from kernelgate.build.toolchain import find_ninja
@@ -18,7 +19,8 @@ FIRST_OUTPUT = "0.o"
 
 def compile_in(folder: Path, recipe: Recipe, key: str) -> str:
     """Builds `LIBRARY` in `folder`, and returns what the compilers printed."""
-    for name, text in recipe.generated.items():
+    counters = {launch_counts.FILE: launch_counts.SOURCE} if recipe.counts_launches else {}
+    for name, text in {**recipe.generated, **counters}.items():
         (folder / name).write_text(text, encoding="utf-8")
     (folder / "build.ninja").write_text(_script(recipe, key), encoding="utf-8")
     jobs = job_limit()
@@ -65,12 +67,16 @@ def _script(recipe: Recipe, key: str) -> str:
             compiler = [toolkit.nvcc.path, "-ccbin", recipe.cxx.path, "-Xcompiler=-fPIC"]
             compiler += ["-Xptxas=-v", *recipe.nvcc_flags]
         commands[f"{number}.o"] = ([*compiler, *shared, "-c", source], [])
+    if recipe.counts_launches:
+        flags = launch_counts.COMPILE_FLAGS
+        commands["counts.o"] = ([recipe.cxx.path, *flags, "-c", launch_counts.FILE], [])
     if recipe.link_flags is not None:
         objects = list(commands)
         linker: list[str | Path] = [recipe.cxx.path, "-shared", *objects]
         linker += [flag for folder in libraries for flag in (f"-L{folder}", f"-Wl,-rpath,{folder}")]
         linker += [*recipe.link_flags, "-Wl,--no-as-needed", "-ltorch", "-ltorch_cpu", "-lc10"]
         linker += ["-lcudart_static", "-ldl", "-lrt", "-lpthread"] if toolkit else []
+        linker += launch_counts.LINK_FLAGS if recipe.counts_launches else ()
         commands[LIBRARY] = (linker, objects)
 
     lines = ["rule run", "  command = $line -o $out"]

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import torch
 
+from kernelgate.build import launch_counts
 from kernelgate.build.toolchain import Compiler, Toolkit
 
 TORCH_ROOT = Path(torch.__file__).parent
@@ -43,6 +44,10 @@ class Recipe:
     include_folders: tuple[Path, ...] = ()
     generated: Mapping[str, str] = field(default_factory=dict)
 
+    @property
+    def counts_launches(self) -> bool:
+        return self.toolkit is not None and self.link_flags is not None
+
     def key(self) -> str:
         """Returns the cache key. It hashes contents, not source paths, so checkouts share it."""
         parts = [
@@ -55,6 +60,7 @@ class Recipe:
             self._flags_from_environment(),
             dict(self.generated),
             [(path.name, hashlib.sha256(text).hexdigest()) for path, text in self.files()],
+            *([launch_counts.SOURCE] if self.counts_launches else []),
         ]
         return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:24]
 

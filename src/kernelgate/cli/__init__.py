@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from kernelgate import __version__
-from kernelgate.cli import doctor, github, init, regressions
+from kernelgate.cli import doctor, fuzz, github, init, regressions
 from kernelgate.cli.options import (
     CANDIDATE_HELP,
     BuildTimeout,
@@ -71,6 +71,10 @@ def run(
     profile: Annotated[
         bool | None, typer.Option(help=f"{_PROFILE} On by default for nightly.")
     ] = None,
+    seconds: Annotated[
+        float | None,
+        typer.Option("--fuzz", metavar="SECONDS", help="Also search each spec for this long."),
+    ] = None,
     device: Device = DeviceName.auto,
     seed: Seed = None,
     timeout: Timeout = None,
@@ -97,7 +101,7 @@ def check(
     candidate: Annotated[str | None, typer.Argument(help=CANDIDATE_HELP)] = None,
     case: Cases = None,
     trial: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Replay only this trial or probe.")
+        str | None, typer.Option(metavar="NAME", help="Replay only this trial, probe or find.")
     ] = None,
     size: Annotated[
         list[str] | None, typer.Option(metavar="NAME=N", help="Replay the trial with this size.")
@@ -273,5 +277,5 @@ def gpu(context: typer.Context, json: Json = None) -> None:
         commands.gpu(out)
 
 
-for group in (regressions, github, init, doctor):
+for group in (fuzz, regressions, github, init, doctor):
     app.add_typer(group.app)

@@ -42,7 +42,7 @@ def run(
     from kernelgate.pytest_plugin.run import Run
 
     settings, specs = tasks.settings_of(options, options.suite == "nightly"), find_specs(names)
-    shared = Run(settings, options.suite)
+    shared = Run(settings, options.suite, search_s=options.seconds)
     with tasks.reserve_gpu(settings.device):
         # Loaded here first, so that a bad spec is one plain error and not a failed collection.
         require_distinct_names(specs)
@@ -74,6 +74,11 @@ def check(
     options = options.model_copy(update={"trial_sizes": dict(map(_size, sizes))})
     record = tasks.check(tasks.Task(spec, candidate or None, options))
     _finish(out, record, terminal.check_lines(record, every_case=verbosity > 0))
+
+
+def fuzz(out: Output, spec: str, candidate: str | None, options: Options) -> None:
+    record = tasks.fuzz(tasks.Task(spec, candidate or None, options))
+    _finish(out, record, terminal.check_lines(record))
 
 
 def evaluate(out: Output, spec: str, candidate: str, options: Options, verbosity: int) -> None:

@@ -1,4 +1,4 @@
-"""Implements `history add`, `history check`, `history show` and `report`."""
+"""Implements `report`, and the commands of `history` that work on its folder."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -7,14 +7,18 @@ from kernelgate.cli.output import Output, exit_code_of
 from kernelgate.cli.revisions import TimingOptions
 from kernelgate.compare.accepted import Accepted
 from kernelgate.compare.saved import read_saved
-from kernelgate.errors import InputError
+from kernelgate.errors import InputError, MachineError
 from kernelgate.git import Repository
 from kernelgate.history import store
+from kernelgate.history.finds import finding_of, open_finds
 from kernelgate.history.series import History, read_history
 from kernelgate.history.shifts import Shift, find_shifts
 from kernelgate.history.verdict import judge, recall, remarks
+from kernelgate.record import Verdict, warn
 from kernelgate.report import series as shown
 from kernelgate.report.terminal import findings_text
+from kernelgate.spec.discovery import require_distinct_names, specs_in
+from kernelgate.spec.finds import files_of, read_find, write_find
 from kernelgate.text import harmless
 
 
@@ -40,10 +44,37 @@ def check(out: Output, folder: Path, timing: TimingOptions | None) -> None:
     history, shifts = _read(folder)
     if timing:
         _retime([shift for shift in shifts if shift.state == "open" and shift.series.spec], timing)
-    verdict = judge(history, shifts)
+    finds = open_finds(history, Accepted(Repository.around_here()))
+    verdict = judge(history, shifts, [*map(finding_of, finds)])
     print(shown.check_text(verdict, shifts))
     out.code, out.json_text = exit_code_of(verdict), verdict.model_dump_json(indent=2)
     out.markdown = shown.check_summary(verdict, shifts)
+
+
+def restore(out: Output, folder: Path, names: Sequence[str]) -> None:
+    """Saves the open finds beside their specs. `names` are files and folders of specs."""
+    for name in (name for name in names if not Path(name).exists()):
+        raise InputError(f"{name}: no such file or folder")
+    given = [*map(Path, names or ["specs"])]
+    specs = [spec for path in given for spec in ([path] if path.is_file() else specs_in(path))]
+    require_distinct_names(specs)
+    by_name, findings, count = {spec.stem: spec for spec in specs}, [], 0
+    history = read_history(folder) if any(map(store.is_intact, store.files_in(folder))) else None
+    for one in open_finds(history, Accepted(Repository.around_here())) if history else ():
+        if not (spec := by_name.get(one.spec)):
+            said = f"{one.name} was left out: no spec here has the name {one.spec}. It is "
+            findings.append(warn("not_restored", said + one.find.model_dump_json()))
+        elif one.find.id not in {read_find(path).find.id for path in files_of(spec)}:
+            try:
+                print(harmless(f"wrote {write_find(spec, one.find)}"))
+            except OSError as error:
+                raise MachineError(
+                    f"{error.filename}: cannot be written: {error.strerror}"
+                ) from None
+            count += 1
+    last_line = f"kernelgate history restore: {count} find{'s' * (count != 1)}"
+    print(*filter(None, [findings_text(findings)]), last_line, sep="\n")
+    out.json_text = Verdict(findings=tuple(findings)).model_dump_json(indent=2)
 
 
 def show(out: Output, folder: Path, names: Sequence[str], as_json: bool) -> None:

@@ -153,13 +153,23 @@ def check(
     json: Json = None,
     markdown: Markdown = None,
 ) -> None:
-    """Find sudden and gradual slowdowns. Exit 1 until each is fixed or accepted."""
+    """Find slowdowns and open finds. Exit 1 until each is fixed or accepted."""
     from kernelgate.cli import history
     from kernelgate.cli.output import command_output
 
     with command_output(json, markdown) as out:
         timing = TimingOptions(specs or [], _PERCENT, device, None, timeout, build_timeout)
         history.check(out, folder, timing if retime else None)
+
+
+@history.command()
+def restore(folder: Folder = _FOLDER, specs: Specs = None, json: Json = None) -> None:
+    """Save the open finds of earlier searches beside their specs, so that checks replay them."""
+    from kernelgate.cli import history
+    from kernelgate.cli.output import command_output
+
+    with command_output(json) as out:
+        history.restore(out, folder, specs or [])
 
 
 @history.command()

@@ -14,6 +14,7 @@ from typing import Any, get_args
 from kernelgate.compare.comparison import Regression
 from kernelgate.compare.specs import match
 from kernelgate.compare.tolerances import looser_tolerances
+from kernelgate.finds import Find
 from kernelgate.problem.domain import USUAL_SCALES, Kind
 from kernelgate.problem.expression import extent as extent_of
 from kernelgate.problem.expression import names_in, respelt
@@ -99,6 +100,17 @@ def loosenings(name: str, base: Spec, head: Spec, cases: Mapping[str, str]) -> I
             change if len(labels) == len(head.cases) else f"{change} in {', '.join(labels[:3])}"
             for change, labels in changes.items()
         ]
+        yield Regression(name, "checks", f"checks less than it did: {_listed(said)}")
+
+
+def lost_finds(
+    name: str, base: Iterable[Find], head: Iterable[Find], cases: Mapping[str, str]
+) -> Iterator[Regression]:
+    """Reports base's finds that head lacks or has changed. A removed case is reported elsewhere."""
+    kept = {(one.id, cases.get(one.case)) for one in head}
+    lost = [one for one in base if one.case in cases.values() and (one.id, one.case) not in kept]
+    if lost:
+        said = [f"the find {one.file_name} ({one}) is gone or changed" for one in lost]
         yield Regression(name, "checks", f"checks less than it did: {_listed(said)}")
 
 

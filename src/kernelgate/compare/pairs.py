@@ -10,7 +10,7 @@ from typing import Any
 
 from kernelgate.build.command import Command
 from kernelgate.compare.comparison import ComparisonBuilder, Regression
-from kernelgate.compare.loosening import loosenings
+from kernelgate.compare.loosening import loosenings, lost_finds
 from kernelgate.compare.specs import (
     Benchmarks,
     benchmarks_of,
@@ -19,6 +19,7 @@ from kernelgate.compare.specs import (
     size_distance,
     work_key,
 )
+from kernelgate.finds import Find
 from kernelgate.problem.fields import Section, Suite
 from kernelgate.problem.symbol import Candidate, Symbol, parse, with_file
 from kernelgate.record import benchmark_name
@@ -38,6 +39,7 @@ class SpecFile:
     reference: Candidate
     build: Command | None
     wanted: bool  # false if it was read only to check whether a selected spec was renamed
+    finds: tuple[Find, ...] = ()
 
     @property
     def name(self) -> str:
@@ -227,6 +229,7 @@ def _pair(
         dropped = (name for (was, _), name in timed.items() if was in kept)
         builder.untimed(dropped, "removed", "only base has it")
         builder.regressions += loosenings(new.name, old.spec, new.spec, cases) if cases else ()
+        builder.regressions += lost_finds(new.name, old.finds, new.finds, cases)
     return Pair(old, new, shared, cases)
 
 

@@ -13,7 +13,7 @@ from kernelgate.compare.saved import in_utc
 from kernelgate.errors import InputError
 from kernelgate.git import Commit
 from kernelgate.history.shapes import Floats
-from kernelgate.history.store import Point, files_in, no_run, read_summary
+from kernelgate.history.store import Point, RunFind, files_in, no_run, read_summary
 from kernelgate.record import Status
 
 
@@ -26,6 +26,7 @@ class Run:
     started: datetime
     commit: Commit | None
     specs: dict[str, Status]
+    finds: tuple[RunFind, ...] = ()
 
     @property
     def order(self) -> tuple[datetime, datetime, str]:
@@ -89,8 +90,8 @@ def read_history(folder: Path) -> History:
         except InputError as error:
             damaged.append(str(error))
             continue
-        run = Run(path, summary.source == "record", summary.started, summary.commit, summary.specs)
-        runs.append(run)
+        about = summary.started, summary.commit, summary.specs, summary.finds
+        runs.append(run := Run(path, summary.source == "record", *about))
         for machine in summary.machines:
             for point in machine.benchmarks:
                 points[point.name, machine.fingerprint, point.definition].append((run, point))

@@ -20,10 +20,12 @@ from pydantic import AwareDatetime, Field, ValidationError
 from kernelgate.compare.benchmark_file import BenchmarkFile
 from kernelgate.compare.measured import Fingerprint, Measured, measured_in
 from kernelgate.compare.saved import MAX_BYTES, Saved, first_error, in_utc
+from kernelgate.environment import Device
 from kernelgate.errors import InputError, MachineError
+from kernelgate.finds import Find
 from kernelgate.git import Commit
 from kernelgate.reading import read_up_to
-from kernelgate.record import Record, Status
+from kernelgate.record import FindCheck, Record, Status
 from kernelgate.value import Value
 from kernelgate.writing import replace_whole
 
@@ -59,6 +61,13 @@ class Machine(Value):
     benchmarks: tuple[Point, ...]
 
 
+class RunFind(FindCheck):
+    """A find that a run made or replayed."""
+
+    spec: str
+    device: Device
+
+
 class Summary(Value):
     """The first line of a run's file."""
 
@@ -68,6 +77,7 @@ class Summary(Value):
     commit: Commit | None
     specs: dict[str, Status]
     machines: tuple[Machine, ...]
+    finds: tuple[RunFind, ...] = Field(default=(), exclude_if=lambda finds: not finds)
     rest_bytes: int  # the length of the second line, to detect a truncated file
     checksum: str | None = None
 
@@ -78,8 +88,10 @@ def add(folder: Path, saved: Saved, commit: Commit | None) -> tuple[Path, bool]:
     if saved.started is None:
         cause = "it has no `datetime`, which the history needs to put its runs in order"
         raise InputError.at(saved.path, None, cause)
-    # A night on which every spec failed, or none could run, belongs in the history too.
-    if not saved.measured and not (record and record.status is not Status.PASSED):
+    # A night on which every spec failed, or none could run, belongs in the history too. So does
+    # a run that has passed a find.
+    finds = _finds(record)
+    if not (saved.measured or finds or (record and record.status is not Status.PASSED)):
         raise InputError.at(saved.path, None, "it holds no time for any benchmark")
     if not _is_date(saved.started):
         raise InputError.at(saved.path, None, f"{saved.started} cannot be the date of a run")
@@ -91,6 +103,7 @@ def add(folder: Path, saved: Saved, commit: Commit | None) -> tuple[Path, bool]:
         commit=commit,
         specs=_specs(record),
         machines=_machines(saved.measured),
+        finds=finds,
         rest_bytes=len(rest),
     )
     digest, first = _digest(rest), _without_checksum(summary)
@@ -187,10 +200,10 @@ def _agrees_with(summary: Summary, path: Path, rest: bytes) -> bool:
         if summary.source == "record":
             record = Record.model_validate_json(rest)
             run: Record | BenchmarkFile = record
-            derived = _specs(record), _machines(measured_in(record))
+            derived = _specs(record), _machines(measured_in(record)), _finds(record)
         else:
             run = BenchmarkFile.model_validate_json(rest)
-            derived = _specs(None), _machines(run.measured())
+            derived = _specs(None), _machines(run.measured()), _finds(None)
     except ValidationError as error:
         raise InputError.at(path, 2, first_error(error)) from None
     # `add` completes the commit from the repository, or takes it from `--commit`.
@@ -198,12 +211,30 @@ def _agrees_with(summary: Summary, path: Path, rest: bytes) -> bool:
     if named and not (stored and stored.id.lower().startswith(named.id.lower())):
         return False
     started = run.started and in_utc(run.started)
-    return (summary.specs, summary.machines) == derived and summary.started == started
+    return (
+        summary.specs,
+        summary.machines,
+        summary.finds,
+    ) == derived and summary.started == started
 
 
 def _specs(record: Record | None) -> dict[str, Status]:
     results = record.results if record else ()
     return {result.spec: result.status for result in results if result.spec}
+
+
+def _finds(record: Record | None) -> tuple[RunFind, ...]:
+    found = []
+    for result in record.results if record else ():
+        statuses: list[tuple[Find, Status]] = [(one.find, one.status) for one in result.finds]
+        if (search := result.search) and search.find:
+            statuses.append((search.find, search.status))
+        found += [
+            RunFind(find=find, status=status, spec=result.spec, device=result.device)
+            for find, status in statuses
+            if result.spec and status is not Status.NOT_RUN
+        ]
+    return tuple(found)
 
 
 def _machines(measured: Iterable[Measured]) -> tuple[Machine, ...]:

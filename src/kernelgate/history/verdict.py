@@ -54,12 +54,13 @@ class HistoryCheck(Verdict):
     changes: tuple[SeriesChange, ...]
 
 
-def judge(history: History, shifts: Sequence[Shift]) -> HistoryCheck:
+def judge(history: History, shifts: Sequence[Shift], finds: Sequence[Finding] = ()) -> HistoryCheck:
+    """`finds` has a finding for each open find."""
     regressions = [finding_of(shift) for shift in shifts if shift.state == "open"]
     otherwise = Status.NOT_RUN if history.damaged else Status.PASSED
     return HistoryCheck(
-        status=Status.REJECTED if regressions else otherwise,
-        findings=(*regressions, *remarks(history)),
+        status=Status.INCORRECT if finds else Status.REJECTED if regressions else otherwise,
+        findings=(*finds, *regressions, *remarks(history)),
         runs=len(history.runs),
         series=len(history.series),
         changes=tuple(map(_change, shifts)),

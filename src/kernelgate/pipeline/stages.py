@@ -19,11 +19,14 @@ from kernelgate.correctness.case import (
 )
 from kernelgate.correctness.runner import CheckContext
 from kernelgate.correctness.sanitizer import TOOLS, sanitize
+from kernelgate.correctness.search.loop import search
+from kernelgate.correctness.search.replay import SavedFinds
 from kernelgate.correctness.snapshot import Snapshot, inspect_in_pdb
 from kernelgate.correctness.timed import check_timed_calls, scalable_inputs
 from kernelgate.errors import InputError, MachineError
 from kernelgate.machine import describe_environment
 from kernelgate.pipeline.completeness import require_complete, why_cpu, why_not_here, why_unmet
+from kernelgate.pipeline.coverage import coverage_of
 from kernelgate.pipeline.outcome import VerdictT, attempt
 from kernelgate.precision import pin_float32
 from kernelgate.problem.definition import Case, Problem, Trial
@@ -38,6 +41,7 @@ from kernelgate.record import (
     Finding,
     Result,
     SanitizerCheck,
+    Search,
     Status,
     Verdict,
     VerdictError,
@@ -77,7 +81,7 @@ class Pipeline:
         self.pool = WorkerPool(problem, candidate, settings, imports)
         keep = self._keep if settings.save or settings.debug else None
         self._context = CheckContext(self.pool, partial(self._reproduce, "check"), keep)
-        self.profiler = Profiler(self.pool)
+        self.profiler, self.finds = Profiler(self.pool), SavedFinds(self._context)
         self._numbers = {name: number for number, name in enumerate(problem.cases, 1)}
         self._baselines = dict.fromkeys(
             name for case in problem.cases.values() if case.benchmark for name in case.baselines
@@ -86,6 +90,8 @@ class Pipeline:
         self._checks: dict[str, CaseCheck] = {}
         self._sanitizers: tuple[SanitizerCheck, ...] = ()
         self._benchmarks: dict[tuple[str, Direction], Benchmark] = {}
+        self._replays: list[Verdict] = []
+        self._search: Search | None = None
         self._timed: dict[str, Trial] = {}  # by case
         self._copy_rate: float | None = None
 
@@ -99,15 +105,39 @@ class Pipeline:
         self._built = not_run(error.code, error)
 
     def check(self, case: Case) -> CaseCheck:
-        return self._check_once(case, partial(check_case, self._context, case))
+        return self._check_once(case, lambda: self.finds.after(check_case(self._context, case)))
 
     def check_trials(self, case: Case) -> CaseCheck:
         """Checks only the plain trials. The result then counts as the case's check."""
         return self._check_once(case, partial(check_trials, self._context, case))
 
     def replay(self, case: Case, trial: str, sizes: Mapping[str, int]) -> CaseCheck:
-        """Checks only one trial. The result then counts as the case's check."""
+        """Checks only one trial or saved find. The result then counts as the case's check."""
+        if file := self.finds.named(trial):
+            return self._check_once(case, partial(self.finds.replay_one, case, file, sizes))
         return self._check_once(case, partial(replay_trial, self._context, case, trial, sizes))
+
+    def replay_finds(self, cases: Sequence[Case] = ()) -> Verdict:
+        """Replays the saved finds of these cases, or of all, whose case has not been checked."""
+        for case in self.finds.pending_cases():
+            if why := why_not_here(case, self.pool.device):
+                self.finds.leave_out(case, f"its case {why}")
+            elif case.name not in self._checks and (case in cases or not cases):
+                stage, again = partial(self.finds.replay, case), self._reproduce("check")
+                self._replays.append(self._attempt(stage, self.build(), again, case))
+        return overall([*self._replays, *self.finds.verdicts()])
+
+    def search(self, cases: Sequence[Case], seconds: float, /, **options: Any) -> Search:
+        """Searches those cases that can run here. `options` are those that chose the cases."""
+        here = [one for one in cases if not (one.raises or why_not_here(one, self.pool.device))]
+        blank = Search(**dict(self.build()))
+        if blank.status is Status.PASSED and (not here or self.result().status.against_kernel):
+            why = "a failure must be fixed first" if here else "no case has draws that can run here"
+            blank = Search(status=Status.NOT_RUN, findings=(warn("not_searched", why),))
+        again = self._reproduce("fuzz", seconds=seconds, **options)
+        stage = partial(search, self._context, here, seconds, again)
+        self._search = self._attempt(stage, blank, again)
+        return self._search
 
     def sanitize(self, cases: Sequence[Case]) -> tuple[SanitizerCheck, ...]:
         """Runs each compute-sanitizer tool on small trials of these cases, even failed ones."""
@@ -176,6 +206,8 @@ class Pipeline:
     def result(self) -> Result:
         parts: list[Verdict] = [
             *self._counted_checks(),
+            *self._replays,
+            *([self._search] if self._search else []),
             *self._sanitizers,
             *self._benchmarks.values(),
         ]
@@ -184,6 +216,7 @@ class Pipeline:
         elif not parts:
             unchecked = warn("not_checked", "no case was run")
             parts.append(Verdict(status=Status.NOT_RUN, findings=(unchecked,)))
+        parts += self.finds.verdicts()
         # A judge stops at its first failure, so only a case that passed shows what it compares.
         trials = [
             trial
@@ -205,6 +238,9 @@ class Pipeline:
             cases=tuple(self._checks.values()),
             sanitizers=self._sanitizers,
             benchmarks=tuple(self._benchmarks.values()),
+            finds=self.finds.checks(),
+            search=self._search,
+            coverage=coverage_of(self.pool.watched, self.pool.builds, self.pool.device),
         )
 
     def complete_result(self) -> Result:

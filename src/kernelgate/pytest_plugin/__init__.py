@@ -27,6 +27,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--kernelgate-build-timeout", type=float, help="seconds for compiling a candidate")
     add("--kernelgate-sanitize", action="store_true", help="also run compute-sanitizer")
     add("--kernelgate-profile", action="store_true", help="also profile what was timed")
+    add("--kernelgate-fuzz", type=float, help="also search each spec for this many seconds")
     add("--kernelgate-json", type=Path, help="write the run's record to this file")
 
 
@@ -35,7 +36,7 @@ def pytest_configure(config: pytest.Config) -> None:
         raise pytest.UsageError(
             "--kernelgate-json needs one process, so it cannot be used with xdist"
         )
-    for stage in ("build", "check", "sanitize", "bench", "profile"):
+    for stage in ("build", "check", "sanitize", "bench", "profile", "fuzz"):
         config.addinivalue_line("markers", f"kernelgate_{stage}: the {stage} stage of a spec")
 
 

@@ -49,16 +49,22 @@ class SpecFile(pytest.File):
             yield self._test("build", problem.name, lambda: _enforce(self.pipeline.build()))
         for case in cases:
             yield self._check(case)
+        if cases and self.pipeline.finds.files:
+            yield self._test("check", f"{problem.name}.finds", self._replay_finds)
         if cases and self.run.settings.sanitize:
             yield self._test("sanitize", problem.name, lambda: self._sanitize(cases))
-        if "benchmark_skip" not in self.config.option:  # run with `-p no:benchmark`
-            return
+        if "benchmark_skip" in self.config.option:  # it is not, with `-p no:benchmark`
+            yield from self._timed(cases)
+        if cases and (seconds := self.run.search_s):
+            yield self._test("fuzz", problem.name, lambda: self._search(cases, seconds))
+
+    def _timed(self, cases: list[Case]) -> Iterator[pytest.Item]:
         for case in filter(lambda case: case.benchmark, cases):
             contenders = ["candidate", *case.baselines]
             for direction in case.directions:
                 yield from (self._bench(case, direction, contender) for contender in contenders)
         if self.run.settings.profile and any(case.benchmark for case in cases):
-            yield self._test("profile", problem.name, self._profile)
+            yield self._test("profile", self.pipeline.problem.name, self._profile)
 
     def setup(self) -> None:
         if self.pipeline not in self.run.pipelines:
@@ -77,6 +83,14 @@ class SpecFile(pytest.File):
             _enforce(self.pipeline.check(case))
 
         return self._test("check", f"{self.pipeline.problem.name}-{case.name}", test)
+
+    def _replay_finds(self) -> None:
+        self._need_build()
+        _enforce(self.pipeline.replay_finds())
+
+    def _search(self, cases: list[Case], seconds: float) -> None:
+        self._need_build()
+        _enforce(self.pipeline.search(cases, seconds, suite=self.run.suite))
 
     def _sanitize(self, cases: list[Case]) -> None:
         self._need_build()
@@ -162,7 +176,8 @@ class _Stage(pytest.Function):
 
 
 def _fails(verdict: Verdict) -> bool:
-    return verdict.status.against_kernel or has_finding(verdict, MACHINE_FAULT)
+    faulted = has_finding(verdict, MACHINE_FAULT) or has_finding(verdict, InputError.code)
+    return verdict.status.against_kernel or faulted
 
 
 def _enforce(verdict: Verdict) -> None:

@@ -27,6 +27,7 @@ from kernelgate.report import profile, terminal
 from kernelgate.report.files import check_target, write_whole
 from kernelgate.report.log import logging_to_stderr
 from kernelgate.report.repeats import without_repeats
+from kernelgate.report.search import search_lines
 from kernelgate.session.options import parse_options
 from kernelgate.session.tasks import settings_of
 from kernelgate.settings import Settings
@@ -41,8 +42,15 @@ class Run:
 
     __name__ = _NAME  # pytest registers a plugin under this
 
-    def __init__(self, settings: Settings, suite: Suite, json_file: Path | None = None) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        suite: Suite,
+        json_file: Path | None = None,
+        search_s: float | None = None,
+    ) -> None:
         self.settings, self.suite, self._json_file = settings, suite, json_file
+        self.search_s = search_s
         self.specs: list[Path] = []
         self.pipelines: list[Pipeline] = []
         self.record: Record | None = None
@@ -55,10 +63,11 @@ class Run:
         if isinstance(found := config.pluginmanager.get_plugin(_NAME), Run):
             return found
         option = {name: config.getoption(f"kernelgate_{name}") for name in _OPTIONS}
+        option["seconds"] = config.getoption("kernelgate_fuzz")
         json_file = config.getoption("kernelgate_json")
         try:
-            options = parse_options(option, _OPTIONS)
-            run = cls(settings_of(options), options.suite, json_file)
+            options = parse_options(option, option)
+            run = cls(settings_of(options), options.suite, json_file, options.seconds)
             if json_file:
                 check_target(json_file)
         except InputError as error:
@@ -138,6 +147,7 @@ def _sections(record: Record, every_case: bool) -> dict[str, list[str]]:
     known = set(record.findings)
     repeats = [f for f in findings if f.severity == "error" and f not in known]
     return {
+        "finds and coverage": search_lines(record),
         "truth": terminal.truth_lines(record),
         "repeated errors": terminal.findings_text(repeats).splitlines(),
         "warnings": terminal.findings_text(warnings).splitlines(),

@@ -12,6 +12,7 @@ from kernelgate.errors import InputError
 from kernelgate.problem.symbol import Candidate, Symbol, file_of, parse, with_file
 from kernelgate.regression.checkouts import Checkout
 from kernelgate.spec.document import Document
+from kernelgate.spec.finds import files_of, read_find
 from kernelgate.spec.validation import validate
 from kernelgate.spec.yaml_spec import command_of
 
@@ -110,4 +111,5 @@ def _read(checkout: Checkout, path: Path) -> SpecFile:
         reference=reference,
         build=command_of(document, spec),
         wanted=True,
+        finds=tuple(read_find(file).find for file in files_of(path)),
     )

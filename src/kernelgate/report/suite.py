@@ -5,6 +5,7 @@ from collections import Counter
 from kernelgate.record import Record, Result, Status
 from kernelgate.report import markdown, terminal
 from kernelgate.report.repeats import without_repeats
+from kernelgate.report.search import search_lines
 from kernelgate.report.sweep_table import SweepTable
 from kernelgate.text import words
 
@@ -26,6 +27,7 @@ def summary(record: Record) -> str:
         )
         for baselines, rows in terminal.speed_rows(record).items()
     ]
+    notes = [*terminal.speed_notes(record), *search_lines(record)]
     return markdown.page(
         f"kernelgate: {words(record.status)} ({totals or 'no spec'})",
         without_repeats(record.findings, record.results),
@@ -33,7 +35,7 @@ def summary(record: Record) -> str:
         markdown.table(("spec", "status", "cases passed"), [*map(_row, record.results)], 2),
         *speeds,
         *map(_sweep, terminal.sweep_tables(record)),
-        "\n".join(f"- {markdown.code(note)}" for note in terminal.speed_notes(record)),
+        "\n".join(f"- {markdown.code(note)}" for note in notes),
     )
 
 

@@ -18,6 +18,7 @@ from kernelgate.record import (
 )
 from kernelgate.report.profile import label
 from kernelgate.report.repeats import MOST_SHOWN, repeated_failures, without_repeats
+from kernelgate.report.search import search_lines
 from kernelgate.report.sweep import sweeps_of
 from kernelgate.report.sweep_table import SweepTable, median_text, sweep_table
 from kernelgate.text import NOT_RUN, harmless, listed, table
@@ -71,7 +72,7 @@ def check_lines(record: Record, every_case: bool = False) -> list[str]:
             lines.append(f"compute-sanitizer: {', '.join(tools)}")
     findings = record.findings if every_case else without_repeats(record.findings, record.results)
     hint = [_HOW_TO_SEE_ALL] if tuple(findings) != record.findings else []
-    return [*lines, *truth_lines(record), findings_text(findings), *hint]
+    return [*lines, *search_lines(record), *truth_lines(record), findings_text(findings), *hint]
 
 
 def _notable_cases(result: Result) -> list[CaseCheck]:

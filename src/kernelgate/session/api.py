@@ -1,4 +1,4 @@
-"""The public calls: `check`, `benchmark`, `evaluate`, and the `Session` that they run in."""
+"""The public calls: `check`, `benchmark`, `evaluate`, `fuzz`, and the `Session` they run in."""
 
 import os
 from collections.abc import Callable
@@ -95,6 +95,30 @@ def evaluate(problem: Code, candidate: Code | None = None, **options: Any) -> Re
     return _run(shared, "evaluate", problem, candidate, options)
 
 
+def fuzz(problem: Code, candidate: Code | None = None, **options: Any) -> Record:
+    """Search a spec's domain for a failure, and save it beside the spec for every later check.
+
+    Args:
+        problem: A YAML spec, a spec's name, or a KernelBench problem file.
+        candidate: As for `check`.
+        **options: As for `kernelgate fuzz`: `seconds`, `cases`, `suite`, `device`, `seed`,
+            `timeout` and `build_timeout`.
+
+    Returns:
+        The record of the run. `results[0].search` has the number of draws, and any find.
+
+    Raises:
+        InputError: The problem, a saved find or an option is bad, or a file is missing.
+        MachineError: This machine cannot start the run.
+
+    Example:
+        >>> record = kernelgate.fuzz("specs/rms_norm.yaml", "model.py", seconds=30)
+        >>> record.results[0].search.find.sizes
+        {'batch': 1, 'dim': 97}
+    """
+    return _run(shared, "fuzz", problem, candidate, options)
+
+
 class Session:
     """Makes several calls with the same options, and keeps its processes warm between them.
 
@@ -128,6 +152,10 @@ class Session:
     def evaluate(self, problem: Code, candidate: Code | None = None, **options: Any) -> Record:
         """As `kernelgate.evaluate`."""
         return _run(self._process, "evaluate", problem, candidate, self._defaults | options)
+
+    def fuzz(self, problem: Code, candidate: Code | None = None, **options: Any) -> Record:
+        """As `kernelgate.fuzz`."""
+        return _run(self._process, "fuzz", problem, candidate, self._defaults | options)
 
     def close(self) -> None:
         """End the session's processes. A later call starts new ones."""

@@ -19,6 +19,7 @@ _TASKS: dict[str, Callable[[tasks.Task], Any]] = {
     "check": tasks.check,
     "benchmark": tasks.benchmark,
     "evaluate": tasks.evaluate,
+    "fuzz": tasks.fuzz,
     "lint": tasks.lint,
     "compile": tasks.compile_candidate,
     "describe_gpu": lambda task: describe_gpu(),

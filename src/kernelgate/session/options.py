@@ -14,6 +14,7 @@ ACCEPTED = {
     "check": (*SHARED, "cases", "trial", "sizes", "trial_sizes", "save", "debug"),
     "benchmark": (*SHARED, "cases", "profile"),
     "evaluate": (*SHARED, "cases", "profile", "require_kernel"),
+    "fuzz": ("device", "seed", "timeout", "build_timeout", "suite", "cases", "seconds"),
 }
 
 _Text = Annotated[str, BeforeValidator(str)]
@@ -41,6 +42,7 @@ class Options(BaseModel):
     require_kernel: bool = False
     save: Path | None = None
     debug: bool = False
+    seconds: Annotated[float, Field(strict=True, gt=0, allow_inf_nan=False)] | None = None
 
     @property
     def limits(self) -> Limits:

@@ -16,6 +16,7 @@ from pathlib import Path
 from kernelgate.errors import InputError
 from kernelgate.machine import try_gpu
 from kernelgate.pipeline.build import build_alone
+from kernelgate.pipeline.completeness import why_not_here
 from kernelgate.pipeline.outcome import make_record
 from kernelgate.pipeline.stages import Pipeline
 from kernelgate.problem.definition import Case, Problem
@@ -27,6 +28,7 @@ from kernelgate.spec.suite import choose_cases, find_spec, find_specs, load_prob
 from kernelgate.timing.gpu_lock import gpu_lock
 from kernelgate.worker.parent.build_command import build_once
 
+_SEARCH_S = 60
 _CORES_PER_BUILD = 3  # a build runs several compilers itself
 
 _log = logging.getLogger("kernelgate")
@@ -90,6 +92,9 @@ def check(task: Task) -> Record:
                 checked = pipeline.check(case)
             if settings.debug and checked.status.against_kernel:
                 break
+        else:
+            if not (replay or options.cases):
+                pipeline.replay_finds()
         if settings.sanitize:
             pipeline.sanitize(cases)
     return make_record([pipeline.complete_result()], settings)
@@ -106,6 +111,8 @@ def benchmark(task: Task) -> Record:
                 pipeline.start_baselines()
             for case in cases:
                 pipeline.check(case)
+            if not task.options.cases:
+                pipeline.replay_finds()
             if settings.sanitize:
                 pipeline.sanitize(cases)
             for case in timed:
@@ -114,6 +121,26 @@ def benchmark(task: Task) -> Record:
             if settings.profile:
                 pipeline.profile()
     return make_record([pipeline.complete_result()], settings)
+
+
+def fuzz(task: Task) -> Record:
+    """Replays the saved finds. If they pass, searches for a new one."""
+    settings, options = task.settings(), task.options
+    problem, candidate, cases = task.load(settings)
+    if problem.in_memory:
+        raise InputError("a search needs a spec or a problem file, to save its finds beside")
+    with closing(Pipeline(problem, candidate, settings)) as pipeline:
+        if not settings.in_process:
+            _start_together(pipeline)
+        for case in (case for case in cases if why_not_here(case, pipeline.pool.device)):
+            pipeline.check(case)  # which records it as not run
+        pipeline.replay_finds(cases if options.cases else ())
+        seconds = options.seconds or _SEARCH_S
+        searched = pipeline.search(cases, seconds, cases=options.cases, suite=options.suite)
+    result = pipeline.complete_result()
+    if result.status is Status.PASSED:  # finds that pass are no search
+        result = result.model_copy(update={"status": searched.status})
+    return make_record([result], settings)
 
 
 def evaluate(task: Task, trust_package: bool = False) -> Record:

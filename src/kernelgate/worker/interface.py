@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from kernelgate.build.built import Build
+from kernelgate.coverage import Watched
 from kernelgate.worker import transfer
 from kernelgate.worker.protocol import EndSharing, IpcHandle, ReplyT, Request
 
@@ -17,6 +18,7 @@ class Worker(ABC):
     def __init__(self) -> None:
         self.builds: list[Build] = []
         self.used_tf32 = False
+        self.watched = Watched()
 
     @property
     def alive(self) -> bool:

@@ -15,6 +15,7 @@ from kernelgate.problem.tensors import map_tensors
 from kernelgate.problem.tracebacks import debugger_traceback
 from kernelgate.record import Status, VerdictError
 from kernelgate.worker.child.handler import RequestHandler
+from kernelgate.worker.child.launches import LaunchWatcher
 from kernelgate.worker.interface import Worker
 from kernelgate.worker.protocol import EndSharing, IpcHandle, ReplyT, Request
 from kernelgate.worker.transfer import TensorSender
@@ -38,7 +39,7 @@ class LocalWorker(Worker, cache.Observer):
 
     def __init__(self, problem: Problem, debug: bool = False) -> None:
         super().__init__()
-        self._copies, self._debug = _Copies(), debug
+        self._copies, self._debug, self._launches = _Copies(), debug, LaunchWatcher()
         self._handler: RequestHandler | None = RequestHandler(self._copies, problem)
 
     @property
@@ -49,7 +50,8 @@ class LocalWorker(Worker, cache.Observer):
         assert self._handler is not None
         observer, cache.observer = cache.observer, self
         try:
-            return cast(ReplyT, self._handler.serve(request))
+            with self._launches.watching(request):
+                return cast(ReplyT, self._handler.serve(request))
         except VerdictError as error:
             self.close()
             if cause := error.__cause__:
@@ -60,6 +62,7 @@ class LocalWorker(Worker, cache.Observer):
         finally:
             cache.observer = observer
             self.used_tf32 |= has_used_tf32()
+            self.watched = self._launches.news() or self.watched
 
     def receive(
         self, file: Path, handles: Sequence[IpcHandle], ask: Callable[[EndSharing], object]

@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from kernelgate.build.built import Build
+from kernelgate.coverage import Watched
 from kernelgate.environment import Device
 from kernelgate.errors import MachineError
 from kernelgate.limits import Limits
@@ -68,6 +69,11 @@ class WorkerPool:
         """The candidate's builds, without duplicates, each as it was first reported."""
         builds = [*self._package_builds, *(b for worker in self._candidates for b in worker.builds)]
         return tuple({build.key: build for build in reversed(builds)}.values())[::-1]
+
+    @property
+    def watched(self) -> list[Watched]:
+        """What each of the candidate's workers saw of its kernels."""
+        return [worker.watched for worker in self._candidates]
 
     @property
     def warnings(self) -> tuple[Finding, ...]:

@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Generic, Literal, TypeVar
 
 from kernelgate.build.built import Build
 from kernelgate.build.command import Command
+from kernelgate.coverage import Watched
 from kernelgate.environment import Device
 from kernelgate.figures import Launches, Memory, Missing
 from kernelgate.problem.batch import Batch
@@ -62,6 +63,7 @@ class Message(Value):
     verdict: Verdict | None = None
     text: str = ""
     tf32: bool = False  # the model has turned TF32 on
+    watched: Watched | None = None  # sent when it has changed
 
 
 class Request(Generic[ReplyT]):

@@ -1,9 +1,15 @@
-"""Makes Triton's autotuner take its first configuration, where tuning cannot or need not run."""
+"""Notes what Triton's autotuner chooses, and turns it off where it cannot or need not run."""
 
 import os
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from functools import cache
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
+
+_MODULE = "triton.runtime.autotuner"
 
 
 def is_tuning_off() -> bool:
@@ -32,3 +38,50 @@ def _take_first_configuration() -> None:
     # Triton's disk cache of timings is keyed on the pruned list, so a tuned run never reads these.
     Autotuner.prune_configs = first
     Autotuner._bench = lambda *args, **kwargs: [0.0]  # Triton 3.6 times even a single one
+
+
+def uses_triton() -> bool:
+    return _MODULE in sys.modules
+
+
+@contextmanager
+def noting_choices(chosen: dict[tuple[int, int], tuple[Any, Any]]) -> Iterator[None]:
+    """Adds each tuner that runs inside the block, with the configuration that it then launches.
+
+    The configurations that it only times do not count, since nothing looks at their results.
+    """
+    if not uses_triton():
+        yield
+        return
+    tuner = sys.modules[_MODULE].Autotuner
+    usual = tuner.run
+
+    def run(self: Any, *args: Any, **kwargs: Any) -> Any:
+        result = usual(self, *args, **kwargs)
+        with suppress(AttributeError):
+            if not kwargs.get("warmup"):  # which only compiles
+                chosen[id(self), id(self.best_config)] = self, self.best_config
+        return result
+
+    tuner.run = run
+    try:
+        yield
+    finally:
+        if tuner.run is run:  # or the candidate has put its own function around this one
+            tuner.run = usual
+
+
+def tuners_among(names: Mapping[str, Any]) -> Iterator[Any]:
+    """Yields the tuners that are defined in the module with these globals."""
+    module = sys.modules[_MODULE]
+    for value in list(names.values()):
+        while issubclass(type(value), module.Heuristics):
+            value = value.fn
+        if issubclass(type(value), module.Autotuner) and value.base_fn.__globals__ is names:
+            yield value
+
+
+def configuration_name(tuner: Any, configuration: Any) -> str:
+    code, values = tuner.base_fn.__code__, configuration.all_kwargs().items()
+    settings = (f"{name}={value}" for name, value in values if (name, value) != ("num_ctas", 1))
+    return f"{Path(code.co_filename).name}:{code.co_name}({', '.join(settings)})"

@@ -17,6 +17,7 @@ from kernelgate.precision import has_used_tf32, pin_float32
 from kernelgate.problem.tensors import digests, sample_bits
 from kernelgate.record import VerdictError
 from kernelgate.worker.child.handler import RequestHandler
+from kernelgate.worker.child.launches import LaunchWatcher
 from kernelgate.worker.child.reads import READS_SETTING, watch_reads
 from kernelgate.worker.child.source_locks import SourceLocks
 from kernelgate.worker.protocol import EARLY_CUDA, Message
@@ -58,7 +59,7 @@ def serve(channel: Connection) -> None:
     sys.breakpointhook = _refuse_breakpoint
     pin_float32()
     cache.observer = parent = _Parent(channel)
-    handler, locks = RequestHandler(TensorSender()), SourceLocks()
+    handler, locks, launches = RequestHandler(TensorSender()), SourceLocks(), LaunchWatcher()
     if READS_SETTING in os.environ:
         watch_reads()
     if os.environ.pop(EARLY_CUDA, None):
@@ -71,7 +72,8 @@ def serve(channel: Connection) -> None:
         except EOFError:
             return
         try:
-            message = Message(kind="reply", reply=handler.serve(request).model_dump())
+            with launches.watching(request):
+                message = Message(kind="reply", reply=handler.serve(request).model_dump())
         except VerdictError as error:
             message = Message(kind="verdict", verdict=error.verdict)
         except InputError as error:
@@ -79,4 +81,6 @@ def serve(channel: Connection) -> None:
         except Exception as error:
             message = Message(kind="machine_fault", text=str(as_machine_fault(error)))
         locks.release()
-        parent.send(message.model_copy(update={"tf32": has_used_tf32()}))
+        parent.send(
+            message.model_copy(update={"tf32": has_used_tf32(), "watched": launches.news()})
+        )

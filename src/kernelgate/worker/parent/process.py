@@ -125,6 +125,7 @@ class ProcessWorker(Worker):
             left[compiling] -= time.monotonic() - began
             compiling = message.kind == "compiling"
             self.used_tf32 |= message.tf32
+            self.watched = message.watched or self.watched
             if message.build:
                 self.builds.append(message.build)
             elif message.verdict:

@@ -1,0 +1,155 @@
+"""Makes random draws within a case's domain, and turns a draw into the probe that runs it.
+
+A draw is up to two of the case's promised probes, a seed and sizes. Probes are merged field by
+field, so a new kind of probe is searched without a change here.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import fields, replace
+from functools import reduce
+from random import Random
+from typing import Any
+
+from kernelgate.correctness.probes import Probe, probes_of
+from kernelgate.correctness.runner import CheckContext
+from kernelgate.errors import unknown
+from kernelgate.finds import Find
+from kernelgate.problem.definition import Case, Trial, derive_seed
+from kernelgate.problem.domain import FreeSize, Variation
+from kernelgate.problem.tensors import digests
+from kernelgate.spec.document import Place
+
+# A trial's name decides its values. With one name for all draws, dropping a probe keeps them.
+_NAME = "search"
+_MODE_WEIGHT = 0.1  # a probe with a mode compiles or captures the candidate for each draw
+
+
+class OutdatedError(Exception):
+    """The spec no longer has what the key `place` of a find names."""
+
+    def __init__(self, place: Place, cause: str) -> None:
+        super().__init__(cause)
+        self.place = place
+
+
+class Space:
+    """The draws of one case."""
+
+    def __init__(self, context: CheckContext, case: Case) -> None:
+        self._context, self.case = context, case
+        first = context.problem.draw(Trial(case.name, 0, context.seed), context.device)
+        self.domain, self._own_sizes = context.problem.domain(first), first.sizes
+        # A guessed size is no promise, so a kernel may not fail on it.
+        self.sizes = self.domain.sizes if self.domain.declared else ()
+
+    def draw(self, random: Random, most_probes: int = 2) -> Find:
+        sizes: dict[str, int] = {}
+        for size in self.sizes:
+            sizes |= dict.fromkeys(size.names, _any_extent(size, random))
+        return self._with_probes(sizes, random, most_probes)
+
+    def draw_near(self, other: Find, random: Random) -> Find:
+        """Draws new values, and changes either one size of `other` or its probes."""
+        if not self.sizes or random.random() < 1 / 3:
+            return self._with_probes(other.sizes, random, 2)
+        size = random.choice(self.sizes)
+        extent = _near_extent(size, other.sizes[size.names[0]], random)
+        sizes = other.sizes | dict.fromkeys(size.names, extent)
+        return other.model_copy(update={"seed": random.getrandbits(31), "sizes": sizes})
+
+    def probe_for(self, find: Find) -> Probe:
+        """Raises `OutdatedError` if the case lacks one of the find's sizes or probes."""
+        for name in (name for name in find.sizes if name not in self._own_sizes):
+            raise OutdatedError(("sizes", name), unknown("size", name, self._own_sizes))
+        known = self._probes(find.seed)
+        parts = [_look_up(known, name, what) for name, what in find.probes.items()]
+        if not _can_merge(parts):
+            raise OutdatedError(("probes",), "these probes cannot run together")
+        plain = Probe(Trial(self.case.name, 0, find.seed, Variation(_NAME, find.sizes)))
+        return reduce(_merged, parts, plain)
+
+    def checksum(self, probe: Probe) -> str:
+        """Identifies the probe's inputs and state, whatever their names and their order are."""
+        draw = self._context.problem.draw(probe.trial, self._context.device)
+        values = [*digests(draw.inputs).values(), *digests(draw.state).values()]
+        return f"{derive_seed(sorted(values)):08x}"
+
+    def _probes(self, seed: int) -> list[Probe]:
+        listed = probes_of(Trial(self.case.name, 0, seed), self._own_sizes, self.domain)
+        return [one for probe in listed for one in probe.with_milder() if one.promised]
+
+    def _with_probes(self, sizes: Mapping[str, int], random: Random, most: int) -> Find:
+        seed, chosen = random.getrandbits(31), list[Probe]()
+        left = [one for one in self._probes(seed) if _varied(one) or self._fixed_sizes(one)]
+        for _ in range(random.randint(0, most)):
+            if left := [one for one in left if one not in chosen and _can_merge([*chosen, one])]:
+                weights = [_MODE_WEIGHT if one.conditions.mode else 1 for one in left]
+                chosen += random.choices(left, weights)
+                sizes = {**sizes, **self._fixed_sizes(chosen[-1])}
+        probes = {one.name: one.what for one in chosen}
+        return Find(case=self.case.name, probes=probes, seed=seed, sizes=dict(sizes))
+
+    def _fixed_sizes(self, probe: Probe) -> dict[str, int]:
+        """Returns the probe's sizes that no draw would have, such as those of an empty batch."""
+        ranges = {n: range(one.smallest, one.largest + 1) for one in self.sizes for n in one.names}
+        own = probe.trial.variation.sizes.items()
+        return {name: extent for name, extent in own if extent not in ranges.get(name, ())}
+
+
+def _look_up(known: Sequence[Probe], name: str, what: str) -> Probe:
+    """The description comes first, since a name such as `scale1` counts a place in a list."""
+    alike = [one for one in known if what and one.what == what]
+    named = (one for one in (*alike, *known) if one.name == name and (one in alike or not alike))
+    if found := next(named, None) or next(iter(alike), None):
+        return found
+    raise OutdatedError(("probes", name), unknown("probe", name, (one.name for one in known)))
+
+
+def _changes(part: Any) -> dict[str, Any]:
+    """Returns the fields of a `Variation` or of `Conditions` that differ from their defaults."""
+    usual = type(part)()
+    names = (one.name for one in fields(part) if one.name not in ("name", "sizes"))
+    return {n: getattr(part, n) for n in names if getattr(part, n) != getattr(usual, n)}
+
+
+def _varied(probe: Probe) -> list[str]:
+    return [*_changes(probe.trial.variation), *_changes(probe.conditions)]
+
+
+def _can_merge(probes: Sequence[Probe]) -> bool:
+    """A mode makes calls of its own, which are not promised to work under other probes."""
+    varied = [name for probe in probes for name in _varied(probe)]
+    alone = any(probe.conditions.mode for probe in probes)
+    return len(varied) == len(set(varied)) and not (alone and probes[1:])
+
+
+def _merged(first: Probe, second: Probe) -> Probe:
+    variation = replace(first.trial.variation, **_changes(second.trial.variation))
+    return replace(
+        second,
+        trial=replace(first.trial, variation=variation),
+        conditions=replace(first.conditions, **_changes(second.conditions)),
+        code=first.code or second.code,
+        what=", and ".join(filter(None, [first.what, second.what])),
+        gradients=first.gradients and second.gradients,
+        milder=(),
+    )
+
+
+def _any_extent(size: FreeSize, random: Random) -> int:
+    """Draws evenly, or evenly in the logarithm, or at the border of a tile."""
+    least, most = size.smallest // size.step, size.largest // size.step
+    spread = round(max(least, 1) * (most / max(least, 1)) ** random.random())
+    tile = 1 << random.randrange(max(most.bit_length(), 1))
+    border = tile * random.randint(1, max(most // tile, 1)) + random.randint(-1, 1)
+    return _within(size, random.choice([random.randint(least, most), spread, border]))
+
+
+def _near_extent(size: FreeSize, extent: int, random: Random) -> int:
+    steps = extent // size.step
+    moved = steps + random.choice([-1, 1]) * random.randint(1, 8)
+    return _within(size, random.choice([moved, round(steps * 2 ** random.uniform(-1, 1))]))
+
+
+def _within(size: FreeSize, steps: int) -> int:
+    return min(max(steps * size.step, size.smallest), size.largest)
