@@ -2,6 +2,8 @@
 
 from typing import Literal
 
+from pydantic import Field
+
 from kernelgate.value import Value
 
 # A compiled CUDA kernel, or one configuration of a kernel under `triton.autotune`.
@@ -14,7 +16,7 @@ class Watched(Value):
     CUDA kernels have their mangled names. `libraries` has the keys of the builds that they are in.
     """
 
-    kernels: dict[Kind, dict[str, bool]] = {}
+    kernels: dict[Kind, dict[str, bool]] = Field(default_factory=dict)
     libraries: tuple[str, ...] = ()
     reason: str | None = None  # why watching failed
 

@@ -1,4 +1,4 @@
-"""Defines a find, which is a draw on which a kernel has failed, and its part of the record."""
+"""Defines a find, which is a draw on which a kernel has failed."""
 
 import hashlib
 from typing import Annotated
@@ -30,6 +30,11 @@ class Find(Value):
         """Identifies the find, even after its case or its sizes have been renamed."""
         parts = self.seed, sorted(self.probes), sorted(self.sizes.values())
         return hashlib.sha256(repr(parts).encode()).hexdigest()[:8]
+
+    def is_same_draw(self, other: "Find") -> bool:
+        """A size may have another name. One that has kept its name must have kept its value."""
+        sizes = all(other.sizes.get(name, size) == size for name, size in self.sizes.items())
+        return sizes and (self.id, self.probes) == (other.id, other.probes)
 
     @property
     def file_name(self) -> str:

@@ -7,7 +7,7 @@ is protected even before it has a rule here.
 
 import operator
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, get_args
 
@@ -104,11 +104,14 @@ def loosenings(name: str, base: Spec, head: Spec, cases: Mapping[str, str]) -> I
 
 
 def lost_finds(
-    name: str, base: Iterable[Find], head: Iterable[Find], cases: Mapping[str, str]
+    name: str, base: Iterable[Find], head: Sequence[Find], cases: Mapping[str, str]
 ) -> Iterator[Regression]:
     """Reports base's finds that head lacks or has changed. A removed case is reported elsewhere."""
-    kept = {(one.id, cases.get(one.case)) for one in head}
-    lost = [one for one in base if one.case in cases.values() and (one.id, one.case) not in kept]
+
+    def is_kept(old: Find) -> bool:
+        return any(cases.get(new.case) == old.case and new.is_same_draw(old) for new in head)
+
+    lost = [one for one in base if one.case in cases.values() and not is_kept(one)]
     if lost:
         said = [f"the find {one.file_name} ({one}) is gone or changed" for one in lost]
         yield Regression(name, "checks", f"checks less than it did: {_listed(said)}")

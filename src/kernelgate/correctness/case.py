@@ -26,7 +26,7 @@ _CASES_FOR_EACH_KIND = 8
 
 def check_case(context: CheckContext, case: Case) -> CaseCheck:
     """Runs the plain trials and the probes. If one fails, looks for the cause and shrinks it."""
-    with _open_runner(context) as runner:
+    with open_runner(context) as runner:
         domain, probes = _probes(context, case)
         if context.pool.settings.in_process:
             runner.precautions = Precautions(domain.declared)
@@ -53,7 +53,7 @@ def _is_repeat(context: CheckContext, case: Case, failed: Attempt) -> bool:
 
 def check_trials(context: CheckContext, case: Case) -> CaseCheck:
     """Runs only the plain trials, and does not shrink a failure."""
-    with _open_runner(context) as runner:
+    with open_runner(context) as runner:
         failed = (progress := _CaseProgress(runner)).first_failure(plain_trials(case, context.seed))
     return progress.check(case, report(context, failed) if failed else Verdict())
 
@@ -66,7 +66,7 @@ def check_briefly(
     Returns the check and the name of the trial that failed. The probes whose code is `suspect` run
     first. Without `gradients`, only the outputs are checked.
     """
-    with _open_runner(context) as runner:
+    with open_runner(context) as runner:
         probes = [
             *plain_trials(case, context.seed),
             *(p for p in _probes(context, case)[1] if p.promised),
@@ -86,7 +86,7 @@ def replay_trial(
     context: CheckContext, case: Case, name: str, sizes: Mapping[str, int], gradients: bool = True
 ) -> CaseCheck:
     """Runs only the trial or probe `name`, with `sizes` in place of its own."""
-    with _open_runner(context) as runner:
+    with open_runner(context) as runner:
         probes = [*plain_trials(case, context.seed), *_probes(context, case)[1]]
         known = {one.name: one for probe in probes for one in probe.with_milder()}
         if name not in known:
@@ -128,7 +128,7 @@ def _is_its_turn(context: CheckContext, case: Case, domain: Domain, probe: Probe
 
 def small_trials(context: CheckContext, case: Case) -> list[tuple[Trial, tuple[str, ...]]]:
     """Returns small trials for compute-sanitizer, each with the inputs to differentiate."""
-    with _open_runner(context) as runner:
+    with open_runner(context) as runner:
         probes = [p for p in _probes(context, case)[1] if p.promised and p.name.startswith(_SMALL)]
         return [(p.trial, case.differentiable) for p in probes if not runner.skip_reason(p)]
 
@@ -180,7 +180,7 @@ class _CaseProgress:
 
 
 @contextmanager
-def _open_runner(context: CheckContext) -> Iterator[Runner]:
+def open_runner(context: CheckContext) -> Iterator[Runner]:
     with scratch_folder() as folder:
         yield (runner := Runner(context, folder))
         runner.release()

@@ -211,11 +211,8 @@ def _agrees_with(summary: Summary, path: Path, rest: bytes) -> bool:
     if named and not (stored and stored.id.lower().startswith(named.id.lower())):
         return False
     started = run.started and in_utc(run.started)
-    return (
-        summary.specs,
-        summary.machines,
-        summary.finds,
-    ) == derived and summary.started == started
+    stated = summary.specs, summary.machines, summary.finds
+    return stated == derived and summary.started == started
 
 
 def _specs(record: Record | None) -> dict[str, Status]:
@@ -224,8 +221,9 @@ def _specs(record: Record | None) -> dict[str, Status]:
 
 
 def _finds(record: Record | None) -> tuple[RunFind, ...]:
+    """A replay under `--dtype` gets other values, so it says nothing about the find."""
     found = []
-    for result in record.results if record else ():
+    for result in record.results if record and not record.dtype else ():
         statuses: list[tuple[Find, Status]] = [(one.find, one.status) for one in result.finds]
         if (search := result.search) and search.find:
             statuses.append((search.find, search.status))

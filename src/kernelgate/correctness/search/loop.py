@@ -3,15 +3,16 @@
 import logging
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache, partial
 from itertools import cycle
 from random import Random
 
+from kernelgate.correctness.case import open_runner
 from kernelgate.correctness.explain import explain, report
 from kernelgate.correctness.runner import Attempt, CheckContext, Runner
-from kernelgate.correctness.search.replay import open_runner, with_changes
+from kernelgate.correctness.search.replay import with_changes
 from kernelgate.correctness.search.space import Space
 from kernelgate.correctness.shrink import shrink
 from kernelgate.finds import Find
@@ -46,9 +47,11 @@ class _Loop:
             _log.info("%s: searching, after %d draws", self._context.problem.name, self._draws)
             with open_runner(self._context) as runner:
                 for draw in draws:
-                    if failed := self._failure(runner, space, draw):
-                        verdict, found = _Failure(runner, space, self._again).judge(draw, failed)
-                    if failed or time.monotonic() - started > seconds:
+                    attempt = self._try(runner, space, draw)
+                    if attempt and not attempt.passed:
+                        verdict, found = _Failure(runner, space, self._again).judge(draw, attempt)
+                    goes_on = attempt.passed if attempt else draw is not draws[0]
+                    if not goes_on or time.monotonic() - started > seconds:
                         break
             if time.monotonic() - started > seconds:
                 break
@@ -57,27 +60,26 @@ class _Loop:
         counts = {"draws": self._draws, "skipped": self._skipped.total()}
         return Search(**dict(verdict), **counts, duration_s=time.monotonic() - started, find=found)
 
-    def _next_turn(self) -> tuple[Space, Iterator[Find]]:
-        """A turn starts with a draw without probes, as a check starts with its plain trials."""
+    def _next_turn(self) -> tuple[Space, list[Find]]:
+        """A turn needs a first draw without probes, as a check needs its plain trials."""
         random, lead = self._random, None
         if self._leads and random.random() < _NEAR_SHARE:
             self._leads.insert(0, lead := self._leads.pop())
         space = self._space(lead.case if lead else next(self._cases))
         another = partial(space.draw_near, lead) if lead else space.draw
         draws = [space.draw(random, 0), *(another(random) for _ in range(_DRAWS_IN_A_TURN - 1))]
-        return space, iter(draws)
+        return space, draws
 
-    def _failure(self, runner: Runner, space: Space, draw: Find) -> Attempt | None:
-        probe = space.probe_for(draw)
-        if reason := runner.skip_reason(probe):
-            self._skipped[reason] += 1
-            return None
+    def _try(self, runner: Runner, space: Space, draw: Find) -> Attempt | None:
+        """Returns None if the draw cannot run."""
         before = self._launched()
-        attempt = runner.attempt(probe)
+        if isinstance(attempt := runner.try_probe(space.probe_for(draw)), str):
+            self._skipped[attempt] += 1
+            return None
         self._draws += 1
         if self._launched() - before:
             self._leads.append(draw)
-        return None if attempt.passed else attempt
+        return attempt
 
     def _launched(self) -> set[str]:
         return {name for one in self._context.pool.watched for name in one.launched}
@@ -108,17 +110,19 @@ class _Failure:
 
     def _fails_alone(self, draw: Find) -> Attempt | None:
         self._runner.restart()
-        attempt = self._runner.attempt(self._space.probe_for(draw))
-        return attempt if attempt.verdict.status.against_kernel else None
+        attempt = self._runner.try_probe(self._space.probe_for(draw))
+        if isinstance(attempt, Attempt) and attempt.verdict.status.against_kernel:
+            return attempt
+        return None
 
     def _smallest(self, draw: Find, failed: Attempt) -> Find:
         """Drops each probe that the failure does not need, and then lowers the sizes."""
         for name in list(draw.probes):
             others = {other: what for other, what in draw.probes.items() if other != name}
             probe = self._space.probe_for(fewer := draw.model_copy(update={"probes": others}))
-            if not self._runner.skip_reason(probe):
-                attempt = self._runner.attempt(probe)
-                draw, failed = (fewer, attempt) if attempt.code == failed.code else (draw, failed)
+            attempt = self._runner.try_probe(probe)
+            if isinstance(attempt, Attempt) and attempt.code == failed.code:
+                draw, failed = fewer, attempt
         sizes = shrink(self._runner, failed, self._space.sizes).probe.trial.variation.sizes
         return draw.model_copy(update={"sizes": dict(sizes)})
 

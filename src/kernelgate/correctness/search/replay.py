@@ -1,11 +1,10 @@
 """Replays the finds that are saved beside a spec."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 
-from kernelgate.correctness.case import scratch_folder
+from kernelgate.correctness.case import open_runner
 from kernelgate.correctness.explain import report
-from kernelgate.correctness.runner import CheckContext, Runner
+from kernelgate.correctness.runner import Attempt, CheckContext
 from kernelgate.correctness.search.space import OutdatedError, Space
 from kernelgate.errors import InputError, unknown
 from kernelgate.finds import Find
@@ -87,22 +86,24 @@ class SavedFinds:
 
     def _replay(self, space: Space, file: FindFile, find: Find) -> Verdict:
         context = self._context
+        other_dtype = bool(context.pool.settings.dtype)
+        as_found = find == file.find and not other_dtype and find.device in (None, context.device)
         try:
             probe = space.probe_for(find)
         except OutdatedError as error:
-            return _outdated(file, error)
-        plain = space.probe_for(find.model_copy(update={"probes": {}}))
+            return _not_replayed(file, str(error)) if other_dtype else _outdated(file, error)
         with open_runner(context) as runner:
-            # What a probe may assume of the candidate is learnt from a plain trial.
-            ready = bool(find.probes) and not runner.skip_reason(plain)
-            if not ready or (attempt := runner.attempt(plain)).passed:
-                if (reason := runner.skip_reason(probe)) and reason.startswith("the reference"):
-                    return _outdated(file, OutdatedError((), reason))
-                if reason:
-                    return _not_replayed(file, reason)
-                attempt = runner.attempt(probe)
-            if not attempt.passed:
+            attempt: Attempt | str = ""
+            if find.probes:  # what a probe may assume of the candidate is learnt from a plain trial
+                attempt = runner.try_probe(space.probe_for(find.model_copy(update={"probes": {}})))
+            if isinstance(attempt, str) or attempt.passed:
+                attempt = runner.try_probe(probe)
+            if isinstance(attempt, Attempt) and not attempt.passed:
                 runner.restart()  # the candidate may have corrupted its worker's memory
+        if isinstance(attempt, str):
+            if as_found and not probe.conditions.stream and not probe.conditions.mode:
+                return _outdated(file, OutdatedError((), attempt))
+            return _not_replayed(file, attempt)
         if not attempt.passed:
             resized = {} if find == file.find else find.sizes
             again = context.reproduce(cases=[find.case], trial=file.path.name, trial_sizes=resized)
@@ -111,17 +112,8 @@ class SavedFinds:
             noted = (note,) if failed.status.against_kernel else ()
             failed = Verdict(status=failed.status, findings=(*failed.findings, *noted))
             return with_changes(failed, case=find.case, reproduce=again)
-        comparable = find == file.find and not context.pool.settings.dtype
-        if comparable and find.checksum and find.device == context.device:
-            return _unless_changed(file, space.checksum(probe))
-        return Verdict()
-
-
-@contextmanager
-def open_runner(context: CheckContext) -> Iterator[Runner]:
-    with scratch_folder() as folder:
-        yield (runner := Runner(context, folder))
-        runner.release()
+        comparable = as_found and find.device and find.checksum
+        return _unless_changed(file, space.checksum(probe)) if comparable else Verdict()
 
 
 def with_changes(verdict: Verdict, **changes: str) -> Verdict:

@@ -1,9 +1,11 @@
 """Makes random draws within a case's domain, and turns a draw into the probe that runs it.
 
-A draw is up to two of the case's promised probes, a seed and sizes. Probes are merged field by
+A draw is a seed, sizes, and up to three of the case's promised probes. Probes are merged field by
 field, so a new kind of probe is searched without a change here.
 """
 
+import math
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import fields, replace
 from functools import reduce
@@ -12,15 +14,17 @@ from typing import Any
 
 from kernelgate.correctness.probes import Probe, probes_of
 from kernelgate.correctness.runner import CheckContext
+from kernelgate.correctness.special_probes import special_probes
 from kernelgate.errors import unknown
 from kernelgate.finds import Find
 from kernelgate.problem.definition import Case, Trial, derive_seed
-from kernelgate.problem.domain import FreeSize, Variation
+from kernelgate.problem.domain import Change, FreeSize, Variation
 from kernelgate.problem.tensors import digests
 from kernelgate.spec.document import Place
 
 # A trial's name decides its values. With one name for all draws, dropping a probe keeps them.
 _NAME = "search"
+_MOST_PROBES = 3
 _MODE_WEIGHT = 0.1  # a probe with a mode compiles or captures the candidate for each draw
 
 
@@ -37,12 +41,16 @@ class Space:
 
     def __init__(self, context: CheckContext, case: Case) -> None:
         self._context, self.case = context, case
-        first = context.problem.draw(Trial(case.name, 0, context.seed), context.device)
+        # Under a fixed seed, so that every run has the same probes.
+        first = context.problem.draw(Trial(case.name, 0, 0), context.device)
         self.domain, self._own_sizes = context.problem.domain(first), first.sizes
+        listed = probes_of(first.trial, first.sizes, self.domain)
+        listed += special_probes(context.problem, first, self.domain)
+        self._probes = [one for probe in listed for one in probe.with_milder() if one.promised]
         # A guessed size is no promise, so a kernel may not fail on it.
         self.sizes = self.domain.sizes if self.domain.declared else ()
 
-    def draw(self, random: Random, most_probes: int = 2) -> Find:
+    def draw(self, random: Random, most_probes: int = _MOST_PROBES) -> Find:
         sizes: dict[str, int] = {}
         for size in self.sizes:
             sizes |= dict.fromkeys(size.names, _any_extent(size, random))
@@ -51,7 +59,7 @@ class Space:
     def draw_near(self, other: Find, random: Random) -> Find:
         """Draws new values, and changes either one size of `other` or its probes."""
         if not self.sizes or random.random() < 1 / 3:
-            return self._with_probes(other.sizes, random, 2)
+            return self._with_probes(other.sizes, random, _MOST_PROBES)
         size = random.choice(self.sizes)
         extent = _near_extent(size, other.sizes[size.names[0]], random)
         sizes = other.sizes | dict.fromkeys(size.names, extent)
@@ -61,12 +69,11 @@ class Space:
         """Raises `OutdatedError` if the case lacks one of the find's sizes or probes."""
         for name in (name for name in find.sizes if name not in self._own_sizes):
             raise OutdatedError(("sizes", name), unknown("size", name, self._own_sizes))
-        known = self._probes(find.seed)
-        parts = [_look_up(known, name, what) for name, what in find.probes.items()]
+        parts = [_look_up(self._probes, name, what) for name, what in find.probes.items()]
         if not _can_merge(parts):
             raise OutdatedError(("probes",), "these probes cannot run together")
         plain = Probe(Trial(self.case.name, 0, find.seed, Variation(_NAME, find.sizes)))
-        return reduce(_merged, parts, plain)
+        return _with_own_places(reduce(_merged, parts, plain))
 
     def checksum(self, probe: Probe) -> str:
         """Identifies the probe's inputs and state, whatever their names and their order are."""
@@ -74,19 +81,20 @@ class Space:
         values = [*digests(draw.inputs).values(), *digests(draw.state).values()]
         return f"{derive_seed(sorted(values)):08x}"
 
-    def _probes(self, seed: int) -> list[Probe]:
-        listed = probes_of(Trial(self.case.name, 0, seed), self._own_sizes, self.domain)
-        return [one for probe in listed for one in probe.with_milder() if one.promised]
-
     def _with_probes(self, sizes: Mapping[str, int], random: Random, most: int) -> Find:
-        seed, chosen = random.getrandbits(31), list[Probe]()
-        left = [one for one in self._probes(seed) if _varied(one) or self._fixed_sizes(one)]
+        """First chooses what to vary, so that the many probes of values leave room for others."""
+        chosen: list[Probe] = []
         for _ in range(random.randint(0, most)):
-            if left := [one for one in left if one not in chosen and _can_merge([*chosen, one])]:
-                weights = [_MODE_WEIGHT if one.conditions.mode else 1 for one in left]
-                chosen += random.choices(left, weights)
+            groups = defaultdict[tuple[str, ...], list[Probe]](list)
+            for one in self._probes:
+                changes = _varied(one) or self._fixed_sizes(one)
+                if changes and one not in chosen and _can_merge([*chosen, one]):
+                    groups[tuple(changes)].append(one)
+            weights = [_weight(group) for group in groups.values()]
+            for group in random.choices([*groups.values()], weights) if groups else ():
+                chosen.append(random.choice(group))
                 sizes = {**sizes, **self._fixed_sizes(chosen[-1])}
-        probes = {one.name: one.what for one in chosen}
+        probes, seed = {one.name: one.what for one in chosen}, random.getrandbits(31)
         return Find(case=self.case.name, probes=probes, seed=seed, sizes=dict(sizes))
 
     def _fixed_sizes(self, probe: Probe) -> dict[str, int]:
@@ -105,6 +113,10 @@ def _look_up(known: Sequence[Probe], name: str, what: str) -> Probe:
     raise OutdatedError(("probes", name), unknown("probe", name, (one.name for one in known)))
 
 
+def _weight(group: Sequence[Probe]) -> float:
+    return _MODE_WEIGHT if group[0].conditions.mode else math.sqrt(len(group))
+
+
 def _changes(part: Any) -> dict[str, Any]:
     """Returns the fields of a `Variation` or of `Conditions` that differ from their defaults."""
     usual = type(part)()
@@ -113,13 +125,16 @@ def _changes(part: Any) -> dict[str, Any]:
 
 
 def _varied(probe: Probe) -> list[str]:
-    return [*_changes(probe.trial.variation), *_changes(probe.conditions)]
+    wrt = ["wrt"] if probe.wrt else []
+    return [*_changes(probe.trial.variation), *_changes(probe.conditions), *wrt]
 
 
 def _can_merge(probes: Sequence[Probe]) -> bool:
-    """A mode makes calls of its own, which are not promised to work under other probes."""
+    """Probes that arrange the call itself, by a mode or by holding the GPU back, run alone."""
     varied = [name for probe in probes for name in _varied(probe)]
-    alone = any(probe.conditions.mode for probe in probes)
+    alone = {"mode", "stream", "held"}.intersection(varied)
+    if "wrt" in varied and not all(probe.gradients for probe in probes):
+        return False
     return len(varied) == len(set(varied)) and not (alone and probes[1:])
 
 
@@ -133,7 +148,22 @@ def _merged(first: Probe, second: Probe) -> Probe:
         what=", and ".join(filter(None, [first.what, second.what])),
         gradients=first.gradients and second.gradients,
         milder=(),
+        wrt=first.wrt or second.wrt,
+        kind=first.kind or second.kind,
     )
+
+
+def _with_own_places(probe: Probe) -> Probe:
+    """Lets the draw's seed choose where the special values go."""
+    trial = probe.trial
+
+    def placed(number: int, change: Change) -> Change:
+        seed = trial.seed_for(f"places {number}")
+        return replace(change, pattern=change.pattern and replace(change.pattern, seed=seed))
+
+    values = enumerate(trial.variation.values.items())
+    variation = replace(trial.variation, values={name: placed(n, one) for n, (name, one) in values})
+    return replace(probe, trial=replace(trial, variation=variation))
 
 
 def _any_extent(size: FreeSize, random: Random) -> int:

@@ -1,4 +1,4 @@
-"""Kernel checks. `nox` runs `bench` and `compare`. Options go after `--`: `nox -- --device cuda`."""
+"""Kernel checks. `nox` runs `bench` and `compare`. Pass options as in `nox -- --device cuda`."""
 
 import json
 import os
