@@ -40,7 +40,6 @@ class Observer:
 
 
 observer = Observer()
-cuda_libraries: dict[str, Path] = {}  # those that this process has obtained, by key
 
 
 def cache_folder() -> Path:
@@ -71,8 +70,6 @@ def obtain(recipe: Recipe, make: Builder = compile_in) -> Build:
         observer.compiling(False)
     kernels, cuda = read_resources(log), recipe.toolkit is not None
     build = Build(recipe.name, key, cuda, cached, time.perf_counter() - started, kernels)
-    if recipe.counts_launches:
-        cuda_libraries[key] = library_of(build)
     observer.obtained(build)
     return build
 

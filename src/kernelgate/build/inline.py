@@ -18,6 +18,7 @@ from typing import Any, NoReturn
 
 import torch
 
+from kernelgate.build import launch_counts
 from kernelgate.build.cache import Builder, library_of, obtain
 from kernelgate.build.diagnostics import CompileError, Diagnostic
 from kernelgate.build.lines import mark_lines, marked_name, place_lines
@@ -156,17 +157,19 @@ def _build(
         include_folders=tuple(Path(folder).resolve() for folder in extra_include_paths or ()),
         generated=generated,
     )
-    library = str(library_of(obtain(recipe, make)))
+    library = str(library_of(build := obtain(recipe, make)))
     if not linked:
         return _NotLinked()
     if not is_python_module:
         torch.ops.load_library(library)
+        launch_counts.register(build.key, library)
         return library
     spec = importlib.util.spec_from_file_location(name, library)
     assert spec is not None
     assert spec.loader is not None
     module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
+    launch_counts.register(build.key, library)
     return module
 
 

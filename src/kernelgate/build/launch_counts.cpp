@@ -1,8 +1,8 @@
-// Counts the launches of each kernel of one library.
+// Counts the launches of each kernel of one library, while a checked call runs.
 //
 // The linker's --wrap sends the library's own calls of the CUDA runtime here. So no profiler is
-// needed, and a launch costs one lookup in a table. No CUDA header is included, which keeps this
-// file quick to compile and the same for every toolkit.
+// needed. At any other time a launch only tests one flag. No CUDA header is included, which keeps
+// this file quick to compile and the same for every toolkit.
 #include <stdint.h>
 #include <stdlib.h>
 
@@ -28,6 +28,7 @@ struct Alias {
 constexpr uintptr_t kBuckets = 1021;
 Alias* aliases[kBuckets];
 Kernel* kernels;
+bool counting;
 
 Alias** bucket(const void* address) {
   return &aliases[reinterpret_cast<uintptr_t>(address) % kBuckets];
@@ -54,7 +55,10 @@ void add_alias(const void* address, Kernel* kernel) {
   if (kernel && find(address) != kernel) push(bucket(address), Alias{nullptr, address, kernel});
 }
 
-int counted(const void* address, int status) {
+template <typename Launch>
+int counted(const void* address, Launch launch) {
+  if (!__atomic_load_n(&counting, __ATOMIC_RELAXED)) return launch();
+  const int status = launch();
   Kernel* kernel = status == 0 ? find(address) : nullptr;
   if (kernel) __atomic_fetch_add(&kernel->launches, 1, __ATOMIC_RELAXED);
   return status;
@@ -63,18 +67,19 @@ int counted(const void* address, int status) {
 }  // namespace
 
 // The real functions are weak, since each toolkit lacks some. A library calls only those it has.
+// The wrappers are weak, so that a library may have its own.
 #define WRAP(name, parameters)                        \
   int __real_##name parameters __attribute__((weak)); \
-  int __wrap_##name parameters
+  __attribute__((weak)) int __wrap_##name parameters
 
 #define WRAP_LAUNCH(name)                                                                        \
   WRAP(name, (const void* kernel, Dim3 grid, Dim3 block, void** args, size_t shared, void* s)) { \
-    return counted(kernel, __real_##name(kernel, grid, block, args, shared, s));                 \
+    return counted(kernel, [&] { return __real_##name(kernel, grid, block, args, shared, s); }); \
   }
 
-#define WRAP_LAUNCH_EX(name)                                          \
-  WRAP(name, (const void* config, const void* kernel, void** args)) { \
-    return counted(kernel, __real_##name(config, kernel, args));      \
+#define WRAP_LAUNCH_EX(name)                                                     \
+  WRAP(name, (const void* config, const void* kernel, void** args)) {            \
+    return counted(kernel, [&] { return __real_##name(config, kernel, args); }); \
   }
 
 #define WRAP_GET_KERNEL(name)                               \
@@ -88,12 +93,18 @@ extern "C" {
 
 __attribute__((visibility("default"))) Kernel* kernelgate_kernels() { return kernels; }
 
+__attribute__((visibility("default"))) void kernelgate_count(bool on) {
+  __atomic_store_n(&counting, on, __ATOMIC_RELAXED);
+}
+
 void __real___cudaRegisterFunction(void**, const char*, char*, const char*, int, void*, void*,
                                    void*, void*, int*);
 
-void __wrap___cudaRegisterFunction(void** binary, const char* function, char* device_function,
-                                   const char* name, int limit, void* thread, void* block,
-                                   void* block_size, void* grid_size, int* warp_size) {
+__attribute__((weak)) void __wrap___cudaRegisterFunction(void** binary, const char* function,
+                                                         char* device_function, const char* name,
+                                                         int limit, void* thread, void* block,
+                                                         void* block_size, void* grid_size,
+                                                         int* warp_size) {
   // An instantiation that several files share is registered by each of them.
   if (!find(function)) add_alias(function, push(&kernels, Kernel{nullptr, name, 0}));
   __real___cudaRegisterFunction(binary, function, device_function, name, limit, thread, block,

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from kernelgate.build import launch_counts
 from kernelgate.build.cache import library_of, obtain
 from kernelgate.build.diagnostics import CompileError, Diagnostic
 from kernelgate.build.ninja import namespace
@@ -28,6 +29,7 @@ def load_folder(beside: str | PathLike[str]) -> Any:
         torch.ops.load_library(str(library_of(build)))
     except OSError as error:
         raise CompileError([Diagnostic(str(error.__cause__ or error))]) from error
+    launch_counts.register(build.key, str(library_of(build)))
     return getattr(torch.ops, namespace(build.key))
 
 

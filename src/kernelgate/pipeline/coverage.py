@@ -32,17 +32,16 @@ def _cuda(
         reason = fault
     elif any(not build.cuda for build in unseen):
         reason = "the spec's `build` command compiled them"
-    elif unseen:
-        reason = "no GPU ran them" if device == "cpu" else f"no trial ran with {unseen[0].name}"
-    elif not seen:
+    elif not (unseen or kernels):
         reason = "kernelgate built no CUDA kernel for it, and sees no launch of other libraries"
+    elif not any(kernels.values()):  # they may be launched in a way that is not counted
+        reason = "no GPU ran them" if device == "cpu" else "no launch of any of them was seen"
+    elif unseen:
+        reason = f"the launches of {unseen[0].name} could not be counted"
     else:
-        left = (
-            name
-            for name, ran in zip(_readable([*kernels]), kernels.values(), strict=True)
-            if not ran
-        )
-        return Coverage(kind="cuda", total=len(kernels), not_launched=tuple(sorted(left)))
+        ran = zip(_readable([*kernels]), kernels.values(), strict=True)
+        left = sorted(name for name, launched in ran if not launched)
+        return Coverage(kind="cuda", total=len(kernels), not_launched=tuple(left))
     compiled = {(one.key, k.name) for one in builds for k in one.kernels if _is_real(k.name)}
     return Coverage(kind="cuda", total=len(compiled) or None, not_launched=None, reason=reason)
 

@@ -6,8 +6,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-from kernelgate.build import cache
-from kernelgate.build.launch_counts import Kernel, kernels_of
+from kernelgate.build import launch_counts
 from kernelgate.coverage import Watched
 from kernelgate.problem.symbol import file_of
 from kernelgate.worker import protocol as wire
@@ -24,8 +23,7 @@ class LaunchWatcher:
 
     def __init__(self) -> None:
         # In the caller's process, an earlier library counts only once a trial launches from it.
-        self._earlier = set(cache.cuda_libraries)
-        self._libraries: dict[str, list[Kernel]] = {}
+        self._earlier = set(launch_counts.libraries)
         self._launched: set[tuple[str, int]] = set()  # a build's key, and a kernel's place in it
         self._chosen: dict[tuple[int, int], tuple[Any, Any]] = {}  # tuners and configurations
         self._source: Path | None = None
@@ -43,40 +41,32 @@ class LaunchWatcher:
         with ExitStack() as stack:
             with self._noting_faults():
                 if checked and not self._fault:
-                    stack.callback(self._note_launches, self._counts())
+                    stack.callback(self._note_launches, _counts())
+                    launch_counts.count(True)
                     stack.enter_context(noting_choices(self._chosen))
             yield
 
     def news(self) -> Watched | None:
         """Returns all that is known, or None if nothing was learnt since the last call."""
-        state = len(self._libraries), len(self._launched), len(self._chosen), uses_triton()
+        libraries = launch_counts.libraries
+        state = len(libraries), len(self._launched), len(self._chosen), uses_triton()
         if (state, self._fault) == self._reported:
             return None
         self._reported = state, self._fault
         with self._noting_faults():
-            own = {*(self._libraries.keys() - self._earlier), *(key for key, _ in self._launched)}
+            own = {*(libraries.keys() - self._earlier), *(key for key, _ in self._launched)}
             kernels: dict[str, bool] = {}
             for key in sorted(own):
-                for index, kernel in enumerate(self._libraries[key]):
-                    name = kernel.name.decode()
+                for index, name in enumerate(libraries[key].names):
                     kernels[name] = kernels.get(name) or (key, index) in self._launched
             found = {"cuda": kernels, "triton": self._configurations()}
             return Watched(kernels=found, libraries=tuple(own), reason=self._fault)
         return Watched(reason=self._fault)
 
-    def _counts(self) -> dict[tuple[str, int], int]:
-        for key in cache.cuda_libraries.keys() - self._libraries.keys():
-            if (kernels := kernels_of(cache.cuda_libraries[key])) is not None:
-                self._libraries[key] = kernels
-        return {
-            (key, index): kernel.launches
-            for key, kernels in self._libraries.items()
-            for index, kernel in enumerate(kernels)
-        }
-
     def _note_launches(self, before: Mapping[tuple[str, int], int]) -> None:
         with self._noting_faults():
-            self._launched |= {one for one, n in self._counts().items() if n > before.get(one, 0)}
+            launch_counts.count(False)
+            self._launched |= {one for one, n in _counts().items() if n > before.get(one, 0)}
 
     def _configurations(self) -> dict[str, bool]:
         """Lists the kernels of the candidate's file, and of each file from which one was launched.
@@ -102,3 +92,8 @@ class LaunchWatcher:
             yield
         except Exception as error:
             self._fault = f"watching them failed: {type(error).__name__}: {error}"
+
+
+def _counts() -> dict[tuple[str, int], int]:
+    libraries = launch_counts.libraries.items()
+    return {(key, index): n for key, one in libraries for index, n in enumerate(one.read())}
