@@ -266,8 +266,10 @@ def nightly(session: nox.Session) -> None:
     """The nightly suite, with compute-sanitizer, the profilers and a search; then the history."""
     with _results(session, _RECORD, _VERDICT):
         try:
-            _kernelgate(session, "history", "restore")
-            _run_suite(session, "nightly", _benchmark_json(session))
+            try:
+                _kernelgate(session, "history", "restore")
+            finally:  # a find that was not restored stays open, and the suite can still run
+                _run_suite(session, "nightly", _benchmark_json(session))
         finally:  # record the run in the history even if a kernel failed
             if Path(_RECORD).exists():
                 _kernelgate(session, "history", "add", _RECORD)

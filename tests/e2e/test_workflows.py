@@ -134,6 +134,7 @@ def test_a_night_with_a_broken_kernel_is_recorded_published_and_tracked(tmp_path
                 shutil.copy(file, target)
             for session, arguments in calls(f"nightly/{job}"):
                 on_cpu = [word.replace("cuda", "cpu") for word in arguments]
+                on_cpu += ["--fuzz=0.1"] if session == "nightly" else []
                 env = WORKFLOWS["nightly"]["env"] | (
                     github.environment if session == "track" else {}
                 )
@@ -143,6 +144,7 @@ def test_a_night_with_a_broken_kernel_is_recorded_published_and_tracked(tmp_path
     assert codes == {"pull": 0, "nightly": 1, "publish": 0, "track": 0}, done
     assert "\n::error file=specs/wrong.py,line=10," in done["nightly"].stdout
     assert "| `right small` | 16x24 |" in (tmp_path / "gpu.md").read_text()
+    assert re.search(r"right: \d+ draws? passed", (tmp_path / "gpu.md").read_text())
     assert "<failure" in (tmp_path / "publish/results/nightly/junit.xml").read_text()
 
     assert re.search(r"\nerror: .*bad\.yaml:\d+: the reference failed", done["nightly"].stdout)

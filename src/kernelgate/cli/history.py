@@ -10,7 +10,7 @@ from kernelgate.compare.saved import read_saved
 from kernelgate.errors import InputError, MachineError
 from kernelgate.git import Repository
 from kernelgate.history import store
-from kernelgate.history.finds import finding_of, open_finds
+from kernelgate.history.finds import OpenFind, finding_of, open_finds
 from kernelgate.history.series import History, read_history
 from kernelgate.history.shifts import Shift, find_shifts
 from kernelgate.history.verdict import judge, recall, remarks
@@ -44,8 +44,7 @@ def check(out: Output, folder: Path, timing: TimingOptions | None) -> None:
     history, shifts = _read(folder)
     if timing:
         _retime([shift for shift in shifts if shift.state == "open" and shift.series.spec], timing)
-    finds = open_finds(history, Accepted(Repository.around_here()))
-    verdict = judge(history, shifts, [*map(finding_of, finds)])
+    verdict = judge(history, shifts, [*map(finding_of, _open_finds(history))])
     print(shown.check_text(verdict, shifts))
     out.code, out.json_text = exit_code_of(verdict), verdict.model_dump_json(indent=2)
     out.markdown = shown.check_summary(verdict, shifts)
@@ -60,7 +59,7 @@ def restore(out: Output, folder: Path, names: Sequence[str]) -> None:
     require_distinct_names(specs)
     by_name, findings, count = {spec.stem: spec for spec in specs}, [], 0
     history = read_history(folder) if any(map(store.is_intact, store.files_in(folder))) else None
-    for one in open_finds(history, Accepted(Repository.around_here())) if history else ():
+    for one in _open_finds(history) if history else ():
         if not (spec := by_name.get(one.spec)):
             said = f"{one.name} was left out: no spec here has the name {one.spec}. It is "
             findings.append(warn("not_restored", said + one.find.model_dump_json()))
@@ -95,13 +94,18 @@ def report(folder: Path, out: Path, verdict: Path | None) -> None:
     history, shifts = _read(folder)
     if verdict:
         recall(shifts, verdict)
-    lines = [*history.damaged, f"kernelgate report: {write_site(history, shifts, out)}"]
+    index = write_site(history, shifts, out, _open_finds(history))
+    lines = [*history.damaged, f"kernelgate report: {index}"]
     print(harmless("\n".join(lines)))
 
 
 def _read(folder: Path) -> tuple[History, list[Shift]]:
     history = read_history(folder)
     return history, find_shifts(history, Accepted(Repository.around_here()))
+
+
+def _open_finds(history: History) -> list[OpenFind]:
+    return list(open_finds(history, Accepted(Repository.around_here())))
 
 
 def _retime(shifts: Sequence[Shift], timing: TimingOptions) -> None:

@@ -394,3 +394,32 @@ def test_a_tighter_bound_for_one_output_needs_no_line(git):
     tighter = "atol: 0.1, rtol: 1e-3, relative_rms: 0.01"
     head = edited("atol: 1e-4", "atol: 0.5, relative_rms: 0.1", "rtol: 1e-2", tighter)
     assert compared(git, {YAML: head})[0] == {}
+
+
+FIND_FILE = f"{YAML}.finds/tail.find"
+FIND = "version: 1\ncase: edge\nprobes: [strided]\nseed: 5\nsizes: {rows: 3, dim: 9}\n"
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {FIND_FILE: None},
+        {FIND_FILE: None, f"{YAML}.finds/.tail.find": FIND},
+        {FIND_FILE: FIND.replace("seed: 5", "seed: 6")},
+        {FIND_FILE: FIND.replace("[strided]", "[]")},
+        {FIND_FILE: FIND.replace("rows: 3, dim: 9", "rows: 9, dim: 3")},
+        {FIND_FILE: FIND.replace("edge", "small")},
+        {YAML: None, "specs/op.yml": SPEC},
+    ],
+    ids=["deleted", "hidden", "seed", "probes", "sizes", "case", "left behind"],
+)
+def test_a_find_that_is_gone_or_changed_needs_a_line(git, files):
+    git.commit({FIND_FILE: FIND})
+    assert "is gone or changed" in compared(git, files)[0]["op checks"]
+
+
+def test_a_find_may_follow_its_spec_and_its_case_to_new_names(git):
+    git.commit({FIND_FILE: FIND})
+    moved = {"specs/new.yaml": SPEC, "specs/new.yaml.finds/a.find": FIND}
+    moved = {name: text.replace("edge", "border") for name, text in moved.items()}
+    assert compared(git, {YAML: None, FIND_FILE: None, **moved})[0] == {}

@@ -48,3 +48,15 @@ def test_tuning_is_skipped_only_when_asked(tmp_path, monkeypatch, setting, statu
     call = "tuned.run(x, self.weight, out := torch.empty_like(x)); return out"
     result = check(write_spec(tmp_path, candidate=model(call, top=TUNED)))
     assert (result.status, "untuned" in codes(result)) == (status, bool(setting))
+    # The tuner also ran the configuration that it did not choose, but nothing checked that.
+    _, coverage = result.coverage
+    (left,) = coverage.not_launched
+    assert (coverage.kind, coverage.total) == ("triton", 2)
+    assert left.startswith(f"candidate.py:multiply(FACTOR={2 if setting else 1}, num_warps=4")
+
+
+def test_the_configurations_of_a_kernel_that_never_ran_are_listed(tmp_path):
+    _, coverage = check(write_spec(tmp_path, candidate=model(top=INTERPRETED))).coverage
+    assert [name.partition(",")[0] for name in coverage.not_launched] == [
+        f"candidate.py:multiply(BLOCK={size}" for size in (32, 64)
+    ]

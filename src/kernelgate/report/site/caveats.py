@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal
 
+from kernelgate.history.finds import OpenFind
 from kernelgate.history.series import History, Run
 from kernelgate.history.shapes import LARGE
 from kernelgate.history.verdict import ONE_NIGHT, current_tracks, jump, spike
@@ -18,7 +19,9 @@ from kernelgate.report.site.formatting import change, count
 from kernelgate.report.site.newest import SHOWN_FOR, STALE_AFTER, Records
 from kernelgate.text import listed
 
-Kind = Literal["unreadable run", "failed run", "unchecked spec", "large slowdown", "old failure"]
+Kind = Literal[
+    "unreadable run", "failed run", "unchecked spec", "large slowdown", "old failure", "open find"
+]
 
 
 @dataclass(frozen=True)
@@ -32,7 +35,9 @@ class Caveat:
     page: Page | None = None
 
 
-def find_caveats(history: History, pages: Sequence[Page], records: Records) -> list[Caveat]:
+def find_caveats(
+    history: History, pages: Sequence[Page], records: Records, finds: Sequence[OpenFind]
+) -> list[Caveat]:
     caveats, last, newest = [], history.runs[-1], history.newest
     if errors := records.errors_of_no_spec(last):
         text = f"ended with an error: {errors[0].message}"
@@ -50,6 +55,9 @@ def find_caveats(history: History, pages: Sequence[Page], records: Records) -> l
         for one in filter(lambda one: _is_recent(one.run, newest), page.dropped_failures):
             text = f"failed on {one.device}, where it has not run since {one.run.started:%F}"
             caveats.append(Caveat("old failure", page.name, page.file, text, page))
+        for found in (one for one in finds if one.spec == page.name and not page.is_red):
+            text = f"failed on {found.find.file_name}, which no later run has passed"
+            caveats.append(Caveat("open find", page.name, page.file, text, page))
         for kernel in page.kernels:
             ratio = max(spikes.get(series, 1) for series in kernel.series)
             if not kernel.regressions and (slow := _slowdown(kernel, page, ratio, newest)):

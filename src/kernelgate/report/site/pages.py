@@ -7,6 +7,7 @@ from importlib import resources
 import jinja2
 from plotly.offline import get_plotlyjs  # type: ignore[import-untyped]
 
+from kernelgate.history.finds import OpenFind
 from kernelgate.history.series import History
 from kernelgate.history.shifts import Shift
 from kernelgate.history.verdict import describe, explained_part, remarks
@@ -24,7 +25,7 @@ from kernelgate.text import printable, words
 _FILTERS = ("change", "count", "digits", "duration", "moment", "percent", "times", "used")
 
 
-def render(history: History, shifts: Sequence[Shift]) -> dict[str, str]:
+def render(history: History, shifts: Sequence[Shift], finds: Sequence[OpenFind]) -> dict[str, str]:
     records = Records()
     pages = group_into_pages(history, shifts, records)
     page_of = {kernel: page for page in pages for kernel in page.kernels}
@@ -40,7 +41,7 @@ def render(history: History, shifts: Sequence[Shift]) -> dict[str, str]:
         id(one.shift): one.finding for commit_range in ranges for one in commit_range.regressions
     }
     templates.globals.update(history=history, pages=pages, trend=trend)
-    templates.globals.update(caveats=find_caveats(history, pages, records))
+    templates.globals.update(caveats=find_caveats(history, pages, records, finds))
     templates.globals["finding_of"] = lambda shift: findings.get(id(shift))
     notes = [finding.message for finding in remarks(history)]
     notes += [f"{message}. Only its times are shown." for message in records.unreadable.values()]
