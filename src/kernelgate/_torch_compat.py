@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 from torch._compile import _disable_dynamo
+from torch._decomp import decomposition_table
 from torch._library.custom_ops import CustomOpDef
 from torch.distributions import Distribution
 from torch.overrides import _get_current_function_mode_stack
@@ -23,6 +24,7 @@ OpOverload = torch._ops.OpOverload
 OPERATOR_CLASSES: tuple[Any, ...] = (OpOverload, torch._ops.OpOverloadPacket)
 TorchDispatchMode = _python_dispatch.TorchDispatchMode
 tree_leaves = _pytree.tree_leaves
+decomposition_of = decomposition_table.get  # an operator written with simpler ones
 disable_dynamo = _disable_dynamo  # imports Dynamo only when the wrapped function is first called
 
 DYNAMO_MODULE = "torch._dynamo"

@@ -5,11 +5,12 @@ is ill-conditioned. Each is shown by running the reference again, so a wrong ele
 excused just because there are few of them. None of this runs for a result that passes.
 """
 
+import logging
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
 
 import torch
 from torch import Tensor
@@ -23,6 +24,8 @@ from kernelgate.problem.definition import TrialData
 from kernelgate.problem.model_runner import CallResult
 from kernelgate.problem.tensors import bits_of, computable, tensors_in
 from kernelgate.problem.tolerance import is_integer
+
+_log = logging.getLogger(__name__)
 
 _MOST_ELEMENTS = 1 << 26  # of all outputs together. Above it, only the wrong ones are looked at
 _NOISE_SEEDS, _TIE_ORDERS = 8, 16
@@ -53,9 +56,9 @@ class Alternatives:
         self.tensors, self.expected = list(tensors), list(expected)
         try:
             self._explain()
-        except (
-            Exception
-        ):  # a reference that cannot be run so, or too little memory, excuses nothing
+        except Exception:
+            # A reference that cannot be run so, or too little memory, excuses nothing.
+            _log.debug("the reference could not be run again", exc_info=True)
             self.tensors, self.expected = list(tensors), list(expected)
         before, after = [*tensors, *expected], [*self.tensors, *self.expected]
         return any(old is not new for old, new in zip(before, after, strict=True))
@@ -143,7 +146,7 @@ class Alternatives:
                     for one in noises
                 ]
 
-        self._allow_between(places, runs())
+        self._allow_between(places, runs(), pooled=True)
 
     def _allow_unaffected_by_nan(self) -> None:
         """A result may be finite where the reference only multiplies a NaN by zero."""
@@ -154,16 +157,29 @@ class Alternatives:
             same = ~(wrong_elements(got, others[0]) | wrong_elements(got, others[1]))
             self.tensors[index] = _truth_where(same & _is_nan(own.truth), got, own)
 
-    def _allow_between(self, places: Sequence[Tensor], runs: Iterable[list[CallResult]]) -> None:
-        """At `places`, measures the error from the range of the results of `runs` and the truth."""
+    def _allow_between(
+        self, places: Sequence[Tensor], runs: Iterable[list[CallResult]], pooled: bool = False
+    ) -> None:
+        """At `places`, measures the error from the range of the results of `runs` and the truth.
+
+        If `pooled`, no range in a probe is narrower than is typical of its tensor. A sum that
+        cancels by chance moves little here, though a kernel's rounding of its terms moves it.
+        """
         given = list(self.tensors)
         truths = [_at(one.truth, at) for one, at in zip(self.expected, places, strict=True)]
         ranges = [(one, one) for one in truths]
         for results in runs:
             for result in results:
                 for index, (other, at) in enumerate(zip(_flat(result), places, strict=True)):
-                    (low, high), value = ranges[index], _at(other, at)
-                    ranges[index] = low.fmin(value), high.fmax(value)
+                    (low, high), own = ranges[index], self.expected[index]
+                    values = [_at(other, at)]
+                    if pooled and own.allowance.unstable == 1 and _is_real(other):
+                        typical = _typical_change(other, own.truth)
+                        values += [truths[index] - typical, truths[index] + typical]
+                    ranges[index] = (
+                        reduce(torch.fmin, values, low),
+                        reduce(torch.fmax, values, high),
+                    )
             for index, at in enumerate(places):
                 if len(at):
                     own = self.expected[index]
@@ -207,7 +223,10 @@ def _without_undefined(got: Tensor, expected: Expected) -> Tensor:
     if not expected.allowance.only_defined or not expected.dtype.is_floating_point:
         return got
     own = expected.truth if expected.reference is None else expected.reference
-    lost = _is_nan(expected.truth) | _is_nan(own)
+    lost = _is_nan(expected.truth)
+    if lost.dim() > 1:  # a kernel may multiply that NaN by the zeros with which it pads the row
+        lost = lost.any(-1, keepdim=True)
+    lost = lost | _is_nan(own)
     lost |= computable(own).isinf() & ~computable(expected.truth).isinf()
     return _truth_where(lost, got, expected) if lost.any() else got
 
@@ -232,6 +251,12 @@ def _moved(got: Tensor, expected: Expected, at: Tensor, low: Tensor, high: Tenso
     result = got.to(at.device, memory_format=torch.contiguous_format, copy=True)
     bits_of(result).view(-1)[at[passes]] = bits_of(moved[passes].to(got.dtype.to_real()))
     return result
+
+
+def _typical_change(values: Tensor, truth: Tensor) -> float:
+    """Returns the median difference among the elements that differ."""
+    changes = (values - truth).abs_().nan_to_num_(0, 0)
+    return float(changes[changes > 0].median().nan_to_num(0))
 
 
 def _truth_where(where: Tensor, got: Tensor, expected: Expected) -> Tensor:

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from kernelgate._torch_compat import DispatchModeWithoutDynamo
+from kernelgate._torch_compat import DispatchModeWithoutDynamo, decomposition_of
 from kernelgate.problem.strides import has_strides, laid_out_as
 
 # A relative error that is well above float32's and well below that of TF32 or float16.
@@ -86,6 +86,10 @@ class Noise(DispatchModeWithoutDynamo):
     def __torch_dispatch__(
         self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
+        # A fused backward pass subtracts nearly equal terms, whose errors would not show outside.
+        if "backward" in func.__name__ and (in_steps := decomposition_of(func)):
+            with self:
+                return in_steps(*args, **(kwargs or {}))
         result = func(*args, **(kwargs or {}))
         if computes(func, result):
             first = result[0] if isinstance(result, tuple) else result

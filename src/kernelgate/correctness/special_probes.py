@@ -154,6 +154,27 @@ def _empty_batch(base: _Base) -> Iterator[Probe]:
         yield base.probe("empty_batch", "empty_batch", "the batch had no rows", variation)
 
 
+def _empty_sequences(base: _Base) -> Iterator[Probe]:
+    for name, drawable in base.domain.offsets.items():
+        patterns, what = {name: Pattern("empty_sequences")}, "had empty sequences"
+        yield base.changing(f"empty_{name}", "empty_batch", what, patterns, drawable)
+
+
+def _other_arguments(base: _Base) -> Iterator[Probe]:
+    """Flips each flag alone, and changes the numbers together, which needs no new compilation."""
+    if base.problem.randomness:
+        return
+    given = {n: v for n, v in base.draw.inputs.items() if n not in base.domain.varied_arguments}
+    flags = [name for name, value in given.items() if isinstance(value, bool)]
+    for name in flags[:_MOST_ALONE]:
+        what, flipped = f"{name} was {not given[name]}", Variation(values={name: Change()})
+        yield base.probe(f"other_{name}", "other_arguments", what, flipped)
+    if numbers := [name for name, value in given.items() if isinstance(value, float) and value]:
+        variation = Variation(values=dict.fromkeys(numbers, Change(0.75)))
+        what = f"{listed(numbers)} had 0.75 times the usual value"
+        yield base.probe("other_numbers", "other_arguments", what, variation)
+
+
 def _backward(base: _Base) -> Iterator[Probe]:
     names = base.differentiable
     for how, (name, kind, what) in _BACKWARD.items() if names else ():
@@ -191,5 +212,7 @@ _LISTS: tuple[Callable[[_Base], Iterator[Probe]], ...] = (
     _chance_ties,
     _values,
     _indices,
+    _other_arguments,
+    _empty_sequences,
     _empty_batch,
 )

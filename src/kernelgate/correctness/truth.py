@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.overrides import TorchFunctionMode
 
 from kernelgate.correctness.bounds import Expected
@@ -118,6 +119,8 @@ class Oracle:
         if change:
             runner.inputs = map_tensors(change, runner.inputs)
         with ExitStack() as stack:
+            # The modes cannot see into fused attention.
+            stack.enter_context(sdpa_kernel(SDPBackend.MATH))
             for context in (*([_default_float64()] if wide else []), *modes):
                 stack.enter_context(context)
             return runner.call(draw.trial.seed_for("call"), wrt)

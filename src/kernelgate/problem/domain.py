@@ -40,6 +40,7 @@ InputKind = Literal[
 Kind = Literal[
     InputKind,
     "empty_batch",
+    "other_arguments",
     "gradient_views",
     "kept_gradients",
     "second_backward",
@@ -77,6 +78,9 @@ class Domain:
     any_values: tuple[str, ...] = ()  # the inputs with no known structure, which get special values
     # The inputs of whole numbers that may repeat, each with the ends of its range if that is known.
     indices: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    # The offsets that may hold an empty sequence, each with whether its generator can draw one.
+    offsets: Mapping[str, bool] = field(default_factory=dict)
+    varied_arguments: tuple[str, ...] = ()  # the inputs that are no tensors, and differ by case
 
 
 @dataclass(frozen=True)
@@ -102,6 +106,10 @@ class Change:
                 moved = (values - low.lerp(high, _NEW_ZERO)).mul_(2 * self.factor)
                 return moved.masked_fill_(values == 0, 0)
         return values * self.factor
+
+    def applied_to_argument(self, value: float) -> float:
+        """Flips a flag, and scales a number."""
+        return not value if isinstance(value, bool) else value * self.factor
 
 
 @dataclass(frozen=True)

@@ -160,7 +160,20 @@ def _sentinels(rows: Tensor, pattern: Pattern) -> Tensor:
     return rows
 
 
-OF_INDICES = {"repeated_indices": _repeated_indices, "sentinels": _sentinels}
+def _empty_sequences(rows: Tensor, pattern: Pattern) -> Tensor:
+    """Empties the first sequence and every third, and the last if there are over three."""
+    starts = rows.view(-1)
+    starts[1:-1:3] = starts[:-2:3].clone()
+    if len(starts) > 4:
+        starts[-2] = starts[-1]
+    return rows
+
+
+OF_INDICES = {
+    "repeated_indices": _repeated_indices,
+    "sentinels": _sentinels,
+    "empty_sequences": _empty_sequences,
+}
 _PATTERNS: dict[str, Callable[[Tensor, Pattern], Tensor]] = {
     "zero_rows": _zero_rows,
     "all_zeros": _all_zeros,

@@ -95,6 +95,13 @@ def declared_domain(spec: Spec, draw: TrialData) -> Domain:
             for name, one in inputs.items()
             if one.randint and not (one.randint.distinct or spec.properties.stochastic)
         },
+        offsets={
+            name: not own.at(draw.sizes, draw.inputs[name].shape).shortest
+            for name, one in inputs.items()
+            if (own := one.offsets)
+            and (own.shortest == 0 or "shortest" not in own.model_fields_set)
+        },
+        varied_arguments=tuple({name: None for one in spec.cases.values() for name in one.inputs}),
     )
 
 

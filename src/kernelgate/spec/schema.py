@@ -120,7 +120,9 @@ class DomainSection(Section):
     sentinels: Names | None = None
     """Indices that the reference treats apart, such as `ignore_index`."""
     empty_batch: bool | None = None
-    """The first input has no rows. Like the next keys: true fails a kernel, false skips it."""
+    """No rows, or an empty sequence. Like the next keys: true fails a kernel, false skips it."""
+    other_arguments: bool | None = None
+    """A flag or a floating-point number that no case varies has another value."""
     gradient_views: bool | None = None
     """Output gradients that are transposed or expanded. The default is true."""
     kept_gradients: bool | None = None

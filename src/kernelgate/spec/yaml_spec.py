@@ -190,6 +190,8 @@ class _Loader:
         if trial.variation.name:
             seed_everything(trial.inputs_seed)
         given = {name: with_sizes(value, sizes) for name, value in scalars(spec, case).items()}
+        for name in given.keys() & trial.variation.values.keys():
+            given[name] = trial.variation.values[name].applied_to_argument(given[name])
         drawn: dict[str, Tensor] = {}
         for name in tensors(spec, case):
             drawn[name] = self._draw_input(name, trial, sizes, given | state | drawn, device)
