@@ -39,6 +39,7 @@ class Probe:
     milder: tuple["Probe", ...] = ()
     wrt: tuple[str, ...] = ()
     kind: Kind | None = None  # the key of `domain` that promises it or turns it off
+    may_refuse: bool = False  # unless it is promised, an exception from the first call is no fault
 
     @property
     def name(self) -> str:
@@ -199,7 +200,8 @@ def _views(base: ProbeBase) -> Iterator[Probe]:
     for view, (code, how) in _VIEWS.items():
         if viewed := tuple(name for name, kinds in base.domain.views.items() if view in kinds):
             conditions, promised = Conditions(view=view, viewed=viewed), base.domain.promised_views
-            yield Probe(base.trial(view), conditions, code, f"inputs {how}", promised)
+            probe = Probe(base.trial(view), conditions, code, f"inputs {how}", promised)
+            yield replace(probe, may_refuse=base.domain.may_refuse_views)
 
 
 def _streams(base: ProbeBase) -> Iterator[Probe]:

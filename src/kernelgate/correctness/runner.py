@@ -111,12 +111,17 @@ class Runner:
         if reason := self.skip_reason(probe):
             return reason
         try:
-            return self.attempt(probe)
+            attempt = self.attempt(probe)
         except InputError as error:
             if not probe.kind:
                 raise
             # A reference or a judge need not be written for these inputs.
             return str(error).splitlines()[0][:300]
+        raised_at_once = attempt.code == "exception" and not attempt.record.outputs
+        if raised_at_once and probe.may_refuse and not probe.promised:
+            cause = attempt.verdict.findings[0].message.splitlines()[0][:300]
+            return f"it is not promised, and the candidate refuses it: {cause}"
+        return attempt
 
     def attempt(self, probe: Probe, delay_ms: int = 0) -> Attempt:
         problem, device = self.context.problem, self.context.device

@@ -7,6 +7,7 @@ a promise or turns it off.
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
+import torch
 from torch import Tensor
 
 from kernelgate.correctness.probes import Probe, ProbeBase, listed
@@ -117,6 +118,14 @@ def _chance_ties(base: _Base) -> Iterator[Probe]:
         yield base.changing("some_ties", "ties", what, patterns, usual=True)
 
 
+def _masked_rows(base: _Base) -> Iterator[Probe]:
+    """A mask from a spec's own function may have a structure that a kernel relies on."""
+    free = base.domain.indices if base.domain.declared else base.tensors
+    names = [n for n in base.inputs("zero_rows", list(free)) if base.tensors[n].dtype is torch.bool]
+    if patterns := dict.fromkeys(names, Pattern("zero_rows")):
+        yield base.changing("false_rows", "zero_rows", "had rows that were all False", patterns)
+
+
 def _one_negative(base: _Base) -> Iterator[Probe]:
     """Catches a kernel that looks at a sample of the signs, and then skips the work."""
     names = [name for name in base.matrices() if name in base.domain.scales]
@@ -168,11 +177,22 @@ def _other_arguments(base: _Base) -> Iterator[Probe]:
     flags = [name for name, value in given.items() if isinstance(value, bool)]
     for name in flags[:_MOST_ALONE]:
         what, flipped = f"{name} was {not given[name]}", Variation(values={name: Change()})
-        yield base.probe(f"other_{name}", "other_arguments", what, flipped)
+        probe = base.probe(f"other_{name}", "other_arguments", what, flipped)
+        yield replace(probe, may_refuse=True)
     if numbers := [name for name, value in given.items() if isinstance(value, float) and value]:
         variation = Variation(values=dict.fromkeys(numbers, Change(0.75)))
         what = f"{listed(numbers)} had 0.75 times the usual value"
-        yield base.probe("other_numbers", "other_arguments", what, variation)
+        probe = base.probe("other_numbers", "other_arguments", what, variation)
+        yield replace(probe, may_refuse=True)
+
+
+def _unset_outputs(base: _Base) -> Iterator[Probe]:
+    """If the reference reads the input, or writes only a part, it gives NaN and this is skipped."""
+    for name in base.draw.in_place[:_MOST_ALONE]:
+        if _is_real(base.tensors[name]) and not base.problem.randomness:
+            what, patterns = "held NaN before the call", {name: Pattern("unset")}
+            probe = base.changing(f"unset_{name}", "unset_outputs", what, patterns)
+            yield replace(probe, gradients=False)
 
 
 def _backward(base: _Base) -> Iterator[Probe]:
@@ -211,7 +231,9 @@ _LISTS: tuple[Callable[[_Base], Iterator[Probe]], ...] = (
     _one_negative,
     _chance_ties,
     _values,
+    _masked_rows,
     _indices,
+    _unset_outputs,
     _other_arguments,
     _empty_sequences,
     _empty_batch,

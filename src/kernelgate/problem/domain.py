@@ -41,6 +41,7 @@ Kind = Literal[
     InputKind,
     "empty_batch",
     "other_arguments",
+    "unset_outputs",
     "gradient_views",
     "kept_gradients",
     "second_backward",
@@ -70,6 +71,7 @@ class Domain:
     views: Mapping[str, tuple[View, ...]]  # by input
     promised_views: bool  # otherwise a failure on such a view is only a warning
     any_stream: bool
+    may_refuse_views: bool = False  # an exception on a view that is not promised is no fault
     constants: bool = False  # some parameter is initialised to a single value
     signs: bool = False  # the inputs of `scales` may also take the other sign
     unpromised_values: tuple[str, ...] = ()  # other signs and scales of these give only a warning

@@ -38,7 +38,8 @@ class Pattern:
         rows = values.clone(memory_format=torch.contiguous_format)
         rows = rows.view(-1, values.size(-1) if values.dim() else 1)
         changed = _PATTERNS[self.name](rows, self).view(values.shape)
-        return changed if self.name in OF_INDICES else changed.masked_fill_(values == 0, 0)
+        keeps_zeros = self.name not in (*OF_INDICES, "unset")
+        return changed.masked_fill_(values == 0, 0) if keeps_zeros else changed
 
 
 def _peak(rows: Tensor) -> float:
@@ -146,6 +147,10 @@ def _nan(rows: Tensor, pattern: Pattern) -> Tensor:
     return rows
 
 
+def _unset(rows: Tensor, pattern: Pattern) -> Tensor:
+    return rows.fill_(math.nan)
+
+
 def _repeated_indices(rows: Tensor, pattern: Pattern) -> Tensor:
     """Uses only two of the values and the `numbers`, which are the ends of their range."""
     flat, source = rows.view(-1), torch.Generator().manual_seed(pattern.seed)
@@ -185,5 +190,6 @@ _PATTERNS: dict[str, Callable[[Tensor, Pattern], Tensor]] = {
     "many_ties": _many_ties,
     "minus_inf": _minus_inf,
     "nan": _nan,
+    "unset": _unset,
     **OF_INDICES,
 }

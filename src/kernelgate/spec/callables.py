@@ -233,7 +233,7 @@ class _Loader:
         free = [] if random else free_inputs(draw)
         free = [name for name in free if name not in chosen.scales]
         centred = [n for n in free if all(map(_has_both_signs, tensors_in(draw.inputs[n])))]
-        promised_views = "views" in chosen.model_fields_set
+        promised_views = stated.promised_views
         # A function can have the reference's weights only as they are, through a closure.
         takes_state = not isinstance(self.candidate, InMemory) or self.candidate.is_module
         return replace(
@@ -243,7 +243,7 @@ class _Loader:
             scales={**dict.fromkeys(centred, USUAL_SCALES), **stated.scales},
             unpromised_values=tuple(name for name in free if name not in centred),
             views=stated.views if promised_views else dict.fromkeys(draw.inputs, USUAL_VIEWS),
-            promised_views=promised_views,
+            may_refuse_views=False,
             constants=takes_state and bool(constants_of(draw.state, statistics=True)),
             any_values=() if random else unstructured_inputs(draw),
             indices={} if random else index_inputs(draw),

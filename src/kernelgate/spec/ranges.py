@@ -78,14 +78,17 @@ def declared_domain(spec: Spec, draw: TrialData) -> Domain:
     usual = {} if spec.properties.stochastic else dict.fromkeys(centred, USUAL_SCALES)
     independent = [name for name, one in inputs.items() if one.normal or one.uniform]
     largest = largest_sizes(spec, case).items()
+    promised_views = "views" in domain.model_fields_set
+    matrices = [name for name, one in inputs.items() if len(one.shape) > 1 and not one.transposed]
     return Domain(
         declared=True,
         sizes=tuple(_free_size(spec, draw.trial.case, *size) for size in largest if size[1]),
         scales={
             name: factors for name, factors in (usual | domain.scales).items() if name in inputs
         },
-        views=views(spec, case),
-        promised_views=True,
+        views=views(spec, case) if promised_views else dict.fromkeys(matrices, ("transposed",)),
+        promised_views=promised_views,
+        may_refuse_views=True,
         any_stream=domain.any_stream,
         modes=tuple(mode for mode in get_args(Mode) if getattr(spec.properties, mode)),
         kinds=domain.kinds,

@@ -123,6 +123,8 @@ class DomainSection(Section):
     """No rows, or an empty sequence. Like the next keys: true fails a kernel, false skips it."""
     other_arguments: bool | None = None
     """A flag or a floating-point number that no case varies has another value."""
+    unset_outputs: bool | None = None
+    """An `in_place` input holds NaN before the call, where the reference only writes it."""
     gradient_views: bool | None = None
     """Output gradients that are transposed or expanded. The default is true."""
     kept_gradients: bool | None = None
