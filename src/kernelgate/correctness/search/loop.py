@@ -36,7 +36,7 @@ class _Loop:
         self._context, self._again = context, again
         self._random = Random(derive_seed(context.seed, "search"))
         self._cases = cycle(self._random.sample([case.name for case in cases], len(cases)))
-        self._space = cache(lambda name: Space(context, context.problem.cases[name]))
+        self._space = cache(self._prepared_space)
         self._leads: list[Find] = []  # the draws that launched a new kernel, the next to use last
         self._skipped, self._draws = Counter[str](), 0
 
@@ -59,6 +59,10 @@ class _Loop:
             verdict = unfinished("not_searched", f"no draw could run: {next(iter(self._skipped))}")
         counts = {"draws": self._draws, "skipped": self._skipped.total()}
         return Search(**dict(verdict), **counts, duration_s=time.monotonic() - started, find=found)
+
+    def _prepared_space(self, case: str) -> Space:
+        (space := Space(self._context, self._context.problem.cases[case])).prepare()
+        return space
 
     def _next_turn(self) -> tuple[Space, list[Find]]:
         """A turn needs a first draw without probes, as a check needs its plain trials."""

@@ -37,11 +37,13 @@ class SavedFinds:
         names = dict.fromkeys(file.find.case for file in self.files if file not in self._verdicts)
         return [self._context.problem.cases[name] for name in names]
 
-    def replay(self, case: Case) -> Verdict:
+    def replay(self, case: Case, checked: bool = False) -> Verdict:
         """Replays each of the case's finds, also after one has failed, and none of them twice."""
         own = [file for file in self.files if file.find.case == case.name]
         if pending := [file for file in own if file not in self._verdicts]:
             space = Space(self._context, case)
+            if not checked:
+                space.prepare()
             for file in pending:
                 self._verdicts[file] = self._replay(space, file, file.find)
         return overall(self._verdicts[file] for file in own)
@@ -49,7 +51,7 @@ class SavedFinds:
     def after(self, checked: CaseCheck) -> CaseCheck:
         """Replays the finds of a case that has passed. The case fails if one of them does."""
         if checked.status is Status.PASSED:
-            replayed = self.replay(self._context.problem.cases[checked.name])
+            replayed = self.replay(self._context.problem.cases[checked.name], checked=True)
             if replayed.status.against_kernel:
                 return checked.model_copy(update=dict(overall([replayed, checked])))
         return checked
@@ -61,7 +63,8 @@ class SavedFinds:
                 ("case",), f"it is a find of {file.find.case}, not {case.name}"
             )
         resized = file.find.model_copy(update={"sizes": {**file.find.sizes, **sizes}})
-        verdict = self._replay(Space(self._context, case), file, resized)
+        (space := Space(self._context, case)).prepare()
+        verdict = self._replay(space, file, resized)
         if resized == file.find:
             self._verdicts[file] = verdict
         return CaseCheck(name=case.name, **dict(verdict))

@@ -12,6 +12,7 @@ from functools import reduce
 from random import Random
 from typing import Any
 
+from kernelgate.correctness.case import check_case
 from kernelgate.correctness.probes import Probe, probes_of
 from kernelgate.correctness.runner import CheckContext
 from kernelgate.correctness.special_probes import special_probes
@@ -46,9 +47,18 @@ class Space:
         self.domain, self._own_sizes = context.problem.domain(first), first.sizes
         listed = probes_of(first.trial, first.sizes, self.domain)
         listed += special_probes(context.problem, first, self.domain)
+        self._has_weights = context.problem.is_problem_file and bool(first.state)
         self._probes = [one for probe in listed for one in probe.with_milder() if one.promised]
         # A guessed size is no promise, so a kernel may not fail on it.
         self.sizes = self.domain.sizes if self.domain.declared else ()
+
+    def prepare(self) -> None:
+        """Call this before the first draw of a case that has not been checked.
+
+        A problem file's candidate may fold its weights. Only a check finds out how to load those.
+        """
+        if self._has_weights:
+            check_case(replace(self._context, keep=None), self.case)
 
     def draw(self, random: Random, most_probes: int = _MOST_PROBES) -> Find:
         sizes: dict[str, int] = {}
