@@ -59,3 +59,12 @@ cases:
     state: *near
     needs_gpu: true
     suites: [nightly]
+
+  # These launch the kernels that no case above does.
+  dim16: &rest
+    sizes: {samples: 5003, dim: 16, components: 7}
+    state: *near
+    needs_gpu: true
+    benchmark: false
+  dim32: {<<: *rest, sizes: {samples: 5003, dim: 32, components: 7}}
+  dim128: {<<: *rest, sizes: {samples: 5003, dim: 128, components: 3}}

@@ -49,3 +49,11 @@ cases:
   bf16_tall: {<<: *bf16, sizes: {batch: 65536, width: 1024}, suites: [nightly]}
   bf16_wide: {<<: *bf16, sizes: {batch: 4096, width: 32768}}
   bf16_vocab: {<<: *bf16, sizes: {batch: 2048, width: 131072}, suites: [nightly]}
+
+  # These launch the kernels that no case above does.
+  fp16_even: &rest {<<: *fp32, sizes: {batch: 19, width: 1000}, dtype: float16, benchmark: false}
+  fp16_odd: {<<: *rest, sizes: {batch: 19, width: 1001}}
+  bf16_odd: {<<: *rest, sizes: {batch: 19, width: 1001}, dtype: bfloat16}
+  widened_fp16: {<<: *rest, init: {widen: true}}
+  widened_fp16_short: &short {<<: *rest, sizes: {batch: 19, width: 96}, init: {widen: true}}
+  widened_bf16_short: {<<: *short, dtype: bfloat16}

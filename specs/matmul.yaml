@@ -81,3 +81,14 @@ cases:
     baselines: [eager]
     suites: [nightly]
   bf16_dot: {<<: *dot, dtype: bfloat16}
+
+  # These launch the kernels that no case above does: each float32 tile, in each other layout.
+  a_by_columns: &rest
+    sizes: {k: 64}
+    matrix: {"m, n": [[200, 136], [1024, 2048], [2048, 2048]]}
+    inputs: {a: &by_columns {shape: [m, k], normal: {}, transposed: true}}
+    trials: 1
+    needs_gpu: true
+    benchmark: false
+  b_by_rows: {<<: *rest, inputs: {b: &by_rows {shape: [k, n], python: weights}}}
+  both_turned: {<<: *rest, inputs: {a: *by_columns, b: *by_rows}}

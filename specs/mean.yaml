@@ -42,3 +42,11 @@ cases:
     inputs:
       x: {shape: [batch, length, inner], normal: {mean: 1}}
   long: {<<: *timed, sizes: {batch: 16, length: 4194304}}
+
+  # These launch the kernels that no case above does.
+  rows_fp16: &rest {<<: *timed, sizes: {batch: 24, length: 1128}, dtype: float16, benchmark: false}
+  columns_fp16:
+    <<: *rest
+    init: {dim: 0}
+    inputs:
+      x: {shape: [length, batch], normal: {mean: 1}}

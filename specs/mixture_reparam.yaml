@@ -30,7 +30,7 @@ cases:
     state: {logits: {constant: -3.4e38}}
     differentiable: []
     benchmark: false
-  one_gaussian:
+  one_gaussian: &one
     sizes: {batch: 1021, components: 1, dim: 33}
     state: {logits: null}
     inputs:
@@ -38,4 +38,5 @@ cases:
       log_var: {shape: [batch, dim], uniform: {low: -8, high: 8}}
     differentiable: [mu, log_var]
     benchmark: false
+  one_packed: {<<: *one, sizes: {batch: 1021, components: 1, dim: 32}, needs_gpu: true}
   empty: {sizes: {batch: 0, components: 3, dim: 8}, trials: 1, benchmark: false}
