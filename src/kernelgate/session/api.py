@@ -173,6 +173,8 @@ def _run(
 ) -> Record:
     problem = _plain(problem, "problem")
     candidate = None if candidate is None else _plain(candidate, "candidate")
+    if task == "fuzz" and not isinstance(problem, str):
+        raise InputError("a search needs the path of a spec or problem file, to save finds beside")
     named = all(isinstance(one, str | None) for one in (problem, candidate))
     call = None if named else "kernelgate.NAME(..."
     if callable(problem) or callable(candidate) or options.get("debug"):

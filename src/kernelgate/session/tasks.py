@@ -127,8 +127,6 @@ def fuzz(task: Task) -> Record:
     """Replays the saved finds. If they pass, searches for a new one."""
     settings, options = task.settings(), task.options
     problem, candidate, cases = task.load(settings)
-    if problem.in_memory:
-        raise InputError("a search needs a spec or a problem file, to save its finds beside")
     with closing(Pipeline(problem, candidate, settings)) as pipeline:
         if not settings.in_process:
             _start_together(pipeline)

@@ -8,6 +8,7 @@ from random import Random
 import pytest
 from workbench import SPEC, codes, model, write_spec
 
+from kernelgate import Source, fuzz
 from kernelgate.correctness.runner import CheckContext
 from kernelgate.correctness.search.space import Space
 from kernelgate.errors import InputError
@@ -141,6 +142,12 @@ def test_finds_that_no_longer_fit_the_spec_are_bad_input(tmp_path, in_process):
 def test_the_finds_of_a_renamed_spec_are_not_forgotten_in_silence(spec):
     result = run(tasks.check, spec.rename(spec.with_name("renamed.yaml")), trial="0")
     assert (codes(result), result.findings[0].file) == (["not_replayed"], f"{spec}.finds")
+
+
+@pytest.mark.parametrize("problem", [Source(SPEC, "scale.yaml"), abs])
+def test_a_problem_without_a_folder_for_its_finds_is_refused(problem):
+    with pytest.raises(InputError, match="a search needs the path"):
+        fuzz(problem)
 
 
 def test_a_damaged_find_stops_the_run(spec):

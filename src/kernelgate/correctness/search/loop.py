@@ -57,8 +57,13 @@ class _Loop:
                 break
         if not self._draws:
             verdict = unfinished("not_searched", f"no draw could run: {next(iter(self._skipped))}")
-        counts = {"draws": self._draws, "skipped": self._skipped.total()}
-        return Search(**dict(verdict), **counts, duration_s=time.monotonic() - started, find=found)
+        return Search(
+            **dict(verdict),
+            draws=self._draws,
+            skipped=self._skipped.total(),
+            duration_s=time.monotonic() - started,
+            find=found,
+        )
 
     def _prepared_space(self, case: str) -> Space:
         (space := Space(self._context, self._context.problem.cases[case])).prepare()
@@ -131,7 +136,8 @@ class _Failure:
         return draw.model_copy(update={"sizes": dict(sizes)})
 
     def _saved(self, draw: Find, verdict: Verdict) -> tuple[Verdict, Find]:
-        context, checksum = self._context, self._space.checksum(self._space.probe_for(draw))
+        context, space = self._context, self._space
+        checksum = None if context.has_lost_gpu else space.checksum(space.probe_for(draw))
         find = draw.model_copy(update={"device": context.device, "checksum": checksum})
         try:
             path = write_find(context.problem.path, find)

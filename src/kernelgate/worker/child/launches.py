@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from kernelgate.build import launch_counts
-from kernelgate.coverage import Watched
+from kernelgate.coverage import Kind, Watched
 from kernelgate.problem.symbol import file_of
 from kernelgate.worker import protocol as wire
 from kernelgate.worker.child.autotuning import (
@@ -59,7 +59,7 @@ class LaunchWatcher:
             for key in sorted(own):
                 for index, name in enumerate(libraries[key].names):
                     kernels[name] = kernels.get(name) or (key, index) in self._launched
-            found = {"cuda": kernels, "triton": self._configurations()}
+            found: dict[Kind, dict[str, bool]] = {"cuda": kernels, "triton": self._configurations()}
             return Watched(kernels=found, libraries=tuple(own), reason=self._fault)
         return Watched(reason=self._fault)
 
