@@ -17,7 +17,7 @@ from torch import Tensor
 
 from kernelgate.correctness.bounds import Bounds, Expected
 from kernelgate.correctness.compare import agrees, compare, wrong_elements
-from kernelgate.correctness.rounding import FLOAT32_NOISE, Midpoints, Noise
+from kernelgate.correctness.rounding import FLOAT32_NOISE, Exponents, Midpoints, Noise
 from kernelgate.correctness.ties import Choice, Choices
 from kernelgate.correctness.truth import Oracle
 from kernelgate.problem.definition import TrialData
@@ -29,6 +29,7 @@ _log = logging.getLogger(__name__)
 
 _MOST_ELEMENTS = 1 << 26  # of all outputs together. Above it, only the wrong ones are looked at
 _NOISE_SEEDS, _TIE_ORDERS = 8, 16
+_MOST_RECOMPUTED = 0.25  # the relative error that recomputed exponents may explain
 
 
 class Alternatives:
@@ -77,6 +78,8 @@ class Alternatives:
             self._follow_ties(choices.made)
         if midpoints.met and not (self._judged or self._passes()):
             self._allow_midpoints()
+        if self._wrt and not self._passes():
+            self._allow_recomputed_exponents()
         if not self._passes():
             self._allow_noise(keep_ties=bool(choices.made))
 
@@ -122,6 +125,22 @@ class Alternatives:
         runs = [[self._run(Midpoints(1 + sign * FLOAT32_NOISE)) for sign in (1, -1)]]
         self._allow_between(places, runs)
 
+    def _allow_recomputed_exponents(self) -> None:
+        """A backward pass may compute exp(x - saved logsumexp), whose error grows with x.
+
+        If x is a matrix product, as in attention, it is computed again too, with no bound on that.
+        """
+        self._run(exponents := Exponents())
+        for index, one in list(enumerate(self.expected))[len(self._reference.outputs) :]:
+            step = torch.finfo(torch.promote_types(one.dtype, torch.float32)).eps
+            own, error = one.allowance, min(4 * step * exponents.largest, _MOST_RECOMPUTED)
+            if own.unstable == 1 and error == _MOST_RECOMPUTED and exponents.has_products:
+                self.tensors[index] = one.truth.to(one.dtype)
+            elif own.unstable == 1:
+                rms = own.relative_rms and max(own.relative_rms, error)
+                own = replace(own, atol=max(own.atol, error), rtol=max(own.rtol, error))
+                self.expected[index] = replace(one, allowance=replace(own, relative_rms=rms))
+
     def _allow_noise(self, keep_ties: bool) -> None:
         small = sum(one.numel() for one in self.tensors) <= _MOST_ELEMENTS
         places = [_places(_noisy(got, one, small)) for got, one in self._pairs()]
@@ -149,13 +168,18 @@ class Alternatives:
         self._allow_between(places, runs(), pooled=True)
 
     def _allow_unaffected_by_nan(self) -> None:
-        """A result may be finite where the reference only multiplies a NaN by zero."""
+        """A result may be finite where the reference only multiplies a NaN by zero.
+
+        At a NaN, a gradient may be that of either branch.
+        """
         ends = (partial(_with_nan_as, value) for value in (1e3, -1e3))
         first, second = (self._oracle.pair(self._reference, self._run(inputs=end)) for end in ends)
         for index, (got, own) in enumerate(self._pairs()):
             others = [replace(one[index], reference=None) for one in (first, second)]
-            same = ~(wrong_elements(got, others[0]) | wrong_elements(got, others[1]))
-            self.tensors[index] = _truth_where(same & _is_nan(own.truth), got, own)
+            high, low = (~wrong_elements(got, other) for other in others)
+            is_gradient = index >= len(self._reference.outputs)
+            right = high | low if is_gradient else high & low & _is_nan(own.truth)
+            self.tensors[index] = _truth_where(right, got, own)
 
     def _allow_between(
         self, places: Sequence[Tensor], runs: Iterable[list[CallResult]], pooled: bool = False

@@ -140,7 +140,7 @@ class _CaseProgress:
         self._runner = runner
         self._trials: list[TrialCheck] = []
         self._probes: list[ProbeCheck] = []
-        self._warnings: dict[str | None, Finding] = {}
+        self._warnings: list[Finding] = []
 
     def first_failure(self, probes: Sequence[Probe]) -> Attempt | None:
         return next(filter(None, map(self._failure, probes)), None)
@@ -149,15 +149,14 @@ class _CaseProgress:
         return CaseCheck(
             name=case.name,
             status=verdict.status,
-            findings=(*verdict.findings, *self._warnings.values()),
+            findings=(*verdict.findings, *self._warnings),
             trials=tuple(self._trials),
             probes=tuple(self._probes),
         )
 
     def _failure(self, probe: Probe) -> Attempt | None:
         """Runs a probe, and returns the attempt if that fails the case."""
-        warned = probe.code in self._warnings and "a similar probe has already failed"
-        attempt = warned or self._runner.try_probe(probe)
+        attempt = self._runner.try_probe(probe)
         if isinstance(attempt, str):
             self._probes.append(ProbeCheck(name=probe.name, status=Status.NOT_RUN, reason=attempt))
             return self.first_failure(probe.milder)
@@ -171,7 +170,8 @@ class _CaseProgress:
             self._trials.append(attempt.record)
         if probe.promised or status in (Status.PASSED, Status.NOT_RUN, Status.REJECTED):
             return None if attempt.passed else attempt
-        self._warnings[probe.code] = said = warning(self._runner.context, attempt)
+        self._warnings.append(said := warning(self._runner.context, attempt))
+        self._runner.context.settled[probe.code] = "a similar probe has already failed"
         if self._runner.context.has_lost_gpu:
             raise MachineError(f"a probe has ended this process's CUDA context: {said.message}")
         if not attempt.is_only_inaccurate:  # the candidate may have corrupted its worker's memory

@@ -85,7 +85,7 @@ def _cause_from_earlier_calls(failed: Attempt) -> Finding:
 def _reads_outside(runner: Runner, loud: Attempt) -> bool:
     """Whether the error disappears or gets much smaller when the guard bands hold zeros."""
     quiet = runner.attempt(
-        replace(loud.probe, conditions=replace(loud.probe.conditions, quiet_bands=True))
+        replace(loud.probe, conditions=replace(loud.probe.conditions, bands="zero"))
     )
     if quiet.passed or (loud.code, quiet.code) == ("not_finite", "wrong_value"):
         return True

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import cycle
 
 from kernelgate.problem.definition import Case, Trial
 from kernelgate.problem.domain import (
@@ -19,6 +20,7 @@ from kernelgate.worker.protocol import Conditions
 # Probes that do not test sizes cap the jittered sizes at this, which still fills whole tiles.
 _USUAL_SIZE = 256
 _MOST_GUESSED_SIZES = _MOST_INPUTS_ALONE = 4
+_NAN_BANDS = Conditions(bands="nan")
 
 
 @dataclass(frozen=True)
@@ -56,7 +58,8 @@ class Probe:
 
 
 def plain_trials(case: Case, seed: int) -> list[Probe]:
-    return [Probe(Trial(case.name, index, seed)) for index in range(case.trials)]
+    turns = zip(range(case.trials), cycle([Conditions(), _NAN_BANDS]))
+    return [Probe(Trial(case.name, index, seed), conditions) for index, conditions in turns]
 
 
 def probes_of(first: Trial, sizes: Mapping[str, int], domain: Domain) -> list[Probe]:
@@ -184,7 +187,8 @@ def _edges(base: ProbeBase) -> Iterator[Probe]:
             seen.append(sizes)
             trial = base.trial(name, Variation(sizes=sizes))
             what = "the sizes were at an edge" if domain.declared else "an input had another shape"
-            yield Probe(trial, code="edge_size", what=what, promised=domain.declared)
+            conditions = _NAN_BANDS if name == "odd" else Conditions()
+            yield Probe(trial, conditions, "edge_size", what, domain.declared)
 
 
 _VIEWS: dict[View, tuple[str, str]] = {

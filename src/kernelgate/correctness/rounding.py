@@ -17,6 +17,7 @@ _ARITHMETIC = re.compile(
     "add|sub|mul|div|reciprocal|pow|sqrt|exp|log|sin|cos|tan|sigmoid|elu|silu|soft|erf|lerp|"
     "sum|mean|var|prod|norm|mm|mv|dot|conv|attention"
 )
+_EXPONENTIAL, _MASK = re.compile(r"(exp2?_?|softmax)\."), -1e8
 _TO_NEAREST, _DIRECTED = (
     ("round", "round_"),
     ("floor", "floor_", "ceil", "ceil_", "trunc", "trunc_"),
@@ -59,6 +60,23 @@ class Midpoints(DispatchModeWithoutDynamo):
         result = func(*args, **kwargs)
         self._computed |= computes(func, result)
         return result
+
+
+class Exponents(DispatchModeWithoutDynamo):
+    """Finds the largest magnitude that is passed to `exp` or a softmax. Masks are left out."""
+
+    def __init__(self) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self.largest, self.has_products = 0.0, False
+
+    def __torch_dispatch__(
+        self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        if _EXPONENTIAL.search(func.__name__) and args[0].is_floating_point() and args[0].numel():
+            sizes = args[0].where(args[0] > _MASK, 0).nan_to_num_(0, 0).abs_()
+            self.largest = max(self.largest, float(sizes.max()))
+        self.has_products |= "mm." in func.__name__
+        return func(*args, **(kwargs or {}))
 
 
 class Noise(DispatchModeWithoutDynamo):

@@ -45,6 +45,9 @@ class CheckContext:
     truths: dict[str, CallResult] | None = None  # float64 results, shared between candidates
     # How often each matrix has failed in each way.
     failures: Counter[tuple[str | None, ...]] = field(default_factory=Counter)
+    # Why an unpromised probe is not tried in later cases, by its code or its name. Each failure
+    # takes a new worker, and one warning says enough.
+    settled: dict[str | None, str] = field(default_factory=dict)
 
     @property
     def problem(self) -> Problem:
@@ -108,7 +111,8 @@ class Runner:
 
     def try_probe(self, probe: Probe) -> Attempt | str:
         """Returns the attempt, or why the probe cannot run."""
-        if reason := self.skip_reason(probe):
+        settled = {} if probe.promised else self.context.settled
+        if reason := settled.get(probe.code) or settled.get(probe.name) or self.skip_reason(probe):
             return reason
         try:
             attempt = self.attempt(probe)
@@ -120,7 +124,8 @@ class Runner:
         raised_at_once = attempt.code == "exception" and not attempt.record.outputs
         if raised_at_once and probe.may_refuse and not probe.promised:
             cause = attempt.verdict.findings[0].message.splitlines()[0][:300]
-            return f"it is not promised, and the candidate refuses it: {cause}"
+            settled[probe.name] = f"it is not promised, and the candidate refuses it: {cause}"
+            return settled[probe.name]
         return attempt
 
     def attempt(self, probe: Probe, delay_ms: int = 0) -> Attempt:

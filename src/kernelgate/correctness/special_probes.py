@@ -5,6 +5,7 @@ a promise or turns it off.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 import torch
@@ -14,6 +15,7 @@ from kernelgate.correctness.probes import Probe, ProbeBase, listed
 from kernelgate.correctness.sentinels import find_sentinels
 from kernelgate.problem.definition import Problem, TrialData
 from kernelgate.problem.domain import Backward, Change, Domain, Kind, Variation
+from kernelgate.problem.model_runner import ModelRunner
 from kernelgate.problem.special_values import Pattern
 from kernelgate.problem.strides import has_strides
 from kernelgate.worker.protocol import Conditions
@@ -186,6 +188,27 @@ def _other_arguments(base: _Base) -> Iterator[Probe]:
         yield replace(probe, may_refuse=True)
 
 
+def _optional_inputs(base: _Base) -> Iterator[Probe]:
+    """Leaves out each input, such as a bias, that the reference can do without."""
+    if base.problem.is_problem_file or base.problem.randomness or not base.is_on("other_arguments"):
+        return
+    kept = (*base.draw.written, *base.domain.varied_arguments)
+    for name, tensor in list(base.tensors.items())[1:]:
+        if name not in kept and _is_real(tensor) and _runs_without(base, name):
+            variation = Variation(values={name: Change(omitted=True)})
+            probe = base.probe(f"without_{name}", "other_arguments", f"{name} was None", variation)
+            yield replace(probe, may_refuse=True)
+
+
+def _runs_without(base: _Base, name: str) -> bool:
+    runner = ModelRunner(base.problem.reference)
+    with suppress(Exception):
+        runner.prepare(replace(base.draw, inputs=base.draw.inputs | {name: None}))
+        runner.call(base.draw.trial.seed_for("call"))
+        return True
+    return False
+
+
 def _unset_outputs(base: _Base) -> Iterator[Probe]:
     """If the reference reads the input, or writes only a part, it gives NaN and this is skipped."""
     for name in base.draw.in_place[:_MOST_ALONE]:
@@ -235,6 +258,7 @@ _LISTS: tuple[Callable[[_Base], Iterator[Probe]], ...] = (
     _indices,
     _unset_outputs,
     _other_arguments,
+    _optional_inputs,
     _empty_sequences,
     _empty_batch,
 )

@@ -245,6 +245,9 @@ def fitted(expected: Expected, draw: TrialData, is_gradient: bool = False) -> Ex
             unstable=1 if special else _UNSTABLE_SHARE,
             only_defined=special and (is_gradient or "nan" not in variation.patterns),
         )
+    elif is_gradient and variation.name.startswith("smallest"):
+        # A norm over one or two elements has a gradient that cancels to almost nothing.
+        allowance = replace(allowance, unstable=allowance.default_atol or allowance.reference_error)
     elif allowance.default_atol and not variation.name:
         # A kernel may well round to its inputs' precision on the way to a wider output.
         given = tensors_in([draw.inputs, draw.state])

@@ -96,6 +96,7 @@ class Change:
     factor: float = 1
     both_signs: bool = False
     pattern: Pattern | None = None
+    omitted: bool = False  # the input is None
 
     def applied_to(self, values: Tensor) -> Tensor:
         if self.pattern:
@@ -129,6 +130,10 @@ class Variation:
     new_constants: Literal["alike", "apart"] | None = None
     backward: Backward | None = None
     later_calls: bool = False  # the model runs on other values before the result is used
+
+    @property
+    def omitted(self) -> list[str]:
+        return [name for name, change in self.values.items() if change.omitted]
 
     @property
     def patterns(self) -> set[str]:

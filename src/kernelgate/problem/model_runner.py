@@ -229,7 +229,7 @@ class ModelRunner:
         for name, tensor in tensors.items():
             if isinstance(tensor, Tensor) and tensor.is_leaf and tensor.is_floating_point():
                 tensor.requires_grad_(name in wrt)
-        return {name: tensors[name] for name in wrt if name in tensors}
+        return {name: tensors[name] for name in wrt if tensors.get(name) is not None}
 
     def cotangents(self, outputs: Sequence[Tensor]) -> list[Tensor]:
         trial = self.draw.trial

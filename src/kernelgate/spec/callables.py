@@ -213,7 +213,9 @@ class _Loader:
         state, redrawn = with_new_constants(state_of(model), trial)
         tensors = {n: t for n, t in (state | inputs).items() if isinstance(t, Tensor)}
         floating = [name for name, tensor in tensors.items() if tensor.is_floating_point()]
-        for name in (name for name in spec.properties.differentiable if name not in floating):
+        for name in sorted(
+            {*spec.properties.differentiable} - {*floating, *trial.variation.omitted}
+        ):
             raise InputError(f"differentiable: {unknown('floating-point tensor', name, floating)}")
         for key in ("in_place", "may_overwrite"):
             for name in set(getattr(spec, key)) - tensors.keys():

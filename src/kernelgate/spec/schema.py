@@ -122,7 +122,7 @@ class DomainSection(Section):
     empty_batch: bool | None = None
     """No rows, or an empty sequence. Like the next keys: true fails a kernel, false skips it."""
     other_arguments: bool | None = None
-    """A flag or a floating-point number that no case varies has another value."""
+    """A flag or a number that no case varies has another value, or an optional tensor is None."""
     unset_outputs: bool | None = None
     """An `in_place` input holds NaN before the call, where the reference only writes it."""
     gradient_views: bool | None = None

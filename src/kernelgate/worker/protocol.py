@@ -38,7 +38,7 @@ class Conditions:
 
     guarded: bool = True  # the candidate's allocations are poisoned and get bands
     growing: bool = False  # the candidate resizes its allocations, so they cannot have bands
-    quiet_bands: bool = False  # the inputs' bands hold zeros, not huge values
+    bands: Literal["large", "nan", "zero"] = "large"  # what the inputs' bands hold
     held: bool = False  # the GPU waits until the call and a copy of its results are queued
     view: View | None = None
     viewed: tuple[str, ...] = ()  # the inputs that are passed as that kind of view

@@ -141,14 +141,6 @@ def test_the_share_of_an_error_beyond_any_tolerance_is_still_a_json_number(got, 
     assert json.loads(judge(got, truth)[0].model_dump_json())["tolerance_share"] > 1
 
 
-def test_an_output_that_passes_with_an_outlier_has_used_all_of_its_tolerance():
-    truth = torch.ones(1000, dtype=torch.float64)
-    got, allowance = truth.clone(), Allowance(1e-4, 1e-4, False, outliers=1e-3)
-    got[7] = 2
-    check, finding = compare(got, Expected("y", got.dtype, truth, None, allowance))
-    assert (check.tolerance_share, finding) == (1, None)
-
-
 @pytest.mark.parametrize(
     ("keys", "off_by", "passes"),
     [

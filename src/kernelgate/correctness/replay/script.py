@@ -22,6 +22,7 @@ from kernelgate.problem.symbol import Candidate, InMemory
 from kernelgate.problem.tensors import map_tensors, tensors_in
 from kernelgate.problem.tracebacks import describe
 from kernelgate.record import Finding, Verdict, warn
+from kernelgate.worker.child.guarded_buffer import INPUT_BAND_FILLS
 from kernelgate.worker.child.modes import values_for_capture
 
 _TEMPLATES = jinja2.Environment(
@@ -105,6 +106,7 @@ class _Script:
         text = _TEMPLATES.get_template("script.py.template").render(
             mode=snapshot.conditions.mode,
             guarded=snapshot.conditions.guarded,
+            band_fill=INPUT_BAND_FILLS[snapshot.conditions.bands],
             data_file=data_file,
             data=data,
             draw=draw,

@@ -9,9 +9,9 @@ from kernelgate.problem.strides import span
 
 _BAND_BYTES = 4096
 
-# These bytes are a huge finite number in every floating-point type, so reading them spoils a
-# result. NaN would not always do that: a maximum can ignore it.
-INPUT_BAND_FILL = 0x7B
+# The bytes around an input, which spoil a result that reads them. Each kind hides from some kernel:
+# a maximum can ignore NaN, and a product with zero ignores a large number.
+INPUT_BAND_FILLS = {"large": 0x7B, "nan": 0xFF, "zero": 0}
 
 
 class GuardedBuffer:
@@ -43,6 +43,12 @@ class GuardedBuffer:
         # With a storage of its own, PyTorch treats it as a new tensor and not as a view.
         storage = self._raw.untyped_storage()[_BAND_BYTES : _BAND_BYTES + inner]
         self.tensor: Tensor = like.new_empty(0).set_(storage, offset, like.shape, strides)
+
+    def refill(self, fill: int) -> None:
+        """Gives the bands another byte. That overwrites the tensor too."""
+        if fill != self.fill:
+            self.fill = fill
+            self._raw.fill_(fill)
 
     def bands(self) -> tuple[Tensor, Tensor]:
         return self._raw[:_BAND_BYTES], self._raw[-_BAND_BYTES:]

@@ -11,7 +11,7 @@ from torch import Tensor
 from kernelgate.problem.domain import View
 from kernelgate.problem.strides import copy_into, has_strides, memory_order, offset_of
 from kernelgate.problem.tensors import map_tensors
-from kernelgate.worker.child.guarded_buffer import INPUT_BAND_FILL, GuardedBuffer
+from kernelgate.worker.child.guarded_buffer import INPUT_BAND_FILLS, GuardedBuffer
 from kernelgate.worker.protocol import Conditions
 
 # The gap of a padded view, in elements. It keeps each row as aligned as it was.
@@ -33,7 +33,7 @@ class Placement:
 
     def place(self, inputs: Mapping[str, Any], conditions: Conditions) -> dict[str, Any]:
         used, self._buffers = self._buffers, {}
-        fill, places = 0 if conditions.quiet_bands else INPUT_BAND_FILL, count()
+        fill, places = INPUT_BAND_FILLS[conditions.bands], count()
         slack = conditions.slack_bytes
 
         def put(name: str, tensor: Tensor) -> Tensor:
@@ -41,10 +41,11 @@ class Placement:
                 return tensor
             view = conditions.view if name in conditions.viewed else None
             strides, offset = _layout(tensor, view)
-            key = (next(places), tensor.shape, tensor.dtype, strides, offset, fill, slack)
+            key = (next(places), tensor.shape, tensor.dtype, strides, offset, slack)
             buffer, watched = used.pop(key, None), not view or view.startswith("padded")
             if buffer is None or buffer.tensor.stride() != strides:
                 buffer = GuardedBuffer(name, tensor, strides, fill, offset, watched, slack)
+            buffer.refill(fill)
             self._buffers[key] = buffer
             return copy_into(buffer.tensor, tensor)
 

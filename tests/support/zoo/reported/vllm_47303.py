@@ -3,6 +3,8 @@
 https://github.com/vllm-project/vllm/issues/47303
 """
 
+import ctypes
+
 import torch
 import torch.nn.functional as F
 
@@ -20,9 +22,11 @@ def reference(x, codes, scales):
 
 
 def load_unmasked(scales, columns):
-    """Reads on past each row. Memory beyond the whole allocation is taken to hold zeros."""
-    memory = F.pad(scales.as_strided((scales.untyped_storage().nbytes(),), (1,), 0), (0, columns))
-    return memory.as_strided((len(scales), columns), scales.stride(), scales.storage_offset())
+    """Reads on past each row, and so past the end of the tensor."""
+    size = scales.numel() + columns - scales.shape[1]
+    memory = bytearray(ctypes.string_at(scales.data_ptr(), size))
+    shape = len(scales), columns
+    return torch.frombuffer(memory, dtype=torch.uint8).as_strided(shape, scales.stride())
 
 
 def kernel(x, codes, scales, fixed):
