@@ -167,7 +167,7 @@ def test_draws_stay_within_what_the_spec_promises(tmp_path):
     assert {one.sizes["batch"] for one in draws} == set(range(3, 21))
     assert {one.sizes["dim"] for one in draws} == set(range(4, 29, 4))
     names = {name for one in draws for name in one.probes}
-    assert {"nan", "later_calls", "strided_gradients"} <= names
+    assert {"nan", "nan_bands", "later_calls", "strided_gradients"} <= names
     assert not names & {"outliers", "zero_rows", "strided", "second_backward", "empty_batch"}
     with_nan = (space.probe_for(one) for one in draws if "nan" in one.probes)
     assert len({one.trial.variation.values["x"].pattern.seed for one in with_nan}) > 10

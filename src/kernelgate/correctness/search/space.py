@@ -22,6 +22,7 @@ from kernelgate.problem.definition import Case, Trial, derive_seed
 from kernelgate.problem.domain import Change, FreeSize, Variation
 from kernelgate.problem.tensors import digests
 from kernelgate.spec.document import Place
+from kernelgate.worker.protocol import Conditions
 
 # A trial's name decides its values. With one name for all draws, dropping a probe keeps them.
 _NAME = "search"
@@ -46,7 +47,10 @@ class Space:
         first = context.problem.draw(Trial(case.name, 0, 0), context.device)
         self.domain, self._own_sizes = context.problem.domain(first), first.sizes
         listed = probes_of(first.trial, first.sizes, self.domain)
+        listed = [one for one in listed if one.code != "edge_size"]  # a draw has its own sizes
         listed += special_probes(context.problem, first, self.domain)
+        bands = replace(first.trial, variation=Variation("nan_bands"))
+        listed.append(Probe(bands, Conditions(bands="nan"), what="NaN lay around the inputs"))
         self._has_weights = context.problem.is_problem_file and bool(first.state)
         self._probes = [one for probe in listed for one in probe.with_milder() if one.promised]
         # A guessed size is no promise, so a kernel may not fail on it.
