@@ -9,7 +9,13 @@ inputs:
   counts: {shape: [batch, vocab], randint: {low: 0, high: 10}}
 outputs: [log_likelihood]
 jitter: {batch: 0.25, vocab: 0.25}
-domain: {views: true}
+domain:
+  views: true
+  zero_rows: [counts]
+  empty_batch: true
+  kept_gradients: true
+  second_backward: true
+  some_gradients: true
 tolerance: {atol: 5e-5, rtol: 5e-5, gradients: {atol: 1e-4, rtol: 1e-4}}
 properties:
   deterministic: true

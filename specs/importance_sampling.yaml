@@ -13,7 +13,12 @@ inputs:
   samples: {shape: [samples, dim], python: from_proposal}
 outputs: [mean, ess]
 jitter: {samples: 0.25, dim: 0.25}
-domain: {views: true}
+domain:
+  views: true
+  zero_rows: [samples]
+  outliers: [samples]
+  ties: [samples]
+  nan: [samples]
 # A log-weight is a sum in the hundreds, so float32 leaves each weight about 1e-4 of error.
 tolerance: {atol: 1e-3, rtol: 1e-4, outputs: {ess: {atol: 0, rtol: 5e-4}}}
 properties: {deterministic: true}

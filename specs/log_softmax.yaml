@@ -5,7 +5,18 @@ candidate: ../kernels/log_softmax/model.py
 inputs:
   x: {shape: [batch, width], normal: {std: 3}}
 jitter: {batch: 0.25, width: 0.25}
-domain: {views: true}
+domain:
+  views: true
+  zero_rows: true
+  outliers: true
+  large_offset: true
+  large_values: true
+  ties: true
+  minus_inf: true
+  nan: true
+  empty_batch: true
+  kept_gradients: true
+  second_backward: true
 tolerance:
   atol: 2e-6
   rtol: 2e-6

@@ -7,7 +7,18 @@ inputs:
   b: {shape: [k, n], python: weights, transposed: true}
   bias: {shape: [n], normal: {}}
 jitter: {m: 0.25, n: 0.25, k: 0.25}
-domain: {views: true}
+domain:
+  views: true
+  zero_rows: true
+  outliers: true
+  large_offset: true
+  large_values: true
+  ties: true
+  nan: true
+  empty_batch: true
+  kept_gradients: true
+  second_backward: true
+  some_gradients: true
 tolerance:
   atol: 5e-5
   rtol: 1e-5

@@ -7,7 +7,19 @@ inputs:
   # Not centred, so that a value left out or a wrong divisor shows.
   x: {shape: [batch, length], normal: {mean: 1}}
 jitter: {batch: 0.25, length: 0.25}
-domain: {views: true, scales: {x: [-1, 0.01, 100]}}
+domain:
+  scales: {x: [-1, 0.01, 100]}
+  views: true
+  zero_rows: true
+  outliers: true
+  large_offset: true
+  large_values: true
+  ties: true
+  minus_inf: true
+  nan: true
+  empty_batch: true
+  kept_gradients: true
+  second_backward: true
 tolerance:
   atol: 5e-7
   rtol: 1e-6

@@ -11,7 +11,9 @@ inputs:
   log_var: {shape: [batch, components, dim], normal: {std: 0.5}}
 outputs: [z, log_q]
 jitter: {batch: 0.25, dim: 0.25}
-domain: {views: true}
+domain:
+  views: true
+  empty_batch: true
 tolerance: {atol: 1e-4, rtol: 1e-5, gradients: {atol: 1e-4, rtol: 1e-4}}
 properties:
   stochastic: {replay: replay, uniforms: uniforms}

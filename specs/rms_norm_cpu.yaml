@@ -9,7 +9,15 @@ state:
 inputs:
   x: {shape: [batch, dim], normal: {mean: 0, std: 1}}
 jitter: {batch: 0.25, dim: 0.25}
-domain: {views: true}
+domain:
+  views: true
+  zero_rows: true
+  outliers: true
+  large_offset: true
+  large_values: true
+  ties: true
+  nan: true
+  empty_batch: true
 tolerance: {atol: 1e-5, rtol: 1e-5}
 properties: {deterministic: true, batch_invariant: batch}
 cases:

@@ -110,9 +110,10 @@ def test_the_truth_is_in_float64():
 
 def test_large_values_are_required_of_an_input_with_both_signs_and_else_only_tried():
     assert "[input_scale]" in failure(without_maximum, reference, normal(9, 30))
-    check(without_maximum, reference, normal(9, 30), scales={"x": []})
+    off = dict.fromkeys(["outliers", "large_offset", "large_values"], False)
+    check(without_maximum, reference, normal(9, 30), scales={"x": []}, **off)
     with pytest.warns(KernelWarning, match="input_scale") as caught:
-        check(without_maximum, reference, normal(9, 30).abs())
+        check(without_maximum, reference, normal(9, 30).abs(), **off)
     assert caught[0].filename == __file__
 
 

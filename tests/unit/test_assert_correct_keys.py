@@ -30,7 +30,7 @@ def scores(m, n):
 
 
 def noisy(x):
-    return x * 2 * (1 + 0.003 * (x * 1e4).sin())
+    return x * 2 * (1 + 0.003 * (x * 1e4).sin().nan_to_num())
 
 
 @pytest.mark.parametrize(

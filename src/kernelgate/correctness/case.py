@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import get_args
 
 from kernelgate.correctness.explain import explain, report, warning
 from kernelgate.correctness.precautions import Precautions
@@ -14,7 +15,7 @@ from kernelgate.correctness.special_probes import special_probes
 from kernelgate.errors import InputError, MachineError, unknown
 from kernelgate.machine import empty_cache
 from kernelgate.problem.definition import Case, Trial, derive_seed
-from kernelgate.problem.domain import Domain
+from kernelgate.problem.domain import BackwardKind, Domain
 from kernelgate.problem.tracebacks import describe
 from kernelgate.record import CaseCheck, Finding, ProbeCheck, Status, TrialCheck, Verdict
 from kernelgate.torch_errors import is_out_of_memory
@@ -34,10 +35,28 @@ def check_case(context: CheckContext, case: Case) -> CaseCheck:
         progress = _CaseProgress(runner)
         failed = progress.first_failure([*plain_trials(case, context.seed), *probes])
         verdict = failed.verdict if failed else Verdict()
+        for kind, promised in domain.kinds.items() if not (failed or case.raises) else ():
+            needed = (kind in get_args(BackwardKind)) + (kind == "some_gradients")
+            if promised and len(case.differentiable) >= needed:
+                context.promises.setdefault(kind, False)
         if failed and verdict.status.against_kernel:
             known = _is_repeat(context, case, failed)
             verdict = report(context, failed) if known else explain(runner, failed, domain)
     return progress.check(case, verdict)
+
+
+def untried_promises(context: CheckContext) -> Iterator[Finding]:
+    """Yields a warning for each kind that `domain` promises, and that no case could try."""
+    problem = context.problem
+    for kind in (kind for kind, tried in context.promises.items() if not tried):
+        cause = "it applies to no input, or the reference has no answer there"
+        yield Finding(
+            code="unused_setting",
+            message=f"domain.{kind}: no case that ran could try it: {cause}",
+            severity="warning",
+            file=None if problem.in_memory else str(problem.path),
+            line=problem.lines.get("domain"),
+        )
 
 
 def _is_repeat(context: CheckContext, case: Case, failed: Attempt) -> bool:

@@ -15,6 +15,7 @@ from kernelgate.environment import Device
 from kernelgate.errors import InputError, MachineError
 from kernelgate.machine import is_context_lost, require_room, trim_cache
 from kernelgate.problem.definition import Problem
+from kernelgate.problem.domain import Kind
 from kernelgate.problem.model_runner import CallResult
 from kernelgate.problem.special_values import OF_INDICES
 from kernelgate.problem.tensors import digests
@@ -48,6 +49,8 @@ class CheckContext:
     # Why an unpromised probe is not tried in later cases, by its code or its name. Each failure
     # takes a new worker, and one warning says enough.
     settled: dict[str | None, str] = field(default_factory=dict)
+    # The kinds that `domain` promises, each with whether a probe has tried it.
+    promises: dict[Kind, bool] = field(default_factory=dict)
 
     @property
     def problem(self) -> Problem:
@@ -121,6 +124,8 @@ class Runner:
                 raise
             # A reference or a judge need not be written for these inputs.
             return str(error).splitlines()[0][:300]
+        if probe.kind and probe.promised:
+            self.context.promises[probe.kind] = True
         raised_at_once = attempt.code == "exception" and not attempt.record.outputs
         if raised_at_once and probe.may_refuse and not probe.promised:
             cause = attempt.verdict.findings[0].message.splitlines()[0][:300]

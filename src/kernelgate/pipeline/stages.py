@@ -16,6 +16,7 @@ from kernelgate.correctness.case import (
     replay_trial,
     scratch_folder,
     small_trials,
+    untried_promises,
 )
 from kernelgate.correctness.runner import CheckContext
 from kernelgate.correctness.sanitizer import TOOLS, sanitize
@@ -195,6 +196,7 @@ class Pipeline:
         outputs = [output for trial in trials for output in trial.outputs]
         known = bool(trials if self.problem.judge else outputs) and not self.settings.dtype
         unused = self.problem.unused_settings(outputs) if known else []
+        unused += untried_promises(self._context)
         parts.append(Verdict(status=Status.NOT_RUN, findings=(*unused, *self.pool.warnings)))
         return Result(
             **dict(overall(parts)),

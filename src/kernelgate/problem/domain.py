@@ -37,15 +37,13 @@ InputKind = Literal[
     "repeated_indices",
     "sentinels",
 ]
+BackwardKind = Literal["gradient_views", "kept_gradients", "second_backward", "some_gradients"]
 Kind = Literal[
     InputKind,
+    BackwardKind,
     "empty_batch",
     "other_arguments",
     "unset_outputs",
-    "gradient_views",
-    "kept_gradients",
-    "second_backward",
-    "some_gradients",
     "later_calls",
     "updated_state",
 ]

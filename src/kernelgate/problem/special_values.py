@@ -155,7 +155,9 @@ def _repeated_indices(rows: Tensor, pattern: Pattern) -> Tensor:
     """Uses only two of the values and the `numbers`, which are the ends of their range."""
     flat, source = rows.view(-1), torch.Generator().manual_seed(pattern.seed)
     few = torch.cat([flat[:2], flat.new_tensor(pattern.numbers)])
-    return few[torch.randint(len(few), flat.shape, generator=source, device="cpu")]
+    chosen = torch.randint(len(few), flat.shape, generator=source, device="cpu")
+    chosen[-1] = chosen[0]
+    return few[chosen]
 
 
 def _sentinels(rows: Tensor, pattern: Pattern) -> Tensor:

@@ -7,7 +7,15 @@ device: cpu
 inputs:
   x: {shape: [rows, cols], dtype: float32, normal: {mean: 0, std: 1}}
 jitter: {rows: 0.25, cols: 0.25}
-domain: {views: true}
+domain:
+  views: true
+  zero_rows: true
+  outliers: true
+  large_offset: true
+  large_values: true
+  ties: true
+  nan: true
+  empty_batch: true
 tolerance: {atol: 1e-6, rtol: 1e-5}
 baselines: [eager]
 min_speedup: 0.25

@@ -17,6 +17,7 @@ __global__ void softsign_kernel(const float* x, float* y, int64_t count) {
 
 // Returns the error's text, or null.
 const char* launch_softsign(const float* x, float* y, int64_t count, void* stream) {
+  if (count == 0) return nullptr;  // a launch of no blocks is an error
   const auto blocks = static_cast<unsigned>((count + kThreads - 1) / kThreads);
   softsign_kernel<<<blocks, kThreads, 0, static_cast<cudaStream_t>(stream)>>>(x, y, count);
   const cudaError_t status = cudaGetLastError();

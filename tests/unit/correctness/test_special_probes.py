@@ -1,0 +1,257 @@
+"""Each kind of probe finds its fault, spares the right twin, and obeys its key of `domain`."""
+
+import math
+from functools import partial
+from typing import get_args
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+import kernelgate
+from kernelgate import Status
+from kernelgate.problem.domain import Kind
+
+X = {"shape": ["m", "n"], "normal": {}}
+LABELS = {"shape": ["m"], "dtype": "int64", "randint": {"high": "n"}}
+
+
+def check(reference, candidate, inputs=None, **options):
+    options = {"sizes": {"m": 12, "n": 32}, "trials": 2, "seed": 1, "device": "cpu"} | options
+    return kernelgate.check(reference, candidate, inputs=inputs or {"x": X}, **options)
+
+
+def all_off(but):
+    return {kind: False for kind in get_args(Kind) if kind != but} | {"views": False}
+
+
+def codes(record):
+    return {finding.code for finding in record.findings}
+
+
+def normalise(x, least=1e-30):
+    return x / x.abs().amax(-1, keepdim=True).clamp(min=least)
+
+
+def softmax_of_sampled_maximum(x):
+    top = x[:, : -(-x.shape[1] // 2)].amax(-1, keepdim=True)
+    weights = (x - top.maximum(x.amax(-1, keepdim=True).clamp(max=1000))).exp()
+    return weights / weights.sum(-1, keepdim=True)
+
+
+def logsumexp_by_tiles(x):
+    parts = []
+    for tile in x.split(8, -1):
+        top = tile.amax(-1, keepdim=True)
+        parts.append(top + (tile - top).exp().sum(-1, keepdim=True).log())
+    return torch.cat(parts, -1).logsumexp(-1)
+
+
+def masked_mean(x, keep, least=1):
+    return x.where(keep, 0).sum(-1) / keep.sum(-1).clamp(min=least)
+
+
+def sums(x, starts, reduce=lambda part: part.sum(0)):
+    return torch.stack([reduce(part) for part in x.split(starts.diff().tolist())])
+
+
+def gather(x, labels):
+    return x.gather(1, labels.clamp(min=0)[:, None])[:, 0].where(labels >= 0, 0)
+
+
+def add_rows(x, labels, accumulate=True):
+    return x.new_zeros(x.shape[1]).index_put_((labels,), x[:, 0], accumulate)
+
+
+def affine(x, bias, factor, negate):
+    return (-x if negate else x) * factor + (0 if bias is None else bias)
+
+
+def scale_into(out, x, beta=None):
+    out.copy_(x * 2 if beta is None else x * 2 + beta * out)
+
+
+def product(fault=None):
+    """Returns x * y, with a backward pass that has the fault."""
+    kept = {}
+
+    class Product(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x, y):
+            ctx.saved = kept["latest"] = x.detach().clone(), y.detach().clone()
+            return x * y
+
+        @staticmethod
+        def backward(ctx, grad):
+            x, y = kept["latest"] if fault == "shares what it saves" else ctx.saved
+            if fault == "ignores strides":
+                grad = grad.as_strided(grad.shape, (grad.shape[1], 1))
+            if fault == "needs both" and not ctx.needs_input_grad[0]:
+                return None, None
+            if fault == "drops small gradients":
+                x = x.where(x.abs() < 50, 0)
+            of_y = x.mul_(grad) if fault == "spoils what it saved" else x * grad
+            in_place = fault == "writes into the gradient" and grad.is_contiguous()
+            return grad.mul_(y) if in_place else grad * y, of_y
+
+    return lambda x, y: Product.apply(x, y)
+
+
+def into_one_buffer():
+    buffers = {}
+    return lambda x: torch.mul(x, 2, out=buffers.setdefault(x.shape, torch.empty(x.shape)))
+
+
+PRODUCT = {"inputs": {"x": X, "y": X}, "differentiable": ["x", "y"]}
+AFFINE = {"inputs": {"x": X, "bias": {"shape": ["n"], "normal": {}}, "factor": 0.5, "negate": True}}
+MASKED = {"x": X, "keep": {"shape": ["m", "n"], "dtype": "bool", "randint": {"high": 2}}}
+SEQUENCES = {"x": X, "starts": {"shape": [6], "offsets": {"total": "m"}}}
+ROWS = {"jitter": {"m": 0.25}}
+
+# The kind, the reference (which is also the right twin), the wrong twin, and the options.
+WARNED = [
+    ("zero_rows", normalise, partial(normalise, least=0), {}),
+    ("zero_rows", masked_mean, partial(masked_mean, least=0), {"inputs": MASKED, "jitter": 0}),
+    ("outliers", lambda x: x.softmax(-1), softmax_of_sampled_maximum, {}),
+    (
+        "large_offset",
+        lambda x: x.var(-1, correction=0),
+        lambda x: (x * x).mean(-1) - x.mean(-1) ** 2,
+        ROWS,
+    ),
+    ("large_values", lambda x: x * 2, lambda x: x.clamp(-1e5, 1e5) * 2, {}),
+    ("ties", lambda x: x.amax(-1), lambda x: x.where(x == x.amax(-1, True), 0).sum(-1), {}),
+    ("minus_inf", lambda x: x.logsumexp(-1), logsumexp_by_tiles, {}),
+    ("nan", lambda x: x.relu(), lambda x: x.where(x > 0, 0), {}),
+    ("other_arguments", affine, lambda x, bias, factor, negate: affine(x, bias, factor, 1), AFFINE),
+    (
+        "other_arguments",
+        affine,
+        lambda x, bias, factor, negate: affine(x, bias, 0.5, negate),
+        AFFINE,
+    ),
+    (
+        "other_arguments",
+        affine,
+        lambda x, bias, factor, negate: affine(x, 1 if bias is None else bias, factor, negate),
+        AFFINE,
+    ),
+    (
+        "unset_outputs",
+        scale_into,
+        partial(scale_into, beta=0),
+        {"inputs": {"out": {"shape": ["m", "n"], "constant": 0}, "x": X}, "in_place": ["out"]},
+    ),
+    ("kept_gradients", product(), product("writes into the gradient"), PRODUCT),
+    ("second_backward", product(), product("spoils what it saved"), PRODUCT),
+    ("some_gradients", product(), product("needs both"), PRODUCT),
+]
+# These might end the caller's process, so only a worker tries them without a promise.
+RISKY = [
+    ("empty_batch", lambda x: x * 2, lambda x: (x.view(len(x), -1) * 2).view(x.shape), {}),
+    (
+        "empty_batch",
+        sums,
+        partial(sums, reduce=lambda part: part.mean(0) * len(part)),
+        {"inputs": SEQUENCES},
+    ),
+    (
+        "sentinels",
+        gather,
+        lambda x, labels: x[torch.arange(len(x)), labels],
+        {"inputs": {"x": X, "labels": LABELS}},
+    ),
+]
+FAILED = [
+    ("gradient_views", product(), product("ignores strides"), PRODUCT),
+    ("later_calls", product(), product("shares what it saves"), PRODUCT),
+    ("later_calls", lambda x: x * 2, into_one_buffer(), {}),
+]
+
+
+@pytest.mark.parametrize(("kind", "reference", "wrong", "options"), WARNED)
+def test_a_kind_that_is_not_promised_gives_a_warning(kind, reference, wrong, options):
+    warned = check(reference, wrong, **options, **all_off(but=kind))
+    assert (warned.status, codes(warned)) == (Status.PASSED, {kind})
+
+
+@pytest.mark.parametrize(("kind", "reference", "wrong", "options"), WARNED + RISKY)
+def test_a_promised_kind_fails_only_the_wrong_twin(kind, reference, wrong, options):
+    options = options | all_off(but=kind) | {kind: True}
+    failed = check(reference, wrong, **options)
+    assert failed.status.against_kernel
+    assert kind in codes(failed)
+    assert not check(reference, reference, **options).findings
+
+
+@pytest.mark.parametrize(("kind", "reference", "wrong", "options"), FAILED)
+def test_what_any_caller_may_do_needs_no_promise(kind, reference, wrong, options):
+    failed = check(reference, wrong, **options)
+    assert (failed.status, kind in codes(failed)) == (Status.INCORRECT, True)
+    assert check(reference, wrong, **options, **{kind: False}).status is Status.PASSED
+
+
+def test_indices_must_be_allowed_to_repeat_unless_they_are_drawn_distinct():
+    wrong, sizes = partial(add_rows, accumulate=False), {"m": 3, "n": 5000}
+    record = check(add_rows, wrong, {"x": X, "labels": LABELS}, sizes=sizes, jitter=0)
+    assert (record.status, "repeated_indices" in codes(record)) == (Status.INCORRECT, True)
+    distinct = LABELS | {"randint": {"high": "n", "distinct": True}}
+    assert not check(add_rows, wrong, {"x": X, "labels": distinct}, sizes=sizes, jitter=0).findings
+
+
+def test_the_probes_of_scales_check_gradients_too():
+    record = check(product(), product("drops small gradients"), **PRODUCT)
+    assert (record.status, "input_scale" in codes(record)) == (Status.INCORRECT, True)
+
+
+def test_a_kernel_may_refuse_a_flag_that_is_not_promised():
+    def refuses(x, bias, factor, negate):
+        assert negate
+        return affine(x, bias, factor, negate)
+
+    record = check(affine, refuses, **AFFINE)
+    assert not record.findings
+    (probe,) = (p for p in record.results[0].cases[0].probes if p.name == "other_negate")
+    assert (probe.status, "the candidate refuses it" in probe.reason) == (Status.NOT_RUN, True)
+    assert check(affine, refuses, **AFFINE, other_arguments=True).status is Status.CRASHED
+
+
+def test_a_transposed_input_gives_a_warning_if_the_result_is_wrong_and_none_if_it_is_refused():
+    def ignores_strides(x):
+        return x.as_strided(x.shape, (x.shape[1], 1)) * 2
+
+    record = check(lambda x: x * 2, ignores_strides)
+    assert (record.status, codes(record)) == (Status.PASSED, {"strided_input"})
+    assert not check(lambda x: x * 2, ignores_strides, views=False).findings
+    assert not check(lambda x: x * 2, lambda x: (x.view(-1) * 2).view(x.shape)).findings
+
+
+def test_a_kind_warns_once_however_many_cases_show_it():
+    record = check(normalise, partial(normalise, least=0), matrix={"m": [8, 9]}, sizes={"n": 8})
+    assert [finding.code for finding in record.findings] == ["zero_rows"]
+
+
+def test_a_promise_that_no_case_can_try_is_reported():
+    (finding,) = check(lambda x: x * 2, lambda x: x + x, sentinels=True).findings
+    assert finding.code == "unused_setting"
+    assert finding.message.startswith("domain.sentinels: no case that ran could try it")
+
+
+def test_running_statistics_are_compared_with_the_references():
+    class Frozen(torch.nn.BatchNorm1d):
+        def forward(self, x):
+            return F.batch_norm(x, None, None, self.weight, self.bias, training=True)
+
+    options = {"inputs": (torch.linspace(-1, 2, 64).view(16, 4).sin(),), "seed": 1, "device": "cpu"}
+    record = kernelgate.check(torch.nn.BatchNorm1d(4), Frozen(4), **options)
+    assert (record.status, codes(record)) == (Status.PASSED, {"updated_state"})
+    assert not kernelgate.check(
+        torch.nn.BatchNorm1d(4), torch.nn.BatchNorm1d(4), **options
+    ).findings
+
+
+def test_no_value_is_required_where_the_reference_has_none():
+    def zero_for_a_masked_row(x):
+        return x.softmax(-1).masked_fill((x == -math.inf).all(-1, keepdim=True), 0)
+
+    assert not check(lambda x: x.softmax(-1), zero_for_a_masked_row, minus_inf=True).findings
