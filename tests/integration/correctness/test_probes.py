@@ -73,3 +73,12 @@ def test_the_sanitizer_gets_size_one_of_a_lone_jittered_size(tmp_path):
     ) as pool:
         trials = small_trials(CheckContext(pool, str), problem.cases["small"])
     assert {trial.variation.sizes["batch"] for trial, _ in trials} == {16, 1, 15, 17}
+
+
+def test_a_candidate_that_looks_at_a_few_signs_and_skips_the_work_fails(tmp_path):
+    problem, candidate = problem_with(tmp_path, "torch.rand(500, 3)"), tmp_path / "candidate.py"
+    problem.write_text(problem.read_text().replace("x * self.weight", "x.relu() * self.weight"))
+    candidate.write_text(model("return (x if x[:20].min() >= 0 else x.relu()) * self.weight"))
+    result = check(problem, candidate)
+    assert codes(result) == ["wrong_value", "input_sign"]
+    assert result.findings[0].message.startswith("trial one_sign")
