@@ -10,7 +10,9 @@ inputs:
   activation: {literal: swish}
   eps: 1e-6
 jitter: {tokens: 0.25}
-domain: {views: {x: padded_outer, g: padded_outer}}
+domain:
+  views: {x: padded_outer, g: padded_outer}
+  empty_batch: false  # its backward pass raises ZeroDivisionError
 properties: {differentiable: [x, g, weight], deterministic: true}
 tolerance:
   relative_rms: 1e-3  # the bound of the library's tests

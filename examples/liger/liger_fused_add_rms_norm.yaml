@@ -11,7 +11,9 @@ outputs: [normed, total]
 properties: {differentiable: [x, residual, weight]}
 jitter: {tokens: 0.25}
 trials: 2
-domain: {views: {x: [strided, transposed], residual: [strided, transposed]}}
+domain:
+  views: {x: [strided, transposed], residual: [strided, transposed]}
+  kept_gradients: false  # the backward pass works in the output gradient, by design
 tolerance: {allow_reference_error: true}  # the sum is rounded before it is normalised
 work: {bytes: (4 * tokens + 1) * hidden * itemsize, operations: 5 * tokens * hidden}
 baselines: [eager]

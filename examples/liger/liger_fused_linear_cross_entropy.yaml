@@ -9,11 +9,13 @@ inputs:
   ignore_index: -100
   target: {shape: [tokens], python: targets}
   bias: {shape: [vocab], normal: {}}
-# No case leaves out `input`: see ../findings/liger_frozen_input.py.
 properties: {differentiable: [input, weight, bias]}
 jitter: {tokens: 0.25}
 trials: 2
-domain: {views: {input: [strided, transposed], weight: [transposed]}}
+domain:
+  views: {input: [strided, transposed], weight: [transposed]}
+  second_backward: false  # see ../findings/liger_second_backward.py
+  some_gradients: false  # see ../findings/liger_frozen_input.py
 tolerance:
   # In 16 bits, the weight's gradient is rounded again after each of up to 32 chunks of tokens.
   gradients: {relative_rms: 1e-5, dtypes: {bf16: {relative_rms: 0.02}}}

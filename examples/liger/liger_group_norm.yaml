@@ -10,7 +10,10 @@ inputs:
 properties: {differentiable: [x, weight, bias]}
 jitter: {batch: 0.25}
 trials: 2
-domain: {views: {x: [strided, transposed]}}
+domain:
+  views: {x: [strided, transposed]}
+  large_offset: false  # see ../findings/liger_group_norm_large_mean.py
+  empty_batch: false  # it raises
 work: {bytes: 2 * batch * channels * length * itemsize, operations: 7 * batch * channels * length}
 baselines: [eager]
 cases:

@@ -9,7 +9,9 @@ inputs:
 properties: {differentiable: [x, weight]}
 jitter: {tokens: 0.25}
 trials: 2
-domain: {views: {x: [strided, transposed]}}
+domain:
+  views: {x: [strided, transposed]}
+  kept_gradients: false  # the backward pass works in the output gradient, by design
 tolerance: {allow_reference_error: true}  # the weight's gradient sums rounded 16-bit products
 work: {bytes: (2 * tokens + 1) * hidden * itemsize, operations: 4 * tokens * hidden}
 baselines: [eager]

@@ -12,7 +12,9 @@ may_overwrite: [q, k]  # in this layout, they are rotated in place and returned
 properties: {differentiable: [q, k]}
 jitter: {tokens: 0.25}  # each value of another size is compiled anew
 trials: 2
-domain: {views: {q: [transposed], k: [transposed]}}
+domain:
+  views: {q: [transposed], k: [transposed]}
+  kept_gradients: false  # the backward pass works in the output gradient, by design
 tolerance: {allow_reference_error: true}  # two rounded 16-bit products may cancel
 work:
   bytes: 2 * batch * (heads + kv_heads) * tokens * rotated * itemsize

@@ -10,7 +10,9 @@ inputs:
 properties: {differentiable: [x]}
 jitter: {batch: 0.25}
 trials: 2
-domain: {views: {x: [strided, transposed]}}
+domain:
+  views: {x: [strided, transposed]}
+  nan: false  # the rest of a row with a NaN stays finite
 work: {bytes: 2 * batch * rows * width * itemsize}
 baselines: [eager]
 cases:

@@ -14,6 +14,8 @@ inputs:
 may_overwrite: [x]
 jitter: {length: 0.25}
 domain:
+  kept_gradients: false  # the backward pass works in the output gradient, by design
+  gradient_views: false  # so that gradient must not be expanded
   views: {x: padded_rows}
 properties: {differentiable: [x]}
 tolerance: {atol: 1e-2, rtol: 1e-3}

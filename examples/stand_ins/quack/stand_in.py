@@ -38,7 +38,7 @@ class _CrossEntropy(torch.autograd.Function):
         lse = x.float().logsumexp(-1)
         ctx.save_for_backward(x, target, scale, lse)
         ctx.in_place = in_place
-        return (lse - x.gather(1, target[:, None])[:, 0]) * scale
+        return ((lse - x.gather(1, target[:, None])[:, 0]) * scale).where(scale != 0, 0)
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, None, None, None]:

@@ -16,6 +16,7 @@ inputs:
   expert_map: null
 jitter: {tokens: 0.25}
 domain:
+  sentinels: false  # only `expert_map` marks an expert as absent
   views: {w1: padded_rows, w2: padded_rows}
   scales: {hidden_states: [16], w1: [], w2: []}
 tolerance: {atol: 2e-2, rtol: 0}

@@ -6,7 +6,6 @@ excused just because there are few of them. None of this runs for a result that 
 """
 
 import logging
-import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
@@ -170,15 +169,14 @@ class Alternatives:
     def _allow_unaffected_by_nan(self) -> None:
         """A result may be finite where the reference only multiplies a NaN by zero.
 
-        At a NaN, a gradient may be that of either branch.
+        Where the reference has only compared a NaN, it may count as small or as large.
         """
-        ends = (partial(_with_nan_as, value) for value in (1e3, -1e3))
+        ends = (partial(_with_nan_as, end) for end in (Tensor.max, Tensor.min))
         first, second = (self._oracle.pair(self._reference, self._run(inputs=end)) for end in ends)
         for index, (got, own) in enumerate(self._pairs()):
             others = [replace(one[index], reference=None) for one in (first, second)]
             high, low = (~wrong_elements(got, other) for other in others)
-            is_gradient = index >= len(self._reference.outputs)
-            right = high | low if is_gradient else high & low & _is_nan(own.truth)
+            right = (high & low).where(_is_nan(own.truth), high | low)
             self.tensors[index] = _truth_where(right, got, own)
 
     def _allow_between(
@@ -315,5 +313,8 @@ def _is_real(values: Tensor) -> bool:
     return values.is_floating_point() and values.itemsize > 1
 
 
-def _with_nan_as(value: float, values: Tensor) -> Tensor:
-    return values.nan_to_num(value, math.inf, -math.inf) if _is_real(values) else values
+def _with_nan_as(end: Callable[[Tensor], Tensor], values: Tensor) -> Tensor:
+    """Takes one of the tensor's own values, since others may be outside the reference's domain."""
+    if not (_is_real(values) and (lost := values.isnan()).any()):
+        return values
+    return values.masked_fill(lost, 0 if lost.all() else end(values[~lost]))

@@ -5,17 +5,16 @@ a promise or turns it off.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
 
 import torch
 from torch import Tensor
 
+from kernelgate.correctness.other_arguments import other_arguments
 from kernelgate.correctness.probes import Probe, ProbeBase, listed
 from kernelgate.correctness.sentinels import find_sentinels
 from kernelgate.problem.definition import Problem, TrialData
 from kernelgate.problem.domain import Backward, Change, Domain, Kind, Variation
-from kernelgate.problem.model_runner import ModelRunner
 from kernelgate.problem.special_values import Pattern
 from kernelgate.problem.strides import has_strides
 from kernelgate.worker.protocol import Conditions
@@ -172,41 +171,10 @@ def _empty_sequences(base: _Base) -> Iterator[Probe]:
 
 
 def _other_arguments(base: _Base) -> Iterator[Probe]:
-    """Flips each flag alone, and changes the numbers together, which needs no new compilation."""
-    if base.problem.randomness:
-        return
-    given = {n: v for n, v in base.draw.inputs.items() if n not in base.domain.varied_arguments}
-    flags = [name for name, value in given.items() if isinstance(value, bool)]
-    for name in flags[:_MOST_ALONE]:
-        what, flipped = f"{name} was {not given[name]}", Variation(values={name: Change()})
-        probe = base.probe(f"other_{name}", "other_arguments", what, flipped)
-        yield replace(probe, may_refuse=True)
-    if numbers := [name for name, value in given.items() if isinstance(value, float) and value]:
-        variation = Variation(values=dict.fromkeys(numbers, Change(0.75)))
-        what = f"{listed(numbers)} had 0.75 times the usual value"
-        probe = base.probe("other_numbers", "other_arguments", what, variation)
-        yield replace(probe, may_refuse=True)
-
-
-def _optional_inputs(base: _Base) -> Iterator[Probe]:
-    """Leaves out each input, such as a bias, that the reference can do without."""
-    if base.problem.is_problem_file or base.problem.randomness or not base.is_on("other_arguments"):
-        return
-    kept = (*base.draw.written, *base.domain.varied_arguments)
-    for name, tensor in list(base.tensors.items())[1:]:
-        if name not in kept and _is_real(tensor) and _runs_without(base, name):
-            variation = Variation(values={name: Change(omitted=True)})
-            probe = base.probe(f"without_{name}", "other_arguments", f"{name} was None", variation)
+    if base.is_on("other_arguments") and not base.problem.randomness:
+        for name, what, changes in other_arguments(base.problem, base.draw, base.domain):
+            probe = base.probe(name, "other_arguments", what, Variation(values=changes))
             yield replace(probe, may_refuse=True)
-
-
-def _runs_without(base: _Base, name: str) -> bool:
-    runner = ModelRunner(base.problem.reference)
-    with suppress(Exception):
-        runner.prepare(replace(base.draw, inputs=base.draw.inputs | {name: None}))
-        runner.call(base.draw.trial.seed_for("call"))
-        return True
-    return False
 
 
 def _unset_outputs(base: _Base) -> Iterator[Probe]:
@@ -258,7 +226,6 @@ _LISTS: tuple[Callable[[_Base], Iterator[Probe]], ...] = (
     _indices,
     _unset_outputs,
     _other_arguments,
-    _optional_inputs,
     _empty_sequences,
     _empty_batch,
 )

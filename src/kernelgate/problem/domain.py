@@ -108,8 +108,10 @@ class Change:
                 return moved.masked_fill_(values == 0, 0)
         return values * self.factor
 
-    def applied_to_argument(self, value: float) -> float:
+    def applied_to_argument(self, value: float) -> float | None:
         """Flips a flag, and scales a number."""
+        if self.omitted:
+            return None
         return not value if isinstance(value, bool) else value * self.factor
 
 

@@ -255,3 +255,18 @@ def test_no_value_is_required_where_the_reference_has_none():
         return x.softmax(-1).masked_fill((x == -math.inf).all(-1, keepdim=True), 0)
 
     assert not check(lambda x: x.softmax(-1), zero_for_a_masked_row, minus_inf=True).findings
+
+
+def test_a_flag_that_the_reference_ignores_is_not_flipped():
+    def always_negates(x, bias, factor, negate):
+        return affine(x, bias, factor, True)
+
+    assert not check(always_negates, affine, **AFFINE).findings
+
+
+def test_a_result_may_be_finite_where_the_reference_only_multiplies_a_nan_by_zero():
+    def by_a_triangle(x):
+        return x.exp() @ torch.ones(x.shape[1], x.shape[1]).triu()
+
+    options = all_off(but="nan") | {"nan": True, "scales": {"x": []}}
+    assert not check(by_a_triangle, lambda x: x.exp().cumsum(-1), **options).findings

@@ -1,0 +1,53 @@
+"""Finds other values of a call's flags, numbers and optional tensors that the reference obeys."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache
+
+from torch import Tensor
+
+from kernelgate.correctness.probes import listed
+from kernelgate.problem.definition import Problem, TrialData
+from kernelgate.problem.domain import Change, Domain
+from kernelgate.problem.model_runner import ModelRunner
+from kernelgate.problem.tensors import digests
+
+_MOST_FLAGS, _FACTOR = 4, 0.75
+
+# The name of a probe, what it does, and its changes by input.
+Option = tuple[str, str, Mapping[str, Change]]
+
+
+def other_arguments(problem: Problem, draw: TrialData, domain: Domain) -> list[Option]:
+    """A reference may take an argument only to ignore it, so each change must alter its result."""
+    usual = cache(lambda: _result(problem, draw, {}))
+    return [
+        option
+        for option in _options(problem, draw, domain)
+        if (changed := _result(problem, draw, option[2])) and changed != usual()
+    ]
+
+
+def _options(problem: Problem, draw: TrialData, domain: Domain) -> Iterator[Option]:
+    """Flips each flag alone, and changes the numbers together, which needs no new compilation."""
+    fixed = (*draw.written, *domain.varied_arguments)
+    given = {name: value for name, value in draw.inputs.items() if name not in fixed}
+    for name in [name for name, value in given.items() if isinstance(value, bool)][:_MOST_FLAGS]:
+        yield f"other_{name}", f"{name} was {not given[name]}", {name: Change()}
+    if numbers := [name for name, value in given.items() if isinstance(value, float) and value]:
+        what = f"{listed(numbers)} had {_FACTOR} times the usual value"
+        yield "other_numbers", what, dict.fromkeys(numbers, Change(_FACTOR))
+    for name in () if problem.is_problem_file else list(draw.inputs)[1:]:
+        if isinstance(value := given.get(name), Tensor) and value.is_floating_point():
+            yield f"without_{name}", f"{name} was None", {name: Change(omitted=True)}
+
+
+def _result(problem: Problem, draw: TrialData, changes: Mapping[str, Change]) -> dict[str, int]:
+    """Returns a digest of the reference's outputs, or nothing if it raises."""
+    changed = {name: one.applied_to_argument(draw.inputs[name]) for name, one in changes.items()}
+    runner = ModelRunner(problem.reference)
+    with suppress(Exception):
+        runner.prepare(replace(draw, inputs=draw.inputs | changed))
+        return digests({"outputs": runner.call(draw.trial.seed_for("call")).outputs})
+    return {}
