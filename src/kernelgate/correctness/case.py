@@ -175,6 +175,9 @@ class _CaseProgress:
 
     def _failure(self, probe: Probe) -> Attempt | None:
         """Runs a probe, and returns the attempt if that fails the case."""
+        passed = {one.name for one in self._probes if one.status is Status.PASSED}
+        if probe.cheaper and passed.issuperset(probe.shown_by):
+            probe = probe.resized(probe.cheaper)
         attempt = self._runner.try_probe(probe)
         if isinstance(attempt, str):
             self._probes.append(ProbeCheck(name=probe.name, status=Status.NOT_RUN, reason=attempt))

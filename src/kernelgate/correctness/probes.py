@@ -42,6 +42,9 @@ class Probe:
     wrt: tuple[str, ...] = ()
     kind: Kind | None = None  # the key of `domain` that promises it or turns it off
     may_refuse: bool = False  # unless it is promised, an exception from the first call is no fault
+    # Cheaper sizes, which it takes if the probes `shown_by` have passed.
+    cheaper: Mapping[str, int] = field(default_factory=dict)
+    shown_by: tuple[str, ...] = ()
 
     @property
     def name(self) -> str:

@@ -17,9 +17,11 @@ from kernelgate.problem.definition import Problem, TrialData
 from kernelgate.problem.domain import Backward, Change, Domain, Kind, Variation
 from kernelgate.problem.special_values import Pattern
 from kernelgate.problem.strides import has_strides
+from kernelgate.threads import SMALL_TRIAL_BYTES
 from kernelgate.worker.protocol import Conditions
 
 _MOST_ALONE = 4
+_FEWEST_ROWS = 16  # enough for each pattern
 # The kind of each pattern of floating-point values, what it does, and whether it has a mild form.
 _PATTERNS: dict[str, tuple[Kind, str, bool]] = {
     "zero_rows": ("zero_rows", "had rows of zeros", False),
@@ -53,6 +55,9 @@ class _Base(ProbeBase):
         # For random outputs, `replay` may be able to recover the noise only in the plain trials.
         case = problem.cases[first.trial.case]
         self.differentiable = () if problem.randomness else case.differentiable
+        # The batch is the first axis of the first input, if that size may change.
+        rows = next((len(one) for one in self.tensors.values() if one.dim()), None)
+        self.batch = next((s for s in domain.sizes if first.sizes[s.names[0]] == rows), None)
 
     def is_on(self, kind: Kind | None) -> bool:
         return kind is None or self.domain.kinds.get(kind) not in (False, ())
@@ -79,9 +84,21 @@ class _Base(ProbeBase):
             one: Change(pattern=replace(pattern, seed=self.draw.trial.seed_for(f"{name} {one}")))
             for one, pattern in patterns.items()
         }
-        return self.probe(
-            name, kind, f"{listed(patterns)} {what}", Variation(values=changes), usual
-        )
+        what = f"{listed(patterns)} {what}"
+        probe = self.probe(name, kind, what, Variation(values=changes), usual)
+        return probe if probe.promised else self._on_fewer_rows(probe)
+
+    def _on_fewer_rows(self, probe: Probe) -> Probe:
+        """Cuts a large batch of undeclared size, for a candidate that takes other batch sizes."""
+        batch = None if self.domain.declared else self.batch
+        if not batch or self.draw.nbytes < SMALL_TRIAL_BYTES:
+            return probe
+        first = next(one for one in self.tensors.values() if one.dim())
+        if first.dim() < 2 or not all(name.endswith(".0") for name in batch.names):
+            return probe
+        count = min(max(-(-_FEWEST_ROWS // first.shape[1:-1].numel()), 2), batch.largest)
+        edges = tuple(f"{edge}_{batch.names[0]}" for edge in ("smallest", "past_tile"))
+        return replace(probe, cheaper=dict.fromkeys(batch.names, count), shown_by=edges)
 
     def matrices(self) -> list[str]:
         """The inputs of any values that have rows. A weight vector of zeros would hide a fault."""
@@ -133,7 +150,7 @@ def _one_negative(base: _Base) -> Iterator[Probe]:
     if base.domain.signs and names:
         patterns = dict.fromkeys(names, Pattern("one_negative"))
         probe = base.changing("one_sign", "outliers", "had one value of the other sign", patterns)
-        yield replace(probe, code="input_sign", promised=True, kind=None)
+        yield replace(probe, code="input_sign", promised=True, kind=None, cheaper={})
 
 
 def _indices(base: _Base) -> Iterator[Probe]:
@@ -153,9 +170,7 @@ def _indices(base: _Base) -> Iterator[Probe]:
 
 
 def _empty_batch(base: _Base) -> Iterator[Probe]:
-    """The batch is the first axis of the first input, if that size may change."""
-    rows = next((len(one) for one in base.tensors.values() if one.dim()), None)
-    batch = next((s for s in base.domain.sizes if base.draw.sizes[s.names[0]] == rows), None)
+    batch = base.batch
     # The statistics of no rows are undefined.
     has_statistics = any(name.endswith("running_mean") for name in base.draw.state)
     usual = batch and batch.smallest == batch.step and not has_statistics

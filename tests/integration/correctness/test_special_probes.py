@@ -1,6 +1,7 @@
 """Each kind of probe finds its fault, spares the right twin, and obeys its key of `domain`."""
 
 import math
+import re
 from functools import partial
 from typing import get_args
 
@@ -270,3 +271,15 @@ def test_a_result_may_be_finite_where_the_reference_only_multiplies_a_nan_by_zer
 
     options = all_off(but="nan") | {"nan": True, "scales": {"x": []}}
     assert not check(by_a_triangle, lambda x: x.exp().cumsum(-1), **options).findings
+
+
+def test_a_large_batch_is_cut_for_special_values_only_if_the_kernel_takes_other_batches():
+    def rows_of_the_warning(candidate):
+        options = all_off(but="zero_rows") | {"scales": {"x": []}, "seed": 1, "device": "cpu"}
+        x = torch.randn(2048, 512, generator=torch.Generator().manual_seed(0))
+        record = kernelgate.check(normalise, candidate, inputs=(x,), **options)
+        (finding,) = (one for one in record.findings if one.code == "zero_rows")
+        return int(re.search(r"x\.0=(\d+)", finding.message)[1])
+
+    assert rows_of_the_warning(partial(normalise, least=0)) == 16
+    assert rows_of_the_warning(lambda x: normalise(x.view(2048, 512), least=0)) == 2048
