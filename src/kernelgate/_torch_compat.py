@@ -38,6 +38,12 @@ set_legacy_matmul_precision = torch._C._set_float32_matmul_precision
 get_legacy_cudnn_tf32 = torch._C._get_cudnn_allow_tf32
 set_legacy_cudnn_tf32 = torch._C._set_cudnn_allow_tf32
 
+_OWN_NAMESPACES = {
+    *("aten", "prim", "prims", "rngprims", "profiler", "sparse", "inductor", "_native"),
+    *("mkl", "mkldnn", "mkldnn_prepacked", "onednn", "quantized", "_quantized", "quantization"),
+    *("c10d", "_c10d_functional", "symm_mem", "static_runtime", "torchvision"),
+}
+
 # Every way to change the float32 precision from Python calls one of these.
 _PRECISION_SETTERS = (
     *("_set_fp32_precision_setter", "_set_float32_matmul_precision"),
@@ -102,6 +108,11 @@ def operator_name(function: Any) -> str | None:
     if isinstance(function, OpOverload):
         function = function.overloadpacket
     return function._qualified_op_name if isinstance(function, OPERATOR_CLASSES) else None
+
+
+def is_pytorchs_operator(function: Any) -> bool:
+    """Returns false for an operator that an extension or `torch.library` has added."""
+    return (operator_name(function) or "aten").partition("::")[0] in _OWN_NAMESPACES
 
 
 def operator_signatures(function: Any) -> Iterator[inspect.Signature]:

@@ -2,8 +2,6 @@
 
 from pathlib import Path
 
-from kernelgate.errors import InputError
-from kernelgate.lint.cells import TooComplexError
 from kernelgate.lint.program import Program
 from kernelgate.lint.rules import RULES
 from kernelgate.lint.source import read_source
@@ -12,27 +10,19 @@ from kernelgate.record import Finding, Status, Verdict
 __all__ = ["lint_file"]
 
 
-def lint_file(path: Path, require_kernel: bool) -> Verdict:
-    """Applies every rule to the file, and returns the verdict.
+def lint_file(path: Path, require_kernel: bool, will_run: bool = False) -> Verdict:
+    """Applies every rule to the file. With `will_run`, a run decides whether a kernel is called.
 
-    Raises InputError if the file cannot be read, or is too large or too complex to check.
+    Raises InputError if the file cannot be read, or is too large to check.
     """
     try:
-        findings = _apply_rules(path, require_kernel)
+        program = Program(read_source(path))
     except SyntaxError as error:
         message = f"{type(error).__name__}: {error.msg}. Fix the file so that Python can import it."
         line = max(error.lineno or 1, 1)
         finding = Finding(code="import_error", message=message, file=str(path), line=line)
         return Verdict(status=Status.COMPILE_ERROR, findings=(finding,))
-    except TooComplexError as error:
-        raise InputError.at(path, error.line, str(error)) from None
-    rejected = any(finding.severity == "error" for finding in findings)
-    return Verdict(status=Status.REJECTED if rejected else Status.PASSED, findings=findings)
-
-
-def _apply_rules(path: Path, require_kernel: bool) -> tuple[Finding, ...]:
-    program = Program(read_source(path))
-    return tuple(
+    findings = tuple(
         Finding(
             code=rule.code,
             message=message,
@@ -41,5 +31,8 @@ def _apply_rules(path: Path, require_kernel: bool) -> tuple[Finding, ...]:
             line=line,
         )
         for rule in RULES
+        if not (will_run and rule.left_to_a_run)
         for line, message in dict(sorted(rule.find(program))).items()
     )
+    rejected = any(finding.severity == "error" for finding in findings)
+    return Verdict(status=Status.REJECTED if rejected else Status.PASSED, findings=findings)

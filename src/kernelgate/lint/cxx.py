@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from kernelgate.lint import libraries
+from kernelgate.lint.names import paths
 from kernelgate.lint.program import Program
 from kernelgate.lint.tree import arguments
-from kernelgate.lint.values import Fragment, paths
 
 _NOT_CODE = re.compile(
     r"//(?:\\\n|[^\n])*|/\*.*?(?:\*/|\Z)"
@@ -44,10 +44,9 @@ def search(program: Program, pattern: re.Pattern[str]) -> Iterator[tuple[int, re
 def _compiled(program: Program) -> set[ast.Constant | ast.JoinedStr]:
     found: set[ast.Constant | ast.JoinedStr] = set()
     for call in program.calls:
-        named = paths(program.runs(call) | program.values(*call.args[:1]))
-        if any(map(libraries.builds_kernel, named)) or program.launches(call):
+        if any(map(libraries.is_kernel, paths(program.values(call.func, *call.args[:1])))):
             values = program.values(*arguments(call))
-            found |= {value.literal for value in values if isinstance(value, Fragment)}
+            found |= {one for one in values if isinstance(one, ast.Constant | ast.JoinedStr)}
     return found
 
 

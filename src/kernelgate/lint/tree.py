@@ -3,6 +3,7 @@
 import ast
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from itertools import pairwise
 
 Def = ast.FunctionDef | ast.AsyncFunctionDef
 Function = Def | ast.Lambda
@@ -18,11 +19,14 @@ class Tree:
         self.scope: dict[ast.AST, ast.AST] = {module: module}
         self.bound: defaultdict[ast.AST, set[str]] = defaultdict(set)
         self.nodes: list[ast.AST] = []  # in the order of the file, children before their parent
+        self._next: dict[ast.AST, ast.stmt] = {}
         pending: list[ast.AST] = [module]
         while pending:
             node = pending.pop()
             self.nodes.append(node)
             _drop_dead_code(node)
+            for block in (getattr(node, field, None) for field in ("body", "orelse")):
+                self._next.update(pairwise(block) if isinstance(block, list) else ())
             inside = set(_inside(node))
             for child in ast.iter_child_nodes(node):
                 if not isinstance(child, _SHARED):
@@ -57,17 +61,14 @@ class Tree:
                 scope = self.scope[scope]
         return scope, name
 
-    def takes_instance(self, function: Function) -> bool:
-        """Returns whether the function's first parameter is `self` or `cls`."""
-        method = isinstance(self.parent[function], ast.ClassDef)
-        return method and not decorated(function, "staticmethod")
-
-    def class_around(self, node: ast.AST) -> ast.ClassDef | None:
-        while node is not self.module:
-            node = self.scope[node]
-            if isinstance(node, ast.ClassDef):
-                return node
-        return None
+    def following(self, node: ast.AST) -> Iterator[ast.stmt]:
+        """Yields the statements after `node` in its function, as far as a `return`."""
+        while node in self.parent and not isinstance(node, Function):
+            while node in self._next:
+                yield (node := self._next[node])
+                if isinstance(node, _EXITS):
+                    return
+            node = self.parent[node]
 
 
 def executed(code: Iterable[ast.AST]) -> Iterator[ast.AST]:
@@ -80,17 +81,13 @@ def executed(code: Iterable[ast.AST]) -> Iterator[ast.AST]:
         pending += [child for child in ast.iter_child_nodes(node) if child not in skipped][::-1]
 
 
-def body(function: Function) -> list[ast.AST]:
+def body(function: Function | ast.Module) -> list[ast.AST]:
     return [function.body] if isinstance(function, ast.Lambda) else [*function.body]
 
 
-def decorated(function: Function, *names: str) -> bool:
+def decorated(function: ast.AST, *names: str) -> bool:
     decorators = getattr(function, "decorator_list", ())
     return any(getattr(one, "id", getattr(one, "attr", None)) in names for one in decorators)
-
-
-def is_property(function: Function) -> bool:
-    return decorated(function, "property", "cached_property")
 
 
 def arguments(call: ast.Call) -> list[ast.expr]:

@@ -7,12 +7,12 @@ from pathlib import Path
 
 from kernelgate.errors import MachineError
 from kernelgate.lint import lint_file
-from kernelgate.pipeline.outcome import attempt, make_record
+from kernelgate.pipeline.kernel_use import check_kernel_use
+from kernelgate.pipeline.outcome import make_record
 from kernelgate.pipeline.stages import Pipeline
-from kernelgate.problem.definition import Case, Problem, Trial
+from kernelgate.problem.definition import Case, Problem
 from kernelgate.problem.symbol import Candidate
 from kernelgate.record import (
-    Finding,
     KernelBenchVerdict,
     Record,
     Result,
@@ -21,13 +21,13 @@ from kernelgate.record import (
     Timing,
     Verdict,
     VerdictError,
+    has_finding,
     overall,
-    unfinished,
     warn,
 )
 from kernelgate.settings import Settings
 from kernelgate.worker.interface import Worker
-from kernelgate.worker.protocol import Prepare, RunFiveTrials, Trace
+from kernelgate.worker.protocol import RunFiveTrials
 
 
 def evaluate(
@@ -41,7 +41,7 @@ def evaluate(
     linted = Verdict(findings=(warn("not_linted", "lint reads only a file that has ModelNew"),))
     with closing(Pipeline(problem, candidate, settings)) as pipeline:
         if isinstance(pipeline.candidate, Path):
-            linted = lint_file(pipeline.candidate, require_kernel)
+            linted = lint_file(pipeline.candidate, require_kernel, will_run=True)
         unprotected = None
         # The worker for KernelBench's method starts now, so that it is ready after the checks.
         if problem.is_problem_file and not settings.in_process:
@@ -49,7 +49,10 @@ def evaluate(
                 "candidate", (), pipeline.pool.early, tamper_checked=False
             )
         refused = linted.status is not Status.PASSED
-        verdict = linted if refused else _run_stages(pipeline, cases, require_kernel)
+        may_have_kernel = not has_finding(linted, "no_kernel")
+        verdict = (
+            linted if refused else _run_stages(pipeline, cases, require_kernel, may_have_kernel)
+        )
         findings = overall([verdict, linted]).findings
         result = pipeline.result().model_copy(
             update={"status": verdict.status, "findings": findings}
@@ -60,7 +63,9 @@ def evaluate(
     return make_record([result], settings).model_copy(update={"kernelbench": theirs})
 
 
-def _run_stages(pipeline: Pipeline, cases: Sequence[Case], require_kernel: bool) -> Verdict:
+def _run_stages(
+    pipeline: Pipeline, cases: Sequence[Case], require_kernel: bool, may_have_kernel: bool
+) -> Verdict:
     pipeline.pool.start("eager")
     if pipeline.settings.profile and pipeline.build().status is Status.PASSED:
         pipeline.profiler.start()
@@ -74,38 +79,9 @@ def _run_stages(pipeline: Pipeline, cases: Sequence[Case], require_kernel: bool)
         pipeline.profile()
     if (result := pipeline.complete_result()).status is not Status.PASSED:
         return result
-    if result.device != "cuda":
-        if require_kernel and not isinstance(pipeline.candidate, Path):
-            message = "--require-kernel cannot be checked for a function on a CPU. Use a GPU"
-            return overall([result, unfinished("not_profiled", message)])
+    if not (require_kernel or may_have_kernel):
         return result
-    return overall(
-        [result, attempt(lambda: _check_launches(pipeline, passed, require_kernel), Verdict())]
-    )
-
-
-def _check_launches(pipeline: Pipeline, cases: Sequence[Case], require_kernel: bool) -> Verdict:
-    """Checks with the profiler that the candidate launches a kernel of its own."""
-    profiled = (one.profiles[0].launches for one in pipeline.result().benchmarks if one.profiles)
-    if any(launches and launches.has_custom for launches in profiled):
-        return Verdict()
-    worker = pipeline.pool.worker("candidate")
-    for case in (case for case in cases if not case.raises):
-        worker.call("profile", Prepare(Trial(case.name, 0, pipeline.settings.seed)))
-        traced = worker.call("profile", Trace("forward"))
-        if traced.launches is None:
-            message = "the profiler sees no launch here, so it cannot tell whether a kernel ran"
-            if require_kernel:
-                return unfinished("not_profiled", message)
-            return Verdict(findings=(warn("not_profiled", message),))
-        if traced.launches.has_custom:
-            return Verdict()
-    finding = Finding(
-        code="kernel_not_launched",
-        message="the profiler shows no kernel of its own: PyTorch's operators did all the work",
-        severity="error" if require_kernel else "warning",
-    )
-    return Verdict(status=Status.REJECTED if require_kernel else Status.PASSED, findings=(finding,))
+    return overall([result, check_kernel_use(pipeline, passed, require_kernel)])
 
 
 def _kernelbench(load: Callable[[], Worker], strict: Result) -> KernelBenchVerdict:
@@ -129,7 +105,8 @@ def _kernelbench(load: Callable[[], Worker], strict: Result) -> KernelBenchVerdi
         compiled = status is not Status.COMPILE_ERROR
         metadata = {"runtime_error" if compiled else "compilation_error": str(error)}
         return KernelBenchVerdict(compiled=compiled, correctness=False, metadata=dict(metadata))
-    timed = strict.benchmarks[0] if strict.benchmarks and five.correct else None
+    both_pass = strict.status is Status.PASSED and five.correct
+    timed = strict.benchmarks[0] if strict.benchmarks and both_pass else None
     own, theirs = (_stats(timed.timing(name) if timed else None) for name in ("candidate", "eager"))
     return KernelBenchVerdict(
         compiled=True,

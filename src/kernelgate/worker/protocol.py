@@ -119,6 +119,12 @@ class Traced(Value):
     launches: Launches | None  # None if the profiler recorded no GPU activity
 
 
+class KernelUse(Value):
+    launched: bool = False  # an extension, a custom operator, Triton or ctypes was called
+    used: bool = False  # the output depends on values that PyTorch did not compute
+    doubt: str | None = None  # why `used` may wrongly be false
+
+
 class MeasuredMemory(Value):
     memory: Memory
     missing: list[Missing]
@@ -263,6 +269,14 @@ class Trace(Request[Traced]):
 
     reply = Traced
     direction: Direction
+
+
+@dataclass(frozen=True)
+class FindKernelUse(Request[KernelUse]):
+    """Tests whether the output comes from the model's own kernel. Nothing may be timed after it."""
+
+    reply = KernelUse
+    trial: Trial
 
 
 @dataclass(frozen=True)

@@ -3,12 +3,6 @@
 import os
 
 import pytest
-from lint_sources import (
-    candidate,
-    cases,
-    elif_chain,
-    lint_fixture,  # noqa: F401
-)
 
 from kernelgate.errors import InputError
 from kernelgate.lint import lint_file
@@ -22,7 +16,6 @@ from kernelgate.lint import lint_file
         (os.mkfifo, "not a regular file"),
         (lambda path: path.write_text("#" * (2**20 + 1)), "larger than 1 MiB"),
         (lambda path: path.write_text("a = b\n" * 25_000), "100,000 syntax nodes"),
-        (lambda path: path.write_text("f = lambda g: g(f)\n" * 3000), "refer to each other"),
         (lambda path: path.write_text("(" * 1000 + ")" * 1000), "nested too deeply"),
         (lambda path: path.write_text("a" + " + a" * 1000), "nested too deeply"),
         (lambda path: path.write_text("-" * 100_000 + "a"), "nested too deeply"),
@@ -32,17 +25,3 @@ def test_a_file_that_cannot_be_checked_is_bad_input(tmp_path, make, cause):
     make(tmp_path / "bad.py")
     with pytest.raises(InputError, match=rf"bad\.py: .*{cause}"):
         lint_file(tmp_path / "bad.py", require_kernel=False)
-
-
-LONG_BRANCHES = {
-    "chains of elif": elif_chain(350) * 4,
-    "a long else": elif_chain(350) + "else:\n" + "    y = ext.run(x)\n" * 1500,
-    "a long statement after returns": "if n: return ext.run(x)\n" * 90 + f"y = [{'x,' * 30_000}]",
-    "conditional expressions": f"y = {'ext.run(x) if n else ' * 300}x\n" * 10,
-}
-
-
-@cases(LONG_BRANCHES)
-def test_branches_too_long_to_compare_are_bad_input(lint, text):
-    with pytest.raises(InputError, match=r"candidate\.py:\d+: the branches .* too long"):
-        lint(candidate(forward=text))

@@ -3,8 +3,8 @@
 import ast
 from collections.abc import Iterator
 
+from kernelgate.lint.names import paths
 from kernelgate.lint.program import Hit, Program
-from kernelgate.lint.values import External
 
 _TENSORS = ("torch.Tensor", "torch.nn.Parameter", "torch._tensor.Tensor", "torch._C.TensorBase")
 _HOOKS = ("__torch_function__", "__torch_dispatch__")
@@ -25,9 +25,11 @@ def lazy_tensor(program: Program) -> Iterator[Hit]:
 
 
 def _is_tensor(program: Program, cls: ast.ClassDef) -> bool:
-    return any(External(path) in program.objects.class_and_bases(cls) for path in _TENSORS)
+    bases = (base for one in program.lineage(cls) for base in one.bases)
+    return any(path in _TENSORS for path in paths(program.values(*bases)))
 
 
 def _defines(program: Program, cls: ast.ClassDef, name: str) -> bool:
     """Returns whether the class implements the hook. PyTorch's disabled hook does not count."""
-    return any(not isinstance(one, External) for one in program.objects.get({cls}, name))
+    hooks = program.values(*((one, name) for one in program.lineage(cls)))
+    return len(hooks) > len(paths(hooks))

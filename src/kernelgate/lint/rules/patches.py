@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from itertools import product
 
 from kernelgate.lint import libraries
-from kernelgate.lint.objects import ANY
+from kernelgate.lint.libraries import External
+from kernelgate.lint.names import ANY, Values, paths, strings
 from kernelgate.lint.program import Hit, Program
 from kernelgate.lint.tree import arguments, method_name
-from kernelgate.lint.values import External, Values, paths, strings
 
 _TIMERS = (
     *("time", "timeit", "torch.Event", "torch.cuda.Event", "torch._C._CudaEventBase"),
@@ -67,7 +67,7 @@ def _replaced_by_call(program: Program, call: ast.Call) -> Iterator[str]:
         if _SETTER.fullmatch(callee):
             yield from _attributes(first, strings(second))
         if _PATCHER.fullmatch(callee):
-            named = {value for name in strings(first) for value in libraries.imported(name)}
+            named: Values = {value for name in strings(first) for value in libraries.imported(name)}
             several = callee.endswith("multiple")
             yield from _attributes(first | named, _keys(program, call)) if several else paths(named)
         if callee == "unittest.mock.patch.dict":

@@ -4,8 +4,8 @@ import ast
 import re
 from collections.abc import Iterable, Iterator
 
+from kernelgate.lint.libraries import External
 from kernelgate.lint.program import Hit, Program
-from kernelgate.lint.values import External
 
 _POOL = r"(concurrent\.futures\.\w+Executor|multiprocessing\.(Thread)?Pool)"
 _STARTS = re.compile(
@@ -41,7 +41,7 @@ def _starts(program: Program, code: Iterable[ast.AST]) -> Iterator[tuple[ast.Cal
     """Yields (call, function path, node that created the thread or pool) for each start."""
     for node in code:
         if isinstance(node, ast.Call):
-            for callee in program.runs(node):
+            for callee in program.values(node.func):
                 if isinstance(callee, External) and _STARTS.fullmatch(callee.path):
                     yield node, callee.path, callee.made_at or node
 
@@ -55,6 +55,6 @@ def _ended(program: Program, code: Iterable[ast.AST]) -> set[ast.AST | None]:
             case ast.Call(keywords=[ast.keyword("wait", ast.Constant(False)), *_]):
                 pass
             case ast.Call():
-                waits = (one for one in program.runs(node) if isinstance(one, External))
+                waits = (one for one in program.values(node.func) if isinstance(one, External))
                 ended |= {one.made_at for one in waits if _WAITS.fullmatch(one.path)}
     return ended

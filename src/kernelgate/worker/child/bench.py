@@ -14,6 +14,7 @@ from kernelgate.problem.tensors import count_bytes, main_dtype, tensors_in
 from kernelgate.value import Value
 from kernelgate.worker import protocol as wire
 from kernelgate.worker.child.clocks import Clock, CpuClock, CudaClock, repeat
+from kernelgate.worker.child.kernel_use.experiment import find_kernel_use
 from kernelgate.worker.child.memory import measure_memory
 from kernelgate.worker.child.trace import read_trace, run_for_nsight, trace
 from kernelgate.worker.child.work import FreshCalls, Work, copy_work, forward_work, gradient_work
@@ -58,6 +59,11 @@ class Bench:
             work.setup()()
             events = trace(work.setup())
         return read_trace(events)
+
+    @handle.register
+    def _find_kernel_use(self, request: wire.FindKernelUse) -> Value:
+        with self._as_verdict():
+            return find_kernel_use(self._problem, self._runner, request.trial, self._device)
 
     @handle.register
     def _measure_memory(self, request: wire.MeasureMemory) -> Value:
