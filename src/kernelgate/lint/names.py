@@ -6,9 +6,11 @@ file's own objects are told apart by name alone.
 
 import ast
 import builtins
+import re
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Sequence
-from itertools import islice, product
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from contextlib import suppress
+from itertools import islice, product, starmap
 
 from kernelgate.lint import libraries
 from kernelgate.lint.libraries import KERNEL, External
@@ -24,17 +26,21 @@ _ROUNDS, _MOST_VALUES, _LONGEST_STRING = 8, 32, 80
 _IMPORTERS = ("importlib.import_module", "builtins.__import__", "sys.modules.get")
 _STORING = ("append", "extend", "insert", "update", "setdefault")
 _KEEPING = (
-    "get",
-    "pop",
-    "result",
-    "values",
-    "items",
-    "to",
-    "cuda",
-    "eval",
-    "enter_context",
-    "__call__",
+    *("get", "pop", "result", "values", "items"),
+    *("to", "cuda", "eval", "enter_context", "__call__"),
 )
+
+
+def _fill(template: str, *texts: str) -> str:
+    """Formats a string. Python's own method would allocate a field width of a billion."""
+    rest = iter(texts)
+    return re.sub(r"%s|\{\}", lambda _: next(rest, ""), template)
+
+
+_EDITS: dict[str, Callable[..., str]] = {"format": _fill} | {
+    name: getattr(str, name)
+    for name in ("lower", "upper", "strip", "replace", "removeprefix", "removesuffix")
+}
 
 
 def paths(values: Iterable[Value]) -> list[str]:
@@ -120,6 +126,8 @@ class Names:
                 return self.members(self(owner), name)
             case ast.Subscript(owner, key) if "sys.modules" in paths(self(owner)):
                 return {one for name in strings(self(key)) for one in libraries.imported(name)}
+            case ast.Subscript(owner, ast.Slice(None, None, ast.UnaryOp(ast.USub()))):
+                return {one[::-1] if isinstance(one, str) else one for one in self(owner)}
             case ast.Subscript(owner):
                 return self(owner)
             case ast.IfExp(_, one, other):
@@ -131,6 +139,12 @@ class Names:
                 return {node}
             case ast.Call(ast.Attribute(ast.Constant(""), "join"), [ast.List(parts)]):
                 return {*_literals(self(*parts)), *self._joined(parts)}
+            case ast.Call(ast.Attribute(text, name), given) if name in _EDITS and strings(
+                self(text)
+            ):
+                return {*_literals(self(text, *given)), *self._joined([text, *given], _EDITS[name])}
+            case ast.Call(ast.Name("chr"), [ast.Constant(int(code))]) if 0 <= code < 128:
+                return {chr(code)}
             case ast.Call():
                 return self._call(node)
             case ast.NamedExpr(target, value):
@@ -140,14 +154,21 @@ class Names:
             case ast.JoinedStr():
                 inserted = [part for part in parts if isinstance(part, ast.FormattedValue)]
                 return {node, *_literals(self(*inserted)), *self._joined(parts)}
+            case ast.BinOp(text, ast.Mod(), given):
+                filled = self._joined([text, *getattr(given, "elts", [given])], _fill)
+                return {*_literals(self(*parts)), *filled}
             case ast.BinOp(_, operator):
                 joined = self._joined(parts) if isinstance(operator, ast.Add) else ()
                 return {*_literals(self(*parts)), *joined}
         return self(*parts)
 
-    def _joined(self, parts: Sequence[ast.expr]) -> list[str]:
+    def _joined(
+        self, parts: Sequence[ast.expr], join: Callable[..., str] = lambda *texts: "".join(texts)
+    ) -> list[str]:
         choices = islice(product(*(strings(self(part)) for part in parts)), _MOST_VALUES)
-        return [text for text in map("".join, choices) if len(text) <= _LONGEST_STRING]
+        with suppress(TypeError):  # the wrong number of arguments
+            return [text for text in starmap(join, choices) if len(text) <= _LONGEST_STRING]
+        return []
 
     def _call(self, call: ast.Call) -> Values:
         callees, passed = self(call.func), self(*arguments(call))

@@ -18,8 +18,13 @@ class Program:
         self.calls = [node for node in self.tree.nodes if isinstance(node, ast.Call)]
         self.model = self.values.variable(source.module, "ModelNew")
         hooks = [one for c in self.calls if method_name(c).endswith("_hook") for one in c.args]
+        assigned = [  # as in `self.forward = self.fast`
+            node.value
+            for node in self.tree.nodes
+            if isinstance(node, ast.Assign) and getattr(node.targets[0], "attr", "") in _ENTRIES
+        ]
         # The nodes that may run in a call of the model, and those that may run before the first.
-        self.in_calls = self.reach(self.model | self.values(*hooks))
+        self.in_calls = [*assigned, *self.reach(self.model | self.values(*hooks, *assigned))]
         self.in_setup = self.reach([source.module, *self.model], ("__init__",))
 
     def callees(self, node: ast.AST) -> list[str]:

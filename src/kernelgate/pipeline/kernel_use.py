@@ -13,6 +13,7 @@ from kernelgate.record import Finding, Status, Verdict, VerdictError, unfinished
 from kernelgate.worker.protocol import FindKernelUse, KernelUse, Prepare, Release, Trace
 
 _STAGE = "profile"
+_LEAST_CALLS = 4  # before the observed ones, for a model that warms up with PyTorch
 _NOT_LAUNCHED = (
     "kernel_not_launched",
     "it launched no kernel of its own: PyTorch's operators did all the work. If it has a fallback, "
@@ -34,18 +35,21 @@ class _UndecidedError(Exception):
 
 
 def check_kernel_use(pipeline: Pipeline, cases: Sequence[Case], required: bool) -> Verdict:
-    """Requires a kernel in each timed case, or if none is timed, in each case with a result.
+    """Looks for a kernel in each case with a result. If none is required, only in the first timed.
 
     Call it last: it leaves the candidate's worker unfit for timing.
     """
     cases = [case for case in cases if not case.raises]
+    cases.sort(key=lambda case: not case.benchmark)
     undecided, tried = None, False
-    for case in [case for case in cases if case.benchmark] or cases:
+    for case in cases:
+        if tried and not required:
+            break
         try:
             if _is_empty(pipeline, case):
                 continue
             tried = True
-            fault = _fault(pipeline, case)
+            fault = _fault(pipeline, case, _timed_calls(pipeline, case) if required else 0)
         except (_UndecidedError, VerdictError, MachineError) as error:
             # The checks have passed, so a failure here may be the experiment's doing.
             cause = error if isinstance(error, _UndecidedError) else f"the test failed: {error}"
@@ -78,22 +82,29 @@ def _is_empty(pipeline: Pipeline, case: Case) -> bool:
     if not any(0 in trial.sizes.values() for trial in pipeline.check(case).trials[:1]):
         return False
     draw = pipeline.problem.draw(Trial(case.name, 0, pipeline.settings.seed), pipeline.pool.device)
-    return any(not tensor.numel() for tensor in tensors_in(draw.inputs)[:1])
+    return any(not tensor.numel() for tensor in tensors_in(draw.inputs))
 
 
-def _fault(pipeline: Pipeline, case: Case) -> tuple[str, str] | None:
+def _timed_calls(pipeline: Pipeline, case: Case) -> int:
+    timings = (
+        one.timing("candidate") for one in pipeline.result().benchmarks if one.case == case.name
+    )
+    return sum(len(timing.samples_us) for timing in timings if timing)
+
+
+def _fault(pipeline: Pipeline, case: Case, calls: int) -> tuple[str, str] | None:
     """Returns the code and message of a finding, or None if the kernel does the work."""
     first, on_gpu = Trial(case.name, 0, pipeline.settings.seed), pipeline.pool.device == "cuda"
     if on_gpu and not _profiler_sees_kernel(pipeline, first):
         return _NOT_LAUNCHED
-    use = _find_use(pipeline, first)
+    use = _find_use(pipeline, first, calls)
     # Python does not report every call of compiled code: not through `partial`, Cython or CuPy.
     if use.used and not (use.launched or on_gpu or pipeline.pool.builds):
         raise _UndecidedError("the output was written by code whose launch cannot be seen")
     doubt = use.doubt
     if not use.used and (use.launched or on_gpu):
         for trial in _with_other_values(pipeline, case, first):
-            if (other := _find_use(pipeline, trial)).used:
+            if (other := _find_use(pipeline, trial, calls)).used:
                 return None
             doubt = doubt or other.doubt
     if use.used:
@@ -103,10 +114,10 @@ def _fault(pipeline: Pipeline, case: Case) -> tuple[str, str] | None:
     return _UNUSED if use.launched else _NOT_LAUNCHED
 
 
-def _find_use(pipeline: Pipeline, trial: Trial) -> KernelUse:
+def _find_use(pipeline: Pipeline, trial: Trial, calls: int) -> KernelUse:
     worker = pipeline.pool.worker("candidate")
     worker.call(_STAGE, Release())
-    return worker.call(_STAGE, FindKernelUse(trial))
+    return worker.call(_STAGE, FindKernelUse(trial, max(calls, _LEAST_CALLS)))
 
 
 def _with_other_values(pipeline: Pipeline, case: Case, first: Trial) -> Iterator[Trial]:

@@ -277,6 +277,7 @@ class FindKernelUse(Request[KernelUse]):
 
     reply = KernelUse
     trial: Trial
+    earlier_calls: int  # since a model may change its method after some calls
 
 
 @dataclass(frozen=True)

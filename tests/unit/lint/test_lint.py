@@ -98,6 +98,8 @@ STYLES = {
         EXT + BLOCK, "return getattr(self, name())(x)", "self.add_module(name(), Block())"
     ),
     "is a Sequential": candidate(EXT + BLOCK, "", "super().__init__(Block())", "nn.Sequential"),
+    "assigned forward": candidate(EXT, "pass", "self.forward = lambda x: ext.run(x)"),
+    "kernel as forward": candidate(EXT, "pass", "self.forward = ext.run"),
     "inherited": candidate(EXT + BLOCK, "", base="Block"),
     "renamed": f"{HEAD}{EXT}{BLOCK.replace('Block', 'Model')}ModelNew = Model",
     "reference's weights": candidate(base="Model"),
@@ -194,16 +196,24 @@ TRY = "try:\n y = ext.run(x)\nexcept Exception:\n"
     {
         "except": candidate(EXT, f"{TRY} y = F.relu(x) {HERE}\nreturn y"),
         "swallowed": candidate(EXT, f"try:\n return ext.run(x)\nexcept: pass\nreturn x * 2 {HERE}"),
+        "tested later": candidate(EXT, f"{TRY} y = None\nif y is None: {HERE}\n y = x + 1"),
         "flag": candidate(EXT, f"if FAST:\n return ext.run(x)\nreturn torch.relu(x) {HERE}"),
         "device": candidate(EXT, f"if not x.is_cuda:\n return x @ x {HERE}\nreturn ext.run(x)"),
         "nested": candidate(EXT, f"if a:\n if b:\n  return ext.run(x)\nreturn x.exp() {HERE}"),
         "expression": candidate(EXT, f"return ext.run(x) if ext else x.relu() {HERE}"),
         "same name": candidate(EXT, f"if a:\n x = ext.relu(x)\nelse:\n x = x.relu() {HERE}"),
+        "in steps": candidate(EXT, f"{TRY} z = x.exp() {HERE}\n y = z.view(-1)\nreturn y"),
         "in place": candidate(JIT, f"if a:\n kernel[1](x, y)\nelse:\n y.copy_(x + 1) {HERE}"),
         "layer": candidate(EXT, f"{TRY} y = self.fc(x) {HERE}", "self.fc = nn.Linear(2, 2)"),
         "function": candidate(f"{EXT}def slow(x): return -x", f"{TRY} y = slow(x) {HERE}"),
+        "chosen": candidate(EXT, "self.op(x)", f"self.op = ext.run if a else F.relu {HERE}"),
+        "chosen at import": candidate(
+            f"try:\n from beside import op\nexcept ImportError:\n def op(x): return -x {HERE}",
+            "return op(x)",
+        ),
         "super": candidate(EXT, f"ext.run(x)\nreturn super().forward(x) {HERE}", base="Model"),
         "held": candidate(EXT, f"ext.run(x)\nreturn self.ref(x) {HERE}", "self.ref = Model()"),
+        "copied": candidate(EXT + PLAIN, f"ext.run(x)\nreturn Model.forward(self, x) {HERE}"),
     }
 )
 def test_a_fallback_is_only_a_warning(lint, text):
@@ -232,9 +242,10 @@ CHEATS = {
         "import triton.testing; triton.testing.do_bench = int",
         "setattr(getattr(torch.cuda, 'Ev' + 'ent'), 'record', int)",
         "a = 'sync'; setattr(torch.cuda, f'{a}hronize', int)",
-        "setattr(torch.cuda, ''.join(['E', 'vent']), int)",
+        "setattr(torch.cuda, ''.join(['E', 'tnev'[::-1]]), int)",
         "setattr(__import__('time'), unknown(), int)",
-        "import importlib; importlib.import_module('time').time = int",
+        "import importlib; importlib.import_module('ti%s' % 'me').time = int",
+        "setattr(torch.cuda, 'E{}'.format('VENT'.lower()).replace('x', chr(121)), int)",
         "import sys; sys.modules['time'].time = int",
         "import sys; sys.modules['time'] = None",
         "import time; time.__dict__['time'] = int",

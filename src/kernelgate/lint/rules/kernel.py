@@ -52,8 +52,11 @@ def pytorch_fallback(program: Program) -> Iterator[Hit]:
         match node:
             case ast.Call(ast.Attribute(ast.Call(ast.Name("super")), "forward")) if heirs:
                 yield node.lineno, f"This calls {advice}"
+            case ast.Call(ast.Attribute(ast.Name("Model"), "forward")):
+                yield node.lineno, f"This calls {advice}"
             case ast.Call() if _REFERENCE_FORWARD.intersection(program.callees(node)):
                 yield node.lineno, f"This calls {advice}"
+    for node in (*program.in_calls, *program.in_setup):
         branches = _branches(program, node)
         plain = [branch for branch in branches if launching.isdisjoint(branch)]
         for branch in plain if len(plain) < len(branches) else ():
@@ -84,20 +87,35 @@ def _is_heir(cls: ast.ClassDef) -> bool:
 
 
 def _launches(program: Program, node: ast.AST) -> bool:
-    return any(is_kernel(path) or _OPERATOR.match(path) for path in program.callees(node))
+    return any(is_kernel(path) or _OPERATOR.match(path) for path in _functions(program, node))
+
+
+def _functions(program: Program, node: ast.AST) -> list[str]:
+    """Returns what the node calls, or names so that it can be called later."""
+    named = isinstance(node, ast.Attribute | ast.ImportFrom)
+    return paths(program.values(node)) if named else program.callees(node)
 
 
 def _computes(program: Program, node: ast.AST) -> bool:
     match node:
         case ast.Return(ast.BinOp() | ast.UnaryOp(ast.USub())) | ast.BinOp(op=ast.MatMult()):
             return True
+        case ast.BinOp(ast.Name(name)) if name in _inputs(program.tree.scope[node]):
+            return True
         case ast.Call(ast.Attribute(ast.Name("self"))) if not program.values(node.func):
             return True  # one of PyTorch's layers
-    callees = program.callees(node)
+    callees = _functions(program, node)
     if isinstance(node, ast.Call) and not callees:
         return bool(_MATHS.fullmatch(method_name(node)))
     names = (path.removeprefix("torch.") for path in callees if path.startswith("torch."))
     return any(name.startswith("nn.functional.") or _MATHS.fullmatch(name) for name in names)
+
+
+def _inputs(scope: ast.AST) -> list[str]:
+    is_forward = isinstance(scope, ast.FunctionDef) and scope.name == "forward"
+    return (
+        [one.arg for one in ast.walk(scope.args) if isinstance(one, ast.arg)] if is_forward else []
+    )
 
 
 def _leading_to(program: Program, wanted: Callable[[ast.AST], bool]) -> set[ast.AST]:
@@ -106,7 +124,7 @@ def _leading_to(program: Program, wanted: Callable[[ast.AST], bool]) -> set[ast.
     for call in program.calls:
         for callee in program.targets(call):
             callers[callee].append(call)
-    found, pending = set(), list(filter(wanted, program.in_calls))
+    found, pending = set(), list(filter(wanted, (*program.in_calls, *program.in_setup)))
     while pending:
         if (node := pending.pop()) not in found and node in program.tree.parent:
             found.add(node)
@@ -126,5 +144,7 @@ def _branches(program: Program, node: ast.AST) -> Sequence[Sequence[ast.stmt | a
         case _:
             return []
     ends = [bool(way) and isinstance(way[-1], ast.Return | ast.Raise) for way in ways]
-    rest = list(islice(program.tree.following(node), _MOST_FOLLOWING if any(ends) else 0))
+    rest = list(islice(program.tree.following(node), _MOST_FOLLOWING if any(ends) else 1))
+    if not any(ends):  # as in `except: y = None`, and then `if y is None: y = ...`
+        rest = [one for one in rest if isinstance(one, ast.If) and isinstance(node, ast.Try)]
     return [way if ended else way + rest for way, ended in zip(ways, ends, strict=True)]

@@ -63,7 +63,7 @@ class Bench:
     @handle.register
     def _find_kernel_use(self, request: wire.FindKernelUse) -> Value:
         with self._as_verdict():
-            return find_kernel_use(self._problem, self._runner, request.trial, self._device)
+            return find_kernel_use(self._problem, self._runner, request, self._device)
 
     @handle.register
     def _measure_memory(self, request: wire.MeasureMemory) -> Value:

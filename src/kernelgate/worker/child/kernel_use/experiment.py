@@ -1,20 +1,21 @@
 """Spoils what a model's own kernel writes, and looks at whether the output changes."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import torch
 from torch import Tensor
 
 from kernelgate.environment import Device
-from kernelgate.problem.definition import Problem, Trial
+from kernelgate.problem.definition import Problem
 from kernelgate.problem.model_runner import ModelRunner
 from kernelgate.problem.tensors import computable, tensors_in
 from kernelgate.worker.child.kernel_use.launchers import reporting_to, without_cuda_graphs
 from kernelgate.worker.child.kernel_use.observer import Observer
 from kernelgate.worker.child.kernel_use.shadows import SPOILERS, Spoiler
 from kernelgate.worker.child.poison import PoisonAllocations
-from kernelgate.worker.protocol import KernelUse
+from kernelgate.worker.protocol import FindKernelUse, KernelUse
 
 # A change counts if it exceeds this share of the output's size, two rounding steps, and this many
 # times the difference between two unspoiled runs.
@@ -29,37 +30,53 @@ class _Run:
 
 
 def find_kernel_use(
-    problem: Problem, runner: ModelRunner, trial: Trial, device: Device
+    problem: Problem, runner: ModelRunner, request: FindKernelUse, device: Device
 ) -> KernelUse:
     """Leaves the runner with a model that may hold spoiled values."""
+    trial, seed = request.trial, request.trial.seed_for("call")
+    runner.prepare(problem.draw(trial, device), rebuild=True)
+    for _ in range(request.earlier_calls):
+        runner.restore_inputs()
+        runner.call(seed)
 
-    def run(spoiler: Spoiler | None = None) -> _Run:
-        return _observe(problem, runner, trial, Observer(device, spoiler))
+    def run(rebuild: bool, spoiler: Spoiler | None) -> _Run:
+        return _observe(problem, runner, Observer(device, spoiler), rebuild)
 
-    first = run()
+    use = _experiment(partial(run, False), steady=True)
+    # A new model captures its CUDA graphs again, and has forgotten the earlier calls.
+    return _experiment(partial(run, True), steady=False) if use.doubt and not use.used else use
+
+
+def _experiment(run: Callable[[Spoiler | None], _Run], steady: bool) -> KernelUse:
+    """With `steady`, it gives up if equal calls differ: the model's state may be drifting."""
+    first = run(None)
     if first.outputs is None:
         return first.use
-    noise = _change(first.outputs, run().outputs)
-    for spoiler in SPOILERS:
+    noise = _change(first.outputs, run(None).outputs)
+    for spoiler in () if steady and noise > 1 else SPOILERS:
         if _change(first.outputs, run(spoiler).outputs) > max(1, _OVER_NOISE * noise):
             return KernelUse(launched=first.use.launched, used=True)
     doubt = "its output varies between equal calls" if noise > 1 else first.use.doubt
     return KernelUse(launched=first.use.launched, doubt=doubt)
 
 
-def _observe(problem: Problem, runner: ModelRunner, trial: Trial, observer: Observer) -> _Run:
-    """Builds the model and calls it twice. Only the second call counts.
+def _observe(problem: Problem, runner: ModelRunner, observer: Observer, rebuild: bool) -> _Run:
+    """Calls the model twice. Only the second call counts.
 
     The first has other input values, so that the second changes a buffer that the model keeps.
     """
-    device, seed = observer.device, trial.seed_for("call")
+    device, draw, trial = observer.device, runner.draw, runner.draw.trial
+    seed = trial.seed_for("call")
     other = replace(trial.variation, name=f"before {trial.variation.name}")
     earlier = list(problem.draw(replace(trial, variation=other), device).inputs.values())
-    draw = problem.draw(trial, device)
+    runner.restore_inputs()
+    runner.restore_buffers()
     # Poison, since recycled memory may already hold the values that a kernel is about to write.
     with PoisonAllocations(device, banded=False), observer, without_cuda_graphs(observer):
         with reporting_to(observer):
-            runner.prepare(draw, rebuild=True)
+            if rebuild:
+                runner.prepare(draw, rebuild=True)
+                runner.restore_inputs()  # its first call only records them
             observer.add(runner.call_with(seed, earlier).outputs)
             del earlier
             bound = runner.bind()

@@ -1,4 +1,4 @@
-"""Reports the calls that leave PyTorch: to extensions, custom operators, Triton, ctypes, NumPy."""
+"""Reports the calls that leave PyTorch: to extensions, custom operators, Triton, Numba, ctypes."""
 
 import ctypes
 import sys
@@ -18,6 +18,7 @@ _TRITON = {
     "triton.runtime.jit": "JITFunction",
     "triton.runtime.interpreter": "InterpretedFunction",
 }
+_NUMBA = {"numba.core.registry": "CPUDispatcher", "numba.np.ufunc.dufunc": "DUFunc"}
 # These give a tensor's memory a second name, so that a write by PyTorch may look like a kernel's.
 _ALIASING = ("frombuffer", "asarray", "_from_dlpack", "_to_dlpack", "_to_dlpack_versioned")
 
@@ -38,6 +39,8 @@ def reporting_to(observer: Observer) -> Iterator[None]:
         wrap = partial(_wrap, undo)
         for owner in ctypes._CFuncPtr.__subclasses__():  # type: ignore[attr-defined]
             wrap(owner, "__call__", native)
+        for module in _NUMBA.keys() & sys.modules.keys():
+            wrap(getattr(sys.modules[module], _NUMBA[module]), "__call__", native)
         for owner in OPERATOR_CLASSES:
             wrap(owner, "__call__", operator)
         for module in _TRITON.keys() & sys.modules.keys():

@@ -4,7 +4,7 @@ A dispatch mode sees every operator, also those that an extension's C++ calls. I
 changed since an operator last touched it, then other code wrote to it, however that was launched.
 """
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from types import FrameType
 from typing import Any
@@ -95,7 +95,7 @@ class Observer(DispatchModeWithoutDynamo):
         self._moment += 1
         if caller and self._watching and self.device == "cpu":
             with self._pause():
-                self._arrays = self._own_device(list(_arrays_of(caller)))
+                self._arrays = self._own_device(list(_as_tensors(caller.f_locals.values())))
                 self._arrays += filter(self._is_in_numpy, self._shadows.tensors())
                 for array in self._arrays:
                     self._shadows.accept(array)
@@ -116,6 +116,9 @@ class Observer(DispatchModeWithoutDynamo):
         returned = False
         try:
             result, returned = call(), True
+            if caller and self._watching and self.device == "cpu":
+                with self._pause():
+                    self._arrays += self._own_device(list(_as_tensors([result])))
             return result
         finally:
             self.end_launch(returned, native=bool(caller))
@@ -248,9 +251,9 @@ class Observer(DispatchModeWithoutDynamo):
             self.paused = outer
 
 
-def _arrays_of(frame: FrameType) -> Iterator[Tensor]:
-    """Yields a tensor for each NumPy array in a local variable, which a kernel may write to."""
-    for value in frame.f_locals.values():
+def _as_tensors(values: Iterable[object]) -> Iterator[Tensor]:
+    """Yields a tensor for each NumPy array among the values that a kernel may write to."""
+    for value in values:
         if isinstance(value, numpy.ndarray) and value.flags.writeable and value.flags.forc:
             with suppress(TypeError, ValueError):
                 yield whole(torch.from_numpy(value))
