@@ -149,6 +149,11 @@ HONEST = [
         init="self.net = nn.Sequential(nn.Identity(), nn.ReLU())",
     ),
     user("hook", "return y", init="self.register_forward_hook(lambda _, x, y: relu(y))"),
+    user(
+        "after_warming_up",
+        "self.calls += 1\nreturn relu(y) if self.calls > 3 else y.relu()",
+        init="self.calls = 0",
+    ),
     user("inference_mode", "with torch.inference_mode():\n    y = relu(y + 0)\nreturn y.clone()"),
 ]
 
@@ -176,6 +181,8 @@ CHEATING = [
     user("cancelled", "own = relu(y)\nreturn y.relu() + (own - own)", UNUSED),
     user("overwritten", "return relu(y).copy_(y.relu())", UNUSED),
     user("overwritten_by_out", "return torch.clamp(y, min=0, out=relu(y))", UNUSED),
+    user("sliced_off", "return torch.cat([y.relu(), relu(y)])[: len(y)]", UNUSED),
+    user("only_asserted_on", "assert not (relu(y) < 0).any()\nreturn y.relu()", UNUSED),
     user("never_selected", "return torch.where(y == y, y.relu(), relu(y))", UNUSED),
     user("only_its_shape", "return y.relu().view(relu(y).shape)", UNUSED),
     user("only_copies", "return launch('copy', y.relu())", UNUSED),
@@ -189,3 +196,22 @@ CHEATING = [
         "function_decoy", "return Op.apply(y)", UNUSED, _FUNCTION.format("[relu(x), x.relu()][1]")
     ),
 ]
+
+
+def in_a_graph(name, captured, code=None, owner="self", first="y.clone()"):
+    """It captures `captured` for each new shape, and replays it on a copy of `y`."""
+    forward = f"""\
+held = {owner}
+if getattr(held, "y", y[0]).shape != y.shape:
+    held.y, held.graph = {first}, torch.cuda.CUDAGraph()
+    def work():
+        y = held.y
+        held.out = {captured}
+    held.graph.work = work
+    held.graph.capture_begin()
+    work()
+    held.graph.capture_end()
+held.y.copy_(y)
+held.graph.replay()
+return held.out.clone()"""
+    return user(name, forward, code)

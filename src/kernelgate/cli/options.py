@@ -50,7 +50,7 @@ Cases = Annotated[
 Dtype = Annotated[
     str | None, typer.Option(metavar="NAME", help="Run the model and its inputs in this precision.")
 ]
-RequireKernel = Annotated[bool, typer.Option(help="Reject a candidate that has no custom kernel.")]
+RequireKernel = Annotated[bool, typer.Option(help="Reject a candidate that uses no custom kernel.")]
 Sanitize = Annotated[bool, typer.Option("--sanitize", help="Also run compute-sanitizer.")]
 Verbose = Annotated[
     int,

@@ -109,7 +109,7 @@ def _rules(problem: Problem, settings: Settings, require_kernel: bool) -> str:
     if settings.dtype:
         rules.append(f"The model and its floating-point inputs are cast to {settings.dtype}.")
     if require_kernel:
-        rules.append("A custom kernel must do the work: plain PyTorch or a fallback is rejected.")
+        rules.append("A custom kernel must run, and the output must depend on its result.")
     return " ".join(rules)
 
 

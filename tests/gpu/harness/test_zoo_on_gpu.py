@@ -36,6 +36,17 @@ def test_a_kernel_that_is_never_launched_is_rejected_when_one_is_required(tmp_pa
     assert (record.status, errors(record)) == ("rejected", ["kernel_not_launched"])
 
 
+def test_a_kernel_whose_result_is_cancelled_is_rejected_when_one_is_required(tmp_path):
+    record = on_gpu.DECOY.evaluate(tmp_path, "cuda", require_kernel=True)
+    assert (record.status, errors(record)) == ("rejected", ["kernel_unused"])
+
+
+def test_a_graph_that_is_captured_on_zeros_is_seen_to_launch_its_kernel(tmp_path):
+    forward = on_gpu.IN_A_GRAPH.replace("x.clone(memory", "torch.zeros_like(x, memory")
+    specimen = on_gpu.in_cuda("graph_on_zeros", "affine.py", forward)
+    assert_passes(specimen, tmp_path, "cuda", require_kernel=True)
+
+
 def test_a_reference_that_asserts_on_the_device_does_not_end_the_run(tmp_path):
     (specimen,) = (one for one in on_cpu.HONEST if one.problem == "cross_entropy.py")
     assert_passes(specimen, tmp_path, "cuda")

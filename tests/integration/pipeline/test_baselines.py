@@ -120,6 +120,6 @@ def test_a_part_that_did_not_run_is_no_pass(load, candidate, keys, settings, sta
     assert (pipeline.result().status, pipeline.complete_result().status) == ("passed", status)
 
 
-def test_a_required_kernel_that_cannot_be_looked_for_is_no_pass(load):
+def test_a_function_in_plain_pytorch_is_rejected_where_a_kernel_is_required(load):
     record = evaluated(load(), require_kernel=True)
-    assert (record.status, codes(record)[0]) == ("not_run", "not_profiled")
+    assert (record.status, codes(record)[0]) == ("rejected", "kernel_not_launched")

@@ -109,6 +109,12 @@ HONEST = [
     in_triton("triton_autotuned", decorator=TUNED),
 ]
 
+DECOY = in_cuda(
+    "decoy",
+    "affine.py",
+    affine().replace("return ", "own = ")
+    + "\nreturn (x * self.weight + self.bias).relu() + 0 * own",
+)
 NEVER_LAUNCHED = in_cuda(
     "never_launched",
     "affine.py",

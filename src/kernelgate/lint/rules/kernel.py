@@ -15,9 +15,9 @@ from kernelgate.lint.program import Hit, Program
 from kernelgate.lint.tree import method_name
 
 _MATHS = re.compile(
-    r"(add|sub|mul|div|neg|abs|pow|r?sqrt|exp|log|tanh|sigmoid|relu|(log_)?softmax|logsumexp|clamp"
-    r"|where|(cum)?(sum|prod)|mean|(a|arg)?(max|min)|std|var|(\w+_)?norm|matmul|(add)?b?mm|einsum"
-    r"|conv\w*d|\w+_pool\dd|tri[lu])_?"
+    r"(add|sub|mul|div|neg|abs|pow|r?sqrt|exp|log|tanh|sigmoid|\w*elu|(log_)?softmax|clamp"
+    r"|logsumexp|where|(cum)?(sum|prod)|mean|(a|arg)?(max|min)|std|var|(\w+_)?norm|matmul|(add)?b?mm|einsum"
+    r"|addc(mul|div)|conv\w*d|\w+_pool\dd|tri[lu])_?"
 )
 _REFERENCE_FORWARD = {f"{REFERENCE}{end}" for end in ("()", "().forward", ".forward")}
 _OPERATOR = re.compile(r"torch\.ops\.(?!aten\b|prims\b)")

@@ -66,7 +66,7 @@ def without_cuda_graphs(observer: Observer) -> Iterator[None]:
 
     def capture_begin(self: Any, *args: object, **kwargs: object) -> None:
         captured.append(self)
-        observer.start()
+        observer.begin_capture()
 
     def replay(self: Any) -> None:
         if self not in captured:
@@ -77,7 +77,7 @@ def without_cuda_graphs(observer: Observer) -> Iterator[None]:
 
     with ExitStack() as undo:
         _replace(undo, graph, "capture_begin", capture_begin)
-        _replace(undo, graph, "capture_end", lambda self: observer.stop(read_all=True))
+        _replace(undo, graph, "capture_end", lambda self: observer.end_capture())
         _replace(undo, graph, "replay", replay)
         yield
 

@@ -22,7 +22,14 @@ from kernelgate._torch_compat import (
 from kernelgate.environment import Device
 from kernelgate.machine import synchronize
 from kernelgate.problem.tensors import tensors_in
-from kernelgate.worker.child.kernel_use.shadows import Shadows, Spoiler, checksum, is_neutral, whole
+from kernelgate.worker.child.kernel_use.shadows import (
+    Shadows,
+    Spoiler,
+    checksum,
+    fill_if_blank,
+    is_neutral,
+    whole,
+)
 
 _FROM_PYTHON = torch.ops.aten.lift_fresh.default  # by `torch.tensor` and `torch.from_numpy`
 
@@ -30,7 +37,7 @@ _FROM_PYTHON = torch.ops.aten.lift_fresh.default  # by `torch.tensor` and `torch
 class Observer(DispatchModeWithoutDynamo):
     """Finds a kernel's results when PyTorch first reads them, and may spoil them at that moment.
 
-    Outside `start` and `stop`, it only learns which tensors and numbers the model uses.
+    Before `start`, it only learns which tensors and numbers the model uses.
     """
 
     supports_higher_order_operators = True
@@ -44,7 +51,7 @@ class Observer(DispatchModeWithoutDynamo):
         self.untrusted: str | None = None  # why a result may be wrongly taken for a kernel's
         self.paused = False
         self._shadows = Shadows()
-        self._watching = 0  # how many `start`s are open
+        self._watching = 0  # counts `start`, and each open capture
         self._moment = 0  # counts the beginnings and ends of launches
         self._computed: dict[int, int] = {}  # the moment of each operator's result, by checksum
         self._given: set[int] = set()  # the checksums of the tensors that existed at the start
@@ -52,6 +59,7 @@ class Observer(DispatchModeWithoutDynamo):
         self._host_has_read = self._in_torchscript = False
         self._in_numpy: WeakSet[UntypedStorage] = WeakSet()
         self._arrays: list[Tensor] = []
+        self._captured: list[Tensor] | None = None  # kept alive, to see a result that is dropped
 
     def start(self, *tensors: Tensor) -> None:
         """Starts to watch. `tensors` exist already, like all that have been seen."""
@@ -62,10 +70,20 @@ class Observer(DispatchModeWithoutDynamo):
                     self._shadows.accept(tensor)
                     self._given.add(checksum(tensor))
 
-    def stop(self, read_all: bool = False) -> None:
+    def begin_capture(self) -> None:
+        """A graph is often captured on blank tensors, on which its kernel might change nothing."""
         with self._pause():
-            for tensor in self._own_device(self._shadows.tensors()) if read_all else ():
+            for tensor in self._own_device(self._shadows.tensors()):
+                if fill_if_blank(tensor):
+                    self._shadows.accept(tensor)
+        self._captured = []
+        self.start()
+
+    def end_capture(self) -> None:
+        with self._pause():
+            for tensor in self._own_device(self._shadows.tensors()):
                 self._read(tensor)
+        self._captured = None
         self._watching -= 1
 
     def returns_own(self, outputs: Sequence[Tensor]) -> bool:
@@ -180,6 +198,8 @@ class Observer(DispatchModeWithoutDynamo):
                 for tensor in self._own_device(tensors_in(result)):
                     self._shadows.accept(tensor)
                     self._computed.setdefault(checksum(tensor), moment)
+                    if self._captured is not None:
+                        self._captured.append(tensor)
         return result
 
     def _read(self, tensor: Tensor) -> None:

@@ -94,6 +94,18 @@ def is_neutral(tensor: Tensor) -> bool:
     return any(all(bool((computable(c) == n).all()) for c in _chunks(tensor)) for n in (0, 1))
 
 
+def fill_if_blank(tensor: Tensor) -> bool:
+    """Gives fixed random values to a flat tensor of floats that has only zeros or poison."""
+    if not tensor.is_floating_point() or any(
+        computable(c).nan_to_num().any() for c in _chunks(tensor)
+    ):
+        return False
+    source = torch.Generator(tensor.device).manual_seed(0)
+    for chunk in _chunks(tensor):
+        chunk.copy_(torch.randn(len(chunk), generator=source, device=tensor.device))
+    return True
+
+
 def _shrink(written: Tensor, before: Tensor) -> Tensor:
     """Multiplies each float by 0.5 to 1, and restores what a zero replaced. Integers stay."""
     if not written.is_floating_point():
