@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.overrides import TorchFunctionMode
 
 from kernelgate.correctness.bounds import Expected
@@ -118,6 +119,8 @@ class Oracle:
         if change:
             runner.inputs = map_tensors(change, runner.inputs)
         with ExitStack() as stack:
+            # The modes cannot see into fused attention.
+            stack.enter_context(sdpa_kernel(SDPBackend.MATH))
             for context in (*([_default_float64()] if wide else []), *modes):
                 stack.enter_context(context)
             return runner.call(draw.trial.seed_for("call"), wrt)
@@ -242,6 +245,9 @@ def fitted(expected: Expected, draw: TrialData, is_gradient: bool = False) -> Ex
             unstable=1 if special else _UNSTABLE_SHARE,
             only_defined=special and (is_gradient or "nan" not in variation.patterns),
         )
+    elif is_gradient and variation.name.startswith("smallest"):
+        # A norm over one or two elements has a gradient that cancels to almost nothing.
+        allowance = replace(allowance, unstable=allowance.default_atol or allowance.reference_error)
     elif allowance.default_atol and not variation.name:
         # A kernel may well round to its inputs' precision on the way to a wider output.
         given = tensors_in([draw.inputs, draw.state])

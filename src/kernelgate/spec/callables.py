@@ -213,7 +213,9 @@ class _Loader:
         state, redrawn = with_new_constants(state_of(model), trial)
         tensors = {n: t for n, t in (state | inputs).items() if isinstance(t, Tensor)}
         floating = [name for name, tensor in tensors.items() if tensor.is_floating_point()]
-        for name in (name for name in spec.properties.differentiable if name not in floating):
+        for name in sorted(
+            {*spec.properties.differentiable} - {*floating, *trial.variation.omitted}
+        ):
             raise InputError(f"differentiable: {unknown('floating-point tensor', name, floating)}")
         for key in ("in_place", "may_overwrite"):
             for name in set(getattr(spec, key)) - tensors.keys():
@@ -233,7 +235,7 @@ class _Loader:
         free = [] if random else free_inputs(draw)
         free = [name for name in free if name not in chosen.scales]
         centred = [n for n in free if all(map(_has_both_signs, tensors_in(draw.inputs[n])))]
-        promised_views = "views" in chosen.model_fields_set
+        promised_views = stated.promised_views
         # A function can have the reference's weights only as they are, through a closure.
         takes_state = not isinstance(self.candidate, InMemory) or self.candidate.is_module
         return replace(
@@ -243,7 +245,7 @@ class _Loader:
             scales={**dict.fromkeys(centred, USUAL_SCALES), **stated.scales},
             unpromised_values=tuple(name for name in free if name not in centred),
             views=stated.views if promised_views else dict.fromkeys(draw.inputs, USUAL_VIEWS),
-            promised_views=promised_views,
+            may_refuse_views=False,
             constants=takes_state and bool(constants_of(draw.state, statistics=True)),
             any_values=() if random else unstructured_inputs(draw),
             indices={} if random else index_inputs(draw),

@@ -190,6 +190,8 @@ class _Loader:
         if trial.variation.name:
             seed_everything(trial.inputs_seed)
         given = {name: with_sizes(value, sizes) for name, value in scalars(spec, case).items()}
+        for name in given.keys() & trial.variation.values.keys():
+            given[name] = trial.variation.values[name].applied_to_argument(given[name])
         drawn: dict[str, Tensor] = {}
         for name in tensors(spec, case):
             drawn[name] = self._draw_input(name, trial, sizes, given | state | drawn, device)
@@ -198,6 +200,7 @@ class _Loader:
             for place, cause in refused_for_draw(spec, trial.case, state, drawn):
                 raise self.document.error(place, cause)
         inputs = {name: drawn[name] if name in drawn else given[name] for name in spec.inputs}
+        inputs |= dict.fromkeys(trial.variation.omitted)
         return TrialData(
             *(trial, device, sizes, construction, reference_model, state, inputs),
             in_place=tuple(name for name in spec.in_place if name in drawn),
