@@ -146,7 +146,7 @@ def submit_kernel(
         seed: As for `run_correctness`.
         timeout: As for `compile_kernel`.
         build_timeout: As for `compile_kernel`.
-        require_kernel: Whether to reject a candidate that uses only plain PyTorch.
+        require_kernel: Whether to reject a candidate whose output is not from its own kernel.
 
     Returns:
         A reply as from `run_correctness`, and also `timings`, `speedup` and `kernelbench`. Only a

@@ -112,10 +112,9 @@ def _computes(program: Program, node: ast.AST) -> bool:
 
 
 def _inputs(scope: ast.AST) -> list[str]:
-    is_forward = isinstance(scope, ast.FunctionDef) and scope.name == "forward"
-    return (
-        [one.arg for one in ast.walk(scope.args) if isinstance(one, ast.arg)] if is_forward else []
-    )
+    if isinstance(scope, ast.FunctionDef) and scope.name == "forward":
+        return [one.arg for one in scope.args.args]
+    return []
 
 
 def _leading_to(program: Program, wanted: Callable[[ast.AST], bool]) -> set[ast.AST]:

@@ -46,8 +46,8 @@ def reporting_to(observer: Observer) -> Iterator[None]:
         for module in _TRITON.keys() & sys.modules.keys():
             owner = getattr(sys.modules[module], _TRITON[module])
             wrap(owner, "run", lambda _, call: observer.launch_triton(call))
-        for owner in (torch.ScriptFunction, torch.ScriptMethod):
-            wrap(owner, "__call__", lambda _, call: observer.run_torchscript(call))
+        for script in (torch.ScriptFunction, torch.ScriptMethod):
+            wrap(script, "__call__", lambda _, call: observer.run_torchscript(call))
         if DYNAMO_MODULE in sys.modules:
             undo.enter_context(torch.compiler.set_stance("force_eager"))
         undo.callback(sys.setprofile, sys.getprofile())

@@ -43,7 +43,7 @@ class Observer(DispatchModeWithoutDynamo):
     supports_higher_order_operators = True
 
     def __init__(self, device: Device, spoiler: Spoiler | None) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.device, self._spoiler = device, spoiler
         self.launched = False
         self.wrote = False  # PyTorch or the host read a kernel's result

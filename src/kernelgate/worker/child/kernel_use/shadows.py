@@ -148,4 +148,4 @@ def _span(storage: UntypedStorage, tensor: Tensor) -> Tensor:
 
 
 def _chunks(flat: Tensor) -> Iterator[Tensor]:
-    return iter((torch.view_as_real(flat).flatten() if flat.is_complex() else flat).split(_CHUNK))
+    yield from (torch.view_as_real(flat).flatten() if flat.is_complex() else flat).split(_CHUNK)
