@@ -111,6 +111,27 @@ def test_every_case_with_values_needs_the_kernel(folder, least, failed):
     assert [(one.code, one.case) for one in verdict.findings] == [(NEVER, one) for one in failed]
 
 
+@pytest.mark.parametrize(
+    ("forward", "found"), [("relu(x, x)", []), ("x.relu_()\nrelu(x, x)", [UNUSED])]
+)
+def test_an_input_that_is_changed_in_place_counts_as_an_output(folder, forward, found):
+    (folder / "changing.py").write_text("def reference(x): x.relu_()")
+    (folder / "changing.yaml").write_text(SPEC.replace("functions", "changing") + "in_place: [x]")
+    specimen = Specimen(f"changing_{len(found)}", "changing.yaml", forward, top=kernel_users.TOP)
+    assert codes(judged(folder, specimen)) == found
+
+
+@pytest.mark.parametrize("after", ["{}.argmax(1)", "nn.functional.dropout({})"])
+@pytest.mark.parametrize(
+    ("own", "found"), [("relu(y)", []), ("(y.relu() + 0 * relu(y))", [UNUSED])]
+)
+def test_integer_and_random_outputs_are_judged(folder, after, own, found):
+    name, usual = f"after_{len(after)}_{len(found)}", "self.conv(x).relu()"
+    (folder / f"{name}.py").write_text(kernel_users.PROBLEM.replace(usual, after.format(usual)))
+    specimen = replace(user(name, f"return {after.format(own)}"), problem=f"{name}.py")
+    assert codes(judged(folder, specimen)) == found
+
+
 class Graph:
     """Stands in for a CUDA graph. Its replay runs the work where no dispatch mode sees it."""
 
