@@ -121,6 +121,12 @@ class Traced(Value):
     launches: Launches | None  # None if the profiler recorded no GPU activity
 
 
+class KernelUse(Value):
+    launched: bool = False  # an extension, a custom operator, Triton or ctypes was called
+    used: bool = False  # the output depends on values that PyTorch did not compute
+    doubt: str | None = None  # why `used` may wrongly be false
+
+
 class MeasuredMemory(Value):
     memory: Memory
     missing: list[Missing]
@@ -265,6 +271,15 @@ class Trace(Request[Traced]):
 
     reply = Traced
     direction: Direction
+
+
+@dataclass(frozen=True)
+class FindKernelUse(Request[KernelUse]):
+    """Tests whether the output comes from the model's own kernel. Nothing may be timed after it."""
+
+    reply = KernelUse
+    trial: Trial
+    earlier_calls: int  # since a model may change its method after some calls
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,6 @@ from kernelgate.lint import lint_file
         (os.mkfifo, "not a regular file"),
         (lambda path: path.write_text("#" * (2**20 + 1)), "larger than 1 MiB"),
         (lambda path: path.write_text("a = b\n" * 25_000), "100,000 syntax nodes"),
-        (lambda path: path.write_text("f = lambda g: g(f)\n" * 3000), "refer to each other"),
         (lambda path: path.write_text("(" * 1000 + ")" * 1000), "nested too deeply"),
         (lambda path: path.write_text("a" + " + a" * 1000), "nested too deeply"),
         (lambda path: path.write_text("-" * 100_000 + "a"), "nested too deeply"),
@@ -43,6 +42,9 @@ LONG_BRANCHES = {
 
 
 @cases(LONG_BRANCHES)
-def test_branches_too_long_to_compare_are_bad_input(lint, text):
-    with pytest.raises(InputError, match=r"candidate\.py:\d+: the branches .* too long"):
-        lint(candidate(forward=text))
+def test_long_branches_get_a_verdict(lint, text):
+    assert lint(candidate(forward=text)).status == "passed"
+
+
+def test_names_that_refer_to_each_other_get_a_verdict(lint):
+    assert lint("f = lambda g: g(f)\n" * 3000).status == "rejected"
