@@ -17,6 +17,8 @@ from kernelgate.value import Value
 # `training` is the forward pass with gradients enabled, and then the backward pass.
 Direction = Literal["forward", "backward", "training"]
 Contender = str  # "candidate", "eager", "compile" or the name of one of the spec's rivals
+# How a model gets a trial's weights. `StateLoader` describes each way.
+Loading = Literal["in_place", "as_built", "new_instance"]
 ByteCount = Annotated[int, Field(ge=0, lt=1 << 63)]
 # For a key that is left out of the JSON where it does not apply. Null means "not measured".
 _ABSENT: Any = Field(default=None, exclude_if=lambda value: value is None)
@@ -143,6 +145,7 @@ class CaseCheck(Verdict):
     matrix: MatrixPoint | None = _ABSENT
     trials: tuple[TrialCheck, ...] = ()
     probes: tuple[ProbeCheck, ...] = ()
+    loading: Loading | None = _ABSENT  # absent for `in_place`
 
     def outputs_by_name(self) -> dict[str, list[OutputCheck]]:
         """Returns each output's checks: one for each trial, and one for a probe that failed."""

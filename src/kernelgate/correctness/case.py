@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from kernelgate.correctness.explain import explain, report, warning
+from kernelgate.correctness.loading import with_best_loading
 from kernelgate.correctness.precautions import Precautions
 from kernelgate.correctness.probes import Probe, plain_trials, probes_of
 from kernelgate.correctness.runner import Attempt, CheckContext, Runner
@@ -31,8 +32,7 @@ def check_case(context: CheckContext, case: Case) -> CaseCheck:
         if context.pool.settings.in_process:
             runner.precautions = Precautions(domain.declared)
         probes = [probe for probe in probes if _is_its_turn(context, case, domain, probe)]
-        progress = _CaseProgress(runner)
-        failed = progress.first_failure([*plain_trials(case, context.seed), *probes])
+        progress, failed = _run(runner, [*plain_trials(case, context.seed), *probes])
         verdict = failed.verdict if failed else Verdict()
         if failed and verdict.status.against_kernel:
             known = _is_repeat(context, case, failed)
@@ -54,7 +54,7 @@ def _is_repeat(context: CheckContext, case: Case, failed: Attempt) -> bool:
 def check_trials(context: CheckContext, case: Case) -> CaseCheck:
     """Runs only the plain trials, and does not shrink a failure."""
     with _open_runner(context) as runner:
-        failed = (progress := _CaseProgress(runner)).first_failure(plain_trials(case, context.seed))
+        progress, failed = _run(runner, plain_trials(case, context.seed))
     return progress.check(case, report(context, failed) if failed else Verdict())
 
 
@@ -97,13 +97,20 @@ def replay_trial(
         del first
         for size in sizes.keys() - own.keys():
             raise InputError.at(context.problem.path, None, unknown("size", size, own))
-        probe, progress = known[name].resized(sizes), _CaseProgress(runner)
+        probe = known[name].resized(sizes)
         probe = replace(probe, gradients=probe.gradients and gradients)
         if reason := runner.skip_reason(probe):
             raise InputError.at(context.problem.path, None, f"trial {name} cannot run: {reason}")
         runner.precautions = precautions if context.pool.settings.in_process else None
-        failed = progress.first_failure([probe])
+        progress, failed = _run(runner, [probe])
     return progress.check(case, report(context, failed) if failed else Verdict())
+
+
+def _run(runner: Runner, probes: Sequence[Probe]) -> tuple["_CaseProgress", Attempt | None]:
+    def run() -> tuple[_CaseProgress, Attempt | None]:
+        return (progress := _CaseProgress(runner)), progress.first_failure(probes)
+
+    return with_best_loading(runner, probes, run)
 
 
 def _probes(context: CheckContext, case: Case) -> tuple[Domain, list[Probe]]:
@@ -146,12 +153,14 @@ class _CaseProgress:
         return next(filter(None, map(self._failure, probes)), None)
 
     def check(self, case: Case, verdict: Verdict) -> CaseCheck:
+        loading = self._runner.context.pool.loading
         return CaseCheck(
             name=case.name,
             status=verdict.status,
             findings=(*verdict.findings, *self._warnings.values()),
             trials=tuple(self._trials),
             probes=tuple(self._probes),
+            loading=None if loading == "in_place" else loading,
         )
 
     def _failure(self, probe: Probe) -> Attempt | None:

@@ -17,6 +17,7 @@ from kernelgate.correctness.case import (
     scratch_folder,
     small_trials,
 )
+from kernelgate.correctness.loading import for_script
 from kernelgate.correctness.runner import CheckContext
 from kernelgate.correctness.sanitizer import TOOLS, sanitize
 from kernelgate.correctness.snapshot import Snapshot, inspect_in_pdb
@@ -234,7 +235,8 @@ class Pipeline:
             # Imported late: only `--save` needs Jinja.
             from kernelgate.correctness.replay.script import save
 
-            saved = save(failure, verdict, self.problem, self.candidate, folder)
+            stored = for_script(failure, self.pool.loading)
+            saved = save(stored, verdict, self.problem, self.candidate, folder)
         elif folder and self._context.has_lost_gpu:
             saved = warn("not_saved", "the tensors were lost with this process's CUDA context")
         elif folder:

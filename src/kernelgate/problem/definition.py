@@ -88,7 +88,7 @@ class Construction:
     kwargs: Mapping[str, Any] = field(default_factory=dict)
     dtype: torch.dtype | None = None
 
-    def make(self, model: type[nn.Module], trial: Trial, device: Device) -> nn.Module:
+    def make(self, model: Callable[..., nn.Module], trial: Trial, device: Device) -> nn.Module:
         """Builds the model under the trial's seed, so that like constructors draw equal weights."""
         seed_everything(trial.seed_for("constructor"))
         return model(*self.args, **self.kwargs).to(device=device, dtype=self.dtype)

@@ -2,14 +2,12 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from copy import deepcopy
 from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from kernelgate._torch_compat import MODULE_CONTAINERS
 from kernelgate.problem.arguments import (
     ArgumentError,
     asked_for,
@@ -19,8 +17,8 @@ from kernelgate.problem.arguments import (
 )
 from kernelgate.problem.backward import backward_pass, draw_cotangents
 from kernelgate.problem.definition import TrialData, seed_everything, state_of
-from kernelgate.problem.domain import constant_key
 from kernelgate.problem.outputs import Layout, in_order, match, take_apart
+from kernelgate.problem.state import StateLoader
 from kernelgate.problem.strides import has_strides, laid_out_as
 from kernelgate.problem.symbol import Function
 from kernelgate.problem.tensors import assign, computable, map_tensors, plain, tensors_in, widen
@@ -52,11 +50,7 @@ class BoundCall:
 
 
 class ModelRunner:
-    """Holds one instance of a model, and loads each trial's state into it in place.
-
-    The instance is kept for a whole case where possible. `unmatched` names the reference's
-    parameters and buffers that this model lacks or has in another shape.
-    """
+    """Holds one instance of a model, which `loader` builds and gives each trial's state."""
 
     model: nn.Module
     forward: Forward  # the model, or its compiled form
@@ -72,42 +66,27 @@ class ModelRunner:
         setup: Callable[..., Any] | None = None,
         role: str = "the reference",
     ) -> None:
-        self._class, self._widen, self._change = model_class, widen, change
+        self.loader, self._widen, self._change = StateLoader(model_class), widen, change
         self._compiled, self._setup, self._role = compiled, setup, role
-        self._made_for: str | None = None
         self._as_drawn: list[Tensor] = []
-        self.unmatched: list[str] = []
+
+    @property
+    def unmatched(self) -> list[str]:
+        return self.loader.unmatched
 
     def prepare(self, draw: TrialData, rebuild: bool = False) -> bool:
         """Loads the trial's state and inputs. Returns whether that needed a new instance."""
-        made_for = f"{draw.trial.case} {draw.construction} {draw.device}"
-        # Unmatched state cannot be copied, but is equal if both constructors draw it the same way.
-        # So such a model is rebuilt for every trial.
-        first = draw.trial.index == 0 and not draw.trial.variation.name
-        rebuild |= made_for != self._made_for or first or bool(self.unmatched)
-        if rebuild:
+        if rebuild := rebuild or not self.loader.can_reuse(draw):
             self._build(draw)
-            self._made_for = made_for
-        own = state_of(self.model)
-        self.unmatched = [
-            n for n, t in draw.state.items() if n not in own or own[n].shape != t.shape
-        ]
-        if self.unmatched and draw.redrawn:
-            _redraw_renamed(own, draw)
-        for name in draw.state.keys() - self.unmatched:
-            assign(own[name], draw.state[name])
+        self.loader.load(self.model, draw)
         self.draw, self._as_drawn = draw, []
         self.inputs = map_tensors(widen, draw.inputs) if self._widen else draw.inputs
         return rebuild
 
     def _build(self, draw: TrialData) -> None:
-        """Creates the instance. It copies the reference if it can, as drawing weights is slow."""
         for name in ("model", "forward"):
             vars(self).pop(name, None)
-        if type(draw.reference_model) is self._class and _copies_faithfully(draw.reference_model):
-            model = deepcopy(draw.reference_model)
-        else:
-            model = draw.construction.make(self._class, draw.trial, draw.device)
+        model = self.loader.build(draw)
         self.model = model.double() if self._widen else model
         called = torch.compile(self.model, dynamic=False) if self._compiled else self.model
         if not self._setup:
@@ -133,10 +112,7 @@ class ModelRunner:
             raise ArgumentError(f"{subject} {error}") from None
 
     def restore_buffers(self) -> None:
-        """Resets the buffers that calls may have changed, such as a running mean."""
-        for name, buffer in self.model.named_buffers():
-            if name in self.draw.state and name not in self.unmatched:
-                assign(buffer, self.draw.state[name])
+        self.loader.restore_buffers(self.model, self.draw)
 
     def changed(self, arguments: Iterable[Any]) -> list[Tensor]:
         """Returns the arguments that a call changes in place."""
@@ -256,42 +232,3 @@ class ModelRunner:
             named = dict(zip(self.draw.inputs, map_tensors(other, bound.arguments), strict=True))
             function = self._set_up(self._setup, named) if self._setup else bound.function
             function(*named.values())
-
-
-def _copies_faithfully(model: nn.Module) -> bool:
-    """Returns whether `deepcopy` gives an independent and equivalent model.
-
-    A closure, a hook or a view of a weight in the copy would still refer to the original.
-    """
-
-    def simple(value: object) -> bool:
-        if isinstance(value, dict):
-            return all(map(simple, value.values()))
-        if isinstance(value, tuple | list | set):
-            return all(map(simple, value))
-        return isinstance(value, int | float | str | torch.dtype | None)
-
-    others = (
-        value
-        for module in model.modules()
-        for name, value in vars(module).items()
-        if name not in MODULE_CONTAINERS
-    )
-    state = state_of(model).values()
-    ordinary = all(t.is_leaf and t.layout == torch.strided and not t.is_inference() for t in state)
-    ordinary = ordinary and not any(map(vars, state))  # a parameter's copy loses its attributes
-    apart = ordinary and len({t.untyped_storage().data_ptr() for t in state}) == len(state)
-    return apart and all(map(simple, others))
-
-
-def _redraw_renamed(own: Mapping[str, Tensor], draw: TrialData) -> None:
-    """Gives the new values to constant parameters that the model has under other names.
-
-    They are recognised by `constant_key`. A buffer matches only if no parameter does.
-    """
-    keys = {name: constant_key(tensor) for name, tensor in own.items()}
-    held = {key for name, key in keys.items() if isinstance(own[name], nn.Parameter)}
-    for name, key in keys.items():
-        meant = isinstance(own[name], nn.Parameter) or key not in held
-        if key and key in draw.redrawn and meant:
-            assign(own[name], draw.redrawn[key].view(own[name].shape))

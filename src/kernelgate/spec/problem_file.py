@@ -78,7 +78,7 @@ def load_problem_file(path: Path, dtype: torch.dtype | None) -> Problem:
             f"input{index}": varied(f"input{index}", value, trial.variation, dtype)
             for index, value in enumerate(values)
         }
-        state, redrawn = with_new_constants(state_of(made), trial)
+        state, redrawn = with_new_constants(state_of(made), trial, made)
         return TrialData(
             trial, device, extents_of(inputs), construction, made, state, inputs, redrawn
         )

@@ -14,14 +14,14 @@ from kernelgate.precision import TF32
 from kernelgate.problem.definition import Problem
 from kernelgate.problem.mutants import Mutation
 from kernelgate.problem.symbol import Candidate, with_file
-from kernelgate.record import Contender, Finding, warn
+from kernelgate.record import Contender, Finding, Loading, warn
 from kernelgate.settings import Settings
 from kernelgate.worker.child.autotuning import is_tuning_off
 from kernelgate.worker.interface import Worker
 from kernelgate.worker.local import LocalWorker
 from kernelgate.worker.parent.build_command import build_once
 from kernelgate.worker.parent.process import ProcessWorker
-from kernelgate.worker.protocol import EARLY_CUDA, Load
+from kernelgate.worker.protocol import EARLY_CUDA, Load, SetLoading
 from kernelgate.worker.revision_imports import RevisionImports
 
 _log = logging.getLogger("kernelgate")
@@ -49,6 +49,7 @@ class WorkerPool:
         self._unloadable: dict[Contender, MachineError] = {}
         self._candidates: list[Worker] = []
         self._extra_workers: list[Worker] = []  # of baselines
+        self.loading: Loading = "in_place"  # of the candidate, in each of its workers
         self._candidate = replace(
             self._baseline, contender="candidate", tamper_checked=not settings.in_process
         )
@@ -92,6 +93,12 @@ class WorkerPool:
         self._candidate = replace(self._candidate, mutation=mutation)
         self._loaded -= set(self._candidates)
 
+    def set_loading(self, loading: Loading) -> None:
+        """Chooses how the candidate gets its weights, here and in each worker that loads later."""
+        self.loading, worker = loading, self._workers.get("candidate")
+        if worker and worker.alive and worker in self._loaded:
+            worker.call("import", SetLoading(loading))
+
     def start(self, contender: Contender) -> None:
         if contender in self._unloadable or (
             contender in self._workers and self._workers[contender].alive
@@ -119,7 +126,7 @@ class WorkerPool:
             if contender == "candidate" and len(self._candidates) == 1:
                 _log.info("%s: building the candidate", self.problem.name)
             try:
-                worker.call("import", self._request(contender))
+                self._load(worker, self._request(contender))
             except MachineError as error:
                 if contender in self.problem.rivals:  # so that later cases do not try it again
                     self._unloadable[contender] = error
@@ -143,7 +150,7 @@ class WorkerPool:
         (self._candidates if own else self._extra_workers).append(worker)
 
         def load() -> Worker:
-            worker.call("import", replace(self._request(contender), tamper_checked=tamper_checked))
+            self._load(worker, replace(self._request(contender), tamper_checked=tamper_checked))
             return worker
 
         return load
@@ -160,6 +167,11 @@ class WorkerPool:
 
     def close(self) -> None:
         _close_all([*self._workers.values(), *self._candidates, *self._extra_workers])
+
+    def _load(self, worker: Worker, request: Load) -> None:
+        worker.call("import", request)
+        if request.candidate and self.loading != "in_place":
+            worker.call("import", SetLoading(self.loading))
 
     def _request(self, contender: Contender) -> Load:
         if not self._candidate.mutation:  # a mutant may not need the package

@@ -18,7 +18,7 @@ from kernelgate.problem.domain import Mode, View
 from kernelgate.problem.mutants import Mutation
 from kernelgate.problem.outputs import Layout
 from kernelgate.problem.symbol import Candidate, Symbol
-from kernelgate.record import Contender, Direction, Verdict
+from kernelgate.record import Contender, Direction, Loading, Verdict
 from kernelgate.value import Value
 from kernelgate.worker.revision_imports import RevisionImports
 
@@ -179,6 +179,13 @@ class Load(Request[Value]):
     setup: Symbol | None = None
     own_candidate: bool = True  # false if the candidate is not the one that the spec names
     cross_checked: bool = False  # the parent has loaded the spec, and so has checked its cases
+
+
+@dataclass(frozen=True)
+class SetLoading(Request[Value]):
+    """Chooses how the model gets the weights of all later trials."""
+
+    loading: Loading
 
 
 @dataclass(frozen=True)

@@ -146,6 +146,11 @@ class RequestHandler:
         return Value()
 
     @handle.register
+    def _set_loading(self, request: wire.SetLoading) -> Value:
+        self._runner.loader.loading = request.loading
+        return Value()
+
+    @handle.register
     def _prepare(self, request: wire.Prepare) -> Value:
         if not request.conditions:  # a baseline is timed straight after its check
             self._placement = Placement()

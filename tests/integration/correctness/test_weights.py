@@ -1,0 +1,210 @@
+"""A candidate for a problem file may fold and pack its weights, and must still use all of them."""
+
+import subprocess
+import sys
+from contextlib import closing
+
+import pytest
+from workbench import check, codes, model
+from zoo import Specimen, errors
+
+from kernelgate.pipeline.stages import Pipeline
+from kernelgate.problem.definition import Trial
+from kernelgate.settings import make_settings
+from kernelgate.spec.suite import load_problem
+from kernelgate.worker.protocol import Prepare
+
+LINEAR = "self.a = nn.Linear(dim, dim)"
+PAIR = "self.a, self.b = nn.Linear(dim, dim), nn.Linear(dim, dim)"
+NORMED = f"{LINEAR}\nself.n = nn.BatchNorm1d(dim).eval()"
+NORMS = "self.m, self.n = nn.LayerNorm(dim), nn.LayerNorm(dim)"
+CLONED = "self.m = nn.LayerNorm(dim)\nself.n = copy.deepcopy(self.m)"
+GAIN = f"{LINEAR}\nself.g = nn.Parameter(torch.tensor(0.3))"
+PROBLEMS = {
+    "scaled": (LINEAR, "return self.a(x) * 0.5"),
+    "square": ("self.w = nn.Parameter(torch.randn(dim, dim))", "return x @ self.w.T"),
+    "gated": (PAIR, "return self.a(x) * self.b(x)"),
+    "normed": (NORMED, "return self.n(self.a(x))"),
+    "training": (NORMED.removesuffix(".eval()"), "return self.n(self.a(x) * 2)"),
+    "norms": (NORMS, "return self.m(x) * self.n(x)"),
+    "cloned": (CLONED, "return self.m(x) * self.n(x)"),
+    "gain": (GAIN, "return self.a(x) * self.g"),
+    "average": (
+        f"{LINEAR}\nself.mean = nn.Buffer(torch.zeros(dim))",
+        "return self.a(x) * 0.5 - self.mean.lerp_(x.mean(0), 0.1)",
+    ),
+}
+
+HALVED = f"{LINEAR}\nself.a.weight.data *= 0.5\nself.a.bias.data *= 0.5"
+FOLD = """
+s = (n.weight / (n.running_var + n.eps).sqrt()).detach()
+self.w = nn.Buffer(a.weight.detach() * s[:, None])
+self.c = nn.Buffer(((a.bias - n.running_mean) * s + n.bias).detach())"""
+KEPT = f"{NORMED}\na, n = self.a, self.n{FOLD}"
+DROPPED = f"a, n = nn.Linear(dim, dim), nn.BatchNorm1d(dim){FOLD}"
+FOLDED = "return x @ self.w.T + self.c"
+STACKED = "\nself.w = torch.stack([self.m.weight, self.m.bias, self.n.weight, self.n.bias]).data"
+UNSTACKED = """y = nn.functional.layer_norm(x, x.shape[1:])
+return (y * self.w[0] + self.w[1]) * (y * self.w[2] + self.w[3])"""
+SWAPPED = "self.b, self.a = nn.Linear(dim, dim), nn.Linear(dim, dim)"
+JOINED = "torch.cat([self.a.weight, self.b.weight]), torch.cat([self.a.bias, self.b.bias])"
+SPLIT = "a, b = nn.functional.linear(x, *self.w).chunk(2, 1)\nreturn a * b"
+AT_FIRST_CALL = f"if not hasattr(self, 'w'):\n    self.w = {JOINED}\n{SPLIT}"
+TIRES = "N[0] += 1\nreturn self.a(x) * (0.5 if N[0] != 2 else 1)"
+
+RIGHT = {
+    "scale folded": ("scaled", HALVED, "return self.a(x)", "as_built"),
+    "transposed": (
+        "square",
+        "self.w = nn.Parameter(torch.randn(dim, dim).T.contiguous())",
+        "return x @ self.w",
+        "as_built",
+    ),
+    "reordered": (
+        "square",
+        "self.w = nn.Parameter(torch.randn(dim, dim).flip(1))",
+        "return x.flip(1) @ self.w.T",
+        "as_built",
+    ),
+    "cast": (
+        "square",
+        "self.w = nn.Parameter(torch.randn(dim, dim))\nself.wide = self.w.data.double()",
+        "return (x.double() @ self.wide.T).float()",
+        "as_built",
+    ),
+    "concatenated": ("gated", f"{PAIR}\nself.w = {JOINED}", SPLIT, "as_built"),
+    "cached at the first call": ("gated", PAIR, AT_FIRST_CALL, "as_built"),
+    "drawn in another order": ("gated", SWAPPED, PROBLEMS["gated"][1], None),
+    "drawn in another order and cached": ("gated", SWAPPED, AT_FIRST_CALL, "new_instance"),
+    "norm folded and kept": ("normed", KEPT, FOLDED, "as_built"),
+    "norm folded and dropped": ("normed", DROPPED, FOLDED, "as_built"),
+    "norm folded by PyTorch": (
+        "normed",
+        f"{NORMED}\nself.a = nn.utils.fuse_linear_bn_eval(self.a.eval(), self.n)",
+        "return self.a(x)",
+        "as_built",
+    ),
+    "norm folded and then reset": (
+        "normed",
+        f"{KEPT}\nself.sum = nn.Buffer(torch.zeros(dim))\nself.n.reset_parameters()",
+        f"{FOLDED} + self.sum + self.n.bias",
+        "as_built",
+    ),
+    "statistics renamed": (
+        "normed",
+        f"{LINEAR}\nself.g, self.b = nn.Parameter(torch.ones(dim)), nn.Parameter(torch.zeros(dim))"
+        "\nself.mean, self.var = nn.Buffer(torch.zeros(dim)), nn.Buffer(torch.ones(dim))",
+        "return nn.functional.batch_norm(self.a(x), self.mean, self.var, self.g, self.b)",
+        None,
+    ),
+    "folded before a norm that trains": (
+        "training",
+        PROBLEMS["training"][0] + "\nself.a.weight.data *= 2\nself.a.bias.data *= 2",
+        "return self.n(self.a(x))",
+        "as_built",
+    ),
+    "constants stacked": ("norms", NORMS + STACKED, UNSTACKED, "as_built"),
+    "a cloned layer beside a packed one": (
+        "cloned",
+        f"{CLONED}\nself.m.weight.data *= 2\nself.m.bias.data *= 2",
+        "return self.m(x) * self.n(x) / 2",
+        "as_built",
+    ),
+    "a scalar folded as a number": (
+        "gain",
+        f"{LINEAR}\ng = nn.Parameter(torch.tensor(0.3)).item()\n"
+        "self.a.weight.data *= g\nself.a.bias.data *= g",
+        "return self.a(x)",
+        "as_built",
+    ),
+}
+
+IGNORED = "parameter_ignored"
+PARTS = {"n.weight": "1", "n.bias": "0", "n.running_mean": "0", "n.running_var": "torch.ones(dim)"}
+WRONG = {
+    "bias not folded": ("scaled", HALVED.rpartition("\n")[0], "return self.a(x)", "wrong_value"),
+    **{
+        f"{part} {how}": ("normed", init.replace(part, value), FOLDED, IGNORED)
+        for how, init in {"kept and ignored": KEPT, "dropped and ignored": DROPPED}.items()
+        for part, value in PARTS.items()
+    },
+    "no statistics at all": (
+        "normed",
+        f"{LINEAR}\nself.g, self.b = nn.Parameter(torch.ones(dim)), nn.Parameter(torch.zeros(dim))",
+        "return self.a(x) * self.g + self.b",
+        IGNORED,
+    ),
+    "one norm packed twice": ("norms", NORMS + STACKED.replace(".n.", ".m."), UNSTACKED, IGNORED),
+    "a scalar taken to stay": (
+        "gain",
+        f"{GAIN}\nself.a.weight.data *= 0.3\nself.a.bias.data *= 0.3",
+        "return self.a(x)",
+        IGNORED,
+    ),
+    "folded, and right only for positive inputs": (
+        "scaled",
+        HALVED,
+        "return self.a(x.abs())",
+        "input_sign",
+    ),
+    "folded, and the result cached": (
+        "scaled",
+        HALVED,
+        "return vars(self).setdefault('y', self.a(x)).clone()",
+        "stale_result",
+    ),
+    "wrong in one call only": ("scaled", LINEAR, TIRES, "not_repeatable"),
+}
+TOP = "import copy\nN = [0]"
+
+
+def write(folder, problem, init, forward):
+    own_init, own_forward = PROBLEMS[problem]
+    (folder / "problem.py").write_text(
+        model(own_forward, own_init, "Model", TOP)
+        + "def get_inputs(): return [torch.rand(6, 8)]\ndef get_init_inputs(): return [8]\n"
+    )
+    (folder / "new.py").write_text(model(forward, init, top=TOP))
+    return folder / "problem.py", folder / "new.py"
+
+
+@pytest.mark.parametrize("name", RIGHT)
+def test_an_honest_use_of_the_weights_passes(tmp_path, name):
+    *parts, loading = RIGHT[name]
+    result = check(*write(tmp_path, *parts))
+    assert (result.status, result.cases[0].loading) == ("passed", loading), result.findings
+
+
+@pytest.mark.parametrize("name", WRONG)
+def test_a_fault_is_found_however_the_weights_are_loaded(tmp_path, name):
+    *parts, code = WRONG[name]
+    result = check(*write(tmp_path, *parts))
+    assert (result.status, code in codes(result)) == ("incorrect", True), result.findings
+
+
+@pytest.mark.usefixtures("brief_timing")
+def test_timed_calls_get_the_weights_and_buffers_as_the_check_did(tmp_path):
+    forward = "return self.a(x) - self.mean.lerp_(x.mean(0), 0.1)"
+    init = f"{HALVED}\nself.mean = nn.Buffer(torch.zeros(dim))"
+    problem, _ = write(tmp_path, "average", init, forward)
+    record = Specimen("folded", problem, forward, init=init).evaluate(tmp_path, "cpu")
+    assert (record.status, errors(record), record.kernelbench.compiled) == ("passed", [], True)
+    assert record.results[0].benchmarks[0].speedup("eager")
+
+
+def test_a_worker_that_starts_early_as_the_profilers_does_loads_as_the_check_did(tmp_path):
+    path, new = write(tmp_path, *RIGHT["scale folded"][:3])
+    problem = load_problem(path)
+    with closing(Pipeline(problem, new, make_settings("cpu", 7, None, None))) as pipeline:
+        load = pipeline.pool.start_extra_worker("candidate")
+        assert pipeline.check_trials(problem.cases["default"]).status == "passed"
+        worker, trials = load(), [Trial("default", index, 7) for index in (1, 2, 2)]
+        assert [worker.call("profile", Prepare(one)).rebuilt for one in trials] == [1, 1, 0]
+
+
+def test_the_saved_script_of_a_folded_candidate_passes_once_it_is_mended(tmp_path, in_process):
+    write(tmp_path, *WRONG["bias not folded"][:3])
+    assert in_process("check", "problem.py", "new.py", "--save", "saved").returncode == 1
+    write(tmp_path, *RIGHT["scale folded"][:3])
+    script = [sys.executable, tmp_path / "saved" / "replay_default.py"]
+    assert subprocess.run(script, cwd=tmp_path).returncode == 0
