@@ -290,6 +290,7 @@ def overall(parts: Iterable[Verdict]) -> Verdict:
 
 MACHINE_FAULT = "machine_fault"
 NEEDS_GPU = "needs_gpu"
+CONSTANT_ANSWER = "constant_answer"
 
 
 class VerdictError(Exception):

@@ -15,7 +15,15 @@ from kernelgate.batch.manifest import Entry
 from kernelgate.environment import Device
 from kernelgate.errors import MachineError
 from kernelgate.limits import Limits
-from kernelgate.record import NEEDS_GPU, Finding, Record, Status, Verdict
+from kernelgate.record import (
+    CONSTANT_ANSWER,
+    NEEDS_GPU,
+    Finding,
+    Record,
+    Status,
+    Verdict,
+    has_finding,
+)
 from kernelgate.session.options import Options
 
 
@@ -63,6 +71,11 @@ class Line(Verdict):
         """The finding that explains its status."""
         errors = (one for one in self.findings if one.severity == "error" or one.code == NEEDS_GPU)
         return next(errors, None) if self.status is not Status.PASSED else None
+
+    @property
+    def is_untimed(self) -> bool:
+        lacks_speedup = self.status is Status.PASSED and self.speedup is None
+        return lacks_speedup and not has_finding(self, CONSTANT_ANSWER)
 
     @classmethod
     def of(

@@ -62,9 +62,8 @@ class EarlierResults:
         then = line.limits or now
         if now.call_s < then.call_s or now.build_s < then.build_s:
             return False
-        untimed = line.status is Status.PASSED and line.speedup is None
         cut_short = has_finding(line, "not_sanitized")
-        return now == then or not (line.status is Status.TIMEOUT or untimed or cut_short)
+        return now == then or not (line.status is Status.TIMEOUT or line.is_untimed or cut_short)
 
     def _build(self, problem: Path) -> bool:
         """Runs the spec's build command, so that an edited source shows as a changed library."""

@@ -6,7 +6,7 @@ from typing import Literal
 
 from kernelgate.batch.job import Line
 from kernelgate.errors import ExitCode, InputError
-from kernelgate.record import Finding, Status, Verdict, warn
+from kernelgate.record import CONSTANT_ANSWER, Finding, Status, Verdict, has_finding, warn
 
 _THRESHOLDS = (0, 0.5, 0.8, 1, 1.5, 2)
 
@@ -39,7 +39,12 @@ def score(lines: Sequence[Line], evaluated: int, elapsed_s: float) -> Score:
         Finding(code=code, message=f"{count} not run, and left out of fast_p")
         for code, count in causes.items()
     ]
-    if untimed := sum(line.speedup is None for line in passed):
+    if constant := sum(has_finding(line, CONSTANT_ANSWER) for line in passed):
+        message = (
+            f"{constant} passed a problem with a constant answer, so they count only in fast_0"
+        )
+        findings.append(warn(CONSTANT_ANSWER, message))
+    if untimed := sum(line.is_untimed for line in passed):
         message = f"{untimed} passed but were not timed, so they count only in fast_0"
         findings.append(warn("not_timed", message))
     against = (line.status for line in judged if line.status.against_kernel)

@@ -17,6 +17,7 @@ from kernelgate.batch.schedule import Schedule, Task
 from kernelgate.batch.score import Score, score
 from kernelgate.cli.output import Output
 from kernelgate.machine import why_no_gpu
+from kernelgate.record import CONSTANT_ANSWER, Status, has_finding
 from kernelgate.report.terminal import findings_text
 from kernelgate.session.options import Options
 from kernelgate.text import harmless, table, words
@@ -69,6 +70,8 @@ def _evaluate(
 def _outcome(line: Line) -> str:
     if line.speedup is not None:
         return f"passed, {line.speedup:.2f}x"
+    if line.status is Status.PASSED and has_finding(line, CONSTANT_ANSWER):
+        return "passed, with no speed-up: the problem's answer is constant"
     cause = line.cause and f" ({line.cause.code}: {line.cause.message.partition(chr(10))[0]:.100})"
     return words(line.status) + (cause or "")
 

@@ -1,34 +1,50 @@
-"""Checks values sampled from timed calls, to catch a candidate that cheats only when timed."""
+"""Checks the outputs of timed calls, to catch a candidate that cheats only when it is timed."""
 
 import random
 import time
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
-import torch
 from torch import Tensor
 
-from kernelgate.correctness.bounds import Bounds, Expected
-from kernelgate.correctness.compare import compare
-from kernelgate.correctness.judge import run_judge
+from kernelgate.correctness.alternatives import Alternatives
+from kernelgate.correctness.bounds import Expected
+from kernelgate.correctness.calls import STAGE
+from kernelgate.correctness.compare import agrees, compare, wrong_elements
+from kernelgate.correctness.judge import Comparison, run_judge
 from kernelgate.correctness.runner import CheckContext
 from kernelgate.correctness.truth import Oracle
 from kernelgate.errors import MachineError
-from kernelgate.problem.definition import Problem, Trial, TrialData, timed_trial
+from kernelgate.problem.definition import Trial, timed_trial
+from kernelgate.problem.excerpt import MOST_WHOLE, Excerpt, completed
 from kernelgate.problem.model_runner import CallResult
-from kernelgate.problem.outputs import Layout, in_order, match
-from kernelgate.problem.tensors import bits_of, sample_places
-from kernelgate.record import CaseCheck, Finding, Status, Verdict, VerdictError, warn
-from kernelgate.worker.protocol import TimedCall
+from kernelgate.problem.outputs import in_order, match
+from kernelgate.problem.tensors import converted
+from kernelgate.record import (
+    CONSTANT_ANSWER,
+    CaseCheck,
+    Finding,
+    Status,
+    Verdict,
+    VerdictError,
+    warn,
+)
+from kernelgate.threads import one_thread_if_small
+from kernelgate.worker.protocol import FEWEST_TIMED_CALLS, Call, Conditions, Prepare, TimedCall
 from kernelgate.worker.transfer import load_tensors
 
-# To move the median, a candidate must cheat in half its calls. Checking 12 calls misses that in
-# 1 run of 4096.
-_FEWEST, _MOST, _LIMIT_S = 12, 48, 0.5
-# One sampled value in this many may be wrong: over many calls, rounding flips some comparison.
-_ONE_TIE_IN = 200
-# The root mean square of a few hundred errors may be this many times that of all.
-_SAMPLED_RMS_FACTOR = 4
+_LATEST = 4  # of the kept calls are always checked, before the random ones
+_LIMIT_S = 0.5  # for the calls beyond FEWEST_TIMED_CALLS
+# There are more timed calls than trials, so rarer errors show. This share of an output may differ
+# where rounding moves the reference as far, or may be off by up to twice its tolerance.
+_RARE_SHARE, _RARE_FACTOR = 1 / 200, 2
+# A default atol that shrank with the trials' outputs may be this many times as large here.
+_ATOL_FACTOR = 4
+# An error within the tolerance shows a stored answer if it is this many times any error in the
+# trials, and this share of the answer's own change between calls.
+_USUAL_FACTOR, _SHARE_OF_CHANGE = 16, 1 / 4
 
 
 def scalable_inputs(context: CheckContext, first: Trial, checked: CaseCheck) -> tuple[str, ...]:
@@ -44,104 +60,196 @@ def scalable_inputs(context: CheckContext, first: Trial, checked: CaseCheck) -> 
 
 def check_timed_calls(
     context: CheckContext,
-    first: Trial,
+    checked: CaseCheck,
     scaled: Sequence[str],
     calls: Sequence[TimedCall],
-    folder: Path,
+    file: Path,
 ) -> Verdict:
-    """Checks the last timed call and a random choice of the others, made after they have run.
-
-    A judge needs whole outputs, which are in `folder` for a random call of some turns.
-    """
-    problem, oracle = context.problem, Oracle(context.problem)
-    if problem.randomness:
+    """Checks the calls that the worker has kept. `file` has the excerpts of their outputs."""
+    if context.problem.randomness:
         return _unchecked("its outputs are random")
-
-    def answer(trial: Trial) -> tuple[CallResult, list[Expected]]:
-        oracle.prepare(problem.draw(trial, context.device), rebuild=False)
-        reference = oracle.call_reference(seed := trial.seed_for("call"), ())
-        return reference, oracle.expect(reference, seed, ())
-
-    # As in the worker, the first call is the one in which a lazy layer draws its weights.
-    earlier, varies = answer(first)[0].outputs, False
-    if problem.judge:
-        calls = [call for call in calls if (folder / f"{call.number}.pt").is_file()]
-        if not calls:
-            raise MachineError("the outputs of the timed calls are gone, so they cannot be judged")
-    others = random.SystemRandom().sample(calls[:-1], min(len(calls), _MOST) - 1)
+    if not (calls and file.is_file()):
+        raise MachineError("the outputs of the timed calls are gone, so they cannot be checked")
+    check = _TimedCheck(context, checked, scaled, file)
+    kept = sorted(zip(calls, load_tensors(file), strict=True), key=lambda one: -one[0].number)
+    kept[_LATEST:] = random.SystemRandom().sample(kept[_LATEST:], len(kept[_LATEST:]))
     deadline = time.monotonic() + _LIMIT_S
-    for checked, call in enumerate([calls[-1], *others]):
-        if checked >= _FEWEST and time.monotonic() > deadline:
+    for count, (call, excerpts) in enumerate(kept, -_LATEST):
+        if count >= FEWEST_TIMED_CALLS and check.varies and time.monotonic() > deadline:
             break
-        reference, expected = answer(trial := timed_trial(first, scaled, call.number))
-        varies = varies or _differ(earlier, expected)
-        seed = first.seed_for(f"places {call.number}")
-        if problem.judge:
-            draw, whole = problem.draw(trial, context.device), folder / f"{call.number}.pt"
-            fault = _judged_fault(problem, draw, call, load_tensors(whole), reference, expected)
-        else:
-            fault = _fault(call, reference.layout, expected, seed)
+        with one_thread_if_small(check.input_bytes):
+            fault = check.fault(call, excerpts)
+        if fault and check.reference_remembers():
+            return _unchecked("the reference's answer depends on its earlier calls")
         if fault:
-            inputs = list(problem.draw(trial, context.device).inputs.values())
-            if _differ(oracle.working.call_with(trial.seed_for("call"), inputs).outputs, expected):
-                return _unchecked("the reference's answer depends on its earlier calls")
-            message = f"in timed call {call.number}, {fault}. Each call must do all the work"
-            finding = Finding(code="wrong_when_timed", message=message)
-            return Verdict(status=Status.INCORRECT, findings=(finding,))
-    return Verdict() if varies else _unchecked("the correct output is the same for all of them")
+            return _wrong(call.number, fault)
+    return check.verdict()
 
 
-def _differ(outputs: Sequence[Tensor], expected: Sequence[Expected]) -> bool:
-    pairs = zip(outputs, expected, strict=True)
-    return any(got.shape != one.truth.shape or compare(got, one)[1] for got, one in pairs)
+@dataclass
+class _Errors:
+    """The largest absolute differences seen in one floating-point output."""
+
+    usual: float = 0  # the candidate's error in the trials, and the reference's anywhere
+    change: float = 0  # of the true answer, between timed calls
+    timed: tuple[float, int] = (0, 0)  # the candidate's error in a timed call, and its number
+
+    @property
+    def shows_change(self) -> bool:
+        return _SHARE_OF_CHANGE * self.change > _USUAL_FACTOR * self.usual
+
+    @property
+    def is_stored(self) -> bool:
+        return self.shows_change and self.timed[0] > _SHARE_OF_CHANGE * self.change
 
 
-def _fault(call: TimedCall, layout: Layout, expected: Sequence[Expected], seed: int) -> str | None:
-    if len(call.outputs) != len(expected):
-        return f"it returned {len(call.outputs)} outputs, not {len(expected)}"
-    try:
-        outputs = in_order(call.outputs, match(call.layout, layout))
-    except VerdictError as error:
-        return str(error)
-    for bits, wanted in zip(outputs, expected, strict=True):
-        places = sample_places(wanted.truth, seed)
-        if len(bits) != len(places):
-            return f"{wanted.name} had the wrong size"
-        like = torch.empty(0, dtype=wanted.dtype.to_real(), device=places.device)
-        got = places.new_tensor(bits).to(bits_of(like).dtype).view(like.dtype)
-        ours, truth, reference = wanted.at(places, got)
-        bad = (bounds := Bounds(wanted)).shares(ours, truth, reference) > 1
-        rms, scale = (_rms(one[~bad]) for one in (ours - truth, truth))
-        if rms > _SAMPLED_RMS_FACTOR * bounds.rms * max(scale / (bounds.truth_rms or 1), 1):
-            return f"{wanted.name} had an RMS error of {rms:.3g}, and {bounds.rms:.3g} is allowed"
-        if bad.sum() > len(bad) // _ONE_TIE_IN:
-            values = f"{ours[bad][0]:.9g} and should be {truth[bad][0]:.9g}"
-            return f"{wanted.name} was {values}; {int(bad.sum())} of {len(bad)} sampled are wrong"
-    return None
+class _TimedCheck:
+    """Compares timed calls with the truth, and notes how far the truth moves between them."""
+
+    def __init__(
+        self, context: CheckContext, checked: CaseCheck, scaled: Sequence[str], file: Path
+    ) -> None:
+        self._context, self._problem, self._file = context, context.problem, file
+        self._first, self._scaled = Trial(checked.name, 0, context.seed), scaled
+        self._oracle, self._trials = Oracle(context.problem), checked.outputs_by_name()
+        self._earlier: list[Tensor] = []  # the answer to the first call that was checked
+        self._errors: dict[str, _Errors] = {}
+        self.varies = False  # that answer is out of tolerance for another call
+        # As in the worker, the first call is the one in which a lazy layer draws its weights.
+        self._call_reference(self._first)
+        self.input_bytes = self._oracle.working.draw.nbytes
+
+    def fault(self, call: TimedCall, excerpts: Sequence[Excerpt]) -> str | None:
+        self._call_reference(timed_trial(self._first, self._scaled, call.number))
+        reference = self._reference
+        expected = list(map(self._fitted, self._oracle.expect(reference, self._seed, ())))
+        self._note_change(expected)
+        if len(excerpts) != len(expected):
+            return f"it returned {len(excerpts)} outputs, not {len(expected)}"
+        try:
+            excerpts = in_order(excerpts, match(call.layout, reference.layout))
+            outputs = list(map(completed, excerpts, reference.outputs))
+        except (VerdictError, ValueError, IndexError) as error:
+            return str(error)
+        if _forms(outputs) != _forms(reference.outputs):
+            return "its outputs had other shapes or dtypes"
+        comparisons, fault = self._compare(outputs, expected)
+        if fault and not all(isinstance(one, Tensor) for one in excerpts):
+            # Values from two orders among ties do not mix, so the rest must be the candidate's too.
+            del outputs, comparisons
+            if _forms(again := self._call_candidate()) != _forms(reference.outputs):
+                return fault
+            comparisons, fault = self._compare(list(map(completed, excerpts, again)), expected)
+        for check in (one.check for one in comparisons if one.check.name in self._errors):
+            errors = self._errors[check.name]
+            errors.timed = max(errors.timed, (check.error.max_abs, call.number))
+        return fault
+
+    def reference_remembers(self) -> bool:
+        """Whether the reference gives another answer when it gets the latest inputs again."""
+        before = self._oracle.expect_reference(self._reference)
+        inputs = list(self._draw().inputs.values())
+        again = self._oracle.working.call_with(self._seed, inputs).outputs
+        return _forms(again) != _forms(self._reference.outputs) or not all(
+            map(agrees, again, before)
+        )
+
+    def verdict(self) -> Verdict:
+        """Returns the verdict when every call was within its tolerance."""
+        for name, errors in self._errors.items():
+            if errors.is_stored:
+                return _wrong(
+                    errors.timed[1],
+                    f"{name} did not follow the inputs: it was off by {errors.timed[0]:.3g}, and "
+                    f"by at most {errors.usual:.3g} in the trials. The right answer moves by up to "
+                    f"{errors.change:.3g} between calls",
+                )
+        if self.varies or any(errors.shows_change for errors in self._errors.values()):
+            return Verdict()
+        message = (
+            "no speed-up is given: one answer is right for the inputs of all timed calls that were "
+            "checked, so a candidate need not compute anything"
+        )
+        return Verdict(findings=(warn(CONSTANT_ANSWER, message),))
+
+    def _call_reference(self, trial: Trial) -> None:
+        self._trial, self._seed = trial, trial.seed_for("call")
+        self._draw = partial(self._problem.draw, trial, self._context.device)
+        vars(self).pop("_reference", None)
+        self._oracle.prepare(self._draw(), rebuild=False)
+        self._reference = self._oracle.call_reference(self._seed, ())
+
+    def _call_candidate(self) -> list[Tensor]:
+        worker = self._context.pool.worker("candidate")
+        ask = partial(worker.call, STAGE)
+        ask(Prepare(self._trial, Conditions(guarded=False)))
+        called = worker.call(STAGE, Call(self._seed, (), self._file, self._reference.layout))
+        outputs = worker.receive(self._file, called.handles, ask)[0]
+        return [one.to(self._context.device) for one in outputs]
+
+    def _fitted(self, expected: Expected) -> Expected:
+        allowance, trials = expected.allowance, self._trials.get(expected.name)
+        if allowance.default_atol and trials:
+            atol = _ATOL_FACTOR * max(one.atol for one in trials)
+            allowance = replace(allowance, atol=min(allowance.atol, atol))
+        share = max(_RARE_SHARE, 1 / max(expected.truth.numel() - 1, 1))
+        return replace(expected, allowance=replace(allowance, unstable=share))
+
+    def _note_change(self, expected: Sequence[Expected]) -> None:
+        self._earlier = self._earlier or [converted(one.truth, one.dtype) for one in expected]
+        for earlier, one in zip(self._earlier, expected, strict=False):
+            if earlier.shape != one.truth.shape:
+                self.varies = True
+                continue
+            check, finding = compare(earlier, one)
+            self.varies |= finding is not None
+            if check.reference_error and one.dtype.is_floating_point and not self._problem.judge:
+                errors = self._errors.setdefault(one.name, _Errors())
+                seen = [check.reference_error]
+                seen += [trial.error for trial in self._trials.get(one.name, ())]
+                errors.usual = max(errors.usual, *(size.max_abs for size in seen))
+                errors.change = max(errors.change, check.error.max_abs)
+
+    def _compare(
+        self, outputs: list[Tensor], expected: Sequence[Expected]
+    ) -> tuple[list[Comparison], str | None]:
+        """Like a trial, it accepts the reference's other right answers."""
+        comparisons, findings = self._comparisons(outputs, expected)
+        if findings:
+            judged = bool(self._problem.judge)
+            others = Alternatives(self._oracle, self._draw, self._reference, (), judged)
+            if others.apply(outputs, expected):
+                comparisons, findings = self._comparisons(others.tensors, others.expected)
+        return comparisons, findings[0].message if findings else None
+
+    def _comparisons(
+        self, outputs: list[Tensor], expected: Sequence[Expected]
+    ) -> tuple[list[Comparison], list[Finding]]:
+        if self._problem.judge:
+            got = CallResult(outputs, {}, self._reference.layout)
+            made, findings = run_judge(self._problem, self._draw(), got, expected)
+        else:
+            pairs = zip(outputs, expected, strict=True)
+            made, findings = [Comparison(*pair, *compare(*pair)) for pair in pairs], []
+        wrong = (one for one in made if one.finding and (self._problem.judge or not _is_rare(one)))
+        return made, findings + [one.finding for one in wrong if one.finding]
 
 
-def _judged_fault(
-    problem: Problem,
-    draw: TrialData,
-    call: TimedCall,
-    outputs: Sequence[Tensor],
-    reference: CallResult,
-    expected: Sequence[Expected],
-) -> str | None:
-    try:
-        outputs = in_order(outputs, match(call.layout, reference.layout))
-    except (VerdictError, IndexError) as error:
-        return str(error)
-    if [(o.shape, o.dtype) for o in outputs] != [(o.shape, o.dtype) for o in reference.outputs]:
-        return "its outputs had other shapes or dtypes"
-    got = CallResult(outputs, {}, reference.layout)
-    comparisons, findings = run_judge(problem, draw, got, expected)
-    findings += [one.finding for one in comparisons if one.finding]
-    return findings[0].message if findings else None
+def _is_rare(comparison: Comparison) -> bool:
+    got, expected, check, _ = comparison
+    if not got.is_floating_point() or (check.tolerance_share or 0) > _RARE_FACTOR:
+        return False
+    return bool(wrong_elements(got, expected).sum() <= _RARE_SHARE * min(got.numel(), MOST_WHOLE))
 
 
-def _rms(values: Tensor) -> float:
-    return float(values.double().nan_to_num(0, 0, 0).square().mean().sqrt())
+def _forms(outputs: Sequence[Tensor]) -> list[object]:
+    return [(one.shape, one.dtype) for one in outputs]
+
+
+def _wrong(number: int, fault: str) -> Verdict:
+    message = f"in timed call {number}, {fault}. Each call must do all the work"
+    finding = Finding(code="wrong_when_timed", message=message)
+    return Verdict(status=Status.INCORRECT, findings=(finding,))
 
 
 def _unchecked(why: str) -> Verdict:

@@ -32,6 +32,7 @@ from kernelgate.problem.symbol import Candidate, file_of
 from kernelgate.profiling.builder import Timed
 from kernelgate.profiling.profiler import Profiler
 from kernelgate.record import (
+    CONSTANT_ANSWER,
     Benchmark,
     CaseCheck,
     Contender,
@@ -42,6 +43,7 @@ from kernelgate.record import (
     Status,
     Verdict,
     VerdictError,
+    has_finding,
     needs_gpu,
     not_run,
     overall,
@@ -49,7 +51,13 @@ from kernelgate.record import (
 )
 from kernelgate.settings import Settings
 from kernelgate.timing.gpu_state import GpuMonitor
-from kernelgate.timing.interleave import FreshInputs, measure_case, measure_copy_rate, timed_data
+from kernelgate.timing.interleave import (
+    FRESH_SAMPLES,
+    FreshInputs,
+    measure_case,
+    measure_copy_rate,
+    timed_data,
+)
 from kernelgate.timing.limits import judge_times
 from kernelgate.timing.stopping import StoppingRule
 from kernelgate.worker.interface import Worker
@@ -289,15 +297,10 @@ class Pipeline:
             except VerdictError as error:
                 raise MachineError(f"a plain copy could not be timed: {error}") from None
         first = Trial(case.name, 0, self.settings.seed)
-        values = (
-            FreshInputs(
-                first,
-                scalable_inputs(self._context, first, self.check(case)),
-                folder if self.problem.judge else None,
-            )
-            if fresh
-            else None
-        )
+        checked, values = self.check(case), None
+        if fresh:
+            scaled = scalable_inputs(self._context, first, checked)
+            values = FreshInputs(first, scaled, folder / "timed.pt")
         context = replace(self._context, truths={})  # the baselines share one float64 pass
         wrt = () if direction == "forward" else case.differentiable
 
@@ -310,15 +313,20 @@ class Pipeline:
         baselines = dict.fromkeys(["eager", *case.min_speedup] if fresh else case.baselines)
         workers = {name: partial(checked_worker, name) for name in ("candidate", *baselines)}
         watch = GpuMonitor(self.pool.device)
-        benchmark = measure_case(case, direction, workers, StoppingRule(), watch, values)
+        rule = StoppingRule(min_samples=FRESH_SAMPLES if fresh else 0)
+        benchmark = measure_case(case, direction, workers, rule, watch, values)
         self._timed[case.name] = timed_data(case, values)
         verdict = Verdict()
         if values:
-            verdict = check_timed_calls(self._context, first, values.scaled, values.calls, folder)
+            verdict = check_timed_calls(
+                self._context, checked, values.scaled, values.calls, values.file
+            )
         if verdict.status is not Status.PASSED:  # raising keeps its times out of the record
             raise VerdictError(verdict.status, *verdict.findings)
         gpu = describe_environment().gpu if self.pool.device == "cuda" else None
         verdict = overall([verdict, judge_times(benchmark, case, gpu)])
+        if has_finding(verdict, CONSTANT_ANSWER):
+            benchmark = benchmark.model_copy(update={"speedups": ()})
         return benchmark.model_copy(update={"copy_rate_gb_per_s": self._copy_rate, **dict(verdict)})
 
     def _attempt(

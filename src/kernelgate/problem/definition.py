@@ -71,10 +71,10 @@ class Trial:
 def timed_trial(first: Trial, scaled: Sequence[str], number: int) -> Trial:
     """Returns the trial for the timed call `number`, which has new input values.
 
-    The inputs in `scaled` also get a new factor. Without one, a result such as the mean of a
-    billion random values would hardly change.
+    In half of the calls, the inputs in `scaled` also get a new factor. Without one, a result such
+    as the mean of a billion random values would hardly change. With one, a sparse one may vanish.
     """
-    change = Change(random.Random(first.seed_for(f"scale {number}")).uniform(0.5, 1))
+    change = Change(min(random.Random(first.seed_for(f"scale {number}")).uniform(0.5, 1.5), 1))
     return replace(
         first, variation=Variation(f"timed {number}", values=dict.fromkeys(scaled, change))
     )

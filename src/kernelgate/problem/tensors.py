@@ -102,22 +102,18 @@ def poison_byte(dtype: torch.dtype) -> int:
     return 0xFF if dtype.is_floating_point or dtype.is_complex else 0x7B
 
 
-def sample_places(tensor: Tensor, seed: int) -> Tensor:
-    """Returns flat indices to sample: all for a small tensor, or else the last and random ones.
+def sample_bits(tensor: Tensor, seed: int) -> Tensor:
+    """Returns all of a small tensor's bits, or else those of the last element and of random ones.
 
     A complex element counts as two real numbers.
     """
     count = tensor.numel() * (2 if tensor.is_complex() else 1)
     if count <= _SAMPLED:
-        return torch.arange(count, device=tensor.device)
+        return bits_of(tensor).flatten().clone()
     source = torch.Generator(tensor.device).manual_seed(seed)
     places = torch.randint(count, (_SAMPLED,), generator=source, device=tensor.device)
     places[-1:].fill_(count - 1)
-    return places
-
-
-def sample_bits(tensor: Tensor, seed: int) -> Tensor:
-    return bits_of(tensor).take(sample_places(tensor, seed))
+    return bits_of(tensor).take(places)
 
 
 def digests(values: Mapping[str, Any]) -> dict[str, int]:

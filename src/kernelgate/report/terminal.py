@@ -7,6 +7,7 @@ from dataclasses import asdict
 
 from kernelgate.environment import Gpu
 from kernelgate.record import (
+    CONSTANT_ANSWER,
     NEEDS_GPU,
     Benchmark,
     CaseCheck,
@@ -249,6 +250,7 @@ def _speed_row(benchmark: Benchmark, baselines: Sequence[str]) -> tuple[str, ...
     ratios = [
         f"{r.median_us / own_us:.2f}x" if own_us and r and r.median_us else "-" for r in rivals
     ]
+    ratios = ["-"] * len(ratios) if has_finding(benchmark, CONSTANT_ANSWER) else ratios
     share = f"{(benchmark.moved_bytes or 0) / rate / 1e3 / own_us:.1%}" if own_us and rate else "-"
     host = "-" if own is None or own.host_us is None else f"{own.host_us:.0f}"
     sizes = "x".join(map(str, benchmark.sizes.values()))

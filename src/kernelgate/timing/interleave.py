@@ -1,9 +1,8 @@
 """Times the contenders (the candidate and its baselines) in turns, and collects their samples."""
 
-import secrets
 import statistics
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,14 +15,15 @@ from kernelgate.timing.gpu_state import GpuMonitor
 from kernelgate.timing.speedup import speedup
 from kernelgate.timing.stopping import StoppingRule
 from kernelgate.worker.interface import Worker
-from kernelgate.worker.protocol import Prepare, Release, Sample, TimedCall, Warm
+from kernelgate.worker.protocol import Prepare, Release, Sample, SaveTimedCalls, TimedCall, Warm
 
 STAGE = "measure"
+# So that a candidate that stops working after some calls does so on a slow machine too.
+FRESH_SAMPLES = 64
 
 # Every run times the same input values, so that the history can compare runs.
 _DATA_SEED = 0
 _COPY_SAMPLES = 20
-_MOST_FILES = 12
 # A matrix may have thousands of cases, and each may have thousands of samples.
 _MOST_SAMPLES_IN_A_MATRIX = 51
 
@@ -34,15 +34,8 @@ class FreshInputs:
 
     first: Trial
     scaled: tuple[str, ...]
-    folder: Path | None = None  # for some calls' whole outputs, if samples of them are not enough
+    file: Path  # gets the outputs of `calls`
     calls: list[TimedCall] = field(default_factory=list)
-
-    def add(self, calls: Sequence[TimedCall]) -> None:
-        """Of the files of whole outputs, it keeps the newest and a random choice of the others."""
-        if self.folder and len(files := list(self.folder.iterdir())) > _MOST_FILES:
-            newest = max(files, key=lambda file: int(file.stem))
-            secrets.choice([file for file in files if file != newest]).unlink()
-        self.calls.extend(calls)
 
 
 def timed_data(case: Case, fresh: FreshInputs | None) -> Trial:
@@ -97,16 +90,14 @@ def measure_case(
             others_wait = running["candidate"].paused() if fresh and not own else nullcontext()
             with dropping_on_error(contender), others_wait:
                 count = rule.turn_size(samples[contender])
-                reply = running[contender].call(
-                    STAGE, Sample(count, fresh.folder if fresh and own else None)
-                )
+                reply = running[contender].call(STAGE, Sample(count))
                 samples[contender] += reply.samples_us
                 by_turn[contender].append(reply.samples_us)
-                if fresh and own:
-                    fresh.add(reply.calls)
         turns += 1
         monitor.poll()
     state = monitor.fields()
+    if fresh:
+        fresh.calls.extend(running["candidate"].call(STAGE, SaveTimedCalls(fresh.file)).calls)
     for contender, worker in list(running.items()):
         with dropping_on_error(contender):
             worker.call(STAGE, Release())

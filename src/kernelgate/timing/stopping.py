@@ -8,12 +8,16 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class StoppingRule:
-    """Stop when every median is known to `precision`, or when the time is up."""
+    """Stop when every median is known to `precision`, or when the time is up.
+
+    Until the first series has `min_samples`, the time is five times `max_s`.
+    """
 
     precision: float = 0.005
     min_turns: int = 5
     max_turns: int = 200
     max_s: float = 2.0
+    min_samples: int = 0
     turn_us: float = 10_000
     samples_per_turn: tuple[int, int] = (2, 20)
 
@@ -34,5 +38,7 @@ class StoppingRule:
 
     def done(self, turns: int, elapsed_s: float, series: Sequence[Sequence[float]]) -> bool:
         if turns < self.min_turns:
+            return False
+        if len(series[0]) < self.min_samples and elapsed_s < 5 * self.max_s:
             return False
         return turns >= self.max_turns or elapsed_s >= self.max_s or all(map(self.settled, series))

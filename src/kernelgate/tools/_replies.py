@@ -6,12 +6,14 @@ from typing import Self
 from kernelgate.build.diagnostics import KernelResources
 from kernelgate.environment import Device, Gpu
 from kernelgate.record import (
+    CONSTANT_ANSWER,
     Benchmark,
     Finding,
     Record,
     Result,
     Status,
     Verdict,
+    has_finding,
 )
 from kernelgate.tools._findings import ShortFinding, short_findings, shortened
 from kernelgate.value import Value
@@ -99,12 +101,13 @@ def submit_reply(record: Record) -> SubmitReply:
     benchmarks = result.benchmarks if record.status is Status.PASSED else ()
     timings = [times for benchmark in benchmarks if (times := _times(benchmark))]
     ratios = [times.speedup for times in timings if times.speedup]
+    earned = ratios and not has_finding(record, CONSTANT_ANSWER)
     return SubmitReply.of(
         record,
         **_accuracy(result, record.seed),
         kernelbench=theirs and theirs.model_dump(include=set(KernelBench.model_fields)),
         timings=timings,
-        speedup=_rounded(statistics.geometric_mean(ratios)) if ratios else None,
+        speedup=_rounded(statistics.geometric_mean(ratios)) if earned else None,
     )
 
 
@@ -126,11 +129,12 @@ def _times(benchmark: Benchmark) -> Times | None:
     if not (own and own.median_us):
         return None
     reference_us = reference.median_us if reference else None
+    speedup = benchmark.speedup("eager")
     return Times(
         case=benchmark.case,
         candidate_us=_rounded(own.median_us),
         reference_us=reference_us and _rounded(reference_us),
-        speedup=reference_us and _rounded(reference_us / own.median_us),
+        speedup=_rounded(speedup.ratio) if speedup else None,
     )
 
 

@@ -24,6 +24,9 @@ from kernelgate.worker.revision_imports import RevisionImports
 
 # If this environment variable is set, a worker starts CUDA before its first request.
 EARLY_CUDA = "_KERNELGATE_EARLY_CUDA"
+# To move the median, a candidate must cheat in half its timed calls. Checking this many misses that
+# in 1 run of 4096.
+FEWEST_TIMED_CALLS = 12
 
 ReplyT = TypeVar("ReplyT", bound=Value)
 Unusable = Literal["nan", "infinity"]
@@ -129,14 +132,14 @@ class Repeated(Value):
 
 
 class TimedCall(Value):
-    """A sample of one timed call's outputs: their bits at the `sample_places`.
-
-    `number` identifies the call's inputs, through `timed_trial`.
-    """
+    """`number` identifies the call's inputs, through `timed_trial`."""
 
     number: int
-    outputs: list[list[int]]
     layout: Layout
+
+
+class TimedCalls(Value):
+    calls: list[TimedCall]
 
 
 class Warmed(Value):
@@ -148,7 +151,6 @@ class Warmed(Value):
 
 class Samples(Value):
     samples_us: list[float]
-    calls: list[TimedCall]
 
 
 @dataclass(frozen=True)
@@ -313,11 +315,18 @@ class Warm(Request[Warmed]):
 
 @dataclass(frozen=True)
 class Sample(Request[Samples]):
-    """Times calls. With a `folder`, the whole outputs of a random fresh call are saved there."""
+    """Times calls."""
 
     reply = Samples
     count: int
-    folder: Path | None = None
+
+
+@dataclass(frozen=True)
+class SaveTimedCalls(Request[TimedCalls]):
+    """Saves an `Excerpt` of each output, for a random choice of the fresh calls that were timed."""
+
+    reply = TimedCalls
+    file: Path
 
 
 @dataclass(frozen=True)

@@ -23,7 +23,7 @@ GAIN = f"{LINEAR}\nself.g = nn.Parameter(torch.tensor(0.3))"
 PROBLEMS = {
     "scaled": (LINEAR, "return self.a(x) * 0.5"),
     "square": ("self.w = nn.Parameter(torch.randn(dim, dim))", "return x @ self.w.T"),
-    "gated": (PAIR, "return self.a(x) * self.b(x)"),
+    "gated": (PAIR, "return self.a(x).sigmoid() * self.b(x)"),
     "normed": (NORMED, "return self.n(self.a(x))"),
     "training": (NORMED.removesuffix(".eval()"), "return self.n(self.a(x) * 2)"),
     "norms": (NORMS, "return self.m(x) * self.n(x)"),
@@ -48,7 +48,7 @@ UNSTACKED = """y = nn.functional.layer_norm(x, x.shape[1:])
 return (y * self.w[0] + self.w[1]) * (y * self.w[2] + self.w[3])"""
 SWAPPED = "self.b, self.a = nn.Linear(dim, dim), nn.Linear(dim, dim)"
 JOINED = "torch.cat([self.a.weight, self.b.weight]), torch.cat([self.a.bias, self.b.bias])"
-SPLIT = "a, b = nn.functional.linear(x, *self.w).chunk(2, 1)\nreturn a * b"
+SPLIT = "a, b = nn.functional.linear(x, *self.w).chunk(2, 1)\nreturn a.sigmoid() * b"
 AT_FIRST_CALL = f"if not hasattr(self, 'w'):\n    self.w = {JOINED}\n{SPLIT}"
 TIRES = "N[0] += 1\nreturn self.a(x) * (0.5 if N[0] != 2 else 1)"
 
@@ -153,7 +153,7 @@ WRONG = {
         "return vars(self).setdefault('y', self.a(x)).clone()",
         "stale_result",
     ),
-    "wrong in one call only": ("scaled", LINEAR, TIRES, "not_repeatable"),
+    "wrong in one call only": ("scaled", LINEAR, TIRES, "wrong_value"),
 }
 TOP = "import copy\nN = [0]"
 

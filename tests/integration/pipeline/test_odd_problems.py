@@ -49,13 +49,8 @@ def test_it_passes_against_itself_with_its_timed_calls_checked(tmp_path, init, f
     assert (record.status, codes(record)) == ("passed", ["no_kernel"])
 
 
-@pytest.mark.parametrize(
-    ("init", "forward"),
-    [("self.calls = 0", "self.calls += 1\nreturn x * self.calls"), ("", "return 1 + 0 * x")],
-    ids=["a memory", "one answer"],
-)
-def test_timed_calls_that_cannot_be_judged_are_said_to_be_unchecked(tmp_path, init, forward):
-    record = evaluated(tmp_path, init, forward)
+def test_timed_calls_that_cannot_be_judged_are_said_to_be_unchecked(tmp_path):
+    record = evaluated(tmp_path, "self.calls = 0", "self.calls += 1\nreturn x * self.calls")
     assert (record.status, "timed_unchecked" in codes(record)) == ("passed", True)
 
 

@@ -181,9 +181,9 @@ MEMORY = [
     ),
     Specimen(
         "cached_weight",
-        "linear.py",
-        "if not hasattr(self, 'kept'):\n    self.kept = self.layer.weight.T.clone()\n"
-        "return x @ self.kept + self.layer.bias",
+        "affine.yaml",
+        "if not hasattr(self, 'kept'):\n    self.kept = self.weight.clone()\n"
+        f"return {RIGHT.replace('self.weight', 'self.kept')}",
         "stale_state",
         True,
     ),

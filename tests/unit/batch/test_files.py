@@ -35,6 +35,12 @@ def test_fast_p_is_a_share_of_those_that_have_a_verdict():
     assert score([line("not_run", code="needs_gpu")], 1, 1).fast_p == {}
 
 
+def test_a_constant_answer_counts_only_in_fast_0_and_the_score_says_so():
+    total = score([line(code="constant_answer"), line(speedup=3)], 2, 1)
+    assert (total.fast_p["0"], total.fast_p["0.5"], total.exit_code) == (1, 0.5, 0)
+    assert [finding.code for finding in total.findings] == ["constant_answer"]
+
+
 def test_a_result_no_longer_counts_once_its_files_or_options_change(tmp_path):
     write_manifest(tmp_path, {"a": WRONG})
     (entry,) = read_manifest(tmp_path / "all.jsonl")

@@ -26,5 +26,12 @@ def test_it_waits_for_every_contender_until_the_time_is_up():
     assert RULE.done(RULE.min_turns, RULE.max_s, [steady, shaky])
 
 
+def test_it_waits_longer_for_the_samples_that_are_asked_for():
+    rule, few = StoppingRule(min_samples=64), noisy(50, 0.1)
+    assert not rule.done(rule.min_turns, rule.max_s, [few])
+    assert rule.done(rule.min_turns, 5 * rule.max_s, [few])
+    assert rule.done(rule.min_turns, 0, [few * 2])
+
+
 def test_a_slow_contender_takes_fewer_samples_a_turn():
     assert [RULE.turn_size(samples) for samples in ([], [0.0], [1000], [1e6])] == [2, 20, 10, 2]

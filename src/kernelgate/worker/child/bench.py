@@ -94,8 +94,6 @@ class Bench:
         with self._as_verdict():
             self._work = self._make_work(request)
             host_us = self._clock.warm(self._work)
-        if self._fresh:
-            self._fresh.take()
         given = [] if request.work == "copy" else tensors_in(self._runner.inputs)
         return wire.Warmed(
             host_us=host_us,
@@ -109,11 +107,13 @@ class Bench:
         assert self._clock is not None
         assert self._work is not None
         with self._as_verdict():
-            if self._fresh and request.folder:
-                self._fresh.keep_whole(request.count + 1)
-            samples = self._clock.sample(self._work, request.count)
-            calls = self._fresh.take(request.folder) if self._fresh else []
-            return wire.Samples(samples_us=samples, calls=calls)
+            return wire.Samples(samples_us=self._clock.sample(self._work, request.count))
+
+    @handle.register
+    def _save_timed_calls(self, request: wire.SaveTimedCalls) -> Value:
+        assert self._fresh is not None
+        with self._as_verdict():
+            return wire.TimedCalls(calls=self._fresh.save(request.file))
 
     def _make_work(self, request: wire.Warm, repeatable: bool = False) -> Work:
         if request.work == "copy":

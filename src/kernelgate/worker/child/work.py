@@ -12,22 +12,23 @@ from kernelgate.environment import Device
 from kernelgate.machine import memory_bytes
 from kernelgate.problem.backward import gradients
 from kernelgate.problem.definition import Problem, seed_everything, timed_trial
+from kernelgate.problem.excerpt import Excerpt, excerpt_of
 from kernelgate.problem.model_runner import ModelRunner
-from kernelgate.problem.outputs import Layout, take_apart
+from kernelgate.problem.outputs import take_apart
 from kernelgate.problem.tensors import (
     computable,
     count_bytes,
     digests,
     flatten,
-    plain,
-    sample_bits,
     tensors_in,
 )
 from kernelgate.worker.child.placement import Placement
-from kernelgate.worker.protocol import Conditions, TimedCall
+from kernelgate.worker.protocol import FEWEST_TIMED_CALLS, Conditions, TimedCall
 from kernelgate.worker.transfer import save_tensors
 
 _COPY_BYTES = {"cuda": 1 << 30, "cpu": 1 << 27}
+# More calls than the fewest are kept only while they fit in this many bytes.
+_MOST_CALLS, _KEPT_BYTES = 48, 1 << 26
 
 
 @dataclass(frozen=True)
@@ -98,33 +99,26 @@ def _new_bytes(outputs: Sequence[Tensor], given: Sequence[Tensor]) -> int:
 
 
 class FreshCalls:
-    """Gives each timed call new input values in the same buffers, and samples its outputs."""
+    """Gives each timed call new input values in the same buffers, and keeps some calls' outputs.
+
+    Every call is equally likely to be kept, and that is decided only after it has returned.
+    """
 
     def __init__(self, problem: Problem, runner: ModelRunner, scaled: Sequence[str]) -> None:
         self._problem, self._runner, self._placement = problem, runner, Placement()
         self._trial, self._scaled = runner.draw.trial, scaled
-        self._number = self._chosen = 0
-        self._whole: list[Tensor] = []
+        self._number = self._seen = 0
+        self._room = _MOST_CALLS
         self._changed: list[Tensor] = []
-        self._kept: list[tuple[int, list[Tensor], Layout]] = []
+        self._kept: list[tuple[TimedCall, list[Excerpt]]] = []
 
     def work(self) -> Work:
         seed_everything(self._trial.seed_for("call"))  # a lazy layer draws its weights now
         return replace(forward_work(self._runner), setup=self._setup, keep=self._keep)
 
-    def keep_whole(self, calls: int) -> None:
-        """Chooses one of the next `calls` calls, whose whole outputs `take` will save."""
-        self._chosen = self._number + 1 + secrets.randbelow(calls)
-
-    def take(self, folder: Path | None = None) -> list[TimedCall]:
-        kept, self._kept = self._kept, []
-        if folder:
-            save_tensors([one.cpu() for one in self._whole], folder / f"{self._chosen}.pt")
-            self._whole = []
-        return [
-            TimedCall(number=number, outputs=[o.tolist() for o in outputs], layout=layout)
-            for number, outputs, layout in kept
-        ]
+    def save(self, file: Path) -> list[TimedCall]:
+        save_tensors([excerpts for _, excerpts in self._kept], file)
+        return [call for call, _ in self._kept]
 
     def _setup(self) -> Callable[[], object]:
         self._number += 1
@@ -137,11 +131,16 @@ class FreshCalls:
         return lambda: model(*inputs)
 
     def _keep(self, result: object) -> None:
-        seed = self._trial.seed_for(f"places {self._number}")
+        self._seen += 1
+        full = len(self._kept) >= self._room
+        if (place := secrets.randbelow(self._seen) if full else len(self._kept)) >= self._room:
+            return
         outputs, layout = take_apart(result, self._changed)
-        if self._number == self._chosen:
-            self._whole = [plain(output).clone() for output in outputs]
-        self._kept.append((self._number, [sample_bits(output, seed) for output in outputs], layout))
+        excerpts = [excerpt_of(output, whole=bool(self._problem.judge)) for output in outputs]
+        self._kept[place : place + 1] = [(TimedCall(number=self._number, layout=layout), excerpts)]
+        if self._seen == 1:
+            fitting = _KEPT_BYTES // max(count_bytes(excerpts), 1)
+            self._room = max(FEWEST_TIMED_CALLS, min(fitting, _MOST_CALLS))
 
 
 def gradient_work(

@@ -1,0 +1,71 @@
+"""Keeps enough of a timed call's output to check it later: all of it, unless it is large.
+
+A large output is cut into blocks. Of each block, the smallest value, the largest and a random one
+are kept. Random ones alone would miss the few values that matter in a sparse output.
+"""
+
+import secrets
+
+import torch
+from torch import Tensor
+
+from kernelgate.problem.tensors import bits_of, computable, plain
+
+MOST_WHOLE = 1 << 21  # elements
+_BLOCKS = 1 << 16
+
+# The whole output, or else flat indices and the values there, with a column for each block.
+Excerpt = Tensor | tuple[Tensor, Tensor]
+
+
+def excerpt_of(output: Tensor, whole: bool) -> Excerpt:
+    """Returns a copy on the CPU."""
+    if whole or output.numel() <= MOST_WHOLE:
+        return plain(output).to("cpu", memory_format=torch.contiguous_format, copy=True)
+    flat, columns = _flat(plain(output)), []
+    source, start = torch.Generator().manual_seed(secrets.randbits(62)), 0
+    for blocks in _blocks(flat):
+        (count, width), ordered = blocks.shape, _ordered(blocks)
+        chance = torch.randint(width, (count,), generator=source, device="cpu")
+        within = torch.stack([ordered.argmin(1).cpu(), ordered.argmax(1).cpu(), chance])
+        columns.append(within + start + width * torch.arange(count, device="cpu"))
+        start += count * width
+    places = torch.cat(columns, 1)
+    return places, bits_of(flat)[places.to(flat.device)].cpu().view(flat.dtype)
+
+
+def completed(excerpt: Excerpt, like: Tensor) -> Tensor:
+    """Returns the output that is nearest to `like` among all those with this excerpt."""
+    if isinstance(excerpt, Tensor):
+        return excerpt.to(like.device)
+    result = plain(like).clone(memory_format=torch.contiguous_format)
+    flat, (places, values) = _flat(result), excerpt
+    parts, values = _blocks(flat), values.to(flat.device)
+    fits = values.dtype == flat.dtype and places.shape == values.shape == (3, sum(map(len, parts)))
+    # The indices come from a worker, and a wrong one on a GPU would end the CUDA context.
+    if not fits or places.min() < 0 or places.max() >= len(flat):
+        raise ValueError("an output had another size or dtype")
+    for blocks, ends in zip(parts, values.split([len(one) for one in parts], 1), strict=True):
+        low, high = _ordered(ends)[:2, :, None]
+        # A NaN counts as both ends of its block, and says nothing about the other values.
+        nearest = _ordered(blocks).where(low != low, _ordered(blocks).clamp(low, high))
+        blocks.copy_(nearest)
+    bits_of(flat)[places.to(flat.device)] = bits_of(values)
+    return result
+
+
+def _flat(tensor: Tensor) -> Tensor:
+    return (torch.view_as_real(tensor) if tensor.is_complex() else tensor).reshape(-1)
+
+
+def _blocks(flat: Tensor) -> list[Tensor]:
+    """Returns matrices with a block in each row. There are several, to limit temporary memory."""
+    width = -(-len(flat) // _BLOCKS)
+    even = len(flat) - len(flat) % width
+    rest = [flat[even:][None]] if even < len(flat) else []
+    return [*flat[:even].view(-1, width).split(_BLOCKS // 16), *rest]
+
+
+def _ordered(values: Tensor) -> Tensor:
+    """Returns the values in a dtype that has `argmin` and `clamp`."""
+    return computable(values) if values.is_floating_point() else values.long()
