@@ -5,18 +5,19 @@ is ill-conditioned. Each is shown by running the reference again, so a wrong ele
 excused just because there are few of them. None of this runs for a result that passes.
 """
 
+import logging
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
 
 import torch
 from torch import Tensor
 
 from kernelgate.correctness.bounds import Bounds, Expected
 from kernelgate.correctness.compare import agrees, compare, wrong_elements
-from kernelgate.correctness.rounding import FLOAT32_NOISE, Midpoints, Noise
+from kernelgate.correctness.rounding import FLOAT32_NOISE, Exponents, Midpoints, Noise
 from kernelgate.correctness.ties import Choice, Choices
 from kernelgate.correctness.truth import Oracle
 from kernelgate.problem.definition import TrialData
@@ -24,8 +25,11 @@ from kernelgate.problem.model_runner import CallResult
 from kernelgate.problem.tensors import bits_of, computable, tensors_in
 from kernelgate.problem.tolerance import is_integer
 
+_log = logging.getLogger(__name__)
+
 _MOST_ELEMENTS = 1 << 26  # of all outputs together. Above it, only the wrong ones are looked at
 _NOISE_SEEDS, _TIE_ORDERS = 8, 16
+_MOST_RECOMPUTED = 0.25  # the relative error that recomputed exponents may explain
 
 
 class Alternatives:
@@ -53,9 +57,9 @@ class Alternatives:
         self.tensors, self.expected = list(tensors), list(expected)
         try:
             self._explain()
-        except (
-            Exception
-        ):  # a reference that cannot be run so, or too little memory, excuses nothing
+        except Exception:
+            # A reference that cannot be run so, or too little memory, excuses nothing.
+            _log.debug("the reference could not be run again", exc_info=True)
             self.tensors, self.expected = list(tensors), list(expected)
         before, after = [*tensors, *expected], [*self.tensors, *self.expected]
         return any(old is not new for old, new in zip(before, after, strict=True))
@@ -74,6 +78,8 @@ class Alternatives:
             self._follow_ties(choices.made)
         if midpoints.met and not (self._judged or self._passes()):
             self._allow_midpoints()
+        if self._wrt and not self._passes():
+            self._allow_recomputed_exponents()
         if not self._passes():
             self._allow_noise(keep_ties=bool(choices.made))
 
@@ -119,6 +125,22 @@ class Alternatives:
         runs = [[self._run(Midpoints(1 + sign * FLOAT32_NOISE)) for sign in (1, -1)]]
         self._allow_between(places, runs)
 
+    def _allow_recomputed_exponents(self) -> None:
+        """A backward pass may compute exp(x - saved logsumexp), whose error grows with x.
+
+        If x is a matrix product, as in attention, it is computed again too, with no bound on that.
+        """
+        self._run(exponents := Exponents())
+        for index, one in list(enumerate(self.expected))[len(self._reference.outputs) :]:
+            step = torch.finfo(torch.promote_types(one.dtype, torch.float32)).eps
+            own, error = one.allowance, min(4 * step * exponents.largest, _MOST_RECOMPUTED)
+            if own.unstable == 1 and error == _MOST_RECOMPUTED and exponents.has_products:
+                self.tensors[index] = one.truth.to(one.dtype)
+            elif own.unstable == 1:
+                rms = own.relative_rms and max(own.relative_rms, error)
+                own = replace(own, atol=max(own.atol, error), rtol=max(own.rtol, error))
+                self.expected[index] = replace(one, allowance=replace(own, relative_rms=rms))
+
     def _allow_noise(self, keep_ties: bool) -> None:
         small = sum(one.numel() for one in self.tensors) <= _MOST_ELEMENTS
         places = [_places(_noisy(got, one, small)) for got, one in self._pairs()]
@@ -143,27 +165,45 @@ class Alternatives:
                     for one in noises
                 ]
 
-        self._allow_between(places, runs())
+        self._allow_between(places, runs(), pooled=True)
 
     def _allow_unaffected_by_nan(self) -> None:
-        """A result may be finite where the reference only multiplies a NaN by zero."""
+        """A result may be finite where the reference only multiplies a NaN by zero.
+
+        At a NaN, a gradient may be that of either branch.
+        """
         ends = (partial(_with_nan_as, value) for value in (1e3, -1e3))
         first, second = (self._oracle.pair(self._reference, self._run(inputs=end)) for end in ends)
         for index, (got, own) in enumerate(self._pairs()):
             others = [replace(one[index], reference=None) for one in (first, second)]
-            same = ~(wrong_elements(got, others[0]) | wrong_elements(got, others[1]))
-            self.tensors[index] = _truth_where(same & _is_nan(own.truth), got, own)
+            high, low = (~wrong_elements(got, other) for other in others)
+            is_gradient = index >= len(self._reference.outputs)
+            right = high | low if is_gradient else high & low & _is_nan(own.truth)
+            self.tensors[index] = _truth_where(right, got, own)
 
-    def _allow_between(self, places: Sequence[Tensor], runs: Iterable[list[CallResult]]) -> None:
-        """At `places`, measures the error from the range of the results of `runs` and the truth."""
+    def _allow_between(
+        self, places: Sequence[Tensor], runs: Iterable[list[CallResult]], pooled: bool = False
+    ) -> None:
+        """At `places`, measures the error from the range of the results of `runs` and the truth.
+
+        If `pooled`, no range in a probe is narrower than is typical of its tensor. A sum that
+        cancels by chance moves little here, though a kernel's rounding of its terms moves it.
+        """
         given = list(self.tensors)
         truths = [_at(one.truth, at) for one, at in zip(self.expected, places, strict=True)]
         ranges = [(one, one) for one in truths]
         for results in runs:
             for result in results:
                 for index, (other, at) in enumerate(zip(_flat(result), places, strict=True)):
-                    (low, high), value = ranges[index], _at(other, at)
-                    ranges[index] = low.fmin(value), high.fmax(value)
+                    (low, high), own = ranges[index], self.expected[index]
+                    values = [_at(other, at)]
+                    if pooled and own.allowance.unstable == 1 and _is_real(other):
+                        typical = _typical_change(other, own.truth)
+                        values += [truths[index] - typical, truths[index] + typical]
+                    ranges[index] = (
+                        reduce(torch.fmin, values, low),
+                        reduce(torch.fmax, values, high),
+                    )
             for index, at in enumerate(places):
                 if len(at):
                     own = self.expected[index]
@@ -207,7 +247,10 @@ def _without_undefined(got: Tensor, expected: Expected) -> Tensor:
     if not expected.allowance.only_defined or not expected.dtype.is_floating_point:
         return got
     own = expected.truth if expected.reference is None else expected.reference
-    lost = _is_nan(expected.truth) | _is_nan(own)
+    lost = _is_nan(expected.truth)
+    if lost.dim() > 1:  # a kernel may multiply that NaN by the zeros with which it pads the row
+        lost = lost.any(-1, keepdim=True)
+    lost = lost | _is_nan(own)
     lost |= computable(own).isinf() & ~computable(expected.truth).isinf()
     return _truth_where(lost, got, expected) if lost.any() else got
 
@@ -232,6 +275,12 @@ def _moved(got: Tensor, expected: Expected, at: Tensor, low: Tensor, high: Tenso
     result = got.to(at.device, memory_format=torch.contiguous_format, copy=True)
     bits_of(result).view(-1)[at[passes]] = bits_of(moved[passes].to(got.dtype.to_real()))
     return result
+
+
+def _typical_change(values: Tensor, truth: Tensor) -> float:
+    """Returns the median difference among the elements that differ."""
+    changes = (values - truth).abs_().nan_to_num_(0, 0)
+    return float(changes[changes > 0].median().nan_to_num(0))
 
 
 def _truth_where(where: Tensor, got: Tensor, expected: Expected) -> Tensor:

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from kernelgate._torch_compat import DispatchModeWithoutDynamo
+from kernelgate._torch_compat import DispatchModeWithoutDynamo, decomposition_of
 from kernelgate.problem.strides import has_strides, laid_out_as
 
 # A relative error that is well above float32's and well below that of TF32 or float16.
@@ -17,6 +17,7 @@ _ARITHMETIC = re.compile(
     "add|sub|mul|div|reciprocal|pow|sqrt|exp|log|sin|cos|tan|sigmoid|elu|silu|soft|erf|lerp|"
     "sum|mean|var|prod|norm|mm|mv|dot|conv|attention"
 )
+_EXPONENTIAL, _MASK = re.compile(r"(exp2?_?|softmax)\."), -1e8
 _TO_NEAREST, _DIRECTED = (
     ("round", "round_"),
     ("floor", "floor_", "ceil", "ceil_", "trunc", "trunc_"),
@@ -61,6 +62,23 @@ class Midpoints(DispatchModeWithoutDynamo):
         return result
 
 
+class Exponents(DispatchModeWithoutDynamo):
+    """Finds the largest magnitude that is passed to `exp` or a softmax. Masks are left out."""
+
+    def __init__(self) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self.largest, self.has_products = 0.0, False
+
+    def __torch_dispatch__(
+        self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        if _EXPONENTIAL.search(func.__name__) and args[0].is_floating_point() and args[0].numel():
+            sizes = args[0].where(args[0] > _MASK, 0).nan_to_num_(0, 0).abs_()
+            self.largest = max(self.largest, float(sizes.max()))
+        self.has_products |= "mm." in func.__name__
+        return func(*args, **(kwargs or {}))
+
+
 class Noise(DispatchModeWithoutDynamo):
     """Gives the result of each arithmetic operator a random relative error of up to `size`.
 
@@ -86,6 +104,10 @@ class Noise(DispatchModeWithoutDynamo):
     def __torch_dispatch__(
         self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
+        # A fused backward pass subtracts nearly equal terms, whose errors would not show outside.
+        if "backward" in func.__name__ and (in_steps := decomposition_of(func)):
+            with self:
+                return in_steps(*args, **(kwargs or {}))
         result = func(*args, **(kwargs or {}))
         if computes(func, result):
             first = result[0] if isinstance(result, tuple) else result

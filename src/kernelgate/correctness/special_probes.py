@@ -5,14 +5,17 @@ a promise or turns it off.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
+import torch
 from torch import Tensor
 
 from kernelgate.correctness.probes import Probe, ProbeBase, listed
 from kernelgate.correctness.sentinels import find_sentinels
 from kernelgate.problem.definition import Problem, TrialData
 from kernelgate.problem.domain import Backward, Change, Domain, Kind, Variation
+from kernelgate.problem.model_runner import ModelRunner
 from kernelgate.problem.special_values import Pattern
 from kernelgate.problem.strides import has_strides
 from kernelgate.worker.protocol import Conditions
@@ -117,6 +120,14 @@ def _chance_ties(base: _Base) -> Iterator[Probe]:
         yield base.changing("some_ties", "ties", what, patterns, usual=True)
 
 
+def _masked_rows(base: _Base) -> Iterator[Probe]:
+    """A mask from a spec's own function may have a structure that a kernel relies on."""
+    free = base.domain.indices if base.domain.declared else base.tensors
+    names = [n for n in base.inputs("zero_rows", list(free)) if base.tensors[n].dtype is torch.bool]
+    if patterns := dict.fromkeys(names, Pattern("zero_rows")):
+        yield base.changing("false_rows", "zero_rows", "had rows that were all False", patterns)
+
+
 def _one_negative(base: _Base) -> Iterator[Probe]:
     """Catches a kernel that looks at a sample of the signs, and then skips the work."""
     names = [name for name in base.matrices() if name in base.domain.scales]
@@ -152,6 +163,59 @@ def _empty_batch(base: _Base) -> Iterator[Probe]:
     if batch and (usual or base.domain.kinds.get("empty_batch")):
         variation = Variation(sizes=dict.fromkeys(batch.names, 0))
         yield base.probe("empty_batch", "empty_batch", "the batch had no rows", variation)
+
+
+def _empty_sequences(base: _Base) -> Iterator[Probe]:
+    for name, drawable in base.domain.offsets.items():
+        patterns, what = {name: Pattern("empty_sequences")}, "had empty sequences"
+        yield base.changing(f"empty_{name}", "empty_batch", what, patterns, drawable)
+
+
+def _other_arguments(base: _Base) -> Iterator[Probe]:
+    """Flips each flag alone, and changes the numbers together, which needs no new compilation."""
+    if base.problem.randomness:
+        return
+    given = {n: v for n, v in base.draw.inputs.items() if n not in base.domain.varied_arguments}
+    flags = [name for name, value in given.items() if isinstance(value, bool)]
+    for name in flags[:_MOST_ALONE]:
+        what, flipped = f"{name} was {not given[name]}", Variation(values={name: Change()})
+        probe = base.probe(f"other_{name}", "other_arguments", what, flipped)
+        yield replace(probe, may_refuse=True)
+    if numbers := [name for name, value in given.items() if isinstance(value, float) and value]:
+        variation = Variation(values=dict.fromkeys(numbers, Change(0.75)))
+        what = f"{listed(numbers)} had 0.75 times the usual value"
+        probe = base.probe("other_numbers", "other_arguments", what, variation)
+        yield replace(probe, may_refuse=True)
+
+
+def _optional_inputs(base: _Base) -> Iterator[Probe]:
+    """Leaves out each input, such as a bias, that the reference can do without."""
+    if base.problem.is_problem_file or base.problem.randomness or not base.is_on("other_arguments"):
+        return
+    kept = (*base.draw.written, *base.domain.varied_arguments)
+    for name, tensor in list(base.tensors.items())[1:]:
+        if name not in kept and _is_real(tensor) and _runs_without(base, name):
+            variation = Variation(values={name: Change(omitted=True)})
+            probe = base.probe(f"without_{name}", "other_arguments", f"{name} was None", variation)
+            yield replace(probe, may_refuse=True)
+
+
+def _runs_without(base: _Base, name: str) -> bool:
+    runner = ModelRunner(base.problem.reference)
+    with suppress(Exception):
+        runner.prepare(replace(base.draw, inputs=base.draw.inputs | {name: None}))
+        runner.call(base.draw.trial.seed_for("call"))
+        return True
+    return False
+
+
+def _unset_outputs(base: _Base) -> Iterator[Probe]:
+    """If the reference reads the input, or writes only a part, it gives NaN and this is skipped."""
+    for name in base.draw.in_place[:_MOST_ALONE]:
+        if _is_real(base.tensors[name]) and not base.problem.randomness:
+            what, patterns = "held NaN before the call", {name: Pattern("unset")}
+            probe = base.changing(f"unset_{name}", "unset_outputs", what, patterns)
+            yield replace(probe, gradients=False)
 
 
 def _backward(base: _Base) -> Iterator[Probe]:
@@ -190,6 +254,11 @@ _LISTS: tuple[Callable[[_Base], Iterator[Probe]], ...] = (
     _one_negative,
     _chance_ties,
     _values,
+    _masked_rows,
     _indices,
+    _unset_outputs,
+    _other_arguments,
+    _optional_inputs,
+    _empty_sequences,
     _empty_batch,
 )
