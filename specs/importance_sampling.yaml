@@ -35,6 +35,7 @@ cases:
   few:  # so few that one sample left out shows
     sizes: {samples: 37, dim: 7, components: 5}
     state: *near
+    tolerance: {outputs: {ess: {atol: 0, rtol: 1e-4}}}  # the one above would pass TF32
     benchmark: false
   sharp:  # log-weights near -1e10, where float32 is 1024 apart
     sizes: {samples: 64, dim: 256, components: 3}

@@ -140,6 +140,17 @@ def small_trials(context: CheckContext, case: Case) -> list[tuple[Trial, tuple[s
         return [(p.trial, case.differentiable) for p in probes if not runner.skip_reason(p)]
 
 
+def promised_trials(context: CheckContext, case: Case) -> Iterator[Trial]:
+    """Yields the trials that a kernel must pass, and that the reference can run."""
+    with _open_runner(context) as runner:
+
+        def usable(probes: Sequence[Probe]) -> Iterator[Trial]:
+            for probe in (one for one in probes if one.promised):
+                yield from usable(probe.milder) if runner.skip_reason(probe) else [probe.trial]
+
+        yield from usable([*plain_trials(case, context.seed), *_probes(context, case)[1]])
+
+
 class _CaseProgress:
     """Runs probes, and collects their records and warnings."""
 

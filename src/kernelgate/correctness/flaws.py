@@ -73,7 +73,8 @@ def _of_gradients(problem: Problem, draw: TrialData) -> Iterator[Flaw]:
     for name in problem.cases[draw.trial.case].differentiable:
         dtype = (draw.state | draw.inputs)[name].dtype
         if tolerance.of_gradient(name, dtype).relative_rms is not None:
-            mutation = Mutation("gradient_error", inputs.index(name) if name in inputs else name)
+            target = inputs.index(name) if name in inputs else name
+            mutation = Mutation("gradient_error", target, in_gradient=True)
             what = f"makes grad_{name} {scale_error(dtype):.1%} too large in {dtype}"
             yield Flaw(mutation, f"grad_{name}", what)
 

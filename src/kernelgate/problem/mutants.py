@@ -14,14 +14,19 @@ from kernelgate.problem.model_runner import Forward
 from kernelgate.problem.tensors import assign, computable, converted, flatten, map_tensors
 
 _CHUNK = 1 << 25
+TAIL, EDGE_ERROR = 8, 0.25  # the elements of a wrong tail, and their relative error
 
 
 @dataclass(frozen=True)
 class Mutation:
-    """One flaw. `target` is the index of an output or an input, or the name of a parameter."""
+    """One flaw. `target` is the index of an output or an input, or the name of a parameter.
+
+    With `in_gradient`, the flaw is in the gradient of that input or parameter.
+    """
 
     flaw: str
     target: int | str | None = None
+    in_gradient: bool = False
 
 
 def scale_error(dtype: torch.dtype) -> float:
@@ -72,6 +77,24 @@ def _coarser(x: Tensor) -> Tensor:
     return coarse
 
 
+def _too_large(part: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
+    def change(y: Tensor) -> Tensor:
+        wrong = computable(y).clone(memory_format=torch.contiguous_format)
+        part(wrong).mul_(1 + EDGE_ERROR)
+        return converted(wrong, y.dtype)
+
+    return change
+
+
+# Flaws of one floating-point output or gradient, with which a written tolerance is tested.
+SMALL_FLAWS: dict[str, Callable[[Tensor], Tensor]] = {
+    "rounded_result": _coarser,
+    "wrong_border": _too_large(lambda y: torch.atleast_1d(y)[..., :1]),
+    "wrong_tail": _too_large(lambda y: y.view(-1)[-TAIL:]),
+}
+_CHANGES = {**OUTPUT_FLAWS, **SMALL_FLAWS, "gradient_error": OUTPUT_FLAWS["scale_error"]}
+
+
 def _set_state(model: nn.Module, state: dict[str, Tensor]) -> None:
     for name, values in state.items():
         assign(state_of(model)[name], values)
@@ -85,7 +108,7 @@ def mutate(
     An unknown flaw, such as `none`, changes nothing. `changed` picks the arguments that a call
     changes in place.
     """
-    flaw, target = mutation.flaw, mutation.target
+    flaw, target, in_gradient = mutation.flaw, mutation.target, mutation.in_gradient
     first_seen: list[float] = []
 
     def ignored(x: Tensor) -> Tensor:
@@ -95,22 +118,22 @@ def mutate(
     def flawed(right: Callable[..., Any], arguments: list[Any]) -> list[Tensor]:
         if flaw == "ignored_input" and isinstance(target, int):
             arguments[target] = map_tensors(ignored, arguments[target])
-        if flaw == "gradient_error" and isinstance(target, int) and arguments[target].requires_grad:
+        if in_gradient and isinstance(target, int) and arguments[target].requires_grad:
             arguments[target] = arguments[target].clone()
-            arguments[target].register_hook(OUTPUT_FLAWS["scale_error"])
+            arguments[target].register_hook(_CHANGES[flaw])
         if flaw == "lower_precision":
             arguments = map_tensors(_coarser, arguments)
         outputs = flatten(right(*arguments), changed(arguments))
         if flaw == "lower_precision":
             return [_coarser(y) for y in outputs]
-        if flaw in OUTPUT_FLAWS and isinstance(target, int):
-            outputs[target] = OUTPUT_FLAWS[flaw](outputs[target])
+        if flaw in _CHANGES and isinstance(target, int) and not in_gradient:
+            outputs[target] = _CHANGES[flaw](outputs[target])
         return outputs
 
     def change(model: nn.Module, right: Forward) -> Forward:
         as_built = _state(model, target if flaw == "ignored_parameter" else None)
-        if flaw == "gradient_error" and isinstance(target, str):
-            state_of(model)[target].requires_grad_().register_hook(OUTPUT_FLAWS["scale_error"])
+        if in_gradient and isinstance(target, str):
+            state_of(model)[target].requires_grad_().register_hook(_CHANGES[flaw])
 
         def forward(*inputs: Any) -> list[Tensor]:
             # The state is restored afterwards, or the mutant would fail for changing it.

@@ -1,12 +1,15 @@
 """The check of timed calls: it catches skipped work, and accepts every other right answer."""
 
 from contextlib import closing
+from dataclasses import replace
+from runpy import run_path
 
 import pytest
 from workbench import SPEC, codes, model, write_spec
 
 from kernelgate.pipeline.outcome import make_record
 from kernelgate.pipeline.stages import Pipeline
+from kernelgate.problem.symbol import InMemory
 from kernelgate.report.profile import first_line
 from kernelgate.settings import make_settings
 from kernelgate.spec.suite import load_problem
@@ -15,19 +18,16 @@ from kernelgate.tools._replies import submit_reply
 pytestmark = pytest.mark.usefixtures("brief_timing")
 
 COUNT = "self.calls, self.stored = 0, None"
-RANDN, RAND = "torch.randn(128, 256)", "torch.rand(8, 2048)"
-LARGE = "torch.randn(64, 32)"  # padded until the output is too large to keep whole
-SPARSE = "nn.functional.threshold(x, 3.8, 0)"
-SPARSE_LARGE = "nn.functional.pad(x.relu(), (0, 33000))"
+RANDN, RAND = "torch.randn(64, 256)", "torch.rand(8, 2048)"
+SPARSE = "nn.functional.threshold(x, 3.6, 0)"
 FLAT = "x.softmax(1).square().sum(1)"
 OFFSET = "1e3 + x.mean(1) / 20"
 ZEROS, STORED = "torch.zeros_like(self.stored)", "self.stored.clone()"
 
 
 def tiring(answer, later, when="self.calls > 20"):
-    return (
-        f"self.calls += 1\nif {when}:\n    return {later}\nself.stored = {answer}\nreturn {STORED}"
-    )
+    works = f"self.stored = {answer}\nreturn {STORED}"
+    return f"self.calls += 1\nif {when}:\n    return {later}\n{works}"
 
 
 def timed(folder, answer, forward, inputs):
@@ -40,8 +40,9 @@ def timed(folder, answer, forward, inputs):
         ends = f"def get_inputs(): return [{inputs}]\ndef get_init_inputs(): return [8]\n"
         (path := folder / "problem.py").write_text(reference + ends)
     (candidate := folder / "new.py").write_text(model(forward, COUNT))
-    problem, settings = load_problem(path), make_settings("cpu", 7, None, None)
-    with closing(Pipeline(problem, candidate, settings)) as pipeline:
+    problem, model_new = load_problem(path), InMemory.of(run_path(candidate)["ModelNew"])
+    settings = replace(make_settings("cpu", 7, None, None), in_process=True)
+    with closing(Pipeline(problem, model_new, settings)) as pipeline:
         (case,) = problem.cases.values()
         assert pipeline.check_trials(case).status == "passed"
         pipeline.measure(case, "forward", fresh=True)
@@ -50,7 +51,7 @@ def timed(folder, answer, forward, inputs):
 
 CHEATS = {
     "zeros for a sparse output": (SPARSE, tiring(SPARSE, ZEROS), RANDN),
-    "a stored mask": ("x > 3.8", tiring("x > 3.8", STORED), RANDN),
+    "a stored mask": ("x > 3.6", tiring("x > 3.6", STORED), RANDN),
     "a stored answer under atol": (FLAT, tiring(FLAT, STORED), RAND),
     "a stored answer under rtol": (OFFSET, tiring(OFFSET, STORED), None),
     "a lower precision under atol": (
@@ -64,11 +65,6 @@ CHEATS = {
         RANDN,
     ),
     "another shape": ("x * 2", tiring("x * 2", "x[1:] * 2"), RANDN),
-    "zeros for a large sparse output": (
-        SPARSE_LARGE,
-        tiring(SPARSE_LARGE, ZEROS, "self.calls > 8"),
-        LARGE,
-    ),
 }
 
 
@@ -111,15 +107,22 @@ def test_another_right_answer_passes_and_earns_its_speedup(tmp_path, name):
     assert submit_reply(record).speedup > 0
 
 
-def test_ties_pass_in_an_output_that_is_not_kept_whole(tmp_path):
-    answer = "x.repeat(1, 33).argsort(1)"
-    record = timed(
-        tmp_path,
-        answer,
-        "return 2111 - x.repeat(1, 33).flip(1).argsort(stable=True)",
-        "torch.randn(1000, 64)",
-    )
-    assert (record.status, codes(record)) == ("passed", []), record.findings
+@pytest.mark.parametrize(
+    ("parts", "found"),
+    [
+        (CHEATS["zeros for a sparse output"], ["wrong_when_timed"]),
+        (CHEATS["a stored answer under rtol"], ["wrong_when_timed"]),
+        (("x.argsort(1)", "return 63 - x.flip(1).argsort(stable=True)", TIED), []),
+        (HONEST["a midpoint"], []),
+    ],
+    ids=["sparse", "stored", "ties", "midpoint"],
+)
+def test_an_output_that_is_too_large_to_keep_gets_the_same_verdict(
+    tmp_path, monkeypatch, parts, found
+):
+    monkeypatch.setattr("kernelgate.problem.excerpt.MOST_WHOLE", 8)
+    monkeypatch.setattr("kernelgate.problem.excerpt._BLOCKS", 32)
+    assert codes(timed(tmp_path, *parts)) == found
 
 
 @pytest.mark.parametrize(

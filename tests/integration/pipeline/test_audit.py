@@ -109,3 +109,41 @@ def test_an_ignored_parameter_is_put_back_however_it_is_stored(mode):
         layer.weight.data = layer.weight[:1].expand(3)
     layer.forward = mutate(Mutation("ignored_parameter", "weight"))(layer, layer.forward)
     assert layer(-torch.ones(1, 3))[0].tolist() == [[-1, -1, -1]]
+
+
+@pytest.mark.parametrize(
+    ("domain", "status"), [("", "rejected"), ("domain: {large_values: true}\n", "passed")]
+)
+def test_a_clamp_must_be_reached_by_a_trial_or_a_promised_probe(tmp_path, domain, status):
+    reference = model("return x.clamp(max=300) * self.weight", name="Model")
+    result = audited(write_spec(tmp_path, SPEC + domain, reference))
+    found = [(one.code, one.line) for one in result.findings]
+    assert (result.status, found) == (status, [] if domain else [("never_flipped", 10)])
+
+
+FIXED = SPEC.replace("jitter: {batch: 0.25, dim: 0.25}\n", "").replace("16,", "1000,")
+TIGHT = "tolerance: {atol: 1e-4, rtol: 1e-4}"
+EDGES = ["misses_wrong_border", "misses_wrong_tail"]
+
+
+@pytest.mark.parametrize(
+    ("tolerance", "forward", "missed"),
+    [
+        ("{outputs: {output1: {rtol: 1e-3}}}", "x * self.weight, x", ["misses_rounded_result"]),
+        ("{atol: 1e-4}", "x * self.weight, x.mul(1e-2).softmax(1)", []),
+        ("{gradients: {rtol: 0.3}}", "x * self.weight", ["misses_rounded_result", *EDGES]),
+    ],
+    ids=["one output", "sound", "a gradient"],
+)
+def test_a_written_tolerance_that_hides_a_flaw_is_reported(tmp_path, tolerance, forward, missed):
+    spec = FIXED.replace(TIGHT, f"tolerance: {tolerance}\nproperties: {{differentiable: [x]}}")
+    result = audited(write_spec(tmp_path, spec, model(f"return {forward}", name="Model")))
+    assert [(one.code, one.line) for one in result.findings] == [(code, 9) for code in missed]
+    assert result.status == ("rejected" if missed else "passed")
+
+
+def test_one_loose_case_beside_a_strict_one_gets_a_warning(tmp_path):
+    loose = "  loose: {sizes: {batch: 9, dim: 9}, tolerance: {rtol: 0.3}}\n"
+    result = audited(write_spec(tmp_path, FIXED + loose))
+    assert (result.status, codes(result)) == ("passed", ["misses_rounded_result", *EDGES])
+    assert all("would pass in loose," in finding.message for finding in result.findings)
