@@ -63,9 +63,7 @@ class HiddenFlaws:
         if worst := max(outputs, key=lambda one: one.error.max_abs, default=None):
             allowed = f"atol {worst.atol:.1e} and rtol {worst.rtol:.1e} are allowed"
             advice = f"It is off by up to {worst.error.max_abs:.1e}, and {allowed}. {advice}"
-            advice += ", or write `atol` and `rtol` beside `relative_rms`" * bool(
-                worst.relative_rms
-            )
+            advice += ", or write `atol` and `rtol` for it too" * bool(worst.relative_rms)
         where = f" in {', '.join(names)}" if flaw in self.caught else ""
         key = "cases" if all(problem.cases[name].tolerance for name in names) else "tolerance"
         return Finding(

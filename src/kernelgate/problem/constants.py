@@ -175,7 +175,7 @@ class _Watcher(DispatchModeWithoutDynamo):
             key = constant_key(one.tensor.detach().to(self._dtype))
             if key in self._redrawn:
                 one.key, number = key, self._numbers[id(one.tensor)]
-                if number < len(self._plan) and key in self._plan[number]:
+                if key and number < len(self._plan) and key in self._plan[number]:
                     assign(one.tensor, self._plan[number][key].view(one.tensor.shape))
 
     def __torch_dispatch__(

@@ -31,7 +31,7 @@ class _CallWorker(Worker):
             host_us = self._clock.warm(self._work)
             reply = Warmed(host_us=host_us, moved_bytes=0, written_bytes=None, dtype="")
         elif isinstance(request, Sample):
-            reply = Samples(samples_us=self._clock.sample(self._work, request.count), calls=[])
+            reply = Samples(samples_us=self._clock.sample(self._work, request.count))
         return cast(ReplyT, reply)
 
     def close(self, patience_s: float = 0) -> None:

@@ -2,6 +2,7 @@
 
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from runpy import run_path
 
 import pytest
@@ -13,9 +14,8 @@ from kernelgate.problem.symbol import InMemory
 from kernelgate.report.profile import first_line
 from kernelgate.settings import make_settings
 from kernelgate.spec.suite import load_problem
+from kernelgate.timing.stopping import StoppingRule
 from kernelgate.tools._replies import submit_reply
-
-pytestmark = pytest.mark.usefixtures("brief_timing")
 
 COUNT = "self.calls, self.stored = 0, None"
 RANDN, RAND = "torch.randn(64, 256)", "torch.rand(8, 2048)"
@@ -23,6 +23,15 @@ SPARSE = "nn.functional.threshold(x, 3.6, 0)"
 FLAT = "x.softmax(1).square().sum(1)"
 OFFSET = "1e3 + x.mean(1) / 20"
 ZEROS, STORED = "torch.zeros_like(self.stored)", "self.stored.clone()"
+
+
+@pytest.fixture(autouse=True)
+def few_calls(monkeypatch):
+    monkeypatch.setattr(
+        "kernelgate.pipeline.stages.StoppingRule", partial(StoppingRule, max_turns=5, max_s=60)
+    )
+    monkeypatch.setattr("kernelgate.pipeline.stages.measure_copy_rate", lambda worker: 1.0)
+    monkeypatch.setattr("kernelgate.worker.child.work._MOST_CALLS", 16)
 
 
 def tiring(answer, later, when="self.calls > 20"):

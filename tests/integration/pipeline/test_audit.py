@@ -115,7 +115,7 @@ def test_an_ignored_parameter_is_put_back_however_it_is_stored(mode):
     ("domain", "status"), [("", "rejected"), ("domain: {large_values: true}\n", "passed")]
 )
 def test_a_clamp_must_be_reached_by_a_trial_or_a_promised_probe(tmp_path, domain, status):
-    reference = model("return x.clamp(max=300) * self.weight", name="Model")
+    reference = model("return x.clamp(max=2000) * self.weight", name="Model")
     result = audited(write_spec(tmp_path, SPEC + domain, reference))
     found = [(one.code, one.line) for one in result.findings]
     assert (result.status, found) == (status, [] if domain else [("never_flipped", 10)])
