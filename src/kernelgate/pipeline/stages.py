@@ -16,6 +16,7 @@ from kernelgate.correctness.case import (
     replay_trial,
     scratch_folder,
     small_trials,
+    untried_promises,
 )
 from kernelgate.correctness.loading import for_script
 from kernelgate.correctness.runner import CheckContext
@@ -204,6 +205,7 @@ class Pipeline:
         outputs = [output for trial in trials for output in trial.outputs]
         known = bool(trials if self.problem.judge else outputs) and not self.settings.dtype
         unused = self.problem.unused_settings(outputs) if known else []
+        unused += untried_promises(self._context)
         parts.append(Verdict(status=Status.NOT_RUN, findings=(*unused, *self.pool.warnings)))
         return Result(
             **dict(overall(parts)),
