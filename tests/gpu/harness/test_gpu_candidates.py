@@ -130,3 +130,16 @@ def test_the_five_trials_get_back_the_gpu_memory_that_the_checks_used(tmp_path):
     greedy = Specimen("greedy", "affine.py", "return (x * self.weight + self.bias).relu()", top=top)
     record = greedy.evaluate(tmp_path, "cuda")
     assert (record.status, record.kernelbench.correctness) == ("passed", True)
+
+
+@pytest.mark.parametrize(("later", "found"), [("y", []), ("y * 0", ["wrong_when_timed"])])
+def test_a_large_sparse_output_is_checked_in_timed_calls(tmp_path, later, found):
+    sparse = "y = nn.functional.threshold(x, 4.5, 0) * self.weight\n"
+    tires = f"self.calls = vars(self).get('calls', 0) + 1\nreturn y if self.calls < 9 else {later}"
+    spec = SPEC.replace("batch: 16, dim: 24", "batch: 2048, dim: 2048")
+    reference = model(f"{sparse}return y", name="Model")
+    problem = load_problem(write_spec(tmp_path, spec, reference, model(sparse + tires)))
+    with closing(Pipeline(problem, None, make_settings("cuda", 7, None, None))) as pipeline:
+        assert pipeline.check_trials(problem.cases["small"]).status == "passed"
+        timed = pipeline.measure(problem.cases["small"], "forward", fresh=True)
+    assert [one.code for one in timed.findings if one.severity == "error"] == found

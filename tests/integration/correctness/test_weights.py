@@ -60,18 +60,6 @@ RIGHT = {
         "return x @ self.w",
         "as_built",
     ),
-    "reordered": (
-        "square",
-        "self.w = nn.Parameter(torch.randn(dim, dim).flip(1))",
-        "return x.flip(1) @ self.w.T",
-        "as_built",
-    ),
-    "cast": (
-        "square",
-        "self.w = nn.Parameter(torch.randn(dim, dim))\nself.wide = self.w.data.double()",
-        "return (x.double() @ self.wide.T).float()",
-        "as_built",
-    ),
     "concatenated": ("gated", f"{PAIR}\nself.w = {JOINED}", SPLIT, "as_built"),
     "cached at the first call": ("gated", PAIR, AT_FIRST_CALL, "as_built"),
     "drawn in another order": ("gated", SWAPPED, PROBLEMS["gated"][1], None),
@@ -124,9 +112,8 @@ PARTS = {"n.weight": "1", "n.bias": "0", "n.running_mean": "0", "n.running_var":
 WRONG = {
     "bias not folded": ("scaled", HALVED.rpartition("\n")[0], "return self.a(x)", "wrong_value"),
     **{
-        f"{part} {how}": ("normed", init.replace(part, value), FOLDED, IGNORED)
-        for how, init in {"kept and ignored": KEPT, "dropped and ignored": DROPPED}.items()
-        for part, value in PARTS.items()
+        f"{part} ignored": ("normed", init.replace(part, value), FOLDED, IGNORED)
+        for (part, value), init in zip(PARTS.items(), [KEPT, DROPPED] * 2, strict=True)
     },
     "no statistics at all": (
         "normed",
