@@ -8,9 +8,9 @@ from kernelgate.correctness.compare import compare
 from kernelgate.correctness.flaws import Flaw
 from kernelgate.correctness.truth import Oracle, fitted
 from kernelgate.environment import Device
-from kernelgate.problem.definition import Case, Problem, Trial
+from kernelgate.problem.definition import Case, Problem, Trial, TrialData
 from kernelgate.problem.mutants import EDGE_ERROR, SMALL_FLAWS, TAIL, Mutation
-from kernelgate.problem.tensors import converted
+from kernelgate.problem.tensors import converted, tensors_in
 from kernelgate.problem.tolerance import TrialTolerance
 from kernelgate.record import CaseCheck, Finding
 
@@ -49,11 +49,11 @@ class HiddenFlaws:
         count, inputs, defaults = len(reference.outputs), list(draw.inputs), TrialTolerance([])
         for index, own in enumerate(expected[:count]):
             usual = replace(own, allowance=defaults.of_output(own.name, own.dtype))
-            self._compare(case, index, False, own, fitted(usual, draw))
+            self._compare(draw, index, False, own, usual)
         for name, own in zip(reference.gradients, expected[count:], strict=True):
             usual = replace(own, allowance=defaults.of_gradient(name, own.dtype))
             target = inputs.index(name) if name in inputs else name
-            self._compare(case, target, True, own, fitted(usual, draw, is_gradient=True))
+            self._compare(draw, target, True, own, usual)
 
     def finding(self, flaw: Flaw, passed: Sequence[CaseCheck]) -> Finding:
         """Reports a flaw that has passed these checks. It is a warning if another case sees it."""
@@ -76,17 +76,20 @@ class HiddenFlaws:
         )
 
     def _compare(
-        self, case: Case, target: int | str, in_gradient: bool, own: Expected, usual: Expected
+        self, draw: TrialData, target: int | str, in_gradient: bool, own: Expected, usual: Expected
     ) -> None:
         if not (own.dtype.is_floating_point and own.truth.numel()):
             return
-        right = converted(own.truth, own.dtype)
+        right, usual = converted(own.truth, own.dtype), fitted(usual, draw, in_gradient)
+        # A kernel may well round to its inputs' precision on the way to a wider result.
+        given = (one.itemsize for one in tensors_in(draw.inputs) if one.is_floating_point())
+        wider = own.dtype.itemsize > min(given, default=8)
         for kind, change in SMALL_FLAWS.items():
-            if kind != "rounded_result" and right.numel() <= TAIL:  # it has no edge
+            if wider if kind == "rounded_result" else right.numel() <= TAIL:
                 continue
             what = _WHAT[kind].format(name=own.name, dtype=own.dtype)
             flaw, wrong = Flaw(Mutation(kind, target, in_gradient), own.name, what), change(right)
             if compare(wrong, own)[1]:
                 self.caught.add(flaw)
             elif compare(wrong, usual)[1]:
-                self.hiding.setdefault(flaw, []).append(case)
+                self.hiding.setdefault(flaw, []).append(self._problem.cases[draw.trial.case])

@@ -130,10 +130,10 @@ EDGES = ["misses_wrong_border", "misses_wrong_tail"]
     ("tolerance", "forward", "missed"),
     [
         ("{outputs: {output1: {rtol: 1e-3}}}", "x * self.weight, x", ["misses_rounded_result"]),
-        ("{atol: 1e-4}", "x * self.weight, x.mul(1e-2).softmax(1)", []),
+        ("{outputs: {output1: {rtol: 1e-6}}}", "x * self.weight, x.double().exp()", []),
         ("{gradients: {rtol: 0.3}}", "x * self.weight", ["misses_rounded_result", *EDGES]),
     ],
-    ids=["one output", "sound", "a gradient"],
+    ids=["one output", "wider than the inputs", "a gradient"],
 )
 def test_a_written_tolerance_that_hides_a_flaw_is_reported(tmp_path, tolerance, forward, missed):
     spec = FIXED.replace(TIGHT, f"tolerance: {tolerance}\nproperties: {{differentiable: [x]}}")
