@@ -67,7 +67,7 @@ def sums_bad(x, starts):  # takes all sequences to be equally long
 
 
 def _to_float8(x, multiply):
-    scale = x.float().abs().amax(-1, keepdim=True).clamp_min(1e-6) / 448
+    scale = x.float().abs().amax(-1, keepdim=True).clamp_min(1e-6) / 448  # pragma: no branch
     return (x.float() * (1 / scale) if multiply else x.float() / scale).to(FLOAT8), scale
 
 

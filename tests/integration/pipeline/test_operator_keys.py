@@ -125,13 +125,13 @@ def test_the_judge_checks_timed_calls(tmp_path, candidate, codes):
         (
             "double",
             GRADIENT + "tolerance: {outputs: {output: {relative_rms: 0.01}}}",
-            {"scale_error", "lower_precision"},
+            {"scale_error", "lower_precision", "wrong_tail"},
             "Lower `relative_rms` for output from 0.01",
         ),
         (
             "double",
             GRADIENT + "tolerance: {outputs: {grad_x: {relative_rms: 0.01}}}",
-            {"gradient_error"},
+            {"gradient_error", "wrong_tail"},
             "Lower `relative_rms` for grad_x from 0.01 to 1.0e-03",
         ),
         ("quant", "outputs: [q, scale]\ntolerance: {outputs: {q: {steps: 1}}}", set(), ""),
@@ -142,7 +142,7 @@ def test_an_audit_exposes_a_lax_judge_or_norm(tmp_path, reference, more, missed,
     record = tasks.audit([str(write(tmp_path, reference, reference, more))], OPTIONS)
     assert {code.removeprefix("misses_") for code in errors(record)} == missed
     assert record.status == ("rejected" if missed else "passed")
-    assert all(remedy in finding.message for finding in record.findings)
+    assert all(remedy in one.message for one in record.findings if one.code != "misses_wrong_tail")
 
 
 @pytest.mark.parametrize(
@@ -182,7 +182,8 @@ def test_pytest_selects_cases_of_a_matrix_by_their_values(tmp_path, kernelgate):
 
 
 @pytest.mark.parametrize(
-    ("result", "codes"), [("x * 2", []), ("x * 2 + (unread == 9)", ["misses_ignored_input"])]
+    ("result", "codes"),
+    [("x * 2", []), ("x * 2 + (unread == 9)", ["misses_ignored_input", "never_flipped"])],
 )
 def test_audit_leaves_out_an_input_that_the_reference_never_touches(tmp_path, result, codes):
     path = write(tmp_path, "two", "two", f"inputs: {{x: {X}, unread: {X}}}")
