@@ -7,13 +7,14 @@ is protected even before it has a rule here.
 
 import operator
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, get_args
 
 from kernelgate.compare.comparison import Regression
 from kernelgate.compare.specs import match
 from kernelgate.compare.tolerances import looser_tolerances
+from kernelgate.finds import Find
 from kernelgate.problem.domain import USUAL_SCALES, Kind
 from kernelgate.problem.expression import extent as extent_of
 from kernelgate.problem.expression import names_in, respelt
@@ -99,6 +100,20 @@ def loosenings(name: str, base: Spec, head: Spec, cases: Mapping[str, str]) -> I
             change if len(labels) == len(head.cases) else f"{change} in {', '.join(labels[:3])}"
             for change, labels in changes.items()
         ]
+        yield Regression(name, "checks", f"checks less than it did: {_listed(said)}")
+
+
+def lost_finds(
+    name: str, base: Iterable[Find], head: Sequence[Find], cases: Mapping[str, str]
+) -> Iterator[Regression]:
+    """Reports base's finds that head lacks or has changed. A removed case is reported elsewhere."""
+
+    def is_kept(old: Find) -> bool:
+        return any(cases.get(new.case) == old.case and new.is_same_draw(old) for new in head)
+
+    lost = [one for one in base if one.case in cases.values() and not is_kept(one)]
+    if lost:
+        said = [f"the find {one.file_name} ({one}) is gone or changed" for one in lost]
         yield Regression(name, "checks", f"checks less than it did: {_listed(said)}")
 
 
