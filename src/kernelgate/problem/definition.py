@@ -71,10 +71,10 @@ class Trial:
 def timed_trial(first: Trial, scaled: Sequence[str], number: int) -> Trial:
     """Returns the trial for the timed call `number`, which has new input values.
 
-    The inputs in `scaled` also get a new factor. Without one, a result such as the mean of a
-    billion random values would hardly change.
+    In half of the calls, the inputs in `scaled` also get a new factor. Without one, a result such
+    as the mean of a billion random values would hardly change. With one, a sparse one may vanish.
     """
-    change = Change(random.Random(first.seed_for(f"scale {number}")).uniform(0.5, 1))
+    change = Change(min(random.Random(first.seed_for(f"scale {number}")).uniform(0.5, 1.5), 1))
     return replace(
         first, variation=Variation(f"timed {number}", values=dict.fromkeys(scaled, change))
     )
@@ -88,7 +88,7 @@ class Construction:
     kwargs: Mapping[str, Any] = field(default_factory=dict)
     dtype: torch.dtype | None = None
 
-    def make(self, model: type[nn.Module], trial: Trial, device: Device) -> nn.Module:
+    def make(self, model: Callable[..., nn.Module], trial: Trial, device: Device) -> nn.Module:
         """Builds the model under the trial's seed, so that like constructors draw equal weights."""
         seed_everything(trial.seed_for("constructor"))
         return model(*self.args, **self.kwargs).to(device=device, dtype=self.dtype)

@@ -19,12 +19,15 @@ from kernelgate.problem.domain import Mode, View
 from kernelgate.problem.mutants import Mutation
 from kernelgate.problem.outputs import Layout
 from kernelgate.problem.symbol import Candidate, Symbol
-from kernelgate.record import Contender, Direction, Verdict
+from kernelgate.record import Contender, Direction, Loading, Verdict
 from kernelgate.value import Value
 from kernelgate.worker.revision_imports import RevisionImports
 
 # If this environment variable is set, a worker starts CUDA before its first request.
 EARLY_CUDA = "_KERNELGATE_EARLY_CUDA"
+# To move the median, a candidate must cheat in half its timed calls. Checking this many misses that
+# in 1 run of 4096.
+FEWEST_TIMED_CALLS = 12
 
 ReplyT = TypeVar("ReplyT", bound=Value)
 Unusable = Literal["nan", "infinity"]
@@ -137,14 +140,14 @@ class Repeated(Value):
 
 
 class TimedCall(Value):
-    """A sample of one timed call's outputs: their bits at the `sample_places`.
-
-    `number` identifies the call's inputs, through `timed_trial`.
-    """
+    """`number` identifies the call's inputs, through `timed_trial`."""
 
     number: int
-    outputs: list[list[int]]
     layout: Layout
+
+
+class TimedCalls(Value):
+    calls: list[TimedCall]
 
 
 class Warmed(Value):
@@ -156,7 +159,6 @@ class Warmed(Value):
 
 class Samples(Value):
     samples_us: list[float]
-    calls: list[TimedCall]
 
 
 @dataclass(frozen=True)
@@ -187,6 +189,13 @@ class Load(Request[Value]):
     setup: Symbol | None = None
     own_candidate: bool = True  # false if the candidate is not the one that the spec names
     cross_checked: bool = False  # the parent has loaded the spec, and so has checked its cases
+
+
+@dataclass(frozen=True)
+class SetLoading(Request[Value]):
+    """Chooses how the model gets the weights of all later trials."""
+
+    loading: Loading
 
 
 @dataclass(frozen=True)
@@ -323,11 +332,18 @@ class Warm(Request[Warmed]):
 
 @dataclass(frozen=True)
 class Sample(Request[Samples]):
-    """Times calls. With a `folder`, the whole outputs of a random fresh call are saved there."""
+    """Times calls."""
 
     reply = Samples
     count: int
-    folder: Path | None = None
+
+
+@dataclass(frozen=True)
+class SaveTimedCalls(Request[TimedCalls]):
+    """Saves an `Excerpt` of each output, for a random choice of the fresh calls that were timed."""
+
+    reply = TimedCalls
+    file: Path
 
 
 @dataclass(frozen=True)
