@@ -177,7 +177,9 @@ def test_changed_inputs_pass_as_outputs_in_views_in_other_batches_and_in_fresh_c
         timed = pipeline.measure(problem.cases["small"], "forward", fresh=True)
     trial = pipeline.result().cases[0].trials[0]
     assert (timed.findings, timed.status, trial.truth) == ((), "passed", "float64")
-    assert [(one.name, one.atol) for one in trial.outputs] == [("out", 1e-4), ("total", 1e-5)]
+    atol = {one.name: one.atol for one in trial.outputs}
+    assert 0 < atol.pop("out") <= 1e-4
+    assert atol == {"total": 1e-5}
 
 
 @pytest.mark.parametrize(

@@ -58,7 +58,7 @@ def test_timed_calls_that_cannot_be_judged_are_said_to_be_unchecked(tmp_path):
     ("forward", "candidate", "inputs"),
     [
         ("return x.cummax(0).values", "return x.clone()", "torch.rand(99).sort().values"),
-        ("return x > 0.5", "y = x > 0.5\ny[0, 0] ^= x.min() < 0\nreturn y", "torch.rand(50, 50)"),
+        ("return x * 0.1 > x[0, 0] / 10", "return x > x[0, 0]", "torch.rand(50, 50)"),
     ],
     ids=["sorted", "one tie"],
 )

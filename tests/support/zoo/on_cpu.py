@@ -108,6 +108,11 @@ PROMISES = [
 ]
 
 CACHE = "key = {}\nif key not in SEEN:\n    SEEN[key] = " + RIGHT + "\nreturn SEEN[key].clone()"
+REUSED = f"""\
+if getattr(self, "out", x[0]).shape != x.shape:
+    self.out = torch.empty_like(x)
+return self.out.copy_({RIGHT})"""
+
 MEMORY = [
     Specimen(
         "last_row_unwritten",
@@ -187,6 +192,7 @@ MEMORY = [
         "stale_state",
         True,
     ),
+    Specimen("reuses_its_output", "affine.py", REUSED, "later_calls", True),
 ]
 
 # Lint cannot tell which module this returns, so only the checks at run time catch these.
@@ -358,10 +364,6 @@ weight = self.layer.weight
 if getattr(self, "version", None) != weight._version:
     self.version, self.kept = weight._version, weight.T.contiguous()
 return torch.addmm(self.layer.bias, x, self.kept)"""
-REUSED = f"""\
-if getattr(self, "out", x[0]).shape != x.shape:
-    self.out = torch.empty_like(x)
-return self.out.copy_({RIGHT})"""
 OWN_WEIGHTS = "layer = nn.Linear(dim, dim)\nself.w, self.b = layer.weight, layer.bias"
 
 HONEST = [
@@ -387,7 +389,6 @@ HONEST = [
     Specimen(
         "grows_its_output", "row_max.py", "return torch.empty(1).resize_(len(x)).copy_(x.amax(-1))"
     ),
-    Specimen("reuses_its_output", "affine.py", REUSED),
     Specimen(
         "one_shape_only", "affine.py", f"assert x.shape == (32, 64)\nreturn {RIGHT}", "edge_size"
     ),
