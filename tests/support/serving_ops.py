@@ -79,6 +79,12 @@ def quant_ok(x):
     return _to_float8(x, multiply=True)
 
 
+def quant_near(x):  # one step off
+    codes, scale = quant(x)
+    bits = codes.view(torch.int8)
+    return (bits - (bits & 127 > 0).char()).view(FLOAT8), scale
+
+
 def quant_bad(x):
     codes, scale = quant(x)
     return (codes.float() * 0.75).to(FLOAT8), scale

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import torch
 
@@ -56,6 +56,7 @@ class TrialCalls:
         self.seed = draw.trial.seed_for("call")
         self._digests = digests(draw.inputs)
         self._changed_by_reference: set[str] = set()
+        self._left: dict[str, Any] = {}  # their values after its latest call
         self._called = False  # the candidate has been called since `prepare`
         self.latest: CallResult | None = None  # the candidate's result since the reference's call
         self.unmatched: list[str] = []
@@ -76,12 +77,16 @@ class TrialCalls:
 
     def reference(self, wrt: Sequence[str]) -> CallResult:
         """Calls the reference, and notes which inputs and state it changes."""
+        self._left = {}
         self._restore()
         reference, working = self._oracle.call_reference(self.seed, wrt), self._oracle.working
         before = digests(self.draw.state) | self._digests
-        after = digests(state_of(working.model) | working.inputs)
+        after = digests(now := state_of(working.model) | working.inputs)
         self._changed_by_reference |= {name for name in before if after.get(name) != before[name]}
         check_declared(self._problem, self.draw, self._changed_by_reference)
+        # Before the candidate's second call, the inputs are replaced and the state is overwritten.
+        compared = self._changed_by_reference & (now.keys() - self.draw.written)
+        self._left = {n: now[n] if n in self._digests else plain(now[n]).clone() for n in compared}
         self.latest = None
         return reference
 
@@ -174,7 +179,7 @@ class TrialCalls:
             message = f"it changed {name}, which the reference does not change, {when}"
             message += ". If that is by design, list it under `may_overwrite`" * self._is_spec
             _fail("input_modified", message)
-        for ours, theirs in zip(now, tensors_in(self._oracle.working.inputs[name]), strict=False):
+        for ours, theirs in zip(now, tensors_in(self._left[name]), strict=False):
             tolerance = self._problem.tolerance_for(self.draw)
             allowance = replace(tolerance.of_output(name, theirs.dtype), scaled=True)
             expected = Expected(name, theirs.dtype, plain(theirs), None, allowance)
@@ -185,9 +190,8 @@ class TrialCalls:
 
     def _updated_state(self) -> dict[str, torch.Tensor]:
         """Returns the state that the reference has changed, and the candidate has by that name."""
-        state = state_of(self._oracle.working.model)
-        names = self._changed_by_reference.difference(self.unmatched)
-        return {name: plain(one) for name, one in state.items() if name in names}
+        names = self._left.keys() - self.unmatched
+        return {name: self._left[name] for name in self.draw.state if name in names}
 
     def _check_update(self, name: str, now: Sequence[torch.Tensor], true: torch.Tensor) -> None:
         if not now or now[0].shape != true.shape:

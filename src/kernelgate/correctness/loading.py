@@ -16,6 +16,8 @@ from kernelgate.record import Loading
 
 ProgressT = TypeVar("ProgressT")
 
+_NEARER = 0.99  # a smaller change of the error may come from the order of atomic adds
+
 
 def with_best_loading(
     runner: Runner, probes: Sequence[Probe], run: Callable[[], tuple[ProgressT, Attempt | None]]
@@ -34,7 +36,7 @@ def with_best_loading(
         pool.set_loading(loading)
         # One trial shows whether this way gets any further, or at least nearer to the truth.
         again = runner.attempt(failed.probe)
-        if not (again.passed or _error(again) < _error(failed) / 2):
+        if not (again.passed or _error(again) < _NEARER * _error(failed)):
             continue
         if (other := run())[1] is None:
             # A kernel that fails now and then must not pass by getting a second run.

@@ -174,10 +174,13 @@ class ModelRunner:
         """
         if seed is not None:
             seed_everything(seed)
+        variation = self.draw.trial.variation
         with torch.set_grad_enabled(bool(bound.leaves)):
+            later = self._other_arguments(bound) if variation.later_calls else []
             outputs, layout = take_apart(bound(), self.changed(bound.arguments))
-            if (variation := self.draw.trial.variation).later_calls:
-                self._call_again(bound)
+            for named in later:
+                function = self._set_up(self._setup, named) if self._setup else bound.function
+                function(*named.values())
         if like:
             outputs, layout = in_order(outputs, match(layout, like)), like
         values, found = map_tensors(plain, outputs), {}
@@ -212,8 +215,8 @@ class ModelRunner:
         seed, how = trial.seed_for("cotangents"), trial.variation.backward
         return draw_cotangents(outputs, seed, self.draw.device, how)
 
-    def _call_again(self, bound: BoundCall) -> None:
-        """Calls the model on other values of the same form, and drops the results.
+    def _other_arguments(self, bound: BoundCall) -> list[dict[str, Any]]:
+        """Returns other values of the same form for each later call, before any is overwritten.
 
         Floating-point inputs shrink and change places. Integers only move if there is nothing else,
         since lengths and indices may have to agree with each other.
@@ -228,7 +231,6 @@ class ModelRunner:
             values = laid_out_as(tensor, values)
             return values.requires_grad_().clone() if tensor.requires_grad else values
 
-        for _ in range(_LATER_CALLS if self.draw.nbytes <= SMALL_TRIAL_BYTES else 1):
-            named = dict(zip(self.draw.inputs, map_tensors(other, bound.arguments), strict=True))
-            function = self._set_up(self._setup, named) if self._setup else bound.function
-            function(*named.values())
+        calls = range(_LATER_CALLS if self.draw.nbytes <= SMALL_TRIAL_BYTES else 1)
+        others = (map_tensors(other, bound.arguments) for _ in calls)
+        return [dict(zip(self.draw.inputs, one, strict=True)) for one in others]

@@ -91,11 +91,6 @@ class SquareBad(Square):
 def dequant_bad(x, scale):
     return dequant(x, scale).abs()
 
-def quant_near(x):  # one step off
-    codes, scale = quant(x)
-    bits = codes.view(torch.int8)
-    return (bits - (bits & 127 > 0).char()).view(FLOAT8), scale
-
 def noisy(x, size=0.003):
     return x * 2 * (1 + size * (x * 1e4).sin())
 
@@ -227,7 +222,7 @@ def test_each_key_is_debugged_and_saved(tmp_path, replay, monkeypatch, key):
     stops = []
     monkeypatch.setattr(pdb, "post_mortem", stops.append)
     record = check(path, debug=True)
-    assert saved_message(record).endswith("reruns the saved trial")
+    assert saved_message(record).partition(". Unlike")[0].endswith("reruns the saved trial")
     [stop] = stops
     while stop.tb_next:
         stop = stop.tb_next
@@ -239,6 +234,12 @@ def test_each_key_is_debugged_and_saved(tmp_path, replay, monkeypatch, key):
     if right:
         use(right)
         assert replay(tmp_path / "out/replay_a.py") == (0, f"{MATCHES}\n")
+
+
+def test_a_script_that_is_stricter_than_the_check_at_ties_says_so(tmp_path):
+    kernel = "lambda x, k: (topk_ok(x, k)[0] + 1, topk_ok(x, k)[1])"
+    path, _ = write_with(tmp_path, "topk", kernel, TOPK)
+    assert "accepts no other result at ties" in saved_message(check(path))
 
 
 def test_a_shrunk_failure_of_a_worker_is_saved_with_its_judge(tmp_path, replay):

@@ -6,6 +6,7 @@ from functools import partial
 from runpy import run_path
 
 import pytest
+import torch
 from workbench import SPEC, codes, model, write_spec
 
 from kernelgate.pipeline.outcome import make_record
@@ -51,7 +52,8 @@ def timed(folder, answer, forward, inputs):
     (candidate := folder / "new.py").write_text(model(forward, COUNT))
     problem, model_new = load_problem(path), InMemory.of(run_path(candidate)["ModelNew"])
     settings = replace(make_settings("cpu", 7, None, None), in_process=True)
-    with closing(Pipeline(problem, model_new, settings)) as pipeline:
+    # Timing turns gradients off, and the context restores them for the other tests.
+    with closing(Pipeline(problem, model_new, settings)) as pipeline, torch.enable_grad():
         (case,) = problem.cases.values()
         assert pipeline.check_trials(case).status == "passed"
         pipeline.measure(case, "forward", fresh=True)

@@ -191,7 +191,7 @@ def test_a_worker_that_starts_early_as_the_profilers_does_loads_as_the_check_did
 
 def test_the_saved_script_of_a_folded_candidate_passes_once_it_is_mended(tmp_path, in_process):
     write(tmp_path, *WRONG["bias not folded"][:3])
-    assert in_process("check", "problem.py", "new.py", "--save", "saved").returncode == 1
+    assert in_process("check", "problem.py", "new.py", "--save=saved", "--seed=7").returncode == 1
     write(tmp_path, *RIGHT["scale folded"][:3])
     script = [sys.executable, tmp_path / "saved" / "replay_default.py"]
     assert subprocess.run(script, cwd=tmp_path).returncode == 0

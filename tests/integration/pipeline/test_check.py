@@ -111,11 +111,12 @@ def test_a_gradient_of_another_shape_is_incorrect(tmp_path):
     assert codes(check(write_spec(tmp_path, spec, candidate=padded)))[0] == "wrong_shape"
 
 
-def test_inputs_and_state_that_the_reference_changes_are_restored_between_calls(tmp_path):
+@pytest.mark.parametrize("method", ["mul", "mul_"])
+def test_inputs_and_state_that_the_reference_changes_are_restored_between_calls(tmp_path, method):
     spec = with_properties("{deterministic: true, differentiable: [weight]}")
     init = WEIGHT + "\nself.total = nn.Buffer(torch.zeros(dim))"
     forward = "self.total += 1\nreturn x.{}(2) * self.weight + self.total"
-    pair = model(forward.format("mul_"), init, "Model"), model(forward.format("mul"), init)
+    pair = model(forward.format("mul_"), init, "Model"), model(forward.format(method), init)
     assert check(write_spec(tmp_path, spec, *pair)).findings == ()
 
 

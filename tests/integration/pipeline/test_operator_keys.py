@@ -103,7 +103,9 @@ def test_an_overwritten_input_is_restored_before_each_timed_call(tmp_path):
     assert (errors(record), timed) == ([], ["forward", "backward", "training"])
 
 
-@pytest.mark.parametrize(("candidate", "codes"), [("topk_ok", []), ("lazy", ["wrong_when_timed"])])
+@pytest.mark.parametrize(
+    ("candidate", "codes"), [("topk_ok", ["kernel_not_launched"]), ("lazy", ["wrong_when_timed"])]
+)
 def test_the_judge_checks_timed_calls(tmp_path, candidate, codes):
     path = append(write(tmp_path, "topk", candidate, TOPK + "judge: same_values"), SKIPPING)
     record = run(tasks.evaluate, path)

@@ -47,10 +47,12 @@ def check(folder, reference, candidate, more="", **options):
         ("sums", "sums_ok", SUMS, []),
         ("sums", "sums_bad", SUMS, ["wrong_value"]),
         ("dequant", "dequant", FLOAT8 + "\ndomain: {views: true}", []),
-        ("quant", "quant_ok", "dtype: bf16", ["wrong_value"]),
+        ("quant", "quant_ok", "dtype: bf16", []),
+        ("quant", "quant_near", "dtype: bf16", ["wrong_value"]),
         ("quant", "quant_ok", STEPS, []),
         ("quant", "quant_bad", STEPS, ["wrong_value"]),
-        ("topk", "topk_ok", TOPK, ["wrong_value"]),
+        ("topk", "topk_ok", TOPK, []),
+        ("topk", "topk_bad", TOPK, ["wrong_value"]),
         ("topk", "topk_ok", TOPK + "judge: same_values", []),
         ("topk", "topk_bad", TOPK + "judge: ops.py:same_values", ["wrong_value"]),
         ("topk", "topk_wild_bad", TOPK + "judge: same_values", ["wrong_value"]),
@@ -128,7 +130,7 @@ def test_a_cases_tolerance_is_for_that_case_alone(tmp_path):
     sizes = "sizes: {m: 64, n: 128}"
     more = f"dtype: bf16\ncases: {{a: {{{sizes}, tolerance: {{steps: 1}}}}, b: {{{sizes}}}}}"
     more += "\ntolerance: {dtypes: {fp32: {rtol: 1e-6}}}"
-    cases = check(tmp_path, "quant", "quant_ok", more).results[0].cases
+    cases = check(tmp_path, "quant", "quant_near", more).results[0].cases
     assert [case.status for case in cases] == ["passed", "incorrect"]
 
 

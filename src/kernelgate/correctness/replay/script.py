@@ -62,6 +62,8 @@ def save(
     message = f"`python {shlex.quote(str(path))}` reruns the saved trial"
     if script.limit:
         message += f", but cannot tell when it is fixed: {script.limit}"
+    elif snapshot.has_alternatives:
+        message += ". Unlike the check, it accepts no other result at ties or unstable values"
     return warn("saved", message)
 
 
@@ -183,8 +185,6 @@ class _Script:
             return f"the script does not check for `{code}`"
         if not snapshot.in_one_call:
             return "the failure needs more than this one call"
-        if snapshot.has_alternatives:
-            return "the check also accepts other results at ties, midpoints or unstable values"
         if snapshot.conditions.held and draw.device == "cuda":
             return "the check delayed the GPU's current stream, and the script does not"
         if self._problem.randomness:
