@@ -73,7 +73,7 @@ class TrialCalls:
                 cause = "its inputs differ for the same seed. Use the global random generators"
                 raise InputError.at(self._problem.path, None, cause)
             _fail("inputs_differ", "the candidate changed how PyTorch draws the trial's inputs")
-        self._oracle.prepare(draw, prepared.rebuilt)
+        self._oracle.prepare(draw, prepared.rebuilt, lazy=self._oracle.may_skip_float64(draw))
 
     def reference(self, wrt: Sequence[str]) -> CallResult:
         """Calls the reference, and notes which inputs and state it changes."""

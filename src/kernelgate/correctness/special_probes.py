@@ -22,6 +22,7 @@ from kernelgate.worker.protocol import Conditions
 
 _MOST_ALONE = 4
 _FEWEST_ROWS = 16  # enough for each pattern
+_FEWER_ROWS = "fewer_rows"
 # The kind of each pattern of floating-point values, what it does, and whether it has a mild form.
 _PATTERNS: dict[str, tuple[Kind, str, bool]] = {
     "zero_rows": ("zero_rows", "had rows of zeros", False),
@@ -89,21 +90,36 @@ class _Base(ProbeBase):
         return probe if probe.promised else self._on_fewer_rows(probe)
 
     def _on_fewer_rows(self, probe: Probe) -> Probe:
-        """Cuts a large batch of undeclared size, for a candidate that takes other batch sizes."""
-        batch = None if self.domain.declared else self.batch
-        if not batch or self.draw.nbytes < SMALL_TRIAL_BYTES:
-            return probe
-        first = next(one for one in self.tensors.values() if one.dim())
-        if first.dim() < 2 or not all(name.endswith(".0") for name in batch.names):
-            return probe
-        count = min(max(-(-_FEWEST_ROWS // first.shape[1:-1].numel()), 2), batch.largest)
-        edges = tuple(f"{edge}_{batch.names[0]}" for edge in ("smallest", "past_tile"))
-        return replace(probe, cheaper=dict.fromkeys(batch.names, count), shown_by=edges)
+        """Cuts a large batch, for a candidate that has passed with other batch sizes."""
+        shown_by = [_FEWER_ROWS]
+        if self.batch:
+            shown_by = [f"{edge}_{self.batch.names[0]}" for edge in ("smallest", "past_tile")]
+        return replace(probe, cheaper=self.fewer_rows(), shown_by=tuple(shown_by))
+
+    def fewer_rows(self) -> dict[str, int]:
+        """Returns smaller sizes for a large batch whose size is not declared, if there is one."""
+        first = next((one for one in self.tensors.values() if one.dim()), None)
+        large = self.draw.nbytes >= SMALL_TRIAL_BYTES
+        if self.domain.declared or not large or first is None or first.dim() < 2:
+            return {}
+        names = [name for name, extent in self.draw.sizes.items() if extent == len(first)]
+        count = max(-(-_FEWEST_ROWS // max(first.shape[1:-1].numel(), 1)), 2)
+        leading = [name for name in names if name.endswith(".0")]
+        # Another axis of this length is the same size, unless a weight explains its length.
+        is_batch = count < len(first) and (leading == names or not self.batch)
+        return dict.fromkeys(leading, count) if is_batch else {}
 
     def matrices(self) -> list[str]:
         """The inputs of any values that have rows. A weight vector of zeros would hide a fault."""
         names = self.domain.any_values
         return [name for name in names if self.tensors[name].dim() > 1] or list(names)
+
+
+def _fewer_rows(base: _Base) -> Iterator[Probe]:
+    """The probes of edge sizes leave out a batch that is as long as an axis of a weight."""
+    if not base.batch and (sizes := base.fewer_rows()):
+        trial = base.trial(_FEWER_ROWS, Variation(sizes=sizes))
+        yield Probe(trial, code="edge_size", what="the batch was smaller", promised=False)
 
 
 def _values(base: _Base) -> Iterator[Probe]:
@@ -236,6 +252,7 @@ _LISTS: tuple[Callable[[_Base], Iterator[Probe]], ...] = (
     _backward,
     _one_negative,
     _chance_ties,
+    _fewer_rows,
     _values,
     _masked_rows,
     _indices,

@@ -167,10 +167,7 @@ class TrialRun:
 
         The float64 pass, which can take a hundred times as long, is then skipped.
         """
-        allowed = self._problem.tolerance_for(self.calls.draw).allow_reference_error
-        return bool(
-            allowed and self._trial.variation.name and not self._problem.judge
-        ) and self._agrees(got, reference)
+        return self._oracle.may_skip_float64(self.calls.draw) and self._agrees(got, reference)
 
     def _agrees(self, got: CallResult, reference: CallResult) -> bool:
         tensors = [*got.outputs, *got.gradients.values()]

@@ -39,21 +39,43 @@ class Oracle:
     def __init__(self, problem: Problem, known: dict[str, CallResult] | None = None) -> None:
         self._problem, self._known = problem, known
         self.working = ModelRunner(problem.reference)
-        self._wide = ModelRunner(problem.reference, widen=True)
+        self._widening = ModelRunner(problem.reference, widen=True)
+        self._wide_is_ready = self._wide_is_outdated = False
         self.why_not_float64: str | None = None
         self.narrows: str | None = None  # how the float64 call lowers its own precision
         self._watched = self.draws_noise = False
         self._case = ""
         self.names: list[str] = []  # of the outputs of the reference's latest call
 
-    def prepare(self, draw: TrialData, rebuild: bool) -> None:
+    def prepare(self, draw: TrialData, rebuild: bool, lazy: bool = False) -> None:
+        """If `lazy`, the float64 copy is made only when a truth is needed."""
         self._case = draw.trial.case
+        self._widening.release()
+        self._wide_is_ready = False
+        self._wide_is_outdated |= rebuild
         with self._as_input_error(), self._problem.placing_argument_errors():
-            self._wide.prepare(draw, rebuild)
+            if not lazy:
+                self._prepare_wide(draw)
             self.working.prepare(draw, rebuild)
 
+    def may_skip_float64(self, draw: TrialData) -> bool:
+        """Whether this is a probe that passes if it agrees with the working-precision result."""
+        allowed = self._problem.tolerance_for(draw).allow_reference_error
+        return bool(allowed and draw.trial.variation.name and not self._problem.judge)
+
+    @property
+    def _wide(self) -> ModelRunner:
+        if not self._wide_is_ready:  # draw again, since the reference may have changed its inputs
+            draw = self.working.draw
+            self._prepare_wide(self._problem.draw(draw.trial, draw.device))
+        return self._widening
+
+    def _prepare_wide(self, draw: TrialData) -> None:
+        self._widening.prepare(draw, self._wide_is_outdated)
+        self._wide_is_ready, self._wide_is_outdated = True, False
+
     def release(self) -> None:
-        self._wide.release()
+        self._widening.release()
         self.working.release()
 
     def call_reference(self, seed: int, wrt: Sequence[str]) -> CallResult:
@@ -72,7 +94,7 @@ class Oracle:
 
     def expect(self, reference: CallResult, seed: int, wrt: Sequence[str]) -> list[Expected]:
         """Returns what is expected of each output and gradient, by float64 where possible."""
-        known, key = {} if self._known is None else self._known, f"{self._wide.draw.trial} {wrt}"
+        known, key = {} if self._known is None else self._known, f"{self.working.draw.trial} {wrt}"
         truth = known.pop(key, None)
         if len(known) >= _TRUTHS_KEPT:
             del known[next(iter(known))]
@@ -127,10 +149,10 @@ class Oracle:
 
     def uniforms(self, got: CallResult, seed: int) -> Tensor:
         assert self._problem.randomness is not None
+        model, inputs = self._wide.model, tuple(self._wide.inputs.values())
         seed_everything(seed)
         with self._as_input_error(), _default_float64(), torch.no_grad():
-            inputs = tuple(self._wide.inputs.values())
-            values = self._problem.randomness.uniforms(self._wide.model, inputs, self._widened(got))
+            values = self._problem.randomness.uniforms(model, inputs, self._widened(got))
         if not isinstance(values, Tensor) or values.dim() != 2:
             raise InputError.at(self._problem.reference_path, None, "`uniforms` must give a matrix")
         return values.double()
@@ -160,10 +182,11 @@ class Oracle:
     def _call_in_float64(
         self, reference: CallResult, seed: int, wrt: Sequence[str]
     ) -> CallResult | None:
-        casts = _Casts()
+        with self._as_input_error():
+            wide, casts = self._wide, _Casts()
         try:
             with _default_float64(), full_float32(), nullcontext() if self._watched else casts:
-                truth = self._wide.call(seed, wrt)
+                truth = wide.call(seed, wrt)
         except Exception as error:
             if is_out_of_memory(error):
                 with self._as_input_error():
@@ -195,7 +218,7 @@ class Oracle:
         return expected if compared else [replace(one, reference=None) for one in expected]
 
     def _widened(self, got: CallResult) -> tuple[Any, ...]:
-        return tuple(widen(output.to(self._wide.draw.device)) for output in got.outputs)
+        return tuple(widen(output.to(self.working.draw.device)) for output in got.outputs)
 
     def _generator_states(self) -> list[Tensor]:
         on_gpu = self.working.draw.device == "cuda"

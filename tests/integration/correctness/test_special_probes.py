@@ -8,6 +8,7 @@ from typing import get_args
 import pytest
 import torch
 import torch.nn.functional as F
+from workbench import model
 
 import kernelgate
 from kernelgate import Status
@@ -283,3 +284,27 @@ def test_a_large_batch_is_cut_for_special_values_only_if_the_kernel_takes_other_
 
     assert rows_of_the_warning(partial(normalise, least=0)) == 16
     assert rows_of_the_warning(lambda x: normalise(x.view(2048, 512), least=0)) == 2048
+
+
+@pytest.mark.parametrize(
+    ("rows", "cut_to", "found"), [(-1, 16, set()), (1024, 1024, {"edge_size"})]
+)
+def test_a_batch_as_long_as_a_weight_is_cut_too(tmp_path, rows, cut_to, found):
+    init = "self.w = nn.Parameter(torch.randn(dim))"
+    ends = "def get_inputs(): return [torch.rand(1024, 1024)]\ndef get_init_inputs(): return [1024]"
+    (tmp_path / "problem.py").write_text(model("return x * self.w", init, "Model") + ends)
+    (tmp_path / "new.py").write_text(model(f"return x.reshape({rows}, 1024) * self.w", init))
+    record = kernelgate.check(tmp_path / "problem.py", tmp_path / "new.py", seed=1, device="cpu")
+    sizes = {one.name: one.sizes for one in record.results[0].cases[0].probes}
+    assert (record.status, codes(record)) == ("passed", found)
+    assert sizes["outliers"] == {"input0.0": cut_to, "input0.1": 1024}
+
+
+def test_the_truth_of_a_probe_is_for_the_inputs_before_the_reference_changed_them():
+    def reference(x):  # far from the truth in float32, so that the truth decides
+        return (x.mul_(3) + 1e4) - 1e4
+
+    options = all_off(but="zero_rows") | {"zero_rows": True, "scales": {"x": []}}
+    options |= {"may_overwrite": ["x"], "allow_reference_error": True}
+    record = check(reference, lambda x: x * 3, **options)
+    assert (record.status, codes(record)) == ("passed", set())
