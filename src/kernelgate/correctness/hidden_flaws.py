@@ -24,12 +24,14 @@ _WHAT = {
 class HiddenFlaws:
     """Puts each flaw into the true answer of a case's first trial, and compares it both ways.
 
-    Another trial may still catch a flaw, so those in `hiding` must be tried as candidates.
+    Another trial may still catch a flaw, so those in `hiding` must be tried as candidates. That
+    holds also for the `undecided` cases, in whose first trial the flaw was too small to show.
     """
 
     def __init__(self, problem: Problem) -> None:
         self._problem = problem
         self.hiding: dict[Flaw, list[Case]] = {}
+        self.undecided: dict[Flaw, list[Case]] = {}
         self.caught: set[Flaw] = set()  # by some case
         tolerances = [problem.tolerance, *(case.tolerance for case in problem.cases.values())]
         written = any(one and one.model_fields_set for one in tolerances)
@@ -91,5 +93,6 @@ class HiddenFlaws:
             flaw, wrong = Flaw(Mutation(kind, target, in_gradient), own.name, what), change(right)
             if compare(wrong, own)[1]:
                 self.caught.add(flaw)
-            elif compare(wrong, usual)[1]:
-                self.hiding.setdefault(flaw, []).append(self._problem.cases[draw.trial.case])
+            else:
+                cases = self.hiding if compare(wrong, usual)[1] else self.undecided
+                cases.setdefault(flaw, []).append(self._problem.cases[draw.trial.case])

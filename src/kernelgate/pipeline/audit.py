@@ -144,6 +144,8 @@ class _Audit:
             most = _MOST_LOOSE_CASES if flaw in hidden.caught else None
             caught_in, passed = self._run(flaw, cases[:most])
             if passed and not caught_in:
+                if flaw not in hidden.caught and self._run(flaw, hidden.undecided.get(flaw, []))[0]:
+                    hidden.caught.add(flaw)
                 yield hidden.finding(flaw, passed)
 
     def _never_flipped(self, cases: Sequence[Case]) -> list[Finding]:

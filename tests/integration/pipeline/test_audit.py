@@ -147,3 +147,11 @@ def test_one_loose_case_beside_a_strict_one_gets_a_warning(tmp_path):
     result = audited(write_spec(tmp_path, FIXED + loose))
     assert (result.status, codes(result)) == ("passed", ["misses_rounded_result", *EDGES])
     assert all("would pass in loose," in finding.message for finding in result.findings)
+
+
+def test_a_strict_case_counts_even_if_its_first_result_is_a_round_number(tmp_path):
+    forward = "return x * self.weight, x.new_tensor(1 + (len(x) % 16) * 3e-4)"
+    loose = "  loose: {sizes: {batch: 17, dim: 9}, tolerance: {outputs: {output1: {rtol: 5e-4}}}}\n"
+    result = audited(write_spec(tmp_path, SPEC + loose, model(forward, name="Model")))
+    found = [one.severity for one in result.findings if one.code == "misses_rounded_result"]
+    assert found == ["warning"]
