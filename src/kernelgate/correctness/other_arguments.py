@@ -10,6 +10,7 @@ from torch import Tensor
 from kernelgate.correctness.probes import listed
 from kernelgate.problem.definition import Problem, TrialData
 from kernelgate.problem.domain import Change, Domain
+from kernelgate.problem.gpu_assertions import assertions_as_exceptions
 from kernelgate.problem.model_runner import ModelRunner
 from kernelgate.problem.tensors import digests
 
@@ -47,7 +48,7 @@ def _result(problem: Problem, draw: TrialData, changes: Mapping[str, Change]) ->
     """Returns a digest of the reference's outputs, or nothing if it raises."""
     changed = {name: one.applied_to_argument(draw.inputs[name]) for name, one in changes.items()}
     runner = ModelRunner(problem.reference)
-    with suppress(Exception):
+    with suppress(Exception), assertions_as_exceptions(draw.device):
         runner.prepare(replace(draw, inputs=draw.inputs | changed))
         return digests({"outputs": runner.call(draw.trial.seed_for("call")).outputs})
     return {}

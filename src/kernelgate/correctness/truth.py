@@ -16,6 +16,7 @@ from kernelgate.errors import InputError
 from kernelgate.precision import full_float32
 from kernelgate.problem.batch import Batch
 from kernelgate.problem.definition import Problem, TrialData, seed_everything
+from kernelgate.problem.gpu_assertions import assertions_as_exceptions
 from kernelgate.problem.model_runner import CallResult, ModelRunner
 from kernelgate.problem.pyfile import as_input_error
 from kernelgate.problem.strides import laid_out_as
@@ -82,7 +83,8 @@ class Oracle:
         with self._as_input_error():
             seed_everything(seed)
             before = self._generator_states()
-            answer = self.working.call(None, wrt)
+            with self._sparing_the_gpu():
+                answer = self.working.call(None, wrt)
         self.draws_noise = not all(map(torch.equal, before, self._generator_states()))
         if self.draws_noise and not self._problem.randomness:
             self.why_not_float64 = "the reference draws noise, which differs between dtypes"
@@ -140,7 +142,7 @@ class Oracle:
             )
         if change:
             runner.inputs = map_tensors(change, runner.inputs)
-        with ExitStack() as stack:
+        with assertions_as_exceptions(draw.device), ExitStack() as stack:
             # The modes cannot see into fused attention.
             stack.enter_context(sdpa_kernel(SDPBackend.MATH))
             for context in (*([_default_float64()] if wide else []), *modes):
@@ -185,7 +187,12 @@ class Oracle:
         with self._as_input_error():
             wide, casts = self._wide, _Casts()
         try:
-            with _default_float64(), full_float32(), nullcontext() if self._watched else casts:
+            with (
+                self._sparing_the_gpu(),
+                _default_float64(),
+                full_float32(),
+                nullcontext() if self._watched else casts,
+            ):
                 truth = wide.call(seed, wrt)
         except Exception as error:
             if is_out_of_memory(error):
@@ -216,6 +223,12 @@ class Oracle:
         draw, count = self.working.draw, len(self.names)
         expected = [fitted(one, draw, at >= count) for at, one in enumerate(expected)]
         return expected if compared else [replace(one, reference=None) for one in expected]
+
+    def _sparing_the_gpu(self) -> AbstractContextManager[None]:
+        """No worker has tried the values of later calls, nor NaN as an index in float64."""
+        draw = self.working.draw
+        untried = draw.trial.variation.later_calls or "nan" in draw.trial.variation.patterns
+        return assertions_as_exceptions(draw.device) if untried else nullcontext()
 
     def _widened(self, got: CallResult) -> tuple[Any, ...]:
         return tuple(widen(output.to(self.working.draw.device)) for output in got.outputs)

@@ -180,8 +180,6 @@ class Problem:
     candidate_globals: Mapping[str, object] = field(default_factory=dict)
     is_problem_file: bool = False
     in_memory: bool = False  # it is made of Python objects, so no other process can load it
-    # Whether the reference might fail an assertion on the GPU, which ends the CUDA context.
-    may_assert: Callable[[Trial], bool] = lambda trial: False
     deferred: bool = False  # the reference is imported only when it is first used
     device: Device | None = None
     outputs: tuple[str, ...] = ()

@@ -72,13 +72,9 @@ def load_callables(
             "setup: it has no parameter `candidate`, so the candidate might never be called. Add "
             "that parameter, or pass the set-up as the candidate too"
         )
-    on_gpu = problem.device == "cuda"
     problem = replace(
         problem,
         in_memory=True,
-        may_assert=lambda trial: (
-            on_gpu and bool("unpromised" in trial.variation.name or trial.variation.patterns)
-        ),
         candidate=own if isinstance(own, InMemory) else None,
         setup=InMemory.of(options["setup"]) if "setup" in options else None,
         judge=(lambda: judge) if judge else None,

@@ -122,7 +122,24 @@ def test_a_probe_that_would_fail_an_assertion_on_the_gpu_is_left_out():
     given = tuple(torch.rand(2, 30, device="cuda"))
     check(functional.binary_cross_entropy, functional.binary_cross_entropy, given)
     with pytest.warns(KernelWarning, match="input_sign"):
-        check(lambda x: x + 0, torch.relu, given[0])
+        check(lambda x: x + 0, torch.relu, given[0], minus_inf=False, large_values=False)
+
+
+def test_the_reference_is_not_run_again_on_values_that_fail_an_assertion():
+    def loss(x, labels, logits=True):
+        p = x.sigmoid() if logits else x
+        return torch.nn.functional.binary_cross_entropy(p, labels, reduction="none")
+
+    x, labels = torch.randn(8, 30, device="cuda"), torch.ones(8, 30, device="cuda")
+    with pytest.raises(AssertionError, match=r"\[wrong_value\]"):
+        check(lambda x, labels, logits: loss(x, labels, logits) * 1.1, loss, (x, labels, True))
+    assert labels.sum() == 240
+
+
+def test_a_promised_probe_runs_also_on_large_inputs():
+    x = torch.randn(4096, 2048, device="cuda")
+    with pytest.raises(AssertionError, match=r"\[nan\]"):
+        check(lambda x: x.nan_to_num(0) * 2, lambda x: x * 2, x, nan=True)
 
 
 def test_an_illegal_address_is_a_verdict_and_later_calls_say_why_they_cannot_run(tmp_path):

@@ -27,7 +27,8 @@ def test_the_sanitizer_names_the_line_of_a_fault_that_changes_no_value(tmp_path,
     record = specimen.evaluate(tmp_path, "cuda", sanitize=True)
     assert (record.status, set(errors(record))) == ("incorrect", {specimen.code}), record.findings
     assert (record.results[0].cases[0].status, record.kernelbench.correctness) == ("passed", True)
-    line = specimen.source().splitlines()[record.findings[0].line - 1]
+    fault = next(one for one in record.findings if one.severity == "error")
+    line = specimen.source().splitlines()[fault.line - 1]
     assert ("best[" if specimen.code == "racecheck" else "x[blockIdx.x") in line
 
 

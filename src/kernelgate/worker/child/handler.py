@@ -22,6 +22,7 @@ from kernelgate.problem.arguments import ArgumentError
 from kernelgate.problem.batch import row_digests
 from kernelgate.problem.definition import Problem, TrialData, state_of
 from kernelgate.problem.fields import BUILT_IN_BASELINES, torch_dtype
+from kernelgate.problem.gpu_assertions import assertions_as_exceptions
 from kernelgate.problem.model_runner import BoundCall, CallResult, ModelRunner
 from kernelgate.problem.mutants import mutate
 from kernelgate.problem.pyfile import import_file
@@ -51,8 +52,6 @@ from kernelgate.worker.child.placement import Placement
 from kernelgate.worker.child.refusal import call_to_raise
 from kernelgate.worker.child.tamper import TamperCheck
 from kernelgate.worker.transfer import TensorSender
-
-_MOST_BYTES_ON_CPU = 1 << 24
 
 
 class RequestHandler:
@@ -228,11 +227,9 @@ class RequestHandler:
 
     @handle.register
     def _validate_trial(self, request: wire.ValidateTrial) -> Value:
-        # Try the CPU first: there, a failed assertion is only an exception.
-        reason = (
-            self._try_reference(request, "cpu") if self._problem.may_assert(request.trial) else None
-        )
-        reason = reason or self._try_reference(request, self._device)
+        # The caller's own CUDA context cannot be replaced, as a worker's can.
+        with assertions_as_exceptions(self._device) if self._loaded_problem else nullcontext():
+            reason = self._try_reference(request)
         with self._as_verdict():  # raises if a failed assertion on the GPU broke the context
             synchronize(self._device)
             self._release(wire.Release())
@@ -252,12 +249,10 @@ class RequestHandler:
         empty_cache()
         return Value()
 
-    def _try_reference(self, request: wire.ValidateTrial, device: Device) -> str | None:
-        """Returns why the reference has no usable result for the trial on `device`, or None."""
+    def _try_reference(self, request: wire.ValidateTrial) -> str | None:
+        """Returns why the reference has no usable result for the trial, or None."""
         try:
-            draw = self._problem.draw(request.trial, device)
-            if device != self._device and draw.nbytes > _MOST_BYTES_ON_CPU:
-                return "it is too large to try on the CPU first, and might end the CUDA context"
+            draw = self._problem.draw(request.trial, self._device)
             with one_thread_if_small(draw.nbytes):
                 self._runner.prepare(draw)
                 result = self._runner.call(request.trial.seed_for("call"))
