@@ -7,7 +7,7 @@ Importing this module must stay quick, and must not start CUDA.
 import inspect
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from typing import Any
 
 import torch
@@ -56,13 +56,47 @@ _PRECISION_SETTERS = (
 class DispatchModeWithoutDynamo(TorchDispatchMode):
     """A dispatch mode that does not import Dynamo, which takes seconds.
 
-    PyTorch usually imports it to keep it from tracing `__torch_dispatch__`. A subclass must use
-    `disable_dynamo` itself once Dynamo is loaded.
+    PyTorch usually imports it to keep it from tracing `__torch_dispatch__`. A mode that may meet
+    compiled code derives from `UntracedDispatchMode`.
     """
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
         return False
+
+
+class UntracedDispatchMode(DispatchModeWithoutDynamo):
+    """A mode under which compiled code runs as usual. A subclass defines `_dispatch`."""
+
+    supports_higher_order_operators = True
+
+    @classmethod
+    def ignore_compile_internals(cls) -> bool:
+        """Keeps torch.compile from falling back to eager, so the checked code is the timed code."""
+        return True
+
+    def __torch_dispatch__(
+        self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        if DYNAMO_MODULE in sys.modules:
+            return _untraced(self._dispatch, func, args, kwargs or {})
+        return self._dispatch(func, args, kwargs or {})
+
+    def _dispatch(self, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        raise NotImplementedError
+
+
+@disable_dynamo
+def _untraced(function: Callable[..., Any], *args: Any) -> Any:
+    return function(*args)
+
+
+@contextmanager
+def without_compiling() -> Iterator[None]:
+    """Runs compiled functions eagerly, so that a mode sees into them."""
+    loaded = DYNAMO_MODULE in sys.modules
+    with torch.compiler.set_stance("force_eager") if loaded else nullcontext():
+        yield
 
 
 def named_arguments(

@@ -21,7 +21,7 @@ from kernelgate.correctness.ties import Choice, Choices
 from kernelgate.correctness.truth import Oracle
 from kernelgate.problem.definition import TrialData
 from kernelgate.problem.model_runner import CallResult
-from kernelgate.problem.tensors import bits_of, computable, tensors_in
+from kernelgate.problem.tensors import bits_of, computable, is_wide_float, tensors_in
 from kernelgate.problem.tolerance import is_integer
 
 _log = logging.getLogger(__name__)
@@ -146,7 +146,7 @@ class Alternatives:
         if not any(map(len, places)):
             return
         draw = self._draw()
-        given = [one for one in tensors_in([draw.inputs, draw.state]) if _is_real(one)]
+        given = [one for one in tensors_in([draw.inputs, draw.state]) if is_wide_float(one)]
         if any(one.isnan().any() for one in given):
             self._allow_unaffected_by_nan()
         if any(
@@ -195,7 +195,7 @@ class Alternatives:
                 for index, (other, at) in enumerate(zip(_flat(result), places, strict=True)):
                     (low, high), own = ranges[index], self.expected[index]
                     values = [_at(other, at)]
-                    if pooled and own.allowance.unstable == 1 and _is_real(other):
+                    if pooled and own.allowance.unstable == 1 and is_wide_float(other):
                         typical = _typical_change(other, own.truth)
                         values += [truths[index] - typical, truths[index] + typical]
                     ranges[index] = (
@@ -309,12 +309,8 @@ def _is_nan(values: Tensor) -> Tensor:
     return (torch.view_as_real(values) if values.is_complex() else computable(values)).isnan()
 
 
-def _is_real(values: Tensor) -> bool:
-    return values.is_floating_point() and values.itemsize > 1
-
-
 def _with_nan_as(end: Callable[[Tensor], Tensor], values: Tensor) -> Tensor:
     """Takes one of the tensor's own values, since others may be outside the reference's domain."""
-    if not (_is_real(values) and (lost := values.isnan()).any()):
+    if not (is_wide_float(values) and (lost := values.isnan()).any()):
         return values
     return values.masked_fill(lost, 0 if lost.all() else end(values[~lost]))

@@ -94,7 +94,7 @@ class TrialCalls:
         """Calls the candidate, and returns its result once the form and side effects are right."""
         self._restore()
         file, self._called = next(self._files), True
-        shared = tuple(self._changed_by_reference & (self._digests.keys() - self.draw.written))
+        shared = tuple(self._left.keys() & self._digests.keys())
         updated = self._updated_state() if self._conditions.state_compared else {}
         called = self._ask(Call(seed, tuple(wrt), file, reference.layout, (*shared, *updated)))
         outputs, gradients, inputs = self._worker.receive(file, called.handles, self._ask)

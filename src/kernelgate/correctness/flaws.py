@@ -13,7 +13,7 @@ from kernelgate.machine import require_room
 from kernelgate.problem.definition import Problem, Trial, TrialData, state_of
 from kernelgate.problem.model_runner import ModelRunner
 from kernelgate.problem.mutants import OUTPUT_FLAWS, Mutation, scale_error
-from kernelgate.problem.tensors import bits_of, computable, converted, tensors_in
+from kernelgate.problem.tensors import bits_of, computable, converted, is_wide_float, tensors_in
 from kernelgate.record import CaseCheck
 from kernelgate.torch_errors import is_out_of_memory
 
@@ -61,9 +61,7 @@ def flaws_of(problem: Problem, trial: Trial, device: Device) -> Iterator[Flaw]:
         if tensor.is_floating_point() and (drawn or isinstance(tensor, nn.Parameter)):
             what, suspect = f"keeps {name} as it was built", None if drawn else "parameter_ignored"
             yield Flaw(Mutation("ignored_parameter", name), name, what, suspect)
-    for dtype in {
-        output.dtype for output in outputs if output.is_floating_point() and output.itemsize > 1
-    }:
+    for dtype in {output.dtype for output in outputs if is_wide_float(output)}:
         yield Flaw(Mutation("lower_precision"), "", f"works in a lower precision than {dtype}")
 
 

@@ -7,7 +7,7 @@ import ast
 import linecache
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -19,7 +19,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakTensorKeyDictionary
 
-from kernelgate._torch_compat import DYNAMO_MODULE
+from kernelgate._torch_compat import without_compiling
 from kernelgate.correctness.truth import Oracle
 from kernelgate.environment import Device
 from kernelgate.problem.definition import Problem, Trial
@@ -87,8 +87,8 @@ class Flips(TorchFunctionMode):
         self._made_from = WeakTensorKeyDictionary()
 
     def watch(self, trial: Trial, device: Device) -> None:
-        draw, compiles = self._problem.draw(trial, device), DYNAMO_MODULE in sys.modules
-        with torch.compiler.set_stance("force_eager") if compiles else nullcontext():
+        draw = self._problem.draw(trial, device)
+        with without_compiling():
             self._oracle.rerun(draw, (), [self], wide=False)
 
     def findings(self) -> list[Finding]:

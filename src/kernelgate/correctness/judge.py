@@ -41,6 +41,24 @@ class _NotCloseError(AssertionError):
     pass
 
 
+def compare_result(
+    problem: Problem,
+    draw: Callable[[], TrialData],
+    got: CallResult,
+    tensors: Sequence[Tensor],
+    expected: Sequence[Expected],
+) -> tuple[list[Comparison], list[Finding]]:
+    """`tensors` stand for the outputs and gradients of `got`. The findings are the judge's."""
+    comparisons, findings = list[Comparison](), list[Finding]()
+    pairs = list(zip(tensors, expected, strict=True))
+    if problem.judge:
+        count = len(got.outputs)
+        got = replace(got, outputs=list(tensors[:count]))
+        comparisons, findings = run_judge(problem, draw(), got, expected[:count])
+        pairs = pairs[count:]
+    return comparisons + [Comparison(*pair, *compare(*pair)) for pair in pairs], findings
+
+
 def run_judge(
     problem: Problem, draw: TrialData, got: CallResult, expected: Sequence[Expected]
 ) -> tuple[list[Comparison], list[Finding]]:

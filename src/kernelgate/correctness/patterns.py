@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from kernelgate.correctness.bounds import Bounds, Expected
+from kernelgate.problem.tensors import is_wide_float
 
 _MOST_LISTED = 4
 _MOST_FITTED = 1 << 22  # more values than this are sampled
@@ -100,7 +101,7 @@ def _regions(truth: Tensor) -> Iterator[tuple[str, Tensor]]:
         yield "the diagonal", past == 0
         yield "the upper triangle", past > 0
         yield "the lower triangle", past < 0
-    if truth.is_floating_point() and truth.element_size() > 1:
+    if is_wide_float(truth):
         yield "places where the truth is zero", truth == 0
         yield "places where the truth is negative", truth < 0
         if (truth < 0).any():

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from kernelgate._torch_compat import DispatchModeWithoutDynamo, decomposition_of
 from kernelgate.problem.strides import has_strides, laid_out_as
+from kernelgate.problem.tensors import is_wide_float
 
 # A relative error that is well above float32's and well below that of TF32 or float16.
 FLOAT32_NOISE = 2.0**-17
@@ -93,7 +94,7 @@ class Noise(DispatchModeWithoutDynamo):
 
     def of_input(self, values: Tensor, move_zeros: bool) -> Tensor:
         """With `move_zeros`, zeros get tiny values: many functions have no derivative at zero."""
-        if not (values.is_floating_point() and values.itemsize > 1 and has_strides(values)):
+        if not (is_wide_float(values) and has_strides(values)):
             return values
         errors = self._errors(values)
         moved = values * (1 + errors)

@@ -6,6 +6,7 @@ a promise or turns it off.
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -17,6 +18,7 @@ from kernelgate.problem.definition import Problem, TrialData
 from kernelgate.problem.domain import Backward, Change, Domain, Kind, Variation
 from kernelgate.problem.special_values import Pattern
 from kernelgate.problem.strides import has_strides
+from kernelgate.problem.tensors import is_wide_float
 from kernelgate.threads import SMALL_TRIAL_BYTES
 from kernelgate.worker.protocol import Conditions
 
@@ -94,10 +96,11 @@ class _Base(ProbeBase):
         shown_by = [_FEWER_ROWS]
         if self.batch:
             shown_by = [f"{edge}_{self.batch.names[0]}" for edge in ("smallest", "past_tile")]
-        return replace(probe, cheaper=self.fewer_rows(), shown_by=tuple(shown_by))
+        return replace(probe, cheaper=self.fewer_rows, shown_by=tuple(shown_by))
 
+    @cached_property
     def fewer_rows(self) -> dict[str, int]:
-        """Returns smaller sizes for a large batch whose size is not declared, if there is one."""
+        """Smaller sizes for a large batch whose size is not declared, if there is one."""
         first = next((one for one in self.tensors.values() if one.dim()), None)
         large = self.draw.nbytes >= SMALL_TRIAL_BYTES
         if self.domain.declared or not large or first is None or first.dim() < 2:
@@ -117,7 +120,7 @@ class _Base(ProbeBase):
 
 def _fewer_rows(base: _Base) -> Iterator[Probe]:
     """The probes of edge sizes leave out a batch that is as long as an axis of a weight."""
-    if not base.batch and (sizes := base.fewer_rows()):
+    if not base.batch and (sizes := base.fewer_rows):
         trial = base.trial(_FEWER_ROWS, Variation(sizes=sizes))
         yield Probe(trial, code="edge_size", what="the batch was smaller", promised=False)
 
@@ -125,7 +128,7 @@ def _fewer_rows(base: _Base) -> Iterator[Probe]:
 def _values(base: _Base) -> Iterator[Probe]:
     """Varies the inputs together, or one at a time if the reference has no answer for that."""
     for name, (kind, *_) in _PATTERNS.items():
-        names = [n for n in base.inputs(kind, base.matrices()) if _is_real(base.tensors[n])]
+        names = [n for n in base.inputs(kind, base.matrices()) if is_wide_float(base.tensors[n])]
         some = names[:_MOST_ALONE] if len(names) > 1 else []
         alone = [_with_pattern(base, name, f"{name}_{one}", [one]) for one in some]
         if names:
@@ -146,7 +149,7 @@ def _with_pattern(
 def _chance_ties(base: _Base) -> Iterator[Probe]:
     """A row of 16-bit values often has two equal ones, so those need no promise."""
     names = base.inputs("ties", base.matrices())
-    narrow = [n for n in names if _is_real(base.tensors[n]) and base.tensors[n].itemsize == 2]
+    narrow = [n for n in names if is_wide_float(base.tensors[n]) and base.tensors[n].itemsize == 2]
     if patterns := dict.fromkeys(narrow, Pattern("some_ties")):
         what = "had two equal values at the top and the bottom of some rows"
         yield base.changing("some_ties", "ties", what, patterns, usual=True)
@@ -211,7 +214,7 @@ def _other_arguments(base: _Base) -> Iterator[Probe]:
 def _unset_outputs(base: _Base) -> Iterator[Probe]:
     """If the reference reads the input, or writes only a part, it gives NaN and this is skipped."""
     for name in base.draw.in_place[:_MOST_ALONE]:
-        if _is_real(base.tensors[name]) and not base.problem.randomness:
+        if is_wide_float(base.tensors[name]) and not base.problem.randomness:
             what, patterns = "held NaN before the call", {name: Pattern("unset")}
             probe = base.changing(f"unset_{name}", "unset_outputs", what, patterns)
             yield replace(probe, gradients=False)
@@ -237,10 +240,6 @@ def _across_calls(base: _Base) -> Iterator[Probe]:
         what = "its state was compared with the reference's after the call"
         probe = base.probe("updated_state", "updated_state", what, Variation())
         yield replace(probe, conditions=Conditions(state_compared=True), gradients=False)
-
-
-def _is_real(tensor: Tensor) -> bool:
-    return tensor.is_floating_point() and tensor.itemsize > 1
 
 
 def _is_signed_integer(tensor: Tensor) -> bool:

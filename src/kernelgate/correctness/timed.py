@@ -13,7 +13,7 @@ from kernelgate.correctness.alternatives import Alternatives
 from kernelgate.correctness.bounds import Expected
 from kernelgate.correctness.calls import STAGE
 from kernelgate.correctness.compare import agrees, compare, wrong_elements
-from kernelgate.correctness.judge import Comparison, run_judge
+from kernelgate.correctness.judge import Comparison, compare_result
 from kernelgate.correctness.runner import CheckContext
 from kernelgate.correctness.truth import Oracle
 from kernelgate.errors import MachineError
@@ -225,12 +225,8 @@ class _TimedCheck:
     def _comparisons(
         self, outputs: list[Tensor], expected: Sequence[Expected]
     ) -> tuple[list[Comparison], list[Finding]]:
-        if self._problem.judge:
-            got = CallResult(outputs, {}, self._reference.layout)
-            made, findings = run_judge(self._problem, self._draw(), got, expected)
-        else:
-            pairs = zip(outputs, expected, strict=True)
-            made, findings = [Comparison(*pair, *compare(*pair)) for pair in pairs], []
+        got = CallResult(outputs, {}, self._reference.layout)
+        made, findings = compare_result(self._problem, self._draw, got, outputs, expected)
         wrong = (one for one in made if one.finding and (self._problem.judge or not _is_rare(one)))
         return made, findings + [one.finding for one in wrong if one.finding]
 

@@ -10,9 +10,9 @@ import torch
 from kernelgate.correctness.alternatives import Alternatives
 from kernelgate.correctness.bounds import Expected
 from kernelgate.correctness.calls import TrialCalls
-from kernelgate.correctness.compare import agrees, compare
+from kernelgate.correctness.compare import agrees
 from kernelgate.correctness.invariance import check_invariance
-from kernelgate.correctness.judge import Comparison, run_judge
+from kernelgate.correctness.judge import compare_result
 from kernelgate.correctness.patterns import describe_pattern
 from kernelgate.correctness.probes import Probe
 from kernelgate.correctness.randomness import judge_uniforms
@@ -24,7 +24,7 @@ from kernelgate.problem.domain import Variation
 from kernelgate.problem.model_runner import CallResult
 from kernelgate.problem.tensors import bits_of, count_bytes, digests
 from kernelgate.problem.tolerance import is_integer
-from kernelgate.record import BatchCheck, Finding, OutputCheck, Status, TrialCheck, VerdictError
+from kernelgate.record import BatchCheck, OutputCheck, Status, TrialCheck, VerdictError
 from kernelgate.worker.child.placement import Placement
 from kernelgate.worker.interface import Worker
 
@@ -203,31 +203,20 @@ class TrialRun:
         if finding := judge_uniforms(torch.stack(draws)):
             raise VerdictError(Status.INCORRECT, finding)
 
-    def _comparisons(
-        self, got: CallResult, tensors: Sequence[torch.Tensor], expected: Sequence[Expected]
-    ) -> tuple[list[Comparison], list[Finding]]:
-        """`tensors` stand for the outputs and gradients of `got`. The findings are the judge's."""
-        comparisons, findings = list[Comparison](), list[Finding]()
-        pairs = list(zip(tensors, expected, strict=True))
-        if self._problem.judge:
-            count, draw = len(got.outputs), self.calls.inputs_as_drawn()
-            got = replace(got, outputs=list(tensors[:count]))
-            comparisons, findings = run_judge(self._problem, draw, got, expected[:count])
-            pairs = pairs[count:]
-        return comparisons + [Comparison(*pair, *compare(*pair)) for pair in pairs], findings
-
     def _compare(
         self, got: CallResult, expected: list[Expected], reference: CallResult | None = None
     ) -> None:
         """With the `reference`'s result, its other right answers are accepted too."""
         tensors = [*got.outputs, *got.gradients.values()]
-        comparisons, findings = self._comparisons(got, tensors, expected)
+        drawn = self.calls.inputs_as_drawn
+        compared = partial(compare_result, self._problem, drawn, got)
+        comparisons, findings = compared(tensors, expected)
         if reference and (findings or any(one.finding for one in comparisons)):
-            drawn, judged = self.calls.inputs_as_drawn, bool(self._problem.judge)
+            judged = bool(self._problem.judge)
             others = Alternatives(self._oracle, drawn, reference, self._wrt, judged)
             if others.apply(tensors, expected):
                 self._has_alternatives, expected = True, others.expected
-                comparisons, findings = self._comparisons(got, others.tensors, expected)
+                comparisons, findings = compared(others.tensors, expected)
         for tensor, wanted, check, finding in comparisons:
             before = self._outputs.get(check.name, check)
             worst = max(check, before, key=lambda one: (one.not_finite, one.error.max_abs))

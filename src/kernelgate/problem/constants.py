@@ -3,7 +3,6 @@
 The values are assigned after the constructor has run, or while it runs if it may fold them.
 """
 
-import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -15,9 +14,7 @@ from torch.nn.modules import module as hooks
 
 from kernelgate._torch_compat import (
     COMPILED_PREFIX,
-    DYNAMO_MODULE,
-    DispatchModeWithoutDynamo,
-    disable_dynamo,
+    UntracedDispatchMode,
     tree_leaves,
 )
 from kernelgate.problem.definition import TrialData, state_of
@@ -138,14 +135,12 @@ def _build_watched(
     return draw.construction.make(construct, draw.trial, draw.device), watcher.held
 
 
-class _Watcher(DispatchModeWithoutDynamo):
+class _Watcher(UntracedDispatchMode):
     """Follows the parameters and buffers that a constructor makes, in any layer, kept or not.
 
     When `held[i]` holds a constant that `plan[i]` has values for, it gets those values. Once they
     have been read, the tensor is left alone.
     """
-
-    supports_higher_order_operators = True
 
     def __init__(self, draw: TrialData, plan: Sequence[Mapping[Key, Tensor]]) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
@@ -154,10 +149,6 @@ class _Watcher(DispatchModeWithoutDynamo):
         self._counts = {count for _, count in draw.redrawn}
         self._numbers: dict[int, int] = {}  # the index in `held`, by a tensor's id
         self.held: list[_Held] = []
-
-    @classmethod
-    def ignore_compile_internals(cls) -> bool:
-        return True
 
     def register(self, owner: nn.Module | None, name: str, tensor: Tensor | None) -> None:
         if tensor is None or id(tensor) in self._numbers or not _has_memory(tensor):
@@ -177,13 +168,6 @@ class _Watcher(DispatchModeWithoutDynamo):
                 one.key, number = key, self._numbers[id(one.tensor)]
                 if key and number < len(self._plan) and key in self._plan[number]:
                     assign(one.tensor, self._plan[number][key].view(one.tensor.shape))
-
-    def __torch_dispatch__(
-        self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
-    ) -> Any:
-        if DYNAMO_MODULE in sys.modules:
-            return _untraced_dispatch(self, func, args, kwargs or {})
-        return self._dispatch(func, args, kwargs or {})
 
     def _dispatch(self, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         if self._busy:
@@ -215,9 +199,6 @@ class _Watcher(DispatchModeWithoutDynamo):
             yield
         finally:
             self._busy = False
-
-
-_untraced_dispatch = disable_dynamo(_Watcher._dispatch)
 
 
 def _has_memory(value: Any) -> bool:

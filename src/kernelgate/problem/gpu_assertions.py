@@ -4,7 +4,6 @@ PyTorch's CUDA kernels assert that indices and probabilities are in range. Its C
 instead, so an operator that takes such values runs on the CPU first.
 """
 
-import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
@@ -13,10 +12,10 @@ import torch
 from torch import Tensor
 
 from kernelgate._torch_compat import (
-    DYNAMO_MODULE,
     DispatchModeWithoutDynamo,
     OpOverload,
     named_arguments,
+    without_compiling,
 )
 from kernelgate.environment import Device
 from kernelgate.problem.tensors import map_tensors, tensors_in
@@ -33,8 +32,7 @@ _OF_VALUES = (
 def assertions_as_exceptions(device: Device) -> Iterator[None]:
     with ExitStack() as stack:
         if device == "cuda":
-            if DYNAMO_MODULE in sys.modules:  # the mode cannot see into compiled code
-                stack.enter_context(torch.compiler.set_stance("force_eager"))
+            stack.enter_context(without_compiling())
             stack.enter_context(_OnCpuFirst())  # type: ignore[no-untyped-call]
         yield
 

@@ -176,7 +176,7 @@ class ModelRunner:
             seed_everything(seed)
         variation = self.draw.trial.variation
         with torch.set_grad_enabled(bool(bound.leaves)):
-            later = self._other_arguments(bound) if variation.later_calls else []
+            later = self._later_arguments(bound) if variation.later_calls else []
             outputs, layout = take_apart(bound(), self.changed(bound.arguments))
             for named in later:
                 function = self._set_up(self._setup, named) if self._setup else bound.function
@@ -215,7 +215,7 @@ class ModelRunner:
         seed, how = trial.seed_for("cotangents"), trial.variation.backward
         return draw_cotangents(outputs, seed, self.draw.device, how)
 
-    def _other_arguments(self, bound: BoundCall) -> list[dict[str, Any]]:
+    def _later_arguments(self, bound: BoundCall) -> list[dict[str, Any]]:
         """Returns other values of the same form for each later call, before any is overwritten.
 
         Floating-point inputs shrink and change places. Integers only move if there is nothing else,

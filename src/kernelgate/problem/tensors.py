@@ -69,6 +69,11 @@ def plain(tensor: Tensor) -> Tensor:
     return tensor.detach().to_dense().resolve_conj().resolve_neg()
 
 
+def is_wide_float(tensor: Tensor) -> bool:
+    """Of 16 bits or more: an 8-bit tensor is quantised data, and has few operators."""
+    return tensor.is_floating_point() and tensor.itemsize > 1
+
+
 def widen(tensor: Tensor) -> Tensor:
     """Returns a copy, in float64 if the tensor is floating-point.
 

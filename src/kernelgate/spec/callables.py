@@ -27,7 +27,7 @@ from kernelgate.problem.fields import dtype_name, torch_dtype
 from kernelgate.problem.pyfile import as_input_error
 from kernelgate.problem.strides import has_strides, laid_out_as
 from kernelgate.problem.symbol import InMemory
-from kernelgate.problem.tensors import map_tensors, tensors_in
+from kernelgate.problem.tensors import is_wide_float, map_tensors, tensors_in
 from kernelgate.spec import keywords
 from kernelgate.spec.callable_inputs import CallableInputs
 from kernelgate.spec.constant_state import constants_of, with_new_constants
@@ -261,7 +261,7 @@ def _instance_state(given: object) -> dict[str, Tensor]:
 
 
 def _has_both_signs(tensor: Tensor) -> bool:
-    if not (tensor.is_floating_point() and tensor.element_size() > 1 and has_strides(tensor)):
+    if not (is_wide_float(tensor) and has_strides(tensor)):
         return False
     low, high = torch.stack(tensor.aminmax()).tolist()
     return bool(low < 0 < high)

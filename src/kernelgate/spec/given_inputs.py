@@ -9,7 +9,7 @@ from torch import Tensor
 from kernelgate.problem.definition import TrialData
 from kernelgate.problem.domain import FreeSize, Variation
 from kernelgate.problem.strides import has_strides, laid_out_as
-from kernelgate.problem.tensors import map_tensors, tensors_in
+from kernelgate.problem.tensors import is_wide_float, map_tensors, tensors_in
 
 _SHORTEST_SORTED = 8
 _CHUNK = 1 << 24
@@ -22,10 +22,12 @@ def varied(name: str, value: Any, variation: Variation, dtype: torch.dtype | Non
     def vary(tensor: Tensor) -> Tensor:
         change, values = variation.values.get(name), tensor
         if change and change.pattern:  # its values depend on the dtype
-            values = change.applied_to(tensor.to(dtype) if dtype and _is_float(tensor) else tensor)
+            values = change.applied_to(
+                tensor.to(dtype) if dtype and is_wide_float(tensor) else tensor
+            )
         elif change and is_free(tensor) and not (change.factor < 0 and _is_sorted(tensor)):
             values = change.applied_to(tensor)
-        return laid_out_as(tensor, values.to(dtype) if dtype and _is_float(tensor) else values)
+        return laid_out_as(tensor, values.to(dtype) if dtype and is_wide_float(tensor) else values)
 
     if name in variation.omitted or (isinstance(value, bool | float) and name in variation.values):
         return variation.values[name].applied_to_argument(value)
@@ -76,7 +78,7 @@ def index_inputs(draw: TrialData) -> dict[str, tuple[int, ...]]:
 
 def is_free(tensor: Tensor) -> bool:
     """Whether its values may be changed. Counts, labels, masks and probabilities may not."""
-    if not _is_float(tensor) or tensor.layout != torch.strided or not tensor.numel():
+    if not is_wide_float(tensor) or tensor.layout != torch.strided or not tensor.numel():
         return False
     if _starts_free(tensor):
         return True
@@ -91,11 +93,6 @@ def _starts_free(tensor: Tensor) -> bool:
         return False
     first: list[float] = tensor[(0,) * (tensor.dim() - 1)][:_FIRST_VALUES].tolist()
     return any(value % 1 for value in first) and (min(first) < 0 or sum(first) > 1.1)
-
-
-def _is_float(tensor: Tensor) -> bool:
-    """Of 16 bits or more: an 8-bit input is quantised data, and has few operators."""
-    return tensor.is_floating_point() and tensor.element_size() > 1
 
 
 def _is_sorted(tensor: Tensor) -> bool:

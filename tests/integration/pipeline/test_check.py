@@ -174,7 +174,7 @@ def test_a_problem_file_may_hold_unusual_tensors_and_each_is_watched(tmp_path):
 
 
 def test_a_fault_of_the_harness_is_no_verdict(tmp_path, monkeypatch):
-    monkeypatch.setattr("kernelgate.correctness.trial.compare", None)
+    monkeypatch.setattr("kernelgate.correctness.trial.compare_result", None)
     result = check(write_spec(tmp_path))
     assert (result.status, codes(result)) == ("not_run", ["machine_fault"])
 

@@ -1,6 +1,5 @@
 """Fills the candidate's uninitialised tensors with poison values, and adds guard bands."""
 
-import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,11 +7,9 @@ import torch
 from torch import Tensor
 
 from kernelgate._torch_compat import (
-    DYNAMO_MODULE,
-    DispatchModeWithoutDynamo,
     OpOverload,
+    UntracedDispatchMode,
     backend_dispatch_keys,
-    disable_dynamo,
 )
 from kernelgate.environment import Device
 from kernelgate.machine import memory_bytes
@@ -39,31 +36,17 @@ _BAND_FILL = 0xFE
 _MOST_BUFFERS, _SHARE_OF_MEMORY = 256, 1 / 8
 
 
-class PoisonAllocations(DispatchModeWithoutDynamo):
+class PoisonAllocations(UntracedDispatchMode):
     """A dispatch mode that intercepts `torch.empty`, `torch.zeros` and the like.
 
     It sees this thread's calls from Python and C++, but not those inside ATen's own operators.
     """
-
-    supports_higher_order_operators = True
 
     def __init__(self, device: Device, banded: bool, slack_bytes: int = 0) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self.buffers: list[GuardedBuffer] = []
         self._device, self._slack_bytes = device, slack_bytes
         self._bytes_left = memory_bytes(device) * _SHARE_OF_MEMORY if banded else 0
-
-    @classmethod
-    def ignore_compile_internals(cls) -> bool:
-        """Keeps torch.compile from falling back to eager, so the checked code is the timed code."""
-        return True
-
-    def __torch_dispatch__(
-        self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
-    ) -> Any:
-        if DYNAMO_MODULE in sys.modules:
-            return _untraced_dispatch(self, func, args, kwargs or {})
-        return self._dispatch(func, args, kwargs or {})
 
     def _dispatch(self, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         if isinstance(func, OpOverload) and func.namespace not in ("aten", "prims"):
@@ -97,9 +80,6 @@ class PoisonAllocations(DispatchModeWithoutDynamo):
         if tensor.is_cuda:
             return not torch.cuda.is_current_stream_capturing()
         return not tensor.is_pinned()
-
-
-_untraced_dispatch = disable_dynamo(PoisonAllocations._dispatch)
 
 
 def _is_ordinary(tensor: Tensor) -> bool:

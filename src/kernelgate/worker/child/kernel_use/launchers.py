@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from kernelgate._torch_compat import DYNAMO_MODULE, OPERATOR_CLASSES, is_pytorchs_operator
+from kernelgate._torch_compat import OPERATOR_CLASSES, is_pytorchs_operator, without_compiling
 from kernelgate.worker.child.kernel_use.observer import Observer
 
 _WITHOUT_KERNELS = sys.stdlib_module_names | {"", "torch", "numpy", "scipy", "triton"}
@@ -48,8 +48,7 @@ def reporting_to(observer: Observer) -> Iterator[None]:
             wrap(owner, "run", lambda _, call: observer.launch_triton(call))
         for script in (torch.ScriptFunction, torch.ScriptMethod):
             wrap(script, "__call__", lambda _, call: observer.run_torchscript(call))
-        if DYNAMO_MODULE in sys.modules:
-            undo.enter_context(torch.compiler.set_stance("force_eager"))
+        undo.enter_context(without_compiling())
         undo.callback(sys.setprofile, sys.getprofile())
         sys.setprofile(partial(_on_call, observer))
         yield
