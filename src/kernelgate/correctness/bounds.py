@@ -69,7 +69,8 @@ class Bounds:
         self._integer = is_integer(expected.dtype)
         self.atol, self.rtol, self._lenient = allowance.atol, allowance.rtol, False
         self._reference = truth if expected.reference is None else expected.reference
-        self.own = own = distance(expected.chunks(self._reference))
+        given = () if expected.reference is None else (expected.reference,)
+        self.own = own = distance(expected.chunks(*given))
         rounding = own.norm <= _MOST_ROUNDING * own.truth_norm
         self.truth_rms = own.truth_norm / math.sqrt(max(truth.numel(), 1))
         self.rms = math.inf  # the largest root mean square of the error that passes

@@ -24,8 +24,11 @@ class Distance:
 
 
 def distance(chunks: Iterable[tuple[Tensor, ...]]) -> Distance:
-    """Combines the errors of `chunks`, which are pairs of values and truth in float64 or int64."""
-    rows = [_figures(values, truth) for values, truth in chunks] or [[0.0] * 9]
+    """Combines the errors of `chunks`, which are pairs of values and truth in float64 or int64.
+
+    A chunk that holds only the truth has no error, and gives only the truth's size.
+    """
+    rows = [_figures(*one) if len(one) > 1 else _sizes(*one) for one in chunks] or [[0.0] * 9]
     max_abs, sum_abs, max_rel, sum_rel, count, nonzero, norm, peak, truth_norm = zip(
         *rows, strict=True
     )
@@ -36,6 +39,11 @@ def distance(chunks: Iterable[tuple[Tensor, ...]]) -> Distance:
         mean_rel=sum(sum_rel) / max(sum(nonzero), 1),
     )
     return Distance(size, math.hypot(*norm), max(peak), math.hypot(*truth_norm))
+
+
+def _sizes(truth: Tensor) -> list[float]:
+    size = truth.double().abs().nan_to_num_(0, 0)
+    return [*[0.0] * 7, *torch.stack([size.max(), size.norm()]).tolist()]
 
 
 def _figures(values: Tensor, truth: Tensor) -> list[float]:

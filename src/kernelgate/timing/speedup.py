@@ -5,8 +5,6 @@ import statistics
 from collections.abc import Sequence
 from itertools import chain
 
-from scipy.special import stdtrit
-
 from kernelgate.figures import Speedup
 
 Turns = Sequence[Sequence[float]]
@@ -18,6 +16,8 @@ def speedup(baseline: str, theirs: Turns, own: Turns) -> Speedup:
     The samples of one turn are correlated, since they share the same clocks and disturbances. So
     each pair of turns counts as one observation.
     """
+    from scipy.special import stdtrit  # slow to import, and a check does not need it
+
     ratio = statistics.median(chain(*theirs)) / statistics.median(chain(*own))
     logs = [
         math.log(statistics.median(a) / statistics.median(b))

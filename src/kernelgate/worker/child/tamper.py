@@ -6,7 +6,7 @@ import statistics
 import sys
 import time
 from collections.abc import Iterator
-from itertools import repeat
+from functools import partial
 from pathlib import Path
 from types import ModuleType
 
@@ -47,21 +47,24 @@ class TamperCheck:
     """
 
     def __init__(self, reference: type | None) -> None:
-        watched = [*_LIBRARIES, *_own_code()]
+        watched = [*_LIBRARIES]
         if reference is not None:
             # Inherited methods are left out, since torch.compile replaces `nn.Module.__init__`.
             watched.append(
                 (_HARNESS, reference, tuple(vars(reference).keys() & {"__init__", "forward"}))
             )
+        readers = [(*one, partial(_attribute, one[1])) for one in watched]
+        # These are thousands of names, and reading a namespace is much faster than `getattr`.
+        readers += [(*one, vars(one[1]).get) for one in _own_code()]
         self._owners = [
-            (code, owner, names, [getattr(owner, name) for name in names])
-            for code, owner, names in watched
+            (code, owner, names, read, list(map(read, names)))
+            for code, owner, names, read in readers
         ]
 
     def verify(self) -> None:
-        for code, owner, names, originals in self._owners:
+        for code, owner, names, read, originals in self._owners:
             # This runs twice for each trial, so one quick comparison of lists comes first.
-            current = list(map(getattr, repeat(owner), names, repeat(None)))
+            current = list(map(read, names))
             if current == originals:
                 continue
             for name, now, original in zip(names, current, originals, strict=True):
@@ -85,6 +88,10 @@ def without_pytorch_wrappers(value: object) -> object:
     if not inspect.isfunction(value):
         return value
     return inspect.unwrap(value, stop=lambda function: not _is_defined_in_pytorch(function))
+
+
+def _attribute(owner: object, name: str) -> object:
+    return getattr(owner, name, None)
 
 
 def _is_defined_in_pytorch(function: object) -> bool:
