@@ -249,7 +249,10 @@ def _without_undefined(got: Tensor, expected: Expected) -> Tensor:
     if lost.dim() > 1:  # a kernel may multiply that NaN by the zeros with which it pads the row
         lost = lost.any(-1, keepdim=True)
     lost = lost | _is_nan(own)
-    lost |= computable(own).isinf() & ~computable(expected.truth).isinf()
+    truth = computable(expected.truth)
+    lost |= computable(own).isinf() & ~truth.isinf()
+    if truth.isposinf().any():  # -inf is no mask here, so another order of a sum may give NaN
+        lost |= truth.isinf() & _is_nan(got).to(truth.device)
     return _truth_where(lost, got, expected) if lost.any() else got
 
 

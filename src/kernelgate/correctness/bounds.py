@@ -71,7 +71,7 @@ class Bounds:
         self._reference = truth if expected.reference is None else expected.reference
         given = () if expected.reference is None else (expected.reference,)
         self.own = own = distance(expected.chunks(*given))
-        rounding = own.norm <= _MOST_ROUNDING * own.truth_norm
+        self.only_rounds = rounding = own.norm <= _MOST_ROUNDING * own.truth_norm
         self.truth_rms = own.truth_norm / math.sqrt(max(truth.numel(), 1))
         self.rms = math.inf  # the largest root mean square of the error that passes
         if allowance.relative_rms is not None:

@@ -92,6 +92,15 @@ def agrees(got: Tensor, expected: Expected) -> bool:
     return all(bounds.shares(ours, true, None).max() <= 1 for ours, true in expected.chunks(got))
 
 
+def is_lost_in_both(got: Tensor, expected: Expected) -> bool:
+    """Whether the reference itself is far from the truth, and `got` is at most twice as far."""
+    bounds = Bounds(expected)
+    if bounds.only_rounds or _scan(got, expected, bounds).not_finite:
+        return False
+    ours, theirs = distance(expected.chunks(got)), bounds.own
+    return ours.norm <= 2 * theirs.norm and ours.size.max_abs <= 2 * theirs.size.max_abs
+
+
 def wrong_elements(got: Tensor, expected: Expected) -> Tensor:
     """Marks the elements that are out of tolerance. A complex one has two marks."""
     bounds, shape = Bounds(expected), bits_of(expected.truth).shape

@@ -1,5 +1,6 @@
 """Checks the values of one trial: accuracy, determinism, distribution and batch invariance."""
 
+import operator
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -10,7 +11,7 @@ import torch
 from kernelgate.correctness.alternatives import Alternatives
 from kernelgate.correctness.bounds import Expected
 from kernelgate.correctness.calls import TrialCalls
-from kernelgate.correctness.compare import agrees
+from kernelgate.correctness.compare import agrees, is_lost_in_both
 from kernelgate.correctness.invariance import check_invariance
 from kernelgate.correctness.judge import compare_result
 from kernelgate.correctness.patterns import describe_pattern
@@ -212,9 +213,9 @@ class TrialRun:
         compared = partial(compare_result, self._problem, drawn, got)
         comparisons, findings = compared(tensors, expected)
         if reference and (findings or any(one.finding for one in comparisons)):
-            judged = bool(self._problem.judge)
+            judged, kept = bool(self._problem.judge), self._without_lost(tensors, expected)
             others = Alternatives(self._oracle, drawn, reference, self._wrt, judged)
-            if others.apply(tensors, expected):
+            if others.apply(kept, expected) or any(map(operator.is_not, kept, tensors)):
                 self._has_alternatives, expected = True, others.expected
                 comparisons, findings = compared(others.tensors, expected)
         for tensor, wanted, check, finding in comparisons:
@@ -228,3 +229,14 @@ class TrialRun:
         if findings:
             self._expected = expected
             raise VerdictError(Status.INCORRECT, *findings)
+
+    def _without_lost(
+        self, tensors: list[torch.Tensor], expected: list[Expected]
+    ) -> list[torch.Tensor]:
+        """Unpromised special values get no warning for a result that the reference loses too."""
+        if self._probe.promised or not self._trial.variation.patterns:
+            return tensors
+        return [
+            one.truth.to(got.dtype) if is_lost_in_both(got, one) else got
+            for got, one in zip(tensors, expected, strict=True)
+        ]

@@ -259,6 +259,39 @@ def test_no_value_is_required_where_the_reference_has_none():
     assert not check(lambda x: x.softmax(-1), zero_for_a_masked_row, minus_inf=True).findings
 
 
+def test_nan_may_replace_an_infinity_where_minus_inf_is_no_mask():
+    def reference(x):
+        return x * torch.tensor([1.0, -1.0]).repeat(x.shape[1])[: x.shape[1]]
+
+    options = all_off(but="minus_inf") | {"minus_inf": True}
+    assert not check(reference, lambda x: reference(2 * x - x), **options).findings
+    assert "minus_inf" in codes(check(lambda x: x * 3, lambda x: (2 * x - x) * 3, **options))
+
+
+def test_an_answer_that_the_reference_loses_too_counts_only_if_it_is_promised():
+    def loss(x, weight, bias, labels, logits=F.linear):
+        wide = torch.promote_types(x.dtype, torch.float32)
+        return F.cross_entropy(logits(x, weight, bias).to(wide), labels, reduction="none")
+
+    def rounded_twice(x, weight, bias, labels):
+        return loss(x, weight, bias, labels, lambda x, weight, bias: x @ weight.T + bias)
+
+    inputs = {
+        "x": X | {"dtype": "bf16"},
+        "weight": {"shape": ["v", "n"], "dtype": "bf16", "normal": {"std": 0.09}},
+        "bias": {"shape": ["v"], "dtype": "bf16", "normal": {}},
+        "labels": LABELS | {"randint": {"high": "v"}},
+    }
+    options = all_off(but="large_offset") | {
+        "sizes": {"m": 188, "n": 131, "v": 1123},
+        "jitter": 0,
+        "differentiable": ["x"],
+        "tolerance": {"atol": 0.05, "rtol": 0.01, "gradients": {"relative_rms": 0.02}},
+    }
+    assert not check(loss, rounded_twice, inputs, **options).findings
+    assert "large_offset" in codes(check(loss, rounded_twice, inputs, **options, large_offset=True))
+
+
 def test_a_flag_that_the_reference_ignores_is_not_flipped():
     def always_negates(x, bias, factor, negate):
         return affine(x, bias, factor, True)

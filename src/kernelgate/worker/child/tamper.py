@@ -5,7 +5,7 @@ import random
 import statistics
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from types import ModuleType
@@ -53,6 +53,7 @@ class TamperCheck:
             watched.append(
                 (_HARNESS, reference, tuple(vars(reference).keys() & {"__init__", "forward"}))
             )
+        readers: list[tuple[str, object, tuple[str, ...], Callable[[str], object]]]
         readers = [(*one, partial(_attribute, one[1])) for one in watched]
         # These are thousands of names, and reading a namespace is much faster than `getattr`.
         readers += [(*one, vars(one[1]).get) for one in _own_code()]
