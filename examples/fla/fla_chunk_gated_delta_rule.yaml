@@ -15,6 +15,7 @@ inputs:
   cu_seqlens: {shape: [seqs + 1], offsets: {total: tokens}}
 outputs: [o, final_state]
 jitter: {tokens: 0.25}
+domain: {nan: false}  # see ../findings/fla_nan_in_a_chunk.py
 properties: {differentiable: [q, k, v, g, beta, initial_state]}
 tolerance:  # the bounds of the library's test of variable lengths
   relative_rms: 0.005

@@ -16,6 +16,8 @@ outputs: [o, final_state]
 jitter: {tokens: 0.25}
 domain:
   smallest: {tokens: 33}  # fewer tokens compile and tune every kernel again: see the case `short`
+  nan: false  # see ../findings/fla_nan_in_a_chunk.py
+  outliers: false  # see ../findings/fla_cancelling_gradients.py
 properties: {differentiable: [q, k, v, g, initial_state]}
 tolerance:  # the bounds of the library's tests
   relative_rms: 0.005

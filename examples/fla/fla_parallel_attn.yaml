@@ -14,6 +14,8 @@ inputs:
 jitter: {tokens: 0.25}
 domain:
   smallest: {tokens: 33}  # fewer tokens compile more kernels: see the case `short`
+  large_offset: false  # see ../findings/fla_cancelling_gradients.py
+  large_values: false  # see ../findings/fla_attention_large_scores.py
 properties: {differentiable: [q, k, v]}
 tolerance: {relative_rms: 0.005}  # the bound of the library's tests
 trials: 2

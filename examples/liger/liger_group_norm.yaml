@@ -13,6 +13,7 @@ trials: 2
 domain:
   views: {x: [strided, transposed]}
   large_offset: false  # see ../findings/liger_group_norm_large_mean.py
+  ties: false  # the same fault, in a group whose values are all equal
   empty_batch: false  # it raises
 work: {bytes: 2 * batch * channels * length * itemsize, operations: 7 * batch * channels * length}
 baselines: [eager]
