@@ -48,9 +48,9 @@ def spin() -> None:
         clock.warm(work)
         return statistics.median(clock.sample(work, 200))
 
-    print(f"an empty kernel: {(empty_us := median_us(0)):.2f} us")
+    print(f"an empty kernel: {(empty_us := median_us(0)):.2f} µs")
     for duration_us in _SPINS_US:
-        print(f"a spin of {duration_us} us: {median_us(duration_us) - empty_us:.2f} us more")
+        print(f"a spin of {duration_us} µs: {median_us(duration_us) - empty_us:.2f} µs more")
 
 
 def energy() -> None:

@@ -82,8 +82,10 @@ def compare(
 
 @app.command()
 def bisect(
-    good: Annotated[str | None, typer.Argument(help="A revision before the slowdown.")] = None,
-    bad: Annotated[str, typer.Argument(help="A revision after the slowdown.")] = "HEAD",
+    good: Annotated[
+        str | None, typer.Argument(help="The good commit, before the slowdown.")
+    ] = None,
+    bad: Annotated[str, typer.Argument(help="The bad commit, after the slowdown.")] = "HEAD",
     benchmark: Annotated[
         str | None, typer.Option(metavar="NAME", help="Bisect only this benchmark.")
     ] = None,

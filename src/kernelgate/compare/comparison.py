@@ -200,7 +200,7 @@ class ComparisonBuilder:
     def _slowdowns(self) -> Iterable[Regression]:
         for one in self.benchmarks:
             if one.fails and one.ratio:
-                times = f"{one.base_us:.4g} to {one.head_us:.4g} us"
+                times = f"{one.base_us:.4g} to {one.head_us:.4g} µs"
                 what = f"{one.ratio - 1:.1%} slower ({one.interval}), from {times}"
                 high = min(one.high or one.ratio, 2 * one.ratio)
                 if one.verdict == "slower":

@@ -70,11 +70,12 @@ def judge(history: History, shifts: Sequence[Shift], finds: Sequence[Finding] = 
 def describe(shift: Shift) -> str:
     change, good, bad = shift.change, shift.good, shift.bad
     how = {"step": "stepped", "drift": "drifted"}[change.kind]
-    size = f"by {shift.ratio - 1:+.1%}, from {change.before:.4g} to {change.after:.4g} us"
-    span = f"after {good.label} and by {bad.label}"
+    size = f"by {shift.ratio - 1:+.1%}, from {change.before:.4g} to {change.after:.4g} µs"
+    span = f"between {good.label} (good) and {bad.label} (bad)"
     if good.commit and bad.commit:
         same = good.commit.id == bad.commit.id
-        span = f"with {bad.label} on both sides" if same else f"in {good.label}..{bad.label}"
+        commits = f"{good.label}..{bad.label} (good..bad)"
+        span = f"with {bad.label} on both sides" if same else f"in {commits}"
     where = f"on {shift.series.fingerprint.device}"
     if shift.earlier_series is not shift.series:
         where += f", with {what_changed(shift.earlier_series, shift.series)}"

@@ -25,7 +25,7 @@ def _gaps(profile: Profile, time_us: float, sm_count: int | None) -> str | None:
         "the host, which waits for the device" if launches.host_syncs else "the cost of launching"
     )
     return (
-        f"It is bound by {cause}: the device works for {launches.busy_us:.1f} of {time_us:.1f} us."
+        f"It is bound by {cause}: the device works for {launches.busy_us:.1f} of {time_us:.1f} µs."
     )
 
 
@@ -53,7 +53,7 @@ def _short(profile: Profile, time_us: float, sm_count: int | None) -> str | None
     launches = profile.launches
     if not launches or not launches.count or launches.kernels[0].total_us >= _SHORT_US:
         return None
-    return f"It is bound by the cost of launching: no kernel runs for {_SHORT_US} us."
+    return f"It is bound by the cost of launching: no kernel runs for {_SHORT_US} µs."
 
 
 def _few_blocks(profile: Profile, time_us: float, sm_count: int | None) -> str | None:

@@ -7,7 +7,7 @@ from kernelgate.report import markdown
 from kernelgate.report.terminal import findings_text
 from kernelgate.text import harmless, table, words
 
-_HEADS = ("benchmark", "verdict", "base us", "head us", "change", "interval")
+_HEADS = ("benchmark", "verdict", "base µs", "head µs", "change", "interval")
 _ORDER = ("slower", "cannot_tell", "faster", "not_run", "changed", "new", "removed", "same")
 
 

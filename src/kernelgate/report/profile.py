@@ -112,12 +112,12 @@ def _times(benchmark: Benchmark) -> Iterator[Row]:
 
     found = benchmark.speedup("eager")
     ratio = f"{found.ratio:.3g} ({found.low:.3g} to {found.high:.3g})" if found else NOT_RUN
-    yield row("median us", "median_us", ".2f", ratio)
-    yield row("mean us", "mean_us", ".2f")
-    yield row("standard deviation us", "std_us", ".2f")
-    yield row("minimum us", "min_us", ".2f")
+    yield row("median µs", "median_us", ".2f", ratio)
+    yield row("mean µs", "mean_us", ".2f")
+    yield row("standard deviation µs", "std_us", ".2f")
+    yield row("minimum µs", "min_us", ".2f")
     yield row("samples", "count", "d")
-    yield row("host us", "host_us", ".0f")
+    yield row("host µs", "host_us", ".0f")
 
 
 def _errors(result: Result, benchmark: Benchmark) -> Iterator[Row]:
@@ -158,7 +158,7 @@ def _kernels(profile: Profile) -> list[str]:
     if rest := kernels[_MOST_KERNELS:]:
         total_us = sum(kernel.total_us for kernel in rest)
         rows.append((f"  {len(rest)} more", sum(k.count for k in rest), f"{total_us:.1f}"))
-    heads = ["launches", "us", "registers", "shared bytes", "spill bytes"]
+    heads = ["launches", "µs", "registers", "shared bytes", "spill bytes"]
     return table([f"{_SIDES[profile.contender]}'s kernels", *heads], rows, 1)
 
 

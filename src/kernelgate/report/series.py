@@ -29,7 +29,7 @@ def check_summary(check: HistoryCheck, shifts: Sequence[Shift]) -> str:
 def overview(series: Sequence[Series], shifts: Sequence[Shift]) -> list[str]:
     latest = {shift.series: shift for shift in shifts if shift.state != "open"}
     latest |= {shift.series: shift for shift in shifts if shift.state == "open"}
-    heads = ["benchmark", "machine", "last change", "runs", "first us", "latest us"]
+    heads = ["benchmark", "machine", "last change", "runs", "first µs", "latest µs"]
     rows = [
         (
             *(one.name, one.fingerprint, _brief(latest[one]) if one in latest else "-"),
@@ -52,7 +52,7 @@ def runs_text(series: Series, shifts: Sequence[Shift]) -> list[str]:
         for index, run in enumerate(series.runs)
     ]
     title = ", ".join(filter(None, [series.name, series.definition, str(series.fingerprint)]))
-    return [harmless(title), *table(["started", "commit", "subject", "change", "us"], rows, 4), ""]
+    return [harmless(title), *table(["started", "commit", "subject", "change", "µs"], rows, 4), ""]
 
 
 def series_json(series: Sequence[Series]) -> str:

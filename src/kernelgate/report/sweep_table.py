@@ -28,7 +28,7 @@ def sweep_table(spec: str | None, sweep: Sweep, every_case: bool = False) -> Swe
     points = [point for curve in sweep.curves.values() for point in curve]
     shown = points if every_case or len(points) <= _MOST_ROWS else _sample(sweep)
     keys, baselines = [*sweep.others, sweep.axis, *sweep.tied], sweep.baselines
-    heads = [*keys, "kernel us", *(f"{name} us" for name in baselines)]
+    heads = [*keys, "kernel µs", *(f"{name} µs" for name in baselines)]
     heads += [*(f"vs {name}" for name in baselines), f"kernel {sweep.unit}"]
     count = f"{len(points):,} case{'s' * (len(points) != 1)}"
     count = count if shown is points else f"{len(shown)} of {count}"

@@ -163,8 +163,8 @@ def sweep_tables(record: Record, every_case: bool = False) -> list[SweepTable]:
 
 
 def speed_heads(baselines: Sequence[str]) -> list[str]:
-    times, ratios = (f"{name} us" for name in baselines), (f"vs {name}" for name in baselines)
-    return ["sizes", "kernel us", *times, *ratios, "of copy rate", "host us"]
+    times, ratios = (f"{name} µs" for name in baselines), (f"vs {name}" for name in baselines)
+    return ["sizes", "kernel µs", *times, *ratios, "of copy rate", "host µs"]
 
 
 def speed_rows(record: Record) -> dict[tuple[str, ...], list[tuple[str, ...]]]:

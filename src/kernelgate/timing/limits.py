@@ -44,17 +44,17 @@ def _check_hardware_limit(benchmark: Benchmark, case: Case, gpu: Gpu) -> Iterato
     if fastest < least and (case.work.bytes or case.work.operations):
         if own.median_us < least:
             yield warn(
-                "wrong_work", f"the reference beats the spec's `work`, which needs {least:.4g} us"
+                "wrong_work", f"the reference beats the spec's `work`, which needs {least:.4g} µs"
             )
         # The spec's `work` is wrong, but the time to write the outputs is still a limit.
         least = least_us(gpu, written)
-    took = f"it took {own.median_us:.4g} us, and on the {gpu.name}"
+    took = f"it took {own.median_us:.4g} µs, and on the {gpu.name}"
     if own.median_us < least <= fastest:
-        message = f"{took} its bytes and operations need at least {least:.4g} us"
+        message = f"{took} its bytes and operations need at least {least:.4g} µs"
         raise VerdictError.of(Status.REJECTED, "impossible_time", message)
     least = least_us(gpu, benchmark.moved_bytes or 0)
     if reference and reference.median_us and own.median_us < least <= reference.median_us:
-        message = f"{took} its tensors need {least:.4g} us: it cannot have read all of its inputs"
+        message = f"{took} its tensors need {least:.4g} µs: it cannot have read all of its inputs"
         yield Finding(code="impossible_time", message=message, severity="warning", case=case.name)
 
 

@@ -82,4 +82,4 @@ def test_no_capture_shows_the_stages_and_the_output_of_a_specs_candidate(tmp_pat
 def test_run_prints_each_time_once(tmp_path, kernelgate):
     write_spec(tmp_path / "specs")
     said = kernelgate("run", "--device=cpu").stdout
-    assert ("kernel us" in said, "Name (time in" in said) == (True, False)
+    assert ("kernel µs" in said, "Name (time in" in said) == (True, False)

@@ -149,7 +149,7 @@ def test_the_energy_of_a_real_window():
 
 @pytest.mark.parametrize("period_us", [40, 100, 400])
 def test_energy_does_not_depend_on_the_hosts_speed_or_on_when_a_step_is_seen(period_us):
-    """A call takes 40 us at 200 W, on a GPU that idles at 120 W."""
+    """A call takes 40 µs at 200 W, on a GPU that idles at 120 W."""
     source, calls = random.Random(period_us), 10**6 // period_us
 
     def steps(first, extra_j):

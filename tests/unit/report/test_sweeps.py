@@ -26,7 +26,7 @@ def test_the_swept_values_are_columns_in_order_of_size():
     assert lines[0] == "op sweep: 4 cases"
     assert cells(lines[1:6]) == cells(
         [
-            "dtype n kernel us eager us vs eager kernel GB/s",
+            "dtype n kernel µs eager µs vs eager kernel GB/s",
             "fp16 1000 3.0 6.0 2.00x 1000",
             "fp16 2000 incorrect - - -",
             "fp16 4000 not run - - -",
@@ -110,5 +110,5 @@ def test_lines_about_many_cases_do_not_name_them_all():
 
 def test_keys_and_values_stay_text_in_markdown():
     said = suite.summary(record(grid(**{"<b>|": ["*a*|", "[b](c)"], "k": ["<i>"]})))
-    assert "| `k` | `<b>\\|` | `kernel us` |" in said
+    assert "| `k` | `<b>\\|` | `kernel µs` |" in said
     assert "| `<i>` | `*a*\\|` | 3.0 |" in said
