@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from datetime import datetime
 from enum import StrEnum
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import Field
 
@@ -14,6 +14,7 @@ from kernelgate.errors import InputError, NeedsGpuError, as_machine_fault
 from kernelgate.figures import GpuState, Missing, Profile, Ratios, Speedup
 from kernelgate.finds import Find
 from kernelgate.git import Commit
+from kernelgate.shard import Part, Shard
 from kernelgate.value import Value
 
 # `training` is the forward pass with gradients enabled, and then the backward pass.
@@ -252,6 +253,7 @@ class Result(Verdict):
     finds: tuple[FindCheck, ...] = ()
     search: Search | None = _ABSENT
     coverage: tuple[Coverage, ...] = ()
+    duration_s: Annotated[float, Field(ge=0)] | None = _ABSENT  # of the spec's tests in a suite
 
 
 class RuntimeStats(Value):
@@ -288,6 +290,13 @@ class Record(Verdict):
     dtype: str | None = None
     kernelbench: KernelBenchVerdict | None = None
     commit: Commit | None = None  # of the repository in which a suite ran
+    shard: Shard | None = _ABSENT  # if this is one part of a suite
+    parts: tuple[Part, ...] = Field(default=(), exclude_if=lambda parts: not parts)  # if merged
+    night: str | None = _ABSENT  # from `publish --night`
+
+    def origin_of(self, result: Result) -> "Part | Record":
+        """Returns what has the result's `environment`, `seed` and `commit`: its part, if merged."""
+        return next((part for part in self.parts if result.spec in part.specs), self)
 
 
 def has_finding(verdict: Verdict, code: str) -> bool:
@@ -312,6 +321,17 @@ def overall(parts: Iterable[Verdict]) -> Verdict:
 MACHINE_FAULT = "machine_fault"
 NEEDS_GPU = "needs_gpu"
 CONSTANT_ANSWER = "constant_answer"
+PARTIAL_RUN = "partial_run"
+
+VerdictT = TypeVar("VerdictT", bound=Verdict)
+
+
+def as_part(verdict: VerdictT, shard: Shard) -> VerdictT:
+    """Marks a record or a check as that of one part. It never says `passed`: only a merge does."""
+    said = f"this is only {shard}: `kernelgate merge` gives the verdict on the suite"
+    status = verdict.status if verdict.status.against_kernel else Status.NOT_RUN
+    findings = (*verdict.findings, warn(PARTIAL_RUN, said))
+    return verdict.model_copy(update={"status": status, "findings": findings, "shard": shard})
 
 
 class VerdictError(Exception):

@@ -6,9 +6,10 @@ from typing import Annotated
 import typer
 
 from kernelgate import __version__
-from kernelgate.cli import doctor, fuzz, github, init, regressions
+from kernelgate.cli import doctor, fuzz, github, init, nights, regressions
 from kernelgate.cli.options import (
     CANDIDATE_HELP,
+    FOLDER,
     BuildTimeout,
     Candidate,
     Cases,
@@ -16,6 +17,7 @@ from kernelgate.cli.options import (
     Device,
     DeviceName,
     Dtype,
+    Folder,
     Json,
     RequireKernel,
     Sanitize,
@@ -75,6 +77,10 @@ def run(
         float | None,
         typer.Option("--fuzz", metavar="SECONDS", help="Also search each spec for this long."),
     ] = None,
+    shard: Annotated[
+        str | None, typer.Option(metavar="K/N", help="Run part K of N, balanced by the history.")
+    ] = None,
+    folder: Folder = FOLDER,
     device: Device = DeviceName.auto,
     seed: Seed = None,
     timeout: Timeout = None,
@@ -91,7 +97,7 @@ def run(
     from kernelgate.cli import commands
 
     with commands.set_up(context, progress=False) as (out, options):
-        commands.run(out, specs or [], options, context.meta["passed_on"], verbose)
+        commands.run(out, specs or [], options, context.meta["passed_on"], verbose, shard, folder)
 
 
 @app.command()
@@ -277,5 +283,5 @@ def gpu(context: typer.Context, json: Json = None) -> None:
         commands.gpu(out)
 
 
-for group in (fuzz, regressions, github, init, doctor):
+for group in (fuzz, regressions, nights, github, init, doctor):
     app.add_typer(group.app)

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
+from pathlib import Path
 
 import typer
 
@@ -13,11 +14,12 @@ from kernelgate.cli.output import Output, command_output, exit_code_of
 from kernelgate.errors import InputError, MachineError
 from kernelgate.machine import describe_gpu
 from kernelgate.pipeline.outcome import exit_code
-from kernelgate.record import Record
+from kernelgate.record import Record, as_part
 from kernelgate.report import profile, terminal
 from kernelgate.session import tasks
 from kernelgate.session.options import Options, parse_options
 from kernelgate.settings import precision
+from kernelgate.shard import parse_shard
 from kernelgate.spec.discovery import require_distinct_names
 from kernelgate.spec.suite import find_specs
 from kernelgate.text import harmless
@@ -34,21 +36,31 @@ def set_up(context: typer.Context, progress: bool = True) -> Iterator[tuple[Outp
 
 
 def run(
-    out: Output, names: Sequence[str], options: Options, passed_on: Sequence[str], verbosity: int
+    out: Output,
+    names: Sequence[str],
+    options: Options,
+    passed_on: Sequence[str],
+    verbosity: int,
+    shard: str | None,
+    history: Path,
 ) -> None:
     import pytest  # only this command needs it
 
+    from kernelgate.history.durations import past_durations_s
     from kernelgate.pytest_plugin.launch import run_specs
     from kernelgate.pytest_plugin.run import Run
+    from kernelgate.pytest_plugin.sharding import Sharding
 
+    number, count = (1, 1) if shard is None else parse_shard(shard)
     settings, specs = tasks.settings_of(options, options.suite == "nightly"), find_specs(names)
     shared = Run(settings, options.suite, search_s=options.seconds)
+    plugins = [Sharding(shared, number, count, past_durations_s(history))] if count > 1 else []
     with tasks.reserve_gpu(settings.device):
         # Loaded here first, so that a bad spec is one plain error and not a failed collection.
         require_distinct_names(specs)
         for spec in specs:
             tasks.open_pipeline(spec, settings)
-        code = run_specs(specs, shared, passed_on, verbosity)
+        code = run_specs(specs, shared, passed_on, verbosity, plugins)
     if code == pytest.ExitCode.USAGE_ERROR:
         raise InputError("pytest refused the arguments after `--`")
     if code == pytest.ExitCode.NO_TESTS_COLLECTED:
@@ -56,11 +68,13 @@ def run(
     if code == pytest.ExitCode.OK and not shared.record:
         raise MachineError("nothing was checked: pytest ran none of the specs' tests")
     out.code = code
-    if shared.record:
-        out.json_text = shared.record.model_dump_json(indent=2)
-        for bad in (one for one in shared.record.findings if one.code == InputError.code):
+    if record := shared.record:
+        record = as_part(record, shared.shard) if shared.shard else record
+        out.json_text = record.model_dump_json(indent=2)
+        for bad in (one for one in record.findings if one.code == InputError.code):
             print(f"error: {harmless(bad.message)}", file=sys.stderr)
-        print(harmless(terminal.last_line(shared.record)))
+        empty = f"kernelgate: {shared.shard} has no spec, as there are more parts than specs"
+        print(empty if shared.is_empty_part else harmless(terminal.last_line(record)))
 
 
 def check(

@@ -14,7 +14,7 @@ from kernelgate.history.finds import OpenFind, finding_of, open_finds
 from kernelgate.history.series import History, read_history
 from kernelgate.history.shifts import Shift, find_shifts
 from kernelgate.history.verdict import judge, recall, remarks
-from kernelgate.record import Verdict, warn
+from kernelgate.record import Finding, Verdict, as_part, warn
 from kernelgate.report import series as shown
 from kernelgate.report.terminal import findings_text
 from kernelgate.spec.discovery import require_distinct_names, specs_in
@@ -41,13 +41,22 @@ def add(folder: Path, paths: Sequence[Path], revision: str | None) -> None:
 
 
 def check(out: Output, folder: Path, timing: TimingOptions | None) -> None:
-    history, shifts = _read(folder)
+    """Judges the history. If its newest run is a part of a suite, judges only that part's specs."""
+    history = read_history(folder)
+    finds, part = _open_finds(history), history.newest_part
+    if part and (shard := part.shard):
+        history, finds = history.judged_by(shard), [one for one in finds if shard.judges(one.spec)]
+    shifts = find_shifts(history, Accepted(Repository.around_here()))
     if timing:
         _retime([shift for shift in shifts if shift.state == "open" and shift.series.spec], timing)
-    verdict = judge(history, shifts, [*map(finding_of, _open_finds(history))])
+    verdict = judge(history, shifts, [*map(finding_of, finds)])
     print(shown.check_text(verdict, shifts))
-    out.code, out.json_text = exit_code_of(verdict), verdict.model_dump_json(indent=2)
-    out.markdown = shown.check_summary(verdict, shifts)
+    out.code, out.markdown = exit_code_of(verdict), shown.check_summary(verdict, shifts)
+    if part and part.shard:
+        about = {"started": part.started, "commit": part.commit}
+        verdict = as_part(verdict, part.shard).model_copy(update=about)
+        print(findings_text(verdict.findings[-1:]))
+    out.json_text = verdict.model_dump_json(indent=2)
 
 
 def restore(out: Output, folder: Path, names: Sequence[str]) -> None:
@@ -92,11 +101,18 @@ def report(folder: Path, out: Path, verdict: Path | None) -> None:
     from kernelgate.report.site import write_site
 
     history, shifts = _read(folder)
+    if part := history.newest_part:
+        cause = f"the newest run is only {part.shard}. Add the record of `kernelgate merge` first"
+        raise InputError.at(part.path, None, cause)
     if verdict:
         recall(shifts, verdict)
     index = write_site(history, shifts, out, _open_finds(history))
     lines = [*history.damaged, f"kernelgate report: {index}"]
     print(harmless("\n".join(lines)))
+
+
+def findings_of_open_finds(folder: Path) -> list[Finding]:
+    return [*map(finding_of, _open_finds(read_history(folder)))]
 
 
 def _read(folder: Path) -> tuple[History, list[Shift]]:

@@ -1,6 +1,7 @@
 """The options that several commands take."""
 
 from enum import StrEnum
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -63,3 +64,15 @@ Verbose = Annotated[
         help="Show each stage. -vv also shows what the candidate prints.",
     ),
 ]
+
+FOLDER = Path(".kernelgate/history")
+REMOTE, BRANCH = "origin", "kernelgate-history"
+
+Folder = Annotated[
+    Path,
+    typer.Option(
+        "--history", metavar="DIR", envvar="KERNELGATE_HISTORY", help="The history folder."
+    ),
+]
+Remote = Annotated[str, typer.Option(metavar="NAME", help="A git remote, or its address.")]
+Branch = Annotated[str, typer.Option(metavar="NAME", help="The branch that holds the runs.")]

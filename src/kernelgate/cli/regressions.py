@@ -6,10 +6,16 @@ from typing import Annotated
 import typer
 
 from kernelgate.cli.options import (
+    BRANCH,
+    FOLDER,
+    REMOTE,
+    Branch,
     BuildTimeout,
     Device,
     DeviceName,
+    Folder,
     Json,
+    Remote,
     Seed,
     Suite,
     SuiteName,
@@ -24,18 +30,8 @@ history = typer.Typer(
 )
 app.add_typer(history, name="history")
 
-_FOLDER = Path(".kernelgate/history")
-_REMOTE, _BRANCH = "origin", "kernelgate-history"
 _PERCENT = 2
 
-Folder = Annotated[
-    Path,
-    typer.Option(
-        "--history", metavar="DIR", envvar="KERNELGATE_HISTORY", help="The history folder."
-    ),
-]
-Remote = Annotated[str, typer.Option(metavar="NAME", help="A git remote, or its address.")]
-Branch = Annotated[str, typer.Option(metavar="NAME", help="The branch that holds the runs.")]
 Markdown = Annotated[
     str | None, typer.Option(metavar="FILE", help="Write a job summary here; - is standard output.")
 ]
@@ -89,7 +85,7 @@ def bisect(
     benchmark: Annotated[
         str | None, typer.Option(metavar="NAME", help="Bisect only this benchmark.")
     ] = None,
-    folder: Folder = _FOLDER,
+    folder: Folder = FOLDER,
     specs: Specs = None,
     threshold: Threshold = _PERCENT,
     device: Device = DeviceName.auto,
@@ -114,7 +110,7 @@ def bisect(
 @app.command()
 def report(
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder to write the site to.")],
-    folder: Folder = _FOLDER,
+    folder: Folder = FOLDER,
     verdict: Annotated[
         Path | None,
         typer.Option(metavar="FILE", help="The JSON of `history check`, to show its new times."),
@@ -131,7 +127,7 @@ def report(
 @history.command()
 def add(
     paths: Annotated[list[Path], typer.Argument(metavar="FILE|FOLDER...")],
-    folder: Folder = _FOLDER,
+    folder: Folder = FOLDER,
     commit: Annotated[
         str | None, typer.Option(metavar="REVISION", help="The commit of files that name none.")
     ] = None,
@@ -146,7 +142,7 @@ def add(
 
 @history.command()
 def check(
-    folder: Folder = _FOLDER,
+    folder: Folder = FOLDER,
     retime: Annotated[bool, typer.Option(help="Confirm a slowdown by timing it again.")] = True,
     specs: Specs = None,
     device: Device = DeviceName.auto,
@@ -165,7 +161,7 @@ def check(
 
 
 @history.command()
-def restore(folder: Folder = _FOLDER, specs: Specs = None, json: Json = None) -> None:
+def restore(folder: Folder = FOLDER, specs: Specs = None, json: Json = None) -> None:
     """Save the open finds of earlier searches beside their specs, so that checks replay them."""
     from kernelgate.cli import history
     from kernelgate.cli.output import command_output
@@ -177,7 +173,7 @@ def restore(folder: Folder = _FOLDER, specs: Specs = None, json: Json = None) ->
 @history.command()
 def show(
     names: Annotated[list[str] | None, typer.Argument(metavar="[BENCHMARK]...")] = None,
-    folder: Folder = _FOLDER,
+    folder: Folder = FOLDER,
     json: Json = None,
 ) -> None:
     """List the benchmarks, or every run of those whose names contain BENCHMARK."""
@@ -190,7 +186,7 @@ def show(
 
 @history.command()
 def pull(
-    folder: Folder = _FOLDER, remote: Remote = _REMOTE, branch: Branch = _BRANCH, json: Json = None
+    folder: Folder = FOLDER, remote: Remote = REMOTE, branch: Branch = BRANCH, json: Json = None
 ) -> None:
     """Download the runs on a remote branch into the history folder."""
     from kernelgate.cli import history_branch
@@ -202,7 +198,7 @@ def pull(
 
 @history.command()
 def push(
-    folder: Folder = _FOLDER, remote: Remote = _REMOTE, branch: Branch = _BRANCH, json: Json = None
+    folder: Folder = FOLDER, remote: Remote = REMOTE, branch: Branch = BRANCH, json: Json = None
 ) -> None:
     """Upload the history folder's runs to a remote branch. Retry if another push came first."""
     from kernelgate.cli import history_branch

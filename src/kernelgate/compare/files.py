@@ -20,6 +20,7 @@ from kernelgate.compare.costs import compare_costs
 from kernelgate.compare.interval import CONFIDENCE, Estimate, pass_limit
 from kernelgate.compare.measured import Measured, is_time, main_baseline
 from kernelgate.compare.saved import Saved
+from kernelgate.errors import InputError
 from kernelgate.record import Record, Status, Verdict, benchmark_name
 
 Pair = tuple[Measured, Measured]
@@ -32,6 +33,10 @@ _HOST_MARGIN, _HOST_MEAN_MARGIN = 1.25, 2
 
 
 def compare_files(base: Saved, head: Saved, threshold: float, accepted: Accepted) -> Comparison:
+    for saved in (base, head):
+        if shard := saved.record and saved.record.shard:
+            cause = f"it is only {shard} of a run. Join the parts with `kernelgate merge` first"
+            raise InputError.at(saved.path, None, cause)
     builder = ComparisonBuilder()
     pairs = _pair_up(builder, base, head)
     sigmas = statistics.NormalDist().inv_cdf(1 - (1 - CONFIDENCE) / 2 / max(len(pairs), 1))

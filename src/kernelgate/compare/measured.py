@@ -72,8 +72,10 @@ def is_time(value_us: float | None) -> bool:
 
 
 def measured_in(record: Record) -> Iterator[Measured]:
+    """Yields the record's times, except those of a merged part that ran another commit."""
     for result in record.results:
-        for benchmark in result.benchmarks:
+        origin = record.origin_of(result)
+        for benchmark in result.benchmarks if origin.commit == record.commit else ():
             times = {t.contender: t.median_us or 0 for t in benchmark.timings}
             times = {name: time_us for name, time_us in times.items() if is_time(time_us)}
             if (own := benchmark.timing("candidate")) and (time_us := times.pop("candidate", 0)):
@@ -81,7 +83,7 @@ def measured_in(record: Record) -> Iterator[Measured]:
                 low, _, high = statistics.quantiles(samples) if len(samples) > 1 else (0, 0, 0)
                 yield Measured(
                     name=benchmark_name(result.spec, benchmark.case, benchmark.direction),
-                    fingerprint=Fingerprint.of(record.environment, result.device),
+                    fingerprint=Fingerprint.of(origin.environment, result.device),
                     time_us=time_us,
                     spread=(high - low) / time_us,
                     count=max(own.count or 0, len(own.samples_us)) if own.samples_us else 1,

@@ -10,6 +10,7 @@ import time
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 
 from kernelgate.errors import InputError, MachineError
@@ -146,21 +147,27 @@ class Branch:
         return os.fsdecode(self.repository.run(*words))
 
 
-def runs_in(folder: Path) -> tuple[dict[str, Path], list[str]]:
-    """Returns the intact run files by name, and an error message for each other file."""
-    runs, damaged = {}, []
+def runs_in(folder: Path) -> tuple[dict[str, Path], list[str], list[str]]:
+    """Returns the intact whole runs by name, and a message for each damaged file and lone part."""
+    runs, damaged, parts, merged = {}, [], {}, set[datetime]()
     for path in store.files_in(folder):
         try:
-            store.read_summary(path)
+            summary = store.read_summary(path)
             if not _RUN.fullmatch(path.name):
                 cause = "the file was renamed. Restore the name that `history add` gave it"
                 raise InputError.at(path, None, cause)
-            runs[path.name] = path
+            if summary.shard:
+                cause = f"it is only {summary.shard}. `kernelgate publish` merges the parts"
+                parts[summary.started] = f"{path}: {cause}"
+            else:
+                runs[path.name] = path
+                merged.update(summary.parts)
         except InputError as error:
             damaged.append(str(error))
+    lone = [message for started, message in parts.items() if started not in merged]
     if not runs:
-        raise store.no_run(folder, damaged)
-    return runs, damaged
+        raise store.no_run(folder, [*damaged, *lone])
+    return runs, damaged, lone
 
 
 def _runs_among(entries: Mapping[str, _Entry]) -> dict[str, _Entry]:

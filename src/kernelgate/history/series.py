@@ -9,34 +9,13 @@ from pathlib import Path
 import numpy
 
 from kernelgate.compare.measured import Fingerprint
-from kernelgate.compare.saved import in_utc
 from kernelgate.errors import InputError
-from kernelgate.git import Commit
+from kernelgate.history.runs import Run, distinct
 from kernelgate.history.shapes import Floats
-from kernelgate.history.store import Point, RunFind, files_in, no_run, read_summary
-from kernelgate.record import Status
+from kernelgate.history.store import Point, files_in, no_run, read_summary
+from kernelgate.shard import Shard
 
-
-@dataclass(frozen=True, eq=False)
-class Run:
-    """One stored run, without its times."""
-
-    path: Path
-    is_record: bool
-    started: datetime
-    commit: Commit | None
-    specs: dict[str, Status]
-    finds: tuple[RunFind, ...] = ()
-
-    @property
-    def order(self) -> tuple[datetime, datetime, str]:
-        """The sort key. It starts with the commit's time, so reruns of old commits sort early."""
-        committed = in_utc(self.commit.time) if self.commit and self.commit.time else None
-        return committed or self.started, self.started, self.path.name
-
-    @property
-    def label(self) -> str:
-        return self.commit.short if self.commit else f"the run of {self.started:%Y-%m-%d %H:%M}"
+__all__ = ["History", "Run", "Series", "read_history"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,6 +53,18 @@ class History:
         now = datetime.now(UTC)
         return max((run.started for run in self.runs if run.started <= now), default=now)
 
+    @property
+    def newest_part(self) -> Run | None:
+        """The run that started last, if it is only a part of a suite."""
+        newest = self.newest
+        return next((run for run in self.runs if run.shard and run.started == newest), None)
+
+    def judged_by(self, shard: Shard) -> "History":
+        """Returns the history with only that part's series. A renamed spec goes by its new name."""
+        specs = {key: lineage[-1].spec for key, lineage in self.lineages().items()}
+        own = [one for one in self.series if shard.judges(specs[one.lineage])]
+        return replace(self, series=own)
+
     def lineages(self) -> dict[tuple[str, str], list[Series]]:
         found = defaultdict(list)
         for series in sorted(self.series, key=lambda one: one.runs[0].order):
@@ -82,27 +73,24 @@ class History:
 
 
 def read_history(folder: Path) -> History:
-    runs, damaged = [], []
-    points = defaultdict[tuple[str, Fingerprint, str | None], list[tuple[Run, Point]]](list)
+    runs, machines, damaged = [], {}, []
     for path in files_in(folder):
         try:
             summary = read_summary(path)
         except InputError as error:
             damaged.append(str(error))
             continue
-        about = summary.started, summary.commit, summary.specs, summary.finds
-        runs.append(run := Run(path, summary.source == "record", *about))
-        for machine in summary.machines:
-            for point in machine.benchmarks:
-                points[point.name, machine.fingerprint, point.definition].append((run, point))
+        runs.append(Run.of(path, summary))
+        machines[path] = summary.machines
     if not runs:
         raise no_run(folder, damaged)
-    position = {run: index for index, run in enumerate(_distinct(runs))}
-    series = [
-        _series(fingerprint, sorted(kept, key=lambda pair: position[pair[0]]))
-        for (_, fingerprint, _), pairs in points.items()
-        if (kept := [pair for pair in pairs if pair[0] in position])
-    ]
+    position = {run: index for index, run in enumerate(distinct(runs))}
+    points = defaultdict[tuple[str, Fingerprint, str | None], list[tuple[Run, Point]]](list)
+    for run in position:
+        for machine in machines[run.path]:
+            for point in machine.benchmarks:
+                points[point.name, machine.fingerprint, point.definition].append((run, point))
+    series = [_series(fingerprint, pairs) for (_, fingerprint, _), pairs in points.items()]
     series.sort(key=lambda one: (one.name, position[one.runs[0]]))
     return History(list(position), _follow_renames(series, position), damaged)
 
@@ -112,11 +100,13 @@ def _follow_renames(series: list[Series], position: dict[Run, int]) -> list[Seri
 
     A benchmark counts as renamed if it ends and a similar one starts in the device's next run. The
     new one must have the same sizes, the same spec or case name, and over half of the old time.
-    Neither of the two may match any other benchmark.
+    Neither of the two may match any other benchmark. One that ran on another runner has not ended.
     """
     first, last = dict[tuple[str, str], Series](), dict[tuple[str, str], Series]()
     runs_on = defaultdict[str, set[int]](set)
+    named = defaultdict[str, list[Series]](list)
     for one in series:
+        named[one.name].append(one)
         first.setdefault(one.lineage, one)
         last[one.lineage] = max(last.get(one.lineage, one), one, key=lambda s: position[s.runs[-1]])
         runs_on[one.fingerprint.device].update(position[run] for run in one.runs)
@@ -130,6 +120,8 @@ def _follow_renames(series: list[Series], position: dict[Run, int]) -> list[Seri
         for new in begun[device, following[device].get(position[old.runs[-1]]), old.definition]
         if old.spec and new.spec and (old.spec == new.spec or _case(old) == _case(new))
         if 2 * new.times_us[0] > old.times_us[-1]
+        if old.spec == new.spec or not new.runs[0].did_not_run(old.spec)
+        if not any(new.runs[0] in one.runs for one in named[old.name])
     ]
     uses = Counter(end for old, name in fits for end in (("old", *old), ("new", name, old[1])))
     names = {old: name for old, name in fits if uses["old", *old] == uses["new", name, old[1]] == 1}
@@ -144,13 +136,6 @@ def _follow_renames(series: list[Series], position: dict[Run, int]) -> list[Seri
 
 def _case(series: Series) -> str:
     return series.name.removeprefix(f"{series.spec}-")
-
-
-def _distinct(runs: list[Run]) -> list[Run]:
-    """Sorts the runs, and drops duplicates: copied files, and a record's pytest-benchmark file."""
-    recorded = {run.started for run in runs if run.is_record}
-    by_name = {run.path.name: run for run in runs if run.is_record or run.started not in recorded}
-    return sorted(by_name.values(), key=lambda run: run.order)
 
 
 def _series(fingerprint: Fingerprint, pairs: list[tuple[Run, Point]]) -> Series:

@@ -13,7 +13,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import AwareDatetime, Field, ValidationError
 
@@ -26,6 +26,7 @@ from kernelgate.finds import Find
 from kernelgate.git import Commit
 from kernelgate.reading import read_up_to
 from kernelgate.record import FindCheck, Record, Status
+from kernelgate.shard import Shard
 from kernelgate.value import Value
 from kernelgate.writing import replace_whole
 
@@ -42,6 +43,11 @@ _YEARS = range(1900, 9000)
 
 # From a picosecond to 30 years, so that no ratio of two times overflows.
 _Time = Annotated[float, Field(ge=1e-6, le=1e15)]
+
+
+def _optional(default: object) -> Any:
+    """Returns a field that is left out when it is empty, so that older checksums still match."""
+    return Field(default=default, exclude_if=lambda value: not value)
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,7 +83,11 @@ class Summary(Value):
     commit: Commit | None
     specs: dict[str, Status]
     machines: tuple[Machine, ...]
-    finds: tuple[RunFind, ...] = Field(default=(), exclude_if=lambda finds: not finds)
+    finds: tuple[RunFind, ...] = _optional(())
+    durations_s: dict[str, float] = _optional({})
+    shard: Shard | None = _optional(None)
+    parts: tuple[AwareDatetime, ...] = _optional(())  # when each part of a merged run started
+    night: str | None = _optional(None)
     rest_bytes: int  # the length of the second line, to detect a truncated file
     checksum: str | None = None
 
@@ -90,8 +100,7 @@ def add(folder: Path, saved: Saved, commit: Commit | None) -> tuple[Path, bool]:
         raise InputError.at(saved.path, None, cause)
     # A night on which every spec failed, or none could run, belongs in the history too. So does
     # a run that has passed a find.
-    finds = _finds(record)
-    if not (saved.measured or finds or (record and record.status is not Status.PASSED)):
+    if not (saved.measured or _finds(record) or (record and record.status is not Status.PASSED)):
         raise InputError.at(saved.path, None, "it holds no time for any benchmark")
     if not _is_date(saved.started):
         raise InputError.at(saved.path, None, f"{saved.started} cannot be the date of a run")
@@ -101,10 +110,8 @@ def add(folder: Path, saved: Saved, commit: Commit | None) -> tuple[Path, bool]:
         source="record" if record else "pytest-benchmark",
         started=in_utc(saved.started).astimezone(UTC),
         commit=commit,
-        specs=_specs(record),
-        machines=_machines(saved.measured),
-        finds=finds,
         rest_bytes=len(rest),
+        **_derived(record, saved.measured),
     )
     digest, first = _digest(rest), _without_checksum(summary)
     path = folder / f"{summary.started:%Y-%m-%dT%H%M%S}-{digest}{SUFFIX}"
@@ -200,10 +207,10 @@ def _agrees_with(summary: Summary, path: Path, rest: bytes) -> bool:
         if summary.source == "record":
             record = Record.model_validate_json(rest)
             run: Record | BenchmarkFile = record
-            derived = _specs(record), _machines(measured_in(record)), _finds(record)
+            derived = _derived(record, measured_in(record))
         else:
             run = BenchmarkFile.model_validate_json(rest)
-            derived = _specs(None), _machines(run.measured()), _finds(None)
+            derived = _derived(None, run.measured())
     except ValidationError as error:
         raise InputError.at(path, 2, first_error(error)) from None
     # `add` completes the commit from the repository, or takes it from `--commit`.
@@ -211,26 +218,39 @@ def _agrees_with(summary: Summary, path: Path, rest: bytes) -> bool:
     if named and not (stored and stored.id.lower().startswith(named.id.lower())):
         return False
     started = run.started and in_utc(run.started)
-    stated = summary.specs, summary.machines, summary.finds
+    stated = {key: getattr(summary, key) for key in derived}
     return stated == derived and summary.started == started
 
 
-def _specs(record: Record | None) -> dict[str, Status]:
-    results = record.results if record else ()
-    return {result.spec: result.status for result in results if result.spec}
+def _derived(record: Record | None, measured: Iterable[Measured]) -> dict[str, Any]:
+    """Returns the keys of the first line that follow from the second."""
+    results = [result for result in record.results if result.spec] if record else []
+    parts = [part for part in record.parts if part.commit == record.commit] if record else []
+    return {
+        "specs": {result.spec: result.status for result in results},
+        "machines": _machines(measured),
+        "finds": _finds(record),
+        "durations_s": {one.spec: one.duration_s for one in results if one.duration_s},
+        "shard": record and record.shard,
+        "parts": tuple(in_utc(part.started) for part in parts),
+        "night": record and record.night,
+    }
 
 
 def _finds(record: Record | None) -> tuple[RunFind, ...]:
-    """A replay under `--dtype` gets other values, so it says nothing about the find."""
+    """A replay under `--dtype`, or a pass in a part of another commit, says nothing of a find."""
+    if not record or record.dtype:
+        return ()
     found = []
-    for result in record.results if record and not record.dtype else ():
+    for result in record.results:
+        is_own = record.origin_of(result).commit == record.commit
         statuses: list[tuple[Find, Status]] = [(one.find, one.status) for one in result.finds]
         if (search := result.search) and search.find:
             statuses.append((search.find, search.status))
         found += [
             RunFind(find=find, status=status, spec=result.spec, device=result.device)
             for find, status in statuses
-            if result.spec and status is not Status.NOT_RUN
+            if result.spec and (status.against_kernel or (is_own and status is Status.PASSED))
         ]
     return tuple(found)
 

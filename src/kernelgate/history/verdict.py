@@ -5,13 +5,13 @@ import shlex
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
-from datetime import timedelta
+from datetime import datetime, timedelta
 from itertools import pairwise
 from pathlib import Path
 from typing import Literal
 
 import numpy
-from pydantic import ValidationError
+from pydantic import Field, ValidationError
 
 from kernelgate.compare.accepted import how_to_accept
 from kernelgate.compare.measured import Fingerprint
@@ -24,6 +24,7 @@ from kernelgate.history.shifts import Shift, State
 from kernelgate.history.store import HOW_TO_REPAIR
 from kernelgate.history.tracks import Track, tracks_of
 from kernelgate.record import Finding, Status, Verdict, warn
+from kernelgate.shard import Shard
 from kernelgate.value import Value
 
 _FEWEST_RUNS, _EDGE_RUNS, _MOST_LISTED, _MOST_DAMAGED = 8, 5, 10, 100
@@ -52,6 +53,10 @@ class HistoryCheck(Verdict):
     runs: int
     series: int
     changes: tuple[SeriesChange, ...]
+    # If only one part of a suite was judged, these three are from that part's record.
+    shard: Shard | None = Field(default=None, exclude_if=lambda value: value is None)
+    started: datetime | None = Field(default=None, exclude_if=lambda value: value is None)
+    commit: Commit | None = Field(default=None, exclude_if=lambda value: value is None)
 
 
 def judge(history: History, shifts: Sequence[Shift], finds: Sequence[Finding] = ()) -> HistoryCheck:

@@ -44,7 +44,11 @@ class _SpecCollector:
 
 
 def run_specs(
-    specs: Sequence[Path], run: Run, pytest_arguments: Sequence[str], verbosity: int = 0
+    specs: Sequence[Path],
+    run: Run,
+    pytest_arguments: Sequence[str],
+    verbosity: int = 0,
+    more_plugins: Sequence[object] = (),
 ) -> int:
     """Runs pytest on the specs, and returns its exit code. The record is left in `run.record`."""
     for word in (word for word in pytest_arguments if word.startswith(_PREFIX)):
@@ -67,7 +71,7 @@ def run_specs(
     run.shows_log = bool(verbosity)
     plugins = [run, _SpecCollector(specs), *([] if verbosity else [HiddenRepeats(run)])]
     try:
-        return pytest.main(arguments, plugins=plugins)
+        return pytest.main(arguments, plugins=[*plugins, *more_plugins])
     except PerformanceRegression:
         run.amend(Status.REJECTED, "slower", "--benchmark-compare-fail found a regression")
         return ExitCode.FAILED

@@ -1,5 +1,6 @@
 """Holds the settings and the record of one pytest session, and prints its summary."""
 
+from collections import defaultdict
 from collections.abc import Generator
 from contextlib import nullcontext
 from pathlib import Path
@@ -18,6 +19,7 @@ from kernelgate.record import (
     NEEDS_GPU,
     Finding,
     Record,
+    Result,
     Status,
     Verdict,
     has_finding,
@@ -31,6 +33,7 @@ from kernelgate.report.search import search_lines
 from kernelgate.session.options import parse_options
 from kernelgate.session.tasks import settings_of
 from kernelgate.settings import Settings
+from kernelgate.shard import Shard
 from kernelgate.text import harmless
 
 _NAME = "kernelgate-run"
@@ -55,7 +58,9 @@ class Run:
         self.pipelines: list[Pipeline] = []
         self.record: Record | None = None
         self.shows_log = False  # true if the command line has already set up logging
+        self.shard: Shard | None = None  # set after collection, if the suite is split
         self._commit = current_commit()
+        self._durations_s = defaultdict[str, float](float)
 
     @classmethod
     def of(cls, config: pytest.Config) -> "Run":
@@ -77,6 +82,10 @@ class Run:
         config.pluginmanager.register(run)
         return run
 
+    @property
+    def is_empty_part(self) -> bool:
+        return self.shard is not None and not self.shard.specs
+
     @pytest.hookimpl(wrapper=True)
     def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, object, object]:
         uncaptured = session.config.getoption("capture") == "no" and not self.shows_log
@@ -86,16 +95,22 @@ class Run:
         finally:
             for pipeline in self.pipelines:
                 pipeline.close()
-            if self.pipelines:
-                record = make_record(
-                    [pipeline.result() for pipeline in self.pipelines], self.settings
-                )
+            if self.pipelines or self.is_empty_part:
+                record = make_record(map(self._result_of, self.pipelines), self.settings)
                 self.record = record.model_copy(update={"commit": self._commit})
 
+    def _result_of(self, pipeline: Pipeline) -> Result:
+        duration_s = round(self._durations_s[pipeline.problem.path.stem], 2)
+        return pipeline.result().model_copy(update={"duration_s": duration_s})
+
     @pytest.hookimpl(wrapper=True)
-    def pytest_runtest_makereport(self) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    def pytest_runtest_makereport(
+        self, item: pytest.Item
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         """Masks secrets in what a reference printed, which goes to the terminal and to JUnit."""
         report = yield
+        if item.path in self.specs:
+            self._durations_s[item.path.stem] += report.duration
         report.sections = [(name, redact(text)) for name, text in report.sections]
         return report
 
@@ -112,7 +127,9 @@ class Run:
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         if self.record and self._json_file:
             write_whole(self._json_file, self.record.model_dump_json(indent=2))
-        if self.record and (code := exit_code(self.record, must_run=False)):
+        if self.is_empty_part:
+            session.exitstatus = ExitCode.PASSED
+        elif self.record and (code := exit_code(self.record, must_run=False)):
             # If the session has other tests too, skipping all specs for lack of a GPU is no error.
             others = any(item.path not in self.specs for item in session.items)
             if code != ExitCode.MACHINE or has_finding(self.record, MACHINE_FAULT) or not others:
