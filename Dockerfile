@@ -1,6 +1,7 @@
 # ci/container.py builds and runs this. The checkout is mounted at /checkout, not copied in.
 # The base brings nvcc, Nsight Compute and compute-sanitizer. Podman needs its full name.
-FROM docker.io/nvidia/cuda:13.0.2-devel-ubuntu24.04
+ARG KERNELGATE_BASE_IMAGE=docker.io/nvidia/cuda:13.0.2-devel-ubuntu24.04
+FROM ${KERNELGATE_BASE_IMAGE}
 
 # From what changes least to what changes most.
 COPY ci/image/install /opt/image/

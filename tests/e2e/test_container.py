@@ -1,4 +1,4 @@
-"""The Dockerfile, its lock file, and ci/container.py with a fake container engine."""
+"""The Dockerfiles, the lock file, and the launcher with a fake container engine."""
 
 import json
 import os
@@ -18,6 +18,8 @@ from paths import ROOT
 LOCK = (ROOT / "ci/image/requirements.txt").read_text()
 DOCKER, ROOTLESS_DOCKER = "Security Options:\n  seccomp", "Security Options:\n  rootless"
 PODMAN = "host:\n  buildahVersion: 1.33.7\n  security:\n    rootless: {}"
+MODULE = ("-m", "kernelgate.container")
+TEMPLATE = ROOT / "src/kernelgate/starter/templates/Dockerfile"
 ME = f"--user={os.getuid()}:{os.getgid()}"
 
 # A fake container engine. Its `run` starts the command in the checkout, with stdin passed on.
@@ -33,9 +35,9 @@ if code := {codes!r}.get(words[0]):
 if words[0] == "info":
     print({info!r})
 if words[0] == "run":
-    command = words[words.index("ci/image/session"):]
+    command = words[words.index("bash"):]
     os.chdir({checkout!r})
-    os.execve(command[0], command, {{"PATH": os.defpath}})
+    os.execvpe(command[0], command, {{"PATH": os.defpath}})
 """
 WAITING_NOX = """\
 #!{python} -IS
@@ -50,6 +52,8 @@ class Host:
     def __init__(self, folder):
         self.folder, self.checkout = folder, folder / "a checkout"
         shutil.copytree(ROOT / "ci", self.checkout / "ci")
+        shutil.copy(ROOT / "Dockerfile", self.checkout)
+        (self.checkout / "src").symlink_to(ROOT / "src")
         (folder / "bin").mkdir()
         self.nox('#!/bin/sh\nprintf "<%s>" "$@"')
 
@@ -64,14 +68,15 @@ class Host:
         )
         path.chmod(0o755)
 
-    def start(self, *words, **variables):
+    def start(self, *words, launcher=("ci/container.py",), **variables):
         usual = {
             "PATH": self.folder / "bin",
             "HOME": self.folder,
+            **({"PYTHONPATH": ROOT / "src"} if launcher == MODULE else {}),
             "KERNELGATE_LOCKS": self.folder / "locks",
         }
         return subprocess.Popen(
-            [sys.executable, "-IS", "ci/container.py", *words],
+            [sys.executable, "-S", *launcher, *words],  # -S leaves only the standard library
             cwd=self.checkout,
             env=usual | variables,
             stdout=subprocess.PIPE,
@@ -104,7 +109,7 @@ def test_the_session_runs_in_the_built_image_with_its_arguments(host, dashes):
     assert host.launch("correctness", *dashes, "-k", "a or b", "--", "-x") == 0
     assert host.said == "<--session><correctness><--><-k><a or b><--><-x>"
     ((*_, tag, context),), (run,) = host.calls("build"), host.calls("run")
-    assert (tag, context) == (f"--tag={run[run.index('ci/image/session') - 1]}", str(host.checkout))
+    assert (tag, context) == (f"--tag={run[run.index('bash') - 1]}", str(host.checkout))
     assert {"--rm", "--init", "--interactive", "--shm-size=16g"} <= set(run)
 
 
@@ -122,13 +127,9 @@ def test_the_exit_code_is_the_sessions(host):
         ("docker", DOCKER, "none", {ME}),
         ("docker", ROOTLESS_DOCKER, "1", {"--user=0:0", "--gpus=device=1"}),
         ("podman", PODMAN.format("false"), "", {ME, "--device=nvidia.com/gpu=all"}),
-        ("podman", PODMAN.format("true"), "none", {ME, "--userns=keep-id"}),
-        (
-            "docker",
-            PODMAN.format("true"),
-            "1",
-            {ME, "--userns=keep-id", "--device=nvidia.com/gpu=1"},
-        ),
+        ("podman", PODMAN.format("true"), "none", {"--user=0:0"}),
+        ("docker", PODMAN.format("true"), "1", {"--user=0:0", "--device=nvidia.com/gpu=1"}),
+        ("docker", DOCKER, "MIG-12ab-34", {ME, "--gpus=device=MIG-12ab-34"}),
     ],
 )
 def test_each_engine_is_given_the_user_and_the_gpu_in_its_own_way(host, name, info, gpu, expected):
@@ -196,6 +197,7 @@ def test_a_history_in_the_checkout_keeps_its_place_there(host):
         ({"info": 1}, {}, "docker: the engine is unwell"),
         ({"build": 1}, {}, "could not build"),
         ({"run": 125}, {}, "KERNELGATE_GPU=none"),
+        ({"run": 125}, {}, "Install NVIDIA's Container Toolkit"),
         ({}, {"KERNELGATE_CACHE": "a:b"}, "has a colon"),
         ({}, {"KERNELGATE_CACHE": "ci/nox/cache"}, "Not a directory"),
     ],
@@ -227,10 +229,62 @@ def test_the_session_ends_with_the_launcher(host, sent):
         assert host.calls("rm") == [["docker", "rm", "--force", name.removeprefix("--name=")]]
 
 
-def test_the_dockerfile_passes_hadolint():
-    done = subprocess.run(
-        [Path(sys.executable).with_name("hadolint"), ROOT / "Dockerfile"], capture_output=True
-    )
+def test_any_command_runs_in_the_image_of_any_dockerfile(host):
+    host.engine()
+    (host.checkout / "gpu.dockerfile").write_text("FROM base\n  copy a b\n")
+    options = ["--file", "gpu.dockerfile", "--build-arg", "A=1", "--build-arg=B=x=y"]
+    variables = {"KERNELGATE_SOURCE": "git+https://a.example/b", "KERNELGATE_BASE_IMAGE": ""}
+    command = ["printf", "<%s>", "--file", "--", "$A b"]
+    assert host.launch(*options, "--", *command, launcher=MODULE, **variables) == 0
+    assert host.said == "<--file><--><$A b>"
+    ((_, _, *given, _, context),) = host.calls("build")
+    assert context == str(host.checkout)
+    assert given == [
+        f"--file={host.checkout}/gpu.dockerfile",
+        *("--build-arg=KERNELGATE_SOURCE", "--build-arg=A=1", "--build-arg=B=x=y"),
+    ]
+
+
+def test_the_starters_dockerfile_is_built_without_the_checkout(host):
+    host.engine()
+    shutil.copy(TEMPLATE, host.checkout)
+    assert host.launch("--", "true", launcher=MODULE) == 0
+    assert not Path(host.calls("build")[0][-1]).is_relative_to(host.checkout)
+
+
+def test_a_command_that_the_image_lacks_exits_3(host):
+    host.engine()
+    assert host.launch("--", "absent", launcher=MODULE, KERNELGATE_GPU="none") == 3
+    assert "absent: command not found" in host.said
+    assert "GPU" not in host.said
+
+
+@pytest.mark.parametrize(
+    ("words", "said"),
+    [
+        ([], "give the command to run after --"),
+        (["nox"], "-- COMMAND..."),
+        (["--file=absent", "--", "nox"], "absent: no such file"),
+        (["--build-arg=A", "--", "nox"], "takes NAME=VALUE"),
+    ],
+)
+def test_bad_options_exit_2_before_an_engine_is_needed(host, words, said):
+    assert host.launch(*words, launcher=MODULE) == 2
+    assert said in host.said
+
+
+def test_the_kernelgate_command_is_the_same_launcher(host):
+    host.engine()
+    command = ("-c", "from kernelgate.cli.container import app; app()")
+    words = ("--build-arg=A=1", "--", "sh", "-c", "echo ran; exit 7")
+    assert host.launch(*words, launcher=command, PYTHONPATH=os.pathsep.join(sys.path)) == 7
+    assert host.said == "ran\n"
+    assert "--build-arg=A=1" in host.calls("build")[0]
+
+
+@pytest.mark.parametrize("file", [ROOT / "Dockerfile", TEMPLATE], ids=["project", "starter"])
+def test_the_dockerfile_passes_hadolint(file):
+    done = subprocess.run([Path(sys.executable).with_name("hadolint"), file], capture_output=True)
     assert (done.returncode, done.stdout) == (0, b"")
 
 
