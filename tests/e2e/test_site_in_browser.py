@@ -3,9 +3,8 @@
 import re
 
 import nightly_runs
-import pytest
 import sweep_runs
-from browser import chromium
+from browser import PHONE_WIDTH, browser_fixture, started_browser_fixture  # noqa: F401
 from sites import (
     on_gpu,
     real,
@@ -22,19 +21,6 @@ HOSTILE = [
     '<a href="elsewhere.html">here</a>',
     "%{y} {{7*7}} &lt; $x$ <b>var(--red)",
 ]
-
-
-@pytest.fixture(scope="module")
-def started():
-    with chromium() as browser:
-        yield browser
-
-
-@pytest.fixture
-def browser(started):
-    started.complaints()
-    yield started
-    assert started.complaints() == []
 
 
 def test_the_roofline_draws_the_kernel_and_its_reference(browser, red_site):
@@ -108,21 +94,36 @@ def test_a_matrix_without_a_size_gets_bars_and_its_values_stay_text(browser, tmp
 
 
 def test_a_phone_in_dark_mode_gets_dark_charts_and_no_sideways_scroll(browser, red_site):
-    send = browser.driver.execute_cdp_cmd
-    phone = {"width": 390, "height": 800, "deviceScaleFactor": 1, "mobile": False}
-    send("Emulation.setDeviceMetricsOverride", phone)
-    dark = [{"name": "prefers-color-scheme", "value": "dark"}]
-    send("Emulation.setEmulatedMedia", {"features": dark})
-    try:
+    with browser.as_phone("dark"):
         for page in (red_site, spec_page(red_site, "dirichlet_problem")):
             browser.open(page)
             browser.drawn(browser.all(".chart")[0])
             paper = browser.all(".main-svg")[0].value_of_css_property("background-color")
             assert int(re.search(r"\d+", paper)[0]) < 64
-            assert browser.all("html")[0].get_property("scrollWidth") <= phone["width"]
-    finally:
-        send("Emulation.clearDeviceMetricsOverride", {})
-        send("Emulation.setEmulatedMedia", {"features": []})
+            assert browser.all("html")[0].get_property("scrollWidth") <= PHONE_WIDTH
+
+
+def test_a_phone_shows_every_figure_of_every_table_whatever_the_names(browser, tmp_path):
+    long = "fused_linear_cross_entropy_" * 3
+    document = with_result(real("h200_eval_record"), spec=long)
+    (result,) = document["results"]
+    result["cases"][0]["name"] = result["benchmarks"][0]["case"] = long
+    baselines = ["compile", "cudnn", "triton", long]
+    result["benchmarks"][0]["timings"] += [{"contender": b, "median_us": 12345} for b in baselines]
+    sweep = sweep_runs.document(sweep_runs.grid(n=range(1000, 15_000, 1000), **{long: [long]}))
+    index = site(tmp_path, [document, sweep])
+    cut_off = """return [...document.querySelectorAll("td")].filter((cell) => {
+        const {width, right} = cell.getBoundingClientRect();
+        const fits = width && right <= innerWidth && cell.scrollWidth <= cell.clientWidth + 1;
+        return cell.textContent.trim() && !fits;
+    }).map((cell) => cell.textContent)"""
+    with browser.as_phone():
+        for page in (index, *index.parent.glob("specs/*")):
+            browser.open(page)
+            assert browser.all("td")
+            assert browser.run(cut_off) == []
+            for box in browser.all("html, .scroll"):
+                assert box.get_property("scrollWidth") == box.get_property("clientWidth")
 
 
 def test_names_and_commit_messages_stay_text(browser, tmp_path):

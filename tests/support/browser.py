@@ -8,6 +8,7 @@ import pytest
 from selenium import webdriver
 from selenium.webdriver.support.wait import WebDriverWait
 
+PHONE_WIDTH = 390
 _FLAGS = [
     "--headless",
     "--disable-gpu",
@@ -38,6 +39,20 @@ def chromium():
         yield Browser(started)
 
 
+@pytest.fixture(name="started_browser", scope="module")
+def started_browser_fixture():
+    with chromium() as browser:
+        yield browser
+
+
+@pytest.fixture(name="browser")
+def browser_fixture(started_browser):
+    """Fails the test if a page logs a message or makes a network request."""
+    started_browser.complaints()
+    yield started_browser
+    assert started_browser.complaints() == []
+
+
 class Browser:
     def __init__(self, driver):
         self.driver = driver
@@ -51,6 +66,27 @@ class Browser:
     def texts(self, selector):
         script = "return [...document.querySelectorAll(arguments[0])].map(e => e.textContent)"
         return self.driver.execute_script(script, selector)
+
+    def run(self, script, *arguments):
+        return self.driver.execute_script(script, *arguments)
+
+    def press(self, *keys):
+        """Types `keys` wherever the focus is, and returns the element that has it afterwards."""
+        webdriver.ActionChains(self.driver, duration=0).send_keys(*keys).perform()
+        return self.driver.switch_to.active_element
+
+    @contextmanager
+    def as_phone(self, colours="light"):
+        send = self.driver.execute_cdp_cmd
+        screen = {"width": PHONE_WIDTH, "height": 800, "deviceScaleFactor": 1, "mobile": False}
+        send("Emulation.setDeviceMetricsOverride", screen)
+        scheme = {"name": "prefers-color-scheme", "value": colours}
+        send("Emulation.setEmulatedMedia", {"features": [scheme]})
+        try:
+            yield
+        finally:
+            send("Emulation.clearDeviceMetricsOverride", {})
+            send("Emulation.setEmulatedMedia", {"features": []})
 
     def wait(self, condition):
         return WebDriverWait(self.driver, 20, 0.05).until(lambda _: condition())

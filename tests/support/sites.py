@@ -2,6 +2,7 @@
 
 import json
 import random
+import shutil
 
 import nightly_runs
 import pytest
@@ -53,3 +54,11 @@ def red_site_fixture(tmp_path_factory):
     documents[12]["results"][0]["benchmarks"][0]["disturbed"] = True
     profiled = real("h200_eval_record") | {"started": documents[-2]["started"]}
     return site(tmp_path_factory.mktemp("red"), [*documents, profiled])
+
+
+@pytest.fixture(name="h100_site", scope="module")
+def h100_site_fixture(tmp_path_factory):
+    """Twelve real nights with profiles, in which log_softmax got 3% slower."""
+    folder = tmp_path_factory.mktemp("h100")
+    shutil.copytree(DATA / "history", folder / "history")
+    return site(folder)

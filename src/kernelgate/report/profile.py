@@ -5,6 +5,7 @@ from typing import Any
 
 from kernelgate.figures import GpuState, Missing, Profile, Speedup
 from kernelgate.record import Benchmark, ErrorSize, Record, Result, Status
+from kernelgate.report.operations import summary, useful_roofline
 from kernelgate.report.sweep import spaced
 from kernelgate.text import NOT_RUN, harmless, table
 
@@ -94,7 +95,7 @@ def _lines(result: Result, benchmark: Benchmark) -> Iterator[str]:
         )
     if state := benchmark.card:
         yield _gpu_line(state)
-    yield from map(harmless, [*_missing_lines(benchmark), benchmark.summary or ""])
+    yield from map(harmless, [*_missing_lines(benchmark), summary(benchmark)])
 
 
 def _gpu_line(gpu: GpuState) -> str:
@@ -137,8 +138,12 @@ def _errors(result: Result, benchmark: Benchmark) -> Iterator[Row]:
 
 def _figures(benchmark: Benchmark) -> Iterator[Row]:
     """Yields a row for each figure that either side has. `_missing_lines` explains the others."""
+    sides = [
+        dict(profile, useful=useful_roofline(benchmark, profile.contender))
+        for profile in benchmark.profiles
+    ]
     for name, figure, text, ratio in _ROWS:
-        values = [getattr(profile, figure) for profile in benchmark.profiles]
+        values = [side[figure] for side in sides]
         if any(values):
             own, theirs = (NOT_RUN if value is None else text(value) for value in values)
             yield name, own, theirs, _cell(getattr(benchmark.ratios, ratio), ".3g") if ratio else ""
@@ -193,6 +198,7 @@ def _mib(size: int | None) -> str:
 
 
 # For each row: its name, the field of `Profile`, its formatter, and the field of `Ratios`.
+# `useful` is the roofline in useful operations.
 _ROWS: tuple[tuple[str, str, Callable[[Any], str], str | None], ...] = (
     ("peak memory MiB", "memory", lambda m: _mib(m.peak_bytes), "memory"),
     ("  past the allocator", "memory", lambda m: _mib(m.outside_bytes), None),
@@ -205,11 +211,12 @@ _ROWS: tuple[tuple[str, str, Callable[[Any], str], str | None], ...] = (
     ("speed of light", "speed_of_light", lambda s: f"{s.score:.1%}", None),
     ("  compute", "speed_of_light", lambda s: f"{s.compute_share:.1%}", None),
     ("  memory", "speed_of_light", lambda s: f"{s.memory_share:.1%}", None),
-    ("share of the roof", "roofline", lambda r: f"{r.share_of_roof:.1%}", None),
+    ("share of the roof", "useful", lambda r: f"{r.share_of_roof:.1%}", None),
     ("  bound", "roofline", lambda r: r.bound or "-", None),
-    ("  operations", "roofline", lambda r: _cell(r.operations, ".4g"), None),
+    ("  useful operations", "useful", lambda r: _cell(r.operations, ".4g"), None),
+    ("  counted operations", "roofline", lambda r: _cell(r.operations, ".4g"), None),
     ("  bytes", "roofline", lambda r: f"{r.bytes:.4g}", None),
-    ("  operations per byte", "roofline", lambda r: _cell(r.operations_per_byte, ".3g"), None),
+    ("  operations per byte", "useful", lambda r: _cell(r.operations_per_byte, ".3g"), None),
     ("  counted from", "roofline", lambda r: r.source, None),
     ("achieved occupancy", "occupancy", lambda o: f"{o.achieved_share:.0%}", None),
     ("  theoretical", "occupancy", lambda o: f"{o.theoretical_share:.0%}", None),

@@ -1,6 +1,7 @@
 """The pages of the HTML report, read as text."""
 
 import html
+import json
 import re
 import subprocess
 import sys
@@ -10,6 +11,7 @@ import nightly_runs
 import pytest
 import sweep_runs
 from sites import (
+    h100_site_fixture,  # noqa: F401
     on_gpu,
     real,
     red_site_fixture,  # noqa: F401
@@ -298,3 +300,20 @@ def test_a_folder_that_cannot_be_made_is_the_machines_fault(tmp_path):
 def test_it_does_not_import_torch():
     code = "import sys, kernelgate.report.site; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_every_page_calls_the_commits_good_and_bad(red_site):
+    good, bad = (nightly_runs.commit_id(night)[:10] for night in (19, 20))
+    for page in (red_site, spec_page(red_site, "op")):
+        assert f"good {good} Night 19 bad {bad} Night 20" in text(page)
+    assert f"{good}..{bad} (good..bad)" in text(spec_page(red_site, "op"))
+
+
+def test_the_roofline_puts_a_kernel_above_its_reference_by_its_speed_up(h100_site):
+    page = spec_page(h100_site, "matmul").read_text()
+    chart = json.loads(re.search(r'"chart roofline".*?json">(.*?)</script>', page)[1])
+    reference, kernel = (one for one in chart["data"] if one.get("name") == "bf16_m16")
+    assert kernel["y"][0] / reference["y"][0] == pytest.approx(1.08, abs=0.005)
+    assert kernel["y"][0] == pytest.approx(2 * 16 * 4096 * 4096 / 16.2e6, rel=0.01)
+    assert kernel["x"][0] == pytest.approx(reference["x"][0], rel=0.02)
+    assert "executes 4.00\N{MULTIPLICATION SIGN} the useful operations" in kernel["text"][0]

@@ -1,6 +1,17 @@
-"""Formats numbers and dates for the site's pages."""
+"""Formats numbers, dates and messages for the site's pages."""
 
+import re
 from datetime import UTC, datetime
+
+from markupsafe import Markup
+
+from kernelgate.compare.accepted import FILE
+
+# What a message quotes for the reader to use: a command, or a line for the accepted regressions.
+_TO_COPY = re.compile(
+    rf"(?:`(?=(?:kernelgate|pip|git|pytest|python|nvidia-smi)[ `])|(?<={re.escape(FILE)}: )`)"
+    r"([^`\n]+)`"
+)
 
 
 def digits(value: float) -> str:
@@ -41,3 +52,10 @@ def moment(time: datetime) -> str:
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def prose(message: str) -> Markup:
+    """Escapes a message, and marks each command in it, so that copy.js gives it a button."""
+    command = Markup('<span class="command"><code>{}</code></span>')
+    parts = enumerate(_TO_COPY.split(message))
+    return Markup().join(command.format(part) if index % 2 else part for index, part in parts)

@@ -11,6 +11,7 @@ from kernelgate.history.finds import OpenFind
 from kernelgate.history.series import History
 from kernelgate.history.shifts import Shift
 from kernelgate.history.verdict import describe, explained_part, remarks
+from kernelgate.report.operations import summary
 from kernelgate.report.site import accuracy, formatting, profiles, sparkline, speed, sweeps
 from kernelgate.report.site.caveats import find_caveats, headline
 from kernelgate.report.site.chart import Json
@@ -22,7 +23,8 @@ from kernelgate.report.site.roofline import roofline_plot
 from kernelgate.report.site.trend import run_labels, trend_chart
 from kernelgate.text import printable, words
 
-_FILTERS = ("change", "count", "digits", "duration", "moment", "percent", "times", "used")
+_FILTERS = ("change", "count", "digits", "duration", "moment", "percent", "prose", "times", "used")
+_OWN_ASSETS = ("site.css", "phone.css", "copy.js", "controls.js", "charts.js")
 
 
 def render(history: History, shifts: Sequence[Shift], finds: Sequence[OpenFind]) -> dict[str, str]:
@@ -70,12 +72,13 @@ def _templates() -> jinja2.Environment:
     templates.globals.update(accuracy=accuracy, profiles=profiles, sparkline=sparkline, speed=speed)
     templates.globals.update(explained_part=explained_part, headline=headline, sweeps=sweeps)
     templates.globals.update(by_device=by_device, describe=describe, roofline_plot=roofline_plot)
+    templates.globals.update(summary=summary)
     return templates
 
 
 def _assets(history: History) -> dict[str, str]:
     own = resources.files(__package__) / ASSETS
-    files = {name: (own / name).read_text("utf-8") for name in ("site.css", "charts.js")}
+    files = {name: (own / name).read_text("utf-8") for name in _OWN_ASSETS}
     files["plotly.min.js"] = get_plotlyjs()
     # A script and not JSON, because browsers do not let a file:// page fetch other files.
     files["runs.js"] = f"const RUNS = {json.dumps(run_labels(history.runs))};\n"

@@ -22,5 +22,5 @@ def why_absent(kernel: Kernel, contender: str, figure: str) -> str:
     if profile is None:
         return "the run took no profiles. Ask for them with --profile"
     if figure == "roofline" and profile.roofline:
-        return "it has no counted floating-point operations"
+        return "it or its reference has no counted floating-point operations"
     return "it is missing from the profile"

@@ -6,10 +6,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from kernelgate.figures import Roofline
+from kernelgate.report.operations import excess, useful_roofline
 from kernelgate.report.site import formatting
 from kernelgate.report.site.chart import Json, axis, figure, literal, wrapped
 from kernelgate.report.site.contents import Kernel
-from kernelgate.report.site.profiles import SIDES, profile_of, why_absent
+from kernelgate.report.site.profiles import SIDES, why_absent
 
 _SYMBOLS = ("circle", "square", "diamond", "triangle-up", "triangle-down", "pentagon", "star")
 _HUES = 6
@@ -30,9 +31,10 @@ class _Dot:
     roofline: Roofline
     operations_per_byte: float
     tflops: float
+    excess: float | None
 
 
-def roofline_plot(kernels: Sequence[Kernel]) -> Plot:
+def roofline_plot(kernels: Sequence[Kernel], root: str) -> Plot:
     """Plots the kernels of one device, coloured by spec, or within one spec by case or matrix."""
     dots = [dot for kernel in kernels for side in SIDES if (dot := _dot(kernel, side))]
     shown = {dot.kernel for dot in dots if dot.contender == "candidate"}
@@ -54,10 +56,10 @@ def roofline_plot(kernels: Sequence[Kernel]) -> Plot:
     chart = figure(
         [
             *(_roof(bandwidth, peak, left, right) for peak in peaks or [right * bandwidth]),
-            *(t for index, item in enumerate(groups.items()) for t in _group(index, *item)),
+            *(t for index, item in enumerate(groups.items()) for t in _group(index, *item, root)),
         ],
-        xaxis=_log_axis("operations per byte", left, right),
-        yaxis=_log_axis("TFLOP/s", bottom, top * 3),
+        xaxis=_log_axis("useful operations per byte", left, right),
+        yaxis=_log_axis("useful TFLOP/s", bottom, top * 3),
         annotations=[
             *(_label(right, peak, name) for peak, name in peaks.items()),
             _label(on_slope, on_slope * bandwidth, f"{bandwidth:.3g} TB/s"),
@@ -67,14 +69,16 @@ def roofline_plot(kernels: Sequence[Kernel]) -> Plot:
 
 
 def _dot(kernel: Kernel, contender: str) -> _Dot | None:
-    profile = profile_of(kernel, contender)
-    timing = kernel.benchmark.timing(contender) if kernel.benchmark else None
-    if not (profile and (roofline := profile.roofline) and timing and timing.median_us):
+    if (benchmark := kernel.benchmark) is None:
+        return None
+    roofline, timing = useful_roofline(benchmark, contender), benchmark.timing(contender)
+    if not (roofline and timing and timing.median_us):
         return None
     x, operations = roofline.operations_per_byte or 0, roofline.operations or 0
     if not all(map(_fits_log_axis, [x, operations, timing.median_us, roofline.peak_gb_per_s])):
         return None
-    return _Dot(kernel, contender, roofline, x, operations / timing.median_us / 1e6)
+    tflops = operations / timing.median_us / 1e6
+    return _Dot(kernel, contender, roofline, x, tflops, excess(benchmark, contender))
 
 
 def _fits_log_axis(value: float) -> bool:
@@ -109,11 +113,15 @@ def _roof(bandwidth: float, peak: float, left: float, right: float) -> Json:
     }
 
 
-def _group(index: int, name: str, dots: Sequence[_Dot]) -> Iterator[Json]:
+def _group(index: int, name: str, dots: Sequence[_Dot], root: str) -> Iterator[Json]:
     colour, symbol = f"var(--hue{index % _HUES})", _SYMBOLS[index % len(_SYMBOLS)]
     short = name if len(name) <= _LONGEST_LEGEND else f"{name[: _LONGEST_LEGEND - 1]}…"
     for contender, filled in (("eager", False), ("candidate", True)):
         own = [dot for dot in dots if dot.contender == contender]
+        # The hollow marker is larger, so that it shows around a kernel of the same speed.
+        shape = (
+            {"size": 8, "symbol": symbol} if filled else {"size": 14, "symbol": f"{symbol}-open"}
+        )
         yield {
             "name": literal(short),
             "legendgroup": index + 1,
@@ -121,18 +129,22 @@ def _group(index: int, name: str, dots: Sequence[_Dot]) -> Iterator[Json]:
             "x": [dot.operations_per_byte for dot in own],
             "y": [dot.tflops for dot in own],
             "mode": "markers",
-            "marker": {"color": colour, "size": 9, "symbol": symbol + ("" if filled else "-open")},
+            "marker": {"color": colour, **shape},
+            "customdata": [root + dot.kernel.link for dot in own],
             "text": list(map(_hover, own)),
             "hovertemplate": "%{text}<extra></extra>",
         }
 
 
 def _hover(dot: _Dot) -> str:
+    more = (
+        f"executes {formatting.times(dot.excess)} the useful operations<br>" if dot.excess else ""
+    )
     return (
         f"<b>{wrapped(dot.kernel.name)}</b><br>"
         f"{SIDES[dot.contender]}: {formatting.percent(dot.roofline.share_of_roof)} of its roof<br>"
         f"{dot.tflops:.3g} TFLOP/s, {dot.operations_per_byte:.3g} operations per byte<br>"
-        f"from {wrapped(dot.kernel.run.label)}"
+        f"{more}from {wrapped(dot.kernel.run.label)}"
     )
 
 

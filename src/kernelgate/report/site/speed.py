@@ -6,9 +6,9 @@ from typing import Literal
 
 from kernelgate.compare.measured import is_time
 from kernelgate.figures import Speedup
+from kernelgate.report.operations import useful_roofline
 from kernelgate.report.profile import is_slower
 from kernelgate.report.site.contents import Kernel, Page
-from kernelgate.report.site.profiles import profile_of
 
 
 @dataclass(frozen=True)
@@ -69,8 +69,9 @@ def best_limit(kernels: Sequence[Kernel]) -> Limit | None:
 
 
 def limit(kernel: Kernel) -> Limit | None:
-    profile, benchmark = profile_of(kernel, "candidate"), kernel.benchmark
-    if profile and profile.roofline and is_time(share := profile.roofline.share_of_roof):
+    benchmark = kernel.benchmark
+    roofline = useful_roofline(benchmark, "candidate") if benchmark else None
+    if roofline and is_time(share := roofline.share_of_roof):
         return Limit("roof", share, share * kernel.time_us)
     if benchmark and benchmark.moved_bytes and benchmark.copy_rate_gb_per_s:
         floor_us = benchmark.moved_bytes / benchmark.copy_rate_gb_per_s / 1e3

@@ -2,7 +2,7 @@
 "use strict";
 
 const TICK_PIXELS = 110;
-const CONFIG = { responsive: true, displayModeBar: false };
+const CONFIG = { responsive: true, displayModeBar: false, doubleClick: "reset", showTips: false };
 const sources = new Map();
 
 function themed(source) {
@@ -34,7 +34,9 @@ async function draw(element) {
   if (runs) Object.assign(layout.xaxis, ticks(element, runs, runs), { tickangle: 0, ticks: "outside" });
   // On a touch screen, dragging over a chart should scroll the page and not zoom.
   if (matchMedia("(pointer: coarse)").matches) layout.dragmode = false;
+  const whole = wholeView(layout);
   await Plotly.newPlot(element, data, layout, CONFIG);
+  connectControls(element, whole);
   element.on("plotly_relayout", (changed) => {
     if (!runs || "xaxis.tickvals" in changed) return;
     const { tickvals, ticktext } = ticks(element, runs, element.layout.xaxis.range);
@@ -55,6 +57,7 @@ const watcher = new IntersectionObserver(
 
 for (const element of document.querySelectorAll(".chart")) {
   sources.set(element, element.firstElementChild.textContent);
+  addControls(element);
   watcher.observe(element);
 }
 

@@ -1,0 +1,40 @@
+// Gives each command a button that copies it.
+"use strict";
+
+const CONFIRM_MS = 2000;
+
+// Has a screen reader say `text`.
+function speak(text) {
+  document.getElementById("spoken").textContent = text;
+}
+
+// Returns whether it worked. If not, the command is left selected, to be copied by hand.
+async function copy(code) {
+  try {
+    await navigator.clipboard.writeText(code.textContent);
+    return true;
+  } catch {
+    // Plain http has no navigator.clipboard, and a browser may refuse it.
+    getSelection().selectAllChildren(code);
+    const copied = document.execCommand("copy");
+    if (copied) getSelection().removeAllRanges();
+    return copied;
+  }
+}
+
+for (const command of document.querySelectorAll(".command")) {
+  const code = command.querySelector("code");
+  const button = command.appendChild(document.createElement("button"));
+  let timer;
+  button.textContent = "Copy";
+  button.ariaLabel = `Copy ${code.textContent}`;
+  button.addEventListener("click", async () => {
+    button.textContent = (await copy(code)) ? "Copied" : "Press Ctrl+C";
+    speak(button.textContent);
+    clearTimeout(timer);
+    timer = setTimeout(() => {
+      button.textContent = "Copy";
+      speak("");
+    }, CONFIRM_MS);
+  });
+}
