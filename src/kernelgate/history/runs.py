@@ -66,8 +66,9 @@ def _last_forms(runs: Sequence[Run]) -> list[Run]:
     """
     kept: dict[Run, list[RunFind]] = {}
     owners: dict[object, Run] = {}
+    shared = {key for run in runs if run.parts or run.night for key in _keys(run)}
     for run in sorted(runs, key=_rank, reverse=True):
-        keys = _keys(run)
+        keys = [key for key in _keys(run) if key in shared]
         owner = next((owners[key] for key in keys if key in owners), run)
         owners.update({key: owner for key in keys if key not in owners})
         finds = kept.setdefault(owner, [])
@@ -75,11 +76,13 @@ def _last_forms(runs: Sequence[Run]) -> list[Run]:
     return [replace(run, finds=tuple(finds)) for run, finds in kept.items()]
 
 
-def _rank(run: Run) -> tuple[list[datetime], bool, str]:
-    return sorted(run.parts or [run.started], reverse=True), not run.shard, run.path.name
+def _rank(run: Run) -> tuple[object, ...]:
+    """Puts a night above its parts, then the one with the newest part, then the most complete."""
+    starts = sorted(run.parts or [run.started], reverse=True)
+    ran = sum(status is not Status.NOT_RUN for status in run.specs.values())
+    return not run.shard, starts[0], ran, -len(run.parts), starts, bool(run.night), run.path.name
 
 
 def _keys(run: Run) -> list[object]:
-    starts = run.parts or ([run.started] if run.shard or run.night else [])
     commit = run.commit and run.commit.id
-    return [(commit, key) for key in (*starts, run.night) if key]
+    return [(commit, key) for key in (*(run.parts or [run.started]), run.night) if key]

@@ -15,7 +15,7 @@ from kernelgate.text import listed
 MISSING_PART = "missing_part"
 _DUPLICATE_PART, _MISMATCHED_PART = "duplicate_part", "mismatched_part"
 
-Content = TypeVar("Content", Record, HistoryCheck)
+Content = TypeVar("Content", bound=Record | HistoryCheck)
 
 
 @dataclass(frozen=True, eq=False)
