@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from kernelgate.doctor import gpu, software
+from kernelgate.container.engine import chosen_gpu
+from kernelgate.doctor import gpu, host, software
 from kernelgate.doctor.probe import NotExaminedError, Probe
 from kernelgate.environment import Device
 from kernelgate.errors import MachineError
@@ -28,8 +29,12 @@ class Check:
     about_gpu: bool = False
 
 
+_DRIVER = Check("driver", gpu.driver, _WITH_A_GPU, about_gpu=True)
+_GIT = Check("git", software.git, _ALWAYS)
+_LOCKS = Check("locks", host.locks, _WITH_A_GPU, about_gpu=True)
+
 CHECKS = (
-    Check("driver", gpu.driver, _WITH_A_GPU, about_gpu=True),
+    _DRIVER,
     # This must run before the checks that use the GPU themselves.
     Check("idle_card", gpu.idle, _WITH_A_GPU, about_gpu=True),
     Check("gpu", gpu.torch_on_gpu, _WITH_A_GPU, about_gpu=True),
@@ -37,11 +42,21 @@ CHECKS = (
     Check("nvcc", software.nvcc, _WITH_A_GPU),
     Check("python_headers", software.python_headers, _ALWAYS),
     Check("ninja", software.ninja, _ALWAYS),
-    Check("git", software.git, _ALWAYS),
+    _GIT,
     Check("cache", software.cache, _ALWAYS),
+    _LOCKS,
     Check("sanitizer", gpu.sanitizer, about_gpu=True),
     Check("nsight_compute", gpu.nsight_compute, about_gpu=True),
     Check("counters", gpu.counters, about_gpu=True),
+)
+# For a machine that runs its jobs in a container. The image has the rest.
+HOST_CHECKS = (
+    _DRIVER,
+    Check("engine", host.engine, _ALWAYS),
+    Check("container_toolkit", host.container_toolkit, _WITH_A_GPU, about_gpu=True),
+    Check("python_venv", host.python_venv, _ALWAYS),
+    _GIT,
+    _LOCKS,
 )
 
 
@@ -57,13 +72,14 @@ class Checkup(Verdict):
     checks: tuple[CheckResult, ...]
 
 
-def examine(wanted: str) -> Checkup:
-    device: Device = (
-        "cuda" if wanted == "cuda" or (wanted == "auto" and not why_no_gpu()) else "cpu"
-    )
+def examine(wanted: str, as_host: bool = False) -> Checkup:
+    checks, uses_gpu = (HOST_CHECKS if as_host else CHECKS), wanted == "cuda"
+    if wanted == "auto":
+        uses_gpu = chosen_gpu() != "none" if as_host else not why_no_gpu()
+    device: Device = "cuda" if uses_gpu else "cpu"
     with tempfile.TemporaryDirectory(prefix="kernelgate-") as folder:
         probe = Probe(Path(folder))
-        results = tuple(_run_check(check, probe, device, wanted == "cpu") for check in CHECKS)
+        results = tuple(_run_check(check, probe, device, wanted == "cpu") for check in checks)
     findings = tuple(
         Finding(code=one.code, message=one.message, severity="error" if one.required else "warning")
         for one in results

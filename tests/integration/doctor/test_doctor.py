@@ -15,7 +15,7 @@ from typer.testing import CliRunner
 from kernelgate import bundled
 from kernelgate.cli import app
 from kernelgate.doctor import gpu
-from kernelgate.doctor.checkup import CHECKS
+from kernelgate.doctor.checkup import CHECKS, HOST_CHECKS
 
 PROFILE = DATA / "profile/dirichlet.csv"
 NO_PERMISSION = "==ERROR== ERR_NVGPUCTRPERM - The user does not have permission to access counters"
@@ -42,6 +42,7 @@ class Machine:
         patch.setenv("PATH", str(folder / "bin"))
         patch.setenv("KERNELGATE_NVCC", str(folder / "bin/nvcc"))
         patch.setenv("KERNELGATE_CACHE", str(folder / "cache"))
+        patch.setenv("KERNELGATE_LOCKS", str(folder / "locks"))
         patch.setattr(sys, "executable", str(folder / "bin/python"))
         patch.setattr("kernelgate.correctness.sanitizer.wheel_folders", list)
         patch.setattr(torch.cuda, "is_available", lambda: True)
@@ -81,9 +82,9 @@ class Machine:
 
         self.patch.setattr(owner, name, fail)
 
-    def doctor(self, device="auto"):
+    def doctor(self, device="auto", *options):
         file = self.folder / "doctor.json"
-        done = CliRunner().invoke(app, ["doctor", f"--device={device}", f"--json={file}"])
+        done = CliRunner().invoke(app, ["doctor", f"--device={device}", f"--json={file}", *options])
         found = json.loads(file.read_text())
         return SimpleNamespace(
             code=done.exit_code,
@@ -142,6 +143,7 @@ REQUIRED = {
     "broken ninja": ("ninja", "does not run", lambda m: m.script("ninja", "exit 1")),
     "no git": ("git", "apt install git", lambda m: m.remove("git")),
     "no cache": ("cache", "KERNELGATE_CACHE", lambda m: (m.folder / "cache").touch()),
+    "no locks": ("locks", "KERNELGATE_LOCKS", lambda m: (m.folder / "locks").touch()),
 }
 
 
@@ -214,6 +216,65 @@ def test_only_device_cuda_requires_a_gpu(machine, device, code, findings):
     assert ("ready for the CPU only" in done.text) == (code == 0)
 
 
+CDI_YAML = 'kind: nvidia.com/gpu\ndevices:\n  - name: "0"\n  - name: GPU-12ab\n  - name: all\n'
+CDI_JSON = '{"kind":"nvidia.com/gpu","devices":[{"name":"0"},{"name":"GPU-12ab"}]}'
+
+
+@pytest.fixture
+def host(machine):
+    """A machine with Podman and the Container Toolkit, and with no compiler."""
+    machine.remove("c++")
+    machine.script("podman", "echo buildahVersion: 1.39; echo rootless: true")
+    for name in ("nvidia-ctk", "python3"):
+        machine.script(name, "")
+    (machine.folder / "nvidia.yaml").write_text(CDI_YAML)
+    machine.patch.setattr("kernelgate.container.engine._CDI_FOLDERS", [machine.folder])
+    for name in ("KERNELGATE_ENGINE", "KERNELGATE_GPU"):
+        machine.patch.delenv(name, raising=False)
+    return machine
+
+
+@pytest.mark.parametrize(("name", "text"), [("nvidia.yaml", CDI_YAML), ("nvidia.json", CDI_JSON)])
+def test_a_host_needs_no_compiler(host, name, text):
+    (host.folder / "nvidia.yaml").unlink()
+    (host.folder / name).write_text(text)
+    host.patch.setenv("KERNELGATE_GPU", "GPU-12ab")
+    done = host.doctor("auto", "--host")
+    assert (done.code, done.statuses) == (0, {check.code: "passed" for check in HOST_CHECKS})
+    assert "podman, rootless" in done.text
+
+
+HOST_FAULTS = {
+    "no engine": ("engine", "Install Docker or Podman", lambda m: m.remove("podman")),
+    "no toolkit": ("container_toolkit", "1.18 or newer", lambda m: m.remove("nvidia-ctk")),
+    "no CDI": ("container_toolkit", "cdi generate", lambda m: (m.folder / "nvidia.yaml").unlink()),
+    "unknown GPU": ("container_toolkit", "gpu=3", lambda m: m.patch.setenv("KERNELGATE_GPU", "3")),
+    "no venv": ("python_venv", "python3-venv", lambda m: m.script("python3", "exit 1")),
+}
+
+
+@pytest.mark.parametrize(("code", "said", "damage"), HOST_FAULTS.values(), ids=HOST_FAULTS)
+def test_a_host_that_cannot_start_the_container_exits_3(host, code, said, damage):
+    damage(host)
+    done = host.doctor("auto", "--host")
+    assert (done.code, done.findings[code]) == (3, "error")
+    assert said in done.text
+
+
+def test_docker_needs_no_cdi_file(host):
+    (host.folder / "nvidia.yaml").unlink()
+    host.script("docker", "echo Server:")
+    assert host.doctor("cuda", "--host").code == 0
+
+
+def test_a_host_that_gives_the_container_no_gpu_needs_no_toolkit(host):
+    host.remove("nvidia-ctk")
+    host.patch.setenv("KERNELGATE_GPU", "none")
+    done = host.doctor("auto", "--host")
+    assert (done.code, done.findings) == (0, {})
+    assert done.text.endswith("ready for the CPU only\n")
+
+
 def test_every_check_is_documented():
     page = (bundled.ROOT / "docs/runners.md").read_text()
-    assert [check.code for check in CHECKS if f"| `{check.code}` |" not in page] == []
+    assert [one.code for one in CHECKS + HOST_CHECKS if f"| `{one.code}` |" not in page] == []
