@@ -3,6 +3,7 @@
 import os
 import platform
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -129,26 +130,51 @@ def require_room(input_bytes: int, device: Device, where: str) -> None:
         )
 
 
-@cache
 def nvml_gpu() -> object:
-    """Returns NVML's handle of the current GPU.
+    """Returns NVML's handle of the current GPU, or of the current MIG slice."""
+    return _nvml_handles()[0]
 
-    It is found by UUID, because CUDA_VISIBLE_DEVICES changes CUDA's numbering but not NVML's.
-    """
+
+def nvml_whole_gpu() -> object:
+    """Like `nvml_gpu`, but for a MIG slice it returns the slice's GPU, which has the clocks."""
+    return _nvml_handles()[1]
+
+
+@cache
+def _nvml_handles() -> tuple[object, object]:
+    """Finds them by UUID, because CUDA_VISIBLE_DEVICES changes CUDA's numbering but not NVML's."""
     pynvml.nvmlInit()
-    return pynvml.nvmlDeviceGetHandleByUUID(f"GPU-{torch.cuda.get_device_properties().uuid}")
+    uuid = torch.cuda.get_device_properties().uuid
+    try:
+        handle = pynvml.nvmlDeviceGetHandleByUUID(f"GPU-{uuid}")
+    except pynvml.NVMLError:
+        with suppress(pynvml.NVMLError):
+            handle = pynvml.nvmlDeviceGetHandleByUUID(f"MIG-{uuid}")
+            return handle, pynvml.nvmlDeviceGetDeviceHandleFromMigDeviceHandle(handle)
+        raise
+    return handle, handle
+
+
+def if_supported(query: Callable[..., int], *arguments: object) -> int:
+    """Returns NVML's answer, or 0 if the GPU works but does not tell: a GB10's memory clock."""
+    try:
+        return query(*arguments)
+    except pynvml.NVMLError as error:
+        if error.value in (pynvml.NVML_ERROR_NOT_SUPPORTED, pynvml.NVML_ERROR_NO_PERMISSION):
+            return 0
+        raise
 
 
 def describe_gpu() -> Gpu:
     choose_device("cuda")
     gpu = torch.cuda.get_device_properties()
     try:
-        handle = nvml_gpu()
+        handle = nvml_whole_gpu()
         driver = pynvml.nvmlSystemGetDriverVersion()
-        sm_mhz = pynvml.nvmlDeviceGetClockInfo(handle, pynvml.NVML_CLOCK_SM)
-        max_sm_mhz = pynvml.nvmlDeviceGetMaxClockInfo(handle, pynvml.NVML_CLOCK_SM)
-        memory_mhz = pynvml.nvmlDeviceGetMaxClockInfo(handle, pynvml.NVML_CLOCK_MEM)
-        bus_bits = pynvml.nvmlDeviceGetMemoryBusWidth(handle)
+        sm_mhz = if_supported(pynvml.nvmlDeviceGetClockInfo, handle, pynvml.NVML_CLOCK_SM)
+        max_sm_mhz = if_supported(pynvml.nvmlDeviceGetMaxClockInfo, handle, pynvml.NVML_CLOCK_SM)
+        memory_mhz = if_supported(pynvml.nvmlDeviceGetMaxClockInfo, handle, pynvml.NVML_CLOCK_MEM)
+        bus_bits = if_supported(pynvml.nvmlDeviceGetMemoryBusWidth, handle)
     except pynvml.NVMLError as error:
         raise MachineError(f"NVML cannot read the GPU: {error}. Try `nvidia-smi`.") from error
     lanes = gpu.multi_processor_count * _FLOAT32_LANES.get((gpu.major, gpu.minor), 128)

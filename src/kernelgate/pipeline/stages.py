@@ -361,8 +361,8 @@ class Pipeline:
             )
         if verdict.status is not Status.PASSED:  # raising keeps its times out of the record
             raise VerdictError(verdict.status, *verdict.findings)
-        gpu = describe_environment().gpu if self.pool.device == "cuda" else None
-        verdict = overall([verdict, judge_times(benchmark, case, gpu)])
+        machine = describe_environment(with_gpu=self.pool.device == "cuda")
+        verdict = overall([verdict, judge_times(benchmark, case, machine.gpu, machine.gpu_reason)])
         if has_finding(verdict, CONSTANT_ANSWER):
             benchmark = benchmark.model_copy(update={"speedups": ()})
         return benchmark.model_copy(update={"copy_rate_gb_per_s": self._copy_rate, **dict(verdict)})

@@ -1,5 +1,6 @@
 """Computes the roofline: the shortest time that a call's bytes and operations need on a GPU."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -58,12 +59,16 @@ def peak_tflops(gpu: Gpu) -> dict[str, float]:
 def least_us(gpu: Gpu, moved_bytes: int, operations: int = 0) -> float:
     """Returns a lower bound on any kernel's time.
 
-    It assumes that the last writes stay in L2, and that the fastest unit does all operations.
+    It assumes that the last writes stay in L2, and that the fastest unit does all operations. A
+    rate that is not known sets no limit.
     """
-    memory_us = max(moved_bytes - gpu.l2_bytes, 0) / gpu.peak_memory_gb_per_s / 1e3
-    if gpu.architecture not in _PER_CLOCK:
-        return memory_us
-    return max(memory_us, operations / max(peak_tflops(gpu).values()) / 1e6)
+    memory_us = max(moved_bytes - gpu.l2_bytes, 0) / (gpu.peak_memory_gb_per_s or math.inf) / 1e3
+    return max(memory_us, operations / (highest_tflops(gpu) or math.inf) / 1e6)
+
+
+def highest_tflops(gpu: Gpu) -> float:
+    """Returns the peak rate of the fastest unit, or 0 if it is not known."""
+    return max(peak_tflops(gpu).values()) if gpu.architecture in _PER_CLOCK else 0
 
 
 def from_counters(
@@ -104,7 +109,9 @@ def _roofline(
     source: Literal["counters", "spec", "tensors"],
     counted: bool,
 ) -> Roofline:
-    peaks = peak_tflops(gpu)
+    if not gpu.peak_memory_gb_per_s:
+        raise UnavailableError(f"the peak rate of the {gpu.name}'s memory is not known")
+    peaks = {unit: rate for unit, rate in peak_tflops(gpu).items() if rate}
     for unit in {unit for part in parts for unit in part.operations} - peaks.keys():
         raise UnavailableError(f"the peak rate of {unit} on {gpu.architecture} is not known")
     memory_us = [part.bytes / gpu.peak_memory_gb_per_s / 1e3 for part in parts]

@@ -12,7 +12,7 @@ import pynvml
 
 from kernelgate.environment import Device
 from kernelgate.figures import GpuState, UnavailableError
-from kernelgate.machine import nvml_gpu
+from kernelgate.machine import if_supported, nvml_gpu, nvml_whole_gpu
 
 _INTERVAL_S = 0.05  # a reading takes some milliseconds
 # NVML's reason bits that mean throttling. The others mean an idle GPU, or clocks set by the user.
@@ -68,19 +68,20 @@ class GpuMonitor:
 
 
 def read_gpu() -> Reading:
-    handle, throttled_ns = nvml_gpu(), {}
+    handle, throttled_ns = nvml_whole_gpu(), {}
     for name, policy in _POLICIES.items():
         with suppress(pynvml.NVMLError):
             throttled_ns[name] = pynvml.nvmlDeviceGetViolationStatus(handle, policy).violationTime
-    users = [
-        *pynvml.nvmlDeviceGetComputeRunningProcesses(handle),
-        *pynvml.nvmlDeviceGetGraphicsRunningProcesses(handle),
-    ]
+    users = list(pynvml.nvmlDeviceGetComputeRunningProcesses(nvml_gpu()))
+    with suppress(pynvml.NVMLError_NotSupported):  # a MIG slice may have no graphics
+        users += pynvml.nvmlDeviceGetGraphicsRunningProcesses(nvml_gpu())
     return Reading(
-        sm_clock_mhz=pynvml.nvmlDeviceGetClockInfo(handle, pynvml.NVML_CLOCK_SM),
-        memory_clock_mhz=pynvml.nvmlDeviceGetClockInfo(handle, pynvml.NVML_CLOCK_MEM),
-        temperature_c=pynvml.nvmlDeviceGetTemperatureV(handle, pynvml.NVML_TEMPERATURE_GPU),
-        reason_bits=pynvml.nvmlDeviceGetCurrentClocksEventReasons(handle),
+        sm_clock_mhz=if_supported(pynvml.nvmlDeviceGetClockInfo, handle, pynvml.NVML_CLOCK_SM),
+        memory_clock_mhz=if_supported(pynvml.nvmlDeviceGetClockInfo, handle, pynvml.NVML_CLOCK_MEM),
+        temperature_c=if_supported(
+            pynvml.nvmlDeviceGetTemperatureV, handle, pynvml.NVML_TEMPERATURE_GPU
+        ),
+        reason_bits=if_supported(pynvml.nvmlDeviceGetCurrentClocksEventReasons, handle),
         throttled_ns=throttled_ns,
         pids=tuple({user.pid for user in users}),
     )

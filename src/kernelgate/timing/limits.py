@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from kernelgate.environment import Gpu
 from kernelgate.problem.definition import Case
-from kernelgate.profiling.roofline import least_us
+from kernelgate.profiling.roofline import highest_tflops, least_us
 from kernelgate.record import (
     Benchmark,
     Finding,
@@ -18,16 +18,33 @@ from kernelgate.record import (
 )
 
 
-def judge_times(benchmark: Benchmark, case: Case, gpu: Gpu | None) -> Verdict:
-    """Returns the verdict on the times. Raises for an impossible time, so it is not recorded."""
+def judge_times(
+    benchmark: Benchmark, case: Case, gpu: Gpu | None, gpu_reason: str | None = None
+) -> Verdict:
+    """Returns the verdict on the times. Raises for an impossible time, so it is not recorded.
+
+    `gpu_reason` says why `gpu` is None, if the benchmark ran on a GPU.
+    """
     forward = benchmark.direction == "forward"
     notes = [
         *_check_disturbance(benchmark),
+        *(_unknown_limits(case, gpu, gpu_reason) if forward else ()),
         *(_check_hardware_limit(benchmark, case, gpu) if gpu and forward else ()),
     ]
     return overall(
         [Verdict(findings=tuple(notes)), *(_check_min_speedups(benchmark, case) if forward else ())]
     )
+
+
+def _unknown_limits(case: Case, gpu: Gpu | None, gpu_reason: str | None) -> Iterator[Finding]:
+    causes = [gpu_reason] if gpu_reason else []
+    if gpu and not gpu.peak_memory_gb_per_s:
+        causes.append(f"the peak rate of the {gpu.name}'s memory is not known")
+    if gpu and case.work.operations and not highest_tflops(gpu):
+        causes.append(f"the peak rate of the {gpu.name}'s tensor cores is not known")
+    if causes:
+        message = f"an impossibly short time may go unnoticed: {', and '.join(causes)}"
+        yield Finding(code="limit_unchecked", message=message, severity="warning", case=case.name)
 
 
 def _check_hardware_limit(benchmark: Benchmark, case: Case, gpu: Gpu) -> Iterator[Finding]:
