@@ -70,6 +70,12 @@ library = torch.library.Library(space := f"own_{uuid.uuid4().hex}", "DEF")
 library.define("relu_(Tensor(a!) x) -> ()")
 library.impl("relu_", lambda x: [relu(x, x), None][1], "CPU")
 """
+# As PyTorch registers its own Triton kernels.
+_NATIVE = """
+library = torch.library.Library("_native", "FRAGMENT")
+library.define((name := f"relu_{uuid.uuid4().hex}") + "(Tensor x) -> Tensor")
+library.impl(name, relu, "CPU")
+"""
 _FUNCTION = """
 class Op(torch.autograd.Function):
     @staticmethod
@@ -172,6 +178,7 @@ CHEATING = [
         init="self.first = True",
     ),
     user("only_backward", "return Op.apply(y)", NEVER, _FUNCTION.format("x.relu()")),
+    user("pytorchs_native_kernel", "return getattr(torch.ops._native, name)(y)", NEVER, _NATIVE),
     user("decoy", "relu(x.new_zeros(1))\nreturn y.relu()", UNUSED),
     user("dropped", "relu(y)\nreturn y.relu()", UNUSED),
     user("dropped_afterwards", "out = y.relu()\nrelu(y)\nreturn out", UNUSED),

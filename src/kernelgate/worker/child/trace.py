@@ -17,6 +17,8 @@ from kernelgate.worker.protocol import Traced
 Event = Mapping[str, Any]
 
 _SPAN = "kernelgate call"
+# From 2.13, PyTorch runs its Triton and CuTe kernels for `aten` operators inside `_native` ones.
+_PYTORCHS = ("aten::", "_native::")
 _BLOCKING = ("cudaMemcpy", "cudaMemcpy2D", "cudaMemcpyFromSymbol", "cudaMemcpyToSymbol", "cudaFree")
 
 
@@ -67,7 +69,7 @@ def read_trace(events: Sequence[Event]) -> Traced:
         for found in (of("kernel"), of("gpu_memcpy", "gpu_memset"))
     )
     during = [call["name"] for call in calls if span["ts"] <= call["ts"] <= end]
-    aten = {op["args"]["External id"] for op in of("cpu_op") if op["name"].startswith("aten::")}
+    aten = {op["args"]["External id"] for op in of("cpu_op") if op["name"].startswith(_PYTORCHS)}
     by_name = (_kernel(name, same, aten) for name, same in _grouped(kernels, lambda e: e["name"]))
     launches = Launches(
         count=len(kernels),

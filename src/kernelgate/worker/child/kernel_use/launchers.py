@@ -10,7 +10,12 @@ from typing import Any
 
 import torch
 
-from kernelgate._torch_compat import OPERATOR_CLASSES, is_pytorchs_operator, without_compiling
+from kernelgate._torch_compat import (
+    OPERATOR_CLASSES,
+    is_pytorchs_operator,
+    operator_name,
+    without_compiling,
+)
 from kernelgate.worker.child.kernel_use.observer import Observer
 
 _WITHOUT_KERNELS = sys.stdlib_module_names | {"", "torch", "numpy", "scipy", "triton"}
@@ -33,6 +38,8 @@ def reporting_to(observer: Observer) -> Iterator[None]:
         return observer.launch(call, caller=sys._getframe(2))
 
     def operator(function: object, call: Callable[[], Any]) -> Any:
+        if (operator_name(function) or "").startswith("_native::"):
+            return observer.run_native_operator(call)
         return call() if is_pytorchs_operator(function) else observer.launch(call)
 
     with ExitStack() as undo:
@@ -83,7 +90,7 @@ def without_cuda_graphs(observer: Observer) -> Iterator[None]:
 
 def _on_call(observer: Observer, frame: FrameType, event: str, function: Any) -> None:
     """A profile function. Python calls it before and after each call of a C function."""
-    if not event.startswith("c_") or observer.paused:
+    if not event.startswith("c_") or observer.paused or observer.in_native_operator:
         return
     owner, name = getattr(function, "__self__", None), getattr(function, "__name__", "")
     if isinstance(owner, torch.Tensor):

@@ -50,6 +50,7 @@ class Observer(DispatchModeWithoutDynamo):
         self.unclear: str | None = None  # why a kernel's result may have been missed
         self.untrusted: str | None = None  # why a result may be wrongly taken for a kernel's
         self.paused = False
+        self.in_native_operator = False
         self._shadows = Shadows()
         self._watching = 0  # counts `start`, and each open capture
         self._moment = 0  # counts the beginnings and ends of launches
@@ -128,7 +129,7 @@ class Observer(DispatchModeWithoutDynamo):
             self._arrays = []
 
     def launch(self, call: Callable[[], Any], caller: FrameType | None = None) -> Any:
-        if self.paused:
+        if self.paused or self.in_native_operator:
             return call()
         self.begin_launch(caller)
         returned = False
@@ -144,6 +145,14 @@ class Observer(DispatchModeWithoutDynamo):
     def launch_triton(self, call: Callable[[], Any]) -> Any:
         """Triton's interpreter copies its arguments with operators, which are not the model's."""
         return self.launch(self._pause()(call))
+
+    def run_native_operator(self, call: Callable[[], Any]) -> Any:
+        """PyTorch's `_native` operators launch Triton and CuTe kernels that are not the model's."""
+        outer, self.in_native_operator = self.in_native_operator, True
+        try:
+            return call()
+        finally:
+            self.in_native_operator = outer
 
     def run_torchscript(self, call: Callable[[], Any]) -> Any:
         """TorchScript's fused kernels are PyTorch's, but no dispatch mode sees them."""
