@@ -82,6 +82,7 @@ def stalls(launches: Sequence[Counters]) -> tuple[Stall, ...]:
     cycles = Counter[str]()
     for one in launches:
         cycles.update({found[1]: int(value) for found, value in _matching(nsight.STALLS, one)})
+    del cycles["mio_throttle_pipe_mio"]  # some GPUs have it, as a part of `mio_throttle`
     total = cycles.total()
     del cycles["selected"]
     return tuple(
@@ -93,11 +94,13 @@ def stalls(launches: Sequence[Counters]) -> tuple[Stall, ...]:
 def operations(launch: Counters, dtype: str | None) -> Counter[str]:
     """Counts a launch's operations for each arithmetic unit.
 
-    A fused multiply-add counts twice. So does a 16-bit instruction, which works on two values.
+    A fused multiply-add counts twice. So does an instruction that works on two values: one of 16
+    bits, or Blackwell's `ffma2` and the like.
     """
     found = Counter[str]()
     for name, value in _matching(nsight.INSTRUCTIONS, launch):
-        found[_UNITS[name[1]]] += int(value) << (name[2] == "fma") + (name[1] == "h")
+        on_pairs = name[1] == "h" or "2_pred" in name[0]
+        found[_UNITS[name[1]]] += int(value) << (name[2] == "fma") + on_pairs
     for name, value in _matching(nsight.TENSOR_OPERATIONS, launch):
         found[f"tensor_{name[1]}"] += int(value)
     if dtype not in ("float16", "bfloat16"):
@@ -106,4 +109,4 @@ def operations(launch: Counters, dtype: str | None) -> Counter[str]:
 
 
 def _matching(form: re.Pattern[str], launch: Counters) -> Iterator[tuple[re.Match[str], float]]:
-    return ((found, value) for name, value in launch.items() if (found := form.fullmatch(name)))
+    return ((found, launch[name]) for name in launch if (found := form.fullmatch(name)))

@@ -3,7 +3,7 @@
 import csv
 import re
 import shutil
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -24,11 +24,15 @@ ACHIEVED = "sm__warps_active.avg.pct_of_peak_sustained_active"
 THEORETICAL = "sm__maximum_warps_per_active_cycle_pct"
 BLOCKS = "launch__grid_size"
 LIMITS = re.compile(r"launch__occupancy_limit_(\w+)")
-INSTRUCTIONS = re.compile(r"smsp__sass_thread_inst_executed_op_([dfh])(add|mul|fma)_pred_on.sum")
-TENSOR_OPERATIONS = re.compile(r"sm__ops_path_tensor_src_([a-z0-9]+)(_dst_[a-z0-9]+)?.sum")
+INSTRUCTIONS = re.compile(r"smsp__sass_thread_inst_executed_op_([dfh])(add|mul|fma)2?_pred_on.sum")
+# Turing and Blackwell count several types together, as in `src_fp4_fp6_fp8_dst_fp32`.
+TENSOR_OPERATIONS = re.compile(
+    r"sm__ops_path_tensor_src_([a-z]+[0-9]+(_[a-z]+[0-9]+)*)(_dst_[a-z0-9]+)?.sum"
+)
 STALLS = re.compile(r"smsp__warps_issue_stalled_([a-z_]+).sum")
 SECTORS, HITS = "{}__t_sectors.sum", "{}__t_sectors_lookup_hit.sum"
 
+# ncu gives `n/a` for a name that the GPU lacks, but fails for a pattern that matches nothing.
 _NAMED = (
     *(DURATION, COMPUTE, MEMORY, TRAFFIC, ACTIVE_CYCLES, ACHIEVED, THEORETICAL, BLOCKS),
     *(form.format(cache) for cache in ("l1tex", "lts") for form in (SECTORS, HITS)),
@@ -74,17 +78,27 @@ def read_report(report: str) -> dict[int, list[Row]]:
 
 
 def counters_of(row: Row) -> Counters:
-    if None in row:
-        raise UnavailableError("a row in Nsight Compute's CSV has too many cells", _REMEDIES[""])
-    counters = {}
-    for name, cell in row.items():
-        asked = any(form.fullmatch(name) for form in (INSTRUCTIONS, TENSOR_OPERATIONS, STALLS))
-        if asked or name in _NAMED or LIMITS.fullmatch(name):
-            if not re.fullmatch(r"\d[\d,]*(\.\d+)?", cell or ""):
-                raise UnavailableError(
-                    f"Nsight Compute gave {cell!r:.40} for {name}", _REMEDIES[""]
-                )
-            counters[name] = float(cell.replace(",", ""))
-    for name in set(_NAMED) - counters.keys():
-        raise UnavailableError(f"Nsight Compute gave no {name}", _REMEDIES[""])
-    return counters
+    if None in row or None in row.values():
+        cause = f"has too {'many' if None in row else 'few'} cells"
+        raise UnavailableError(f"a row in Nsight Compute's CSV {cause}", _REMEDIES[""])
+    return _RowCounters(row)
+
+
+class _RowCounters(Counters):
+    """Reads a counter when it is asked for, so a missing one costs only the figures that use it."""
+
+    def __init__(self, row: Row) -> None:
+        self._row = row
+
+    def __getitem__(self, name: str) -> float:
+        if (cell := self._row.get(name, "n/a")) == "n/a":
+            raise UnavailableError(f"Nsight Compute gave no {name} for this GPU")
+        if not re.fullmatch(r"\d[\d,]*(\.\d+)?", cell):
+            raise UnavailableError(f"Nsight Compute gave {cell!r:.40} for {name}", _REMEDIES[""])
+        return float(cell.replace(",", ""))
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._row)
+
+    def __len__(self) -> int:
+        return len(self._row)

@@ -85,9 +85,9 @@ class NsightRun:
             complete = bool(traced or counted)
             if not counted:
                 raise UnavailableError("it launches no kernel" if traced else "no launch was seen")
-            builder.put(
-                **{figure: getattr(counters, figure)(counted) for figure in COUNTER_FIGURES}
-            )
+            for figure in COUNTER_FIGURES:
+                with builder.collecting(figure):
+                    builder.put(**{figure: getattr(counters, figure)(counted)})
         with builder.collecting("roofline"):
             if complete:
                 copies = traced.copies if traced else ()

@@ -3,7 +3,9 @@
 import json
 import random
 import re
+from contextlib import closing
 from dataclasses import replace
+from unittest.mock import Mock
 
 import pytest
 from paths import DATA
@@ -11,9 +13,12 @@ from paths import DATA
 from kernelgate.build.built import Build
 from kernelgate.build.diagnostics import KernelResources
 from kernelgate.figures import Copies, UnavailableError
+from kernelgate.problem.definition import Trial
 from kernelgate.problem.work import WorkCounts
 from kernelgate.profiling import counters, nsight, roofline
+from kernelgate.profiling.builder import COUNTER_FIGURES, ProfileBuilder, Timed
 from kernelgate.profiling.energy import Step, energy_of
+from kernelgate.profiling.nsight_run import NsightRun
 from kernelgate.profiling.spills import with_spills
 from kernelgate.record import Record
 from kernelgate.timing.gpu_state import Reading, gpu_state
@@ -103,17 +108,64 @@ def test_the_five_longest_stalls_come_with_their_meanings():
     [
         ("==ERROR== ERR_NVGPUCTRPERM - no permission", "ERR_NVGPUCTRPERM", "RestrictProfiling"),
         ("==ERROR== Failed to initialize the profiler\n", "Failed to initialize", "Try `ncu`"),
-        (DIRICHLET.replace('"100"', '"n/a"'), "gave 'n/a'", "Try `ncu`"),
-        (DIRICHLET.replace("dram__bytes.sum", "dram"), "no dram__bytes.sum", "Try `ncu`"),
         (DIRICHLET.rstrip() + ',"1"', "too many cells", "Try `ncu`"),
-        (DIRICHLET[:-900], "gave None", "Try `ncu`"),
+        (DIRICHLET[:-900], "too few cells", "Try `ncu`"),
     ],
-    ids=["not permitted", "failed", "no number", "no column", "a cell more", "cut short"],
+    ids=["not permitted", "failed", "a cell more", "cut short"],
 )
 def test_a_report_that_is_not_whole_gives_a_reason_and_no_figure(report, reason, remedy):
     with pytest.raises(UnavailableError, match=reason) as raised:
         counted(report)
     assert remedy in raised.value.remedy
+
+
+@pytest.mark.parametrize("cell", ["n/a", "1.2.3", None], ids=["n/a", "no number", "no column"])
+@pytest.mark.parametrize(
+    ("metric", "figure"),
+    [
+        (nsight.TRAFFIC, "roofline"),
+        (nsight.COMPUTE, "speed_of_light"),
+        (nsight.THEORETICAL, "occupancy"),
+        (nsight.HITS.format("lts"), "hit_rates"),
+        ("smsp__warps_issue_stalled_wait.sum", "stalls"),
+    ],
+)
+def test_a_missing_counter_costs_only_the_figure_that_needs_it(monkeypatch, metric, figure, cell):
+    monkeypatch.setattr(nsight, "command", lambda log: ["ncu"])
+    rows = [{**row, metric: cell} for row in nsight.read_report(DIRICHLET)[0]]
+    rows = [{name: text for name, text in row.items() if text is not None} for row in rows]
+    timed = Timed(RECORD.results[0].benchmarks[0], Trial("default", 0, 0), WorkCounts())
+    builder = ProfileBuilder(timed, "candidate")
+    with closing(NsightRun(Mock(), "candidate")) as run:
+        run._add_figures(builder, rows, H200)
+    # Each GPU has its own reasons for a stall, so an absent one is not missing.
+    lost = {figure} if cell or figure != "stalls" else set()
+    assert {one.figure for one in builder.profile.missing if metric in one.reason} == lost
+    assert {
+        one for one in (*COUNTER_FIGURES, "roofline") if not getattr(builder.profile, one)
+    } == lost
+
+
+def test_the_counters_that_other_architectures_add_are_counted_once():
+    """The names are from `ncu --query-metrics --chip`, for tu102, ad102 and gb100."""
+    launch = {
+        "sm__ops_path_tensor_src_fp16_bf16_tf32_dst_fp32.sum": 1,
+        "sm__ops_path_tensor_src_fp4_fp6_fp8_dst_fp32.sum": 2,
+        "sm__ops_path_tensor_src_fp4_fp6_fp8_dst_fp32_realtime.sum": 2,
+        "sm__ops_path_tensor_src_int8_sparsity_off.sum": 5,
+        "smsp__sass_thread_inst_executed_op_ffma2_pred_on.sum": 10,
+        "smsp__warps_issue_stalled_mio_throttle.sum": 7,
+        "smsp__warps_issue_stalled_mio_throttle_pipe_mio.sum": 7,
+    }
+    found = counters.operations(launch, "float32")
+    assert found == {"tensor_fp16_bf16_tf32": 1, "tensor_fp4_fp6_fp8": 2, "float32": 40}
+    assert [(one.reason, one.share) for one in counters.stalls([launch])] == [("mio_throttle", 1)]
+
+
+def test_a_kernel_under_one_of_pytorchs_native_operators_is_not_custom():
+    events = json.loads(json.dumps(TRACE).replace('"aten::neg"', '"_native::neg_triton_0"'))
+    assert events != TRACE
+    assert read_trace(events) == read_trace(TRACE)
 
 
 def test_a_trace_gives_the_calls_own_launches_copies_and_waits():
