@@ -58,6 +58,10 @@ def _make_server(toolset: Toolset, thread: Executor) -> Server[object]:
     async def list_resources(context: object, params: object) -> types.ListResourcesResult:
         return types.ListResourcesResult(resources=[_PROBLEM])
 
+    async def list_templates(context: object, params: object) -> types.ListResourceTemplatesResult:
+        """A client may ask this of any server that has resources."""
+        return types.ListResourceTemplatesResult(resource_templates=[])
+
     async def read_resource(
         context: object, params: types.ReadResourceRequestParams
     ) -> types.ReadResourceResult:
@@ -75,6 +79,7 @@ def _make_server(toolset: Toolset, thread: Executor) -> Server[object]:
         on_list_tools=list_tools,
         on_call_tool=call_tool,
         on_list_resources=list_resources,
+        on_list_resource_templates=list_templates,
         on_read_resource=read_resource,
     )
 

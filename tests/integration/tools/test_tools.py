@@ -278,6 +278,7 @@ def test_the_server_offers_the_problem_and_the_tools_with_its_own_options(tmp_pa
             listed = {t.name: t.input_schema["required"] for t in (await client.list_tools()).tools}
             assert listed == {name: ["kernel_code"] for name in NAMES} | {"get_gpu_specs": []}
             [resource] = (await client.list_resources()).resources
+            assert (await client.list_resource_templates()).resource_templates == []
             [source] = (await client.read_resource(resource.uri)).contents
             assert AFFINE.read_text() in source.text
             assert spec.read_text() in source.text
