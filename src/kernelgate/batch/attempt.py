@@ -63,7 +63,7 @@ def attempt(job: Job, device: str) -> Attempt:
     try:
         with recording_reads(job.entry.problem) as reads:
             verdict = _evaluate(job, device)
-        files = digests_of(reads, job.entry, verdict)
+        files = digests_of(reads, job.entry, verdict, job.root)
         if verdict.status is not Status.PASSED:  # on a broken GPU, every kernel fails
             check_device(device)
     except Exception as error:

@@ -24,11 +24,13 @@ from kernelgate.worker.parent.launcher import start_server
 from kernelgate.worker.parent.process import ProcessWorker
 from kernelgate.worker.protocol import Load
 
-_NICENESS = 10  # a low priority, so that compilers do not delay the launches of a timed call
+_NICER_BY = 10  # a lower priority, so that compilers do not delay the launches of a timed call
 
 
 class Executor(Protocol):
     """Builds and evaluates jobs on one device. After a `MachineError`, `start` restarts it."""
+
+    name: str  # of its device, for messages
 
     def start(self) -> DeviceInfo: ...
 
@@ -42,28 +44,31 @@ class Executor(Protocol):
 
 @dataclass(frozen=True)
 class DeviceSlot:
-    """An executor, with its name for messages and the number of cores that it may use."""
+    """An executor, with the number of cores that it may use."""
 
-    name: str
     cores: int
     executor: Executor
+
+    @property
+    def name(self) -> str:
+        return self.executor.name
 
 
 def local_slots(wanted: str) -> list[DeviceSlot]:
     cores = job_limit() or len(os.sched_getaffinity(0))
     if choose_device(wanted) == "cpu":
-        return [DeviceSlot("the CPU", cores, LocalExecutor(wanted, None))]
+        return [DeviceSlot(cores, LocalExecutor("the CPU", wanted, None))]
     count, visible = torch.cuda.device_count(), os.environ.get("CUDA_VISIBLE_DEVICES")
     gpus = visible.split(",")[:count] if visible else map(str, range(count))
     share = max(1, cores // count)
-    return [DeviceSlot(f"GPU {gpu}", share, LocalExecutor("cuda", gpu)) for gpu in gpus]
+    return [DeviceSlot(share, LocalExecutor(f"GPU {gpu}", "cuda", gpu)) for gpu in gpus]
 
 
 class LocalExecutor:
     """An executor on this machine. If `gpu` is None, it uses the GPU that this process sees."""
 
-    def __init__(self, device: str, gpu: str | None) -> None:
-        self._device = device
+    def __init__(self, name: str, device: str, gpu: str | None) -> None:
+        self.name, self._device = name, device
         self._folder = tempfile.TemporaryDirectory(prefix="kernelgate-", ignore_cleanup_errors=True)
         self._building = {FAILURES_SETTING: self._folder.name, WRITES_SETTING: GIVE_UP}
         self._evaluating = self._building | {WRITES_SETTING: WAIT}
@@ -74,7 +79,8 @@ class LocalExecutor:
 
     def start(self) -> DeviceInfo:
         with suppress(OSError):
-            os.setpriority(os.PRIO_PROCESS, start_server().process.pid, _NICENESS)
+            lower = os.getpriority(os.PRIO_PROCESS, 0) + _NICER_BY  # Linux limits it to 19
+            os.setpriority(os.PRIO_PROCESS, start_server().process.pid, lower)
         if self._process:
             self._process.close()
         self._process = EvaluationProcess(self._evaluating)

@@ -7,7 +7,7 @@ import re
 import sys
 import tempfile
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cache, lru_cache
 from pathlib import Path
@@ -51,20 +51,26 @@ def recording_reads(problem: Path) -> Iterator[Reads]:
     reads |= _imported[problem]
 
 
-def digests_of(reads: Reads, entry: Entry, verdict: Verdict) -> dict[str, str]:
-    """Returns a digest of each thing read. A file edited during the run gets one matching none."""
-    found = {pattern: digest_of(pattern) for pattern in _missing_headers(entry, verdict)}
+def digests_of(reads: Reads, entry: Entry, verdict: Verdict, root: str = "") -> dict[str, str]:
+    """Returns a digest of each thing read. A file edited during the run gets one matching none.
+
+    `root` is removed from the start of each path.
+    """
+    found = {pattern: digest_of(pattern, root) for pattern in _missing_headers(entry, verdict)}
     for path, stamp in sorted(reads, key=str):
         now = stamp_of(path)
         name = (now and _package_list(path)) or path
         if stamp and now and stamp != now:
             found[name] = "edited"
         elif now or not stamp:  # or else it was a temporary file
-            found.setdefault(name, digest_of(name))
-    return {redact(name.encode(errors="replace").decode()): one for name, one in found.items()}
+            found.setdefault(name, digest_of(name, root))
+    return {
+        redact(name.removeprefix(root).encode(errors="replace").decode()): one
+        for name, one in found.items()
+    }
 
 
-def digest_of(name: str) -> str:
+def digest_of(name: str, root: str = "") -> str:
     """Returns the digest of a variable's value, a file's content, or a glob pattern's matches."""
     if name.startswith(VARIABLE):
         value = without_secrets(os.environ).get(name.removeprefix(VARIABLE))
@@ -72,7 +78,19 @@ def digest_of(name: str) -> str:
     with suppress(OSError):
         if stamp := stamp_of(name):
             return _content_digest(name, stamp)
-    return _short_digest(sorted(glob.glob(name, recursive=True)))  # noqa: PTH207 (it is absolute)
+    matches = glob.glob(name, recursive=True)  # noqa: PTH207 (it is absolute)
+    return _short_digest(sorted(m.removeprefix(root) for m in matches if "__pycache__" not in m))
+
+
+def missed_elsewhere(verdict: Verdict, files: Mapping[str, str]) -> str | None:
+    """Returns a file of this machine whose absence made another machine's evaluation fail."""
+    said = " ".join(one.message for one in verdict.findings if one.severity == "error")
+    nothing = _short_digest([])
+    for name, digest in files.items():
+        named = Path(name).name.removesuffix(".*") in said
+        if named and digest == nothing != digest_of(name):
+            return os.path.normpath(name)
+    return None
 
 
 def is_installed_elsewhere(name: str) -> bool:

@@ -31,6 +31,7 @@ from kernelgate.session.options import Options
 class Job:
     entry: Entry
     options: Options
+    root: str = ""  # on a node with a copy of the files, what their paths begin with
 
     @property
     def dtype(self) -> str | None:
@@ -43,8 +44,9 @@ class Job:
         """
         asked = self.options
         words = (asked.suite, self.dtype, asked.require_kernel, asked.sanitize, asked.profile)
-        files = [(str(path), _digest(path)) for path in (self.entry.problem, self.entry.candidate)]
-        return hashlib.sha256(repr([*files, *words, _own_digests()]).encode()).hexdigest()[:24]
+        paths = self.entry.problem, self.entry.candidate
+        files = [(str(path).removeprefix(self.root), _digest(path)) for path in paths]
+        return hashlib.sha256(repr([*files, *words, own_digests()]).encode()).hexdigest()[:24]
 
 
 class Line(Verdict):
@@ -112,7 +114,7 @@ def _speedup(record: Record) -> float | None:
 
 
 @cache
-def _own_digests() -> list[str]:
+def own_digests() -> list[str]:
     """Hashes kernelgate's source, since an install from git changes it but not the version."""
     root = Path(kernelgate.__file__).parent
     own = (path for path in root.rglob("*.py") if not path.is_relative_to(root / "bundled"))

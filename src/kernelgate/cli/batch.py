@@ -1,13 +1,15 @@
 """Implements `batch`: skips finished jobs, shows progress, and prints the score."""
 
 import time
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, closing
+from functools import partial
 from pathlib import Path
 
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
+from kernelgate.batch.copies import Files, collect
 from kernelgate.batch.executor import local_slots
 from kernelgate.batch.job import Job, Line
 from kernelgate.batch.manifest import read_manifest
@@ -34,7 +36,8 @@ def batch(out: Output, manifest: Path, target: Path, options: Options, address: 
         tasks = [task for task in tasks if not earlier.is_done(task)]
         if len(tasks) < len(jobs):
             print(f"{len(jobs) - len(tasks)} of {len(jobs)} are in {harmless(str(target))} already")
-        with closing(_evaluate(tasks, len(jobs), device, address)) as lines:
+        files = partial(collect, manifest, [job.entry for job in jobs], target)
+        with closing(_evaluate(tasks, len(jobs), device, address, files)) as lines:
             for line in lines:
                 results.add(line)
     latest = [results.latest[job.entry.id] for job in jobs]
@@ -44,7 +47,7 @@ def batch(out: Output, manifest: Path, target: Path, options: Options, address: 
 
 
 def _evaluate(
-    tasks: Sequence[Task], total: int, device: str, address: str | None
+    tasks: Sequence[Task], total: int, device: str, address: str | None, files: Callable[[], Files]
 ) -> Generator[Line, None, None]:
     if not tasks:
         return
@@ -56,7 +59,7 @@ def _evaluate(
         else:
             from kernelgate.batch.cluster import cluster_slots
 
-            slots = stack.enter_context(cluster_slots(address, device))
+            slots = stack.enter_context(cluster_slots(address, device, files))
         columns = (*Progress.get_default_columns(), MofNCompleteColumn())
         progress = stack.enter_context(Progress(*columns, console=console, redirect_stdout=False))
         bar = progress.add_task("evaluating", total=total, completed=total - len(tasks))

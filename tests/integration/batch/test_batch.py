@@ -105,7 +105,7 @@ def test_a_problem_that_imports_the_compiler_needs_no_new_process(tmp_path):
     write_manifest(tmp_path, {"a": "def ("}, {"a": f"import torch._dynamo\n{PROBLEM}"})
     (entry,) = read_manifest(tmp_path / "all.jsonl")
     job = Job(entry, OPTIONS)
-    with closing(LocalExecutor("cpu", None)) as executor:
+    with closing(LocalExecutor("the CPU", "cpu", None)) as executor:
         executor.start()
         made = executor.evaluate(job, job.key())
     assert (made.verdict.status, made.needs_restart) == ("compile_error", False)
@@ -120,7 +120,7 @@ def test_only_an_evaluation_that_makes_no_progress_is_stopped(tmp_path, monkeypa
         tmp_path, {"slow": model(calls, top="calls = []"), "hangs": WRONG}, {"hangs": hangs}
     )
     slow, hung = (Job(entry, OPTIONS) for entry in read_manifest(tmp_path / "all.jsonl"))
-    with closing(LocalExecutor("cpu", None)) as executor:
+    with closing(LocalExecutor("the CPU", "cpu", None)) as executor:
         executor.start()
         assert executor.evaluate(slow, slow.key()).verdict.status == "crashed"
         monkeypatch.setattr("kernelgate.session.process._LONGEST_POLL_S", 0.1)
@@ -162,7 +162,7 @@ def test_candidates_that_write_a_source_of_the_same_name_each_build_their_own(tm
     waits = "time.sleep(2); open(__file__ + '.built', 'w').write(open(source).read())"
     write_manifest(tmp_path, {"a": f"import time; {writes}; {waits}", "b": writes})
     first, second = (Job(entry, OPTIONS) for entry in read_manifest(tmp_path / "all.jsonl"))
-    with closing(LocalExecutor("cpu", None)) as executor, ThreadPoolExecutor() as pool:
+    with closing(LocalExecutor("the CPU", "cpu", None)) as executor, ThreadPoolExecutor() as pool:
         executor.start()
         ahead = pool.submit(executor.build, first)
         wait_until((tmp_path / "kernel.cu").exists)

@@ -3,45 +3,24 @@
 import json
 import os
 import signal
-import subprocess
-import sys
-import tempfile
 from pathlib import Path
 
 import pytest
 from batches import WRONG, results, stalling, start_batch, wait_until, write_manifest
+from local_ray import local_ray
 from workbench import model
 
 pytest.importorskip("ray")
 
-HEAD = """
-import sys, ray
-started = ray.init("local", num_cpus=2, num_gpus=0, include_dashboard=False,
-                   object_store_memory=80 << 20, _temp_dir=sys.argv[1])
-print(started.address_info["gcs_address"], flush=True)
-sys.stdin.read()
-"""
-
 
 @pytest.fixture
 def cluster(tmp_path, monkeypatch):
-    """The address of a real Ray cluster that uses only loopback and sends no usage reports."""
-    # Without this file, Ray asks the clouds' metadata servers where it is.
-    (tmp_path / "ray_bootstrap_config.yaml").write_text("provider: {type: local}")
-    monkeypatch.setenv("HOME", str(tmp_path))
-    monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
-    monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    with (
-        # Ray puts sockets here, and a socket's path must be short.
-        tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as short,
-        subprocess.Popen([sys.executable, "-c", HEAD, short], text=True, **pipes) as head,
-    ):
-        yield head.stdout.readline().strip()
+    with local_ray(tmp_path, monkeypatch) as address:
+        yield address
 
 
 def actor_above(pid):
-    while not Path(f"/proc/{pid}/cmdline").read_bytes().startswith(b"ray::LocalExecutor"):
+    while not Path(f"/proc/{pid}/cmdline").read_bytes().startswith(b"ray::NodeExecutor"):
         pid = int(Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[1])
     return pid
 

@@ -28,7 +28,7 @@ LOADS = "import kernelgate; kernelgate.load_kernels(__file__)"
 
 @pytest.fixture(scope="module")
 def executor():
-    made = LocalExecutor("cpu", None)
+    made = LocalExecutor("the CPU", "cpu", None)
     made.start()
     yield made
     made.close()

@@ -45,7 +45,9 @@ class Fake:
 def run(count, *executors, cores=2):
     options = Options(profile=False)
     tasks = [Task(Job(Entry(str(n), Path(), Path(), None), options), "") for n in range(count)]
-    slots = [DeviceSlot(f"GPU {n}", cores, executor) for n, executor in enumerate(executors)]
+    for number, executor in enumerate(executors):
+        executor.name = f"GPU {number}"
+    slots = [DeviceSlot(cores, executor) for executor in executors]
     lines = list(Schedule(tasks, slots).lines())
     assert sorted(int(line.id) for line in lines) == list(range(count))
     assert all(("close", None) in executor.log for executor in executors)
