@@ -14,7 +14,7 @@ def merge_checks(files: Sequence[Given[HistoryCheck]], lost: Sequence[Finding]) 
         return files[0].content
     checks = [one.content for one in files]
     own = (_with_its_part(finding, one) for one in files for finding in one.findings)
-    findings = tuple(dict.fromkeys([*lost, *problems(files), *own]))
+    findings = tuple(dict.fromkeys([*problems(files), *lost, *own]))
     has_error = any(finding.severity == "error" for finding in findings)
     otherwise = Status.NOT_RUN if has_error else Status.PASSED
     statuses = {check.status for check in checks if check.status.against_kernel}

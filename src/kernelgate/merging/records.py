@@ -15,7 +15,7 @@ def merge_records(files: Sequence[Given[Record]], lost: Sequence[Finding]) -> Re
     first = files[0]
     if len(files) == 1 and not (first.content.shard or lost):
         return first.content
-    errors = (*lost, *problems(files), *_unfinished(files))
+    errors = (*problems(files), *_unfinished(files), *lost)
     kept = _one_result_for_each_spec(files)
     results = [*(result for _, result in kept), *_not_run(first.content, kept)]
     own = (Verdict(status=one.content.status, findings=one.findings) for one in files)
