@@ -32,7 +32,7 @@ def test_a_button_copies_exactly_its_command_and_says_so(browser, tmp_path, setu
     for button, command in zip(browser.all(".command button"), commands, strict=True):
         button.send_keys(Keys.ENTER)
         browser.wait(lambda button=button: button.text == "Copied")
-        assert pasted(browser) == command
+        assert (pasted(browser), button.text) == (command, "Copy")
 
 
 def test_a_command_that_cannot_be_copied_is_left_selected(browser, tmp_path):

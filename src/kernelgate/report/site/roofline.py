@@ -65,6 +65,7 @@ def roofline_plot(kernels: Sequence[Kernel], root: str) -> Plot:
             _label(on_slope, on_slope * bandwidth, f"{bandwidth:.3g} TB/s"),
         ],
     )
+    chart["layout"]["legend"]["maxheight"] = 0.25  # a longer one scrolls
     return Plot(chart, left_out)
 
 

@@ -1,8 +1,6 @@
 // Gives each command a button that copies it.
 "use strict";
 
-const CONFIRM_MS = 2000;
-
 // Has a screen reader say `text`.
 function speak(text) {
   document.getElementById("spoken").textContent = text;
@@ -25,16 +23,15 @@ async function copy(code) {
 for (const command of document.querySelectorAll(".command")) {
   const code = command.querySelector("code");
   const button = command.appendChild(document.createElement("button"));
-  let timer;
   button.textContent = "Copy";
   button.ariaLabel = `Copy ${code.textContent}`;
   button.addEventListener("click", async () => {
+    button.focus(); // Safari does not focus a button that is clicked
     button.textContent = (await copy(code)) ? "Copied" : "Press Ctrl+C";
     speak(button.textContent);
-    clearTimeout(timer);
-    timer = setTimeout(() => {
-      button.textContent = "Copy";
-      speak("");
-    }, CONFIRM_MS);
+  });
+  button.addEventListener("blur", () => {
+    button.textContent = "Copy";
+    speak("");
   });
 }
