@@ -1,10 +1,9 @@
 """The project's CI jobs. Plain `nox` builds, checks and times every kernel.
 
-Arguments after `--` go to pytest, except `--device` and `--fuzz`, which go to kernelgate.
+Arguments after `--` go to pytest, except `--device`, `--fuzz` and `--shard`, which go to kernelgate.
 """
 
 import argparse
-import json
 import os
 import shutil
 import subprocess
@@ -22,8 +21,8 @@ nox.options.sessions = ["build", "bench"]
 nox.options.stop_on_first_error = True
 
 _RECORD, _VERDICT = "results/nightly/record.json", "results/nightly/history.json"
-_PULLED, _PUSHED = "results/pull/pull.json", "results/publish/push.json"
-_SEARCH_S = "60"  # for each spec, every night
+_PULLED, _PUBLISHED = "results/pull/pull.json", "results/publish"
+_COMPARISON = "results/compare/comparison.json"
 _LINTERS = ".nox/linters/bin"  # where ci/linters puts them
 _LIBRARIES = Path(".nox/examples")  # those that the examples check
 _TRITON_TESTS = "tests/integration/worker/test_autotuning.py"  # `tests` lacks Triton, and skips it
@@ -56,14 +55,21 @@ def _kernelgate(session: nox.Session, *arguments: str) -> None:
     _module(session, "kernelgate", *arguments)
 
 
-def _arguments(session: nox.Session) -> tuple[str, list[str]]:
-    """Splits the session's arguments into kernelgate's `--device` option and the rest."""
+def _arguments(session: nox.Session, *more: str) -> tuple[list[str], list[str]]:
+    """Splits the session's arguments into kernelgate's, `--device` and `more`, and the rest."""
     parser = argparse.ArgumentParser(
         f"nox -s {session.name} --", add_help=False, allow_abbrev=False
     )
-    parser.add_argument("--device", default="auto")
+    for option in ("--device", *more):
+        parser.add_argument(option)
     known, rest = parser.parse_known_args(session.posargs)
-    return f"--device={known.device}", rest
+    return [f"--{name}={value}" for name, value in vars(known).items() if value], rest
+
+
+def _test(session: nox.Session, *arguments: str) -> None:
+    # The commands under test must not read this job's base branch, or write to its summary.
+    session.env.update({name: None for name in os.environ if name.startswith("GITHUB_")})
+    _module(session, "pytest", *arguments, *session.posargs)
 
 
 @contextmanager
@@ -82,16 +88,11 @@ def _record(session: nox.Session) -> str:
     return f"results/{session.name}/record.json"
 
 
-def _run_suite(session: nox.Session, suite: str, *pytest_arguments: str, specs: str = "") -> None:
-    device, rest = _arguments(session)
-    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
-    parser.add_argument("--fuzz", default=_SEARCH_S if suite == "nightly" else None)
-    known, given = parser.parse_known_args(rest)
+def _run_suite(session: nox.Session, *pytest_arguments: str, specs: str = "") -> None:
+    options, given = _arguments(session, "--fuzz", "--shard")
     _kernelgate(
         session,
-        *("run", "--suite", suite, *(["--sanitize"] if suite == "nightly" else []), device),
-        *([f"--fuzz={known.fuzz}"] if known.fuzz else []),
-        *([specs] if specs else []),
+        *("run", *options, *([specs] if specs else [])),
         *("--json", _record(session), "--", f"--junitxml=results/{session.name}/junit.xml"),
         *pytest_arguments,
         *given,
@@ -100,10 +101,6 @@ def _run_suite(session: nox.Session, suite: str, *pytest_arguments: str, specs: 
 
 def _benchmark_json(session: nox.Session) -> str:
     return f"--benchmark-json=results/{session.name}/benchmarks.json"
-
-
-def _outputs(json_file: str) -> list[str]:
-    return [f"--json={json_file}", f"--markdown={Path(json_file).with_suffix('.md')}"]
 
 
 def _target_branch() -> str:
@@ -125,22 +122,23 @@ def _shell_scripts() -> list[str]:
 
 
 @contextmanager
-def _starter_workflow() -> Iterator[str]:
-    """Yields the workflow that `kernelgate init` writes, since its template is not valid YAML."""
+def _starter() -> Iterator[Path]:
+    """Yields a folder with what `kernelgate init` writes, since its templates have placeholders."""
     with tempfile.TemporaryDirectory() as folder:
         command = [_python(), "-m", "kernelgate", "init"]
         subprocess.run(command, cwd=folder, stdout=subprocess.DEVNULL, check=True)
-        yield f"{folder}/.github/workflows/kernelgate.yml"
+        yield Path(folder)
 
 
-def _lint_automation(session: nox.Session, *workflows: str) -> None:
+def _lint_automation(session: nox.Session, *roots: Path) -> None:
+    workflows = [str(one) for root in roots for one in root.glob(".github/workflows/*.yml")]
     places = os.pathsep.join([str(Path(_LINTERS).absolute()), _path()])
     shellcheck = shutil.which("shellcheck", path=places) or ""
     jobs = {
         "shellcheck": _shell_scripts(),
         "actionlint": [f"-shellcheck={shellcheck}", *workflows],
         "zizmor": ["--offline", "--quiet", "--strict-collection", *workflows],
-        "hadolint": ["Dockerfile"],
+        "hadolint": [str(root / "Dockerfile") for root in roots],
     }
     found = {name: shutil.which(name, path=places) for name in jobs}
     for name, program in found.items():
@@ -179,8 +177,8 @@ def lint(session: nox.Session) -> None:
     sources = _files(*(f"kernels/*/*.{suffix}" for suffix in ("cu", "cuh", "cpp", "h")))
     sources += _files("src/kernelgate/build/*.cpp")
     _run(session, f"{tools}/clang-format", "--dry-run", "--Werror", *sources)
-    with _starter_workflow() as starter:
-        _lint_automation(session, *_files(".github/workflows/*.yml"), starter)
+    with _starter() as starter:
+        _lint_automation(session, Path(), starter)
 
 
 @nox.session
@@ -193,38 +191,36 @@ def types(session: nox.Session) -> None:
 @nox.session
 def tests(session: nox.Session) -> None:
     """Test the harness, and with a GPU the operators too."""
-    # The commands under test must not read this job's base branch, or write to its summary.
-    session.env.update({name: None for name in os.environ if name.startswith("GITHUB_")})
     # Three processes keep two cores busy, since one is often waiting.
-    _module(session, "pytest", "--numprocesses=3", "--dist=loadgroup", *session.posargs)
+    _test(session, "--numprocesses=3", "--dist=loadgroup")
 
 
 @nox.session
 def build(session: nox.Session) -> None:
     """Compile every spec's kernel, in parallel."""
     with _results(session, _record(session)):
-        _kernelgate(session, "build", _arguments(session)[0], f"--json={_record(session)}")
+        _kernelgate(session, "build", *_arguments(session)[0], f"--json={_record(session)}")
 
 
 @nox.session
 def audit(session: nox.Session) -> None:
     """Show that every spec would catch a wrong kernel."""
     with _results(session, _record(session)):
-        _kernelgate(session, "audit", _arguments(session)[0], f"--json={_record(session)}")
+        _kernelgate(session, "audit", *_arguments(session)[0], f"--json={_record(session)}")
 
 
 @nox.session
 def correctness(session: nox.Session) -> None:
     """Check every spec, and time nothing."""
     with _results(session, _record(session)):
-        _run_suite(session, "pr", "-m", "not kernelgate_bench")
+        _run_suite(session, "-m", "not kernelgate_bench")
 
 
 @nox.session
 def bench(session: nox.Session) -> None:
     """Check every spec, then time it beside PyTorch."""
     with _results(session, _record(session)):
-        _run_suite(session, "pr", _benchmark_json(session))
+        _run_suite(session, _benchmark_json(session))
 
 
 @nox.session
@@ -232,8 +228,8 @@ def examples(session: nox.Session) -> None:
     """Check and time other libraries' operators. Without a GPU, check in Triton's interpreter."""
     _install_libraries(session)
     device, folders = _arguments(session)[0], [str(_LIBRARIES.absolute())]
-    auto = device == "--device=auto"
-    if device == "--device=cpu" or (auto and not _is_true("torch", "torch.cuda.is_available()")):
+    auto = device in ([], ["--device=auto"])
+    if device == ["--device=cpu"] or (auto and not _is_true("torch", "torch.cuda.is_available()")):
         session.env["TRITON_INTERPRET"] = "1"
         folders.append(str(Path("examples/interpreter").absolute()))
         arguments = ["-m", "not kernelgate_bench"]
@@ -242,17 +238,18 @@ def examples(session: nox.Session) -> None:
     inherited = filter(None, [os.environ.get("PYTHONPATH")])
     session.env["PYTHONPATH"] = os.pathsep.join([*folders, *inherited])
     with _results(session, _record(session)):
-        _run_suite(session, "pr", *arguments, specs="examples")
+        _run_suite(session, *arguments, specs="examples")
     _module(session, "pytest", "--quiet", _TRITON_TESTS)
 
 
 @nox.session
 def compare(session: nox.Session) -> None:
     """Fail if the working tree is slower than its merge base. Arguments go to `compare`."""
-    given, comparison = session.posargs, "results/compare/comparison.json"
+    given = session.posargs
+    outputs = f"--json={_COMPARISON}", f"--markdown={Path(_COMPARISON).with_suffix('.md')}"
     base = [] if given and not given[0].startswith("-") else [_target_branch()]
-    with _results(session, comparison):
-        _kernelgate(session, "compare", "--merge-base", *_outputs(comparison), *base, *given)
+    with _results(session, _COMPARISON):
+        _kernelgate(session, "compare", "--merge-base", *outputs, *base, *given)
 
 
 @nox.session
@@ -264,36 +261,45 @@ def pull(session: nox.Session) -> None:
 @nox.session
 def nightly(session: nox.Session) -> None:
     """The nightly suite, with compute-sanitizer, the profilers and a search; then the history."""
+    options, rest = _arguments(session, "--fuzz", "--shard")
     with _results(session, _RECORD, _VERDICT):
-        try:
-            try:
-                _kernelgate(session, "history", "restore")
-            finally:  # a find that was not restored stays open, and the suite can still run
-                _run_suite(session, "nightly", _benchmark_json(session))
-        finally:  # record the run in the history even if a kernel failed
-            if Path(_RECORD).exists():
-                _kernelgate(session, "history", "add", _RECORD)
-                _kernelgate(
-                    session, "history", "check", _arguments(session)[0], *_outputs(_VERDICT)
-                )
+        _kernelgate(
+            session, "nightly", "--sanitize", *options, "--", _benchmark_json(session), *rest
+        )
 
 
 @nox.session
 def publish(session: nox.Session) -> None:
     """After `nightly`, on any machine: push its run to the history's branch, and write the site."""
-    shutil.rmtree("results/publish", ignore_errors=True)
-    _kernelgate(session, "history", "add", _RECORD)
-    _kernelgate(session, "history", "push", f"--json={_PUSHED}")
-    _kernelgate(session, "history", "pull")
-    checked = Path(_VERDICT).exists() and "changes" in json.loads(Path(_VERDICT).read_bytes())
-    verdict = [f"--verdict={_VERDICT}"] if checked else []
-    _kernelgate(session, "report", "--out=results/publish/site", *verdict)
+    shutil.rmtree(_PUBLISHED, ignore_errors=True)
+    night = [f"--night={run}"] if (run := os.environ.get("GITHUB_RUN_ID")) else []
+    parts = session.posargs or ["results/nightly"]
+    _kernelgate(session, "publish", *parts, f"--out={_PUBLISHED}", *night)
 
 
 @nox.session
 def track(session: nox.Session) -> None:
     """After `publish`, even if it failed: open, update or close the tracking issue."""
-    _kernelgate(session, "github", "issue", _RECORD, _VERDICT, _PULLED, _PUSHED)
+    files = (f"{_PUBLISHED}/{name}.json" for name in ("record", "history", "push"))
+    _kernelgate(session, "github", "issue", *files, _PULLED)
+
+
+@nox.session
+def comment(session: nox.Session) -> None:
+    """After `correctness` and `compare`: post their results on the pull request."""
+    _kernelgate(session, "github", "comment", _COMPARISON, "results/correctness/record.json")
+
+
+@nox.session
+def engine(session: nox.Session) -> None:
+    """Build the images with real Podman, and run the sessions and a user's workflows in them."""
+    _test(session, "tests/engine")
+
+
+@nox.session
+def cluster(session: nox.Session) -> None:
+    """Run `batch --ray` on a cluster in network namespaces. It needs root."""
+    _test(session, "tests/cluster")
 
 
 @nox.session

@@ -32,6 +32,7 @@ jobs:
           name: history
           path: results
           retention-days: 3
+          overwrite: true
 
   gpu:
     name: Run the suite on an H100
@@ -60,6 +61,7 @@ jobs:
             results
             !results/history/**
             !results/pull/**
+          overwrite: true
 
   publish:
     name: Record the run, and update the issue
@@ -89,6 +91,7 @@ jobs:
       - run: ci/nox -s publish
       - uses: actions/upload-pages-artifact@fc324d3547104276b827a68afc52ff2a11cc49c9 # v5.0.0
         id: site
+        if: always() && hashFiles('results/publish/site/index.html')
         with:
           name: site-${{ github.run_attempt }}
           path: results/publish/site

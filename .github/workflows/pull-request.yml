@@ -51,6 +51,21 @@ jobs:
           name: cpu
           path: results
 
+  engine:
+    name: Run the images with Podman, and a Ray cluster
+    runs-on: ubuntu-24.04
+    timeout-minutes: 90
+    steps:
+      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
+        with:
+          persist-credentials: false
+      - run: >-
+          sudo apt-get update && sudo apt-get install --yes
+          podman runc catatonit uidmap debootstrap debian-archive-keyring
+      - run: ci/nox -s engine
+      - run: sudo ci/nox -s cluster
+        if: ${{ !cancelled() }}
+
   gpu:
     name: Check and compare on an H100
     if: github.event_name == 'pull_request'
@@ -72,3 +87,30 @@ jobs:
         with:
           name: gpu
           path: results
+          overwrite: true
+
+  # On a hosted runner, so that no token that can write reaches a GPU runner.
+  comment:
+    name: Comment on the pull request
+    needs: gpu
+    if: ${{ !cancelled() && github.event_name == 'pull_request' }}
+    runs-on: ubuntu-24.04
+    timeout-minutes: 20
+    permissions:
+      contents: read # the checkout
+      pull-requests: write # the comment
+    env:
+      PYTHON: /opt/venv/bin/python # only hash-locked packages, since this job's token can write
+    steps:
+      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
+        with:
+          persist-credentials: false
+      - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
+        with:
+          pattern: gpu # unlike `name`, this does not fail if the artifact is missing
+          merge-multiple: true
+          path: results
+      - run: ci/image/install dependencies && ci/image/install project
+      - run: ci/nox -s comment
+        env:
+          GITHUB_TOKEN: ${{ github.token }}

@@ -303,6 +303,12 @@ def has_finding(verdict: Verdict, code: str) -> bool:
     return any(finding.code == code for finding in verdict.findings)
 
 
+def prefixed(verdict: Verdict, where: str) -> Verdict:
+    """Returns the verdict with `where` at the start of each message."""
+    placed = (f.model_copy(update={"message": f"{where}: {f.message}"}) for f in verdict.findings)
+    return Verdict(status=verdict.status, findings=tuple(placed))
+
+
 def overall(parts: Iterable[Verdict]) -> Verdict:
     """Combines verdicts. The status is that of the first verdict against the kernel.
 
@@ -346,9 +352,7 @@ class VerdictError(Exception):
         return cls(status, Finding(code=code, message=message))
 
     def prefixed(self, where: str) -> "VerdictError":
-        findings = self.verdict.findings
-        placed = (f.model_copy(update={"message": f"{where}: {f.message}"}) for f in findings)
-        return VerdictError(self.verdict.status, *placed)
+        return VerdictError(self.verdict.status, *prefixed(self.verdict, where).findings)
 
 
 def needs_gpu(why: str) -> VerdictError:

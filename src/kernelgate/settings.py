@@ -1,5 +1,6 @@
 """The options that hold for a whole run, and the command that repeats a part of it."""
 
+import re
 import secrets
 import shlex
 from collections.abc import Mapping, Sequence
@@ -8,6 +9,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
+from kernelgate import bundled
 from kernelgate.environment import Device
 from kernelgate.errors import InputError
 from kernelgate.limits import Limits, make_limits
@@ -61,7 +63,7 @@ class Settings:
             keywords = ", ".join(f"{name}={value!r}" for name, value in (chosen | shared).items())
             start = self.python_call.replace("NAME", _FUNCTIONS.get(command, command), 1)
             return f"{start}, {keywords})"
-        words = ["kernelgate", command, *targets]
+        words = ["kernelgate", command, *_portable(command, targets)]
         for name, value in [
             *(("case", case) for case in cases),
             *options.items(),
@@ -71,6 +73,16 @@ class Settings:
             text = f"{value:g}" if isinstance(value, float) else str(value)
             words += [f"--{name.replace('_', '-')}", *([] if value is True else [text])]
         return shlex.join(words)
+
+
+def _portable(command: str, targets: Sequence[str]) -> list[str]:
+    """Names a spec and its candidate so that the command also works in another checkout."""
+    names = [re.sub(f"^{re.escape(str(Path.cwd()))}/(?!-)", "", target) for target in targets]
+    spec = Path(names[0])
+    if spec.parent == bundled.ROOT / "specs" and not any(Path("specs").rglob(f"{spec.stem}.y*ml")):
+        own = str(bundled.ROOT / "kernels" / spec.stem / "model.py")  # only `eval` must name it
+        return [spec.stem, *(name for name in names[1:] if name != own or command == "eval")]
+    return names
 
 
 def make_settings(

@@ -29,6 +29,11 @@ def words(code: str) -> str:
     return code.replace("_", " ")
 
 
+def time_text(time_us: float) -> str:
+    """Returns four significant digits, or more rather than an exponent."""
+    return f"{time_us:.4g}" if time_us < 1000 else f"{time_us:.0f}"
+
+
 def listed(names: Sequence[str], most: int = 8) -> str:
     """Joins the first `most` names, and counts the others."""
     return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if names[most:] else "")

@@ -1,17 +1,15 @@
-"""Checks the permissions and steps of the GitHub workflows, and runs the nightly steps on a CPU."""
+"""Checks the permissions and steps of the GitHub workflows, and the sessions that they run."""
 
 import ast
 import json
 import os
 import re
 import shlex
-import shutil
 import signal
 import subprocess
 import sys
-from fnmatch import fnmatch
+import time
 
-import mock_github
 import pytest
 import torch
 import yaml
@@ -19,13 +17,8 @@ from paths import ROOT
 from repository import Git
 from workbench import model, write_spec
 
-from kernelgate.compare.saved import read_saved
-from kernelgate.git import Repository
-from kernelgate.history import store
-from kernelgate.history.branch import Branch
 from kernelgate.history.series import read_history
 
-BRANCH = "kernelgate-history"
 WORKFLOWS = {p.stem: yaml.safe_load(p.read_text()) for p in ROOT.glob(".github/workflows/*.yml")}
 JOBS = {f"{name}/{id}": job for name, one in WORKFLOWS.items() for id, job in one["jobs"].items()}
 ON_GPU = sorted(name for name, job in JOBS.items() if "self-hosted" in job["runs-on"])
@@ -33,9 +26,11 @@ ON_GPU = sorted(name for name, job in JOBS.items() if "self-hosted" in job["runs
 
 def calls(job):
     """Yields the nox session and arguments of each step of a job, in the container or outside."""
-    pattern = r"(?:ci/nox -s|exec nox -s container --) (\w+)(?: --(?= ))?(.*)"
+    pattern = r"(?:(?:sudo )?ci/nox -s|exec nox -s container --) (\w+)(?: --(?= ))?(.*)"
     for step in JOBS[job]["steps"]:
-        if not step.get("run", "ci/linters").startswith(("ci/linters", "ci/image/install")):
+        if not step.get("run", "ci/linters").startswith(
+            ("ci/linters", "ci/image/install", "sudo apt")
+        ):
             session, arguments = re.fullmatch(pattern, step["run"]).groups()
             yield session, shlex.split(arguments)
 
@@ -59,11 +54,12 @@ def test_every_job_has_a_timeout_and_every_action_a_commit():
             assert re.fullmatch(r"[\w/-]+@[0-9a-f]{40}", action)
 
 
-def test_only_the_nightlys_hosted_jobs_may_write():
+def test_only_hosted_jobs_may_write():
     assert [one["permissions"] for one in WORKFLOWS.values()] == [{"contents": "read"}] * 2
     assert {name: job["permissions"] for name, job in JOBS.items() if "permissions" in job} == {
         "nightly/publish": {"contents": "write", "issues": "write"},
         "nightly/pages": {"pages": "write", "id-token": "write"},
+        "pull-request/comment": {"contents": "read", "pull-requests": "write"},
     }
     assert ON_GPU == ["nightly/gpu", "pull-request/gpu"]
 
@@ -97,7 +93,6 @@ def project(tmp_path):
     git.write(files | {"ci/setup": f"#!/bin/sh\necho {shlex.quote(sys.executable)}\n"})
     (git.root / "ci/setup").chmod(0o755)
     git.commit()
-    git("clone", "--quiet", "--bare", ".", tmp_path / "origin")
     return git
 
 
@@ -108,61 +103,38 @@ def nox(folder, session, arguments, **more):
     return subprocess.run(command, cwd=folder, env=env | more, capture_output=True, text=True)
 
 
-def upload(job, folder):
-    """The files that the job's artifact holds, by their names in it."""
-    (step,) = (s["with"] for s in JOBS[job]["steps"] if "/upload-artifact" in s.get("uses", ""))
-    top, *left_out = step["path"].split()
-    return {
-        path.relative_to(folder / top): path
-        for path in (folder / top).rglob("*.*")
-        if not any(fnmatch(f"!{path.relative_to(folder)}", pattern) for pattern in left_out)
-    }
+def test_a_night_with_a_bad_spec_and_a_crash_is_still_recorded_and_checked(project):
+    done = nox(project.root, "nightly", ["--device=cpu", "--fuzz=0.1"])
+    assert (done.returncode, "exit code 2" in done.stderr) == (1, True), done
+    assert "\n::error file=specs/wrong.py,line=10," in done.stdout
+    assert re.search(r"\nerror: .*bad\.yaml:\d+: the reference failed", done.stdout)
+    summary = project.root.with_suffix(".md").read_text()
+    assert "| `right small` | 16x24 |" in summary
+    assert re.search(r"right: \d+ draws? passed", summary)
+    results = project.root / "results/nightly"
+    assert "<failure" in (results / "junit.xml").read_text()
+    assert json.loads((results / "history.json").read_text())["runs"] == 1
+    history = read_history(project.root / ".kernelgate/history")
+    (run,) = history.runs
+    assert run.specs == {"bad": "not_run", "broken": "crashed", "right": "passed"}
+    assert [series.name for series in history.series] == ["right-small"]
 
 
-def test_a_night_with_a_broken_kernel_is_recorded_published_and_tracked(tmp_path, project):
-    """Each job has its own clone, and the artifacts of the jobs before it."""
-    earlier = read_saved(ROOT / "tests/data/h100_record.json")
-    path, _ = store.add(tmp_path / "earlier", earlier, None)
-    Branch(Repository(project.root), str(tmp_path / "origin"), BRANCH).push({path.name: path})
-    done, artifacts = {}, {}
-    with mock_github.serving() as github:
-        for job in ("pull", "gpu", "publish"):
-            project("clone", "--quiet", tmp_path / "origin", tmp_path / job)
-            for name, file in artifacts.items():
-                target = tmp_path / job / "results" / name
-                target.parent.mkdir(parents=True, exist_ok=True)
-                shutil.copy(file, target)
-            for session, arguments in calls(f"nightly/{job}"):
-                on_cpu = [word.replace("cuda", "cpu") for word in arguments]
-                on_cpu += ["--fuzz=0.1"] if session == "nightly" else []
-                env = WORKFLOWS["nightly"]["env"] | (
-                    github.environment if session == "track" else {}
-                )
-                done[session] = nox(tmp_path / job, session, on_cpu, **env)
-            artifacts |= upload(f"nightly/{job}", tmp_path / job) if job != "publish" else {}
-    codes = {session: one.returncode for session, one in done.items()}
-    assert codes == {"pull": 0, "nightly": 1, "publish": 0, "track": 0}, done
-    assert "\n::error file=specs/wrong.py,line=10," in done["nightly"].stdout
-    assert "| `right small` | 16x24 |" in (tmp_path / "gpu.md").read_text()
-    assert re.search(r"right: \d+ draws? passed", (tmp_path / "gpu.md").read_text())
-    assert "<failure" in (tmp_path / "publish/results/nightly/junit.xml").read_text()
-
-    assert re.search(r"\nerror: .*bad\.yaml:\d+: the reference failed", done["nightly"].stdout)
-    assert "exit code 2" in done["nightly"].stderr
-    assert json.loads((tmp_path / "gpu/results/nightly/history.json").read_text())["runs"] == 2
-
-    project("clone", "--quiet", f"--branch={BRANCH}", tmp_path / "origin", tmp_path / "runs")
-    history = read_history(tmp_path / "runs")
-    (new,) = (run for run in history.runs if run.path.name != path.name)
-    assert new.specs == {"bad": "not_run", "broken": "crashed", "right": "passed"}
-    assert [series.name for series in history.series if new in series.runs] == ["right-small"]
-
-    (site,) = (
-        step["with"] for step in JOBS["nightly/publish"]["steps"] if step.get("id") == "site"
-    )
-    assert "no_such_method" in (tmp_path / "publish" / site["path"] / "index.html").read_text()
-    (issue,) = github.issues
-    assert ("no_such_method" in issue["body"], "no_result" in issue["body"]) == (True, False)
+@pytest.mark.parametrize("group", [False, True], ids=["SIGTERM", "Ctrl-C"])
+def test_an_interrupted_night_is_recorded(tmp_path, group):
+    waiting = model("open('started', 'w')\ntime.sleep(600)")
+    write_spec(tmp_path / "specs", candidate=waiting)
+    with subprocess.Popen(
+        [sys.executable, "-m", "kernelgate", "nightly", "--device=cpu"],
+        cwd=tmp_path,
+        process_group=0,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as night:
+        while night.poll() is None and not (tmp_path / "started").exists():
+            time.sleep(0.05)
+        os.killpg(night.pid, signal.SIGINT) if group else night.terminate()
+    (run,) = read_history(tmp_path / ".kernelgate/history").runs
+    assert (night.returncode, run.specs) == (130, {"scale": "not_run"})
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="this machine has a GPU")
@@ -194,12 +166,6 @@ def test_the_device_goes_to_kernelgate_and_the_other_arguments_to_pytest(echoing
     assert pytests.endswith(".json -k a or b -x --d=1\n")
 
 
-@pytest.mark.parametrize("verdict", [None, '{"status": "not_run", "findings": []}'])
-def test_the_report_does_without_a_check_that_did_not_finish(project, echoing, verdict):
-    project.write({"results/nightly/history.json": verdict} if verdict else {})
-    assert echoing("publish").stdout.endswith("report --out=results/publish/site\n")
-
-
 def test_an_interrupt_of_nox_alone_reaches_the_launcher(project):
     launcher = """if True:
         import signal, sys
@@ -229,5 +195,5 @@ def test_the_container_session_installs_nothing_on_the_host(project, echoing):
 @pytest.mark.parametrize(("on_github", "code"), [("", 0), ("true", 1)])
 def test_a_linter_that_is_absent_is_named_and_fails_on_github(echoing, on_github, code):
     done = echoing("lint", GITHUB_ACTIONS=on_github)
-    assert (done.returncode, "hadolint Dockerfile" in done.stdout) == (code, True)
+    assert (done.returncode, "hadolint Dockerfile " in done.stdout) == (code, True)
     assert "not run, as it is not installed: shellcheck, actionlint" in done.stderr

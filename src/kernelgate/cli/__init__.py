@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from kernelgate import __version__
-from kernelgate.cli import container, doctor, fuzz, github, init, nights, regressions
+from kernelgate.cli import container, doctor, fuzz, github, init, nightly, nights, regressions
 from kernelgate.cli.options import (
     CANDIDATE_HELP,
     FOLDER,
@@ -283,5 +283,5 @@ def gpu(context: typer.Context, json: Json = None) -> None:
         commands.gpu(out)
 
 
-for group in (fuzz, regressions, nights, github, init, doctor, container):
+for group in (fuzz, regressions, nightly, nights, github, init, doctor, container):
     app.add_typer(group.app)

@@ -40,9 +40,19 @@ def annotate(files: Files) -> None:
 def issue(files: Files) -> None:
     """Keep one issue open while any FILE has failed or is missing. Exit 0 whatever the verdict."""
     from kernelgate.cli.output import command_output
-    from kernelgate.github.api import Issues
     from kernelgate.github.results import ResultFile
     from kernelgate.github.tracking import track
 
     with command_output(None):
-        print(f"kernelgate github issue: {track(Issues.of_job(), [*map(ResultFile.read, files)])}")
+        print(f"kernelgate github issue: {track([*map(ResultFile.read, files)])}")
+
+
+@github.command()
+def comment(files: Files) -> None:
+    """Post the results as one comment on the pull request. Exit 0 whatever the verdict."""
+    from kernelgate.cli.output import command_output
+    from kernelgate.github.comment import comment
+    from kernelgate.github.results import ResultFile
+
+    with command_output(None):
+        print(f"kernelgate github comment: {comment([*map(ResultFile.read, files)])}")

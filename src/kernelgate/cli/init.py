@@ -52,7 +52,7 @@ def init(
     timeout: Timeout = None,
     json: Json = None,
 ) -> None:
-    """Write a working spec, kernel, noxfile and workflow. No file is ever overwritten.
+    """Write a spec, a kernel, a noxfile, workflows and a Dockerfile. No file is overwritten.
 
     To draft a spec from a real call: kernelgate init --from mylib:rms_norm --reference
     ref.py:rms_norm -- python demo.py

@@ -11,6 +11,7 @@ from kernelgate.compare.interval import CONFIDENCE, Estimate, Speed
 from kernelgate.errors import InputError
 from kernelgate.git import Commit
 from kernelgate.record import NEEDS_GPU, Finding, Status, Verdict, has_finding, overall, warn
+from kernelgate.text import time_text
 from kernelgate.value import Value
 
 Untimed = Literal["skipped", "new", "removed", "changed", "not_run"]
@@ -200,7 +201,7 @@ class ComparisonBuilder:
     def _slowdowns(self) -> Iterable[Regression]:
         for one in self.benchmarks:
             if one.fails and one.ratio:
-                times = f"{one.base_us:.4g} to {one.head_us:.4g} µs"
+                times = f"{time_text(one.base_us or 0)} to {time_text(one.head_us or 0)} µs"
                 what = f"{one.ratio - 1:.1%} slower ({one.interval}), from {times}"
                 high = min(one.high or one.ratio, 2 * one.ratio)
                 if one.verdict == "slower":

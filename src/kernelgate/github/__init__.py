@@ -1,1 +1,1 @@
-"""Shows results on GitHub: as annotations, a job summary and a tracking issue."""
+"""Shows results on GitHub: as annotations, a job summary, a comment and a tracking issue."""

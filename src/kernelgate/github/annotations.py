@@ -45,7 +45,7 @@ def append_summary(result_files: Sequence[ResultFile], path: Path) -> None:
 def _interleaved(located: Sequence[LocatedFinding]) -> list[LocatedFinding]:
     """Takes one finding from each file in turn, so one kernel cannot fill all the annotations."""
     by_file: dict[str | None, list[LocatedFinding]] = {}
-    for one in sorted(located, key=lambda one: one.line is None):
+    for one in sorted(located, key=lambda one: one.finding.line is None):
         by_file.setdefault(one.file, []).append(one)
     ranks = [(rank, one) for own in by_file.values() for rank, one in enumerate(own)]
     return [one for _, one in sorted(ranks, key=lambda pair: pair[0])]

@@ -2,15 +2,20 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache, partial
 from pathlib import Path
 
-from kernelgate.errors import InputError
+from kernelgate.errors import InputError, MachineError
+from kernelgate.git import Repository
+from kernelgate.github.definitions import definition_in, module_file
 from kernelgate.github.results import ResultFile
 from kernelgate.record import Finding
 from kernelgate.spec.discovery import specs_in
+
+_Place = tuple[str, int | None]  # a file of the repository, and a line
 
 
 @dataclass(frozen=True)
@@ -30,37 +35,58 @@ class LocatedFinding:
 
 def locate_findings(result_files: Sequence[ResultFile], root: Path) -> Iterator[LocatedFinding]:
     """Locates each finding. One that has no file is shown on its candidate, or else its spec."""
-    files: dict[str, list[str]] = {}
+    specs: dict[str, _Place | None] = {}
     with suppress(InputError):  # findings are still shown if the specs cannot be listed
-        files = {path.stem: [str(path)] for path in specs_in(Path("specs"))}
-    for result in (result for result_file in result_files for result in result_file.results):
-        if result.spec:
-            files.setdefault(result.spec, []).insert(0, result.candidate)
+        specs = {path.stem: _place(str(path), None, root) for path in specs_in(Path("specs"))}
+    candidate_place = cache(partial(_candidate_place, sources=_python_files(root), root=root))
+    results = [result for result_file in result_files for result in result_file.results]
+    candidates = {result.spec: result.candidate for result in results if result.spec}
+
+    def locate(finding: Finding, spec: str | None, candidate: str | None) -> LocatedFinding:
+        if finding.file and (own := _place(finding.file, finding.line, root)):
+            return LocatedFinding(finding, spec, *own, None)
+        name = spec or max(_named_by(finding.message, {*specs, *candidates}), key=len, default="")
+        candidate = candidate or candidates.get(name)
+        place = (candidate and candidate_place(candidate)) or specs.get(name) or (None, None)
+        return LocatedFinding(finding, spec, *place, finding.place or None)
+
     for result_file in result_files:
         # A record lists a finding once, though several kernels may have it.
         owned = [(finding, result) for result in result_file.results for finding in result.findings]
-        for finding, result in owned:
-            fallbacks = [result.candidate, *files.get(result.spec or "", ())]
-            yield _locate(finding, result.spec, fallbacks, root)
+        yield from (locate(finding, result.spec, result.candidate) for finding, result in owned)
         seen = {finding for finding, _ in owned}
-        for finding in result_file.verdict.findings:
-            if finding not in seen:
-                named = (name for name in files if _begins_with(finding.message, name))
-                yield _locate(finding, None, files.get(max(named, key=len, default=""), []), root)
+        others = (finding for finding in result_file.verdict.findings if finding not in seen)
+        yield from (locate(finding, None, None) for finding in others)
 
 
-def _begins_with(message: str, spec: str) -> bool:
-    """Whether `message` begins with `SPEC` or `SPEC-CASE`, as a regression's message does."""
-    return bool(re.match(f"{re.escape(spec)}[-: ]", message))
+def _named_by(message: str, specs: Iterable[str]) -> Iterator[str]:
+    """A regression's message begins with `SPEC` or `SPEC-CASE`."""
+    return (spec for spec in specs if re.match(f"{re.escape(spec)}[-: ]", message))
 
 
-def _locate(
-    finding: Finding, spec: str | None, fallbacks: Sequence[str], root: Path
-) -> LocatedFinding:
-    if finding.file and (file := _in_repository(finding.file, root)):
-        return LocatedFinding(finding, spec, file, finding.line, None)
-    file = next(filter(None, (_in_repository(name, root) for name in fallbacks)), None)
-    return LocatedFinding(finding, spec, file, None, finding.place or None)
+def _candidate_place(candidate: str, sources: Sequence[Path], root: Path) -> _Place | None:
+    """Returns where a file defines `ModelNew`, or where `source:name` is defined."""
+    source, _, name = candidate.rpartition(":")
+    if file := _in_repository(candidate, root):
+        path, name = root / file, "ModelNew"
+    elif file := _in_repository(source, root):
+        path = root / file
+    elif module := module_file(source, sources):
+        path = module
+    else:
+        return None
+    path, line = definition_in(path, name, sources) or (path, 1)
+    return _place(str(path), line, root)
+
+
+def _python_files(root: Path) -> list[Path]:
+    with suppress(InputError, MachineError):  # there may be no repository
+        return [root / name for name in Repository(root).files(None) if name.endswith(".py")]
+    return []
+
+
+def _place(name: str, line: int | None, root: Path) -> _Place | None:
+    return (file, line) if (file := _in_repository(name, root)) else None
 
 
 def _in_repository(name: str, root: Path) -> str | None:

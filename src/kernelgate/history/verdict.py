@@ -25,6 +25,7 @@ from kernelgate.history.store import HOW_TO_REPAIR
 from kernelgate.history.tracks import Track, tracks_of
 from kernelgate.record import Finding, Status, Verdict, warn
 from kernelgate.shard import Shard
+from kernelgate.text import time_text
 from kernelgate.value import Value
 
 _FEWEST_RUNS, _EDGE_RUNS, _MOST_LISTED, _MOST_DAMAGED = 8, 5, 10, 100
@@ -75,7 +76,8 @@ def judge(history: History, shifts: Sequence[Shift], finds: Sequence[Finding] = 
 def describe(shift: Shift) -> str:
     change, good, bad = shift.change, shift.good, shift.bad
     how = {"step": "stepped", "drift": "drifted"}[change.kind]
-    size = f"by {shift.ratio - 1:+.1%}, from {change.before:.4g} to {change.after:.4g} µs"
+    times = f"from {time_text(change.before)} to {time_text(change.after)} µs"
+    size = f"by {shift.ratio - 1:+.1%}, {times}"
     span = f"between {good.label} (good) and {bad.label} (bad)"
     if good.commit and bad.commit:
         same = good.commit.id == bad.commit.id

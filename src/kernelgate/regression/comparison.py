@@ -31,6 +31,7 @@ from kernelgate.record import (
     benchmark_name,
     has_finding,
     not_run,
+    prefixed,
 )
 from kernelgate.regression.base_failure import BaseFailure, Cause
 from kernelgate.timing.gpu_state import GpuMonitor
@@ -148,7 +149,8 @@ class RevisionComparison:
     def drop(self, name: str, verdict: Verdict) -> None:
         """Removes a benchmark because head failed, or because this machine cannot run it."""
         del self.benchmarks[name]
-        failed = verdict.status.against_kernel
+        if failed := verdict.status.against_kernel:
+            verdict = prefixed(verdict, self.head.problem.name)
         counts = failed or has_finding(verdict, MACHINE_FAULT) or self.touched
         self.builder.verdicts.append(verdict if counts else Verdict(findings=verdict.findings))
         self.builder.untimed([name], "not_run", "head fails" if failed else "it cannot run here")

@@ -1,11 +1,13 @@
 """Formats a comparison of two revisions for a terminal and for a job summary."""
 
+import shlex
 from collections import Counter
 
 from kernelgate.compare.comparison import Compared, Comparison, Culprit, Side
+from kernelgate.record import Status
 from kernelgate.report import markdown
 from kernelgate.report.terminal import findings_text
-from kernelgate.text import harmless, table, words
+from kernelgate.text import harmless, table, time_text, words
 
 _HEADS = ("benchmark", "verdict", "base µs", "head µs", "change", "interval")
 _ORDER = ("slower", "cannot_tell", "faster", "not_run", "changed", "new", "removed", "same")
@@ -32,8 +34,16 @@ def summary(comparison: Comparison) -> str:
         f"{markdown.code(head)} against {markdown.code(base)}. The intervals hold together at "
         f"{comparison.confidence:.0%}.",
         markdown.table(_HEADS, [_row(one) for one in shown if one.verdict != "same"], 2),
+        _how_to_reproduce(comparison),
         markdown.folded(f"{len(same)} the same", markdown.table(_HEADS, same, 2)),
     )
+
+
+def _how_to_reproduce(comparison: Comparison) -> str:
+    if comparison.status is Status.PASSED or not (base := comparison.base.commit):
+        return ""
+    words = ["kernelgate", "compare", base.id[:10], f"--threshold={comparison.threshold * 100:g}"]
+    return f"Reproduce it in a checkout of the change, with {markdown.code(shlex.join(words))}."
 
 
 def culprit_text(culprit: Culprit) -> str:
@@ -57,12 +67,9 @@ def _shown(comparison: Comparison) -> list[Compared]:
 def _row(one: Compared) -> tuple[str, ...]:
     figures = ("-",) * 4
     if one.ratio and one.base_us and one.head_us:
-        figures = (_time(one.base_us), _time(one.head_us), f"{one.ratio - 1:+.1%}", one.interval)
+        times = time_text(one.base_us), time_text(one.head_us)
+        figures = (*times, f"{one.ratio - 1:+.1%}", one.interval)
     return one.name, words(one.verdict), *figures
-
-
-def _time(time_us: float) -> str:
-    return f"{time_us:.4g}" if time_us < 1000 else f"{time_us:.0f}"
 
 
 def _totals(comparison: Comparison) -> str:

@@ -4,7 +4,7 @@ All text from users goes in code spans, so that none of it is read as markup.
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from kernelgate.record import Finding
 from kernelgate.text import harmless
@@ -37,14 +37,24 @@ def folded(title: str, body: str) -> str:
     return f"<details><summary>{title}</summary>\n\n{body}\n\n</details>" if body else ""
 
 
-def page(title: str, findings: Sequence[Finding], *parts: str) -> str:
-    """Returns a heading, the findings and `parts`. `title` and `parts` are not escaped."""
+def page(
+    title: str,
+    findings: Sequence[Finding],
+    *parts: str,
+    specs: Mapping[Finding, Sequence[str]] | None = None,
+) -> str:
+    """Returns a heading, the findings with their `specs`, and `parts`.
+
+    `title` and `parts` are not escaped.
+    """
     items = []
     for finding in sorted(findings, key=lambda finding: finding.severity != "error"):
         label = f"**{finding.severity}**" if finding.severity == "error" else finding.severity
+        if names := specs and specs.get(finding):
+            label += f" in {code(', '.join(names))}:"
         where = [finding.place, finding.case and f"case {finding.case}"]
         text = f"[{finding.code}] " + ": ".join(filter(None, [*where, finding.message]))
-        reproduce = f", then {code(finding.reproduce)}" if finding.reproduce else ""
+        reproduce = f". Reproduce with {code(finding.reproduce)}" if finding.reproduce else ""
         items.append(f"- {label} {code(text)}{reproduce}")
     return "\n\n".join(filter(None, [f"## {title}", "\n".join(_truncated(items)), *parts]))
 

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from kernelgate.record import Record, Result, Status
+from kernelgate.record import Finding, Record, Result, Status
 from kernelgate.report import markdown, terminal
 from kernelgate.report.repeats import without_repeats
 from kernelgate.report.search import search_lines
@@ -13,10 +13,11 @@ from kernelgate.text import words
 def summary(record: Record) -> str:
     counts = Counter(words(result.status) for result in record.results)
     totals = ", ".join(f"{count} {status}" for status, count in counts.items())
-    gpu, commit = record.environment.gpu, record.commit
+    origins, commit = record.parts or [record], record.commit
+    gpus = dict.fromkeys(one.environment.gpu.name for one in origins if one.environment.gpu)
     about = [
-        f"Seed {record.seed}",
-        f"on {markdown.code(gpu.name)}" if gpu else "without a GPU",
+        f"Seed {' and '.join(dict.fromkeys(str(one.seed) for one in origins))}",
+        f"on {' and '.join(map(markdown.code, gpus))}" if gpus else "without a GPU",
         f"at {markdown.code(commit.short)}" if commit else "",
     ]
     speeds = [
@@ -28,6 +29,10 @@ def summary(record: Record) -> str:
         for baselines, rows in terminal.speed_rows(record).items()
     ]
     notes = [*terminal.speed_notes(record), *search_lines(record)]
+    specs: dict[Finding, list[str]] = {}
+    for result in record.results:
+        for finding in without_repeats(result.findings, [result]):
+            specs.setdefault(finding, []).append(result.spec or result.candidate)
     return markdown.page(
         f"kernelgate: {words(record.status)} ({totals or 'no spec'})",
         without_repeats(record.findings, record.results),
@@ -36,6 +41,7 @@ def summary(record: Record) -> str:
         *speeds,
         *map(_sweep, terminal.sweep_tables(record)),
         "\n".join(f"- {markdown.code(note)}" for note in notes),
+        specs=specs,
     )
 
 

@@ -193,11 +193,13 @@ def speed_notes(record: Record) -> list[str]:
         first, *others = dict.fromkeys(reasons.values())
         why = f"in the first of them, {first}" if others else first
         lines.append(f"{spec} {listed([*reasons])}: {contender} was {NOT_RUN}: {why}")
-    rates = {r.device: b.copy_rate_gb_per_s for r, b in timed if b.copy_rate_gb_per_s}
-    gpu = record.environment.gpu
-    for device, rate in rates.items():
-        name = gpu.name if gpu and device == "cuda" else device
-        lines.append(f"copy rate of {name}: {rate:.0f} GB/s")
+    rates = {}
+    for result, benchmark in timed:
+        if benchmark.copy_rate_gb_per_s:
+            gpu = record.origin_of(result).environment.gpu
+            name = gpu.name if gpu and result.device == "cuda" else result.device
+            rates[name] = benchmark.copy_rate_gb_per_s
+    lines += [f"copy rate of {name}: {rate:.0f} GB/s" for name, rate in rates.items()]
     if disturbed := [f"{result.spec} {label(b)}" for result, b in timed if b.disturbed]:
         lines.append(f"timed on a throttled or shared GPU: {listed(disturbed)}")
     if any(timing.settled is False for _, benchmark in timed for timing in benchmark.timings):

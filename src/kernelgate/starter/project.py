@@ -1,5 +1,6 @@
-"""Sets up a repository: a spec with its kernel, a noxfile, a workflow and a .gitignore."""
+"""Sets up a repository: a spec with its kernel, a noxfile, two workflows and a Dockerfile."""
 
+import re
 import shlex
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -10,8 +11,10 @@ from kernelgate.starter.folder import Folder
 from kernelgate.starter.origin import installed_from
 
 _TEMPLATES = Path(__file__).with_name("templates")
-_NOXFILE, _SECOND_NOXFILE = "noxfile.py", "noxfile_kernelgate.py"
-_WORKFLOW = ".github/workflows/kernelgate.yml"
+# The second name is used if the user has a file of their own under the first.
+_NOXFILES = "noxfile.py", "noxfile_kernelgate.py"
+_DOCKERFILES = "Dockerfile", "kernelgate.Dockerfile"
+_WORKFLOW, _NIGHTLY = (f".github/workflows/kernelgate{end}.yml" for end in ("", "-nightly"))
 _IGNORED = ("__pycache__/", ".benchmarks/", ".venv/", "/results/")
 
 
@@ -23,6 +26,7 @@ class Starter:
     last_step: str
     notes: tuple[Finding, ...] = ()
     first_step: str = ""
+    is_example: bool = False
 
 
 class Started(Verdict):
@@ -36,7 +40,7 @@ def example() -> Starter:
     # Skip the bytecode that pip creates for the templates when it installs them.
     paths = sorted(path for path in root.rglob("*.*") if "__pycache__" not in path.parts[-2:])
     files = {path.relative_to(root).as_posix(): path.read_text("utf-8") for path in paths}
-    return Starter(files, edit_step("kernels/softsign/formula.h"))
+    return Starter(files, edit_step("kernels/softsign/formula.h"), is_example=True)
 
 
 def edit_step(kernel: str) -> str:
@@ -44,23 +48,31 @@ def edit_step(kernel: str) -> str:
 
 
 def start(root: Path, starter: Starter) -> Started:
-    folder, source = Folder(root), installed_from()
-    left_out = folder.add_together(starter.files)
-    noxfile = _add_noxfile(folder)
-    workflow = _template("workflow.yml").replace("@NOXFILE@", noxfile)
-    workflow = workflow.replace("@SOURCE@", source or "")
-    folder.add(_WORKFLOW, workflow)
+    folder, source = Folder(root), installed_from() or ""
+    is_set_up = folder.has(_WORKFLOW) or folder.has(_NIGHTLY)
+    # An example that the user has replaced with their own specs is not missing.
+    replaced = is_set_up and starter.is_example and folder.has("specs")
+    replaced = replaced and not any(map(folder.has, starter.files))
+    left_out = [] if replaced else folder.add_together(starter.files)
+    mark = "kernelgate" if is_set_up else ""
+    noxfile = _add_either(folder, _NOXFILES, _template("noxfile.py"), mark)
+    image = _template("Dockerfile", SOURCE=source)
+    dockerfile = _add_either(folder, _DOCKERFILES, image, "KERNELGATE_SOURCE")
+    for name, template in ((_WORKFLOW, "workflow.yml"), (_NIGHTLY, "nightly.yml")):
+        folder.add(name, _template(template, SOURCE=source, NOXFILE=noxfile, DOCKERFILE=dockerfile))
     folder.add(".gitignore", "".join(f"{pattern}\n" for pattern in _IGNORED))
 
-    nox = "nox" if noxfile == _NOXFILE else f"nox -f {noxfile}"
+    nox = "nox" if noxfile == _NOXFILES[0] else f"nox -f {noxfile}"
     others = [name for name, text in starter.files.items() if folder.differs(name, text)]
-    notes = [*_spec_warnings(others, left_out), *_setup_warnings(folder, nox, workflow)]
+    notes = [*_spec_warnings(others, left_out), *_setup_warnings(folder, dockerfile)]
     steps = [
         *([] if root.resolve() == Path.cwd() else [f"cd {shlex.quote(str(root))}"]),
         *([] if others or not starter.first_step else [starter.first_step]),
         f"Run `{nox}`: it builds, checks and times each spec.",
         "Commit the files, so that kernelgate has a revision to compare with.",
-        *([] if others else [starter.last_step]),
+        *([] if others or replaced else [starter.last_step]),
+        "For the workflows, add a GPU runner on which `kernelgate doctor` passes. "
+        f"To publish the nightly report, see the end of {_NIGHTLY}.",
     ]
     return Started(
         status=Status.PASSED,
@@ -71,19 +83,21 @@ def start(root: Path, starter: Starter) -> Started:
     )
 
 
-def _add_noxfile(folder: Folder) -> str:
-    """Adds a noxfile if needed. Returns the name of the one that has kernelgate's sessions."""
-    text = _template(_NOXFILE)
-    if not folder.has(_SECOND_NOXFILE):
-        if folder.add(_NOXFILE, text) or not folder.differs(_NOXFILE, text):
-            return _NOXFILE
-        # The user has edited the noxfile that `init` wrote, and it still runs kernelgate.
-        if folder.has(_WORKFLOW) and "kernelgate" in folder.text_of(_NOXFILE):
-            return _NOXFILE
-    elif folder.has(_NOXFILE):
-        folder.kept.append(_NOXFILE)
-    folder.add(_SECOND_NOXFILE, text)
-    return _SECOND_NOXFILE
+def _add_either(folder: Folder, names: tuple[str, str], text: str, mark: str) -> str:
+    """Adds the file if needed, and returns its name.
+
+    A file that contains `mark` is one that `init` wrote, even if the user has edited it.
+    """
+    first, second = names
+    if not folder.has(second):
+        if folder.add(first, text) or not folder.differs(first, text):
+            return first
+        if mark and mark in folder.text_of(first):
+            return first
+    elif folder.has(first):
+        folder.kept.append(first)
+    folder.add(second, text)
+    return second
 
 
 def _spec_warnings(others: list[str], left_out: list[str]) -> Iterator[Finding]:
@@ -93,12 +107,15 @@ def _spec_warnings(others: list[str], left_out: list[str]) -> Iterator[Finding]:
         yield warn("kept", f"{cause} To see the new files, run `init` in an empty folder.")
 
 
-def _setup_warnings(folder: Folder, nox: str, workflow: str) -> Iterator[Finding]:
-    if _SECOND_NOXFILE in folder.written:
-        yield warn("kept", f"{_NOXFILE} already exists, so the sessions are in {_SECOND_NOXFILE}.")
-    if folder.differs(_WORKFLOW, workflow):
+def _setup_warnings(folder: Folder, dockerfile: str) -> Iterator[Finding]:
+    for first, second in (_NOXFILES, _DOCKERFILES):
+        if second in folder.written:
+            yield warn("kept", f"{first} already exists, so kernelgate's is {second}.")
+    if "kernelgate github comment" not in folder.text_of(_WORKFLOW):
         yield warn(
-            "kept", f"{_WORKFLOW} already exists. Check that it runs `{nox} -- --device cuda`."
+            "kept",
+            f"{_WORKFLOW} already exists, and posts no comment. For one that does, and that runs "
+            "in the container, delete it and run `init` again.",
         )
     ignored = {line.strip("/ ") for line in folder.text_of(".gitignore").splitlines()}
     if missing := [pattern for pattern in _IGNORED if pattern.strip("/") not in ignored]:
@@ -106,13 +123,15 @@ def _setup_warnings(folder: Folder, nox: str, workflow: str) -> Iterator[Finding
     tops = (one for one in folder.root.resolve().parents if Folder(one).has(".git"))
     if not folder.has(".git") and (top := next(tops, None)):
         yield warn("not_at_top", f"GitHub reads workflows only at the repository's top, {top}.")
-    if 'KERNELGATE_SOURCE: ""' in folder.text_of(_WORKFLOW):
+    files = (_WORKFLOW, _NIGHTLY, dockerfile)
+    if empty := [one for one in files if re.search('SOURCE(: |=)""', folder.text_of(one))]:
         yield warn(
             "no_source",
-            f"{_WORKFLOW} fails until you fill in KERNELGATE_SOURCE, as git+URL@COMMIT: "
+            f"fill in KERNELGATE_SOURCE in {', '.join(empty)}, as git+URL@COMMIT: "
             "this kernelgate was not installed from a git URL that a runner can reach.",
         )
 
 
-def _template(name: str) -> str:
-    return (_TEMPLATES / name).read_text("utf-8")
+def _template(name: str, **values: str) -> str:
+    text = (_TEMPLATES / name).read_text("utf-8")
+    return re.sub("@([A-Z]+)@", lambda found: values[found[1]], text)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import runpy
 import shutil
 import subprocess
@@ -11,6 +12,7 @@ from pathlib import Path
 
 import pytest
 import yaml
+from paths import DATA
 from repository import Git
 from starter_project import BROKEN, COMPARISON, FORMULA, edit, nox
 
@@ -20,6 +22,7 @@ from kernelgate.starter.origin import installed_from
 from kernelgate.starter.project import example, start
 
 WORKFLOW = ".github/workflows/kernelgate.yml"
+NIGHTLY = ".github/workflows/kernelgate-nightly.yml"
 COMMIT = "0123456789" * 4
 
 
@@ -92,11 +95,32 @@ def test_beside_another_noxfile_the_workflow_calls_a_second_one(tmp_path):
     assert start(tmp_path, example()).written == ()
 
 
+def test_beside_another_dockerfile_the_workflows_build_a_second_one(tmp_path):
+    (tmp_path / "Dockerfile").write_text("FROM scratch  # for kernelgate's users\n")
+    assert "so kernelgate's is kernelgate.Dockerfile" in notes(start(tmp_path, example()))
+    for name in (WORKFLOW, NIGHTLY):
+        named = re.findall(r"--file (\S+)", (tmp_path / name).read_text())
+        assert set(named) == {"kernelgate.Dockerfile"}
+    assert start(tmp_path, example()).written == ()
+
+
+def test_a_repository_of_the_last_release_gets_what_it_lacks_and_no_second_example(tmp_path):
+    old = {"noxfile.py": "noxfile.py", WORKFLOW: "kernelgate.yml"}
+    files = {name: (DATA / "released_init" / stored).read_text() for name, stored in old.items()}
+    Git(tmp_path).write(files | {"specs/mine.yaml": "", ".gitignore": ""})
+    before = contents(tmp_path)
+    started = start(tmp_path, example())
+    assert started.written == ("Dockerfile", NIGHTLY)
+    assert contents(tmp_path).items() > before.items()
+    assert "posts no comment" in notes(started)
+    assert "formula.h" not in " ".join(started.next_steps)
+
+
 def test_no_spec_is_written_around_a_file_of_the_users(tmp_path):
     (tmp_path / "specs").mkdir()
     (tmp_path / "specs/softsign.py").write_text("mine")
     started = start(tmp_path, example())
-    assert started.written == ("noxfile.py", WORKFLOW, ".gitignore")
+    assert started.written == ("noxfile.py", "Dockerfile", WORKFLOW, NIGHTLY, ".gitignore")
     assert "specs/softsign.py: not what `init` writes" in notes(started)
 
 
@@ -165,7 +189,7 @@ def test_the_workflow_is_clean(tmp_path, installed_by, linter):
     installed_by(from_git("https://host.invalid/a/b"))
     start(tmp_path, example())
     assert f'"git+https://host.invalid/a/b@{COMMIT}"' in (tmp_path / WORKFLOW).read_text()
-    command = [program, *linter[1:], WORKFLOW]
+    command = [program, *linter[1:], WORKFLOW, NIGHTLY]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
 

@@ -1,21 +1,24 @@
-"""`github annotate` and `github issue`."""
+"""`github annotate`, `github issue` and `github comment`."""
 
 import json
 import os
 import re
+import tomllib
 from pathlib import Path
+from types import SimpleNamespace
 from urllib.parse import unquote
 
 import mock_github
 import nightly_runs
 import pytest
+import split_nights
 from markdown_it import MarkdownIt
-from paths import DATA
+from paths import DATA, ROOT
 from repository import Git
 from typer.testing import CliRunner
 
 from kernelgate.cli import app
-from kernelgate.github import tracking
+from kernelgate.github import api, install
 from kernelgate.text import harmless
 
 ODD = "50%0A\r\n::stop-commands::x\n##[error]y `` ` @team #1 <b>|\\| ![](z) \x1b[2J\u2028é"
@@ -27,7 +30,7 @@ def _in_a_job(tmp_path, monkeypatch):
     for name in [name for name in os.environ if name.startswith("GITHUB_")]:
         monkeypatch.delenv(name)
     monkeypatch.setenv("GITHUB_STEP_SUMMARY", str(tmp_path / "summary.md"))
-    monkeypatch.setattr(tracking, "_PAUSES_S", (0, 0))
+    monkeypatch.setattr(api, "_PAUSES_S", (0, 0))
     monkeypatch.chdir(tmp_path)
     names = ["specs/op.yaml", "specs/op-wide.yaml", "kernels/op/model.py", "kernels/op/a,b:c.cu"]
     Git(tmp_path).write(dict.fromkeys(names, ""))
@@ -356,3 +359,148 @@ def test_the_issue_has_no_default_for_its_settings(github, monkeypatch, name, va
     monkeypatch.setenv(name, value)
     assert f"set {name} to" in issue(RED, code=2)
     assert github.requests == []
+
+
+NOW_S = 1_000_000
+SPENT = {"X-RateLimit-Remaining": "0", "X-RateLimit-Reset": str(NOW_S + 99)}
+
+
+@pytest.fixture
+def waits(monkeypatch):
+    asked = []
+    monkeypatch.setattr(api, "time", SimpleNamespace(sleep=asked.append, time=lambda: NOW_S))
+    return asked
+
+
+@pytest.mark.parametrize("status", [403, 429])
+@pytest.mark.parametrize(
+    ("message", "headers", "wait_s"),
+    [
+        ("Slow down", {"Retry-After": "17", **SPENT}, 17),
+        ("Slow down", SPENT, 100),
+        ("You have exceeded a secondary rate limit", {"Retry-After": "soon"}, 60),
+    ],
+)
+def test_a_rate_limit_is_waited_for(github, waits, status, message, headers, wait_s):
+    github.faults = {"GET": [(status, message, headers)]}
+    assert ("opened #1" in issue(RED), waits) == (True, [wait_s])
+
+
+def test_a_long_rate_limit_is_named_and_not_taken_for_a_missing_permission(github, waits):
+    github.faults = {"GET": [(403, "Slow down", {"Retry-After": "3000"})]}
+    output = issue(RED, code=3)
+    assert ("rate limit ends in 3000 s" in output, "issues: write" in output) == (True, False)
+    assert waits == []
+
+
+@pytest.fixture
+def comment(github, monkeypatch):
+    github.heads[5] = "abc123"
+    Path("event.json").write_text('{"pull_request": {"number": 5, "head": {"sha": "abc123"}}}')
+    monkeypatch.setenv("GITHUB_EVENT_PATH", "event.json")
+    return lambda *documents, code=0: run("github", "comment", *files(documents), code=code)
+
+
+def test_one_comment_is_updated_in_place_and_copies_are_left_alone(github, comment):
+    assert "commented on #5" in comment(RED)
+    body = github.comments.pop()["body"]
+    others = [github.add_comment(5, body=body, user={"type": "User"}) for _ in range(120)]
+    github.faults = {"POST": [502]}  # after the comment was made
+    assert "updated" in comment(RED, None)
+    assert "no_result" in github.comments[-1]["body"]
+    assert "updated" in comment(GREEN)
+    *kept, ours = github.comments
+    assert [one["body"] for one in kept] == [body] * len(others)
+    assert ("checked abc123" in ours["body"], "wrong" in ours["body"]) == (True, False)
+
+
+def test_a_users_text_stays_text_in_the_comment(github, comment):
+    comment(record(result(finding(ODD, reproduce=ODD), spec=ODD)))
+    assert not re.search("@team|#1|<b>|<img", outside_code(github.comments[0]["body"]))
+
+
+def test_a_token_that_cannot_write_is_no_failure_but_an_outage_is(github, comment, monkeypatch):
+    monkeypatch.setenv("GITHUB_TOKEN", mock_github.token())
+    assert re.search("not posted.*pull-requests: write", comment(RED))
+    github.faults = {"GET": [500] * 3}
+    comment(RED, code=3)
+    assert github.comments == []
+
+
+def test_an_older_commits_run_does_not_replace_the_comment(github, comment):
+    github.heads[5] = "def456"
+    assert ("has a newer commit" in comment(GREEN), github.comments) == (True, [])
+
+
+def test_a_comment_needs_a_pull_request(comment, monkeypatch):
+    Path("event.json").write_text('{"schedule": "0 0 * * *"}')
+    assert "event.json: it is not the event of a pull request" in comment(RED, code=2)
+    monkeypatch.delenv("GITHUB_EVENT_PATH")
+    assert "set GITHUB_EVENT_PATH" in comment(RED, code=2)
+
+
+def test_the_summary_names_the_specs_of_each_finding():
+    annotate(record(result(finding("both"), finding("one")), result(finding("both"), spec="b")))
+    assert "**error** in `op, b`: `[mismatch] both`" in summary()
+    assert "**error** in `op`: `[mismatch] one`" in summary()
+
+
+OPS = """\
+import torch
+def other(): ...
+@torch.compile
+def norm(x): ...
+class Norm(torch.autograd.Function):
+    def backward(): ...
+    def forward(): ...
+if torch.cuda.is_available():
+    fast = torch.compile(norm)
+class ModelNew(Norm): ...
+"""
+
+
+@pytest.mark.parametrize(
+    ("candidate", "line"),
+    [
+        ("src/lib/ops.py:norm", 4),
+        ("/checkout/src/lib/ops.py:Norm.apply", 7),
+        ("src/lib/ops.py", 10),
+        ("lib.ops:fast", 9),
+        ("lib:renamed", 4),
+        ("lib:ops.norm", 4),
+        ("lib.everything:other", 2),
+        ("lib.ops:made_at_run_time", 1),
+    ],
+)
+def test_a_functions_failure_lands_on_its_definition(tmp_path, candidate, line):
+    sources = {
+        "src/lib/ops.py": OPS,
+        "src/lib/__init__.py": "from .ops import norm as renamed",
+        "src/lib/everything.py": "from lib.ops import *\nfrom .everything import *",
+        "a/__init__.py": "",
+        "a/lib/ops.py": OPS,
+    }
+    Git(tmp_path).write(sources)
+    (shown,) = annotate(record(result(finding(), candidate=candidate)))
+    assert (shown["file"], shown["line"]) == ("src/lib/ops.py", str(line))
+
+
+def test_a_function_of_another_package_leaves_the_finding_on_the_spec():
+    assert annotate(record(result(finding(), candidate="torch:topk")))[0]["file"] == "specs/op.yaml"
+
+
+def test_a_hosted_job_installs_every_dependency_but_pytorch():
+    listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    assert sorted([*install.requirements(), "torch>=2.11"]) == sorted(listed)
+
+
+def test_a_night_of_two_gpu_models_names_both():
+    parts = split_nights.part(1, gpu="H100"), split_nights.part(2, gpu="H200")
+    annotate(split_nights.merge(*parts)[1])
+    assert "Seed 1 and 2, on `H100` and `H200`" in summary()
+
+
+def test_a_long_time_has_no_exponent():
+    for name, time_us in (("base", 12_000), ("head", 24_000)):
+        nightly_runs.write(Path(f"{name}.json"), nightly_runs.record(0, {"small": time_us}))
+    assert re.search(r" 1\d{4} to 2\d{4} µs", run("compare", "base.json", "head.json", code=1))

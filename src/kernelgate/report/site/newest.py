@@ -79,8 +79,9 @@ class Records:
         self._errors[run] = [f for f in record.findings if f.severity == "error" and f not in owned]
         outcomes = {}
         for result in record.results:
-            device = Fingerprint.of(record.environment, result.device).device
-            gpu = record.environment.gpu if result.device == "cuda" else None
+            environment = record.origin_of(result).environment
+            device = Fingerprint.of(environment, result.device).device
+            gpu = environment.gpu if result.device == "cuda" else None
             stripped = _without_samples(result)
             outcomes[result.spec] = NewestResult(
                 run, result.spec, result.status, stripped, device, gpu

@@ -15,7 +15,6 @@ nox.options.default_venv_backend = "none"
 nox.options.sessions = ["bench", "compare"]
 
 KERNELGATE = (sys.executable, "-m", "kernelgate")
-SEARCH_SECONDS = 60  # for each spec, in `nightly`
 # Outside a pull request, `compare` takes the first of these that has the specs.
 BASES = ("origin/HEAD", "origin/main", "origin/master", "main", "master")
 
@@ -23,20 +22,17 @@ BASES = ("origin/HEAD", "origin/main", "origin/master", "main", "master")
 @nox.session
 def bench(session: nox.Session) -> None:
     """Build every spec's kernel, check it, and time it beside PyTorch."""
-    run_specs(session)
+    shutil.rmtree("results/bench", ignore_errors=True)
+    if not Path("specs").is_dir():  # without it, `run` would check the bundled kernels
+        session.error("there is no folder specs/")
+    files = ("--json=results/bench/record.json", "--", "--junitxml=results/bench/junit.xml")
+    session.run(*KERNELGATE, "run", *session.posargs, *files, interrupt_timeout=30)
 
 
 @nox.session
 def nightly(session: nox.Session) -> None:
     """Run the nightly suite, search each spec for a failure, and add the run to the history."""
-    shutil.rmtree("results/nightly", ignore_errors=True)
-    session.run(*KERNELGATE, "history", "restore")
-    try:
-        run_specs(session, "--suite=nightly", f"--fuzz={SEARCH_SECONDS}")
-    finally:  # the history needs the run most of all if a kernel failed
-        if Path(record := "results/nightly/record.json").exists():
-            session.run(*KERNELGATE, "history", "add", record)
-            session.run(*KERNELGATE, "history", "check", "--json=results/nightly/history.json")
+    session.run(*KERNELGATE, "nightly", *session.posargs, interrupt_timeout=30)
 
 
 @nox.session
@@ -58,14 +54,6 @@ def compare(session: nox.Session) -> None:
     if not errors and any(one["code"] == "needs_gpu" for one in result["findings"]):
         session.skip("the change was not timed on a GPU, since this run has none")
     session.error("the change could not be timed")
-
-
-def run_specs(session: nox.Session, *options: str) -> None:
-    shutil.rmtree(folder := f"results/{session.name}", ignore_errors=True)
-    if not Path("specs").is_dir():  # without it, `run` would check the bundled kernels
-        session.error("there is no folder specs/")
-    files = (f"--json={folder}/record.json", "--", f"--junitxml={folder}/junit.xml")
-    session.run(*KERNELGATE, "run", *options, *session.posargs, *files, interrupt_timeout=30)
 
 
 def find_base(session: nox.Session) -> str | None:
