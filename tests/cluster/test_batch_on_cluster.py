@@ -113,6 +113,26 @@ def test_each_kind_of_problem_runs_on_a_copy_and_only_what_changed_runs_again(cl
     assert score["evaluated"] == 2
 
 
+def test_a_specs_build_runs_in_the_copy(project):
+    reads = model(top="assert open('built.txt').read() == 'built'")
+    spec = f"{SPEC}build: printf built > built.txt"
+    project.write({"scale.yaml": spec, "scale.py": model(name="Model"), "candidate.py": reads})
+    project.list({"candidate.py": "scale.yaml"})
+    assert statuses(project.run()[1]) == {"candidate.py": "passed"}
+    assert not (project.files / "built.txt").exists()
+    assert project.run()[0]["evaluated"] == 0
+
+
+def test_nodes_with_another_kernelgate_judge_nothing(project):
+    shutil.copytree(ROOT / "src/kernelgate", project.files / ".newer/kernelgate")
+    project.write({"problem.py": PROBLEM, "a.py": WRONG, ".newer/kernelgate/added.py": ""})
+    project.list({"a.py": "problem.py"})
+    batch = project.start(PYTHONPATH=f"{project.path}/.newer")
+    _, said = batch.communicate(timeout=900)
+    assert (batch.returncode, said.count("its kernelgate differs")) == (3, 3), said
+    assert results(project.files) == []
+
+
 def test_a_file_that_was_not_sent_is_no_verdict_against_the_candidate(project):
     reads = model(top="open(os.path.dirname(__file__) + '/../far/table.txt').close()")
     project.write({"problem.py": PROBLEM, "a.py": reads, "../far/table.txt": ""})
@@ -135,7 +155,7 @@ def test_a_candidate_has_the_priority_and_the_threads_of_a_local_batch(project, 
 def test_each_candidate_gets_one_verdict_though_a_node_and_then_the_driver_is_lost(
     cluster, project
 ):
-    """This is the last test, since the third node does not come back."""
+    """This test and the next come last, since their nodes do not come back."""
     hangs = """
         if os.uname().nodename == "third":
             open(os.path.expanduser("~/busy"), "w").close()
@@ -167,3 +187,16 @@ def test_each_candidate_gets_one_verdict_though_a_node_and_then_the_driver_is_lo
     assert project.run()[0]["evaluated"] == len(names) - done > 0
     assert sorted(line["id"] for line in results(project.files)) == names
     wait_until(lambda: not [p for node in cluster.nodes[:2] for p in node.files.rglob("0.py")])
+
+
+def test_the_loss_of_the_head_is_a_fault_of_the_machine(cluster, project):
+    hangs = model("open(os.path.expanduser('~/hangs'), 'w').close(); time.sleep(600)")
+    project.write({"problem.py": PROBLEM, "a.py": hangs})
+    project.list({"a.py": "problem.py"})
+    batch = project.start()
+    wait_until(lambda: any((node.files / "hangs").exists() for node in cluster.nodes), batch)
+    cluster.head.ray.kill()
+    _, said = batch.communicate(timeout=300)
+    assert (batch.returncode, "the connection to Ray failed" in said) == (3, True), said
+    assert "Traceback" not in said, said
+    assert not [line for line in results(project.files) if line["status"] != "not_run"]

@@ -1,12 +1,14 @@
 """How a batch spreads its builds and evaluations over cores and GPUs."""
 
 import threading
+from contextlib import closing
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 
 from kernelgate.batch.attempt import Attempt, DeviceInfo
-from kernelgate.batch.executor import DeviceSlot
+from kernelgate.batch.executor import DeviceSlot, LocalExecutor
 from kernelgate.batch.job import Job
 from kernelgate.batch.manifest import Entry
 from kernelgate.batch.schedule import Schedule, Task
@@ -149,3 +151,13 @@ def test_a_gpu_that_does_not_start_is_left_out_and_none_at_all_is_an_error(caplo
     assert caplog.messages == ["going on without GPU 0: the GPU is gone"]
     with pytest.raises(MachineError, match="the GPU is gone"):
         run(4, Fake(start=fail), Fake(start=fail))
+
+
+def test_compilers_get_a_lower_priority_than_a_batch_that_already_has_a_low_one(monkeypatch):
+    monkeypatch.setattr("kernelgate.batch.executor.start_server", Mock())
+    monkeypatch.setattr("kernelgate.batch.executor.EvaluationProcess", Mock())
+    monkeypatch.setattr("os.getpriority", lambda *which: 15)
+    monkeypatch.setattr("os.setpriority", set_priority := Mock())
+    with closing(LocalExecutor("the CPU", "cpu", None)) as executor:
+        executor.start()
+    assert set_priority.call_args.args[-1] > 15
