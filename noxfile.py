@@ -1,6 +1,6 @@
 """The project's CI jobs. Plain `nox` builds, checks and times every kernel.
 
-Arguments after `--` go to pytest, except `--device`, `--fuzz` and `--shard`, which go to kernelgate.
+Arguments after `--` go to pytest, except kernelgate's `--device`, `--fuzz` and `--shard`.
 """
 
 import argparse

@@ -21,7 +21,7 @@ from kernelgate.compare.interval import CONFIDENCE, Estimate, pass_limit
 from kernelgate.compare.measured import Measured, is_time, main_baseline
 from kernelgate.compare.saved import Saved
 from kernelgate.errors import InputError
-from kernelgate.record import Record, Status, Verdict, benchmark_name
+from kernelgate.record import Record, Status, Verdict, benchmark_name, prefixed
 
 Pair = tuple[Measured, Measured]
 
@@ -45,7 +45,11 @@ def compare_files(base: Saved, head: Saved, threshold: float, accepted: Accepted
     if base.record and head.record:
         _compare_records(builder, base.record, head.record)
     if record := head.record:
-        errors = tuple(finding for finding in record.findings if finding.severity == "error")
+        owned = {finding for result in record.results for finding in result.findings}
+        named = (prefixed(result, result.spec or result.candidate) for result in record.results)
+        findings = [finding for one in named for finding in one.findings]
+        findings += (finding for finding in record.findings if finding not in owned)
+        errors = tuple(finding for finding in findings if finding.severity == "error")
         if record.status.against_kernel or (errors and record.status is Status.NOT_RUN):
             builder.verdicts.append(Verdict(status=record.status, findings=errors))
     old, new = (Side(name=str(saved.path), commit=saved.commit) for saved in (base, head))

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 
 from kernelgate.errors import InputError, MachineError
@@ -14,6 +14,7 @@ from kernelgate.github.definitions import definition_in, module_file
 from kernelgate.github.results import ResultFile
 from kernelgate.record import Finding
 from kernelgate.spec.discovery import specs_in
+from kernelgate.spec.document import Document
 
 _Place = tuple[str, int | None]  # a file of the repository, and a line
 
@@ -35,20 +36,26 @@ class LocatedFinding:
 
 def locate_findings(result_files: Sequence[ResultFile], root: Path) -> Iterator[LocatedFinding]:
     """Locates each finding. One that has no file is shown on its candidate, or else its spec."""
-    specs: dict[str, _Place | None] = {}
+    specs: dict[str, Path] = {}
     with suppress(InputError):  # findings are still shown if the specs cannot be listed
-        specs = {path.stem: _place(str(path), None, root) for path in specs_in(Path("specs"))}
-    candidate_place = cache(partial(_candidate_place, sources=_python_files(root), root=root))
+        specs = {path.stem: path for path in specs_in(Path("specs"))}
+    sources = _python_files(root)
     results = [result for result_file in result_files for result in result_file.results]
     candidates = {result.spec: result.candidate for result in results if result.spec}
+
+    @cache
+    def fallback(spec: str, candidate: str | None) -> _Place | None:
+        file = specs.get(spec)
+        candidate = candidate or (_candidate_of(file) if file else None)
+        place = _candidate_place(candidate, sources, root) if candidate else None
+        return place or (_place(str(file), None, root) if file else None)
 
     def locate(finding: Finding, spec: str | None, candidate: str | None) -> LocatedFinding:
         if finding.file and (own := _place(finding.file, finding.line, root)):
             return LocatedFinding(finding, spec, *own, None)
         name = spec or max(_named_by(finding.message, {*specs, *candidates}), key=len, default="")
-        candidate = candidate or candidates.get(name)
-        place = (candidate and candidate_place(candidate)) or specs.get(name) or (None, None)
-        return LocatedFinding(finding, spec, *place, finding.place or None)
+        file, line = fallback(name, candidate or candidates.get(name)) or (None, None)
+        return LocatedFinding(finding, spec, file, line, finding.place or None)
 
     for result_file in result_files:
         # A record lists a finding once, though several kernels may have it.
@@ -62,6 +69,15 @@ def locate_findings(result_files: Sequence[ResultFile], root: Path) -> Iterator[
 def _named_by(message: str, specs: Iterable[str]) -> Iterator[str]:
     """A regression's message begins with `SPEC` or `SPEC-CASE`."""
     return (spec for spec in specs if re.match(f"{re.escape(spec)}[-: ]", message))
+
+
+def _candidate_of(spec: Path) -> str | None:
+    """A comparison does not name its candidates, so this reads the spec's."""
+    with suppress(InputError):
+        match Document.read(spec).value:
+            case {"candidate": str(name)}:
+                return str(spec.parent / name) if re.search(r"\.py(:|$)", name) else name
+    return None
 
 
 def _candidate_place(candidate: str, sources: Sequence[Path], root: Path) -> _Place | None:

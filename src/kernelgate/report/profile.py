@@ -99,9 +99,10 @@ def _lines(result: Result, benchmark: Benchmark) -> Iterator[str]:
 
 
 def _gpu_line(gpu: GpuState) -> str:
+    memory = f"memory at {gpu.memory_clock_mhz} MHz, " if gpu.memory_clock_mhz else ""
     return (
-        f"GPU: SMs at {gpu.lowest_sm_clock_mhz} to {gpu.highest_sm_clock_mhz} MHz, memory at "
-        f"{gpu.memory_clock_mhz} MHz, {gpu.highest_temperature_c} C, throttled by "
+        f"GPU: SMs at {gpu.lowest_sm_clock_mhz} to {gpu.highest_sm_clock_mhz} MHz, {memory}"
+        f"{gpu.highest_temperature_c} C, throttled by "
         f"{', '.join(gpu.throttle_reasons) or 'nothing'}, other processes: {gpu.other_processes}"
     )
 
