@@ -229,6 +229,18 @@ def test_the_session_ends_with_the_launcher(host, sent):
         assert host.calls("rm") == [["docker", "rm", "--force", name.removeprefix("--name=")]]
 
 
+def test_an_interrupt_ends_dockers_build(host):
+    host.engine()
+    docker = host.folder / "bin/docker"
+    waiting = 'if words[0] == "build": print("started", flush=True); os.read(os.pipe()[0], 1)'
+    docker.write_text(docker.read_text() + waiting)
+    with host.start("bench") as launcher:
+        assert launcher.stdout.readline() == "started\n"
+        launcher.terminate()
+        assert "interrupted" in launcher.communicate(timeout=60)[0]
+    assert (launcher.returncode, host.calls("run")) == (130, [])
+
+
 def test_any_command_runs_in_the_image_of_any_dockerfile(host):
     host.engine()
     (host.checkout / "gpu.dockerfile").write_text("FROM base\n  copy a b\n")

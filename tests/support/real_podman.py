@@ -95,11 +95,13 @@ class Podman:
 
     @contextmanager
     def removing_new_images(self):
+        """Removes the images that the launcher builds meanwhile, but no layer of a named one."""
         before = self.ids("images")
         try:
             yield
         finally:
-            if new := set(self.ids("images")) - set(before):
+            named = self.ids("images", "--filter=reference=localhost/kernelgate-*")
+            if new := set(self.ids("images")) - {*before, *named}:
                 with self.start("podman", "rmi", *new) as removal:  # it keeps those in use
                     removal.communicate()
 

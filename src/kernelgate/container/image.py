@@ -3,9 +3,11 @@
 import hashlib
 import os
 import re
+import signal
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -54,20 +56,39 @@ class Image:
                 *(f"--build-arg={one}" for one in arguments),
                 *(f"--tag={self.tag}", str(context)),
             ]
-            if _run_builder(command):
+            if _run_builder(engine, command):
                 raise MachineError(
                     f"{engine.program} could not build the image: see its output above."
                 )
 
 
-def _run_builder(command: Sequence[str]) -> int:
-    # Standard output is kept for the command in the container.
-    builder = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=sys.stderr)
+def _run_builder(engine: Engine, command: Sequence[str]) -> int:
+    # Standard output is kept for the command in the container. In a process session of its own, the
+    # builder gets no signal from the terminal.
+    builder = subprocess.Popen(
+        command, stdin=subprocess.DEVNULL, stdout=sys.stderr, start_new_session=True
+    )
     try:
         return builder.wait()
     except KeyboardInterrupt:
+        # On a signal, Podman leaves the current step running. If that step fails, it cleans up.
+        deadline = time.monotonic() + PATIENCE_S
+        while engine.podman and builder.poll() is None and time.monotonic() < deadline:
+            _kill_steps(builder.pid)
+            time.sleep(0.1)
         builder.terminate()
         with suppress(subprocess.TimeoutExpired):
-            builder.wait(PATIENCE_S)
+            builder.wait(2)
         builder.kill()
         raise
+
+
+def _kill_steps(pid: int) -> None:
+    """Kills each descendant of this process that is process 1 of a container."""
+    with suppress(OSError):  # a process may end at any moment
+        for listing in Path(f"/proc/{pid}/task").glob("*/children"):
+            for child in map(int, listing.read_text().split()):
+                if re.search(rb"^NSpid:.*\t1$", Path(f"/proc/{child}/status").read_bytes(), re.M):
+                    os.kill(child, signal.SIGKILL)
+                else:
+                    _kill_steps(child)
