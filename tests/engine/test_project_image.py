@@ -77,8 +77,7 @@ class Runner:
 def runner():
     runner = Runner()
     runner.podman.build_base()
-    options = (f"--build-arg=KERNELGATE_BASE_IMAGE={BASE}", "--tag=localhost/kernelgate-project")
-    runner.podman.run("podman", "build", *options, runner.checkout)
+    runner.podman.build("localhost/kernelgate-project", runner.checkout)
     with runner.podman.removing_new_images():
         yield runner
 

@@ -4,9 +4,6 @@ import os
 import re
 import subprocess
 import sys
-from functools import partial
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
-from threading import Thread
 
 import pytest
 from paths import ROOT
@@ -28,18 +25,6 @@ def launch(engine_environment, tmp_path):
         )
 
     return run
-
-
-@pytest.fixture
-def wheel_url(tmp_path):
-    building = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path / "dist"]
-    subprocess.run(building, cwd=ROOT, check=True)
-    (wheel,) = (tmp_path / "dist").iterdir()
-    handler = partial(SimpleHTTPRequestHandler, directory=wheel.parent)
-    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
-        Thread(target=server.serve_forever).start()
-        yield f"http://127.0.0.1:{server.server_port}/{wheel.name}"
-        server.shutdown()
 
 
 def test_an_empty_source_is_explained(launch):

@@ -101,9 +101,19 @@ class Podman:
             yield
         finally:
             named = self.ids("images", "--filter=reference=localhost/kernelgate-*")
-            if new := set(self.ids("images")) - {*before, *named}:
-                with self.start("podman", "rmi", *new) as removal:  # it keeps those in use
-                    removal.communicate()
+            self._remove(set(self.ids("images")) - {*before, *named})
+
+    def build(self, name, context):
+        """Builds on the stand-in base. The name keeps the layers until another build takes it."""
+        old = self.ids("images", name)
+        base = f"--build-arg=KERNELGATE_BASE_IMAGE={BASE}"
+        self.run("podman", "build", base, f"--tag={name}", context)
+        self._remove(set(old) - set(self.ids("images", name)))
+
+    def _remove(self, images):
+        if images:
+            with self.start("podman", "rmi", *images) as removal:  # it keeps those in use
+                removal.communicate()
 
     def build_base(self):
         if not self.ids("images", _DEBIAN):
