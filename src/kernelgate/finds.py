@@ -10,6 +10,8 @@ from kernelgate.value import Value
 
 SUFFIX = ".find"
 
+RESTORE = "kernelgate history pull && kernelgate history restore"  # saves the open finds
+
 
 class Find(Value):
     """One draw of a case, in terms that stay valid when the spec or kernelgate changes.

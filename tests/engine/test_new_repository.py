@@ -28,8 +28,9 @@ def test_a_pull_request_and_three_nights_end_in_a_red_report_and_an_open_issue(
     }
     # The runners have Python, but not this environment's kernelgate.
     path = os.environ["PATH"].replace(os.path.dirname(sys.executable), "/nowhere")  # noqa: PTH120
+    environment = os.environ | engine_environment | {"PATH": path, "PYTHONPATH": ""}
     with mock_github.serving() as api:
-        hub = Hub(tmp_path, git, api, {**os.environ, **engine_environment, "PATH": path}, edits)
+        hub = Hub(tmp_path, git, api, environment, edits)
         hub.variables["KERNELGATE_PAGES"] = "true"
 
         slow = hub.pull_request("kernelgate.yml", 1, {FORMULA: formula.replace(*SLOWED)})

@@ -8,7 +8,14 @@ from typing import Annotated
 
 import typer
 
-from kernelgate.cli.options import FOLDER, CommandWithPassedArguments, Device, DeviceName, Folder
+from kernelgate.cli.options import (
+    FOLDER,
+    CommandWithPassedArguments,
+    Device,
+    DeviceName,
+    Folder,
+    Sanitize,
+)
 from kernelgate.errors import ExitCode, InputError
 
 app = typer.Typer()
@@ -29,6 +36,7 @@ def nightly(
         float, typer.Option(metavar="SECONDS", help="Search each spec for this long.")
     ] = 60,
     shard: Annotated[str, typer.Option(metavar="K/N", help="Run part K of N.")] = "1/1",
+    sanitize: Sanitize = False,
     folder: Folder = FOLDER,
     device: Device = DeviceName.auto,
 ) -> None:
@@ -41,6 +49,7 @@ def nightly(
     record, verdict, junit = (out / name for name in ("record.json", "history.json", "junit.xml"))
     history, on = f"--history={folder}", f"--device={device}"
     run = ["run", "--suite=nightly", f"--fuzz={fuzz}", f"--shard={shard}", history, on]
+    run += ["--sanitize"] if sanitize else []
     run += [*context.args, f"--json={record}", "--", f"--junitxml={junit}"]
     with command_output(None) as output:
         for file in (record, verdict, junit, out / "history.md"):  # an old one would look new

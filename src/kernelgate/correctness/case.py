@@ -14,6 +14,7 @@ from kernelgate.correctness.probes import Probe, plain_trials, probes_of
 from kernelgate.correctness.runner import Attempt, CheckContext, Runner
 from kernelgate.correctness.special_probes import special_probes
 from kernelgate.errors import InputError, MachineError, unknown
+from kernelgate.finds import RESTORE
 from kernelgate.machine import empty_cache
 from kernelgate.problem.definition import Case, Trial, derive_seed
 from kernelgate.problem.domain import BackwardKind, Domain
@@ -109,7 +110,9 @@ def replay_trial(
         probes = [*plain_trials(case, context.seed), *_probes(context, case)[1]]
         known = {one.name: one for probe in probes for one in probe.with_milder()}
         if name not in known:
-            raise InputError.at(context.problem.path, None, unknown("trial", name, known))
+            lacking = f"the find {name} is not beside it. To get a nightly run's, run `{RESTORE}`"
+            cause = lacking if name.endswith(".find") else unknown("trial", name, known)
+            raise InputError.at(context.problem.path, None, cause)
         first = context.problem.draw(Trial(case.name, 0, context.seed), context.device)
         own, precautions = first.sizes, Precautions(context.problem.domain(first).declared)
         precautions.notice(first, 0)

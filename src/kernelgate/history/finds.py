@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from kernelgate.compare.accepted import Accepted, how_to_accept
-from kernelgate.finds import Find
+from kernelgate.finds import RESTORE, Find
 from kernelgate.history.series import History, Run
 from kernelgate.record import Finding, Status
 
@@ -43,7 +43,7 @@ def open_finds(history: History, accepted: Accepted) -> Iterator[OpenFind]:
 def finding_of(found: OpenFind) -> Finding:
     message = (
         f"{found.spec} failed on {found.find.file_name} ({found.find}) on {found.device} in "
-        f"{found.since.label}, and no later run has passed it. `kernelgate history restore` saves "
+        f"{found.since.label}, and no later run has passed it. `{RESTORE}` saves "
         "it beside the spec, where each check replays it. It can also be given up. "
     )
     return Finding(code="open_find", message=message + how_to_accept(found.name, "removed", 1))

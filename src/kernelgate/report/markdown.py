@@ -6,6 +6,7 @@ All text from users goes in code spans, so that none of it is read as markup.
 import re
 from collections.abc import Mapping, Sequence
 
+from kernelgate.finds import RESTORE
 from kernelgate.record import Finding
 from kernelgate.text import harmless
 
@@ -55,6 +56,8 @@ def page(
         where = [finding.place, finding.case and f"case {finding.case}"]
         text = f"[{finding.code}] " + ": ".join(filter(None, [*where, finding.message]))
         reproduce = f". Reproduce with {code(finding.reproduce)}" if finding.reproduce else ""
+        if re.search(r"--trial \S+\.find\b", reproduce):
+            reproduce += f". To get a nightly run's find, first run `{RESTORE}`"
         items.append(f"- {label} {code(text)}{reproduce}")
     return "\n\n".join(filter(None, [f"## {title}", "\n".join(_truncated(items)), *parts]))
 

@@ -49,7 +49,8 @@ def edit_step(kernel: str) -> str:
 
 def start(root: Path, starter: Starter) -> Started:
     folder, source = Folder(root), installed_from() or ""
-    is_set_up = folder.has(_WORKFLOW) or folder.has(_NIGHTLY)
+    is_set_up = any(map(folder.has, (_WORKFLOW, _NIGHTLY, _NOXFILES[1])))
+    is_set_up = is_set_up or '"-m", "kernelgate"' in folder.text_of(_NOXFILES[0])
     # An example that the user has replaced with their own specs is not missing.
     replaced = is_set_up and starter.is_example and folder.has("specs")
     replaced = replaced and not any(map(folder.has, starter.files))
@@ -128,7 +129,7 @@ def _setup_warnings(folder: Folder, dockerfile: str) -> Iterator[Finding]:
         yield warn(
             "no_source",
             f"fill in KERNELGATE_SOURCE in {', '.join(empty)}, as git+URL@COMMIT: "
-            "this kernelgate was not installed from a git URL that a runner can reach.",
+            "this kernelgate was not installed from an HTTPS git URL that a runner can read.",
         )
 
 

@@ -84,6 +84,11 @@ def test_a_search_does_not_start_while_a_find_fails(spec, in_process):
     assert "scale: 1 draw passed" in done.stdout
 
 
+def test_a_find_that_this_checkout_lacks_is_explained(spec, in_process):
+    done = in_process("check", spec, "--case=small", "--trial=0123abcd.find", "--device=cpu")
+    assert (done.returncode, "kernelgate history pull &&" in done.stderr) == (2, True)
+
+
 def test_pytest_replays_the_finds_of_a_case_outside_its_suite(spec, kernelgate, tmp_path):
     other = "  small: {sizes: {batch: 16, dim: 24}, suites: [nightly]}\n  other: {"
     spec.write_text(PLAIN.replace("  small: {", other).replace("24}}", "24}, benchmark: false}"))

@@ -116,6 +116,12 @@ def test_a_repository_of_the_last_release_gets_what_it_lacks_and_no_second_examp
     assert "formula.h" not in " ".join(started.next_steps)
 
 
+def test_a_deleted_workflow_comes_back_without_the_example_or_a_second_noxfile(tmp_path):
+    edited = (DATA / "released_init/noxfile.py").read_text() + "# ours\n"
+    Git(tmp_path).write({"noxfile.py": edited, "specs/mine.yaml": "", ".gitignore": ""})
+    assert start(tmp_path, example()).written == ("Dockerfile", WORKFLOW, NIGHTLY)
+
+
 def test_no_spec_is_written_around_a_file_of_the_users(tmp_path):
     (tmp_path / "specs").mkdir()
     (tmp_path / "specs/softsign.py").write_text("mine")
@@ -159,7 +165,7 @@ def test_a_file_in_place_of_a_folder_is_named(tmp_path):
     ("record", "source"),
     [
         (from_git("https://me:secret@host.invalid/a/b.git?k=1"), "https://host.invalid/a/b.git"),
-        (from_git("ssh://git@host.invalid:22/a/b"), "ssh://git@host.invalid:22/a/b"),
+        (from_git("ssh://git@host.invalid:22/a/b"), None),
         (from_git("https://host.invalid/${{ a }}"), None),
         (from_git("file:///home/me/b"), None),
         (json.dumps({"url": "file:///home/me/b", "dir_info": {}}), None),

@@ -504,3 +504,20 @@ def test_a_long_time_has_no_exponent():
     for name, time_us in (("base", 12_000), ("head", 24_000)):
         nightly_runs.write(Path(f"{name}.json"), nightly_runs.record(0, {"small": time_us}))
     assert re.search(r" 1\d{4} to 2\d{4} µs", run("compare", "base.json", "head.json", code=1))
+
+
+def test_an_old_night_that_is_run_again_leaves_the_issue_alone(github, monkeypatch):
+    def night(run_id, document):
+        monkeypatch.setenv("GITHUB_RUN_ID", str(run_id))
+        issue(document)
+        return github.issues[0]["state"]
+
+    states = [night(*one) for one in [(10, RED), (9, GREEN), (10, GREEN), (9, RED), (11, RED)]]
+    assert states == ["open", "open", "closed", "closed", "open"]
+
+
+def test_the_summary_says_how_to_get_a_find_that_its_command_replays():
+    plain, found = (finding(name, reproduce=f"k --trial {name} -v") for name in ("0", "ab12.find"))
+    annotate(record(result(plain, found)))
+    hinted = [line for line in summary().splitlines() if "history restore" in line]
+    assert ["ab12.find" in line for line in hinted] == [True]

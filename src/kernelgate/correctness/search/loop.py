@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache, partial
 from itertools import cycle
+from pathlib import Path
 from random import Random
 
 from kernelgate.correctness.case import open_runner
@@ -144,7 +145,8 @@ class _Failure:
         except OSError as error:
             why = f"the find cannot be written beside {context.problem.path}: {error.strerror}"
             return self._with(verdict, warn("not_saved", why), self._again), find
-        said = warn("saved", f"every later check replays {path}. Commit that file with the fix")
+        shown = path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
+        said = warn("saved", f"every later check replays {shown}. Commit that file with the fix")
         return self._with(
             verdict, said, context.reproduce(cases=[find.case], trial=path.name)
         ), find

@@ -18,10 +18,12 @@ ENV PATH=/opt/venv/bin:$PATH
 RUN pip install --no-cache-dir torch==2.13.0
 
 # Where pip gets kernelgate, as git+URL@COMMIT. A package of that name on PyPI is not this one.
+# With the chmod, a spec's `build` command can install your package under any user id.
 ARG KERNELGATE_SOURCE="@SOURCE@"
 # hadolint ignore=DL3013
 RUN : "${KERNELGATE_SOURCE:?is empty. Set it in the Dockerfile, as git+URL@COMMIT}" \
-    && pip install --no-cache-dir "kernelgate[sanitizer] @ ${KERNELGATE_SOURCE}"
+    && pip install --no-cache-dir "kernelgate[sanitizer] @ ${KERNELGATE_SOURCE}" \
+    && chmod 1777 /opt/venv/bin /opt/venv/lib/python*/site-packages
 
 # The base's CUDA libraries leave the library path, so that PyTorch loads those of its own wheels.
 # USER and HOME are set because the container runs with your user id, which /etc/passwd lacks.

@@ -65,8 +65,9 @@ jobs:
           merge-multiple: true
           path: results
       - name: Run the suite, and check the history
-        run: >- # with exec, the signal of a timeout reaches the launcher
-          exec python -m kernelgate.container --file @DOCKERFILE@ --
+        # GitHub's own timeout would leave too little time to record what has run.
+        run: >-
+          exec python -m kernelgate.container --file @DOCKERFILE@ -- timeout --foreground 200m
           kernelgate nightly --device cuda --shard "$PART/$PARTS" --out "results/parts/$PART"
         timeout-minutes: 220 # so that the next step still runs
         env:
@@ -111,11 +112,11 @@ jobs:
           merge-multiple: true
           path: results
       - run: kernelgate publish results/parts/* --night "$GITHUB_RUN_ID" --out results/night
-      - name: Update the issue, and write the summary
+      - name: Write the summary, and update the issue
         if: always()
         run: |
-          kernelgate github issue results/night/{record,history,push}.json results/pull.json
           kernelgate github annotate results/night/{record,history}.json
+          kernelgate github issue results/night/{record,history,push}.json results/pull.json
         env:
           GITHUB_TOKEN: ${{ github.token }}
       - uses: actions/upload-pages-artifact@fc324d3547104276b827a68afc52ff2a11cc49c9 # v5.0.0
