@@ -8,6 +8,9 @@ import time
 
 from workbench import model
 
+from kernelgate.batch.job import Line
+from kernelgate.record import Finding
+
 PROBLEM = f"""\
 {model(name="Model")}
 def get_init_inputs():
@@ -27,6 +30,12 @@ def write_manifest(folder, candidates, problems=None):
         (folder / f"{name}_problem.py").write_text((problems or {}).get(name, PROBLEM))
         lines.append({"id": name, "problem": f"{name}_problem.py", "candidate": f"{name}.py"})
     (folder / "all.jsonl").write_text("".join(f"{json.dumps(line)}\n" for line in lines))
+
+
+def line(status="passed", speedup=None, code=None, name="a", key="", device="cpu"):
+    findings = (Finding(code=code, message=code),) if code else ()
+    fields = {"id": name, "key": key, "problem": "", "candidate": "", "device": device}
+    return Line(status=status, speedup=speedup, findings=findings, **fields)
 
 
 def results(folder):

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from kernelgate.batch.manifest import Entry
+from kernelgate.batch.sources import sources_folder
 from kernelgate.errors import InputError, MachineError
 from kernelgate.problem.symbol import file_of, parse
 from kernelgate.spec.document import Document
@@ -66,11 +67,16 @@ def below(root: str, path: Path) -> Path:
 
 
 def collect(manifest: Path, entries: Iterable[Entry], results: Path) -> Files:
-    """Reads the folders of the manifest, the problems, the candidates and a spec's Python files."""
-    problems, named = set[Path](), {manifest.absolute()}
+    """Reads the folders of the manifest, the problems, the candidates and a spec's Python files.
+
+    Source text is left out, because it is sent with its job.
+    """
+    problems, named = set[Path](), set() if manifest.is_dir() else {manifest.absolute()}
     for entry in entries:
-        problems.add(entry.problem)
-        named.add(entry.candidate)
+        if entry.problem_source is None:
+            problems.add(entry.problem)
+        if entry.candidate_source is None:
+            named.add(entry.candidate)
     named |= problems | {file for problem in problems for file in _named_by(problem)}
     found, size, left_out = Files(), 0, {_real(results)}
     for path in {step for one in (*named, Path.cwd()) for step in (one, *one.parents)}:
@@ -79,7 +85,7 @@ def collect(manifest: Path, entries: Iterable[Entry], results: Path) -> Files:
         if path.is_dir():
             found.folders.add(_real(path))
     needed = {_real(path) for path in named}
-    for path in (*needed, *_walk({path.parent for path in needed})):
+    for path in (*needed, *_walk({path.parent for path in needed}, sources_folder(results))):
         if path.is_symlink():
             found.links[path] = _real(path)
         elif path.is_dir():
@@ -94,14 +100,19 @@ def collect(manifest: Path, entries: Iterable[Entry], results: Path) -> Files:
     return found
 
 
-def _walk(folders: set[Path]) -> list[Path]:
+def _walk(folders: set[Path], skipped: Path) -> list[Path]:
     """Lists what the folders hold, except hidden names, bytecode and virtual environments."""
     found, waiting, seen = list[Path](), list(folders), set(folders)
     while waiting:
         with suppress(OSError):
             for path in waiting.pop().iterdir():
                 is_venv = os.path.exists(path / "pyvenv.cfg")  # noqa: PTH110 (it never raises)
-                if path.name.startswith(".") or path.name == "__pycache__" or is_venv:
+                if (
+                    path.name.startswith(".")
+                    or path.name == "__pycache__"
+                    or is_venv
+                    or path == skipped
+                ):
                     continue
                 found.append(path)
                 if path not in seen and not path.is_symlink() and path.is_dir():

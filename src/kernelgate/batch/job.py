@@ -122,8 +122,11 @@ def own_digests() -> list[str]:
 
 
 def _digest(path: Path) -> str:
+    """Hashes a file. What an evaluation reads from a folder is compared through `Line.files`."""
     try:
         with path.open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()
+    except IsADirectoryError:
+        return "folder"
     except OSError as error:
         raise MachineError(f"{path} cannot be read on this machine: {error.strerror}") from None

@@ -79,4 +79,6 @@ class NodeExecutor:
     def _on_this_node(self, job: Job) -> Job:
         root, entry = self._root, job.entry
         problem, candidate = below(root, entry.problem), below(root, entry.candidate)
-        return replace(job, entry=replace(entry, problem=problem, candidate=candidate), root=root)
+        entry = replace(entry, problem=problem, candidate=candidate)
+        entry.write_sources()
+        return replace(job, entry=entry, root=root)

@@ -1,41 +1,62 @@
 """Reads and appends to a batch's results file, so that a killed batch can resume."""
 
 import fcntl
+import json
 import os
+import re
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 from pydantic import ValidationError
 
 from kernelgate.batch.job import Line
 from kernelgate.errors import InputError, MachineError
+from kernelgate.record import Status
 from kernelgate.report.files import check_target
 from kernelgate.text import harmless
 
 _START = b'{"status":'
+_NOT_RUN = _START + b'"not_run"'
+_ID = re.compile(rb',"version":1,"id":("(?:[^"\\]|\\.)*"),"key":"')
 _MAX_LINE_BYTES = 1 << 28
+_NO_RESULT = "this is not a result of `kernelgate batch`. Remove the line, or use --out"
 
 
-class Results:
-    """The open, locked results file. `latest` maps each id to its last line, without the details.
+class _Unread(NamedTuple):
+    """The place of a line that has the form of a result, and has not been parsed yet."""
 
+    number: int
+    offset: int
+    size: int
+    has_verdict: bool
+
+
+class Results(Mapping[str, Line]):
+    """The open, locked results file. It maps each id to its last line, without the details.
+
+    A line is parsed when it is first asked for, since parsing all would delay the first verdict.
     A candidate might delete, replace or truncate the file, so an unnamed temporary copy is kept
     too.
     """
 
     def __init__(self, path: Path, files: ExitStack) -> None:
         self._path, self._files = path, files
-        self.latest: dict[str, Line] = {}
+        self._latest: dict[str, Line | _Unread] = {}
         self._file = self._open()
         self._file.seek(0)
-        lines = iter(lambda: self._file.readline(_MAX_LINE_BYTES), b"")
+        lines, offset = iter(lambda: self._file.readline(_MAX_LINE_BYTES), b""), 0
         for number, data in enumerate(lines, start=1):
-            self._read(number, data)
+            if name := _id_of(data):
+                has_verdict = not data.startswith(_NOT_RUN)
+                self._latest[name] = _Unread(number, offset, len(data), has_verdict)
+            else:
+                self._read(number, data)
+            offset += len(data)
         with self._writing():
             beside = path.parent if os.access(path.parent, os.W_OK) else None
             self._copy = files.enter_context(tempfile.TemporaryFile(dir=beside, buffering=0))  # noqa: SIM115
@@ -43,6 +64,26 @@ class Results:
             while data := self._file.read(1 << 20):
                 _write(self._copy, data)
             self._last_state = _state(os.fstat(self._file.fileno()))
+
+    def __getitem__(self, name: str) -> Line:
+        if isinstance(found := self._latest[name], Line):
+            return found
+        data = os.pread(self._copy.fileno(), found.size, found.offset)
+        try:
+            return self._keep(Line.model_validate_json(data))
+        except ValidationError:
+            raise InputError.at(self._path, found.number, _NO_RESULT) from None
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._latest)
+
+    def __len__(self) -> int:
+        return len(self._latest)
+
+    def has_verdict(self, name: str) -> bool:
+        if isinstance(found := self._latest.get(name), Line):
+            return found.status is not Status.NOT_RUN
+        return found is not None and found.has_verdict
 
     def add(self, line: Line) -> None:
         self.repair()
@@ -77,7 +118,7 @@ class Results:
         print(harmless(said), file=sys.stderr)
 
     def _open(self) -> BinaryIO:
-        file = self._files.enter_context(self._path.open("a+b"))
+        file = self._files.enter_context(self._path.open("a+b", buffering=1 << 20))
         try:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
@@ -96,18 +137,18 @@ class Results:
                 self._keep(Line.model_validate_json(text))
         except ValidationError:
             if ended or len(data) == _MAX_LINE_BYTES or not _START.startswith(data[: len(_START)]):
-                cause = "this is not a result of `kernelgate batch`. Remove the line, or use --out"
-                raise InputError.at(self._path, number, cause) from None
+                raise InputError.at(self._path, number, _NO_RESULT) from None
             self._file.truncate(self._file.tell() - len(data))  # drop the incomplete last line
         else:
             if not ended:
                 self._file.write(b"\n")
                 self._file.flush()
 
-    def _keep(self, line: Line) -> None:
+    def _keep(self, line: Line) -> Line:
         brief = {"results": (), "findings": (), "kernelbench": None}
         record = line.record and line.record.model_copy(update=brief)
-        self.latest[line.id] = line.model_copy(update={"record": record})
+        self._latest[line.id] = kept = line.model_copy(update={"record": record})
+        return kept
 
     @contextmanager
     def _writing(self) -> Iterator[None]:
@@ -117,6 +158,14 @@ class Results:
             raise MachineError(f"{self._path}: cannot be written: {error.strerror}") from None
         except InputError as error:
             raise MachineError(f"the results were replaced, and are lost: {error}") from None
+
+
+def _id_of(data: bytes) -> str | None:
+    """Returns the id of a whole line as `add` writes it, without parsing the rest."""
+    if data.startswith(_START) and data.endswith(b"}\n") and (found := _ID.search(data)):
+        with suppress(ValueError):
+            return str(json.loads(found[1].decode()))
+    return None
 
 
 def _write(file: BinaryIO, data: bytes) -> None:

@@ -1,18 +1,34 @@
-"""Summarises a batch: the count of each status, KernelBench's fast_p, and the exit code."""
+"""Summarises a batch: its counts, KernelBench's fast_p and pass@k, and the exit code."""
 
-from collections import Counter
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 from typing import Literal
 
+from pydantic import Field
+
 from kernelgate.batch.job import Line
+from kernelgate.batch.samples import Samples, pass_at_k
 from kernelgate.errors import ExitCode, InputError
 from kernelgate.record import CONSTANT_ANSWER, Finding, Status, Verdict, has_finding, warn
+from kernelgate.value import Value
 
 _THRESHOLDS = (0, 0.5, 0.8, 1, 1.5, 2)
 
 
+class Failure(Value):
+    """The candidates that did not pass for one cause. `example` is the id of the first."""
+
+    status: Status
+    code: str
+    count: int
+    example: str
+
+
 class Score(Verdict):
-    """A batch's summary. `fast_p` gives fractions of `judged`, and is empty if that is zero."""
+    """A batch's summary. The scores are empty if `judged` is zero.
+
+    `fast_p` gives shares of `judged`. `pass_at_k` and `best_fast_p` give shares of `problems`.
+    """
 
     version: Literal[1] = 1
     candidates: int
@@ -21,6 +37,10 @@ class Score(Verdict):
     fast_p: dict[str, float]
     evaluated: int  # in this run, without those resumed from an earlier one
     elapsed_s: float
+    problems: int | None = None
+    pass_at_k: dict[str, float] = Field(default_factory=dict)
+    best_fast_p: dict[str, float] = Field(default_factory=dict)
+    failures: tuple[Failure, ...] = ()
 
     @property
     def exit_code(self) -> ExitCode:
@@ -31,7 +51,8 @@ class Score(Verdict):
         return ExitCode.FAILED if self.status.against_kernel else ExitCode.PASSED
 
 
-def score(lines: Sequence[Line], evaluated: int, elapsed_s: float) -> Score:
+def score(problems: Sequence[Samples], evaluated: int, elapsed_s: float) -> Score:
+    lines = [line for problem in problems for line in problem.lines]
     judged = [line for line in lines if line.status is not Status.NOT_RUN]
     passed = [line for line in judged if line.status is Status.PASSED]
     causes = Counter(_cause(line) for line in lines if line.status is Status.NOT_RUN)
@@ -50,16 +71,51 @@ def score(lines: Sequence[Line], evaluated: int, elapsed_s: float) -> Score:
     against = (line.status for line in judged if line.status.against_kernel)
     return Score(
         status=Status.NOT_RUN if causes else next(against, Status.PASSED),
-        findings=tuple(findings),
+        findings=(*findings, *_uneven(problems)),
         candidates=len(lines),
         judged=len(judged),
         counts={status: sum(line.status is status for line in lines) for status in Status},
-        fast_p={
-            f"{p:g}": sum(not p or (line.speedup or 0) > p for line in passed) / len(judged)
-            for p in (_THRESHOLDS if judged else ())
-        },
+        fast_p=_fast_p([[line] for line in judged]) if judged else {},
         evaluated=evaluated,
         elapsed_s=round(elapsed_s, 1),
+        problems=len(problems),
+        pass_at_k=pass_at_k(problems) if judged else {},
+        best_fast_p=_fast_p([problem.lines for problem in problems]) if judged else {},
+        failures=_failures(lines),
+    )
+
+
+def _fast_p(groups: Sequence[Sequence[Line]]) -> dict[str, float]:
+    """Returns, for each p, the share of the groups whose best line passed and is faster than p."""
+    passes = (
+        [one.speedup or 0 for one in lines if one.status is Status.PASSED] for lines in groups
+    )
+    best = [max(speedups) for speedups in passes if speedups]
+    return {f"{p:g}": sum(not p or one > p for one in best) / len(groups) for p in _THRESHOLDS}
+
+
+def _uneven(problems: Sequence[Samples]) -> Iterator[Finding]:
+    if missing := sum(problem.missing for problem in problems):
+        total = sum(problem.count for problem in problems)
+        counted = "they count as failed in pass@k and the best samples, and are left out of fast_p"
+        yield warn("missing_samples", f"{missing} of {total} samples have no file: {counted}")
+    most = max(problem.count for problem in problems)
+    if fewer := sum(problem.count < most for problem in problems):
+        message = (
+            f"{fewer} of {len(problems)} problems have fewer than {most} samples. "
+            "A problem with fewer than k counts as 0 in pass@k"
+        )
+        yield warn("few_samples", message)
+
+
+def _failures(lines: Sequence[Line]) -> tuple[Failure, ...]:
+    ids = defaultdict[tuple[Status, str], list[str]](list)
+    for line in lines:
+        if line.status is not Status.PASSED:
+            ids[line.status, _cause(line)].append(line.id)
+    return tuple(
+        Failure(status=status, code=code, count=len(names), example=names[0])
+        for (status, code), names in sorted(ids.items(), key=lambda item: -len(item[1]))
     )
 
 

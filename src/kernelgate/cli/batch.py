@@ -1,5 +1,6 @@
 """Implements `batch`: skips finished jobs, shows progress, and prints the score."""
 
+import os
 import time
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, closing
@@ -11,13 +12,17 @@ from rich.progress import MofNCompleteColumn, Progress
 
 from kernelgate.batch.copies import Files, collect
 from kernelgate.batch.executor import local_slots
+from kernelgate.batch.generations import read_generations
 from kernelgate.batch.job import Job, Line
 from kernelgate.batch.manifest import read_manifest
 from kernelgate.batch.results import open_results
 from kernelgate.batch.resume import EarlierResults
+from kernelgate.batch.rounds import rounds
+from kernelgate.batch.samples import by_problem
 from kernelgate.batch.schedule import Schedule, Task
 from kernelgate.batch.score import Score, score
 from kernelgate.cli.output import Output
+from kernelgate.importing import freeze_gc
 from kernelgate.machine import why_no_gpu
 from kernelgate.record import CONSTANT_ANSWER, Status, has_finding
 from kernelgate.report.terminal import findings_text
@@ -29,25 +34,37 @@ def batch(out: Output, manifest: Path, target: Path, options: Options, address: 
     began, device = time.monotonic(), options.device
     if device == "auto" and address is None and not why_no_gpu():
         device = "cuda"
-    jobs = [Job(entry, options) for entry in read_manifest(manifest)]
+    with freeze_gc():
+        if os.path.isdir(manifest):  # noqa: PTH112 (is_dir raises on bad names)
+            entries, expected = read_generations(manifest)
+        else:
+            entries, expected = read_manifest(manifest, target), {}
+        jobs = [Job(entry, options) for entry in entries]
+    files, evaluated, resumed = partial(collect, manifest, entries, target), 0, 0
     with open_results(target) as results:
-        tasks = [Task(job, job.key()) for job in jobs]
-        earlier = EarlierResults(results.latest, options, device, local=address is None)
-        tasks = [task for task in tasks if not earlier.is_done(task)]
-        if len(tasks) < len(jobs):
-            print(f"{len(jobs) - len(tasks)} of {len(jobs)} are in {harmless(str(target))} already")
-        files = partial(collect, manifest, [job.entry for job in jobs], target)
-        with closing(_evaluate(tasks, len(jobs), device, address, files)) as lines:
-            for line in lines:
-                results.add(line)
-    latest = [results.latest[job.entry.id] for job in jobs]
-    total = score(latest, len(tasks), time.monotonic() - began)
+        earlier = EarlierResults(results, options, device, local=address is None)
+        for tasks, skipped in rounds(jobs, results.has_verdict, earlier.is_done):
+            resumed += skipped
+            if skipped:
+                print(f"{resumed} of {len(jobs)} are in {harmless(str(target))} already")
+            progress = evaluated + resumed, len(jobs)
+            with closing(_evaluate(tasks, *progress, device, address, files)) as lines:
+                for line in lines:
+                    results.add(line)
+            evaluated += len(tasks)
+        problems = by_problem(jobs, [results[entry.id] for entry in entries], expected)
+    total = score(problems, evaluated, time.monotonic() - began)
     print(*_score_lines(total), f"kernelgate batch: results in {harmless(str(target))}", sep="\n")
     out.code, out.json_text = total.exit_code, total.model_dump_json(indent=2)
 
 
 def _evaluate(
-    tasks: Sequence[Task], total: int, device: str, address: str | None, files: Callable[[], Files]
+    tasks: Sequence[Task],
+    before: int,
+    total: int,
+    device: str,
+    address: str | None,
+    files: Callable[[], Files],
 ) -> Generator[Line, None, None]:
     if not tasks:
         return
@@ -62,9 +79,9 @@ def _evaluate(
             slots = stack.enter_context(cluster_slots(address, device, files))
         columns = (*Progress.get_default_columns(), MofNCompleteColumn())
         progress = stack.enter_context(Progress(*columns, console=console, redirect_stdout=False))
-        bar = progress.add_task("evaluating", total=total, completed=total - len(tasks))
+        bar = progress.add_task("evaluating", total=total, completed=before)
         lines = stack.enter_context(closing(Schedule(tasks, slots).lines()))
-        for done, line in enumerate(lines, start=total - len(tasks) + 1):
+        for done, line in enumerate(lines, start=before + 1):
             yield line
             console.print(harmless(f"{done}/{total} {line.id}: {_outcome(line)}"))
             progress.advance(bar)
@@ -86,7 +103,18 @@ def _score_lines(total: Score) -> Iterator[str]:
     if total.evaluated:
         hourly = total.evaluated / max(total.elapsed_s, 0.1) * 3600
         yield f"{total.evaluated} evaluated in {total.elapsed_s:.0f} s: {hourly:,.0f} an hour"
+    causes = [(words(one.status), one.code, one.example, one.count) for one in total.failures]
+    yield from table(["status", "cause", "example", "candidates"], causes, 3)
     if not total.fast_p:
         yield "fast_p: not run, since no candidate has a verdict"
-    shares = [f"{share:.1%}" for share in total.fast_p.values()]
-    yield from table([f"fast_{p}" for p in total.fast_p], [shares] if shares else [], 0)
+        return
+    rows = [
+        [f"all candidates with a verdict ({total.judged})", *_percents(total.fast_p)],
+        [f"best sample of each problem ({total.problems})", *_percents(total.best_fast_p)],
+    ]
+    yield from table(["", *(f"fast_{p}" for p in total.fast_p)], rows, 1)
+    yield from table([f"pass@{k}" for k in total.pass_at_k], [_percents(total.pass_at_k)], 0)
+
+
+def _percents(shares: dict[str, float]) -> list[str]:
+    return [f"{share:.1%}" for share in shares.values()]

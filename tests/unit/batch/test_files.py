@@ -3,40 +3,38 @@
 import json
 
 import pytest
-from batches import WRONG, write_manifest
+from batches import WRONG, line, write_manifest
 
-from kernelgate.batch.job import Job, Line
+from kernelgate.batch.job import Job
 from kernelgate.batch.manifest import read_manifest
 from kernelgate.batch.results import open_results
+from kernelgate.batch.samples import Samples
 from kernelgate.batch.score import score
 from kernelgate.errors import InputError
-from kernelgate.record import Finding
 from kernelgate.session.options import Options
 
 GOOD = '{"problem": "a_problem.py", "candidate": "a.py"}'
 
 
-def line(status="passed", speedup=None, code=None, name="a", key="", device="cpu"):
-    findings = (Finding(code=code, message=code),) if code else ()
-    fields = {"id": name, "key": key, "problem": "", "candidate": "", "device": device}
-    return Line(status=status, speedup=speedup, findings=findings, **fields)
+def score_of(lines):
+    return score([Samples([one]) for one in lines], len(lines), 1)
 
 
 def test_fast_p_is_a_share_of_those_that_have_a_verdict():
     lines = [line(speedup=1), line(speedup=1.6), line(), line("incorrect")]
-    total = score([*lines, line("not_run", code="machine_fault")], 5, 1)
+    total = score_of([*lines, line("not_run", code="machine_fault")])
     assert total.fast_p == {"0": 0.75, "0.5": 0.5, "0.8": 0.5, "1": 0.25, "1.5": 0.25, "2": 0}
     assert [finding.code for finding in total.findings] == ["machine_fault", "not_timed"]
-    assert [one.exit_code for one in (total, score(lines, 0, 0), score(lines[:3], 0, 0))] == [
+    assert [one.exit_code for one in (total, score_of(lines), score_of(lines[:3]))] == [
         3,
         1,
         0,
     ]
-    assert score([line("not_run", code="needs_gpu")], 1, 1).fast_p == {}
+    assert score_of([line("not_run", code="needs_gpu")]).fast_p == {}
 
 
 def test_a_constant_answer_counts_only_in_fast_0_and_the_score_says_so():
-    total = score([line(code="constant_answer"), line(speedup=3)], 2, 1)
+    total = score_of([line(code="constant_answer"), line(speedup=3)])
     assert (total.fast_p["0"], total.fast_p["0.5"], total.exit_code) == (1, 0.5, 0)
     assert [finding.code for finding in total.findings] == ["constant_answer"]
 
@@ -74,7 +72,7 @@ def test_results_go_on_after_an_editor_has_saved_them_and_have_one_writer(tmp_pa
         with pytest.raises(InputError, match="another batch"), open_results(path):
             pass
     with open_results(path) as opened:
-        assert {name: one.status for name, one in opened.latest.items()} == {
+        assert {name: one.status for name, one in opened.items()} == {
             "a": "crashed",
             "b": "passed",
         }
@@ -96,7 +94,10 @@ def test_results_go_on_after_an_editor_has_saved_them_and_have_one_writer(tmp_pa
         (GOOD.replace("a.py", r"a\ud800.py"), "`candidate` must be a line of text"),
         (GOOD.replace("}", ', "dtype": "int8"}'), "dtype must be float64"),
         ('{"id":' + "[" * 9000, ":1: n"),
-        ("{" + "x" * 20_000, "at most 16384 characters"),
+        ("{" + "x" * (1 << 20), "at most 1,048,576 characters"),
+        (GOOD.replace("}", ', "candidate_source": ""}'), ":1: give `candidate` or `candidate_s"),
+        (GOOD.replace("a.py", r"import os\n"), "Source text goes in `candidate_source`"),
+        ('{"problem": "mean", "candidate_source": ["a"]}', "`candidate_source` must be text"),
     ],
     ids=lambda text: text[:30],
 )
@@ -125,3 +126,35 @@ def test_a_manifest_reads_however_it_was_saved(tmp_path, encoding):
         ("a.py", "a_problem.py", tmp_path / "a.py", None),
         ("7", "mean.yaml", tmp_path / "a.py", "bfloat16"),
     ]
+
+
+def test_a_problem_may_be_a_folder_but_a_spec_of_that_name_comes_first(tmp_path):
+    write_manifest(tmp_path, {"a": WRONG})
+    for name in ("mean", "task.v2"):
+        (tmp_path / name).mkdir()
+    lines = [{"id": name, "problem": name, "candidate": "a.py"} for name in ("mean", "task.v2")]
+    (tmp_path / "all.jsonl").write_text("\n".join(map(json.dumps, lines)))
+    spec, folder = read_manifest(tmp_path / "all.jsonl")
+    assert (spec.problem.name, folder.problem) == ("mean.yaml", tmp_path / "task.v2")
+    assert Job(folder, Options()).key() != Job(spec, Options()).key()
+
+
+def test_a_result_is_found_by_its_id_whatever_its_texts_hold(tmp_path):
+    name, decoy = 'caf\u00e9 "1"\\', ',"version":1,"id":"other","key":"'
+    with open_results(tmp_path / "out") as opened:
+        opened.add(line("crashed", name=name))
+        opened.add(line("incorrect", code=decoy, name=name))
+        opened.add(line("not_run"))
+    with open_results(tmp_path / "out") as opened:
+        assert [opened.has_verdict(one) for one in (name, "a", "other")] == [True, False, False]
+        assert [(one.id, one.status) for one in opened.values()] == [
+            (name, "incorrect"),
+            ("a", "not_run"),
+        ]
+
+
+def test_a_result_that_is_damaged_inside_is_refused_with_its_line(tmp_path):
+    damaged = line(name="b").model_dump_json().replace('"cpu"', "cpu")
+    (tmp_path / "out").write_text(f"{line().model_dump_json()}\n{damaged}\n")
+    with open_results(tmp_path / "out") as opened, pytest.raises(InputError, match="out:2: this"):
+        opened.get("b")
