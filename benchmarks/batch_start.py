@@ -45,7 +45,7 @@ def _time_first_verdict(label: str, manifest: Path) -> None:
     results = manifest.with_suffix(".results.jsonl")
     results.touch()
     size, began = results.stat().st_size, time.monotonic()
-    command = [sys.executable, "-m", "kernelgate", "batch", manifest, "--device=cpu"]
+    command = [sys.executable, "-m", "kernelgate", "batch", str(manifest), "--device=cpu"]
     with subprocess.Popen(command, stderr=subprocess.DEVNULL) as batch:
         while results.stat().st_size == size:
             if batch.poll() is not None:
@@ -77,8 +77,9 @@ def main(count: int) -> None:
         _time_first_verdict("paths", manifest := _write_lines(folder / "paths.jsonl", lines))
 
         # Copies of one real result. Only their number and size matter for the first verdict.
-        result = json.loads((folder / "one.results.jsonl").read_text())
-        _write_lines(folder / "paths.results.jsonl", (result | {"id": one} for one in names[:-1]))
+        head, _, tail = (folder / "one.results.jsonl").read_text().partition(f'"id":"{names[0]}"')
+        with (folder / "paths.results.jsonl").open("w") as file:
+            file.writelines(f'{head}"id":"{one}"{tail}' for one in names[:-1])
         _time_first_verdict("resumed", manifest)
 
         texts = (f"{_CANDIDATE}{_PADDING}# {number}\n" for number in range(count))

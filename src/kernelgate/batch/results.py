@@ -60,9 +60,7 @@ class Results(Mapping[str, Line]):
         with self._writing():
             beside = path.parent if os.access(path.parent, os.W_OK) else None
             self._copy = files.enter_context(tempfile.TemporaryFile(dir=beside, buffering=0))  # noqa: SIM115
-            self._file.seek(0)
-            while data := self._file.read(1 << 20):
-                _write(self._copy, data)
+            _copy_all(self._file, self._copy)
             self._last_state = _state(os.fstat(self._file.fileno()))
 
     def __getitem__(self, name: str) -> Line:
@@ -166,6 +164,15 @@ def _id_of(data: bytes) -> str | None:
         with suppress(ValueError):
             return str(json.loads(found[1].decode()))
     return None
+
+
+def _copy_all(file: BinaryIO, copy: BinaryIO) -> None:
+    with suppress(OSError):  # the kernel's copy is faster, but not every file system has it
+        while os.copy_file_range(file.fileno(), copy.fileno(), 1 << 30, copy.tell()):
+            pass
+    file.seek(copy.tell())
+    while data := file.read(1 << 20):
+        _write(copy, data)
 
 
 def _write(file: BinaryIO, data: bytes) -> None:

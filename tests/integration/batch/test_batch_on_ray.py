@@ -6,7 +6,7 @@ import signal
 from pathlib import Path
 
 import pytest
-from batches import WRONG, results, stalling, start_batch, wait_until, write_manifest
+from batches import PROBLEM, WRONG, results, stalling, start_batch, wait_until, write_manifest
 from local_ray import local_ray
 from workbench import model
 
@@ -27,7 +27,9 @@ def actor_above(pid):
 
 def test_a_lost_ray_worker_costs_one_retry(tmp_path, cluster):
     marker = tmp_path / "stalled"
-    write_manifest(tmp_path, {"stalls": stalling(marker), "right": model(), "wrong": WRONG})
+    write_manifest(tmp_path, {"stalls": stalling(marker), "right": model()})
+    with (tmp_path / "all.jsonl").open("a") as file:
+        json.dump({"id": "wrong", "problem_source": PROBLEM, "candidate_source": WRONG}, file)
     with start_batch(tmp_path, "--ray", cluster, "--json=-") as batch:
         wait_until(marker.exists, batch)
         stalled = int(marker.read_text())

@@ -1,11 +1,13 @@
 """Source text in a manifest, and the rounds in which a batch writes and compares its files."""
 
 import json
+from contextlib import closing
+from unittest.mock import Mock
 
 import pytest
 
-from kernelgate.batch.copies import collect
-from kernelgate.batch.job import Job
+from kernelgate.batch.copies import Files, collect
+from kernelgate.batch.job import Job, own_digests
 from kernelgate.batch.manifest import read_manifest
 from kernelgate.batch.rounds import rounds
 from kernelgate.session.options import Options
@@ -49,6 +51,23 @@ def test_the_copies_are_not_sent_to_a_cluster(tmp_path):
     entries[0].write_sources()
     sent = collect(tmp_path / "all.jsonl", entries, tmp_path / "out.jsonl")
     assert list(sent.files) == [tmp_path / "all.jsonl"]
+
+
+def test_a_node_without_the_files_writes_the_text_into_its_copy(tmp_path, monkeypatch):
+    monkeypatch.setattr(pytest.importorskip("ray"), "get_gpu_ids", list)
+    from kernelgate.batch import node
+
+    monkeypatch.setattr(node, "LocalExecutor", local := Mock())
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    monkeypatch.chdir(tmp_path)
+    job = Job(entries_of(tmp_path, ["a"])[0], Options())
+    with closing(node.NodeExecutor("cpu", 1)) as executor:
+        executor.prepare(node.Driver(own_digests(), tmp_path, "1", Files({tmp_path / "absent"})))
+        executor.build(job)
+        (moved,) = local.return_value.build.call_args.args
+        assert not job.entry.candidate.exists()
+        job.entry.write_sources()
+        assert (moved.entry.candidate.read_text(), moved.key()) == ("a", job.key())
 
 
 @pytest.mark.parametrize(
