@@ -42,7 +42,7 @@ def test_a_new_source_keeps_pytorch_and_works_for_any_user(launch, wheel_url, st
         command = ("sh", "-c", 'touch "$HOME/file" && kernelgate doctor --device=cpu')
         said = starter_podman.run("podman", "run", "--rm", f"--user={user}", image, *command)
         assert "ready for the CPU only" in said
-        install = "cd && mkdir lib && touch lib/lib.py lib/pyproject.toml && pip install -e lib"
-        command = ("sh", "-c", f"{install} && cd / && python -c 'import lib; print(lib)'")
+        install = "cd && mkdir op && touch op/op.py op/pyproject.toml && pip install -e op"
+        command = ("sh", "-c", f"{install} && cd / && python -c 'import op; print(op)'")
         said = starter_podman.run("podman", "run", "--rm", f"--user={user}", image, *command)
-        assert "/home/kernelgate/lib/lib.py" in said
+        assert "/home/kernelgate/op/op.py" in said
