@@ -276,6 +276,15 @@ class KernelBenchVerdict(Value):
     ref_runtime_stats: RuntimeStats | None = None
 
 
+class FormatVerdict(Value):
+    """The verdict by the rule of SOL-ExecBench, flashinfer-bench or GPU MODE."""
+
+    format: str
+    passed: bool | None  # None if the rule was not applied
+    case: str | None = None  # in which it stopped
+    reason: str | None = None
+
+
 class Record(Verdict):
     """The result of a run: its `status`, its `findings`, and the details in `results`.
 
@@ -289,6 +298,7 @@ class Record(Verdict):
     results: tuple[Result, ...]
     dtype: str | None = None
     kernelbench: KernelBenchVerdict | None = None
+    format_verdict: FormatVerdict | None = _ABSENT
     commit: Commit | None = None  # of the repository in which a suite ran
     shard: Shard | None = _ABSENT  # if this is one part of a suite
     parts: tuple[Part, ...] = Field(default=(), exclude_if=lambda parts: not parts)  # if merged

@@ -41,7 +41,9 @@ BuildTimeout = Annotated[
 Json = Annotated[
     str | None, typer.Option(metavar="FILE", help="Write JSON here; - is standard output.")
 ]
-Spec = Annotated[str, typer.Argument(help="A YAML file, a spec's name or a problem file.")]
+Spec = Annotated[
+    str, typer.Argument(help="A YAML file, a spec's name, or another benchmark's problem.")
+]
 Specs = Annotated[list[str] | None, typer.Argument(metavar="[SPEC]...")]
 CANDIDATE_HELP = "A file that defines ModelNew, or package.module:function."
 Candidate = Annotated[str, typer.Argument(help=CANDIDATE_HELP)]

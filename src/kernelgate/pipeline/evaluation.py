@@ -1,4 +1,4 @@
-"""Runs all stages of `kernelgate eval` on one candidate, and adds KernelBench's own verdict."""
+"""Runs all stages of `kernelgate eval` on one candidate, and adds its format's own verdict."""
 
 import statistics
 from collections.abc import Callable, Sequence
@@ -7,6 +7,7 @@ from pathlib import Path
 
 from kernelgate.errors import MachineError
 from kernelgate.lint import lint_file
+from kernelgate.pipeline.format_verdict import format_verdict
 from kernelgate.pipeline.kernel_use import check_kernel_use
 from kernelgate.pipeline.outcome import make_record
 from kernelgate.pipeline.stages import Pipeline
@@ -57,10 +58,12 @@ def evaluate(
         result = pipeline.result().model_copy(
             update={"status": verdict.status, "findings": findings}
         )
+        own = problem.grader and format_verdict(problem.grader, pipeline.pool, cases, result)
         pipeline.pool.dismiss()
         pipeline.profiler.close()
         theirs = _kernelbench(unprotected, result) if unprotected else None
-    return make_record([result], settings).model_copy(update={"kernelbench": theirs})
+    verdicts = {"kernelbench": theirs, "format_verdict": own}
+    return make_record([result], settings).model_copy(update=verdicts)
 
 
 def _run_stages(

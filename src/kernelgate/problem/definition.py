@@ -165,6 +165,22 @@ class Randomness:
     uniforms: RandomCheck
 
 
+OWN_INPUTS = Variation("own inputs")  # a trial's inputs exactly as its format would draw them
+
+
+@dataclass(frozen=True)
+class Grader:
+    """What another benchmark's format adds to a problem: its candidates, and its own verdict."""
+
+    name: str
+    rounds: int  # how many sets of inputs it checks in each case
+    adopt: Callable[[Candidate], Candidate]  # gives a candidate that is called as the reference is
+    # Takes the candidate's outputs and the reference's, and says why the format refuses them. It
+    # is None if kernelgate does not have the format's rule for this problem.
+    fault: Callable[[Trial, Device, Sequence[Tensor], Sequence[Tensor]], str | None] | None
+    tolerance: Callable[[TrialData], Tolerance | None] = lambda draw: None  # if it is in code
+
+
 @dataclass(frozen=True)
 class Problem:
     name: str
@@ -198,6 +214,7 @@ class Problem:
     lines: Mapping[str, int] = field(default_factory=dict)  # the line of each top-level key
     error_at_key: Callable[[tuple[str | int, ...], str], InputError] | None = None
     unused_settings: Callable[[Sequence[OutputCheck]], list[Finding]] = lambda checked: []
+    grader: Grader | None = None
 
     @property
     def reference(self) -> type[nn.Module]:
@@ -214,6 +231,7 @@ class Problem:
 
     def tolerance_for(self, draw: TrialData) -> TrialTolerance:
         own = self.cases[draw.trial.case].tolerance
+        own = own or (self.grader.tolerance(draw) if self.grader else None)
         return TrialTolerance([*filter(None, [own]), self.tolerance], draw.sizes, self.of_baseline)
 
     @contextmanager

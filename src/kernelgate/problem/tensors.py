@@ -107,6 +107,13 @@ def poison_byte(dtype: torch.dtype) -> int:
     return 0xFF if dtype.is_floating_point or dtype.is_complex else 0x7B
 
 
+def poisoned(tensor: Tensor) -> Tensor:
+    """Fills a new tensor's memory with `poison_byte`, and returns the tensor."""
+    memory: Any = tensor.untyped_storage()
+    memory.fill_(1 if tensor.dtype is torch.bool else poison_byte(tensor.dtype))
+    return tensor
+
+
 def sample_bits(tensor: Tensor, seed: int) -> Tensor:
     """Returns all of a small tensor's bits, or else those of the last element and of random ones.
 

@@ -118,7 +118,11 @@ def _passed_line(cases: Sequence[CaseCheck]) -> str:
 
 
 def verdicts_table(record: Record) -> list[str]:
-    """Returns a table with KernelBench's verdict beside kernelgate's stricter one."""
+    """Returns a table with the format's own verdict beside kernelgate's stricter one."""
+    if own := record.format_verdict:
+        word = {True: "correct", False: "incorrect", None: NOT_RUN}[own.passed]
+        lines = table([f"{own.format}'s rule", "strict"], [(word, _word(record.status))], 2)
+        return [*lines, *([f"{own.format}, case {own.case}: {own.reason}"] if own.case else [])]
     if (theirs := record.kernelbench) is None:
         return []
     said = {True: "correct", False: "incorrect", None: NOT_RUN}[theirs.correctness]

@@ -24,9 +24,10 @@ def check(problem: Code, candidate: Code | None = None, **options: Any) -> Recor
     Args:
         problem: A YAML spec, a spec's name, a KernelBench problem file, or a `Source`. It may also
             be a reference function or module. That needs `inputs=`, and takes the other options
-            of `kernelgate.testing.assert_correct`.
-        candidate: A file that defines `ModelNew`, `package.module:function`, a `Source`, or a
-            callable. The default is the spec's own.
+            of `kernelgate.testing.assert_correct`. A definition of SOL-ExecBench or
+            flashinfer-bench, and a task folder of GPU MODE, are problems too.
+        candidate: A file that defines `ModelNew`, `package.module:function`, a `Source`, a
+            callable, or a solution in the problem's format. The default is the spec's own.
         **options: As for `kernelgate check`: `cases`, `suite`, `device`, `dtype`, `seed`,
             `timeout`, `build_timeout`, `sanitize`, `save` and `debug`. `trial` and `sizes` (or
             `trial_sizes`) replay one trial.
@@ -81,7 +82,7 @@ def evaluate(problem: Code, candidate: Code | None = None, **options: Any) -> Re
         **options: As for `kernelgate eval`: those of `benchmark`, and `require_kernel`.
 
     Returns:
-        The record of the run. For a problem file it also has KernelBench's own verdict.
+        The record of the run. For another benchmark's problem it also has that one's own verdict.
 
     Raises:
         InputError: The problem or an option is bad, or a file is missing.

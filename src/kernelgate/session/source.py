@@ -13,7 +13,8 @@ class Source:
     Args:
         text: The contents of the file.
         name: The file name that findings show. The default is `problem.py` or `candidate.py`.
-            A problem whose name ends in `.yaml` is read as a spec.
+            A problem whose name ends in `.yaml` is read as a spec, and a candidate whose
+            name ends in `.json` as a solution.
 
     Raises:
         InputError: `text` is no string, or `name` is no plain file name.
@@ -41,7 +42,7 @@ class Source:
 def write(source: Source, folder: Path) -> str:
     """Writes it into a folder, whose name is the default for its own, and returns the path."""
     name = source.name or folder.name
-    path = folder / (name if name.endswith((".py", ".yaml", ".yml")) else f"{name}.py")
+    path = folder / (name if name.endswith((".py", ".yaml", ".yml", ".json")) else f"{name}.py")
     folder.mkdir(parents=True, exist_ok=True)
     path.write_bytes(source.text.encode(errors="backslashreplace"))
     return str(path)

@@ -61,7 +61,8 @@ class Task:
         if isinstance(problem, str):
             problem = load_problem(find_spec(problem), settings.dtype)
         cases = choose_cases(problem, self.options.cases, self.options.suite)
-        return problem, _find(candidate) if isinstance(candidate, str) else candidate, cases
+        candidate = _find(candidate) if isinstance(candidate, str) else candidate
+        return problem, _adopted(problem, candidate, settings), cases
 
 
 def settings_of(options: Options, profile_by_default: bool = False) -> Settings:
@@ -227,6 +228,19 @@ def _build_package(problem: Problem, settings: Settings) -> None:
     except VerdictError as error:
         if error.verdict.status.against_kernel:
             raise InputError.at(problem.path, problem.lines["build"], f"build: {error}") from None
+
+
+def _adopted(problem: Problem, candidate: Candidate | None, settings: Settings) -> Candidate | None:
+    """Returns the candidate as the problem's format reads it."""
+    if not problem.grader:
+        if isinstance(candidate, Path) and candidate.suffix.lower() == ".json":
+            cause = f"a solution needs its definition as the problem, and {problem.path} is none"
+            raise InputError.at(candidate, None, cause)
+        return candidate
+    if settings.save:
+        raise InputError(f"save cannot write a script for a problem of {problem.grader.name}")
+    candidate = candidate or problem.candidate
+    return candidate and problem.grader.adopt(candidate)
 
 
 def _find(name: str) -> Candidate:

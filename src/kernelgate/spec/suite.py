@@ -16,6 +16,7 @@ from kernelgate.spec.validation import validate
 from kernelgate.spec.yaml_spec import command_of, load_yaml_spec
 
 _OWN, _BUNDLED = Path("specs"), bundled.ROOT / "specs"
+_TASK = "task.yml"
 
 
 def find_specs(names: Sequence[str]) -> list[Path]:
@@ -25,7 +26,9 @@ def find_specs(names: Sequence[str]) -> list[Path]:
     """
     paths = []
     for name in names or [str(_OWN if _OWN.is_dir() else _BUNDLED)]:
-        if not os.path.isdir(name) or (_named(name) and not specs_in(Path(name))):  # noqa: PTH112
+        if found_here := problem_in(Path(name)):
+            paths.append(found_here)
+        elif not os.path.isdir(name) or (_named(name) and not specs_in(Path(name))):  # noqa: PTH112
             paths.append(find_spec(name))
         elif found := specs_in(Path(name)):
             paths += found
@@ -42,22 +45,38 @@ def find_spec(name: str) -> Path:
     if found := _named(name):
         require_distinct_names(found)
         return found[0]
+    if inside := problem_in(Path(name)):
+        return inside
     if Path(name).suffix or os.sep in name:
         raise InputError(f"{name}: no such file")
     known = {path.stem: path for top in (_BUNDLED, _OWN) for path in specs_in(top)}
     raise InputError(unknown("spec", name, known))
 
 
+def problem_in(folder: Path) -> Path | None:
+    """Returns the problem's file, if this is a folder of SOL-ExecBench or of GPU MODE."""
+    files = (folder / "definition.json", folder / _TASK)
+    return next((one for one in files if os.path.isfile(one) and _is_foreign(one)), None)  # noqa: PTH113
+
+
 def load_problem(path: Path, dtype: str | None = None, cross_checked: bool = False) -> Problem:
     """Loads a spec or a problem file. `dtype` overrides the model's and the float inputs' dtype."""
     if path.suffix == ".py":
         return load_problem_file(path, torch_dtype(dtype) if dtype else None)
-    return load_yaml_spec(path, dtype, cross_checked)
+    if not _is_foreign(path):
+        return load_yaml_spec(path, dtype, cross_checked)
+    if dtype:
+        raise InputError.at(path, None, "its format fixes each dtype, so `dtype` cannot be set")
+    # Imported late, since most runs have no use for them.
+    from kernelgate.spec.formats.definition import load_definition
+    from kernelgate.spec.formats.task import load_task
+
+    return load_task(Document.read(path)) if path.name == _TASK else load_definition(path)
 
 
 def build_command(path: Path) -> Command | None:
     """Returns the spec's build command, without running any of the spec's code."""
-    if path.suffix == ".py":
+    if path.suffix == ".py" or _is_foreign(path):
         return None
     return command_of(document := Document.read(path), validate(document))
 
@@ -75,6 +94,17 @@ def choose_cases(problem: Problem, names: Sequence[str], suite: Suite) -> list[C
     if not (cases := [case for name in names for case in named[name]] or in_suite):
         raise InputError.at(problem.path, None, f"no case is in the suite `{suite}`")
     return cases
+
+
+def _is_foreign(path: Path) -> bool:
+    """Whether it is a definition or a task. A spec may have such a file name, but has `cases`."""
+    if path.name != _TASK and path.suffix.lower() != ".json":
+        return False
+    try:
+        value = Document.read(path).value
+    except InputError:
+        return True  # that format's reader has other limits, and reports the cause
+    return not (isinstance(value, dict) and "cases" in value)
 
 
 def _named(name: str) -> list[Path]:
