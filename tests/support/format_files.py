@@ -94,3 +94,34 @@ def task(folder, device="cpu", text=TASK, submission=SUBMISSION):
     write(folder / "triple/reference.py", REFERENCE.replace("DEVICE", device))
     write(folder / "triple/submission.py", submission)
     return write(folder / "triple/task.yml", text).parent
+
+
+# It uses only Python's own header, since PyTorch's take a minute to compile.
+CXX = """\
+#include <Python.h>
+#include "sizes/columns.h"
+
+static float* data(PyObject* tensor) {
+  return (float*)PyLong_AsVoidPtr(PyObject_CallMethod(tensor, "data_ptr", nullptr));
+}
+
+static PyObject* run(PyObject*, PyObject* given) {
+  PyObject *x, *w, *y;
+  float shift;
+  if (!PyArg_ParseTuple(given, "OOfO", &x, &w, &shift, &y)) return nullptr;
+  float *in = data(x), *weight = data(w), *out = data(y);
+  for (long i = 0, n = PyObject_Length(x) * COLUMNS; i < n; ++i)
+    out[i] = in[i] * weight[i % COLUMNS] + FACTOR * shift;
+  Py_RETURN_NONE;
+}
+
+static PyMethodDef methods[] = {{"run", run, METH_VARARGS, nullptr}, {}};
+static PyModuleDef module = {PyModuleDef_HEAD_INIT, "benchmark_kernel", nullptr, -1, methods};
+PyMODINIT_FUNC PyInit_benchmark_kernel() { return PyModule_Create(&module); }
+"""
+
+
+def cxx_solution(folder, factor=1, name="solution.json"):
+    sources = [("src/main.cpp", CXX), ("sizes/columns.h", "#define COLUMNS 200\n")]
+    options = {"cflags": [f"-DFACTOR={factor}"], "ld_flags": []}
+    return solution(folder, sources, name, language="cpp", binding="torch", compile_options=options)

@@ -3,12 +3,11 @@
 import statistics
 from collections.abc import Callable, Sequence
 from contextlib import closing
-from pathlib import Path
 
 from kernelgate.errors import MachineError
-from kernelgate.lint import lint_file
 from kernelgate.pipeline.format_verdict import format_verdict
 from kernelgate.pipeline.kernel_use import check_kernel_use
+from kernelgate.pipeline.linting import lint_candidate
 from kernelgate.pipeline.outcome import make_record
 from kernelgate.pipeline.stages import Pipeline
 from kernelgate.problem.definition import Case, Problem
@@ -24,7 +23,6 @@ from kernelgate.record import (
     VerdictError,
     has_finding,
     overall,
-    warn,
 )
 from kernelgate.settings import Settings
 from kernelgate.worker.interface import Worker
@@ -39,10 +37,8 @@ def evaluate(
     require_kernel: bool = False,
 ) -> Record:
     """Lints, builds, checks, times and profiles a candidate. Stops if lint rejects it."""
-    linted = Verdict(findings=(warn("not_linted", "lint reads only a file that has ModelNew"),))
     with closing(Pipeline(problem, candidate, settings)) as pipeline:
-        if isinstance(pipeline.candidate, Path):
-            linted = lint_file(pipeline.candidate, require_kernel, will_run=True)
+        linted = lint_candidate(problem, pipeline.candidate, require_kernel)
         unprotected = None
         # The worker for KernelBench's method starts now, so that it is ready after the checks.
         if problem.is_problem_file and not settings.in_process:

@@ -175,6 +175,7 @@ class Grader:
     name: str
     rounds: int  # how many sets of inputs it checks in each case
     adopt: Callable[[Candidate], Candidate]  # gives a candidate that is called as the reference is
+    entry: Callable[[Candidate], tuple[Path, str] | None]  # its Python file and function, for lint
     # Takes the candidate's outputs and the reference's, and says why the format refuses them. It
     # is None if kernelgate does not have the format's rule for this problem.
     fault: Callable[[Trial, Device, Sequence[Tensor], Sequence[Tensor]], str | None] | None

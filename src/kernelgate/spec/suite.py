@@ -9,6 +9,7 @@ from kernelgate.build.command import Command
 from kernelgate.errors import InputError, unknown
 from kernelgate.problem.definition import Case, Problem
 from kernelgate.problem.fields import Suite, torch_dtype
+from kernelgate.problem.symbol import Candidate
 from kernelgate.spec.discovery import require_distinct_names, specs_in
 from kernelgate.spec.document import Document
 from kernelgate.spec.problem_file import load_problem_file
@@ -79,6 +80,15 @@ def build_command(path: Path) -> Command | None:
     if path.suffix == ".py" or _is_foreign(path):
         return None
     return command_of(document := Document.read(path), validate(document))
+
+
+def candidate_to_build(problem: Path, file: Path) -> Candidate:
+    """Returns what a worker must import to build `file`, without running the problem's code."""
+    if file.suffix.lower() != ".json":
+        return file
+    from kernelgate.spec.formats.definition import solution_of
+
+    return solution_of(problem, file)
 
 
 def choose_cases(problem: Problem, names: Sequence[str], suite: Suite) -> list[Case]:

@@ -6,6 +6,7 @@ import pytest
 from format_files import (
     SUBMISSION,
     WRITES,
+    cxx_solution,
     flashinfer_problem,
     sol_problem,
     solution,
@@ -61,6 +62,27 @@ def test_a_solution_that_writes_its_destination_passes_both_verdicts(command, tm
 def test_a_wrong_solution_fails_whatever_its_format_says(command, tmp_path, make, text, code, own):
     done, record = command("eval", make(tmp_path), solution(tmp_path, text))
     assert (done.returncode, errors(record), record.format_verdict.passed) == (1, {code}, own)
+
+
+def test_a_solution_in_cxx_is_built_with_its_headers_and_flags(command, tmp_path):
+    done, record = command("check", flashinfer_problem(tmp_path), cxx_solution(tmp_path))
+    assert (done.returncode, len(record.results[0].builds)) == (0, 1)
+
+
+def test_lint_reads_a_solution_and_a_submission(command, tmp_path):
+    start = "):\n    threading.Thread(target=print).start()\n"
+    own, theirs = (
+        f"import threading\n{one}".replace("):\n", start) for one in (WRITES, SUBMISSION)
+    )
+    folder = task(tmp_path, submission=theirs)
+    for pair in (
+        (sol_problem(tmp_path), solution(tmp_path, own)),
+        (folder, folder / "submission.py"),
+    ):
+        _, record = command("eval", *pair)
+        [found] = [one for one in record.findings if one.code == "thread"]
+        assert (record.status, found.line) == ("rejected", 3)
+        assert found.file.endswith(("/main.py", "/submission.py"))
 
 
 def test_a_destination_has_guard_bands(command, tmp_path):

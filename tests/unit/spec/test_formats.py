@@ -187,6 +187,7 @@ def test_the_special_cases_of_the_rules():
         ({}, {"outputs": DEFINITION["inputs"]}, "outputs.x: an input has this name too"),
         ({}, {"axes": {"rows": {"type": "const"}}}, "axes.rows: the type `const` needs"),
         ({}, {"reference": "def run(:"}, "definition.json: reference: SyntaxError"),
+        ({"uuid": ""}, {}, "workload.jsonl:1: uuid: must be one line of text"),
         ({}, {"reference": "x = 1"}, "reference: it must define the function `run`"),
         ({"axes": {}}, {}, "workload.jsonl:1: axes.rows: this field is missing"),
         ({"axes": {"rows": -1}}, {}, "workload.jsonl:1: axes.rows: must be greater"),
@@ -280,11 +281,14 @@ def test_unpacking_repairs_an_edited_file_and_follows_no_link(tmp_path):
     assert not (tmp_path / "a.py").exists()
 
 
-def test_a_solution_must_name_its_definition_and_one_of_its_files(tmp_path):
+def test_a_solution_must_name_one_of_its_files(tmp_path):
     with refused("spec.entry_point: must be FILE::FUNCTION"):
         adopted(tmp_path, solution(tmp_path, entry_point="other.py::run"))
-    with refused("definition: it solves `scaled_rows`, not `other`"):
-        load_problem(sol_problem(tmp_path, name="other")).grader.adopt(solution(tmp_path))
+
+
+def test_a_solution_may_give_its_definition_another_name(tmp_path):
+    problem = load_problem(sol_problem(tmp_path, name="other"))
+    assert problem.grader.adopt(solution(tmp_path)).read().entry_name == "run"
 
 
 def test_problems_that_cannot_be_checked_say_why(tmp_path):

@@ -36,6 +36,14 @@ class Adapted(Symbol):
             raise NoModelError(f"`{self.name}` in {self.source} must be a function")
         return self.convention(function)
 
+    def entry(self) -> tuple[Path, str] | None:
+        return (self.source, self.name) if isinstance(self.source, Path) else None
+
+
+def entry_of(candidate: Candidate) -> tuple[Path, str] | None:
+    """Returns the candidate's Python file and the name of its function, if it has such a file."""
+    return candidate.entry() if isinstance(candidate, Adapted) else None
+
 
 def adapt(candidate: Candidate, convention: Convention, usual_name: str) -> Symbol:
     """Adapts a named function, a Python callable, or a file's function `usual_name`."""

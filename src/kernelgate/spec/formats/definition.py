@@ -31,7 +31,13 @@ from kernelgate.problem.symbol import Candidate
 from kernelgate.problem.tensors import map_tensors, poisoned
 from kernelgate.problem.tolerance import Tolerance
 from kernelgate.problem.work import WorkCounts
-from kernelgate.spec.formats.adapting import adapt, import_reference, loads_here, unsupported
+from kernelgate.spec.formats.adapting import (
+    adapt,
+    entry_of,
+    import_reference,
+    loads_here,
+    unsupported,
+)
 from kernelgate.spec.formats.comparing import flashinfer_fault, form_fault, sol_fault
 from kernelgate.spec.formats.domain import fixed_domain
 from kernelgate.spec.formats.json_file import read_json
@@ -51,6 +57,12 @@ def load_definition(path: Path) -> Problem:
     return _Loader(path).problem()
 
 
+def solution_of(path: Path, file: Path) -> SolutionFile:
+    """Returns `file` as a candidate for the definition at `path`, without running any code."""
+    definition = read_json(Definition, path)
+    return SolutionFile(file, definition.name, Signature(tuple(definition.outputs)))
+
+
 class _Loader:
     def __init__(self, path: Path) -> None:
         self.path, self.definition = path, read_json(Definition, path)
@@ -62,10 +74,10 @@ class _Loader:
 
     def problem(self) -> Problem:
         name, beside = self.definition.name, self.path.with_name("solution.json")
-        grader = Grader("SOL-ExecBench", 10, self.adopt, self.fault)
+        grader = Grader("SOL-ExecBench", 10, self.adopt, entry_of, self.fault)
         if self.is_flashinfer:
             fault = None if _OWN_JUDGE.search(name) else self.fault
-            grader = Grader("flashinfer-bench", 3, self.adopt, fault)
+            grader = Grader("flashinfer-bench", 3, self.adopt, entry_of, fault)
         return Problem(
             name=name.replace("/", "_"),
             path=self.path,

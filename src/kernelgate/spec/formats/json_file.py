@@ -55,6 +55,8 @@ def validated(model: type[ModelT], value: Any, where: str) -> ModelT:
                 cause = "this field is missing"
             elif one["type"] in ("model_type", "dict_type"):
                 cause = f"must be an object, not {one['input']!r:.60}"
+            elif one["type"] == "string_pattern_mismatch":
+                cause = f"must be one line of text, not {one['input']!r:.60}"
             elif one["type"] != "value_error":
                 cause += f" (it is {one['input']!r:.60})"
             field = ".".join(f"{part!s:.60}" for part in one["loc"])

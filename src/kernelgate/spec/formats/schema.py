@@ -118,6 +118,5 @@ class BuildSpec(BaseModel):
 
 
 class Solution(BaseModel):
-    definition: str
     spec: BuildSpec
     sources: Annotated[list[SourceFile], Field(min_length=1, max_length=MAX_FILES)]

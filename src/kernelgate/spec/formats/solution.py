@@ -93,9 +93,6 @@ class SolutionFile(Adapted):
     def read(self) -> Contents:
         """Raises `InputError` if the file is malformed. It runs none of the solution's code."""
         solution = read_json(Solution, path := Path(self.source))
-        if solution.definition != self.name:
-            cause = f"definition: it solves `{solution.definition:.250}`, not `{self.name}`"
-            raise InputError.at(path, None, cause)
         require_distinct([one.path for one in solution.sources], f"{path}: sources.#.path")
         files = {
             one.path: _content(one, path.parent, f"{path}: sources.{index}.path")
@@ -108,6 +105,11 @@ class SolutionFile(Adapted):
         except ValueError as error:
             raise InputError.at(path, None, f"spec.entry_point: {error}") from None
         return Contents(solution.spec, files, file, name)
+
+    def entry(self) -> tuple[Path, str] | None:
+        contents = self.read()
+        file = unpack(contents.files) / contents.entry_file
+        return (file, contents.entry_name) if file.suffix == ".py" else None
 
     def model(
         self, load: Callable[[Path], ModuleType] = import_file, any_class: bool = False

@@ -25,7 +25,13 @@ from kernelgate.problem.pyfile import as_input_error
 from kernelgate.problem.tensors import map_tensors
 from kernelgate.problem.tolerance import Tolerance
 from kernelgate.spec.document import Document
-from kernelgate.spec.formats.adapting import adapt, import_reference, loads_here, unsupported
+from kernelgate.spec.formats.adapting import (
+    adapt,
+    entry_of,
+    import_reference,
+    loads_here,
+    unsupported,
+)
 from kernelgate.spec.formats.domain import fixed_domain
 from kernelgate.spec.formats.json_file import validated
 from kernelgate.spec.formats.schema import InnerPath, Name
@@ -116,7 +122,7 @@ class _Loader:
             tolerance=Tolerance(allow_reference_error=True),
             candidate=adopt(beside) if beside.is_file() else None,
             deferred=not loads_here(lambda: self.model),
-            grader=Grader("GPU MODE", 1, adopt, self.fault, self.tolerance),
+            grader=Grader("GPU MODE", 1, adopt, entry_of, self.fault, self.tolerance),
         )
 
     @cached_property
