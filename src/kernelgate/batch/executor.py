@@ -18,6 +18,7 @@ from kernelgate.errors import InputError, MachineError
 from kernelgate.machine import choose_device
 from kernelgate.record import VerdictError
 from kernelgate.session.process import EvaluationProcess
+from kernelgate.spec.suite import candidate_to_build
 from kernelgate.worker.child.source_locks import GIVE_UP, WAIT, WRITES_SETTING
 from kernelgate.worker.interface import Worker
 from kernelgate.worker.parent.launcher import start_server
@@ -91,12 +92,13 @@ class LocalExecutor:
     def build(self, job: Job) -> None:
         """Compiles with the GPU hidden. Ignores errors, since `evaluate` will report them."""
         environment = self._building | {"CUDA_VISIBLE_DEVICES": "", "MAX_JOBS": "1"}
-        request = Load("candidate", job.entry.problem, job.entry.candidate, "cpu", job.dtype)
+        problem = job.entry.problem
         with closing(ProcessWorker(job.options.limits, environment=environment)) as worker:
             self._builders.add(worker)
             with suppress(VerdictError, InputError, MachineError):
+                candidate = candidate_to_build(problem, job.entry.candidate)
                 if not self._closed:
-                    worker.call("import", request)
+                    worker.call("import", Load("candidate", problem, candidate, "cpu", job.dtype))
             self._builders.discard(worker)
 
     def evaluate(self, job: Job, key: str) -> Attempt:

@@ -16,7 +16,7 @@ from kernelgate.batch.sources import short_digest, source_path, sources_folder, 
 from kernelgate.errors import InputError, unknown
 from kernelgate.reading import UNDECODABLE, UNDECODABLE_CAUSE, decode, read_up_to
 from kernelgate.settings import precision
-from kernelgate.spec.suite import find_spec
+from kernelgate.spec.suite import find_spec, problem_in
 
 _MAX_BYTES, _MAX_LINE = 512 << 20, 1 << 20
 _SOURCES = {"problem_source": "problem", "candidate_source": "candidate"}
@@ -173,6 +173,8 @@ class _EntryMaker:
     def _find_problem(self, name: str) -> Path:
         if os.path.isfile(path := self._path(name)):  # noqa: PTH113 (is_file raises on bad names)
             return path
+        if inside := problem_in(path):
+            return inside
         try:
             if Path(name).suffix:
                 raise InputError(f"{name:.300}: no such file in {self._folder}")

@@ -154,3 +154,29 @@ def test_the_library_takes_text_and_functions(tmp_path):
         given = [library.Source(text, "a.json"), f"{named}:f", lambda x, w, s: x * w + s]
         assert [session.check(problem, one).status for one in given] == ["passed"] * 3
         assert session.check(problem, lambda x, w, s: x * w).status == "incorrect"
+
+
+def test_a_batch_takes_each_format_and_builds_a_solution_ahead(in_process, tmp_path, monkeypatch):
+    monkeypatch.setenv("KERNELGATE_CACHE", str(tmp_path / "cache"))
+    sol_problem(tmp_path / "set/sol")
+    flashinfer_problem(tmp_path / "set")
+    task(tmp_path / "set", submission=SUBMISSION.replace("3", "4"))
+    cxx_solution(tmp_path / "set", factor=2, name="wrong.json")
+    solution(tmp_path / "set", [("../a.py", "1")], "bad.json")
+    pairs = {
+        "wrong.json": "sol",
+        "bad.json": "definitions/norm/scaled_rows.json",
+        "triple/submission.py": "triple",
+    }
+    lines = [json.dumps({"candidate": one, "problem": problem}) for one, problem in pairs.items()]
+    in_process("batch", write(tmp_path / "set/all.jsonl", "\n".join(lines)), "--device", "cpu")
+    written = (tmp_path / "set/all.results.jsonl").read_text().splitlines()
+    wrong, bad, submitted = map({one["id"]: one for one in map(json.loads, written)}.get, pairs)
+    assert [one["status"] for one in (wrong, bad, submitted)] == [
+        "incorrect",
+        "not_run",
+        "incorrect",
+    ]
+    assert bad["findings"][0]["code"] == "bad_input"
+    assert wrong["record"]["format_verdict"]["passed"] is False
+    assert wrong["record"]["results"][0]["builds"][0]["cached"]

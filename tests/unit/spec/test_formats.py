@@ -3,6 +3,7 @@
 import json
 import math
 import re
+import sys
 
 import pytest
 import torch
@@ -302,3 +303,11 @@ def test_problems_that_cannot_be_checked_say_why(tmp_path):
         with pytest.raises(VerdictError, match=words) as raised:
             load_problem(path).load_reference()
         assert raised.value.verdict.status == "not_run"
+
+
+def test_flashinfers_default_binding_needs_its_package(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "tvm_ffi", None)
+    candidate = adopted(tmp_path, solution(tmp_path, [("a.cu", "int a;")], language="cuda"))
+    with pytest.raises(VerdictError, match="needs the package apache-tvm-ffi") as raised:
+        candidate.model()
+    assert raised.value.verdict.status == "not_run"
