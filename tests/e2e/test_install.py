@@ -109,7 +109,7 @@ def test_an_operator_compiles_from_the_installed_sources(installed):
 
 def test_init_finds_its_templates(installed, tmp_path):
     written = json.loads(installed("kernelgate", "init", "--json=-", cwd=tmp_path))["written"]
-    assert {name: (tmp_path / name).read_text() for name in written[:-3]} == example().files
+    assert {name: (tmp_path / name).read_text() for name in written[:-5]} == example().files
 
 
 def test_a_new_project_passes_and_then_fails_for_a_wrong_kernel_and_a_slow_one(installs, tmp_path):

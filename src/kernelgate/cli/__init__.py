@@ -1,5 +1,6 @@
 """Declares the commands that work on one version of a kernel. `commands` implements them."""
 
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -170,7 +171,11 @@ def evaluate(
 def batch_command(
     context: typer.Context,
     manifest: Annotated[
-        Path, typer.Argument(help='JSON lines such as {"problem": "p.py", "candidate": "c.py"}.')
+        Path,
+        typer.Argument(
+            help='JSON lines such as {"problem": "p.py", "candidate": "c.py"}, '
+            "or a folder of KernelBench's generations."
+        ),
     ],
     out: Annotated[
         Path | None,
@@ -191,8 +196,10 @@ def batch_command(
     json: Json = None,
     verbose: Verbose = 0,
 ) -> None:
-    """Evaluate many candidates on all GPUs, and report fast_p."""
-    results = out or manifest.parent / f"{manifest.stem}.results.jsonl"
+    """Evaluate many candidates on all GPUs, and report fast_p and pass@k."""
+    is_folder = os.path.isdir(manifest)  # noqa: PTH112 (Path.is_dir raises on some bad names)
+    beside = manifest.resolve() if is_folder else manifest.parent / manifest.stem
+    results = out or Path(f"{beside}.results.jsonl")
     if json and Path(json).resolve() in (manifest.resolve(), results.resolve()):
         raise typer.BadParameter(
             "it would replace the manifest or the results", param_hint="--json"

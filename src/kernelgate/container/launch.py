@@ -22,13 +22,14 @@ _NOT_STARTED = (125, 126, 127)  # both engines reserve these exit codes for thei
 # job may get SIGKILL, which no engine forwards. Like a terminal, it signals the whole process
 # group, because nox expects that its child was interrupted too.
 _SUPERVISOR = """\
+exec 3>&2 2>/dev/null # or bash reports the job, if it ends at once
 set -m
-"$@" </dev/null &
+"$@" </dev/null 2>&3 3>&- &
 job=$!
-{ cat; kill -INT -- "-$job"; sleep 5; kill -KILL -- "-$job"; } >/dev/null 2>&1 &
+{ cat; kill -INT -- "-$job"; sleep 5; kill -KILL -- "-$job"; } >/dev/null 3>&- &
 watcher=$!
 set +m
-trap 'kill -- "-$watcher" 2>/dev/null' EXIT
+trap 'kill -- "-$watcher"' EXIT
 wait "$job"
 """
 

@@ -55,3 +55,12 @@ def test_a_folder_of_generations_is_scored_by_problem(tmp_path, capsys):
     assert rows[rows.index(["pass@1", "pass@2"]) + 1] == ["25.0%", "50.0%"]
     assert ["compile", "error", "import_error", total["failures"][0]["example"], "1"] in rows
     assert "2 of 4 samples have no file" in printed
+
+
+def test_folders_that_differ_after_a_dot_get_their_own_results(tmp_path, in_process, monkeypatch):
+    named = []
+    monkeypatch.setattr("kernelgate.cli.batch.batch", lambda *given: named.append(given[2].name))
+    for name in ("run_0.5", "run_0.7"):
+        (folder := tmp_path / name).mkdir()
+        in_process("batch", folder, "--device=cpu")
+    assert named == ["run_0.5.results.jsonl", "run_0.7.results.jsonl"]
