@@ -13,10 +13,12 @@ from paths import ROOT
 from real_podman import BASE, Podman, ordinary_user
 
 KEPT_SPECS = ("rms_norm_cpu", "log_softmax")
+# It ends slowly, because Python can lose the status of a child that dies of the same Ctrl-C.
 WAITING_SESSION = """
 @nox.session
 def wait(session):
-    session.run("sh", "-c", "echo now $0; sleep 600", "waiting", external=True)
+    script = "trap 'sleep 0.2; exit 1' INT; echo now $0; while :; do sleep 0.1; done"
+    session.run("sh", "-c", script, "waiting", external=True)
 """
 
 

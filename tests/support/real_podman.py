@@ -5,6 +5,7 @@ import os
 import pwd
 import re
 import shutil
+import signal
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -76,6 +77,8 @@ class Podman:
             stderr=subprocess.STDOUT,
             text=True,
             process_group=0,
+            # A test run in the background inherits an ignored SIGINT.
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
             **({} if account.pw_uid == os.getuid() else other),
         )
 

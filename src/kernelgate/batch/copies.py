@@ -1,6 +1,6 @@
 """Copies a batch's files to a node of a cluster that does not have them.
 
-The copy keeps each absolute path below a new root folder: `/work/a.py` becomes `ROOT/work/a.py`.
+The copy keeps each absolute path below a new root folder: `/data/a.py` becomes `ROOT/data/a.py`.
 Relative paths between the files therefore still work, and removing ROOT gives the original path.
 """
 
