@@ -14,6 +14,7 @@ class ExitCode(IntEnum):
     FAILED = 1
     BAD_INPUT = 2
     MACHINE = 3
+    INTERRUPTED = 130  # as a shell reports it
 
 
 class _RedactedError(Exception):

@@ -1,7 +1,9 @@
 """Reads a user's file with a size limit, and decodes it as text."""
 
 import json
+from collections import Counter
 from pathlib import Path
+from typing import Any
 
 from kernelgate.errors import InputError
 
@@ -29,3 +31,11 @@ def decode(data: bytes) -> str:
     anywhere else. PyYAML's own decoding would reject the comment too.
     """
     return data.decode(json.detect_encoding(data), "replace").translate(_LOOKALIKES)
+
+
+def without_duplicate_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """An `object_pairs_hook` for `json`. It raises `ValueError` if a key is given twice."""
+    if len(found := dict(pairs)) < len(pairs):
+        [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
+        raise ValueError(f"duplicate key `{key:.60}`")
+    return found

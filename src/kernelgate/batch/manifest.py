@@ -14,7 +14,13 @@ from typing import Any
 
 from kernelgate.batch.sources import short_digest, source_path, sources_folder, write_source
 from kernelgate.errors import InputError, unknown
-from kernelgate.reading import UNDECODABLE, UNDECODABLE_CAUSE, decode, read_up_to
+from kernelgate.reading import (
+    UNDECODABLE,
+    UNDECODABLE_CAUSE,
+    decode,
+    read_up_to,
+    without_duplicate_keys,
+)
 from kernelgate.settings import precision
 from kernelgate.spec.suite import find_spec, problem_in
 
@@ -117,14 +123,7 @@ def _not_text(key: str, value: object) -> str:
     return f"`{key}` must be {kind}, not {json.dumps(value):.60}{hint}"
 
 
-def _once_each(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    if len(found := dict(pairs)) < len(pairs):
-        ((key, _),) = Counter(key for key, _ in pairs).most_common(1)
-        raise InputError(f"duplicate key `{key:.60}`")
-    return found
-
-
-_DECODER = json.JSONDecoder(object_pairs_hook=_once_each, parse_int=str)
+_DECODER = json.JSONDecoder(object_pairs_hook=without_duplicate_keys, parse_int=str)
 
 
 def _parse(line: str) -> dict[str, Any]:
@@ -136,6 +135,8 @@ def _parse(line: str) -> dict[str, Any]:
         raise InputError(f"nested too deeply: {_FORM}") from None
     except json.JSONDecodeError as error:
         raise InputError(f"not JSON at column {error.colno} ({error.msg}): {_FORM}") from None
+    except ValueError as error:
+        raise InputError(str(error)) from None
 
 
 class _EntryMaker:

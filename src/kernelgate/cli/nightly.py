@@ -20,8 +20,6 @@ from kernelgate.errors import ExitCode, InputError
 
 app = typer.Typer()
 
-_INTERRUPTED = 130
-
 
 @app.command(
     cls=CommandWithPassedArguments,
@@ -58,14 +56,15 @@ def nightly(
             raise InputError(f"there is no folder specs/ in {Path.cwd()}")
         # The suite runs even if the finds could not be restored. They then stay open.
         codes = [_step("history", "restore", history)]
-        if _INTERRUPTED not in codes:
+        if ExitCode.INTERRUPTED not in codes:
             codes.append(_step(*run, *context.meta["passed_on"]))
         if record.exists():  # the history needs the run most of all if a kernel failed
             codes.append(_step("history", "add", history, str(record)))
             files = f"--json={verdict}", f"--markdown={out / 'history.md'}"
-            retime = ["--no-retime"] if _INTERRUPTED in codes else []
+            retime = ["--no-retime"] if ExitCode.INTERRUPTED in codes else []
             codes.append(_step("history", "check", history, on, *files, *retime))
-        output.code = _INTERRUPTED if _INTERRUPTED in codes else next(filter(None, codes), 0)
+        interrupted = ExitCode.INTERRUPTED in codes
+        output.code = ExitCode.INTERRUPTED if interrupted else next(filter(None, codes), 0)
 
 
 def _step(*words: str) -> int:
@@ -83,5 +82,5 @@ def _step(*words: str) -> int:
     for number, handler in usual.items():
         signal.signal(number, handler)
     if signals:
-        return _INTERRUPTED
+        return ExitCode.INTERRUPTED
     return child.returncode if child.returncode >= 0 else ExitCode.MACHINE

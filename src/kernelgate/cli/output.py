@@ -21,8 +21,6 @@ from kernelgate.report.files import check_target, write_whole
 from kernelgate.report.log import logging_to_stderr
 from kernelgate.text import harmless, harmless_json
 
-_INTERRUPTED = 130  # as a shell reports it
-
 
 @dataclass
 class Output:
@@ -60,7 +58,7 @@ def command_output(
                 yield out
         except KeyboardInterrupt:
             _report_error(out, MachineError("the run was interrupted"))
-            out.code = _INTERRUPTED
+            out.code = ExitCode.INTERRUPTED
         except BrokenPipeError:  # as under `| head`
             os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
             _report_error(out, MachineError("the output was closed"))

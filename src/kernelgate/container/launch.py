@@ -15,7 +15,6 @@ from kernelgate.container.mounts import mount_options, variable_options
 from kernelgate.errors import ExitCode, InputError, MachineError
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-_INTERRUPTED = 130
 _NOT_STARTED = (125, 126, 127)  # both engines reserve these exit codes for their own failures
 
 # Runs the command until standard input closes, which it does however this process ends: a cancelled
@@ -56,7 +55,7 @@ def launch(
     except (MachineError, OSError) as error:
         return _fail(ExitCode.MACHINE, error)
     except KeyboardInterrupt:
-        return _fail(_INTERRUPTED, "the command was interrupted")
+        return _fail(ExitCode.INTERRUPTED, "the command was interrupted")
     finally:
         for number, handler in handlers.items():
             signal.signal(number, handler)

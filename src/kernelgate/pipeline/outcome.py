@@ -1,7 +1,6 @@
 """Turns a stage's error into a verdict, results into a record, and a record into an exit code."""
 
 from collections.abc import Callable, Iterable
-from typing import TypeVar
 
 from kernelgate.errors import ExitCode, InputError
 from kernelgate.machine import describe_environment
@@ -10,14 +9,12 @@ from kernelgate.record import (
     Record,
     Result,
     Status,
-    Verdict,
+    VerdictT,
     has_finding,
     overall,
     verdict_of,
 )
 from kernelgate.settings import Settings
-
-VerdictT = TypeVar("VerdictT", bound=Verdict)
 
 
 def attempt(stage: Callable[[], VerdictT], blank: VerdictT) -> VerdictT:

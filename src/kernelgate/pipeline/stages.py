@@ -29,7 +29,7 @@ from kernelgate.errors import InputError, MachineError
 from kernelgate.machine import describe_environment
 from kernelgate.pipeline.completeness import require_complete, why_cpu, why_not_here, why_unmet
 from kernelgate.pipeline.coverage import coverage_of
-from kernelgate.pipeline.outcome import VerdictT, attempt
+from kernelgate.pipeline.outcome import attempt
 from kernelgate.precision import pin_float32
 from kernelgate.problem.definition import Case, Problem, Trial
 from kernelgate.problem.symbol import Candidate, file_of
@@ -48,6 +48,7 @@ from kernelgate.record import (
     Status,
     Verdict,
     VerdictError,
+    VerdictT,
     has_finding,
     needs_gpu,
     not_run,

@@ -42,8 +42,8 @@ def summary(comparison: Comparison) -> str:
 def _how_to_reproduce(comparison: Comparison) -> str:
     if comparison.status is Status.PASSED or not (base := comparison.base.commit):
         return ""
-    words = ["kernelgate", "compare", base.id[:10], f"--threshold={comparison.threshold * 100:g}"]
-    return f"Reproduce it in a checkout of the change, with {markdown.code(shlex.join(words))}."
+    again = ["kernelgate", "compare", base.id[:10], f"--threshold={comparison.threshold * 100:g}"]
+    return f"Reproduce it in a checkout of the change, with {markdown.code(shlex.join(again))}."
 
 
 def culprit_text(culprit: Culprit) -> str:

@@ -1,14 +1,13 @@
 """Reads JSON of limited size and depth into a model, with errors that name the field."""
 
 import json
-from collections import Counter
 from pathlib import Path
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
 from kernelgate.errors import InputError
-from kernelgate.reading import decode, read_up_to
+from kernelgate.reading import decode, read_up_to, without_duplicate_keys
 
 MAX_BYTES, MAX_DEPTH = 16 << 20, 32
 _SHOWN = 10
@@ -26,7 +25,7 @@ def parse_json(text: str, path: Path, line: int | None = None) -> Any:
     """`line` is given if the text is one line of the file."""
     too_deep = InputError.at(path, line, f"nested more than {MAX_DEPTH} levels deep")
     try:
-        value = json.loads(text, object_pairs_hook=_without_duplicates)
+        value = json.loads(text, object_pairs_hook=without_duplicate_keys)
     except RecursionError:
         raise too_deep from None
     except json.JSONDecodeError as error:
@@ -66,10 +65,3 @@ def validated(model: type[ModelT], value: Any, where: str) -> ModelT:
 
 def read_json(model: type[ModelT], path: Path) -> ModelT:
     return validated(model, parse_json(read_text(path), path), str(path))
-
-
-def _without_duplicates(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    if len(found := dict(pairs)) < len(pairs):
-        [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
-        raise ValueError(f"duplicate key `{key:.60}`")
-    return found
