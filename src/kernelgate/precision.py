@@ -33,7 +33,7 @@ _VARIABLES = (
 
 @dataclass
 class _State:
-    holds: int = 0  # how many `full_float32` blocks are running
+    holds: int = 0  # how many `unchanged_precision` blocks are running
     turned_on: bool = False
 
 
@@ -76,14 +76,24 @@ def full_float32() -> Iterator[None]:
     _wrap_setters()
     _drop_variables()
     restore = _suspend() if uses_tf32() else None
+    try:
+        with unchanged_precision():
+            yield
+    finally:
+        if restore:
+            restore()
+
+
+@contextmanager
+def unchanged_precision() -> Iterator[None]:
+    """Runs code with the switches as they are. Attempts to set them inside have no effect."""
+    _wrap_setters()
     _state.holds += 1
     try:
         yield
     finally:
         _state.holds -= 1
         _drop_variables()
-        if restore:
-            restore()
 
 
 def _drop_variables() -> None:
@@ -135,7 +145,7 @@ def _suspend() -> Callable[[], None]:
 
 @cache
 def _wrap_setters() -> None:
-    """Makes PyTorch's setters record any use of TF32, and do nothing inside `full_float32`."""
+    """Makes PyTorch's setters record any use of TF32, and obey `unchanged_precision`."""
 
     def wrapped(setter: Callable[..., None]) -> Callable[..., None]:
         def set_unless_held(*arguments: object) -> None:

@@ -120,6 +120,16 @@ def test_a_candidate_that_turns_it_on_keeps_it_and_the_record_says_so(tmp_path):
     assert (record.status, "tf32" in codes(record)) == ("passed", True)
 
 
+@pytest.mark.usefixtures("brief_timing")
+def test_in_kernelbenchs_method_the_reference_has_the_candidates_switches(tmp_path):
+    forward = "return x * self.weight + torch.backends.cudnn.allow_tf32"
+    problem = PROBLEM.replace("return x * self.weight", forward)
+    record = evaluated(
+        tmp_path, problem, model(forward, top="torch.backends.cudnn.allow_tf32 = True")
+    )
+    assert (record.status, record.kernelbench.correctness) == ("incorrect", True)
+
+
 def test_torch_compile_takes_a_reference_that_sets_a_switch():
     def forward(x):
         torch.backends.cuda.matmul.allow_tf32 = True

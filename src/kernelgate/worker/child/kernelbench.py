@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from kernelgate.environment import Device
 from kernelgate.machine import synchronize
-from kernelgate.precision import full_float32
+from kernelgate.precision import full_float32, unchanged_precision
 from kernelgate.spec.problem_file import construction_on, inputs_on
 from kernelgate.worker.protocol import FiveTrials
 
@@ -20,7 +20,8 @@ def run_five_trials(
 ) -> FiveTrials:
     """Checks the candidate as KernelBench does. `names` are the problem file's globals.
 
-    As in KernelBench, no weights are copied to the candidate, and integer inputs become floats.
+    As in KernelBench, no weights are copied to the candidate, integer inputs become floats, and the
+    reference uses TF32 if the candidate has turned it on.
     """
 
     def drawn(get: Callable[[], Any], seed: int) -> list[Any]:
@@ -47,7 +48,7 @@ def run_five_trials(
         for seed in [int(torch.randint(0, 2**32 - 1, (1,))) for _ in range(_TRIALS)]:
             inputs = drawn(names["get_inputs"], seed)
             torch.manual_seed(seed)
-            with full_float32():
+            with unchanged_precision():
                 expected = _finished(reference(*inputs), device)
             got = _finished(new(*inputs), device)
             if expected.shape != got.shape:
