@@ -81,11 +81,12 @@ def _run_stages(
         passed = [case for case in cases if pipeline.check(case).status is Status.PASSED]
         if pipeline.settings.sanitize:
             pipeline.sanitize(cases)
+    so_far: Verdict = pipeline.result()
     for case in filter(lambda case: case.benchmark, passed):
-        if pipeline.result().status is Status.PASSED:
+        if so_far.status is Status.PASSED:
             with stopwatch.stage("warm-up"):
                 _leave_if_tuned(pipeline, case)
-            pipeline.measure(case, "forward", fresh=True)
+            so_far = overall([so_far, pipeline.measure(case, "forward", fresh=True)])
     if pipeline.settings.profile:
         with stopwatch.stage("profile"):
             pipeline.profile()

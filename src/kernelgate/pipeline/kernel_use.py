@@ -86,9 +86,7 @@ def _is_empty(pipeline: Pipeline, case: Case) -> bool:
 
 
 def _timed_calls(pipeline: Pipeline, case: Case) -> int:
-    timings = (
-        one.timing("candidate") for one in pipeline.result().benchmarks if one.case == case.name
-    )
+    timings = (one.timing("candidate") for one in pipeline.benchmarks_of(case.name))
     return sum(len(timing.samples_us) for timing in timings if timing)
 
 
@@ -135,8 +133,8 @@ def _with_other_values(pipeline: Pipeline, case: Case, first: Trial) -> Iterator
 
 
 def _profiler_sees_kernel(pipeline: Pipeline, trial: Trial) -> bool:
-    for one in pipeline.result().benchmarks:
-        if one.case == trial.case and one.profiles and (launches := one.profiles[0].launches):
+    for one in pipeline.benchmarks_of(trial.case):
+        if one.profiles and (launches := one.profiles[0].launches):
             return launches.has_custom
     worker = pipeline.pool.worker("candidate")
     worker.call(_STAGE, Prepare(trial))

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from shelve import Shelf
 from typing import Any
 
 from kernelgate.correctness.baseline import check_baseline
@@ -103,7 +104,8 @@ class Pipeline:
             name for case in problem.cases.values() if case.benchmark for name in case.baselines
         )
         self._built: Verdict | None = None
-        self._checks: dict[str, CaseCheck] = {}
+        # Pickled, a check takes a fifth of the memory, and a sweep has thousands.
+        self._checks = Shelf[CaseCheck]({})
         self._sanitizers: tuple[SanitizerCheck, ...] = ()
         self._benchmarks: dict[tuple[str, Direction], Benchmark] = {}
         self._replays: list[Verdict] = []
@@ -214,14 +216,18 @@ class Pipeline:
             self._benchmarks[benchmark.case, benchmark.direction] = benchmark
         return [one for one in self._benchmarks.values() if one.profiles]
 
+    def benchmarks_of(self, case: str) -> list[Benchmark]:
+        return [one for one in self._benchmarks.values() if one.case == case]
+
     def start_baselines(self) -> None:
         """Starts the baselines' workers early, so that they are ready when the checks end."""
         for baseline in self._baselines:
             self.pool.start(baseline)
 
     def result(self) -> Result:
+        checks = tuple(self._checks.values())
         parts: list[Verdict] = [
-            *self._counted_checks(),
+            *self._counted(checks),
             *self._replays,
             *([self._search] if self._search else []),
             *self._sanitizers,
@@ -236,7 +242,7 @@ class Pipeline:
         # A judge stops at its first failure, so only a case that passed shows what it compares.
         trials = [
             trial
-            for check in self._checks.values()
+            for check in checks
             if not self.problem.cases[check.name].raises
             and (check.status is Status.PASSED or not self.problem.judge)
             for trial in check.trials
@@ -258,7 +264,7 @@ class Pipeline:
             candidate=str(self.candidate),
             device=self.pool.device,
             builds=self.pool.builds,
-            cases=tuple(self._checks.values()),
+            cases=checks,
             sanitizers=self._sanitizers,
             benchmarks=tuple(self._benchmarks.values()),
             finds=self.finds.checks(),
@@ -274,9 +280,9 @@ class Pipeline:
         self.pool.close()
         self.profiler.close()
 
-    def _counted_checks(self) -> list[CaseCheck]:
+    def _counted(self, checks: Sequence[CaseCheck]) -> Sequence[CaseCheck]:
         """A refusal shows no right result, so it makes no pass if the other cases could not run."""
-        checks, cases = list(self._checks.values()), self.problem.cases
+        cases = self.problem.cases
         others = [check.status for check in checks if not cases[check.name].raises]
         if set(others) == {Status.NOT_RUN}:
             return [check for check in checks if check.status is not Status.PASSED]
