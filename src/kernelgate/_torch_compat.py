@@ -121,6 +121,18 @@ def has_run_inductor() -> bool:
     return "torch._inductor.compile_fx" in sys.modules
 
 
+def is_warming_compiled_graph() -> bool:
+    """Whether torch.compile is running code once, before it captures that code as a CUDA graph.
+
+    It then takes memory from the graph's pool, and raises if anything else keeps that memory.
+    """
+    trees = sys.modules.get("torch._inductor.cudagraph_trees")
+    if not (trees and torch._C._is_key_in_tls("tree_manager_containers")):
+        return False
+    manager = trees.get_manager(torch.cuda.current_device(), create_if_none_exists=False)
+    return manager is not None and torch.cuda.current_stream() == manager.stream
+
+
 def on_setting_cudnn_benchmark(notice: Callable[[bool], None]) -> None:
     """Calls `notice` with each new value of `torch.backends.cudnn.benchmark`."""
     usual = torch._C._set_cudnn_benchmark

@@ -124,6 +124,29 @@ def test_running_out_of_memory_on_a_crowded_gpu_is_not_the_candidates_fault(tmp_
     assert (result.status, codes(result)) == ("not_run", ["machine_fault"])
 
 
+WITH_A_TEMPORARY = """\
+@torch.library.custom_op("test::scale", mutates_args=())
+def scale(x: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
+    return x.new_empty(x.shape).copy_(x) * weight
+
+scale.register_fake(lambda x, weight: x.new_empty(x.shape))
+
+@torch.compile(mode="reduce-overhead", fullgraph=True)
+def affine(x, weight, bias):
+    return (scale(x, weight) + bias).relu()
+"""
+
+
+@pytest.mark.parametrize(("result", "is_right"), [("y.clone()", True), ("y", False)])
+def test_a_candidate_may_use_the_cuda_graphs_of_torch_compile(tmp_path, result, is_right):
+    forward = f"y = affine(x.contiguous(), self.weight, self.bias)\nreturn {result}"
+    record = Specimen("graph", "affine.py", forward, top=WITH_A_TEMPORARY).evaluate(
+        tmp_path, "cuda"
+    )
+    assert (record.status == "passed") == is_right, record.findings
+    assert ("later_calls" in codes(record)) != is_right, record.findings
+
+
 def test_the_five_trials_get_back_the_gpu_memory_that_the_checks_used(tmp_path):
     need_memory(int(0.8 * memory_bytes("cuda")) >> 30)
     top = f"HELD = torch.empty({memory_bytes('cuda') * 3 // 5}, dtype=torch.uint8, device='cuda')"

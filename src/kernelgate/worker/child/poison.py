@@ -10,6 +10,7 @@ from kernelgate._torch_compat import (
     OpOverload,
     UntracedDispatchMode,
     backend_dispatch_keys,
+    is_warming_compiled_graph,
 )
 from kernelgate.environment import Device
 from kernelgate.machine import memory_bytes
@@ -54,7 +55,8 @@ class PoisonAllocations(UntracedDispatchMode):
         result = func(*args, **kwargs)
         if (func not in _UNWRITTEN and func not in _FILLED) or not self._can_watch(result):
             return result
-        if len(self.buffers) < _MOST_BUFFERS and result.nbytes <= self._bytes_left:
+        has_room = len(self.buffers) < _MOST_BUFFERS and result.nbytes <= self._bytes_left
+        if has_room and not (result.is_cuda and is_warming_compiled_graph()):
             self._bytes_left -= result.nbytes + self._slack_bytes
             label = f"a {result.dtype} tensor of shape {list(result.shape)} that it allocated"
             slack = self._slack_bytes
