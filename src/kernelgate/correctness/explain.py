@@ -44,9 +44,9 @@ def explain(runner: Runner, failed: Attempt, domain: Domain) -> Verdict:
     runner.restart()
     alone = runner.attempt(failed.probe)
     if alone.code != failed.code:
-        from_earlier_calls = (
-            alone.passed and failed.code in _VALUE_CODES and not failed.probe.conditions.stream
-        )
+        # These probes name their own cause: a race, or memory that is reused after a warm-up.
+        has_own_cause = failed.probe.conditions.stream or failed.probe.trial.variation.later_calls
+        from_earlier_calls = alone.passed and failed.code in _VALUE_CODES and not has_own_cause
         causes = (
             [_cause_from_earlier_calls(failed)] if from_earlier_calls else list(_causes(failed))
         )

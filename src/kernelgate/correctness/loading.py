@@ -63,6 +63,8 @@ def _may_come_from_loading(runner: Runner, failed: Attempt) -> bool:
     context = runner.context
     if not context.problem.is_problem_file or failed.code not in ("wrong_value", "not_finite"):
         return False
+    if failed.probe.trial.variation.later_calls:  # a new instance would only hide the fault
+        return False
     return bool(context.problem.draw(failed.probe.trial, context.device).state)
 
 

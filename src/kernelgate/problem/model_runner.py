@@ -172,9 +172,12 @@ class ModelRunner:
         The result must have the structure `like`, and the outputs are returned in that order.
         Without `backward`, the forward pass records its graph, but no gradients are taken.
         """
+        variation = self.draw.trial.variation
+        # A call of `setup` for other values could replace the plan that `bound` relies on.
+        if variation.later_calls and not self._setup:
+            self._warm_up(bound, seed)
         if seed is not None:
             seed_everything(seed)
-        variation = self.draw.trial.variation
         with torch.set_grad_enabled(bool(bound.leaves)):
             later = self._later_arguments(bound) if variation.later_calls else []
             outputs, layout = take_apart(bound(), self.changed(bound.arguments))
@@ -190,6 +193,14 @@ class ModelRunner:
             cotangents = self.cotangents(outputs)
             found = backward_pass(outputs, cotangents, bound.leaves, variation.backward)
         return CallResult(values, map_tensors(plain, found), layout)
+
+    def _warm_up(self, bound: BoundCall, seed: int | None) -> None:
+        """A kernel may start to reuse memory after some calls at a size, as with a CUDA graph."""
+        if seed is not None:
+            seed_everything(seed)
+        with torch.set_grad_enabled(bool(bound.leaves)):
+            for named in self._later_arguments(bound):
+                bound.function(*named.values())
 
     def _set_up(self, setup: Callable[..., Any], inputs: Mapping[str, Any]) -> Forward:
         model, keywords = self.model, self.draw.construction.kwargs

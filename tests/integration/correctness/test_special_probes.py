@@ -9,6 +9,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from workbench import model
+from zoo import Specimen, errors
 
 import kernelgate
 from kernelgate import Status
@@ -341,3 +342,15 @@ def test_the_truth_of_a_probe_is_for_the_inputs_before_the_reference_changed_the
     options |= {"may_overwrite": ["x"], "allow_reference_error": True}
     record = check(reference, lambda x: x * 3, **options)
     assert (record.status, codes(record)) == ("passed", set())
+
+
+@pytest.mark.parametrize(
+    "is_warm", ["self.shapes[-4:] == [x.shape] * 4", "len(self.shapes) > 5"], ids=["size", "all"]
+)
+def test_a_buffer_that_is_reused_only_after_a_warm_up_is_found(tmp_path, is_warm):
+    forward = f"""\
+y = (x * self.weight + self.bias).relu()
+self.shapes = [*vars(self).get("shapes", []), x.shape]
+return KEPT.setdefault(x.shape, y).copy_(y) if {is_warm} else y"""
+    record = Specimen("warms_up", "affine.py", forward, top="KEPT = {}").evaluate(tmp_path, "cpu")
+    assert errors(record) == ["wrong_value", "later_calls"]
