@@ -234,8 +234,12 @@ def _backward(base: _Base) -> Iterator[Probe]:
 
 
 def _across_calls(base: _Base) -> Iterator[Probe]:
-    what = "it was called again before the result was used. Each call must return new memory"
-    yield base.probe("later_calls", "later_calls", what, Variation(later_calls=True), usual=True)
+    what = (
+        "it was also called on other tensors, first and again before the result was used. "
+        "Each call must read its own inputs, and return new memory"
+    )
+    probe = base.probe("later_calls", "later_calls", what, Variation(later_calls=True), usual=True)
+    yield replace(probe, conditions=replace(probe.conditions, moved=True))
     if next(base.draw.reference_model.buffers(), None) is not None:
         what = "its state was compared with the reference's after the call"
         probe = base.probe("updated_state", "updated_state", what, Variation())

@@ -44,6 +44,7 @@ class Conditions:
     growing: bool = False  # the candidate resizes its allocations, so they cannot have bands
     bands: Literal["large", "nan", "zero"] = "large"  # what the inputs' bands hold
     held: bool = False  # the GPU waits until the call and a copy of its results are queued
+    moved: bool = False  # the inputs are not in the previous trial's buffers
     view: View | None = None
     viewed: tuple[str, ...] = ()  # the inputs that are passed as that kind of view
     stream: Literal["late_inputs", "busy_default"] | None = None

@@ -354,3 +354,13 @@ self.shapes = [*vars(self).get("shapes", []), x.shape]
 return KEPT.setdefault(x.shape, y).copy_(y) if {is_warm} else y"""
     record = Specimen("warms_up", "affine.py", forward, top="KEPT = {}").evaluate(tmp_path, "cpu")
     assert errors(record) == ["wrong_value", "later_calls"]
+
+
+@pytest.mark.parametrize("own", ["self.weight", "self.renamed"])
+def test_a_kernel_that_keeps_the_address_of_its_first_input_fails(tmp_path, own):
+    """A CUDA graph does so if it is captured on the caller's tensor."""
+    init = f"{own}, self.bias = nn.Parameter(torch.ones(dim)), nn.Parameter(torch.zeros(dim))"
+    forward = f"return (vars(self).setdefault('first', x) * {own} + self.bias).relu()"
+    record = Specimen("keeps", "affine.py", forward, init=init).evaluate(tmp_path, "cpu")
+    assert record.results[0].cases[0].status is Status.INCORRECT
+    assert errors(record) == ["wrong_value", "later_calls"]

@@ -42,7 +42,9 @@ class Placement:
             view = conditions.view if name in conditions.viewed else None
             strides, offset = _layout(tensor, view)
             key = (next(places), tensor.shape, tensor.dtype, strides, offset, slack)
-            buffer, watched = used.pop(key, None), not view or view.startswith("padded")
+            # The old buffers live until all new ones exist, which therefore have other addresses.
+            buffer = None if conditions.moved else used.pop(key, None)
+            watched = not view or view.startswith("padded")
             if buffer is None or buffer.tensor.stride() != strides:
                 buffer = GuardedBuffer(name, tensor, strides, fill, offset, watched, slack)
             buffer.refill(fill)
