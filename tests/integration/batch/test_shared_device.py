@@ -205,11 +205,9 @@ def test_a_candidate_is_timed_beside_one_that_hangs_unless_it_is_too_large_or_tu
 ):
     too_large = PROBLEM.replace("[torch.randn(16, 24)]", "[torch.empty(1 << 58)]")
     tunes = model("with torch.backends.cudnn.flags(benchmark=True):\n    return x * self.weight")
-    write_manifest(
-        tmp_path,
-        {"hangs": model(top="time.sleep(600)"), "right": model(), "large": model(), "tunes": tunes},
-        {"large": too_large},
-    )
+    candidates = {"hangs": model(top="time.sleep(600)"), "right": model(), "large": model()}
+    candidates |= {"tunes": tunes, "reads_a_clock": model(top="BEGAN = time.perf_counter()")}
+    write_manifest(tmp_path, candidates, {"large": too_large})
     jobs = [Job(one, Options(profile=False)) for one in read_manifest(tmp_path / "all.jsonl")]
     answer, states = Arbiter.answer, []
 
@@ -230,5 +228,5 @@ def test_a_candidate_is_timed_beside_one_that_hangs_unless_it_is_too_large_or_tu
         assert not hangs.done()
     assert (right.verdict.status, right.must_repeat_alone) == ("passed", False)
     assert states == [{True}] * 2  # for the copy rate, and for the candidate
-    assert [(one.must_repeat_alone, one.verdict.findings) for one in others] == [(True, ())] * 2
+    assert [(one.must_repeat_alone, one.verdict.findings) for one in others] == [(True, ())] * 3
     assert any(said.startswith("right took") and "timing" in said for said in caplog.messages)

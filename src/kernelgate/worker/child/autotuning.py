@@ -1,6 +1,7 @@
 """Notes whether a model tunes itself and what Triton chooses, and can turn Triton's tuning off."""
 
 import os
+import re
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -12,6 +13,10 @@ from typing import Any
 from kernelgate._torch_compat import has_run_inductor, on_setting_cudnn_benchmark
 
 _MODULE = "triton.runtime.autotuner"
+_CLOCK = re.compile(
+    rb"elapsed_?time|perf_counter|do_bench|timeit|\btime\(\)|monotonic(_ns)?\(|chrono::",
+    re.IGNORECASE,
+)
 
 _tuned = False
 
@@ -21,8 +26,14 @@ def watch_cudnn() -> None:
 
 
 def has_tuned() -> bool:
-    """Whether cuDNN, Triton or torch.compile may have chosen a kernel by timing several."""
+    """Whether the model, or a library that it uses, may have chosen a kernel by timing several."""
     return _tuned or has_run_inductor()
+
+
+def note_own_tuner(source: Path | None) -> None:
+    """A candidate whose file reads a clock may have a tuner of its own."""
+    if source:
+        _note_tuning(bool(_CLOCK.search(source.read_bytes())))
 
 
 def _note_tuning(tunes: bool) -> None:

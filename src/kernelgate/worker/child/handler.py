@@ -35,7 +35,7 @@ from kernelgate.threads import one_thread_if_small
 from kernelgate.torch_errors import is_out_of_memory
 from kernelgate.value import Value
 from kernelgate.worker import protocol as wire
-from kernelgate.worker.child.autotuning import limit_autotuning
+from kernelgate.worker.child.autotuning import limit_autotuning, note_own_tuner
 from kernelgate.worker.child.bench import Bench
 from kernelgate.worker.child.candidate import (
     import_candidate,
@@ -289,6 +289,7 @@ class RequestHandler:
         # The candidate and its `setup` may share a file, which must run only once.
         load = cache(partial(import_file, names=problem.candidate_globals if problem else {}))
         with self._as_verdict(importing=True), self._own_code or nullcontext():
+            note_own_tuner(self._source)
             model = import_candidate(candidate, problem, gpu_missing, load, bool(request.setup))
             if request.setup:
                 self._setup = import_setup(request.setup, request.own_candidate, load)
