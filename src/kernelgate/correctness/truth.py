@@ -84,7 +84,7 @@ class Oracle:
             seed_everything(seed)
             before = self._generator_states()
             with self._sparing_the_gpu():
-                answer = self.working.call(None, wrt)
+                answer = self.working.call(seed, wrt)
         self.draws_noise = not all(map(torch.equal, before, self._generator_states()))
         if self.draws_noise and not self._problem.randomness:
             self.why_not_float64 = "the reference draws noise, which differs between dtypes"
