@@ -73,7 +73,6 @@ def keeping_precision() -> Iterator[None]:
 @contextmanager
 def full_float32() -> Iterator[None]:
     """Runs a spec's own code with TF32 off. Attempts to turn it on inside have no effect."""
-    _wrap_setters()
     _drop_variables()
     restore = _suspend() if uses_tf32() else None
     try:
