@@ -19,6 +19,9 @@ CHUNK = {"cpu": 1 << 18, "cuda": 1 << 25}  # elements
 _ATOL_SHARE = 0.02
 # The default atol never shrinks below this multiple of the reference's own largest error.
 _OWN_ERRORS = 16
+# It grows with large results, up to this multiple. A sum of 4,096 terms in order has ten to twenty
+# times the error of a library that splits it, and TF32 has over a thousand times.
+_OTHER_ORDER = 64
 # A reference with a larger relative error than this, in norm, is not just rounding differently.
 _MOST_ROUNDING = 0.25
 # The floor for the smallest elements is taken from the reference's errors on at least this many.
@@ -68,6 +71,7 @@ class Bounds:
         self._expected, allowance, truth = expected, expected.allowance, expected.truth
         self._integer = is_integer(expected.dtype)
         self.atol, self.rtol, self._lenient = allowance.atol, allowance.rtol, False
+        self._grown_atol = 0.0
         self._reference = truth if expected.reference is None else expected.reference
         given = () if expected.reference is None else (expected.reference,)
         self.own = own = distance(expected.chunks(*given))
@@ -88,8 +92,11 @@ class Bounds:
             least = _OWN_ERRORS * own.size.max_abs
             self.atol = min(self.atol, max(allowance.atol * self.truth_rms, least))
         rounding = rounding or own.truth_peak <= self.atol
-        matters = allowance.reference_factor * own.size.max_abs > self.atol
-        self._lenient = allowance.reference_error and rounding and matters
+        if allowance.default_atol and expected.dtype.to_real().itemsize >= 4:
+            self._grown_atol = allowance.atol * self.truth_rms * (self.truth_rms > 1)
+        largest = torch.tensor(own.size.max_abs, dtype=torch.float64, device="cpu")
+        matters = self._excused(largest) > self.atol
+        self._lenient = allowance.reference_error and rounding and bool(matters)
 
     def _bound_rms(self, bound: float, only_rounds: bool) -> None:
         allowance, own = self._expected.allowance, self.own
@@ -134,6 +141,11 @@ class Bounds:
         allowed = self._around(truth)
         return allowed.maximum(self._floors[_octave(truth)]) if self._lenient else allowed
 
+    def _excused(self, own_error: Tensor) -> Tensor:
+        """Returns the error that passes where the reference has `own_error`."""
+        in_other_order = (_OTHER_ORDER * own_error).clamp_(max=self._grown_atol)
+        return in_other_order.maximum(self._expected.allowance.reference_factor * own_error)
+
     @cached_property
     def _floors(self) -> Tensor:
         """The least tolerance for each octave (power of two) of the true value.
@@ -141,19 +153,19 @@ class Bounds:
         It is a multiple of the reference's largest error on elements of about that size or smaller.
         With one floor for all sizes, the rounding error of a mask of -1e30 would allow any error.
         """
-        factor = self._expected.allowance.reference_factor
         errors = torch.zeros(_OCTAVES, dtype=torch.float64, device=self._expected.truth.device)
         counts = torch.zeros_like(errors)
         for reference, truth in self._expected.chunks(self._reference):
             size, error = (one.abs().nan_to_num_(0, 0) for one in (truth, reference - truth))
             octaves = _octave(size)
             counts += octaves.bincount(minlength=_OCTAVES)
-            matters = (factor * error > (self.rtol * size).clamp_(min=self.atol)).nonzero()[:, 0]
+            usual = (self.rtol * size).clamp_(min=self.atol)
+            matters = (self._excused(error) > usual).nonzero()[:, 0]
             errors.scatter_reduce_(0, octaves[matters], error[matters], "amax")
         counts[0] = 0  # the zeros
         lowest = int((counts.cumsum(0) < min(_FEWEST_POOLED, float(counts.sum()) / 2)).sum())
         reach = (torch.arange(_OCTAVES, device=errors.device) + 1).clamp(lowest, _OCTAVES - 1)
-        return factor * errors.cummax(0).values[reach]
+        return self._excused(errors.cummax(0).values[reach])
 
 
 def _ratios(got: Tensor, target: Tensor, allowed: Tensor) -> Tensor:

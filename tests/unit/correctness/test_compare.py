@@ -162,3 +162,29 @@ def test_an_integer_gets_the_tolerance_that_names_it_or_its_dtype(keys, off_by, 
     allowance = TrialTolerance([Tolerance(**keys)]).of_output("y", truth.dtype)
     _, finding = compare(truth + off_by, Expected("y", truth.dtype, truth, truth, allowance))
     assert (finding is None) == passes
+
+
+def product_in_order(a, b):
+    total = torch.zeros(len(a), b.shape[1])
+    for column, row in zip(a.T, b, strict=True):
+        total.addr_(column, row)
+    return total
+
+
+@pytest.mark.parametrize(
+    ("how", "written", "passes"),
+    [("in order", {}, True), ("in order", {"atol": 1e-4}, False), ("tf32", {}, False)],
+)
+@pytest.mark.parametrize("mask", [0, -1e30])
+def test_the_default_atol_allows_a_large_sum_in_another_order(how, written, passes, mask):
+    torch.manual_seed(0)
+    a, b = torch.randn(32, 8192), torch.randn(8192, 1024)
+    split = torch.stack(list(map(torch.mm, a.split(128, 1), b.split(128)))).sum(0)
+    rounded = [(one.view(torch.int32) + 0x1000 & -0x2000).view(torch.float32) for one in (a, b)]
+    got = product_in_order(a, b) if how == "in order" else torch.mm(*rounded)
+    truth = a.double() @ b.double()
+    for one in (got, split, truth):
+        one[:, 0] += mask
+    tolerance = TrialTolerance([Tolerance(allow_reference_error=True, **written)])
+    expected = Expected("y", got.dtype, truth, split, tolerance.of_output("y", got.dtype))
+    assert (compare(got, expected)[1] is None) == passes
