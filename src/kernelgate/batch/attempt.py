@@ -30,6 +30,7 @@ from kernelgate.session.torch_state import TorchState
 from kernelgate.timing.gpu_idle import becomes_idle
 from kernelgate.timing.sharing import Ask, CannotShareError, sharing_through
 from kernelgate.timing.stopwatch import stopwatch
+from kernelgate.worker.parent import reference_worker
 
 # Even a verdict that passes may tell of a probe, a baseline or a test that lacked memory or time.
 _SHORTAGE = re.compile(
@@ -104,7 +105,11 @@ def attempt(job: Job, device: str, ask: Ask | None = None) -> Attempt:
     state, files = TorchState(), {}
     stopwatch.restart()
     try:
-        with recording_reads(job.entry.problem) as reads, sharing_through(ask):
+        with (
+            recording_reads(job.entry.problem) as reads,
+            sharing_through(ask),
+            reference_worker.keeping(bool(ask)),
+        ):
             verdict = _evaluate(job, device)
         files = digests_of(reads, job.entry, verdict, job.root)
         free_memory()

@@ -1,8 +1,8 @@
 """Runs all stages of `kernelgate eval` on one candidate, and adds its format's own verdict."""
 
 import statistics
-from collections.abc import Callable, Sequence
-from contextlib import closing
+from collections.abc import Sequence
+from contextlib import closing, suppress
 
 from kernelgate.errors import MachineError
 from kernelgate.pipeline.format_verdict import format_verdict
@@ -28,8 +28,10 @@ from kernelgate.record import (
 from kernelgate.settings import Settings
 from kernelgate.timing.sharing import CannotShareError, is_shared
 from kernelgate.timing.stopwatch import stopwatch
-from kernelgate.worker.interface import Worker
-from kernelgate.worker.protocol import RunFiveTrials
+from kernelgate.worker.pool import WorkerPool
+from kernelgate.worker.protocol import FiveTrials, Release, RunFiveTrials
+
+_STAGE = "kernelbench"
 
 
 def evaluate(
@@ -45,12 +47,6 @@ def evaluate(
             with stopwatch.stage("sizing"):
                 reserve_memory(problem, cases, settings.seed, pipeline.pool.device)
         linted = lint_candidate(problem, pipeline.candidate, require_kernel)
-        unprotected = None
-        # The worker for KernelBench's method starts now, so that it is ready after the checks.
-        if problem.is_problem_file and not settings.in_process:
-            unprotected = pipeline.pool.start_extra_worker(
-                "candidate", (), pipeline.pool.early, tamper_checked=False
-            )
         refused = linted.status is not Status.PASSED
         may_have_kernel = not has_finding(linted, "no_kernel")
         verdict = (
@@ -61,10 +57,10 @@ def evaluate(
             update={"status": verdict.status, "findings": findings}
         )
         own = problem.grader and format_verdict(problem.grader, pipeline.pool, cases, result)
-        pipeline.pool.dismiss()
         pipeline.profiler.close()
         with stopwatch.stage("KernelBench's check"):
-            theirs = _kernelbench(unprotected, result) if unprotected else None
+            applies = problem.is_problem_file and not settings.in_process
+            theirs = _kernelbench(pipeline.pool, result) if applies else None
     verdicts = {"kernelbench": theirs, "format_verdict": own}
     return make_record([result], settings).model_copy(update=verdicts)
 
@@ -108,7 +104,19 @@ def _leave_if_tuned(pipeline: Pipeline, case: Case) -> None:
         raise CannotShareError
 
 
-def _kernelbench(load: Callable[[], Worker], strict: Result) -> KernelBenchVerdict:
+def _five_trials(pool: WorkerPool, strict: Status) -> FiveTrials:
+    """A candidate that has passed needs no new process, unless it now fails in its used one."""
+    if strict is Status.PASSED:
+        with suppress(VerdictError, MachineError):
+            (used := pool.worker("candidate")).call(_STAGE, Release())
+            if (five := used.call(_STAGE, RunFiveTrials())).correct:
+                return five
+    pool.dismiss()
+    load = pool.start_extra_worker("candidate", tamper_checked=False)
+    return load().call(_STAGE, RunFiveTrials())
+
+
+def _kernelbench(pool: WorkerPool, strict: Result) -> KernelBenchVerdict:
     """Runs KernelBench's own check. The times come from `strict`, which times only what passed."""
     said = "; ".join(finding.message for finding in strict.findings[:3])
     if strict.status is Status.COMPILE_ERROR:
@@ -119,7 +127,7 @@ def _kernelbench(load: Callable[[], Worker], strict: Result) -> KernelBenchVerdi
         compiled = True if strict.builds or (strict.cases and strict.cases[0].trials) else None
         return KernelBenchVerdict(compiled=compiled, correctness=None, metadata={"not_run": said})
     try:
-        five = load().call("kernelbench", RunFiveTrials())
+        five = _five_trials(pool, strict.status)
     except (VerdictError, MachineError) as error:
         status = error.verdict.status if isinstance(error, VerdictError) else Status.NOT_RUN
         if status is Status.NOT_RUN:

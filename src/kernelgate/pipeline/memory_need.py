@@ -17,7 +17,7 @@ from kernelgate.torch_errors import is_out_of_memory
 
 # Three processes run a model, and the judging one also runs it in float64 and keeps the results.
 _PEAKS_IN_AN_EVALUATION = 7
-# For three workers, each with its CUDA context and a buffer to flush the L2 cache.
+# For the workers, each with its CUDA context and a buffer to flush the L2 cache.
 _FIXED_BYTES = {"cuda": 5 << 29, "cpu": 1 << 28}
 _SHARE_WHILE_MEASURING = 5
 _SMALL_BYTES = 1 << 27

@@ -22,6 +22,7 @@ from kernelgate.worker.child.autotuning import is_tuning_off
 from kernelgate.worker.interface import Worker
 from kernelgate.worker.launch import INDUCTOR_CACHE
 from kernelgate.worker.local import LocalWorker
+from kernelgate.worker.parent import reference_worker
 from kernelgate.worker.parent.build_command import build_once
 from kernelgate.worker.parent.process import ProcessWorker
 from kernelgate.worker.parent.sandbox import sandbox_for
@@ -47,7 +48,6 @@ class WorkerPool:
         self._baseline = Load(
             "eager", problem.path.absolute(), None, self.device, settings.dtype, cross_checked=True
         )
-        self.early = {EARLY_CUDA: "1"} if self.device == "cuda" else {}
         self._workers: dict[Contender, Worker] = {}
         self._loaded: set[Worker] = set()
         self._unloadable: dict[Contender, MachineError] = {}
@@ -138,7 +138,9 @@ class WorkerPool:
             worker = ProcessWorker(limits, sandbox=self._sandbox)
         else:  # a baseline may compile inside its first call
             limits = Limits(max(limits.call_s, limits.build_s), limits.build_s)
-            worker = ProcessWorker(limits, environment=self.early if contender == "eager" else None)
+            kept = reference_worker.take() if contender == "eager" else None
+            early = {EARLY_CUDA: "1"} if (contender, self.device) == ("eager", "cuda") else None
+            worker = kept or ProcessWorker(limits, environment=early)
         self._workers[contender] = worker
         self._candidates += [worker] if own else []
 
@@ -188,13 +190,19 @@ class WorkerPool:
 
         It waits for them to exit, unless the GPU has enough free memory for the extra ones.
         """
+        self._keep_reference_worker()
         if self.device == "cuda" and self._workers and is_gpu_nearly_empty():
             _kill_all(self._workers.values())
         else:
             _close_all(self._workers.values())
 
     def close(self) -> None:
+        self._keep_reference_worker()
         _close_all([*self._workers.values(), *self._candidates, *self._extra_workers])
+
+    def _keep_reference_worker(self) -> None:
+        if (worker := self._workers.get("eager")) and reference_worker.keep(worker):
+            del self._workers["eager"]
 
     def _load(self, worker: Worker, request: Load) -> None:
         worker.call("import", request)

@@ -364,3 +364,8 @@ class SaveTimedCalls(Request[TimedCalls]):
 @dataclass(frozen=True)
 class Release(Request[Value]):
     """Frees the memory of the prepared trial."""
+
+
+@dataclass(frozen=True)
+class Reset(Request[Value]):
+    """Forgets the problem and the model, so that the worker can load others."""

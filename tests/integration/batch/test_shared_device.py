@@ -230,3 +230,29 @@ def test_a_candidate_is_timed_beside_one_that_hangs_unless_it_is_too_large_or_tu
     assert states == [{True}] * 2  # for the copy rate, and for the candidate
     assert [(one.must_repeat_alone, one.verdict.findings) for one in others] == [(True, ())] * 3
     assert any(said.startswith("right took") and "timing" in said for said in caplog.messages)
+
+
+def test_only_the_candidate_gets_a_new_worker_unless_a_problem_sets_a_variable(tmp_path):
+    def noting(role):
+        return f"print(os.getpid(), file=open({str(tmp_path / role)!r}, 'a'), flush=True)\n"
+
+    names = ("first", "other", "sets", "last")
+    problems = {name: f"{PROBLEM}\n{noting(f'{name} problem')}" for name in names}
+    problems["other"] = problems["other"].replace("x * self.weight", "x + self.weight")
+    problems["sets"] += "os.environ['CUDA_LAUNCH_BLOCKING'] = '1'\n"
+    candidates = {name: model(top=noting(name)) for name in names}
+    candidates["other"] = model("return x + self.weight", top=noting("other"))
+    write_manifest(tmp_path, candidates, problems)
+    options = Options(profile=False, confine=False)
+    jobs = [Job(one, options) for one in read_manifest(tmp_path / "all.jsonl")]
+    with closing(LocalExecutor("CPU", "cpu", None)) as executor:
+        executor.start(1)
+        records = [executor.evaluate(job, job.key(), alone=False).verdict for job in jobs]
+    assert [(one.status, one.kernelbench.correctness) for one in records] == [("passed", True)] * 4
+
+    def pids(role):
+        return set((tmp_path / role).read_text().split())
+
+    assert [len(pids(name)) for name in names] == [1] * 4
+    first, other, sets, last = (pids(f"{name} problem") - pids(name) for name in names)
+    assert (len(first), first == other == sets, len(first & last)) == (2, True, 1)

@@ -98,6 +98,12 @@ class RequestHandler:
         return Value()
 
     @handle.register
+    def _reset(self, request: wire.Reset) -> Value:
+        gc.collect()  # the previous handler and its bench form a reference cycle
+        empty_cache()
+        return Value()
+
+    @handle.register
     def _run_command(self, request: wire.RunCommand) -> Value:
         with as_verdict(None, request.device):
             run_command(request.command, on_cpu=request.device == "cpu")

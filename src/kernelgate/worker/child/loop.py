@@ -22,7 +22,7 @@ from kernelgate.worker.child.handler import RequestHandler
 from kernelgate.worker.child.launches import LaunchWatcher
 from kernelgate.worker.child.reads import READS_SETTING, watch_reads
 from kernelgate.worker.child.source_locks import SourceLocks
-from kernelgate.worker.protocol import EARLY_CUDA, Message
+from kernelgate.worker.protocol import EARLY_CUDA, Message, Reset
 from kernelgate.worker.transfer import TensorSender
 
 
@@ -78,6 +78,8 @@ def serve(channel: Connection) -> None:
         except EOFError:
             return
         try:
+            if isinstance(request, Reset):
+                handler = RequestHandler(TensorSender())
             with launches.watching(request):
                 message = Message(kind="reply", reply=handler.serve(request).model_dump())
         except VerdictError as error:
