@@ -13,6 +13,7 @@ from kernelgate.problem.tensors import bits_of, computable, plain
 
 MOST_WHOLE = 1 << 21  # elements
 _BLOCKS = 1 << 16
+_AT_ONCE = 1 << 25  # elements
 
 # The whole output, or else flat indices and the values there, with a column for each block.
 Excerpt = Tensor | tuple[Tensor, Tensor]
@@ -22,16 +23,15 @@ def excerpt_of(output: Tensor, whole: bool) -> Excerpt:
     """Returns a copy on the CPU."""
     if whole or output.numel() <= MOST_WHOLE:
         return plain(output).to("cpu", memory_format=torch.contiguous_format, copy=True)
-    flat, columns = _flat(plain(output)), []
-    source, start = torch.Generator().manual_seed(secrets.randbits(62)), 0
+    flat, columns, device = _flat(plain(output)), [], output.device
+    source, start = torch.Generator(device).manual_seed(secrets.randbits(62)), 0
     for blocks in _blocks(flat):
         (count, width), ordered = blocks.shape, _ordered(blocks)
-        chance = torch.randint(width, (count,), generator=source, device="cpu")
-        within = torch.stack([ordered.argmin(1).cpu(), ordered.argmax(1).cpu(), chance])
-        columns.append(within + start + width * torch.arange(count, device="cpu"))
-        start += count * width
+        chance = torch.randint(width, (count,), generator=source, device=device)
+        firsts = torch.arange(start, start := start + count * width, width, device=device)
+        columns.append(torch.stack([ordered.argmin(1), ordered.argmax(1), chance]) + firsts)
     places = torch.cat(columns, 1)
-    return places, bits_of(flat)[places.to(flat.device)].cpu().view(flat.dtype)
+    return places.cpu(), bits_of(flat)[places].cpu().view(flat.dtype)
 
 
 def completed(excerpt: Excerpt, like: Tensor) -> Tensor:
@@ -63,7 +63,7 @@ def _blocks(flat: Tensor) -> list[Tensor]:
     width = -(-len(flat) // _BLOCKS)
     even = len(flat) - len(flat) % width
     rest = [flat[even:][None]] if even < len(flat) else []
-    return [*flat[:even].view(-1, width).split(_BLOCKS // 16), *rest]
+    return [*flat[:even].view(-1, width).split(max(_AT_ONCE // width, 1)), *rest]
 
 
 def _ordered(values: Tensor) -> Tensor:

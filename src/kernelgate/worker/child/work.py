@@ -112,9 +112,10 @@ class FreshCalls:
         self._changed: list[Tensor] = []
         self._kept: list[tuple[TimedCall, list[Excerpt]]] = []
 
-    def work(self) -> Work:
+    def work(self, checked: bool) -> Work:
         seed_everything(self._trial.seed_for("call"))  # a lazy layer draws its weights now
-        return replace(forward_work(self._runner), setup=self._setup, keep=self._keep)
+        work = replace(forward_work(self._runner), setup=self._setup)
+        return replace(work, keep=self._keep) if checked else work
 
     def save(self, file: Path) -> list[TimedCall]:
         save_tensors([excerpts for _, excerpts in self._kept], file)
