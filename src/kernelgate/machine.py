@@ -21,7 +21,7 @@ from kernelgate.precision import uses_tf32
 _COPIES_IN_A_CHECK = 8
 # Using up to this share of the GPU's memory leaves enough for another process.
 _SMALL_SHARE = 1 / 8
-_KEPT_CACHE_BYTES = 1 << 26
+_KEPT_CACHE_BYTES = 1 << 28
 # Multiply-adds for each SM and clock, in float32, from NVIDIA's programming guide.
 _FLOAT32_LANES = {(7, 5): 64, (8, 0): 64}
 

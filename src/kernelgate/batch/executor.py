@@ -31,7 +31,7 @@ from kernelgate.worker.parent.sandbox import sandbox_for
 from kernelgate.worker.protocol import Load
 
 _NICER_BY = 10  # a lower priority, so that compilers do not delay the launches of a timed call
-_CORES_PER_EVALUATION, _MOST_IN_FLIGHT = 2, 8
+_EVALUATIONS_PER_CORE, _MOST_IN_FLIGHT = 0.75, 12
 _USABLE_SHARE, _CONTEXT_BYTES = 0.95, 3 << 28  # of a device's memory; for each evaluation process
 # By default each of several evaluations would keep a thread or a process busy on every core.
 _SHARING_CORES = {"OMP_WAIT_POLICY": "passive", "TORCHINDUCTOR_COMPILE_THREADS": "1"}
@@ -71,7 +71,7 @@ class DeviceSlot:
 
 def usual_in_flight(cores: int, on_gpu: bool) -> int:
     """On a CPU, one candidate may use all cores."""
-    return max(1, min(cores // _CORES_PER_EVALUATION, _MOST_IN_FLIGHT)) if on_gpu else 1
+    return max(1, min(int(cores * _EVALUATIONS_PER_CORE), _MOST_IN_FLIGHT)) if on_gpu else 1
 
 
 def local_slots(wanted: str, in_flight: int | None = None) -> list[DeviceSlot]:
@@ -125,7 +125,9 @@ class LocalExecutor:
                     _log.warning("%s seems busy, so timings will wait for all checks", self.name)
             self._gpu_lock = held.pop_all()
         arbiter.memory_bytes = int(info.memory_bytes * _USABLE_SHARE) - in_flight * _CONTEXT_BYTES
-        self._building[ARCHITECTURE_SETTING] = info.architecture
+        # A builder cannot see the GPU, and the other workers would wait for the driver to ask it.
+        for variables in (self._building, arbiter.environment):
+            variables[ARCHITECTURE_SETTING] = info.architecture
         return info
 
     def build(self, job: Job) -> None:

@@ -15,7 +15,7 @@ from kernelgate.credentials import without_secrets
 from kernelgate.errors import MachineError
 
 OLDEST_CUDA = 13
-ARCHITECTURE_SETTING = "_KERNELGATE_ARCHITECTURE"  # for a worker that cannot see the GPU
+ARCHITECTURE_SETTING = "_KERNELGATE_ARCHITECTURE"  # for the workers of a batch
 _OLDEST_CAPABILITY, _HOPPER = (7, 5), (9, 0)
 _GET_NVCC = (
     f"Install CUDA {OLDEST_CUDA}, for example with "

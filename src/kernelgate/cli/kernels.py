@@ -167,7 +167,7 @@ def batch_command(
             metavar="N",
             min=1,
             max=64,
-            help="Evaluations at once on each GPU. Default: one for two cores, at most 8.",
+            help="Evaluations at once on each GPU. Default: three for four cores, at most 12.",
         ),
     ] = None,
     suite: Suite = SuiteName.pr,

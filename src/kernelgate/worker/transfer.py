@@ -86,7 +86,8 @@ def _share(tensor: Tensor) -> IpcHandle:
 
 
 def _copy(ipc: IpcHandle, placeholder: Tensor) -> Tensor:
-    copy, base = torch.empty_like(placeholder, device="cuda"), c_uint64()
+    # Not `empty_like`, which imports SymPy for a meta tensor.
+    copy, base = torch.empty(placeholder.shape, dtype=placeholder.dtype, device="cuda"), c_uint64()
     torch.cuda.synchronize()
     handle = _Handle.from_buffer_copy(bytes.fromhex(ipc.handle))
     call_driver("cuIpcOpenMemHandle_v2", byref(base), handle, _LAZY_PEER_ACCESS)

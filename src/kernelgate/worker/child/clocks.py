@@ -77,7 +77,6 @@ class CudaClock:
         kept = call()
         self._context.record(self._end)
         held = not self._start.query()
-        self._end.wait()  # or the kernels that keep a result would run beside the event
         work.keep(kept)
         torch.cuda.synchronize()
         del kept
