@@ -234,10 +234,12 @@ class Alternatives:
 
 def _in_order(turn: int, choice: Choice) -> Tensor:
     """Breaks ties for the lowest index, then for the highest, and in later turns at random."""
-    count = choice.scores.size(-1)
-    order = torch.randperm(count, generator=torch.Generator().manual_seed(turn), device="cpu")
-    order = order.sort(descending=bool(turn)).values if turn < 2 else order
-    return choice.reordered(order.to(choice.scores.device))
+    count, device = choice.scores.size(-1), choice.scores.device
+    if turn < 2:
+        rising = torch.arange(count, device=device)
+        return choice.reordered(rising.flip(0) if turn else rising)
+    generator = torch.Generator(device).manual_seed(turn)
+    return choice.reordered(torch.randperm(count, generator=generator, device=device))
 
 
 def _without_undefined(got: Tensor, expected: Expected) -> Tensor:

@@ -9,7 +9,7 @@ from torch import Tensor
 from kernelgate.correctness.bounds import Bounds, Expected
 from kernelgate.problem.tensors import is_wide_float
 
-_MOST_LISTED = 4
+_MOST_LISTED, _LONGEST_PERIOD = 4, 1024
 _MOST_FITTED = 1 << 22  # more values than this are sampled
 _FEWEST_FITTED = 4  # fewer values fit a factor or an offset by chance
 _BY_CHANCE = 1e-3  # a pattern that scattered errors would give this often is not reported
@@ -67,7 +67,7 @@ def _where(wrong: Tensor, truth: Tensor) -> str:
 def _along_axes(wrong: Tensor, count: int) -> Iterator[tuple[str, float]]:
     """For each axis on which the wrong values keep to some indices, those and their share."""
     for axis, extent in enumerate(wrong.shape):
-        hit: list[int] = wrong.movedim(axis, 0).reshape(extent, -1).any(1).nonzero()[:, 0].tolist()
+        hit = wrong.movedim(axis, 0).reshape(extent, -1).any(1).nonzero()[:, 0]
         from_end = wrong.dim() - axis
         unit = "element" if wrong.dim() == 1 else {1: "column", 2: "row"}.get(from_end, "slice")
         said, covered = _indices(hit, extent, unit)
@@ -75,21 +75,23 @@ def _along_axes(wrong: Tensor, count: int) -> Iterator[tuple[str, float]]:
             yield said if from_end <= 2 else f"{said} of axis {axis}", covered / extent
 
 
-def _indices(hit: list[int], extent: int, unit: str) -> tuple[str, int]:
+def _indices(hit: Tensor, extent: int, unit: str) -> tuple[str, int]:
     """A description that includes the indices `hit`, and how many indices it includes."""
-    first, last = hit[0], hit[-1]
+    early, last = hit[: 2 * _LONGEST_PERIOD].tolist(), int(hit[-1])
+    first = early[0]
     if len(hit) == 1:
         ends = {0: f"the first {unit}", extent - 1: f"the last {unit}"}
         return ends.get(first, f"{unit} {first}"), 1
-    for period in range(2, min(extent // 2, 1024) + 1) if len(hit) <= last - first else ():
-        offsets = {index % period for index in hit[: 2 * period]}
+    for period in range(2, min(extent // 2, _LONGEST_PERIOD) + 1) if len(hit) <= last - first else ():
+        offsets = {index % period for index in early[: 2 * period]}
         low, high = min(offsets), max(offsets)
         repeats = len(hit) > len(offsets) == high - low + 1 < period
-        if repeats and hit == [index for index in range(extent) if low <= index % period <= high]:
+        count = sum(len(range(offset, extent, period)) for offset in offsets) if repeats else 0
+        if count == len(hit) and ((hit - low) % period <= high - low).all():
             span = f"{low} to {high}" if high > low else str(low)
             return f"{unit}s whose index modulo {period} is {span}", len(hit)
     if len(hit) <= min(_MOST_LISTED, last - first):
-        return f"{unit}s {', '.join(map(str, hit))}", len(hit)
+        return f"{unit}s {', '.join(map(str, early))}", len(hit)
     span = f"from {first} on" if last == extent - 1 else f"{first} to {last}"
     return f"{unit}s {span}", last - first + 1
 

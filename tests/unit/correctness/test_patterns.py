@@ -1,5 +1,7 @@
 """The sentence that says where a result is wrong."""
 
+import tracemalloc
+
 import pytest
 import torch
 
@@ -74,3 +76,15 @@ def test_a_factor_is_everywhere_even_if_small_values_stay_within_the_tolerance()
 def test_scattered_errors_get_no_pattern(share):
     wrong = torch.rand(TRUTH.shape, generator=torch.Generator().manual_seed(1)) < share
     assert pattern(TRUTH + NOISE * wrong).startswith("wrong in scattered places")
+
+
+def test_a_long_axis_is_not_turned_into_a_list():
+    truth = torch.ones(2**21)
+    got = truth.where(torch.arange(2**21) % 4 > 0, 0)
+    tracemalloc.start()
+    try:
+        said, (_, peak_bytes) = pattern(got, truth), tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert said.startswith("wrong only in elements whose index modulo 4 is 0")
+    assert peak_bytes < 2**21
