@@ -82,7 +82,8 @@ def _indices(hit: Tensor, extent: int, unit: str) -> tuple[str, int]:
     if len(hit) == 1:
         ends = {0: f"the first {unit}", extent - 1: f"the last {unit}"}
         return ends.get(first, f"{unit} {first}"), 1
-    for period in range(2, min(extent // 2, _LONGEST_PERIOD) + 1) if len(hit) <= last - first else ():
+    longest = min(extent // 2, _LONGEST_PERIOD) if len(hit) <= last - first else 0
+    for period in range(2, longest + 1):
         offsets = {index % period for index in early[: 2 * period]}
         low, high = min(offsets), max(offsets)
         repeats = len(hit) > len(offsets) == high - low + 1 < period
