@@ -1,18 +1,18 @@
-"""log_softmax, or softmax, over the last dimension. With `widen`, 16-bit rows give float32."""
+"""log_softmax, or softmax, over one dimension. With `widen`, 16-bit rows give float32."""
 
 import torch
 from torch import Tensor, nn
 
 
 class Model(nn.Module):
-    def __init__(self, logarithm: bool = True, widen: bool = False) -> None:
+    def __init__(self, logarithm: bool = True, widen: bool = False, dim: int = -1) -> None:
         super().__init__()
-        self.logarithm, self.widen = logarithm, widen
+        self.logarithm, self.widen, self.dim = logarithm, widen, dim
 
     def forward(self, x: Tensor) -> Tensor:
         if self.widen:
             x = x.to(torch.promote_types(x.dtype, torch.float32))
-        return x.log_softmax(-1) if self.logarithm else x.softmax(-1)
+        return x.log_softmax(self.dim) if self.logarithm else x.softmax(self.dim)
 
 
 def masked(shape: torch.Size, device: str) -> Tensor:

@@ -48,6 +48,19 @@ cases:
     init: {widen: true}
     trials: 2
     benchmark: false
+  middle: &middle
+    sizes: {batch: 9, width: 77, inner: 5}
+    init: {dim: 1}
+    inputs:
+      x: {shape: [batch, width, inner], normal: {std: 3}}
+    differentiable: [x]
+    benchmark: false
+  middle_long:
+    <<: *middle
+    sizes: {batch: 3, width: 3001, inner: 45}
+    matrix: {dtype: [bfloat16, float16]}
+    differentiable: []
+    trials: 2
   empty: {sizes: {batch: 0, width: 8}, trials: 1, benchmark: false}
 
   fp32_small: &fp32 {sizes: {batch: 8, width: 4096}, trials: 2, needs_gpu: true}

@@ -44,6 +44,13 @@ cases:
     inputs:
       x: {shape: [5, batch, length, 7], normal: {mean: 1}, transposed: true}
     benchmark: false
+  few_columns:
+    sizes: {batch: 5, length: 9001}
+    matrix: {dtype: [float32, bfloat16, float16]}
+    inputs:
+      x: {shape: [batch, length, 3], normal: {mean: 1}}
+    trials: 2
+    benchmark: false
   empty: {sizes: {batch: 0, length: 8}, trials: 1, benchmark: false}
 
   small: &timed {sizes: {batch: 8, length: 4096}, trials: 2, needs_gpu: true}

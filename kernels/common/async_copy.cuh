@@ -1,6 +1,7 @@
 // Copies from global to shared memory that hold no registers while they are in flight.
 #pragma once
 
+#include "launch.cuh"
 #include "quad.cuh"
 
 namespace kg {
@@ -22,6 +23,15 @@ __device__ void start_copy(float* shared, const float* global, bool wanted) {
   for (int i = 0; i < kBytes / 4; ++i) shared[i] = wanted ? global[i] : 0.0f;
 #endif
 }
+
+#if KG_TENSOR_CORES
+// Copies the first `bytes` of a 16-byte word, and writes zeros after them.
+__device__ inline void start_word(uint32_t shared, const void* global, int bytes) {
+  asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(shared), "l"(global),
+               "r"(bytes)
+               : "memory");
+}
+#endif
 
 // Closes a group of this thread's copies.
 __device__ inline void commit_copies() {

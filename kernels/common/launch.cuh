@@ -9,8 +9,10 @@
 
 namespace kg {
 
-// Whether this build is for Hopper, which is known to the host's code too.
+// What this build is for, which is known to the host's code too. Turing's tensor cores have no
+// bfloat16, and do not count.
 #define KG_HOPPER (__CUDA_ARCH_LIST__ == 900)
+#define KG_TENSOR_CORES (__CUDA_ARCH_LIST__ >= 800)
 
 __host__ __device__ constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 

@@ -39,6 +39,11 @@ struct Cube {
   int64_t rows, layers, cols, row_stride, layer_stride, col_stride;
 };
 
+// The shape of a contiguous tensor that is reduced over its middle axis.
+struct Slabs {
+  int64_t before, length, after;
+};
+
 // A view is packed when each of its rows can be read in whole, aligned 16-byte pieces.
 inline bool is_packed(const Vector& v) {
   return v.stride == 1 && v.size % 4 == 0 && is_aligned(v.data);

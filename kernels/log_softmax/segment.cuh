@@ -20,6 +20,9 @@ constexpr int kSegmentStripes = 8;
 // x holds a maximum, and y the sum of exp(value - maximum).
 using Summary = float2;
 
+// A row that does not fit on chip is read twice.
+enum class Pass { kOnly, kSummarise, kWrite };
+
 // Summarises a row from its segments. Every lane of the warp gets the same bits.
 __device__ inline Summary merge(const Summary* segments, int64_t count) {
   float top = -FLT_MAX, sum = 0.0f;
@@ -29,6 +32,20 @@ __device__ inline Summary merge(const Summary* segments, int64_t count) {
     sum = fmaf(segments[i].y, fast_exp(segments[i].x - top), sum);
   }
   return {top, across_lanes(sum, Add{})};
+}
+
+// Launches `merge` for each row, whose segments' summaries lie together.
+void merge_rows(const Summary* of_segments, Summary* of_rows, int64_t rows, int64_t segments,
+                Stream stream);
+
+// Calls `f` with the function that takes an element of the row to its result.
+template <typename F>
+__device__ __forceinline__ void with_result_of(Summary row, bool logarithm, F f) {
+  if (logarithm) {
+    f([top = row.x, shift = logf(row.y)](float x) { return x - top - shift; });
+  } else {
+    f([top = row.x, scale = 1.0f / row.y](float x) { return __expf(x - top) * scale; });
+  }
 }
 
 // A word of T, from as many elements of In.

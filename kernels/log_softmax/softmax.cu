@@ -11,11 +11,10 @@ namespace kg::softmax {
 namespace {
 
 constexpr int kMostBlocks = KG_HOPPER ? 16 : 1, kUsualWarps = 4;
+constexpr int kMostColsInTiles = 512;  // of rows that are not whole words
 
 // Single loads of 16-bit values each take a register while they are in flight.
 __host__ __device__ constexpr int most_warps(bool packed) { return packed ? 32 : 20; }
-
-enum class Pass { kOnly, kSummarise, kWrite };
 
 struct Split {
   int lanes;
@@ -64,16 +63,6 @@ class Exchange {
   Barrier arrived_;
 };
 
-template <typename Out, typename Held>
-__device__ __forceinline__ void write(Held& held, Summary row, bool logarithm, Out* out) {
-  if (logarithm) {
-    held.write(out, [top = row.x, shift = logf(row.y)](float x) { return x - top - shift; });
-  } else {
-    held.write(out,
-               [top = row.x, scale = 1.0f / row.y](float x) { return __expf(x - top) * scale; });
-  }
-}
-
 template <typename In, typename T, bool kPacked, int kStripes>
 __global__ void __launch_bounds__(most_warps(kPacked) * kWarp)
     normalise_rows(const __grid_constant__ Rows rows, const Split split) {
@@ -98,12 +87,13 @@ __global__ void __launch_bounds__(most_warps(kPacked) * kWarp)
     return;
   }
   if (several && split.pass == Pass::kOnly) summary = exchange.whole_row(summary, segment);
-  write(held, summary, rows.logarithm, static_cast<T*>(rows.out) + row * rows.cols + first);
+  T* out = static_cast<T*>(rows.out) + row * rows.cols + first;
+  with_result_of(summary, rows.logarithm, [&](auto result) { held.write(out, result); });
 }
 
-__global__ void merge_segments(const Split split) {
-  const Summary row = merge(split.of_segments + blockIdx.x * split.segments, split.segments);
-  if (threadIdx.x == 0) split.of_rows[blockIdx.x] = row;
+__global__ void merge_segments(const Summary* of_segments, Summary* of_rows, int64_t segments) {
+  const Summary row = merge(of_segments + blockIdx.x * segments, segments);
+  if (threadIdx.x == 0) of_rows[blockIdx.x] = row;
 }
 
 // The blocks that hold a row, or 0 if it does not fit on chip.
@@ -136,21 +126,31 @@ void run(const Rows& rows, Scratch& scratch, Stream stream) {
   const Grid grid{rows.count * split.blocks, kUsualWarps * kWarp, stream};
   split.pass = Pass::kSummarise;
   launch(kernel, grid, rows, split);
-  launch(merge_segments, {rows.count, kWarp, stream}, split);
+  merge_rows(split.of_segments, split.of_rows, rows.count, split.segments, stream);
   split.pass = Pass::kWrite;
   launch(kernel, grid, rows, split);
 }
 
 }  // namespace
 
+void merge_rows(const Summary* of_segments, Summary* of_rows, int64_t rows, int64_t segments,
+                Stream stream) {
+  launch(merge_segments, {rows, kWarp, stream}, of_segments, of_rows, segments);
+}
+
 void normalise(const Rows& rows, Scratch& scratch, Stream stream) {
-  if (rows.count == 0 || rows.cols == 0) return;
   with_element(rows.dtype, [&]<typename In>(In) {
     with_flag(rows.widen, [&]<bool kWiden>(std::bool_constant<kWiden>) {
       using T = std::conditional_t<kWiden, float, In>;
       constexpr int kSize = Word<T>::kSize;
       const bool packed =
           rows.cols % kSize == 0 && is_aligned(rows.data) && rows.axes.strides_divide_by(kSize);
+      const bool dense = rows.axes.used == 1 && rows.axes.strides[0] == rows.cols;
+      if (!packed && !kWiden && dense && rows.cols <= kMostColsInTiles) {
+        const Slabs slabs{rows.count, rows.cols, 1};
+        return normalise(RowsOfSlabs{rows.data, rows.dtype, slabs, rows.out, rows.logarithm},
+                         scratch, stream);
+      }
       packed ? run<In, T, true>(rows, scratch, stream) : run<In, T, false>(rows, scratch, stream);
     });
   });

@@ -16,6 +16,17 @@ struct Rows {
   Axes axes;
 };
 
+// The rows run along the middle axis. The result has the dtype and the layout of x.
+struct RowsOfSlabs {
+  const void* data;
+  Dtype dtype;
+  Slabs shape;
+  void* out;
+  bool logarithm;
+};
+
+// Both give a row the same bits.
 void normalise(const Rows& rows, Scratch& scratch, Stream stream);
+void normalise(const RowsOfSlabs& rows, Scratch& scratch, Stream stream);
 
 }  // namespace kg::softmax

@@ -3,10 +3,8 @@
 // Neighbouring lanes follow whichever runs faster in memory: the summed axis, or the results. Where
 // results are few, several blocks share each, and their subtrees are summed by another launch.
 
-#include "mean.h"
-
-#include "../common/element.cuh"
 #include "../common/tree.cuh"
+#include "level.cuh"
 
 namespace kg::mean {
 namespace {
@@ -70,11 +68,6 @@ struct Load {
     }
   }
 };
-
-__device__ void write_mean(const Reduction& r, int64_t index, float sum) {
-  with_element(r.out_dtype,
-               [&]<typename T>(T) { static_cast<T*>(r.out)[index] = T(sum / r.divisor); });
-}
 
 template <typename T, bool kPacked>
 __global__ void __launch_bounds__(kThreads, 1)
@@ -187,7 +180,6 @@ void share_out(Split& split, int64_t tiles, int64_t steps_per_tile) {
   split.parts = clamp(ceil_div(steps_per_tile, split.steps), 1, INT32_MAX);
 }
 
-// Launches one level of the tree, and leaves in `r` what remains to be summed. Returns its parts.
 template <typename T, bool kPacked>
 int64_t sum_level(Reduction& r, bool along, bool early, Scratch& scratch, Stream stream) {
   constexpr int kSize = Load<T, kPacked>::kSize;
@@ -234,8 +226,13 @@ void reduce(Reduction r, Scratch& scratch, Stream stream) {
   for (int64_t parts = 0; r.count && parts != 1;) {
     const bool along =
         r.kept.used == 0 || (r.length > 1 && r.stride <= r.kept.strides[r.kept.used - 1]);
+    const bool packed = is_packed(r, along);
+    if (!packed && fits_tiles(r)) {
+      parts = sum_level_in_tiles(r, parts > 1, scratch, stream);
+      continue;
+    }
     with_element(r.dtype, [&]<typename T>(T) {
-      const auto level = is_packed(r, along) ? sum_level<T, true> : sum_level<T, false>;
+      const auto level = packed ? sum_level<T, true> : sum_level<T, false>;
       parts = level(r, along, parts > 1, scratch, stream);
     });
   }

@@ -4,7 +4,7 @@ import itertools
 
 import pytest
 import torch
-from invariant import assert_rounded, every_dtype, layouts, randn, same_bits
+from invariant import SLABS, VIEWS, assert_rounded, every_dtype, layouts, randn, same_bits
 from operators import need_memory
 
 from kernelgate import ops
@@ -33,6 +33,15 @@ def test_every_layout_and_batch_gives_the_bits_of_the_balanced_tree(length, dtyp
                 view.stride(),
             )
         assert same_bits(ops.mean(x, -1), expected.to(dtype))
+
+
+@every_dtype
+def test_a_middle_axis_gives_the_bits_of_the_balanced_tree(dtype):
+    for shape in SLABS:
+        x = randn(*shape, dtype=dtype)
+        for view in (x, VIEWS["misaligned"](x).copy_(x)):
+            assert same_bits(ops.mean(view, 1, dtype=torch.float32), tree_mean(x.mT)), shape
+        assert not ops.mean(torch.full_like(x, -0.0), 1).signbit().any()
 
 
 @every_dtype

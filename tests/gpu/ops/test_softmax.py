@@ -5,7 +5,16 @@ import sys
 
 import pytest
 import torch
-from invariant import assert_rounded, every_dtype, layouts, randn, same_bits
+from invariant import (
+    SLABS,
+    VIEWS,
+    assert_rounded,
+    every_dtype,
+    in_aligned_rows,
+    layouts,
+    randn,
+    same_bits,
+)
 from operators import need_memory
 
 from kernelgate import ops
@@ -65,6 +74,7 @@ def test_extreme_rows_give_what_pytorch_gives(name, width, dtype):
     x[3, -1], x[4, 0] = torch.nan, torch.inf
     x[5] += 10000
     assert_right(name, getattr(ops, name)(x), x)
+    assert_right(name, getattr(ops, name)(x.T, 0), x.T, 0)
 
 
 @both
@@ -89,6 +99,33 @@ def test_any_dimension_of_any_shape(name):
     assert_right(name, getattr(ops, name)(scalar := randn(), 0), scalar, 0)
     for shape in [(0, 5), (5, 0), (0,)]:
         assert getattr(ops, name)(randn(*shape)).shape == shape
+
+
+@both
+@every_dtype
+def test_a_row_has_the_same_bits_along_any_axis(name, dtype):
+    kernel = getattr(ops, name)
+    for shape in SLABS:
+        x = 3 * randn(*shape, dtype=dtype)
+        x[0, 1::3] = -torch.inf
+        expected = kernel(in_aligned_rows(x.mT)).mT
+        assert_right(name, expected, x, 1)
+        for view in (x, VIEWS["misaligned"](x).copy_(x), x.mT.contiguous().mT):
+            got = kernel(view, 1)
+            assert got.is_contiguous()
+            assert same_bits(got, expected), (shape, view.stride())
+        assert same_bits(kernel(x, 1, torch.float32), kernel(x.float().mT).mT), shape
+
+
+@both
+@pytest.mark.parametrize("dim", [0, 1, -1])
+def test_the_gradient_along_any_axis(name, dim):
+    x, given = randn(5, 77, 3).requires_grad_(), randn(5, 77, 3)
+    got, truth = (
+        torch.autograd.grad(function(x, dim), x, given)[0]
+        for function in (getattr(ops, name), getattr(torch, name))
+    )
+    torch.testing.assert_close(got, truth)
 
 
 def test_a_row_that_spans_a_cluster_can_be_captured():
@@ -119,3 +156,10 @@ def test_more_than_2_to_the_32_elements(shape):
     need_memory(20)
     x = torch.empty(shape, device="cuda", dtype=torch.bfloat16).normal_()
     assert_right("log_softmax", ops.log_softmax(x)[-3:], x[-3:])
+
+
+@pytest.mark.parametrize("shape", [(3, 2**31 // 3 + 1), (2**30 + 9, 2)])
+def test_more_than_2_to_the_31_elements_in_columns(shape):
+    need_memory(12)
+    x = torch.empty(shape, device="cuda", dtype=torch.bfloat16).normal_()
+    assert same_bits(ops.log_softmax(x, 0)[-3:, -1], ops.log_softmax(x[:, -1])[-3:])

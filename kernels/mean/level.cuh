@@ -1,0 +1,19 @@
+// What the kernels share. Each launches one level of the tree, leaves in the reduction what remains
+// to be summed, and returns the number of subtrees that each result then has.
+#pragma once
+
+#include "../common/element.cuh"
+#include "mean.h"
+
+namespace kg::mean {
+
+__device__ inline void write_mean(const Reduction& r, int64_t index, float sum) {
+  with_element(r.out_dtype,
+               [&]<typename T>(T) { static_cast<T*>(r.out)[index] = T(sum / r.divisor); });
+}
+
+// Whether the input is contiguous, with few results after the summed axis.
+bool fits_tiles(const Reduction& r);
+int64_t sum_level_in_tiles(Reduction& r, bool early, Scratch& scratch, Stream stream);
+
+}  // namespace kg::mean
