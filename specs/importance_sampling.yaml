@@ -74,3 +74,7 @@ cases:
     benchmark: false
   dim32: {<<: *rest, sizes: {samples: 5003, dim: 32, components: 7}}
   dim128: {<<: *rest, sizes: {samples: 5003, dim: 128, components: 3}}
+  many:
+    <<: *rest
+    sizes: {samples: 5003, components: 11}
+    matrix: {dim: [3, 7, 14, 28, 56, 100]}

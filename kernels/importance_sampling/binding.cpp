@@ -22,12 +22,12 @@ std::tuple<Tensor, Tensor> run(Tensor samples, Tensor mix_weights, Tensor mix_mu
   if (weights.size == 0) call.refuse("there must be at least one component");
   const Stream stream = call.enter_gpu();
 
-  const bool narrow = 0 < x.cols && x.cols <= kNarrowDim && weights.size <= kNarrowComponents;
-  const Pass& pass = narrow ? kNarrow : kGeneral;
+  const bool narrow = 0 < x.cols && weights.size <= kNarrowComponents;
+  const Pass& pass = x.cols > kNarrowDim ? kGeneral : narrow ? kNarrow : kMany;
   const int64_t blocks = pass.blocks(problem);
   const Tensor partials = call.empty({blocks, kFields + x.cols}, ScalarType::Double);
   const Tensor mean = call.empty({x.cols}), ess = call.empty({});
-  pass.launch(problem, blocks, target<double>(partials), stream);
+  pass.launch(problem, blocks, target<double>(partials), call, stream);
   merge(target<double>(partials), blocks, x.cols, target(mean), target(ess), stream);
   return {mean, ess};
 }

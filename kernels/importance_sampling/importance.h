@@ -23,13 +23,15 @@ constexpr float kLowestTop = -0x1.fffffep127f;
 // The first pass: `blocks` partial results.
 struct Pass {
   int64_t (*blocks)(const Problem& problem);
-  void (*launch)(const Problem& problem, int64_t blocks, double* partials, Stream stream);
+  void (*launch)(const Problem& problem, int64_t blocks, double* partials, Scratch& scratch,
+                 Stream stream);
 };
 
 constexpr int kNarrowDim = 128, kNarrowComponents = 8;
 
 extern const Pass kNarrow;   // up to kNarrowDim columns and kNarrowComponents components
-extern const Pass kGeneral;  // any problem
+extern const Pass kMany;     // up to kNarrowDim columns
+extern const Pass kGeneral;  // more columns
 
 void merge(const double* partials, int64_t blocks, int64_t dim, float* mean, float* ess,
            Stream stream);

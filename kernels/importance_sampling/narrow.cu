@@ -8,14 +8,11 @@
 
 #include "../common/async_copy.cuh"
 #include "../common/element.cuh"
-#include "../common/fast_math.cuh"
-#include "../common/team.cuh"
-#include "importance.h"
+#include "sums.cuh"
 
 namespace kg::importance {
 namespace {
 
-constexpr int kWarps = 4, kThreads = kWarps * kWarp;
 constexpr int kRows = 4;    // rows that a thread holds at once
 constexpr int kStages = 2;  // tiles in its ring
 
@@ -77,7 +74,6 @@ struct Densities {
   bool distant;
 
   __device__ Densities(const Problem& p, int col) {
-    constexpr float kRootHalfLog2E = 0.8493218002880191f, kLargestShift = 32;
     const int dim = p.samples.cols, components = p.mix_weights.size;
     float log_weight[kSlots], log_stds[kSlots] = {}, largest_shift = 0;
 #pragma unroll
@@ -141,59 +137,6 @@ struct Densities {
     }
   }
 };
-
-struct Sums {
-  float top = kLowestTop, weight = 0, square = 0, weighted[4] = {};
-
-  __device__ void raise_top(float to) {
-    const float scale = fast_exp2(top - to);
-    top = to;
-    weight *= scale;
-    square *= scale * scale;
-#pragma unroll
-    for (int i = 0; i < 4; ++i) weighted[i] *= scale;
-  }
-
-  __device__ void add(const float (&w)[kRows], const Quad (&x)[kRows]) {
-    weight += (w[0] + w[1]) + (w[2] + w[3]);
-    square += w[0] * w[0] + w[1] * w[1] + w[2] * w[2] + w[3] * w[3];
-#pragma unroll
-    for (int i = 0; i < 4 * kRows; ++i) weighted[i % 4] += w[i / 4] * x[i / 4][i % 4];
-  }
-};
-
-// `centre` is what each of this lane's columns was summed relative to.
-template <int kLanes>
-__device__ void write_partial(Sums sums, const Quad& centre, int dim, double* partial) {
-  __shared__ float tops[kWarps];
-  __shared__ double by_warp[kWarps][kFields + 4 * kLanes];
-  const int lane = threadIdx.x % kWarp, warp = threadIdx.x / kWarp;
-  sums.weight = across_lanes(sums.weight, Add{}, kLanes);
-  sums.square = across_lanes(sums.square, Add{}, kLanes);
-#pragma unroll
-  for (int i = 0; i < 4; ++i) {
-    const float sum = across_lanes(sums.weighted[i], Add{}, kLanes);
-    if (lane < kLanes)
-      by_warp[warp][kFields + 4 * lane + i] = sum + double{centre[i]} * sums.weight;
-  }
-  if (lane == 0) {
-    by_warp[warp][kTop] = tops[warp] = sums.top;
-    by_warp[warp][kWeightSum] = sums.weight, by_warp[warp][kSquareSum] = sums.square;
-  }
-  __syncthreads();
-
-  float top = kLowestTop;
-  for (int w = 0; w < kWarps; ++w) top = fmaxf(top, tops[w]);
-#pragma unroll 1
-  for (int field = threadIdx.x; field < kFields + dim; field += kThreads) {
-    double sum = 0;
-    for (int w = 0; w < kWarps; ++w) {
-      const float scale = fast_exp2(tops[w] - top);
-      sum += by_warp[w][field] * (field == kSquareSum ? scale * scale : scale);
-    }
-    partial[field] = field == kTop ? top : sum;
-  }
-}
 
 template <int kLanes, int kSlots>
 __global__ void __launch_bounds__(kThreads, blocks_per_sm(kSlots))
@@ -284,8 +227,6 @@ __global__ void __launch_bounds__(kThreads, blocks_per_sm(kSlots))
   with_flag(densities.distant, weigh_tiles);
 }
 
-int lanes_for(const Problem& p) { return team_size(1, p.samples.cols, 1, kWarp); }
-
 int slots_for(const Problem& p) { return p.mix_weights.size <= 4 ? 4 : 8; }
 
 int64_t blocks_for(const Problem& p) {
@@ -293,17 +234,11 @@ int64_t blocks_for(const Problem& p) {
   return clamp(needed, 1, sm_count() * blocks_per_sm(slots_for(p)));
 }
 
-template <int kLanes = 1>
-auto kernel_for(int lanes, int slots) {
-  if constexpr (kLanes < kWarp) {
-    if (lanes > kLanes) return kernel_for<2 * kLanes>(lanes, slots);
-  }
-  return slots == 4 ? weigh_narrow<kLanes, 4> : weigh_narrow<kLanes, 8>;
-}
-
-void launch_narrow(const Problem& p, int64_t blocks, double* partials, Stream stream) {
-  launch(kernel_for(lanes_for(p), slots_for(p)), {blocks, kThreads, stream}, p,
-         is_packed(p.samples), partials);
+void launch_narrow(const Problem& p, int64_t blocks, double* partials, Scratch&, Stream stream) {
+  with_lanes(lanes_for(p), [&]<int kLanes>(std::integral_constant<int, kLanes>) {
+    launch(slots_for(p) == 4 ? weigh_narrow<kLanes, 4> : weigh_narrow<kLanes, 8>,
+           {blocks, kThreads, stream}, p, is_packed(p.samples), partials);
+  });
 }
 
 }  // namespace

@@ -21,7 +21,7 @@ for sizes in [(5, 1), (9, 8), (41, 2), (3, 516), (3, 4099), (1059, 2052), (1059,
         counts, log_alpha = dirichlet_args(*sizes, device="cpu")
         call(ops.dirichlet_multinomial, [counts, log_alpha + shift], trained)
 for dim in (1, 8, 15, 32, 61, 128, 131):
-    for components in (3, 7):
+    for components in (3, 7, 11):
         call(ops.importance_sampling, importance_args(1301, dim, components, device="cpu"))
 for dim in (8, 131):
     samples, weights, mus, stds, *proposal = importance_args(99, dim, 3, device="cpu")
@@ -51,4 +51,6 @@ for dtype in (torch.float32, torch.bfloat16):
         call(lambda x: ops.softmax(x, dtype=torch.float32), [randn(5, width, dtype=dtype)])
     for shape in [(5, 3, 1), (7, 1032, 1), (2, 70001, 1), (2, 70000, 1), (3, 900, 8), (3, 9001, 5)]:
         call(lambda x: ops.mean(x, 1), [randn(*shape, dtype=dtype)])
+    for shape in [(700, 3, 3), (2, 4100, 3), (2, 5, 9001), (2, 300, 200), (1, 2100, 77)]:
+        call(lambda x: ops.softmax(x, 1), [randn(*shape, dtype=dtype)])
 print("every path ran")

@@ -63,7 +63,14 @@ def last(matrix):
 
 @pytest.mark.parametrize("change", IMPORTANCE)
 def test_importance_sampling_is_accurate_on_extreme_arguments(change):
-    for sizes in [(5003, 1, 1), (777, 16, 3), (777, 128, 8), (777, 5, 9), (40001, 256, 3)]:
+    for sizes in [
+        (5003, 1, 1),
+        (777, 16, 3),
+        (777, 128, 8),
+        (777, 5, 9),
+        (777, 100, 20),
+        (40001, 256, 3),
+    ]:
         args = IMPORTANCE[change](*importance_args(*sizes))
         results = ops.importance_sampling(*args), true_importance(*args)
         for outputs in zip(*results, true_importance(*wide(args)), strict=True):

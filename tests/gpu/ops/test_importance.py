@@ -1,6 +1,7 @@
 """The importance sampling operator."""
 
 import pytest
+from invariant import layouts, same_bits
 from operators import assert_close, importance_args, need_memory, true_importance, wide
 
 from kernelgate.ops import importance_sampling
@@ -13,7 +14,7 @@ def assert_right(args, atol=1e-4, ess_rtol=1e-4):
     assert_close(ess, true_ess, atol=0, rtol=ess_rtol)
 
 
-@pytest.mark.parametrize("components", [1, 4, 5, 8, 9])
+@pytest.mark.parametrize("components", [1, 4, 5, 8, 9, 24])
 @pytest.mark.parametrize("dim", [0, 1, 4, 7, 16, 17, 64, 65, 128, 129])
 def test_any_size_is_right(dim, components):
     for samples in (1, 131):
@@ -22,7 +23,15 @@ def test_any_size_is_right(dim, components):
 
 @pytest.mark.parametrize(
     "sizes",
-    [(1000003, 3, 2), (500009, 16, 3), (50021, 128, 8), (70001, 130, 3), (99, 5001, 40)],
+    [
+        (1000003, 3, 2),
+        (500009, 16, 3),
+        (50021, 128, 8),
+        (70001, 130, 3),
+        (99, 5001, 40),
+        (500009, 3, 17),
+        (50021, 64, 33),
+    ],
     ids=str,
 )
 def test_many_sweeps_of_the_grid_are_right(sizes):
@@ -30,35 +39,47 @@ def test_many_sweeps_of_the_grid_are_right(sizes):
 
 
 @pytest.mark.parametrize("dim", [16, 200])
-def test_weights_that_keep_growing_are_rescaled(dim):
-    args = importance_args(200003, dim, 2)
+@pytest.mark.parametrize("components", [2, 11])
+def test_weights_that_keep_growing_are_rescaled(dim, components):
+    args = importance_args(200003, dim, components)
     args[2] += args[5] * 4 / dim**0.5
     order = ((args[0] - args[4]) / args[5]).sum(1).argsort()
     assert_right([args[0][order], *args[1:]])
 
 
 @pytest.mark.parametrize("dim", [16, 128, 1000])
-def test_a_distant_target_does_not_underflow(dim):
-    args = importance_args(4099, dim, 3)
+@pytest.mark.parametrize("components", [3, 11])
+def test_a_distant_target_does_not_underflow(dim, components):
+    args = importance_args(4099, dim, components)
     args[2] += 3 * args[5]
     assert_right(args, atol=1e-3, ess_rtol=5e-4)
 
 
 @pytest.mark.parametrize("dim", [16, 200])
-def test_a_large_common_offset_costs_no_accuracy(dim):
-    args = importance_args(4099, dim, 3)
+@pytest.mark.parametrize("components", [3, 11])
+def test_a_large_common_offset_costs_no_accuracy(dim, components):
+    args = importance_args(4099, dim, components)
     for index in (0, 2, 4):
         args[index] += 1e4
     assert_right(args)
 
 
 @pytest.mark.parametrize("dim", [16, 200])
-def test_a_component_of_weight_zero_is_ignored_and_nan_spreads(dim):
-    args = importance_args(300, dim, 3)
+@pytest.mark.parametrize("components", [3, 11])
+def test_a_component_of_weight_zero_is_ignored_and_nan_spreads(dim, components):
+    args = importance_args(300, dim, components)
     args[1][0] = 0
     assert_right(args)
     args[0][299, 3] = float("nan")
     assert all(output.isnan().all() for output in importance_sampling(*args))
+
+
+@pytest.mark.parametrize("dim", [7, 64, 300])
+def test_every_layout_gives_the_same_bits_with_many_components(dim):
+    samples, *densities = importance_args(777, dim, 11)
+    expected = importance_sampling(samples, *densities)
+    for view in layouts(samples):
+        assert all(map(same_bits, importance_sampling(view, *densities), expected))
 
 
 @pytest.mark.parametrize("dim", [16, 132])
