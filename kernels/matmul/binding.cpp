@@ -10,8 +10,8 @@ namespace {
 // The kernels count along K in 32 bits, and a stage may reach past its end.
 constexpr int64_t kMostDepth = (int64_t{1} << 31) - 1024;
 
-// `a` is (M, K) or (batch, M, K), and `b` has as many axes.
-Tensor run(Tensor a, Tensor b, std::optional<Tensor> bias, double scale) {
+// `a` is (M, K) or (batch, M, K), and `b` has as many axes. `widen` asks for a float32 result.
+Tensor run(Tensor a, Tensor b, std::optional<Tensor> bias, double scale, bool widen) {
   Call call("matmul", a);
   const Dtype dtype = call.floating("a", a);
   const ScalarType type = a.scalar_type();
@@ -23,25 +23,30 @@ Tensor run(Tensor a, Tensor b, std::optional<Tensor> bias, double scale) {
           : call.expect("b", b, {depth, kAnySize}, type);
   const int64_t cols = b.size(across);
   if (bias) call.expect("bias", *bias, {cols}, type);
+  if (bias && widen) call.refuse("a widened product takes no bias");
   if (depth > kMostDepth) call.refuse("K must be at most " + std::to_string(kMostDepth));
 
   const Stream stream = call.enter_gpu();
+  const ScalarType out_type = widen ? ScalarType::Float : type;
   const Tensor out =
-      batched ? call.empty({batch, rows, cols}, type) : call.empty({rows, cols}, type);
+      batched ? call.empty({batch, rows, cols}, out_type) : call.empty({rows, cols}, out_type);
   const auto operand = [&](const Tensor& t, int lines, int steps) {
     return Operand{t.const_data_ptr(), t.size(lines), t.stride(lines), t.stride(steps),
                    batched ? t.stride(0) : 0};
   };
   multiply({dtype, operand(a, down, across), operand(b, across, down), batch, depth,
             static_cast<float>(scale), bias ? bias->const_data_ptr() : nullptr,
-            bias ? bias->stride(0) : 0, target<void>(out), dtype, cols, rows * cols},
+            bias ? bias->stride(0) : 0, target<void>(out), widen ? Dtype::kFloat32 : dtype, cols,
+            rows * cols},
            call, stream);
   return out;
 }
 
 }  // namespace
 
-KERNELGATE_LIBRARY(m) { m.def("forward(Tensor a, Tensor b, Tensor? bias, float scale) -> Tensor"); }
+KERNELGATE_LIBRARY(m) {
+  m.def("forward(Tensor a, Tensor b, Tensor? bias, float scale, bool widen=False) -> Tensor");
+}
 
 KERNELGATE_LIBRARY_IMPL(CompositeExplicitAutograd, m) { m.impl("forward", TORCH_BOX(&run)); }
 

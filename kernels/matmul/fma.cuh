@@ -16,13 +16,9 @@ __device__ inline int lane_row() { return (threadIdx.x >> 1 & 1) | (threadIdx.x 
 __device__ inline int lane_col() { return (threadIdx.x & 1) | (threadIdx.x >> 1 & 6); }
 
 // The first line of `x`, from the first step of the corner's part.
-__device__ inline const float* part_of(const Operand& x, const Corner& corner) {
+__device__ inline const float* part_of(const Product& p, const Operand& x, const Corner& corner) {
   return static_cast<const float*>(x.data) + corner.matrix * x.batch_stride +
-         corner.part * kFmaPartDepth * x.depth_stride;
-}
-
-__device__ inline int depth_of_part(const Product& p, const Corner& corner) {
-  return min(static_cast<int>(p.depth) - corner.part * kFmaPartDepth, kFmaPartDepth);
+         corner.part * p.part_depth * x.depth_stride;
 }
 
 template <typename Out>
@@ -31,16 +27,15 @@ __device__ float bias_of(const Product& p, int col) {
   return bias && col < p.b.lines ? float(bias[col * p.bias_stride]) : 0.0f;
 }
 
-// Adding zero turns -0 into 0, so that the zeros which pad K leave no trace.
 template <typename Out>
 __device__ float finish(const Product& p, float sum, float bias) {
-  return float(Out(fmaf(sum, p.scale, 0.0f))) + bias;
+  return float(Out(scaled(p, sum))) + bias;
 }
 
-// Calls `f` with a value of the result's type. On Hopper only float32 comes this way.
+// Calls `f` with a value of the result's type. Beside tensor cores, only float32 comes this way.
 template <typename F>
 __device__ __forceinline__ void with_result_type(const Product& p, F f) {
-#if KG_HOPPER
+#if KG_TENSOR_CORES
   f(float{});
 #else
   with_element(p.out_dtype, f);

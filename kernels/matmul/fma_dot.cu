@@ -31,8 +31,8 @@ __global__ void __launch_bounds__(kWarp) multiply_dots(Product p, TileOrder orde
   let_next_kernel_start();
   const Corner corner = order[blockIdx.x];
   const int depth = depth_of_part(p, corner), steps = ceil_div(min(depth, kSegmentDepth), kDepth);
-  const float* a = part_of(p.a, corner) + corner.row * p.a.line_stride;
-  const float* b = part_of(p.b, corner) + corner.col * p.b.line_stride;
+  const float* a = part_of(p, p.a, corner) + corner.row * p.a.line_stride;
+  const float* b = part_of(p, p.b, corner) + corner.col * p.b.line_stride;
   const auto start = [&](float* tile, const float* line, int64_t stride, int k) {
     const bool in_words = stride == 1 && depth % 4 == 0 && uintptr_t(line) % 16 == 0;
     in_words ? start_segments<4>(tile, line, 1, k, depth)

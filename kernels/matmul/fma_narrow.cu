@@ -38,9 +38,9 @@ __device__ __forceinline__ void start_words(float* to, const float* from, int64_
 
 // Starts the copy of `kLines` lines from step `k` on. What lies outside the operand becomes zero.
 template <typename Tile, int kLines>
-__device__ __forceinline__ void start_tile(float* tile, const Operand& x, Copy how, Corner corner,
-                                           int first_line, int k, int depth) {
-  const float* first = part_of(x, corner) + first_line * x.line_stride + k * x.depth_stride;
+__device__ __forceinline__ void start_tile(float* tile, const Operand& x, Copy how,
+                                           const float* part, int first_line, int k, int depth) {
+  const float* first = part + first_line * x.line_stride + k * x.depth_stride;
   const int lines = static_cast<int>(x.lines) - first_line, steps = depth - k;
   if (how == Copy::kWordsAlong)
     return start_words<kLines, Tile::kDepth, Tile::kPitch>(tile, first, x.line_stride, lines,
@@ -81,9 +81,9 @@ __global__ void __launch_bounds__(kThreads, 1)
       float* a = tiles + ahead % Tile::kStages * Tile::kStage;
       float* b = a + Tile::kRows * Tile::kPitch;
       const int k = ahead * Tile::kDepth;
-      start_tile<Tile, kCols>(b, p.b, kAcrossB ? Copy::kWordsAcross : b_copy, corner, corner.col, k,
-                              depth);
-      start_tile<Tile, Tile::kRows>(a, p.a, a_copy, corner, corner.row, k, depth);
+      start_tile<Tile, kCols>(b, p.b, kAcrossB ? Copy::kWordsAcross : b_copy,
+                              part_of(p, p.b, corner), corner.col, k, depth);
+      start_tile<Tile, Tile::kRows>(a, p.a, a_copy, part_of(p, p.a, corner), corner.row, k, depth);
     }
     commit_copies();
     if (step < 0) continue;
@@ -150,17 +150,17 @@ void run(const Product& p, Stream stream) {
 using Small = TileShape<1, 128, KG_HOPPER ? 4 : 3>;
 using Medium = TileShape<2, 128, KG_HOPPER ? 4 : 2>;
 
-}  // namespace
-
-bool prefers_narrow_tiles(const Product& p) {
-  return p.a.lines <= Medium::kRows || TileOrder(p, Medium::kRows, kCols).waves() == 1;
+template <typename Tile>
+Choice choice(const Product& p, int percent) {
+  const float waves = TileOrder(p, Tile::kRows, kCols).waves();
+  const float depth = min(p.depth, int64_t{p.part_depth}) + 128;
+  return {run<Tile>, waves * depth * Tile::kRows * kCols / (1.28f * percent)};
 }
 
-void multiply_in_narrow_tiles(const Product& p, Stream stream) {
-  // An SM finishes a medium tile in the time of about two small ones.
-  const int64_t small = TileOrder(p, Small::kRows, kCols).waves();
-  const int64_t medium = 2 * TileOrder(p, Medium::kRows, kCols).waves();
-  small < medium ? run<Small>(p, stream) : run<Medium>(p, stream);
+}  // namespace
+
+Choice choose_narrow_tile(const Product& p) {
+  return cheapest(choice<Small>(p, 14), choice<Medium>(p, 28));
 }
 
 }  // namespace kg::matmul

@@ -31,9 +31,8 @@ class Loader {
  public:
   __device__ static constexpr int row_start(int k) { return k * kLines + k / 4 * Tile::kShift; }
 
-  __device__ Loader(const Operand& x, const Corner& corner, int first_line)
+  __device__ Loader(const Operand& x, const float* data, int first_line)
       : step_(kAlongDepth ? Tile::kDepth : Tile::kDepth * x.depth_stride) {
-    const float* data = part_of(x, corner);
 #pragma unroll
     for (int i = 0; i < kWords; ++i) {
       // Lines past the end repeat the first. Their results are dropped.
@@ -181,8 +180,8 @@ __global__ void __launch_bounds__(Tile::kThreads, 1) multiply_wide(Product p, Ti
   const int row = warp / kWarpsAcross * kLanesDown * kOwnRows + lane_row() * 4;
   const int col = warp % kWarpsAcross * kLanesAcross * kOwnCols + lane_col() * 4;
 
-  A a(p.a, corner, corner.row);
-  B b(p.b, corner, corner.col);
+  A a(p.a, part_of(p, p.a, corner), corner.row);
+  B b(p.b, part_of(p, p.b, corner), corner.col);
   float sums[kOwnRows][kOwnCols] = {};
   Quad a_words[2][kOwnRows / 4], b_words[2][kOwnCols / 4];
   int stage = 0;
@@ -249,10 +248,13 @@ void run(const Product& p, Stream stream) {
   });
 }
 
-// Rough time of the product, from the share of the peak rate that the tile reaches.
+// `percent` is the share of the peak rate that the tile reaches.
 template <typename Tile>
-int64_t cost(const Product& p, int percent) {
-  return TileOrder(p, Tile::kRows, Tile::kCols).waves() * Tile::kRows * Tile::kCols * 100 / percent;
+Choice choice(const Product& p, int percent) {
+  if (Tile::kSharedBytes > most_shared_bytes()) return {};
+  const float waves = TileOrder(p, Tile::kRows, Tile::kCols).waves();
+  const float depth = min(p.depth, int64_t{p.part_depth}) + 32;
+  return {run<Tile>, waves * depth * Tile::kRows * Tile::kCols / (1.28f * percent)};
 }
 
 using Large = TileShape<128, 256, 16, 8, 16>;
@@ -261,11 +263,8 @@ using Small = TileShape<64, 32, 64, 4, 4>;
 
 }  // namespace
 
-void multiply_in_wide_tiles(const Product& p, Stream stream) {
-  const int64_t large = Large::kSharedBytes <= most_shared_bytes() ? cost<Large>(p, 78) : INT64_MAX;
-  const int64_t medium = cost<Medium>(p, 73), small = cost<Small>(p, 53);
-  if (small < min(medium, large)) return run<Small>(p, stream);
-  medium < large ? run<Medium>(p, stream) : run<Large>(p, stream);
+Choice choose_wide_tile(const Product& p) {
+  return cheapest(choice<Large>(p, 78), choice<Medium>(p, 73), choice<Small>(p, 53));
 }
 
 }  // namespace kg::matmul

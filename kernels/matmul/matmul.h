@@ -32,23 +32,40 @@ struct Product {
   const void* bias;  // or null
   int64_t bias_stride;
   void* out;
-  Dtype out_dtype;
+  Dtype out_dtype;  // that of the operands, or else float32 and there is no bias
   int64_t out_row_stride, out_batch_stride;
-  // Set by `multiply`. The kernels write each part of K as a result of its own.
+  // Set by `multiply`. The kernels write each part of K as a result of its own. A float32 product
+  // with few tiles takes single segments as its parts, which changes no bit.
   int64_t parts = 1;
+  int part_depth = 0;
 };
 
 void multiply(Product product, Scratch& scratch, Stream stream);
 
-// 16-bit operands in aligned runs, on Hopper.
+using Multiply = void (*)(const Product&, Stream);
+
+// A kernel with an estimate of its time. The default stands for one that cannot run.
+struct Choice {
+  Multiply run = nullptr;
+  float cycles = 1e38f;
+};
+
+template <typename... Others>
+Choice cheapest(Choice best, Others... others) {
+  ((best = others.cycles < best.cycles ? others : best), ...);
+  return best;
+}
+
+// 16-bit operands in aligned runs.
 void multiply_on_tensor_cores(const Product& product, Stream stream);
+// The same, for the float32 sums of the parts, where each operand is one contiguous line.
+void multiply_parts_of_dots(const Product& product, Stream stream);
 
 // Float32 operands, whatever the result's dtype. The wide tiles need them in aligned runs.
 bool prefers_dots(const Product& product);
-bool prefers_narrow_tiles(const Product& product);
 void multiply_in_dots(const Product& product, Stream stream);
-void multiply_in_wide_tiles(const Product& product, Stream stream);
-void multiply_in_narrow_tiles(const Product& product, Stream stream);
+Choice choose_wide_tile(const Product& product);
+Choice choose_narrow_tile(const Product& product);
 
 // The product whose results are the plain float32 sums of each part, in rows of whole words.
 Product with_part_sums(Product product, float* sums);

@@ -9,13 +9,13 @@ from torch import Tensor, nn
 from kernelgate import load_kernels
 from kernelgate.build.derivatives import wants_derivative
 
-# (a, b, bias, scale), for two matrices or two batches of them. It has no gradient.
+# (a, b, bias, scale, widen), for two matrices or two batches of them. It has no gradient.
 product = load_kernels(__file__).forward.default
 
 
 @torch.library.register_fake(product, allow_override=True)
-def _shape(a: Tensor, b: Tensor, bias: Tensor | None, scale: float) -> Tensor:
-    return a.new_empty(*a.shape[:-1], b.shape[-1])
+def _shape(a: Tensor, b: Tensor, bias: Tensor | None, scale: float, widen: bool = False) -> Tensor:
+    return a.new_empty(*a.shape[:-1], b.shape[-1], dtype=torch.float32 if widen else a.dtype)
 
 
 class _Differentiable(torch.autograd.Function):

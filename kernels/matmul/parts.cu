@@ -2,7 +2,8 @@
 //
 // A thread adds a group of up to kGroupSize parts in order, in float64, for four neighbouring
 // results. While there are several groups, each leaves its sum in the place of its first part, and
-// the next launch takes those as its parts.
+// the next launch takes those as its parts. Parts that are single segments are added in float32, as
+// a kernel that takes a whole group of them does.
 
 #include "../common/quad.cuh"
 #include "fma.cuh"
@@ -16,7 +17,23 @@ struct Level {
   float* sums;
   int64_t stride;  // from one part to the next
   uint32_t parts, groups, quads_per_row, quads;
+  bool of_segments;
 };
+
+// `left` counts the columns from `first` to the row's end.
+template <typename Sum>
+__device__ Quad add_group(const float* first, int64_t stride, int count, int left) {
+  Sum sums[4] = {};
+  with_flag(left >= 4, [&](auto whole) {
+#pragma unroll 8
+    for (int part = 0; part < count; ++part) {
+      const Quad values = load_quad<whole>(first + part * stride, 1, left);
+#pragma unroll
+      for (int i = 0; i < 4; ++i) sums[i] += values[i];
+    }
+  });
+  return {{float(sums[0]), float(sums[1]), float(sums[2]), float(sums[3])}};
+}
 
 __global__ void __launch_bounds__(kThreads) add_groups(const Product p, const Level level) {
   const uint32_t index = blockIdx.x * kThreads + threadIdx.x;
@@ -29,16 +46,8 @@ __global__ void __launch_bounds__(kThreads) add_groups(const Product p, const Le
   wait_for_previous_kernel();
   if (group >= level.groups) return;
 
-  double sums[4] = {};
-  with_flag(left >= 4, [&](auto whole) {
-#pragma unroll 16
-    for (int part = 0; part < count; ++part) {
-      const Quad values = load_quad<whole>(first + part * level.stride, 1, left);
-#pragma unroll
-      for (int i = 0; i < 4; ++i) sums[i] += values[i];
-    }
-  });
-  const Quad rounded{{float(sums[0]), float(sums[1]), float(sums[2]), float(sums[3])}};
+  const Quad rounded = level.of_segments ? add_group<float>(first, level.stride, count, left)
+                                         : add_group<double>(first, level.stride, count, left);
   if (level.groups > 1) return store_quad<true>(first, rounded, 4);
 
   const uint32_t rows = p.a.lines;
@@ -65,10 +74,12 @@ void add_parts(const Product& p, float* sums, Stream stream) {
   const Product layout = with_part_sums(p, sums);
   Level level{sums, p.batch * layout.out_batch_stride, uint32_t(p.parts)};
   level.quads_per_row = layout.out_row_stride / 4, level.quads = level.stride / 4;
+  level.of_segments = p.part_depth == kSegmentDepth;
   for (; level.parts > 1; level.parts = level.groups, level.stride *= kGroupSize) {
     level.groups = ceil_div(level.parts, kGroupSize);
     const int64_t blocks = ceil_div(int64_t{level.groups} * level.quads, kThreads);
     launch(add_groups, {blocks, kThreads, stream, /*early=*/true}, p, level);
+    level.of_segments = false;
   }
 }
 

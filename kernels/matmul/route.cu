@@ -16,6 +16,8 @@ struct Extent {
 constexpr Extent kLargestSlice{1 << 15, 1 << 30, 1 << 30};
 // The sums of the parts of K take no more than this many floats, which is 256 MiB.
 constexpr int64_t kMostPartSums = 1 << 26;
+// What adding them costs: a launch, and the cycles of one SM to write and read each.
+constexpr float kAddingCycles = 4000, kCyclesPerSum = 0.4f;
 constexpr int kPackThreads = 256;
 
 struct Runs {
@@ -58,7 +60,7 @@ Operand repack(const Operand& x, const Product& p, Dtype to, Scratch& scratch, S
   void* copy = scratch.take(runs.words * 16);
   const Grid grid{ceil_div(runs.words, kPackThreads), kPackThreads, stream};
   with_element(p.dtype, [&]<typename From>(From) {
-    using To = std::conditional_t<KG_HOPPER, From, float>;
+    using To = std::conditional_t<KG_TENSOR_CORES, From, float>;
     launch(pack<From, To>, grid, static_cast<const From*>(x.data), static_cast<To*>(copy), runs);
   });
   const int64_t pitch = runs.words_per_run * per_word;
@@ -96,8 +98,6 @@ void for_each_slice(const Product& whole, Extent most, F f) {
   }
 }
 
-using Multiply = void (*)(const Product&, Stream);
-
 void multiply_by_parts(const Product& whole, Multiply run, Scratch& scratch, Stream stream) {
   Extent most{whole.batch, whole.a.lines, round_up(whole.b.lines, 4)};
   const auto sums = [&] { return whole.parts * most.batch * most.rows * most.cols; };
@@ -121,32 +121,58 @@ Product transposed(Product p) {
   return p;
 }
 
-Multiply choose_kernel(const Product& p) {
-#if KG_HOPPER
-  if (p.dtype != Dtype::kFloat32) return multiply_on_tensor_cores;
-#endif
-  if (prefers_dots(p)) return multiply_in_dots;
-  return prefers_narrow_tiles(p) ? multiply_in_narrow_tiles : multiply_in_wide_tiles;
+Product in_parts_of(Product p, int depth) {
+  p.part_depth = depth, p.parts = max(ceil_div(p.depth, depth), int64_t{1});
+  return p;
 }
 
-void multiply_slice(Product p, Scratch& scratch, Stream stream) {
-  const bool tensor_cores = KG_HOPPER && p.dtype != Dtype::kFloat32;
-  if (!tensor_cores && p.b.lines == 1 && p.out_row_stride == 1) p = transposed(p);
-  p.parts = max(ceil_div(p.depth, tensor_cores ? kTensorCorePartDepth : kFmaPartDepth), int64_t{1});
-  const Multiply run = choose_kernel(p);
-  const bool wide = run == multiply_in_wide_tiles;
-  const Dtype wanted = tensor_cores ? p.dtype : Dtype::kFloat32;
+struct Route {
+  Product product;
+  Choice kernel;
+  bool reads_words;
+};
+
+Route route_in_tiles(const Product& p) {
+  const Choice wide = choose_wide_tile(p), narrow = choose_narrow_tile(p);
+  Route route{p, cheapest(narrow, wide), wide.cycles < narrow.cycles};
+  const float sums = p.parts * p.batch * p.a.lines * p.b.lines;
+  if (p.parts > 1) route.kernel.cycles += kAddingCycles + sums * kCyclesPerSum / sm_count();
+  return route;
+}
+
+Route choose_route(const Product& given) {
+#if KG_TENSOR_CORES
+  if (given.dtype != Dtype::kFloat32) {
+    const Product p = in_parts_of(given, kTensorCorePartDepth);
+    const auto is_line = [](const Operand& x) { return x.lines == 1 && x.depth_stride == 1; };
+    const bool dots = p.parts > 1 && is_line(p.a) && is_line(p.b);
+    return {p, {dots ? multiply_parts_of_dots : multiply_on_tensor_cores}, true};
+  }
+#endif
+  const bool is_column = given.b.lines == 1 && given.out_row_stride == 1;
+  const Product p = in_parts_of(is_column ? transposed(given) : given, kFmaPartDepth);
+  if (prefers_dots(p)) return {p, {multiply_in_dots}, false};
+  const Route whole = route_in_tiles(p);
+  const Product cut = in_parts_of(p, kSegmentDepth);
+  if (cut.parts == 1 || p.batch * p.a.lines * p.b.lines > kMostPartSums / cut.parts) return whole;
+  const Route by_segments = route_in_tiles(cut);
+  return by_segments.kernel.cycles < whole.kernel.cycles ? by_segments : whole;
+}
+
+void multiply_slice(const Product& given, Scratch& scratch, Stream stream) {
+  auto [p, kernel, reads_words] = choose_route(given);
+  const Dtype wanted = KG_TENSOR_CORES ? p.dtype : Dtype::kFloat32;
   for (Operand* x : {&p.a, &p.b}) {
     // The stride of a lone line or matrix means nothing.
     if (x->lines == 1 && x->depth_stride == 1) x->line_stride = round_up(p.depth, 8);
     if (p.batch == 1) x->batch_stride = 0;
-    const bool unreadable = (tensor_cores || wide) && !is_readable(*x, p.depth, wanted);
+    const bool unreadable = reads_words && !is_readable(*x, p.depth, wanted);
     if (unreadable || wanted != p.dtype || p.depth == 0) {
       *x = repack(*x, p, wanted, scratch, stream);
     }
   }
   p.dtype = wanted, p.depth = max(p.depth, int64_t{1});
-  p.parts > 1 ? multiply_by_parts(p, run, scratch, stream) : run(p, stream);
+  p.parts > 1 ? multiply_by_parts(p, kernel.run, scratch, stream) : kernel.run(p, stream);
 }
 
 }  // namespace

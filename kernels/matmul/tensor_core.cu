@@ -12,8 +12,12 @@ namespace {
 template <typename... Tile>
 struct TileList {};
 
-using Tiles = TileList<TileShape<128, 256, 1>, TileShape<128, 128, 1>, TileShape<64, 128, 1>,
+using Tiles = TileList<TileShape<128, 256, 1>, TileShape<128, 192, 1>, TileShape<128, 160, 1>,
+                       TileShape<128, 128, 1>, TileShape<128, 96, 1>, TileShape<64, 128, 1>,
                        TileShape<64, 64, 2>, TileShape<64, 32, 4>, TileShape<64, 16, 4>>;
+
+constexpr int kReservedBytes = 1024;  // of shared memory, by the driver for each block
+constexpr Cluster kClusters[]{{2, 1}, {1, 2}, {1, 1}};
 
 // The rows of A that a tile loads.
 int loaded_rows(const Product& p, int tile_rows) {
@@ -21,75 +25,71 @@ int loaded_rows(const Product& p, int tile_rows) {
   return few ? round_up(p.a.lines, 8) : tile_rows;
 }
 
-// Rough cycles for the product: those of the tensor cores, of an SM's loads, or of reading B from
-// memory. Where memory is the limit the larger tile wins, since it reads A less often.
 template <typename Tile>
-int64_t cost(const Product& p) {
+float cost(const Product& p, Cluster cluster, int sms) {
   constexpr int kLoadedPerCycle = 52, kReadPerCycle = 1600;  // bytes
-  if (Tile::kCols < kRowElements && p.b.depth_stride != 1) return INT64_MAX;
-  if (Tile::kRows > kGroupRows && p.a.lines <= kGroupRows) return INT64_MAX;
+  if (Tile::kRows > kGroupRows && p.a.lines <= kGroupRows) return 1e38f;
   const int multiplying = Tile::kRows / kGroupRows * max(Tile::kCols * 23 / 10, 96);
   const int loading = (loaded_rows(p, Tile::kRows) + Tile::kCols) * kRowBytes / kLoadedPerCycle;
-  const int64_t waves = TileOrder(p, Tile::kRows, Tile::kCols).waves();
+  const TileOrder order(p, cluster.down * Tile::kRows, cluster.across * Tile::kCols);
+  const int64_t waves = ceil_div(order.count, sms / cluster.size());
   const int64_t reading = (p.b.batch_stride ? p.batch : 1) * p.b.lines * kRowBytes / kReadPerCycle;
   const int64_t depth = ceil_div(p.depth, p.parts);
   const int64_t slices = round_up(depth, Tile::kSlices * kRowElements) / kRowElements;
   return slices * max(waves * max(multiplying, loading), p.parts * reading);
 }
 
-Feed feed(const Operand& x, const Product& p, int lines, int slices, bool halved) {
+Feed feed(const Operand& x, const Product& p, int lines, int slices) {
   const bool along = x.depth_stride == 1, batched = x.batch_stride != 0;
   const int64_t count = batched ? p.batch : 1;
-  const Layout layout =
-      along ? Layout{x.data, p.depth, x.lines, count, x.line_stride, x.batch_stride}
-            : Layout{x.data, x.lines, p.depth, count, x.depth_stride, x.batch_stride};
-  const bool whole_stage = along && slices > 1 && p.depth % kRowElements == 0;
-  const int box_runs = (along ? lines : kRowElements) >> halved;
-  return {map_boxes(layout, box_runs, whole_stage ? slices : 1),
-          along,
-          batched,
-          halved,
-          whole_stage,
-          lines * kRowBytes,
-          box_runs};
+  Feed feed{.along_depth = along, .batched = batched, .slice_bytes = lines * kRowBytes};
+  feed.whole_stage = along ? p.depth % kRowElements == 0 : lines == panel_lines(lines);
+  if (!feed.whole_stage) slices = 1;
+  feed.map = along ? map_boxes({x.data, p.depth, x.lines, count, x.line_stride, x.batch_stride},
+                               kRowElements, lines, slices)
+                   : map_boxes({x.data, x.lines, p.depth, count, x.depth_stride, x.batch_stride},
+                               panel_lines(lines), slices * kRowElements, 1);
+  return feed;
 }
 
 template <typename T, typename Tile>
-void run(const Product& p, Stream stream) {
+void run(const Product& p, Cluster cluster, int sms, Stream stream) {
   const int rows = loaded_rows(p, Tile::kRows);
-  // A tile that is left without a partner costs an idle block in each column of tiles.
-  const int64_t down = ceil_div(p.a.lines, Tile::kRows);
-  const bool paired = Tile::kRows > kGroupRows && (down % 2 == 0 || down > 32);
-
   Plan plan{};
   plan.product = p;
-  plan.feeds[0] = feed(p.a, p, rows, Tile::kSlices, false);
-  plan.feeds[1] = feed(p.b, p, Tile::kCols, Tile::kSlices, paired);
-  plan.cluster = paired ? 2 : 1;
-  plan.order = TileOrder(p, plan.cluster * Tile::kRows, Tile::kCols);
-  plan.in_words =
-      p.out_row_stride % 8 == 0 && (!p.bias || (p.bias_stride == 1 && is_aligned(p.bias)));
+  plan.feeds[0] = feed(p.a, p, rows, Tile::kSlices);
+  plan.feeds[1] = feed(p.b, p, Tile::kCols, Tile::kSlices);
+  plan.cluster = cluster;
+  plan.order = TileOrder(p, cluster.down * Tile::kRows, cluster.across * Tile::kCols);
+  plan.in_words = writes_words(p);
   const int rest = Tile::kWarps * kBoxBytes + kBarrierBytes;
   plan.steps = ceil_div(p.depth, Tile::kSlices * kRowElements);
   plan.stage_bytes = Tile::kSlices * (rows + Tile::kCols) * kRowBytes;
-  plan.stages = min((most_shared_bytes() - rest) / plan.stage_bytes, kMostStages);
+  const int room = (most_shared_bytes() + kReservedBytes) / Tile::kBlocksPerSm - kReservedBytes;
+  plan.stages = min((room - rest) / plan.stage_bytes, kMostStages);
 
   // No more blocks than finish in as many waves: idle SMs leave their power to the others.
-  const int64_t waves = ceil_div(plan.order.count, sm_count() / plan.cluster);
-  const int64_t clusters = ceil_div(plan.order.count, waves);
-  Grid grid{clusters * plan.cluster, Tile::kThreads, stream};
+  const int64_t waves = ceil_div(plan.order.count, sms * Tile::kBlocksPerSm / cluster.size());
+  Grid grid{ceil_div(plan.order.count, waves) * cluster.size(), Tile::kThreads, stream};
   grid.shared_bytes = plan.stages * plan.stage_bytes + rest;
-  grid.cluster = plan.cluster;
+  grid.cluster = cluster.size();
   launch(multiply_tiles<T, Tile>, grid, plan);
 }
 
 template <typename T, typename... Tile>
 void run_cheapest(const Product& p, Stream stream, TileList<Tile...>) {
-  const int64_t costs[]{cost<Tile>(p)...};
-  void (*const runs[])(const Product&, Stream){run<T, Tile>...};
+  const int sms = sm_count();
+  void (*const runs[])(const Product&, Cluster, int, Stream){run<T, Tile>...};
+  float least = INFINITY;
   int best = 0;
-  for (int i = 1; i < sizeof...(Tile); ++i) best = costs[i] < costs[best] ? i : best;
-  runs[best](p, stream);
+  Cluster chosen{1, 1};
+  for (const Cluster cluster : kClusters) {
+    const float costs[]{cost<Tile>(p, cluster, sms)...};
+    for (int i = 0; i < sizeof...(Tile); ++i) {
+      if (costs[i] < least) least = costs[i], best = i, chosen = cluster;
+    }
+  }
+  runs[best](p, chosen, sms, stream);
 }
 
 }  // namespace

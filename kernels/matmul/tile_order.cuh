@@ -19,6 +19,13 @@ __device__ Out* row_of_result(const Product& p, const Corner& corner) {
          corner.row * p.out_row_stride;
 }
 
+__device__ inline int depth_of_part(const Product& p, const Corner& corner) {
+  return min(static_cast<int>(p.depth) - corner.part * p.part_depth, p.part_depth);
+}
+
+// Adding zero turns -0 into 0, so that the zeros which pad K leave no trace.
+__device__ inline float scaled(const Product& p, float sum) { return fmaf(sum, p.scale, 0.0f); }
+
 struct TileOrder {
   static constexpr int kBandRows = 2048;
   uint32_t rows, cols, down, across, band, batch, count;

@@ -15,12 +15,13 @@ struct Layout {
   int64_t length, runs, count, run_stride, batch_stride;
 };
 
-// For boxes of `box_runs` runs of 64 elements. What lies outside the matrix reads as zero.
+// For boxes of `box_runs` runs of 16, 32 or 64 elements. What lies outside the matrix reads as
+// zero.
 //
 // A box may also hold several `slices` of 64 elements of those runs, one after the other, if the
 // length divides by 64. Its corner is then {0, run, slice, matrix}, and else {element, run, 0,
 // matrix}.
-inline CUtensorMap map_boxes(const Layout& m, int box_runs, int slices = 1) {
+inline CUtensorMap map_boxes(const Layout& m, int box_length, int box_runs, int slices) {
   static const auto encode = [] {
     void* function = nullptr;
     check_cuda(cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &function, 12000,
@@ -31,13 +32,16 @@ inline CUtensorMap map_boxes(const Layout& m, int box_runs, int slices = 1) {
   const cuuint64_t length = slices > 1 ? kRowElements : m.length, run_bytes = 2 * m.run_stride;
   const cuuint64_t sizes[]{length, cuuint64_t(m.runs), m.length / length, cuuint64_t(m.count)};
   const cuuint64_t strides[]{run_bytes, kRowBytes, m.count > 1 ? 2 * m.batch_stride : run_bytes};
-  const cuuint32_t box[]{kRowElements, cuuint32_t(box_runs), cuuint32_t(slices), 1};
+  const cuuint32_t box[]{cuuint32_t(box_length), cuuint32_t(box_runs), cuuint32_t(slices), 1};
   const cuuint32_t steps[]{1, 1, 1, 1};
+  const CUtensorMapSwizzle swizzle = box_length == 64   ? CU_TENSOR_MAP_SWIZZLE_128B
+                                     : box_length == 32 ? CU_TENSOR_MAP_SWIZZLE_64B
+                                                        : CU_TENSOR_MAP_SWIZZLE_32B;
   CUtensorMap map;
   const CUresult status =
       encode(&map, CU_TENSOR_MAP_DATA_TYPE_UINT16, 4, const_cast<void*>(m.data), sizes, strides,
-             box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
-             CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+             box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
+             CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   if (status != CUDA_SUCCESS) fail("cuTensorMapEncodeTiled refused a matrix");
   return map;
 }
@@ -53,15 +57,14 @@ __device__ inline void prefetch_map(const CUtensorMap& map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
 }
 
-// Loads a box to this block, or to the same place in both blocks of its cluster.
+// Loads a box to this block, or to the same place in each block of the mask `blocks`.
 __device__ inline void load_box(const CUtensorMap& map, int4 at, uint32_t to, Barrier full,
-                                bool both) {
-  if (both) {
+                                uint16_t blocks) {
+  if (blocks) {
     asm volatile(
         "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
         ".multicast::cluster [%0], [%1, {%2, %3, %4, %5}], [%6], %7;" ::"r"(to),
-        "l"(&map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(at.w), "r"(full.address),
-        "h"(uint16_t{0b11})
+        "l"(&map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(at.w), "r"(full.address), "h"(blocks)
         : "memory");
   } else {
     asm volatile(

@@ -65,7 +65,13 @@ def _require(dtype: torch.dtype, what: str) -> None:
 
 
 def _product(
-    rank: int, added: Tensor | None, a: Tensor, b: Tensor, beta: float = 1, alpha: float = 1
+    rank: int,
+    added: Tensor | None,
+    a: Tensor,
+    b: Tensor,
+    beta: float = 1,
+    alpha: float = 1,
+    widen: bool = False,
 ) -> Tensor:
     from kernelgate.bundled.matmul.model import product
 
@@ -73,12 +79,13 @@ def _product(
     if a.dim() != rank:
         raise RuntimeError(f"matmul: a must have {rank} dimensions, not shape {tuple(a.shape)}")
     fused = added is not None and beta == 1 and alpha != 0 and added.shape == b.shape[-1:]
-    result: Tensor = product(a, b, added if fused else None, alpha)
+    fused = fused and not widen
+    result: Tensor = product(a, b, added if fused else None, alpha, widen)
     if alpha == 0:  # as in BLAS, NaN in a term with a zero factor is ignored
         result.zero_()
     if added is None or fused:
         return result
-    if added.dtype != a.dtype:
+    if added.dtype not in (a.dtype, result.dtype):
         raise RuntimeError(f"matmul: the added tensor must have dtype {a.dtype}, not {added.dtype}")
     added = added.expand(result.shape)
     # A fused bias is added to the rounded product too, so the bits are the same.
@@ -121,15 +128,11 @@ def _mean_into(*args: Any, out: Tensor, dtype: torch.dtype | None = None) -> Ten
 
 
 def _in_dtype(route: Route, *args: Any, **scales: float) -> Tensor:
-    """Runs `route` in `out_dtype`, the last argument, by converting the operands to it.
-
-    That loses nothing: float32 holds 16-bit values and their products exactly.
-    """
+    """Runs `route` in `out_dtype`, the last argument. A float32 result is the unrounded sum."""
     *tensors, dtype = args
     if dtype not in (torch.float32, tensors[-1].dtype):
         raise RuntimeError(f"matmul: out_dtype must be the operands' or float32, not {dtype}")
-    _require(tensors[-1].dtype, "matrix product")
-    return route(*(tensor.to(dtype) for tensor in tensors), **scales)
+    return route(*tensors, widen=dtype != tensors[-1].dtype, **scales)
 
 
 def _into(route: Route, *args: Any, out: Tensor, **kwargs: Any) -> Tensor:

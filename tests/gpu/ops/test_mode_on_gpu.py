@@ -105,13 +105,26 @@ def test_every_route_of_a_linear_layer_gives_the_same_bits(dtype):
 
 
 def test_a_wider_result_can_be_asked_for():
-    x, y = randn(33, 151936, dtype=torch.float16), randn(64, 64, dtype=torch.bfloat16)
+    x = randn(33, 151936, dtype=torch.float16)
     with ops.set_batch_invariant_mode():
         whole = x.softmax(-1, dtype=torch.float32)
         assert whole.dtype == torch.float32
         assert same_bits(x[4:5].softmax(-1, dtype=torch.float32), whole[4:5])
         assert same_bits(x.mean(1, dtype=torch.float32), ops.mean(x.float(), 1))
-        assert same_bits(torch.mm(y, y, out_dtype=torch.float32), ops.matmul(y.float(), y.float()))
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
+@pytest.mark.parametrize(("n", "k"), [(64, 64), (4099, 131), (4096, 520), (37, 40003)])
+def test_a_float32_product_of_16_bit_operands_is_the_unrounded_sum(n, k, dtype):
+    a, b, bias = randn(700, k, dtype=dtype), randn(k, n, dtype=dtype) / k, randn(n, dtype=dtype)
+    truth = a.double() @ b.double()
+    with ops.set_batch_invariant_mode():
+        wide = torch.mm(a, b, out_dtype=torch.float32)
+        torch.testing.assert_close(wide.double(), truth, atol=1e-5, rtol=0)
+        assert same_bits(wide.to(dtype), a @ b)
+        assert same_bits(torch.bmm(a[None, -3:], b[None], out_dtype=torch.float32)[0], wide[-3:])
+        for added in (bias, bias.float()):
+            assert same_bits(torch.addmm(added, a, b, out_dtype=torch.float32), wide + bias)
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)

@@ -1,18 +1,19 @@
-"""The code that other GPUs get, compiled to sm_75's PTX so that this GPU can run it."""
+"""The code that other GPUs get, compiled to an older GPU's PTX so that this GPU can run it."""
+
+import itertools
 
 import pytest
 import torch
-from invariant import assert_rounded, every_dtype, layouts, randn, same_bits
+from invariant import SLABS, assert_rounded, every_dtype, layouts, randn, same_bits
 
 from kernelgate import bundled, load_kernels, ops
 from kernelgate.build import stable
 
 
-def plain(name):
+def plain(name, architecture=75):
+    flag = f"-gencode=arch=compute_{architecture},code=compute_{architecture}"
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(
-            stable, "architecture_flag", lambda _: "-gencode=arch=compute_75,code=compute_75"
-        )
+        patch.setattr(stable, "architecture_flag", lambda _: flag)
         return load_kernels(bundled.ROOT / "kernels" / name / "model.py").forward
 
 
@@ -33,5 +34,26 @@ def test_log_softmax_and_mean_give_the_bits_that_they_give_on_hopper(dtype):
     log_softmax, mean = plain("log_softmax"), plain("mean")
     for width in (77, 4096, 50257, 131072):
         x = randn(9, width, dtype=dtype)
-        assert same_bits(log_softmax(x, True, False), ops.log_softmax(x))
+        assert same_bits(log_softmax(x, 1, True, False), ops.log_softmax(x))
         assert same_bits(mean(x, 1, 2, width, torch.float32), ops.mean(x.float(), 1))
+    for shape in SLABS:
+        x = randn(*shape, dtype=dtype)
+        assert same_bits(log_softmax(x, 1, True, False), ops.log_softmax(x, 1))
+        assert same_bits(mean(x, 1, 2, shape[1], dtype), ops.mean(x, 1))
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
+def test_the_tensor_cores_of_sm_80_give_the_bits_of_the_path_for_this_gpu(dtype):
+    product = plain("matmul", 80)
+    for m, n, k in [
+        (1, 1, 70001),
+        (3, 40, 0),
+        (70, 37, 40003),
+        (1100, 1803, 131),
+        (2000, 4096, 328),
+    ]:
+        a, b, bias = randn(m, k, dtype=dtype), randn(k, n, dtype=dtype), randn(n, dtype=dtype)
+        expected = ops.matmul(a, b)
+        for left, right in itertools.product([a, *list(layouts(a))[-3:]], layouts(b)):
+            assert same_bits(product(left, right, bias, 1), expected + bias), (m, n, k)
+        assert same_bits(product(a, b, None, 1, True).to(dtype), expected)
