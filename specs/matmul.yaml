@@ -58,6 +58,8 @@ cases:
     benchmark: false
   long_dot: {<<: *long, sizes: {m: 1, n: 1, k: 1048576}}
   long_bf16: {<<: *long, sizes: {m: 3, n: 2, k: 4194304}, dtype: bfloat16}
+  long_dot_fp16: {<<: *long, sizes: {m: 1, n: 1, k: 131072}, dtype: float16}
+  few_tiles: {<<: *checked, sizes: {m: 9, n: 40, k: 5000}, differentiable: [], needs_gpu: true}
   empty: {sizes: {m: 0, n: 8, k: 8}, trials: 1, benchmark: false}
   no_depth: {sizes: {m: 5, n: 8, k: 0}, trials: 1, benchmark: false}
 

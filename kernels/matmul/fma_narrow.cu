@@ -150,6 +150,8 @@ void run(const Product& p, Stream stream) {
 using Small = TileShape<1, 128, KG_HOPPER ? 4 : 3>;
 using Medium = TileShape<2, 128, KG_HOPPER ? 4 : 2>;
 
+// `percent` is the share of an SM's 128 multiply-adds a cycle that the tile reaches. Filling the
+// stages counts as 128 more steps.
 template <typename Tile>
 Choice choice(const Product& p, int percent) {
   const float waves = TileOrder(p, Tile::kRows, kCols).waves();

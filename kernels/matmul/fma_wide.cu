@@ -248,7 +248,8 @@ void run(const Product& p, Stream stream) {
   });
 }
 
-// `percent` is the share of the peak rate that the tile reaches.
+// `percent` is the share of an SM's 128 multiply-adds a cycle that the tile reaches. Starting and
+// writing a tile count as 32 more steps.
 template <typename Tile>
 Choice choice(const Product& p, int percent) {
   if (Tile::kSharedBytes > most_shared_bytes()) return {};

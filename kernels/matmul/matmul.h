@@ -3,8 +3,7 @@
 // One float32 sum over a long K would lose its later terms, so K is cut at fixed places:
 //
 //   - Fused multiply-adds sum a segment of 512 steps. A part is 32 segments, added in order.
-//   - The tensor cores sum a part of 32768 steps in order. Their 16-bit result needs less
-//   precision.
+//   - The tensor cores sum a part of 32768 steps in order.
 //   - Parts are added in order in groups of 32, those groups likewise, and so on.
 //
 // A term's place in this order follows from its k alone. So neither the tile that an element falls

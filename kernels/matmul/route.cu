@@ -18,6 +18,8 @@ constexpr Extent kLargestSlice{1 << 15, 1 << 30, 1 << 30};
 constexpr int64_t kMostPartSums = 1 << 26;
 // What adding them costs: a launch, and the cycles of one SM to write and read each.
 constexpr float kAddingCycles = 4000, kCyclesPerSum = 0.4f;
+// Segments as parts take scratch memory, so their estimated time must be below this share.
+constexpr float kMostShareBySegments = 2.0f / 3;
 constexpr int kPackThreads = 256;
 
 struct Runs {
@@ -156,7 +158,8 @@ Route choose_route(const Product& given) {
   const Product cut = in_parts_of(p, kSegmentDepth);
   if (cut.parts == 1 || p.batch * p.a.lines * p.b.lines > kMostPartSums / cut.parts) return whole;
   const Route by_segments = route_in_tiles(cut);
-  return by_segments.kernel.cycles < whole.kernel.cycles ? by_segments : whole;
+  return by_segments.kernel.cycles < kMostShareBySegments * whole.kernel.cycles ? by_segments
+                                                                                : whole;
 }
 
 void multiply_slice(const Product& given, Scratch& scratch, Stream stream) {

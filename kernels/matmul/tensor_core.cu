@@ -12,12 +12,8 @@ namespace {
 template <typename... Tile>
 struct TileList {};
 
-using Tiles = TileList<TileShape<128, 256, 1>, TileShape<128, 192, 1>, TileShape<128, 160, 1>,
-                       TileShape<128, 128, 1>, TileShape<128, 96, 1>, TileShape<64, 128, 1>,
+using Tiles = TileList<TileShape<128, 256, 1>, TileShape<128, 128, 1>, TileShape<64, 128, 1>,
                        TileShape<64, 64, 2>, TileShape<64, 32, 4>, TileShape<64, 16, 4>>;
-
-constexpr int kReservedBytes = 1024;  // of shared memory, by the driver for each block
-constexpr Cluster kClusters[]{{2, 1}, {1, 2}, {1, 1}};
 
 // The rows of A that a tile loads.
 int loaded_rows(const Product& p, int tile_rows) {
@@ -25,18 +21,25 @@ int loaded_rows(const Product& p, int tile_rows) {
   return few ? round_up(p.a.lines, 8) : tile_rows;
 }
 
+// Rough cycles for the product: those of the tensor cores, of an SM's loads, or of reading B from
+// memory. Where memory is the limit the larger tile wins, since it reads A less often.
 template <typename Tile>
-float cost(const Product& p, Cluster cluster, int sms) {
+float cost(const Product& p) {
   constexpr int kLoadedPerCycle = 52, kReadPerCycle = 1600;  // bytes
-  if (Tile::kRows > kGroupRows && p.a.lines <= kGroupRows) return 1e38f;
+  if (Tile::kRows > kGroupRows && p.a.lines <= kGroupRows) return INFINITY;
   const int multiplying = Tile::kRows / kGroupRows * max(Tile::kCols * 23 / 10, 96);
   const int loading = (loaded_rows(p, Tile::kRows) + Tile::kCols) * kRowBytes / kLoadedPerCycle;
-  const TileOrder order(p, cluster.down * Tile::kRows, cluster.across * Tile::kCols);
-  const int64_t waves = ceil_div(order.count, sms / cluster.size());
+  const int64_t waves = TileOrder(p, Tile::kRows, Tile::kCols).waves();
   const int64_t reading = (p.b.batch_stride ? p.batch : 1) * p.b.lines * kRowBytes / kReadPerCycle;
   const int64_t depth = ceil_div(p.depth, p.parts);
   const int64_t slices = round_up(depth, Tile::kSlices * kRowElements) / kRowElements;
   return slices * max(waves * max(multiplying, loading), p.parts * reading);
+}
+
+// A tile that is left without a partner costs an idle block in each column of tiles.
+Cluster cluster_of(const Product& p, int tile_rows) {
+  const int64_t down = ceil_div(p.a.lines, tile_rows);
+  return {tile_rows > kGroupRows && (down % 2 == 0 || down > 32) ? 2 : 1, 1};
 }
 
 Feed feed(const Operand& x, const Product& p, int lines, int slices) {
@@ -53,8 +56,9 @@ Feed feed(const Operand& x, const Product& p, int lines, int slices) {
 }
 
 template <typename T, typename Tile>
-void run(const Product& p, Cluster cluster, int sms, Stream stream) {
+void run(const Product& p, Stream stream) {
   const int rows = loaded_rows(p, Tile::kRows);
+  const Cluster cluster = cluster_of(p, Tile::kRows);
   Plan plan{};
   plan.product = p;
   plan.feeds[0] = feed(p.a, p, rows, Tile::kSlices);
@@ -65,11 +69,10 @@ void run(const Product& p, Cluster cluster, int sms, Stream stream) {
   const int rest = Tile::kWarps * kBoxBytes + kBarrierBytes;
   plan.steps = ceil_div(p.depth, Tile::kSlices * kRowElements);
   plan.stage_bytes = Tile::kSlices * (rows + Tile::kCols) * kRowBytes;
-  const int room = (most_shared_bytes() + kReservedBytes) / Tile::kBlocksPerSm - kReservedBytes;
-  plan.stages = min((room - rest) / plan.stage_bytes, kMostStages);
+  plan.stages = min((most_shared_bytes() - rest) / plan.stage_bytes, kMostStages);
 
   // No more blocks than finish in as many waves: idle SMs leave their power to the others.
-  const int64_t waves = ceil_div(plan.order.count, sms * Tile::kBlocksPerSm / cluster.size());
+  const int64_t waves = ceil_div(plan.order.count, sm_count() / cluster.size());
   Grid grid{ceil_div(plan.order.count, waves) * cluster.size(), Tile::kThreads, stream};
   grid.shared_bytes = plan.stages * plan.stage_bytes + rest;
   grid.cluster = cluster.size();
@@ -78,18 +81,7 @@ void run(const Product& p, Cluster cluster, int sms, Stream stream) {
 
 template <typename T, typename... Tile>
 void run_cheapest(const Product& p, Stream stream, TileList<Tile...>) {
-  const int sms = sm_count();
-  void (*const runs[])(const Product&, Cluster, int, Stream){run<T, Tile>...};
-  float least = INFINITY;
-  int best = 0;
-  Cluster chosen{1, 1};
-  for (const Cluster cluster : kClusters) {
-    const float costs[]{cost<Tile>(p, cluster, sms)...};
-    for (int i = 0; i < sizeof...(Tile); ++i) {
-      if (costs[i] < least) least = costs[i], best = i, chosen = cluster;
-    }
-  }
-  runs[best](p, chosen, sms, stream);
+  cheapest(Choice{run<T, Tile>, cost<Tile>(p)}...).run(p, stream);
 }
 
 }  // namespace

@@ -15,11 +15,10 @@ constexpr int kGroupRows = 64, kGroupWarps = 4, kLoaders = 2;
 constexpr int kMostStages = 8, kBarrierBytes = 16 * kMostStages;
 
 // A stage holds kSlices slices of 64 steps along K: small tiles take several, to pass fewer
-// barriers. With two blocks on an SM, one can multiply while the other writes its result.
-template <int kRows_, int kCols_, int kSlices_, int kBlocksPerSm_ = 1>
+// barriers.
+template <int kRows_, int kCols_, int kSlices_>
 struct TileShape {
   static constexpr int kRows = kRows_, kCols = kCols_, kSlices = kSlices_;
-  static constexpr int kBlocksPerSm = kBlocksPerSm_;
   static constexpr int kWarps = kRows / kWarpRows, kThreads = (kWarps + kLoaders) * kWarp;
 };
 
@@ -204,7 +203,7 @@ __device__ __forceinline__ void sum_tiles(const Plan& plan, int warp, Ring ring,
 // under 64 rows only those are loaded: the multiply reads on into whatever follows them, and those
 // rows of its result are dropped.
 template <typename T, typename Tile>
-__global__ void __launch_bounds__(Tile::kThreads, Tile::kBlocksPerSm)
+__global__ void __launch_bounds__(Tile::kThreads, 1)
     multiply_tiles(const __grid_constant__ Plan plan) {
   extern __shared__ __align__(kSwizzleBytes) uint8_t shared[];
   uint8_t* boxes = shared + plan.stages * plan.stage_bytes;

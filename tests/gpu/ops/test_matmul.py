@@ -135,8 +135,7 @@ def test_a_transposed_weight_is_not_copied(dtype):
         a = randn(m, 4096, dtype=dtype)
         torch.cuda.reset_peak_memory_stats()
         result = ops.matmul(a, weight.T)
-        sums_bytes = 8 * result.nbytes if m == 1 else 0  # of eight segments of K
-        assert torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated() <= sums_bytes
+        assert torch.cuda.max_memory_allocated() == torch.cuda.memory_allocated()
         del result, a
 
 
