@@ -96,11 +96,11 @@ def _dot(a: Tensor, b: Tensor) -> Tensor:
     return _product(2, None, a[None], b[..., None]).view(())
 
 
-def _addmv(added: Tensor, matrix: Tensor, vector: Tensor, **scales: float) -> Tensor:
+def _addmv(added: Tensor, matrix: Tensor, vector: Tensor, **scales: Any) -> Tensor:
     return _product(2, added[..., None], matrix, vector[..., None], **scales).squeeze(1)
 
 
-def _addbmm(added: Tensor, a: Tensor, b: Tensor, **scales: float) -> Tensor:
+def _addbmm(added: Tensor, a: Tensor, b: Tensor, **scales: Any) -> Tensor:
     if a.dim() != 3 or b.dim() != 3 or len(a) != len(b):
         shapes = f"{tuple(a.shape)} and {tuple(b.shape)}"
         raise RuntimeError(f"addbmm: a and b must be batches of one size, not of shapes {shapes}")
