@@ -273,7 +273,9 @@ def _with_full_paths(file: SpecFile, renames: Mapping[Path, Path]) -> SpecFile:
 
 def _rewritten(value: Any, change: Callable[[str], str]) -> Any:
     if isinstance(value, Section):
-        return value.model_copy(update=_rewritten(dict(value), change))
+        # An updated key counts as written, and would then override the value that it inherits.
+        written = {key: getattr(value, key) for key in value.model_fields_set}
+        return value.model_copy(update=_rewritten(written, change))
     if isinstance(value, dict):
         return {key: _rewritten(item, change) for key, item in value.items()}
     return change(value) if isinstance(value, str) and ".py:" in value else value
