@@ -123,6 +123,14 @@ class BatchCheck(Value):
     largest: int
 
 
+class SequenceCheck(Value):
+    """A passed test in which the sequence of these `sizes` was padded or cut in `count` ways."""
+
+    property: Literal["padding_invariant", "chunk_invariant"]
+    sizes: tuple[str, ...]
+    count: int
+
+
 class TrialCheck(Value):
     """`truth` is `mixed` if the reference, run in float64, casts to a lower precision itself."""
 
@@ -133,6 +141,7 @@ class TrialCheck(Value):
     truth_reason: str | None
     outputs: tuple[OutputCheck, ...]
     batches: tuple[BatchCheck, ...] = ()
+    sequences: tuple[SequenceCheck, ...] = ()
 
 
 class ProbeCheck(Value):

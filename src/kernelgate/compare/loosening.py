@@ -20,10 +20,10 @@ from kernelgate.problem.expression import extent as extent_of
 from kernelgate.problem.expression import names_in, respelt
 from kernelgate.problem.fields import Section, torch_dtype
 from kernelgate.problem.requirement import admits_all
-from kernelgate.spec import inherited
+from kernelgate.spec import inherited, sequences
 from kernelgate.spec.generators import Generator, Input
 from kernelgate.spec.ranges import steps
-from kernelgate.spec.schema import CaseSection, Spec
+from kernelgate.spec.schema import CaseSection, PaddingSection, Spec
 from kernelgate.spec.values import Scalar, size_names, with_sizes
 
 # A setting's key in the spec, and what it applies to, such as an axis of an input.
@@ -32,12 +32,13 @@ Rule = Callable[[Any, Any], bool]
 
 _MOST_RESIZED = 4  # a size that changes by a larger factor probably tests other code paths
 _MOST_SHOWN = 8
+_UNFILLED = "real values"  # the padding of an input that `fill` does not name
 # Keys that are no requirement, that `_settings` resolves itself, or that are compared by running.
 _NOT_COPIED = {
     *("version", "reference", "candidate", "build", "cases", "properties", "domain", "tolerance"),
     *("outputs", "rivals", "baselines", "sizes", "dtype", "init", "state", "inputs", "in_place"),
     *("jitter", "smallest", "scales", "views", "differentiable", "batch_invariant", "work"),
-    *("min_speedup", "matrix", "point", "multiple_of", "may_overwrite"),
+    *("min_speedup", "matrix", "point", "multiple_of", "may_overwrite", *sequences.KEYS),
 }
 
 
@@ -76,12 +77,14 @@ _AS_STRICT: dict[str, Rule] = {
     **dict.fromkeys(["cuda_graph", "compiles", "same_strides"], operator.le),
     **dict.fromkeys(["needs_gpu", "smallest", "may_overwrite"], operator.ge),
     **dict.fromkeys(["suites", "scales", "views"], lambda old, new: set(old) <= set(new)),
+    "padding": lambda old, new: new in (old, _UNFILLED),
+    "padding_invariant": lambda old, new: set(old) <= set(new),
     "size": lambda old, new: new * _MOST_RESIZED >= old,
     "generator": _covers,
     **dict.fromkeys(["device", "setup"], lambda old, new: new in (old, None)),
     **dict.fromkeys(["requires", "requires of the spec"], lambda old, new: admits_all(new, old)),
     "raises": lambda old, new: set(new) <= set(old) and bool(new) == bool(old),
-    "multiple_of": lambda old, new: old % new == 0,
+    **dict.fromkeys(["multiple_of", "step"], lambda old, new: old % new == 0),
     **dict.fromkeys(get_args(Kind), _promises_as_much),
 }
 
@@ -230,6 +233,11 @@ def _input(spec: Spec, case: CaseSection, name: str, tensor: Input) -> Iterator[
     yield "may_overwrite", name in spec.may_overwrite
     if name in spec.in_place:
         yield "in_place", True
+    for section in sequences.declared(spec, case).values():
+        if not isinstance(section, PaddingSection):
+            yield from [("carry", True)] if name in section.carry else ()
+        elif set(tensor.shape) & set(section.sizes):
+            yield "padding", str(section.fill.get(name, _UNFILLED))  # as text, NaN equals itself
 
 
 def _extent(
@@ -246,6 +254,11 @@ def _extent(
         yield "multiple_of", steps(spec, case, sizes).get(str(extent), 1)
     if extent in inherited.batch_sizes(spec, case):
         yield "batch_invariant", True
+    for key, section in sequences.declared(spec, case).items():
+        if extent in section.sizes:
+            role = "cut" if extent == section.sizes[0] else "history"
+            yield key, section.sides if isinstance(section, PaddingSection) else role
+            yield "step", sequences.step_of(spec, case, section)
 
 
 def _shown(value: object) -> str:

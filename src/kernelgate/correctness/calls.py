@@ -17,14 +17,18 @@ from kernelgate.machine import memory_bytes, trim_cache, used_gpu_bytes
 from kernelgate.problem.batch import Batch
 from kernelgate.problem.definition import Problem, TrialData, state_of
 from kernelgate.problem.model_runner import CallResult
+from kernelgate.problem.outputs import Layout
+from kernelgate.problem.sequence import Joined, Rearrangement, Whole
 from kernelgate.problem.tensors import digests, digests_of_each, plain, tensors_in
 from kernelgate.record import Status, VerdictError
 from kernelgate.worker.interface import Worker
 from kernelgate.worker.protocol import (
     Call,
     CallOnRows,
+    CallRearranged,
     CallToRaise,
     Conditions,
+    Positions,
     Prepare,
     ReplyT,
     Request,
@@ -133,6 +137,23 @@ class TrialCalls:
         reply = self._ask(CallOnRows(self.seed, batch, rows, axes, reference.layout))
         _check_guard_bands(reply.overrun)
         return reply
+
+    def candidate_rearranged(self, way: Rearrangement, whole: Whole, layout: Layout) -> Positions:
+        """Calls the candidate on the trial, padded or in chunks."""
+        self._restore()
+        self._called = True
+        reply = self._ask(CallRearranged(self.seed, way, whole, layout))
+        _check_guard_bands(reply.overrun)
+        return reply
+
+    def reference_rearranged(self, way: Rearrangement, whole: Whole) -> dict[str, Joined]:
+        self._restore()
+        self._called, working = True, self._oracle.working
+
+        def call(inputs: dict[str, Any], sizes: dict[str, int]) -> list[torch.Tensor]:
+            return working.call_with(self.seed, list(inputs.values())).outputs
+
+        return way.run(call, working.inputs, whole)
 
     def expect_exception(self, names: Sequence[str]) -> None:
         """Checks that the candidate refuses the trial with an exception of one of these names."""

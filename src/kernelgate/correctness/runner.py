@@ -79,7 +79,7 @@ class Attempt:
     unmatched: list[str]  # the state that could not be copied to the candidate
     state_changed: bool  # the weights were changed in place, in a model that had run before
     repeated: bool  # the outputs are bit for bit those of an earlier trial
-    in_values: bool  # it did not end in a test of the distribution or of batch invariance
+    in_values: bool  # it did not end in a test of the distribution or of an invariance
     patterns: tuple[str, ...] = ()  # where each wrong output is wrong
     snapshot: Snapshot | None = None
 

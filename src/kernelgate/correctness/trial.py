@@ -1,4 +1,4 @@
-"""Checks the values of one trial: accuracy, determinism, distribution and batch invariance."""
+"""Checks the values of one trial: accuracy, determinism, distribution and invariance."""
 
 import operator
 from collections.abc import Sequence
@@ -17,24 +17,31 @@ from kernelgate.correctness.judge import compare_result
 from kernelgate.correctness.patterns import describe_pattern
 from kernelgate.correctness.probes import Probe
 from kernelgate.correctness.randomness import judge_uniforms
+from kernelgate.correctness.sequences import SequenceChecker
 from kernelgate.correctness.snapshot import Snapshot
 from kernelgate.correctness.truth import Oracle
-from kernelgate.problem.batch import Batch
-from kernelgate.problem.definition import Problem, TrialData, state_of
+from kernelgate.problem.definition import Case, Problem, TrialData, state_of
 from kernelgate.problem.domain import Variation
 from kernelgate.problem.model_runner import CallResult
 from kernelgate.problem.tensors import bits_of, count_bytes, digests
 from kernelgate.problem.tolerance import is_integer
-from kernelgate.record import BatchCheck, OutputCheck, Status, TrialCheck, VerdictError
+from kernelgate.record import (
+    BatchCheck,
+    OutputCheck,
+    SequenceCheck,
+    Status,
+    TrialCheck,
+    VerdictError,
+)
 from kernelgate.worker.child.placement import Placement
 from kernelgate.worker.interface import Worker
 
 # Random outputs are sampled until the statistical tests have this many rows. The other two numbers
 # limit the cost.
 _ROWS_WANTED, _MOST_CALLS, _MOST_DRAWS = 16384, 256, 1 << 22
-# Batch invariance takes some hundred calls, so it is checked only in the first trials: one at the
+# An invariance takes some hundred calls, so it is checked only in the first trials: one at the
 # case's exact sizes, and one at jittered sizes.
-_TRIALS_IN_OTHER_BATCHES = 2
+_TRIALS_OF_INVARIANCE = 2
 
 
 class TrialRun:
@@ -55,6 +62,7 @@ class TrialRun:
         self._seed = self.calls.seed
         self._outputs: dict[str, OutputCheck] = {}
         self._batches: list[BatchCheck] = []
+        self._sequences: list[SequenceCheck] = []
         self._wrt: Sequence[str] = ()  # these two describe the latest call
         self._expected: list[Expected] = []
         self._wrong: list[tuple[torch.Tensor, Expected]] = []
@@ -82,9 +90,8 @@ class TrialRun:
             self.in_values = False
             if random:
                 self._check_distribution(reference, got)
-            for batch in case.batches if trial.index < _TRIALS_IN_OTHER_BATCHES else ():
-                if self._sizes[batch.size]:
-                    self._check_batches(batch, reference, got)
+            if trial.index < _TRIALS_OF_INVARIANCE:
+                self._check_invariance(case, reference, got)
             self.in_values = True
         # For random outputs, `replay` may be able to recover the noise only at the case's sizes.
         if case.differentiable and self._probe.gradients and (unvaried or not random):
@@ -114,6 +121,7 @@ class TrialRun:
             truth_reason=reason or self._oracle.narrows,
             outputs=tuple(self._outputs.values()),
             batches=tuple(self._batches),
+            sequences=tuple(self._sequences),
         )
 
     def patterns(self) -> tuple[str, ...]:
@@ -182,11 +190,15 @@ class TrialRun:
             message = "two calls with the same inputs and torch.manual_seed gave different bits"
             raise VerdictError.of(Status.INCORRECT, code, message)
 
-    def _check_batches(self, batch: Batch, reference: CallResult, got: CallResult) -> None:
-        axes = self._oracle.output_axes(reference, batch, self._seed)
-        call = partial(self.calls.candidate_on_rows, batch, axes, reference)
+    def _check_invariance(self, case: Case, reference: CallResult, got: CallResult) -> None:
         named = dict(zip(self._oracle.names, got.outputs, strict=True))
-        self._batches.append(check_invariance(self.calls.draw, batch, named, axes, call))
+        if case.sequences:
+            checker = SequenceChecker(self._problem, self.calls, reference, named)
+            self._sequences.extend(map(checker.check, case.sequences))
+        for batch in (batch for batch in case.batches if self._sizes[batch.size]):
+            axes = self._oracle.output_axes(reference, batch, self._seed)
+            call = partial(self.calls.candidate_on_rows, batch, axes, reference)
+            self._batches.append(check_invariance(self.calls.draw, batch, named, axes, call))
 
     def _check_distribution(self, reference: CallResult, got: CallResult) -> None:
         trial = self._trial

@@ -33,7 +33,9 @@ def audit(problem: Problem, cases: Sequence[Case], settings: Settings) -> Result
     domain = problem.domain
     problem = replace(
         problem,
-        cases={case.name: replace(case, batches=()) for case in cases if not case.raises},
+        cases={
+            case.name: replace(case, batches=(), sequences=()) for case in cases if not case.raises
+        },
         domain=lambda draw: replace(domain(draw), modes=()),
         same_strides=False,
     )

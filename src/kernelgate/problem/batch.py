@@ -26,14 +26,18 @@ class Batch:
         """Returns the arguments for a batch of these rows, in their original memory layout."""
         chosen = dict(inputs)
         for name, axis in self.axes.items():
-            tensor = inputs[name].detach()
-            picked = tensor.index_select(axis, torch.tensor(rows, device=tensor.device))
-            # Overlapping rows, such as sliding windows, cannot keep that layout when reordered.
-            windows = tensor.stride(axis) and overlaps(tensor, axis)
-            chosen[name] = picked if windows else laid_out_as(tensor, picked)
-            if name in self.transposed:
-                chosen[name] = transposed(chosen[name])
+            chosen[name] = slices_of(inputs[name], axis, rows, name in self.transposed)
         return list(chosen.values())
+
+
+def slices_of(tensor: Tensor, axis: int, indices: Sequence[int], swapped: bool) -> Tensor:
+    """Returns a copy of these slices in the tensor's layout. `swapped` says it is transposed."""
+    tensor = tensor.detach()
+    picked = tensor.index_select(axis, torch.tensor(indices, device=tensor.device))
+    # Overlapping rows, such as sliding windows, cannot keep that layout when reordered.
+    windows = tensor.stride(axis) and overlaps(tensor, axis)
+    picked = picked if windows else laid_out_as(tensor, picked)
+    return transposed(picked) if swapped else picked
 
 
 def row_digests(tensor: Tensor, axis: int, device: str) -> list[int]:

@@ -22,6 +22,7 @@ from kernelgate.problem.arguments import ArgumentError, Passing
 from kernelgate.problem.batch import Batch
 from kernelgate.problem.domain import Change, Domain, Variation
 from kernelgate.problem.fields import BUILT_IN_BASELINES, Suite
+from kernelgate.problem.sequence import Chunking, Padding
 from kernelgate.problem.symbol import Candidate, Function, Symbol
 from kernelgate.problem.tensors import count_bytes
 from kernelgate.problem.tolerance import Tolerance, TrialTolerance
@@ -167,6 +168,7 @@ class Case:
     needs_gpu: bool = False
     differentiable: tuple[str, ...] = ()
     batches: tuple[Batch, ...] = ()
+    sequences: tuple[Padding | Chunking, ...] = ()
     baselines: tuple[str, ...] = BUILT_IN_BASELINES
     work: WorkCounts = field(default_factory=WorkCounts)
     min_speedup: Mapping[str, float] = field(default_factory=dict)

@@ -150,8 +150,16 @@ class ModelRunner:
     def call_with(self, seed: int, arguments: Sequence[Any]) -> CallResult:
         return self.run(self.bind((), arguments), seed)
 
-    def bind(self, wrt: Sequence[str] = (), arguments: Sequence[Any] | None = None) -> BoundCall:
-        """Does all that comes before a call and is not timed, such as the spec's `setup`."""
+    def bind(
+        self,
+        wrt: Sequence[str] = (),
+        arguments: Sequence[Any] | None = None,
+        sizes: Mapping[str, int] = {},
+    ) -> BoundCall:
+        """Does all that comes before a call and is not timed, such as the spec's `setup`.
+
+        `sizes` are those of the `arguments` that differ from the trial's.
+        """
         leaves = self.leaves(wrt)
         named = dict(zip(self.draw.inputs, arguments or self.inputs.values(), strict=True))
         for name in (name for name in self.draw.may_overwrite if name in leaves):
@@ -161,7 +169,7 @@ class ModelRunner:
             with torch.enable_grad():
                 named[name] = memory.copy_(leaves[name])
         with torch.set_grad_enabled(bool(wrt)):
-            function = self._set_up(self._setup, named) if self._setup else self.forward
+            function = self._set_up(self._setup, named, sizes) if self._setup else self.forward
         return BoundCall(function, list(named.values()), leaves)
 
     def run(
@@ -202,9 +210,11 @@ class ModelRunner:
             for named in self._later_arguments(bound):
                 bound.function(*named.values())
 
-    def _set_up(self, setup: Callable[..., Any], inputs: Mapping[str, Any]) -> Forward:
+    def _set_up(
+        self, setup: Callable[..., Any], inputs: Mapping[str, Any], sizes: Mapping[str, int] = {}
+    ) -> Forward:
         model, keywords = self.model, self.draw.construction.kwargs
-        offered = {**self.draw.sizes, **keywords, **inputs, "candidate": self._target}
+        offered = {**self.draw.sizes, **sizes, **keywords, **inputs, "candidate": self._target}
         with self._naming("`setup` has an"):
             asked = asked_for(setup, offered)
         if not callable(function := setup(**{name: offered[name] for name in asked})):

@@ -76,22 +76,22 @@ class CallableInputs:
             raise InputError(f"matrix: {cause}")
         return self._latest[1] | replaced
 
-    def batched_axes(self) -> dict[str, dict[str, int]]:
-        """For each size, its axis in each input that has it. The first input's sizes come first.
+    def size_axes(self) -> dict[str, dict[str, list[int]]]:
+        """For each size, its axes in each input that has it. The first input's sizes come first.
 
         Fixed tensors have one such size: the first axis of the first tensor.
         """
         before = extents_of(self.first)
         if not self.sizes:
-            return {size: {size.rpartition(".")[0]: 0} for size in list(before)[:1]}
-        found = {}
+            return {size: {size.rpartition(".")[0]: [0]} for size in list(before)[:1]}
+        found: dict[str, dict[str, list[int]]] = {size: {} for size in self.sizes}
         for size, extent in self.sizes.items():
             after = extents_of(self.make({**self.sizes, size: extent + 1}, seed=0))
             grown = [key for key in before if (before[key], after.get(key)) == (extent, extent + 1)]
-            axes = {key.rpartition(".")[0]: int(key.rpartition(".")[2]) for key in grown}
-            found[size] = axes if len(axes) == len(grown) else {}  # not on two axes of one input
+            for name, _, axis in (key.rpartition(".") for key in grown):
+                found[size].setdefault(name, []).append(int(axis))
         first = next(iter(before), "").rpartition(".")[0]
-        return dict(sorted(found.items(), key=lambda item: item[1].get(first, len(before))))
+        return dict(sorted(found.items(), key=lambda item: item[1].get(first, [len(before)])))
 
     def _call(self, keywords: Mapping[str, Any], sizes: Mapping[str, int], seed: int) -> object:
         if not callable(self._given):

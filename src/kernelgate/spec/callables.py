@@ -28,7 +28,7 @@ from kernelgate.problem.pyfile import as_input_error
 from kernelgate.problem.strides import has_strides, laid_out_as
 from kernelgate.problem.symbol import InMemory
 from kernelgate.problem.tensors import is_wide_float, map_tensors, tensors_in
-from kernelgate.spec import keywords
+from kernelgate.spec import keywords, sequences
 from kernelgate.spec.callable_inputs import CallableInputs
 from kernelgate.spec.constant_state import constants_of, with_new_constants
 from kernelgate.spec.given_inputs import (
@@ -124,9 +124,10 @@ class _Loader:
         self.device: Device = "cuda" if self.gpu else default if self._moves else "cpu"
 
         properties = keywords.section(options, "properties")
-        self._batched = inputs.batched_axes() if properties.get("batch_invariant") else {}
-        shapes = {n: [s for s, axes in self._batched.items() if n in axes] for n in inputs.first}
-        rows = {size: extents_of(inputs.first)[size] for size in self._batched if not inputs.sizes}
+        resized = any(map(properties.get, ("batch_invariant", *sequences.KEYS)))
+        self._axes = axes = inputs.size_axes() if resized else {}
+        shapes = {n: [s for s in axes for _ in axes[s].get(n, ())] for n in inputs.first}
+        rows = {size: extents_of(inputs.first)[size] for size in axes if not inputs.sizes}
         known = options if inputs.sizes else {"jitter": 0, **options, "sizes": rows}
         gradients = [] if "differentiable" in properties else self._requiring_gradients()
         self._document, self._spec = keywords.spec_of(known, shapes, gradients)
@@ -139,7 +140,10 @@ class _Loader:
             path=Path(name),
             load_reference=lambda: self._model,
             reference_path=Path(),
-            cases={label: case_of(spec, label, self._batches(label)) for label in spec.cases},
+            cases={
+                label: case_of(spec, label, self._batches(label), self._axes)
+                for label in spec.cases
+            },
             draw=self._draw,
             domain=self._domain,
             tolerance=spec.tolerance,
@@ -155,7 +159,8 @@ class _Loader:
     def _batches(self, label: str) -> tuple[Batch, ...]:
         spec, case = self._spec, self._spec.cases[label]
         step, sizes = steps(spec, case, sizes_of(case.sizes)), map(str, batch_sizes(spec, case))
-        return tuple(Batch(s, self._batched[s], frozenset(), step.get(s, 1)) for s in sizes)
+        axes = {size: {name: own[0] for name, own in self._axes[size].items()} for size in sizes}
+        return tuple(Batch(size, axes[size], frozenset(), step.get(size, 1)) for size in axes)
 
     def _requiring_gradients(self) -> list[str]:
         """The inputs that require a gradient, and with any, the parameters of both modules."""

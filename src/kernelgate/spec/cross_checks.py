@@ -25,6 +25,7 @@ from kernelgate.spec.inherited import (
 )
 from kernelgate.spec.ranges import largest_sizes, size_fault
 from kernelgate.spec.schema import CaseSection, Spec
+from kernelgate.spec.sequences import KEYS, check_sequences, check_some_case_is_cut
 from kernelgate.spec.values import hint_for_text, size_names
 
 MAX_TENSOR_BYTES = 256 * 2**30
@@ -48,8 +49,12 @@ def cross_check(spec: Spec) -> Iterator[Complaint]:
     yield from _check_written(spec, drawn, bool(gradients))
     if spec.judge and spec.properties.stochastic:
         yield ("judge",), "it cannot be used with `stochastic`, which compares the values itself"
+    valid = True
     for label, case in spec.cases.items():
-        yield from _check_case(spec, case, label, everywhere, gradients)
+        for complaint in _check_case(spec, case, label, everywhere, gradients):
+            valid = False
+            yield complaint
+    yield from check_some_case_is_cut(spec) if valid else ()
     for key in ("work", "min_speedup"):
         if key in spec.model_fields_set and not any(case.benchmark for case in cases):
             yield (key,), "it has no effect, since no case is timed"
@@ -67,7 +72,8 @@ def _check_case(
     if case.tolerance:
         own = gradients if case.differentiable is None else set(case.differentiable)
         yield from _check_tolerance(spec, case.tolerance, (*at, "tolerance"), own)
-    for key in ("benchmark", "trials", "jitter", "tolerance", "differentiable", "batch_invariant"):
+    checks = ("differentiable", "batch_invariant", *KEYS)
+    for key in ("benchmark", "trials", "jitter", "tolerance", *checks):
         if case.raises and key in case.model_fields_set and getattr(case, key):
             yield (*at, key), "it has no effect, since the case only `raises`"
     if case.min_speedup and not case.benchmark:
@@ -80,6 +86,7 @@ def _check_case(
     else:
         yield from _check_values(spec, case, label)
         yield from _check_batches(spec, case, label)
+        yield from check_sequences(spec, case, label)
         yield from _check_work(spec, case, label) if case.benchmark else ()
 
 

@@ -5,7 +5,7 @@
 import json
 from typing import Annotated, Any, Literal, get_args
 
-from pydantic import BeforeValidator, Field, PlainValidator, TypeAdapter
+from pydantic import BeforeValidator, Field, PlainValidator, TypeAdapter, WithJsonSchema
 
 from kernelgate.environment import Device
 from kernelgate.errors import unknown
@@ -26,6 +26,7 @@ from kernelgate.problem.fields import (
     TrialCount,
 )
 from kernelgate.problem.requirement import Requirements
+from kernelgate.problem.sequence import Side
 from kernelgate.problem.tolerance import Tolerance
 from kernelgate.problem.work import WorkSection
 from kernelgate.spec.generators import AnyInput, Generator
@@ -58,6 +59,7 @@ Views = Annotated[
 Exceptions = Annotated[
     tuple[str, ...], BeforeValidator(_exception_names, json_schema_input_type=str | tuple[str, ...])
 ]
+Fill = Annotated[float, WithJsonSchema({"type": ["number", "boolean", "string"]})]  # "-inf" is text
 
 
 class Stochastic(Section):
@@ -67,6 +69,55 @@ class Stochastic(Section):
     """Returns the correct outputs for the random numbers that the candidate drew."""
     uniforms: str
     """Returns a matrix of values that are independent and uniform if the outputs are correct."""
+
+
+class PaddingSection(Section):
+    size: NameList = Field(min_length=1)
+    """The sizes that measure the sequence. All get the same padding."""
+    fill: dict[str, Fill] = {}
+    """The value that marks padding in each of these inputs. The others repeat real values."""
+    side: Literal["left", "right", "both"] = "both"
+
+    @property
+    def sizes(self) -> tuple[str, ...]:
+        return self.size
+
+    @property
+    def sides(self) -> tuple[Side, ...]:
+        return get_args(Side) if self.side == "both" else (self.side,)
+
+
+class ChunkSection(Section):
+    size: str
+    """The size that is cut into chunks."""
+    history: str | None = None
+    """A size of which each chunk gets all up to its own end, such as the keys of attention."""
+    carry: dict[str, str] = {}
+    """For each input that is a state, the output of the chunk before that replaces it."""
+
+    @property
+    def sizes(self) -> tuple[str, ...]:
+        return (self.size,) if self.history is None else (self.size, self.history)
+
+
+def _sequence_property(value: Any) -> Any:
+    if value is True:
+        raise ValueError("must be the name of the sequence's size, or a mapping with `size`")
+    if isinstance(value, str | list | tuple):
+        return {"size": value}
+    return None if value is False else value
+
+
+PaddingInvariant = Annotated[
+    PaddingSection | None,
+    BeforeValidator(
+        _sequence_property, json_schema_input_type=PaddingSection | NameList | Literal[False]
+    ),
+]
+ChunkInvariant = Annotated[
+    ChunkSection | None,
+    BeforeValidator(_sequence_property, json_schema_input_type=ChunkSection | str | Literal[False]),
+]
 
 
 class Properties(Section):
@@ -80,6 +131,10 @@ class Properties(Section):
 
     True means the first axis of the first input.
     """
+    padding_invariant: PaddingInvariant = None
+    """Padding the sequence must not change the bits of its outputs."""
+    chunk_invariant: ChunkInvariant = None
+    """Running the sequence in chunks must not change the bits of its outputs."""
     cuda_graph: bool = False
     """Captured in a CUDA graph once and replayed on new values, it is still right."""
     compiles: bool = False
@@ -168,6 +223,8 @@ class CaseSection(Section):
     init: dict[str, Argument] = {}
     differentiable: tuple[str, ...] | None = None
     batch_invariant: Names | None = None
+    padding_invariant: PaddingInvariant = None
+    chunk_invariant: ChunkInvariant = None
     baselines: tuple[str, ...] | None = None
     work: WorkSection = WorkSection()
     min_speedup: Floors | None = None

@@ -54,6 +54,7 @@ from kernelgate.spec.inherited import (
 from kernelgate.spec.matrix import point_of
 from kernelgate.spec.ranges import declared_domain, draw_sizes, in_dtype, steps
 from kernelgate.spec.schema import CaseSection, Spec
+from kernelgate.spec.sequences import Axes, sequences_of
 from kernelgate.spec.sources import Sources
 from kernelgate.spec.unused import refused_for_draw, unused_settings
 from kernelgate.spec.validation import validate
@@ -82,7 +83,7 @@ def command_of(document: Document, spec: Spec) -> Command | None:
     return Command(spec.build, path.resolve().parent, path, line) if spec.build else None
 
 
-def case_of(spec: Spec, name: str, batches: tuple[Batch, ...]) -> Case:
+def case_of(spec: Spec, name: str, batches: tuple[Batch, ...], axes: Axes | None = None) -> Case:
     case = spec.cases[name]
     return Case(
         name=name,
@@ -93,6 +94,7 @@ def case_of(spec: Spec, name: str, batches: tuple[Batch, ...]) -> Case:
         needs_gpu=case.needs_gpu,
         differentiable=() if case.raises else differentiable(spec, case),
         batches=batches,
+        sequences=sequences_of(spec, case, axes),
         baselines=baselines(spec, case),
         work=work_counts(spec, case) if case.benchmark else WorkCounts(),
         min_speedup=floors(spec, case),

@@ -18,6 +18,7 @@ from kernelgate.problem.definition import Trial
 from kernelgate.problem.domain import Mode, View
 from kernelgate.problem.mutants import Mutation
 from kernelgate.problem.outputs import Layout
+from kernelgate.problem.sequence import Rearrangement, Whole
 from kernelgate.problem.symbol import Candidate, Symbol
 from kernelgate.record import Contender, Direction, Loading, Verdict
 from kernelgate.value import Value
@@ -107,6 +108,15 @@ class Rows(Value):
 
     shapes: list[list[int]]
     digests: dict[int, list[int]]
+    overrun: str | None
+
+
+class Positions(Value):
+    """For each output that can be compared: its axis along the sequence, and their checksums."""
+
+    axes: dict[str, int | None]
+    digests: dict[str, list[int]]
+    wrong_shape: str | None = None
     overrun: str | None
 
 
@@ -258,6 +268,17 @@ class CallOnRows(Request[Rows]):
     batch: Batch
     rows: list[int]
     output_axes: dict[int, int]
+    layout: Layout
+
+
+@dataclass(frozen=True)
+class CallRearranged(Request[Positions]):
+    """Calls the model on the prepared trial, padded or in chunks."""
+
+    reply = Positions
+    seed: int
+    way: Rearrangement
+    whole: Whole
     layout: Layout
 
 

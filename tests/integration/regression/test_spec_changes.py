@@ -427,3 +427,38 @@ def test_a_find_may_follow_its_spec_and_its_case_to_new_names(git):
     moved = {"specs/new.yaml": SPEC, "specs/new.yaml.finds/a.find": FIND}
     moved = {name: text.replace("edge", "border") for name, text in moved.items()}
     assert compared(git, {YAML: None, FIND_FILE: None, **moved})[0] == {}
+
+
+PADDED = "padding_invariant: {size: rows, fill: {y: 0}}"
+CUT = "chunk_invariant: {size: rows, history: past}"
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [
+        (PADDED, "padding_invariant: false", "padding_invariant of axis 0 of x was dropped"),
+        ("fill:", "side: left, fill:", "went from [left, right] to [left]"),
+        ("{y: 0}", "{y: 0, x: .nan}", "padding of x went from real values to nan"),
+        ("{y: 0}", "{y: 1}", "padding of y went from 0.0 to 1.0"),
+        ("benchmark: false", "benchmark: false, chunk_invariant: false", "was dropped in edge"),
+        (CUT, "chunk_invariant: rows", "chunk_invariant of axis 0 of z was dropped"),
+        (", fill: {y: 0}", "", None),
+        ("rows", "tokens", None),
+    ],
+)
+def test_a_weaker_promise_about_a_sequence_needs_a_line(git, old, new, words):
+    base = edited(
+        *("batch_invariant: rows", f"{PADDED}, {CUT}"),
+        *("outputs: [first", "  z: {shape: [past], normal: {}}\noutputs: [first"),
+        *("{sizes: {", "{sizes: {past: rows + 3, "),
+    )
+    git.commit({YAML: base})
+    assert old in base
+    found = compared(git, {YAML: base.replace(old, new)})[0]
+    assert words in found["op checks"] if words else found == {}
+
+
+def test_an_allowance_that_every_case_inherits_past_its_own_tolerance_needs_a_line(git):
+    git.commit({YAML: (base := edited("{sizes: {", "{tolerance: {rtol: 0}, sizes: {"))})
+    head = base.replace("atol: 1e-4", "atol: 1e-4, allow_reference_error: true")
+    assert "allow_reference_error" in compared(git, {YAML: head})[0]["op tolerance"]

@@ -26,6 +26,7 @@ from kernelgate.problem.gpu_assertions import assertions_as_exceptions
 from kernelgate.problem.model_runner import BoundCall, CallResult, ModelRunner
 from kernelgate.problem.mutants import mutate
 from kernelgate.problem.pyfile import import_file
+from kernelgate.problem.sequence import ShapeError, position_digests
 from kernelgate.problem.symbol import Candidate, Function, InMemory, file_of, see_new_packages
 from kernelgate.problem.tensors import computable, digests, digests_of_each, plain, tensors_in
 from kernelgate.problem.tracebacks import describe
@@ -213,7 +214,7 @@ class RequestHandler:
     def _call_on_rows(self, request: wire.CallOnRows) -> Value:
         arguments = request.batch.select(self._runner.inputs, request.rows)
         with self._as_verdict():
-            bound = self._runner.bind((), arguments)
+            bound = self._runner.bind((), arguments, {request.batch.size: len(request.rows)})
             call = partial(self._runner.run, bound, request.seed, request.layout)
             watched = self._watch(call, snapshot=False)
         outputs = watched.result.outputs
@@ -224,6 +225,29 @@ class RequestHandler:
         }
         shapes = [list(output.shape) for output in outputs]
         return wire.Rows(shapes=shapes, digests=found, overrun=watched.overrun)
+
+    @handle.register
+    def _call_rearranged(self, request: wire.CallRearranged) -> Value:
+        overrun = None
+
+        def call(inputs: dict[str, Any], sizes: dict[str, int]) -> list[torch.Tensor]:
+            nonlocal overrun
+            with self._as_verdict():
+                bound = self._runner.bind((), list(inputs.values()), sizes)
+                run = partial(self._runner.run, bound, request.seed, request.layout)
+                watched = self._watch(run, snapshot=False)
+            overrun = overrun or watched.overrun
+            return watched.result.outputs
+
+        try:
+            joined = request.way.run(call, self._runner.inputs, request.whole)
+        except ShapeError as error:
+            return wire.Positions(axes={}, digests={}, wrong_shape=str(error), overrun=overrun)
+        found = {
+            n: position_digests(one.values, one.axis, self._device) for n, one in joined.items()
+        }
+        axes = {name: one.axis for name, one in joined.items()}
+        return wire.Positions(axes=axes, digests=found, overrun=overrun)
 
     @handle.register
     def _run_once(self, request: wire.RunOnce) -> Value:

@@ -35,7 +35,7 @@ class LaunchWatcher:
         if isinstance(request, wire.Load) and request.candidate:
             self._source = file_of(request.candidate)
         # A constructor may launch a kernel too, and a later call's result depends on it.
-        checked = isinstance(request, wire.Call | wire.CallOnRows) or (
+        checked = isinstance(request, wire.Call | wire.CallOnRows | wire.CallRearranged) or (
             isinstance(request, wire.Prepare) and request.conditions
         )
         with ExitStack() as stack:
