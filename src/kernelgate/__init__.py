@@ -9,6 +9,7 @@ from os import PathLike
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from kernelgate.correctness.language_model.check import InvarianceReport, check_invariance
     from kernelgate.errors import InputError, MachineError
     from kernelgate.record import Finding, Record, Status
     from kernelgate.session.api import Session, benchmark, check, evaluate, fuzz
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Finding",
     "InputError",
+    "InvarianceReport",
     "MachineError",
     "Record",
     "Session",
@@ -25,6 +27,7 @@ __all__ = [
     "__version__",
     "benchmark",
     "check",
+    "check_invariance",
     "evaluate",
     "fuzz",
     "load_kernels",
@@ -37,6 +40,7 @@ _MODULES = {
     **dict.fromkeys(["InputError", "MachineError"], "errors"),
     **dict.fromkeys(["Finding", "Record", "Status"], "record"),
     **dict.fromkeys(["Session", "benchmark", "check", "evaluate", "fuzz"], "session.api"),
+    **dict.fromkeys(["InvarianceReport", "check_invariance"], "correctness.language_model.check"),
     "Source": "session.source",
 }
 

@@ -1,0 +1,1 @@
+"""Checks that a whole language model gives the same bits, however its prompt is run."""
