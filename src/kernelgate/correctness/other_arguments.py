@@ -12,9 +12,11 @@ from kernelgate.problem.definition import Problem, TrialData
 from kernelgate.problem.domain import Change, Domain
 from kernelgate.problem.gpu_assertions import assertions_as_exceptions
 from kernelgate.problem.model_runner import ModelRunner
-from kernelgate.problem.tensors import digests
+from kernelgate.problem.tensors import digests, tensors_in
 
 _MOST_FLAGS, _FACTOR = 4, 0.75
+# Whole numbers stay powers of two. Only small ones grow, since they may be exponents, as bits are.
+_LARGEST_DOUBLED = 4
 
 # The name of a probe, what it does, and its changes by input.
 Option = tuple[str, str, Mapping[str, Change]]
@@ -31,11 +33,16 @@ def other_arguments(problem: Problem, draw: TrialData, domain: Domain) -> list[O
 
 
 def _options(problem: Problem, draw: TrialData, domain: Domain) -> Iterator[Option]:
-    """Flips each flag alone, and changes the numbers together, which needs no new compilation."""
+    """Changes each flag and whole number alone, and the others, which need no build, together."""
     fixed = (*draw.written, *domain.varied_arguments)
     given = {name: value for name, value in draw.inputs.items() if name not in fixed}
     for name in [name for name, value in given.items() if isinstance(value, bool)][:_MOST_FLAGS]:
         yield f"other_{name}", f"{name} was {not given[name]}", {name: Change()}
+    lengths = {*draw.sizes.values(), *(n for one in tensors_in(draw.inputs) for n in one.shape)}
+    whole = [(n, one) for n, one in given.items() if type(one) is int and one > 0]
+    for name, value in [pair for pair in whole if pair[1] not in lengths][:_MOST_FLAGS]:
+        change = Change(2 if value <= _LARGEST_DOUBLED else 0.5)
+        yield f"other_{name}", f"{name} was {change.applied_to_argument(value)}", {name: change}
     if numbers := [name for name, value in given.items() if isinstance(value, float) and value]:
         what = f"{listed(numbers)} had {_FACTOR} times the usual value"
         yield "other_numbers", what, dict.fromkeys(numbers, Change(_FACTOR))

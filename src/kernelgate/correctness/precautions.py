@@ -37,6 +37,9 @@ class Precautions:
             return "it is not promised, and a misaligned load would end this process"
         if probe.kind == "empty_batch" and not probe.promised:
             return "it is not promised, and a division by zero would end this process"
+        grows = any(change.factor > 1 for change in probe.trial.variation.values.values())
+        if probe.kind == "other_arguments" and grows and not probe.promised:
+            return "it is not promised, and a count past the kernel's limit would end this process"
         no_maximum = probe.kind in ("nan", "minus_inf") and self._finds_indices
         if (no_maximum or probe.kind == "sentinels") and not probe.promised:
             return "it is not promised, and a wrong index would end this process"

@@ -109,10 +109,10 @@ class Change:
         return values * self.factor
 
     def applied_to_argument(self, value: float) -> float | None:
-        """Flips a flag, and scales a number."""
+        """Flips a flag, and scales a number. A whole number stays whole."""
         if self.omitted:
             return None
-        return not value if isinstance(value, bool) else value * self.factor
+        return not value if isinstance(value, bool) else type(value)(value * self.factor)
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,9 @@
 """Each pair in `zoo/reported` shows the fault of its thread, and the check tells the twins apart.
 
 A pair's `trigger()` returns the arguments of the report. Those that require a gradient get one.
-A pair may also define `output_gradient(values)`, which lays out the gradient of its output,
-and `FAILURE`, the type and a part of the message of what its wrong twin raises.
+A pair may also define `output_gradient(values)`, which lays out the gradient of its output;
+`FAILURE`, the type and a part of the message of what its wrong twin raises; and `BITWISE`, if
+the fault is only to round unlike the reference.
 """
 
 from importlib import import_module
@@ -19,10 +20,14 @@ NAMES = sorted(path.stem for path in FOLDER.glob("*.py"))
 # The trial that shows each fault at seed 1.
 FAILS = {
     "causal_conv1d_61": "0",
+    "fla_1115": "0",
     "fla_1140": "smallest_tokens",
     "fla_18": "0",
+    "fla_37": "0",
+    "flaggems_969": "1",
     "flash_attention_1406": "0",
     "flash_attention_355": "expanded_gradients",
+    "flash_attention_78": "0",
     "flashinfer_3106": "smallest_keys",
     "liger_272": "0",
     "liger_519": "1",
@@ -33,6 +38,7 @@ FAILS = {
     "vllm_28": "1",
     "vllm_40956": "0",
     "vllm_47303": "1",
+    "vllm_7400": "4",
 }
 WARNS = {
     "apex_1430": "kept_gradients",
@@ -43,6 +49,7 @@ WARNS = {
     "llama_cpp_5574": "unset_dst",
     "torchao_4271": "nan",
     "triton_4541": "other_causal",
+    "vllm_38479": "other_bits",
     "vllm_39593": "nan",
     "xformers_1042": "empty_seqstart_k",
 }
@@ -80,10 +87,12 @@ def matches(got, truth):
 @pytest.mark.parametrize("name", NAMES)
 def test_only_the_right_twin_matches_the_reference_on_the_reported_input(name):
     pair = import_module(f"zoo.reported.{name}")
-    truth = observe(pair, pair.reference, in_float64=True)
+    bitwise = getattr(pair, "BITWISE", False)
+    truth = observe(pair, pair.reference, in_float64=not bitwise)
+    same = torch.equal if bitwise else matches
 
     def all_match(function):
-        return all(matches(*both) for both in zip(observe(pair, function), truth, strict=True))
+        return all(same(*both) for both in zip(observe(pair, function), truth, strict=True))
 
     assert all_match(pair.right)
     if failure := getattr(pair, "FAILURE", None):

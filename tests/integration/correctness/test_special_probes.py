@@ -50,6 +50,10 @@ def logsumexp_by_tiles(x):
     return torch.cat(parts, -1).logsumexp(-1)
 
 
+def shifted(x, by):
+    return x.roll(by, -1)
+
+
 def masked_mean(x, keep, least=1):
     return x.where(keep, 0).sum(-1) / keep.sum(-1).clamp(min=least)
 
@@ -139,6 +143,7 @@ WARNED = [
         lambda x, bias, factor, negate: affine(x, 1 if bias is None else bias, factor, negate),
         AFFINE,
     ),
+    ("other_arguments", shifted, lambda x, by: shifted(x, 6), {"inputs": {"x": X, "by": 6}}),
     (
         "unset_outputs",
         scale_into,
@@ -151,6 +156,7 @@ WARNED = [
 ]
 # These might end the caller's process, so only a worker tries them without a promise.
 RISKY = [
+    ("other_arguments", shifted, lambda x, by: shifted(x, 3), {"inputs": {"x": X, "by": 3}}),
     ("empty_batch", lambda x: x * 2, lambda x: (x.view(len(x), -1) * 2).view(x.shape), {}),
     (
         "empty_batch",
@@ -205,6 +211,14 @@ def test_indices_must_be_allowed_to_repeat_unless_they_are_drawn_distinct():
 def test_the_probes_of_scales_check_gradients_too():
     record = check(product(), product("drops small gradients"), **PRODUCT)
     assert (record.status, "input_scale" in codes(record)) == (Status.INCORRECT, True)
+
+
+def test_a_whole_number_that_is_a_length_keeps_its_value():
+    inputs, options = {"x": X, "count": {"value": "n"}}, all_off(but="other_arguments")
+    record = check(
+        lambda x, count: x.sum(-1) / count, lambda x, count: x.mean(-1), inputs, **options
+    )
+    assert not record.findings
 
 
 def test_a_kernel_may_refuse_a_flag_that_is_not_promised():
