@@ -33,16 +33,16 @@ def other_arguments(problem: Problem, draw: TrialData, domain: Domain) -> list[O
 
 
 def _options(problem: Problem, draw: TrialData, domain: Domain) -> Iterator[Option]:
-    """Changes each flag and whole number alone, and the others, which need no build, together."""
+    """Floats change together, since they need no new compilation. All others change alone."""
     fixed = (*draw.written, *domain.varied_arguments)
     given = {name: value for name, value in draw.inputs.items() if name not in fixed}
     for name in [name for name, value in given.items() if isinstance(value, bool)][:_MOST_FLAGS]:
         yield f"other_{name}", f"{name} was {not given[name]}", {name: Change()}
     lengths = {*draw.sizes.values(), *(n for one in tensors_in(draw.inputs) for n in one.shape)}
     whole = [(n, one) for n, one in given.items() if type(one) is int and one > 0]
-    for name, value in [pair for pair in whole if pair[1] not in lengths][:_MOST_FLAGS]:
-        change = Change(2 if value <= _LARGEST_DOUBLED else 0.5)
-        yield f"other_{name}", f"{name} was {change.applied_to_argument(value)}", {name: change}
+    for name, number in [(n, one) for n, one in whole if one not in lengths][:_MOST_FLAGS]:
+        change = Change(2 if number <= _LARGEST_DOUBLED else 0.5)
+        yield f"other_{name}", f"{name} was {change.applied_to_argument(number)}", {name: change}
     if numbers := [name for name, value in given.items() if isinstance(value, float) and value]:
         what = f"{listed(numbers)} had {_FACTOR} times the usual value"
         yield "other_numbers", what, dict.fromkeys(numbers, Change(_FACTOR))
