@@ -1,5 +1,5 @@
-// What the float32 kernels share: a lane's place in its warp, a part of K, and how a sum is
-// finished.
+// What the float32 kernels share: a lane's place in its warp, a part of K, the cost of a tile,
+// and how a sum is finished.
 #pragma once
 
 #include "../common/element.cuh"
@@ -19,6 +19,14 @@ __device__ inline int lane_col() { return (threadIdx.x & 1) | (threadIdx.x >> 1 
 __device__ inline const float* part_of(const Product& p, const Operand& x, const Corner& corner) {
   return static_cast<const float*>(x.data) + corner.matrix * x.batch_stride +
          corner.part * p.part_depth * x.depth_stride;
+}
+
+// `percent` is the share of an SM's 128 multiply-adds a cycle that the tile reaches. Each tile also
+// costs as much as `more_steps` steps along K.
+inline float cycles_in_tiles(const Product& p, int rows, int cols, int percent, int more_steps) {
+  const float waves = TileOrder(p, rows, cols).waves();
+  const float depth = min(p.depth, int64_t{p.part_depth}) + more_steps;
+  return waves * depth * rows * cols / (1.28f * percent);
 }
 
 template <typename Out>

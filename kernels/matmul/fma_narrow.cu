@@ -150,13 +150,10 @@ void run(const Product& p, Stream stream) {
 using Small = TileShape<1, 128, KG_HOPPER ? 4 : 3>;
 using Medium = TileShape<2, 128, KG_HOPPER ? 4 : 2>;
 
-// `percent` is the share of an SM's 128 multiply-adds a cycle that the tile reaches. Filling the
-// stages counts as 128 more steps.
+// Filling the stages counts as 128 more steps.
 template <typename Tile>
 Choice choice(const Product& p, int percent) {
-  const float waves = TileOrder(p, Tile::kRows, kCols).waves();
-  const float depth = min(p.depth, int64_t{p.part_depth}) + 128;
-  return {run<Tile>, waves * depth * Tile::kRows * kCols / (1.28f * percent)};
+  return {run<Tile>, cycles_in_tiles(p, Tile::kRows, kCols, percent, 128)};
 }
 
 }  // namespace

@@ -248,14 +248,11 @@ void run(const Product& p, Stream stream) {
   });
 }
 
-// `percent` is the share of an SM's 128 multiply-adds a cycle that the tile reaches. Starting and
-// writing a tile count as 32 more steps.
+// Starting and writing a tile count as 32 more steps.
 template <typename Tile>
 Choice choice(const Product& p, int percent) {
   if (Tile::kSharedBytes > most_shared_bytes()) return {};
-  const float waves = TileOrder(p, Tile::kRows, Tile::kCols).waves();
-  const float depth = min(p.depth, int64_t{p.part_depth}) + 32;
-  return {run<Tile>, waves * depth * Tile::kRows * Tile::kCols / (1.28f * percent)};
+  return {run<Tile>, cycles_in_tiles(p, Tile::kRows, Tile::kCols, percent, 32)};
 }
 
 using Large = TileShape<128, 256, 16, 8, 16>;

@@ -12,6 +12,14 @@ __device__ inline void write_mean(const Reduction& r, int64_t index, float sum) 
                [&]<typename T>(T) { static_cast<T*>(r.out)[index] = T(sum / r.divisor); });
 }
 
+// Makes the subtrees the input of the next level. With `along`, those of one result are neighbours.
+inline void continue_from(Reduction& r, const float* subtrees, int64_t parts, bool along) {
+  r.data = subtrees, r.dtype = Dtype::kFloat32, r.length = parts;
+  r.stride = along ? 1 : r.count;
+  r.kept = {};
+  r.kept.push(r.count, along ? parts : 1);
+}
+
 // Whether the input is contiguous, with few results after the summed axis.
 bool fits_tiles(const Reduction& r);
 int64_t sum_level_in_tiles(Reduction& r, bool early, Scratch& scratch, Stream stream);

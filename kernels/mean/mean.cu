@@ -201,11 +201,7 @@ int64_t sum_level(Reduction& r, bool along, bool early, Scratch& scratch, Stream
     split.subtrees = static_cast<float*>(scratch.take(r.count * split.parts * sizeof(float)));
   launch(along ? sum_along<T, kPacked> : sum_across<T, kPacked>,
          {tiles * split.parts, kThreads, stream, early}, r, split);
-
-  r.data = split.subtrees, r.dtype = Dtype::kFloat32, r.length = split.parts;
-  r.stride = along ? 1 : r.count;
-  r.kept = {};
-  r.kept.push(r.count, along ? split.parts : 1);
+  continue_from(r, split.subtrees, split.parts, along);
   return split.parts;
 }
 

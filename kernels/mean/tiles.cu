@@ -77,10 +77,7 @@ int64_t sum_level_in_tiles(Reduction& r, bool early, Scratch& scratch, Stream st
     subtrees = static_cast<float*>(scratch.take(r.count * tiling.parts * sizeof(float)));
   }
   with_element(r.dtype, [&]<typename T>(T) { launch(sum_tiles<T>, grid, r, tiling, subtrees); });
-
-  r.data = subtrees, r.dtype = Dtype::kFloat32, r.length = tiling.parts, r.stride = 1;
-  r.kept = {};
-  r.kept.push(r.count, tiling.parts);
+  continue_from(r, subtrees, tiling.parts, /*along=*/true);
   return tiling.parts;
 }
 
