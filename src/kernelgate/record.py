@@ -24,6 +24,7 @@ Direction = Literal["forward", "backward", "training"]
 Contender = str  # "candidate", "eager", "compile" or the name of one of the spec's rivals
 # How a model gets a trial's weights. `StateLoader` describes each way.
 Loading = Literal["in_place", "as_built", "new_instance"]
+SequenceProperty = Literal["padding_invariant", "chunk_invariant"]
 ByteCount = Annotated[int, Field(ge=0, lt=1 << 63)]
 # For a key that is left out of the JSON where it does not apply. Null means "not measured".
 _ABSENT: Any = Field(default=None, exclude_if=lambda value: value is None)
@@ -126,7 +127,7 @@ class BatchCheck(Value):
 class SequenceCheck(Value):
     """A passed test in which the sequence of these `sizes` was padded or cut in `count` ways."""
 
-    property: Literal["padding_invariant", "chunk_invariant"]
+    property: SequenceProperty
     sizes: tuple[str, ...]
     count: int
 

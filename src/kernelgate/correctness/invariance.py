@@ -31,7 +31,7 @@ def batch_sizes(own: int, most: int, source: random.Random) -> list[int]:
     return sorted({edge + step for edge in edges for step in (-1, 0, 1) if 0 < edge + step <= most})
 
 
-def check_invariance(
+def check_batches(
     draw: TrialData,
     batch: Batch,
     outputs: Mapping[str, Tensor],

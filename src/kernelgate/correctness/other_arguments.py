@@ -39,8 +39,8 @@ def _options(problem: Problem, draw: TrialData, domain: Domain) -> Iterator[Opti
     for name in [name for name, value in given.items() if isinstance(value, bool)][:_MOST_FLAGS]:
         yield f"other_{name}", f"{name} was {not given[name]}", {name: Change()}
     lengths = {*draw.sizes.values(), *(n for one in tensors_in(draw.inputs) for n in one.shape)}
-    whole = [(n, one) for n, one in given.items() if type(one) is int and one > 0]
-    for name, number in [(n, one) for n, one in whole if one not in lengths][:_MOST_FLAGS]:
+    whole = [(n, v) for n, v in given.items() if type(v) is int and v > 0 and v not in lengths]
+    for name, number in whole[:_MOST_FLAGS]:
         change = Change(2 if number <= _LARGEST_DOUBLED else 0.5)
         yield f"other_{name}", f"{name} was {change.applied_to_argument(number)}", {name: change}
     if numbers := [name for name, value in given.items() if isinstance(value, float) and value]:

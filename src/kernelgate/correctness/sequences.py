@@ -2,7 +2,7 @@
 
 import random
 from collections.abc import Iterator, Mapping
-from typing import Literal, get_args
+from typing import get_args
 
 import torch
 from torch import Tensor
@@ -21,13 +21,12 @@ from kernelgate.problem.sequence import (
     ShapeError,
     Side,
     Whole,
+    cuts_near_ends,
     position_digests,
 )
 from kernelgate.problem.tensors import count_bytes
-from kernelgate.record import SequenceCheck, Status, VerdictError
+from kernelgate.record import SequenceCheck, SequenceProperty, Status, VerdictError
 from kernelgate.worker.protocol import Positions
-
-Property = Literal["padding_invariant", "chunk_invariant"]
 
 # Amounts of padding. The long ones reach the lengths at which kernels split a sum among blocks,
 # and are tried if the padded inputs and outputs stay within the budget.
@@ -61,7 +60,9 @@ class SequenceChecker:
         self._whole = Whole(self._draw.sizes, shapes, self._draw.in_place)
 
     def check(self, declared: Padding | Chunking) -> SequenceCheck:
-        key: Property = "padding_invariant" if isinstance(declared, Padding) else "chunk_invariant"
+        key: SequenceProperty = (
+            "padding_invariant" if isinstance(declared, Padding) else "chunk_invariant"
+        )
         source = random.Random(self._draw.trial.seed_for(key))
         ways: list[Rearrangement] = list(
             self._paddings(declared, source)
@@ -117,11 +118,12 @@ class SequenceChecker:
         yield Chunked(chunking, (length - step,))
         chunks = {max(n - n % step, step) for n in (*_CHUNKS, source.randint(1, length - 1))}
         for chunk in sorted(chunks, reverse=True):
-            every = range(chunk, length, chunk)
-            if cuts := {*every[:_CUTS_AT_EACH_END], *every[-_CUTS_AT_EACH_END:]}:
-                yield Chunked(chunking, tuple(sorted(cuts)))
+            if cuts := cuts_near_ends(length, chunk, _CUTS_AT_EACH_END):
+                yield Chunked(chunking, cuts)
 
-    def _axes_in_the_reference(self, key: Property, way: Rearrangement) -> dict[str, int | None]:
+    def _axes_in_the_reference(
+        self, key: SequenceProperty, way: Rearrangement
+    ) -> dict[str, int | None]:
         """Returns the outputs to compare. Raises `InputError` if the declaration cannot hold."""
         place = ("properties", key)
         where = f"{self._problem.error(place, str(way))}, the reference failed:"
@@ -147,7 +149,10 @@ def _is_far(values: Tensor, true: Tensor) -> bool:
 
 
 def _compare(
-    key: Property, got: Positions, axes: Mapping[str, int | None], known: Mapping[str, list[int]]
+    key: SequenceProperty,
+    got: Positions,
+    axes: Mapping[str, int | None],
+    known: Mapping[str, list[int]],
 ) -> None:
     if got.wrong_shape:
         raise VerdictError.of(Status.INCORRECT, "wrong_shape", got.wrong_shape)

@@ -12,7 +12,7 @@ from kernelgate.correctness.alternatives import Alternatives
 from kernelgate.correctness.bounds import Expected
 from kernelgate.correctness.calls import TrialCalls
 from kernelgate.correctness.compare import agrees, is_lost_in_both
-from kernelgate.correctness.invariance import check_invariance
+from kernelgate.correctness.invariance import check_batches
 from kernelgate.correctness.judge import compare_result
 from kernelgate.correctness.patterns import describe_pattern
 from kernelgate.correctness.probes import Probe
@@ -198,7 +198,7 @@ class TrialRun:
         for batch in (batch for batch in case.batches if self._sizes[batch.size]):
             axes = self._oracle.output_axes(reference, batch, self._seed)
             call = partial(self.calls.candidate_on_rows, batch, axes, reference)
-            self._batches.append(check_invariance(self.calls.draw, batch, named, axes, call))
+            self._batches.append(check_batches(self.calls.draw, batch, named, axes, call))
 
     def _check_distribution(self, reference: CallResult, got: CallResult) -> None:
         trial = self._trial

@@ -3,7 +3,7 @@
 import random
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, Literal
 
@@ -56,7 +56,7 @@ class Chunking:
     """A spec's `chunk_invariant`. The first size is cut, and a second one is the history."""
 
     sequence: SequenceAxes
-    carry: Mapping[str, str] = field(default_factory=dict)  # the output that each input takes
+    carry: Mapping[str, str]  # the output that each input takes
 
 
 @dataclass(frozen=True)
@@ -155,6 +155,12 @@ class Chunked:
 
 
 Rearrangement = Padded | Chunked
+
+
+def cuts_near_ends(length: int, chunk: int, count: int) -> tuple[int, ...]:
+    """Returns the first and the last `count` cuts between chunks, which leave one long chunk."""
+    every = range(chunk, length, chunk)
+    return tuple(sorted({*every[:count], *every[-count:]}))
 
 
 def position_digests(output: Tensor, axis: int | None, device: str) -> list[int]:

@@ -2,16 +2,18 @@
 
 import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import get_args
 
 from kernelgate.errors import unknown
 from kernelgate.problem.sequence import Chunking, Padding, SequenceAxes
+from kernelgate.record import SequenceProperty
 from kernelgate.spec.document import Complaint, Place
 from kernelgate.spec.inherited import scalars, sizes_of, tensors
 from kernelgate.spec.ranges import steps
 from kernelgate.spec.schema import CaseSection, ChunkSection, PaddingSection, Spec
 from kernelgate.spec.values import size_names
 
-KEYS = ("padding_invariant", "chunk_invariant")
+KEYS: tuple[str, ...] = get_args(SequenceProperty)
 
 Axes = Mapping[str, Mapping[str, Sequence[int]]]  # by size: its axes in each input
 
@@ -50,12 +52,14 @@ def step_of(spec: Spec, case: CaseSection, section: PaddingSection | ChunkSectio
 
 
 def check_sequences(spec: Spec, case: CaseSection, label: str) -> Iterator[Complaint]:
+    if not (sections := declared(spec, case)):
+        return
     shapes = {name: tensor.shape for name, tensor in tensors(spec, case).items()}
     named = [size for size in case.sizes if any(size in shape for shape in shapes.values())]
     # A generator's expressions do not matter, since its values are kept.
     fixed = [*(spec.init | case.init).values(), *scalars(spec, case).values()]
     fixed += [extent for shape in shapes.values() for extent in shape if extent not in case.sizes]
-    for key, section in declared(spec, case).items():
+    for key, section in sections.items():
         at: Place = ("cases", label, key) if key in case.model_fields_set else ("properties", key)
         if spec.properties.stochastic:
             yield at, "random outputs cannot be compared between calls"

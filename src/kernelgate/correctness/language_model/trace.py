@@ -81,7 +81,7 @@ class Tracer:
 
         def take(step: Step, place: Place, tensor: Tensor) -> None:
             if place in axes and (own := axes[place].select(tensor.detach(), step)) is not None:
-                digests = row_digests(own, 0, str(own.device)) if len(own) else []
+                digests = row_digests(own, 0, str(own.device))
                 found[place].update(zip(step.positions, digests, strict=True))
 
         _watch(self._model, arrangement, take)

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import Literal
 
+from kernelgate.problem.sequence import cuts_near_ends
+
 Way = Literal["alone", "batched", "left-padded", "chunked", "decoded", "rescored"]
 Row = Sequence[int | None]  # a token in each column, or None for padding
 
@@ -36,8 +38,9 @@ class Step:
 
     @property
     def _shared(self) -> tuple[int, int]:
-        start = max(self.columns.start, self.prompt_columns.start)
-        return start, max(start, min(self.columns.stop, self.prompt_columns.stop))
+        """Every call has some of the prompt's columns."""
+        own, prompt = self.columns, self.prompt_columns
+        return max(own.start, prompt.start), min(own.stop, prompt.stop)
 
 
 @dataclass(frozen=True)
@@ -79,9 +82,6 @@ def arrangements(
     def right_padded(pad: int) -> list[Row]:
         return [*others(1, length + pad), [*prompt, *[None] * pad]]
 
-    def cuts(ends: Sequence[int], pad: int = 0) -> list[int]:
-        return sorted({end + pad for end in ends})
-
     yield alone(prompt)
 
     for size in batches:
@@ -96,15 +96,15 @@ def arrangements(
         yield Arrangement("left-padded", f"by {pad}", left_padded(pad), 1)
 
     for chunk in sorted({length // 2, *(n for n in _CHUNKS if n < length)}, reverse=True):
-        every = range(chunk, length, chunk)
-        ends = [*every[:_CUTS_AT_EACH_END], *every[-_CUTS_AT_EACH_END:]]
-        yield Arrangement("chunked", f"in chunks of {chunk}", [prompt], cuts=cuts(ends))
-    halves = cuts([length // 2], most)
+        cuts = cuts_near_ends(length, chunk, _CUTS_AT_EACH_END)
+        yield Arrangement("chunked", f"in chunks of {chunk}", [prompt], cuts=cuts)
+    halves = [most + length // 2]
     yield Arrangement("chunked", f"in two, left-padded by {most}", left_padded(most), 1, halves)
 
     last = range(max(length - _DECODED_TOKENS, 1), length)
     yield Arrangement("decoded", "alone", [prompt], cuts=last)
-    yield Arrangement("decoded", f"left-padded by {most}", left_padded(most), 1, cuts(last, most))
+    moved = [most + cut for cut in last]
+    yield Arrangement("decoded", f"left-padded by {most}", left_padded(most), 1, moved)
 
     yield Arrangement("rescored", "alone", [prompt])
     yield Arrangement("rescored", f"left-padded by {most}", left_padded(most), 1)
