@@ -122,15 +122,19 @@ def _host_us(call: Callable[[], Tensor], in_mode: bool) -> float:
 
 def _host_times() -> Iterator[str]:
     x = torch.randn(64, 64, dtype=torch.bfloat16, device="cuda")
-    bias = x[0]
+    bias, batch = x[0], torch.stack([x, x])
     calls: dict[str, Callable[[], Tensor]] = {
         "mm": lambda: torch.mm(x, x),
+        "bmm": lambda: torch.bmm(batch, batch),
         "addmm": lambda: torch.addmm(bias, x, x),
         "softmax": lambda: x.softmax(1),
+        "log_softmax": lambda: x.log_softmax(1),
         "mean": lambda: x.mean(1),
     }
     for name, call in calls.items():
-        yield f"  {name}: {_host_us(call, True):.1f} µs against {_host_us(call, False):.1f}"
+        turns = [(_host_us(call, True), _host_us(call, False)) for _ in range(3)]
+        ours, pytorch = map(statistics.median, zip(*turns, strict=True))
+        yield f"  {name}: {ours:.1f} µs against {pytorch:.1f}"
 
 
 def main() -> None:

@@ -1,6 +1,7 @@
 // Turns PyTorch tensors into checked views, and makes the tensors that a call returns.
 #pragma once
 
+#include <c10/util/Exception.h>
 #include <torch/csrc/stable/accelerator.h>
 #include <torch/csrc/stable/library.h>
 #include <torch/csrc/stable/ops.h>
@@ -28,6 +29,10 @@ constexpr int64_t kAnySize = -1;
 
 __attribute__((used)) inline void fail(const char* cause) { throw std::runtime_error(cause); }
 
+inline bool is_floating(ScalarType type) {
+  return type == ScalarType::Float || type == ScalarType::Half || type == ScalarType::BFloat16;
+}
+
 // One call of an operator: its name for messages, and the tensor that decides its device.
 class Call : public Scratch {
  public:
@@ -38,6 +43,15 @@ class Call : public Scratch {
   // Reaches Python as RuntimeError in every PyTorch, which other C++ exceptions do not.
   [[noreturn]] void refuse(const std::string& cause) const {
     throw std::runtime_error(std::string(op_) + ": " + cause);
+  }
+
+  // The axis of the first tensor that `dim` names. As in PyTorch, a scalar answers to 0 and -1.
+  int64_t axis(int64_t dim) const {
+    const int64_t rank = std::max<int64_t>(first_.dim(), 1);
+    // The one use of PyTorch outside its stable ABI, which has no way to raise IndexError.
+    TORCH_CHECK_INDEX(-rank <= dim && dim < rank, op_, ": dim ", dim, " is out of range for ",
+                      first_.dim(), " dimensions");
+    return dim < 0 ? dim + rank : dim;
   }
 
   void expect(const char* name, const Tensor& t, Shape shape,
@@ -59,7 +73,10 @@ class Call : public Scratch {
   }
 
   Dtype floating(const char* name, const Tensor& t) const {
-    const ScalarType type = t.scalar_type();
+    return floating(name, t.scalar_type());
+  }
+
+  Dtype floating(const char* name, ScalarType type) const {
     if (type == ScalarType::Float) return Dtype::kFloat32;
     if (type == ScalarType::Half) return Dtype::kFloat16;
     if (type == ScalarType::BFloat16) return Dtype::kBfloat16;
@@ -99,8 +116,27 @@ class Call : public Scratch {
     return stream;
   }
 
+  // Not `new_empty`, which looks its operator up by name at each call.
   Tensor empty(const std::vector<int64_t>& shape, ScalarType dtype = ScalarType::Float) const {
-    return torch::stable::new_empty(first_, shape, dtype);
+    std::vector<int64_t> strides(shape.size(), 1);
+    for (size_t i = shape.size(); i > 1; --i) {
+      strides[i - 2] = strides[i - 1] * std::max<int64_t>(shape[i - 1], 1);
+    }
+    int32_t device_type;
+    TORCH_ERROR_CODE_CHECK(aoti_torch_get_device_type(first_.get(), &device_type));
+    const auto type = torch::stable::detail::to<int32_t>(torch::stable::detail::from(dtype));
+    AtenTensorHandle made;
+    TORCH_ERROR_CODE_CHECK(aoti_torch_empty_strided(shape.size(), shape.data(), strides.data(),
+                                                    type, device_type, first_.get_device_index(),
+                                                    &made));
+    return Tensor(made);
+  }
+
+  // A contiguous copy in `dtype`.
+  Tensor copy(const Tensor& t, ScalarType dtype) const {
+    const Tensor made = empty(t.sizes().vec(), dtype);
+    TORCH_ERROR_CODE_CHECK(aoti_torch_copy_(made.get(), t.get(), /*non_blocking=*/false));
+    return made;
   }
 
   void* take(int64_t bytes) override {

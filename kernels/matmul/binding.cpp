@@ -1,6 +1,6 @@
-// Checks the arguments and registers the operator.
+// Checks the arguments and registers the operator and its routes.
 
-#include "../common/binding.h"
+#include "../common/routes.h"
 
 #include "matmul.h"
 
@@ -42,10 +42,33 @@ Tensor run(Tensor a, Tensor b, std::optional<Tensor> bias, double scale, bool wi
   return out;
 }
 
+// A product in batch-invariant mode, where the ATen operator fixes the rank.
+Tensor routed(int64_t rank, Tensor a, Tensor b, std::optional<Tensor> bias, double scale,
+              bool widen) {
+  require_kernel("matrix product", a.scalar_type());
+  Call call("matmul", a);
+  const ScalarType type = a.scalar_type();
+  rank == 3 ? call.expect("a", a, {kAnySize, kAnySize, kAnySize}, type)
+            : call.expect("a", a, {kAnySize, kAnySize}, type);
+  return run(a, b, bias, scale, widen);
+}
+
+template <int kRank>
+Tensor plain(Tensor a, Tensor b) {
+  return routed(kRank, a, b, std::nullopt, 1, false);
+}
+
+// The stable ABI cannot pass a Scalar, so `addmm` and its like reach `routed` through Python.
+constexpr Route kRoutes[]{{"mm", "(Tensor a, Tensor b) -> Tensor", TORCH_BOX(&plain<2>)},
+                          {"bmm", "(Tensor a, Tensor b) -> Tensor", TORCH_BOX(&plain<3>)}};
+
 }  // namespace
 
 KERNELGATE_LIBRARY(m) {
   m.def("forward(Tensor a, Tensor b, Tensor? bias, float scale, bool widen=False) -> Tensor");
+  m.def("routed(int rank, Tensor a, Tensor b, Tensor? bias, float scale, bool widen) -> Tensor");
+  m.impl("routed", TORCH_BOX(&routed));
+  define_routes<kRoutes>(m);
 }
 
 KERNELGATE_LIBRARY_IMPL(CompositeExplicitAutograd, m) { m.impl("forward", TORCH_BOX(&run)); }

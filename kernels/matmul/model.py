@@ -9,8 +9,9 @@ from torch import Tensor, nn
 from kernelgate import load_kernels
 from kernelgate.build.derivatives import wants_derivative
 
+kernels = load_kernels(__file__)
 # (a, b, bias, scale, widen), for two matrices or two batches of them. It has no gradient.
-product = load_kernels(__file__).forward.default
+product = kernels.forward.default
 
 
 @torch.library.register_fake(product, allow_override=True)

@@ -1,40 +1,90 @@
-// Checks the arguments and registers the operator.
+// Checks the arguments and registers the operator and its routes.
 
-#include "../common/binding.h"
+#include "../common/routes.h"
 
 #include "mean.h"
 
 namespace kg::mean {
 namespace {
 
-// Sums over the axes from `first` up to `end`, as one, and divides.
-Tensor run(Tensor x, int64_t first, int64_t end, int64_t divisor, ScalarType type) {
-  Call call("mean", x);
-  const Dtype dtype = call.floating("the input", x);
-  if (first < 0 || first > end || end > x.dim()) call.refuse("the axes are out of range");
-  const Stream stream = call.enter_gpu();
+using Dims = std::optional<std::vector<int64_t>>;
+
+// Which axes are summed. As in PyTorch, naming none means all of them.
+std::vector<bool> summed_axes(const Call& call, const Tensor& x, const Dims& dims) {
+  const bool all = !dims || dims->empty();
+  std::vector<bool> summed(call.axis(-1) + 1, all);
+  for (size_t i = 0; !all && i < dims->size(); ++i) {
+    const int64_t axis = call.axis((*dims)[i]);
+    if (summed[axis]) call.refuse("dim names dimension " + std::to_string(axis) + " twice");
+    summed[axis] = true;
+  }
+  summed.resize(x.dim());
+  return summed;
+}
+
+// Sums over the axes from `first` up to `end`, as one, and divides. `out` is contiguous.
+void sum_run(Call& call, const Tensor& x, int64_t first, int64_t end, int64_t divisor,
+             const Tensor& out, Stream stream) {
   const auto sizes = x.sizes(), strides = x.strides();
   Axes kept, summed;
-  std::vector<int64_t> shape;
-  for (int64_t axis = 0; axis < x.dim(); ++axis) {
-    const bool keep = axis < first || axis >= end;
-    (keep ? kept : summed).push(sizes[axis], strides[axis]);
-    if (keep) shape.push_back(sizes[axis]);
+  for (int64_t axis = 0; axis < std::ssize(sizes); ++axis) {
+    (axis < first || axis >= end ? kept : summed).push(sizes[axis], strides[axis]);
   }
-  if (summed.used > 1 && x.numel())
-    return run(torch::stable::contiguous(x), first, end, divisor, type);
+  if (summed.used > 1 && x.numel()) {
+    return sum_run(call, call.copy(x, x.scalar_type()), first, end, divisor, out, stream);
+  }
+  reduce({x.const_data_ptr(), call.floating("the input", x), kept.count(), summed.count(),
+          summed.used ? summed.strides[0] : 1, target<void>(out), call.floating("the result", out),
+          static_cast<float>(divisor), kept},
+         call, stream);
+}
+
+// Neighbouring axes are summed as one. The last run of them goes first, in float32.
+Tensor run(Tensor x, Dims dims, bool keepdim, std::optional<ScalarType> dtype) {
+  Call call("mean", x);
+  const ScalarType given = x.scalar_type(), type = dtype.value_or(given);
+  call.floating("the input", type);
+  const std::vector<bool> summed = summed_axes(call, x, dims);
+  const Stream stream = call.enter_gpu();
+  const auto sizes = x.sizes();
+  std::vector<int64_t> shape;
+  int64_t count = 1, first = 0, end = 0;
+  for (size_t axis = 0; axis < sizes.size(); ++axis) {
+    if (summed[axis]) count *= sizes[axis];
+    if (!summed[axis] || keepdim) shape.push_back(summed[axis] ? 1 : sizes[axis]);
+  }
+  const bool read_as_given = type == given || (type == ScalarType::Float && is_floating(given));
+  Tensor rest = read_as_given ? x : call.copy(x, type);
+  for (int64_t axis = x.dim() - 1; axis >= 0; --axis) {
+    if (!summed[axis]) continue;
+    if (end && axis + 1 < first) {
+      std::vector<int64_t> smaller = rest.sizes().vec();
+      smaller.erase(smaller.begin() + first, smaller.begin() + end);
+      const Tensor sums = call.empty(smaller);
+      sum_run(call, rest, first, end, 1, sums, stream);
+      rest = sums, end = 0;
+    }
+    first = axis, end = std::max(end, axis + 1);
+  }
   const Tensor out = call.empty(shape, type);
-  reduce(
-      {x.const_data_ptr(), dtype, kept.count(), summed.count(), summed.used ? summed.strides[0] : 1,
-       target<void>(out), call.floating("the result", out), static_cast<float>(divisor), kept},
-      call, stream);
+  sum_run(call, rest, first, end, count, out, stream);
   return out;
 }
+
+Tensor routed(Tensor x, Dims dims, bool keepdim, std::optional<ScalarType> dtype) {
+  require_kernel("mean", dtype.value_or(x.scalar_type()));
+  return run(x, std::move(dims), keepdim, dtype);
+}
+
+constexpr char kSignature[] =
+    "(Tensor x, int[1]? dim, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor";
+constexpr Route kRoutes[]{{"mean.dim", kSignature, TORCH_BOX(&routed)}};
 
 }  // namespace
 
 KERNELGATE_LIBRARY(m) {
-  m.def("forward(Tensor x, int first, int end, SymInt divisor, ScalarType dtype) -> Tensor");
+  m.def("forward(Tensor x, int[]? dim, bool keepdim, ScalarType? dtype) -> Tensor");
+  define_routes<kRoutes>(m);
 }
 
 KERNELGATE_LIBRARY_IMPL(CompositeExplicitAutograd, m) { m.impl("forward", TORCH_BOX(&run)); }

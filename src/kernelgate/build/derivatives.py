@@ -13,8 +13,8 @@ def wants_derivative(*tensors: Tensor | None) -> bool:
     given = [tensor for tensor in tensors if tensor is not None]
     if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in given):
         return True
-    # Batch-invariant mode calls this from below autograd in the dispatcher. There, autograd handles
-    # the tangents itself, and `unpack_dual` is not allowed.
+    # In another operator's kernel, this runs below autograd in the dispatcher. There, autograd
+    # handles the tangents itself, and `unpack_dual` is not allowed.
     if forward_ad._current_level < 0 or _is_below_autograd():
         return False
     return any(forward_ad.unpack_dual(tensor).tangent is not None for tensor in given)

@@ -1,22 +1,28 @@
 """Turns batch-invariant mode on and off. The mode replaces some of PyTorch's CUDA kernels.
 
 It changes PyTorch's dispatcher, so it applies to the whole process, including autograd's threads.
+
+Entering the mode builds nothing. A route in C++ starts as a Python function, whose first call loads
+its folder of kernels. From then on, that folder registers its own routes over the Python ones.
 """
 
 import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
+from typing import Any
 
 import torch
 
-from kernelgate.ops._routes import routes
+from kernelgate.ops._routes import COMPILED, call_compiled, operator_of, routes
 
 _lock = threading.Lock()
 _library: torch.library.Library | None = None
 # The state requested by the process and by each open `with` block. The newest entry wins. Blocks in
 # different threads or tasks can end in any order, so a block cannot just restore the old state.
 _requests: dict[object, bool] = {"process": False}
+_loaded_folders: set[str] = set()
 
 
 def is_batch_invariant_mode_enabled() -> bool:
@@ -97,6 +103,7 @@ def _changing_requests() -> Iterator[None]:
         if next(reversed(_requests.values())):
             _library = _library or _register()
         elif _library:
+            _set_compiled_routes(_loaded_folders, False)
             _library._destroy()
             _library = None
 
@@ -108,7 +115,28 @@ def _register() -> torch.library.Library:
             warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
             for name, route in routes().items():
                 library.impl(name, route, "CUDA", allow_override=True)
+            for name in COMPILED:
+                library.impl(name, partial(_first_call, name), "CUDA", allow_override=True)
+            _set_compiled_routes(_loaded_folders, True)
     except BaseException:
+        _set_compiled_routes(_loaded_folders, False)
         library._destroy()
         raise
     return library
+
+
+def _first_call(name: str, *args: Any, **kwargs: Any) -> Any:
+    folder = COMPILED[name]
+    operator_of(folder, name)  # a build may take minutes, so it runs outside the lock
+    with _lock:
+        if folder not in _loaded_folders:
+            _loaded_folders.add(folder)
+            _set_compiled_routes({folder}, _library is not None)
+    return call_compiled(name, *args, **kwargs)
+
+
+def _set_compiled_routes(folders: set[str], on: bool) -> None:
+    # Straight to the kernel: a tracer or a fake mode around the caller must not see this call.
+    keys = torch._C.DispatchKeySet(torch._C.DispatchKey.CPU)
+    for folder in folders:
+        operator_of(folder, "set_routes").redispatch(keys, on)

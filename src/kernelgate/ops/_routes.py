@@ -1,20 +1,28 @@
 """Implements ATen operators with the batch-invariant kernels.
 
-The dispatcher calls them below autograd, so PyTorch's own gradient formulas still apply.
+The dispatcher calls them below autograd, so PyTorch's own gradient formulas still apply. The
+most frequent ones are written in C++, in the kernels' bindings, and their other forms call those.
 """
 
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
+from importlib import import_module
+from operator import attrgetter
 from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
 
-from kernelgate.ops._invariant import log_softmax, mean, softmax
-
 Route = Callable[..., Tensor]
 
-_DTYPES = (torch.float32, torch.bfloat16, torch.float16)
+# The routes in C++: the folder of kernels that has each, by ATen name.
+COMPILED = {
+    "mm": "matmul",
+    "bmm": "matmul",
+    "_softmax": "log_softmax",
+    "_log_softmax": "log_softmax",
+    "mean.dim": "mean",
+}
 # Matrix products that have no batch-invariant kernel. They raise an error in the mode.
 _REFUSED = (
     "_grouped_mm",
@@ -25,26 +33,36 @@ _REFUSED = (
 )
 
 
+@cache
+def operator_of(folder: str, name: str) -> Any:
+    """Returns an operator of a folder of kernels, which is built first if it has to be."""
+    kernels = import_module(f"kernelgate.bundled.{folder}.model").kernels
+    return attrgetter(name if "." in name else f"{name}.default")(kernels)
+
+
+def call_compiled(name: str, *args: Any, **kwargs: Any) -> Any:
+    return operator_of(COMPILED[name], name)(*args, **kwargs)
+
+
 def routes() -> dict[str, Route]:
-    """Returns the implementations by ATen name. PyTorch sends `mv` and a full `mean` to these."""
-    table: dict[str, Route] = {"dot": _dot, "vdot": _dot, "mean.dim": _mean, "mean.out": _mean_into}
+    """Returns the routes in Python, by ATen name. PyTorch sends `mv` to `addmv_`."""
+    table: dict[str, Route] = {"dot": _dot, "vdot": _dot, "mean.out": _mean_into}
+    for name in ("mm", "bmm", "_softmax", "_log_softmax"):
+        table[f"{name}.out"] = partial(_into, partial(call_compiled, name))
     with_out: dict[str, Route] = {
-        "mm": partial(_product, 2, None),
-        "bmm": partial(_product, 3, None),
         "addmm": partial(_product, 2),
         "baddbmm": partial(_product, 3),
         "addmv": _addmv,
         "addbmm": _addbmm,
         "_addmm_activation": _addmm_activation,
-        "_softmax": partial(_normalise, softmax),
-        "_log_softmax": partial(_normalise, log_softmax),
     }
     for name, route in with_out.items():
         table |= {name: route, f"{name}.out": partial(_into, route)}
     for name in ("addmm", "baddbmm", "addmv", "addbmm"):
         table[f"{name}_"] = partial(_in_place, table[name])
+    plain = {"mm": partial(_product, 2, None), "bmm": partial(_product, 3, None)}
     for name in ("mm", "bmm", "addmm", "baddbmm"):
-        table[f"{name}.dtype"] = route = partial(_in_dtype, table[name])
+        table[f"{name}.dtype"] = route = partial(_in_dtype, (table | plain)[name])
         table[f"{name}.dtype_out"] = partial(_into, route)
     for name in filter(partial(hasattr, torch.ops.aten), _REFUSED):
         for form in getattr(torch.ops.aten, name).overloads():
@@ -59,11 +77,6 @@ def _refuse(what: str, *_: Any, **__: Any) -> NoReturn:
     )
 
 
-def _require(dtype: torch.dtype, what: str) -> None:
-    if dtype not in _DTYPES:
-        _refuse(f"{what} for {dtype}, only for float32, bfloat16 and float16")
-
-
 def _product(
     rank: int,
     added: Tensor | None,
@@ -73,14 +86,10 @@ def _product(
     alpha: float = 1,
     widen: bool = False,
 ) -> Tensor:
-    from kernelgate.bundled.matmul.model import product
-
-    _require(a.dtype, "matrix product")
-    if a.dim() != rank:
-        raise RuntimeError(f"matmul: a must have {rank} dimensions, not shape {tuple(a.shape)}")
     fused = added is not None and beta == 1 and alpha != 0 and added.shape == b.shape[-1:]
     fused = fused and not widen
-    result: Tensor = product(a, b, added if fused else None, alpha, widen)
+    product = operator_of("matmul", "routed")
+    result: Tensor = product(rank, a, b, added if fused else None, alpha, widen)
     if alpha == 0:  # as in BLAS, NaN in a term with a zero factor is ignored
         result.zero_()
     if added is None or fused:
@@ -113,18 +122,8 @@ def _addmm_activation(*tensors: Tensor, use_gelu: bool = False, **scales: Any) -
     return torch.nn.functional.gelu(result, approximate="tanh") if use_gelu else result.relu_()
 
 
-def _normalise(kernel: Route, x: Tensor, dim: int, half_to_float: bool) -> Tensor:
-    _require(x.dtype, kernel.__name__)
-    return kernel(x.detach(), dim, torch.float32 if half_to_float else None)
-
-
-def _mean(x: Tensor, dim: Any, keepdim: bool = False, dtype: torch.dtype | None = None) -> Tensor:
-    _require(dtype or x.dtype, "mean")
-    return mean(x.detach(), dim, keepdim, dtype)
-
-
 def _mean_into(*args: Any, out: Tensor, dtype: torch.dtype | None = None) -> Tensor:
-    return _into(_mean, *args, out=out, dtype=dtype or out.dtype)
+    return _into(call_compiled, "mean.dim", *args, out=out, dtype=dtype or out.dtype)
 
 
 def _in_dtype(route: Route, *args: Any, **scales: float) -> Tensor:

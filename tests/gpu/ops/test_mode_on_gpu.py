@@ -144,6 +144,27 @@ def test_float64_is_refused_with_a_workaround(name):
             assert CALLS[name](*operands(torch.float64)).isfinite().all()
 
 
+@pytest.mark.parametrize("name", ["mm", "bmm", "softmax", "log_softmax", "mean", "mean_dims"])
+def test_a_frequent_call_runs_no_python(name):
+    args, entered = operands(torch.float32), []
+    with ops.set_batch_invariant_mode():
+        CALLS[name](*args)
+        sys.setprofile(lambda frame, *_: entered.append(frame.f_code.co_filename))
+        try:
+            CALLS[name](*args)
+        finally:
+            sys.setprofile(None)
+    assert set(entered) == {__file__}
+
+
+@pytest.mark.parametrize("call", [torch.softmax, torch.log_softmax, torch.mean])
+def test_a_dim_out_of_range_is_an_index_error_as_in_pytorch(call):
+    with ops.set_batch_invariant_mode():
+        for _ in range(2):  # the first call may come through Python
+            with pytest.raises(IndexError, match="dim 2 is out of range"):
+                call(randn(3, 4), 2)
+
+
 def test_a_product_with_no_kernel_here_is_refused():
     *_, aa, bb = operands(torch.bfloat16)
     with ops.set_batch_invariant_mode(), pytest.raises(RuntimeError, match="has no _grouped_mm"):

@@ -35,11 +35,11 @@ def test_log_softmax_and_mean_give_the_bits_that_they_give_on_hopper(dtype):
     for width in (77, 4096, 50257, 131072):
         x = randn(9, width, dtype=dtype)
         assert same_bits(log_softmax(x, 1, True, False), ops.log_softmax(x))
-        assert same_bits(mean(x, 1, 2, width, torch.float32), ops.mean(x.float(), 1))
+        assert same_bits(mean(x, [1], False, torch.float32), ops.mean(x.float(), 1))
     for shape in SLABS:
         x = randn(*shape, dtype=dtype)
         assert same_bits(log_softmax(x, 1, True, False), ops.log_softmax(x, 1))
-        assert same_bits(mean(x, 1, 2, shape[1], dtype), ops.mean(x, 1))
+        assert same_bits(mean(x, [1], False, dtype), ops.mean(x, 1))
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
