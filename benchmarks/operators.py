@@ -130,6 +130,9 @@ def _host_times() -> Iterator[str]:
         "softmax": lambda: x.softmax(1),
         "log_softmax": lambda: x.log_softmax(1),
         "mean": lambda: x.mean(1),
+        "sum": lambda: x.sum(1),
+        "layer_norm": lambda: torch.layer_norm(x, [64], bias, bias),
+        "rms_norm": lambda: torch.rms_norm(x, [64], bias),
     }
     for name, call in calls.items():
         turns = [(_host_us(call, True), _host_us(call, False)) for _ in range(3)]

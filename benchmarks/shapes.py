@@ -63,6 +63,13 @@ def mixture_in_each_row(random: Random, itemsize: int) -> Sizes:
     return -(-_elements(random, 2 * itemsize) // (components * dim)), components, dim
 
 
+def rows_to_normalise(random: Random, itemsize: int) -> Sizes:
+    """Returns the rows and their width. One width in three is that of a language model."""
+    of_a_model = random.random() < 1 / 3
+    width = random.choice([*_MODELS.values()])[0] if of_a_model else _extent(random, 1 << 18)
+    return -(-_elements(random, itemsize) // width), width
+
+
 def rows_of_counts(random: Random, itemsize: int) -> Sizes:
     vocabulary = _extent(random, 1 << 18)
     return -(-_elements(random, itemsize) // vocabulary), vocabulary

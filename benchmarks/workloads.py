@@ -72,9 +72,16 @@ def _to_float32(draw: Draw, tokens: int, outputs: int, inputs: int) -> Workload:
 
 def _along_an_axis(name: str, draw: Draw, *sizes: int) -> Workload:
     x = draw(*sizes).add_(1)
-    written_bytes = x.nbytes // sizes[1] if name == "mean" else x.nbytes
+    written_bytes = x.nbytes // sizes[1] if name in ("mean", "sum") else x.nbytes
     ours, pytorch = (partial(getattr(module, name), x, 1) for module in (ops, torch))
     return Workload(ours, pytorch, x.nbytes + written_bytes)
+
+
+def _norm(name: str, draw: Draw, rows: int, width: int) -> Workload:
+    x, parameters = draw(rows, width), [draw(width) for _ in range(1 if name == "rms_norm" else 2)]
+    ours = partial(getattr(ops, name), x, *parameters)
+    pytorch = partial(getattr(torch.nn.functional, name), x, [width], *parameters)
+    return Workload(ours, pytorch, 2 * x.nbytes)
 
 
 def _dot(draw: Draw, length: int) -> Workload:
@@ -115,6 +122,7 @@ def _cube(size: int) -> Group:
 
 _layers = partial(Group, "tokens, outputs, inputs", sizes=shapes.linear_layer)
 _reduction = partial(Group, "before, axis, after", 24, _ANY, shapes.around_an_axis)
+_norms = partial(Group, "rows, width", 24, _ANY, shapes.rows_to_normalise)
 
 GROUPS = {
     "matmul_forward": _layers(50, _HALVES, workload=_forward),
@@ -130,6 +138,9 @@ GROUPS = {
     "softmax": _reduction(partial(_along_an_axis, "softmax")),
     "log_softmax": _reduction(partial(_along_an_axis, "log_softmax")),
     "mean": _reduction(partial(_along_an_axis, "mean")),
+    "sum": _reduction(partial(_along_an_axis, "sum")),
+    "layer_norm": _norms(partial(_norm, "layer_norm")),
+    "rms_norm": _norms(partial(_norm, "rms_norm")),
     "dot": Group("length", 12, _ANY, shapes.vector, _dot),
     "importance_sampling": Group(
         "samples, dim, components", 32, _FLOAT32, shapes.samples_and_mixture, _importance

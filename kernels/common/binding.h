@@ -7,7 +7,6 @@
 #include <torch/csrc/stable/ops.h>
 #include <torch/csrc/stable/tensor.h>
 
-#include <initializer_list>
 #include <stdexcept>
 #include <string>
 #include <vector>
@@ -36,7 +35,7 @@ inline bool is_floating(ScalarType type) {
 // One call of an operator: its name for messages, and the tensor that decides its device.
 class Call : public Scratch {
  public:
-  using Shape = std::initializer_list<int64_t>;
+  using Shape = torch::headeronly::IntHeaderOnlyArrayRef;
 
   Call(const char* op, const Tensor& first) : op_(op), first_(first) {}
 
@@ -62,7 +61,7 @@ class Call : public Scratch {
     }
     bool fits = t.dim() == static_cast<int64_t>(shape.size());
     for (size_t i = 0; fits && i < shape.size(); ++i) {
-      fits = shape.begin()[i] == kAnySize || shape.begin()[i] == t.size(i);
+      fits = shape[i] == kAnySize || shape[i] == t.size(i);
     }
     if (!fits) {
       refuse(std::string(name) + " must have shape " + spell(shape) + ", not " + spell(t.sizes()));
@@ -143,18 +142,17 @@ class Call : public Scratch {
     return scratch_.emplace_back(empty({bytes}, ScalarType::Byte)).mutable_data_ptr();
   }
 
- private:
-  static const float* data(const Tensor& t) {
-    return static_cast<const float*>(t.const_data_ptr());
-  }
-
-  template <typename Sizes>
-  static std::string spell(const Sizes& sizes) {
+  static std::string spell(Shape sizes) {
     std::string text;
     for (int64_t size : sizes) {
       text += (text.empty() ? "" : ", ") + (size == kAnySize ? "any" : std::to_string(size));
     }
     return "(" + text + ")";
+  }
+
+ private:
+  static const float* data(const Tensor& t) {
+    return static_cast<const float*>(t.const_data_ptr());
   }
 
   const char* op_;

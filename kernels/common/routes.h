@@ -21,6 +21,17 @@ inline void require_kernel(const char* what, ScalarType type) {
                            "`with set_batch_invariant_mode(False):`");
 }
 
+// Runs the kernel that PyTorch had before the mode replaced it, which ops/_originals.py keeps. An
+// error there loses its type and its message, so check the arguments first.
+template <typename... Results, typename... Arguments>
+std::tuple<Results...> call_original(const std::string& name, const char* overload,
+                                     const Arguments&... arguments) {
+  StableIValue stack[]{torch::stable::detail::from(arguments)...};
+  TORCH_ERROR_CODE_CHECK(torch_call_dispatcher(("kernelgate_original::" + name).c_str(), overload,
+                                               stack, TORCH_ABI_VERSION));
+  return torch::stable::detail::unbox_to_tuple<Results...>(stack);
+}
+
 // The caller holds the mode's lock.
 template <const auto& kRoutes>
 void set_routes(bool on) {

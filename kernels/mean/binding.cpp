@@ -40,8 +40,8 @@ void sum_run(Call& call, const Tensor& x, int64_t first, int64_t end, int64_t di
 }
 
 // Neighbouring axes are summed as one. The last run of them goes first, in float32.
-Tensor run(Tensor x, Dims dims, bool keepdim, std::optional<ScalarType> dtype) {
-  Call call("mean", x);
+Tensor run(Tensor x, Dims dims, bool keepdim, std::optional<ScalarType> dtype, bool divide) {
+  Call call(divide ? "mean" : "sum", x);
   const ScalarType given = x.scalar_type(), type = dtype.value_or(given);
   call.floating("the input", type);
   const std::vector<bool> summed = summed_axes(call, x, dims);
@@ -67,23 +67,34 @@ Tensor run(Tensor x, Dims dims, bool keepdim, std::optional<ScalarType> dtype) {
     first = axis, end = std::max(end, axis + 1);
   }
   const Tensor out = call.empty(shape, type);
-  sum_run(call, rest, first, end, count, out, stream);
+  sum_run(call, rest, first, end, divide ? count : 1, out, stream);
   return out;
 }
 
-Tensor routed(Tensor x, Dims dims, bool keepdim, std::optional<ScalarType> dtype) {
+Tensor mean(Tensor x, Dims dims, bool keepdim, std::optional<ScalarType> dtype) {
   require_kernel("mean", dtype.value_or(x.scalar_type()));
-  return run(x, std::move(dims), keepdim, dtype);
+  return run(x, std::move(dims), keepdim, dtype, true);
+}
+
+// The mode leaves sums in other dtypes to PyTorch.
+Tensor sum(Tensor x, Dims dims, bool keepdim, std::optional<ScalarType> dtype) {
+  if (is_floating(dtype.value_or(x.scalar_type()))) {
+    return run(x, std::move(dims), keepdim, dtype, false);
+  }
+  summed_axes(Call("sum", x), x, dims);
+  return std::get<0>(call_original<Tensor>("sum", "dim_IntList", x, dims, keepdim, dtype));
 }
 
 constexpr char kSignature[] =
     "(Tensor x, int[1]? dim, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor";
-constexpr Route kRoutes[]{{"mean.dim", kSignature, TORCH_BOX(&routed)}};
+constexpr Route kRoutes[]{{"mean.dim", kSignature, TORCH_BOX(&mean)},
+                          {"sum.dim_IntList", kSignature, TORCH_BOX(&sum)}};
 
 }  // namespace
 
 KERNELGATE_LIBRARY(m) {
-  m.def("forward(Tensor x, int[]? dim, bool keepdim, ScalarType? dtype) -> Tensor");
+  m.def(
+      "forward(Tensor x, int[]? dim, bool keepdim, ScalarType? dtype, bool divide=True) -> Tensor");
   define_routes<kRoutes>(m);
 }
 

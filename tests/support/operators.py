@@ -48,12 +48,21 @@ def row_args(batch=37, width=260, device="cuda"):
     return [torch.randn(batch, width, device=device)]
 
 
+def rms_norm_args(batch=37, width=260, device="cuda"):
+    return [*row_args(batch, width, device), torch.randn(width, device=device)]
+
+
+def layer_norm_args(batch=37, width=260, device="cuda"):
+    return [*rms_norm_args(batch, width, device), torch.randn(width, device=device)]
+
+
 PROBABILISTIC = {
     "dirichlet_multinomial": dirichlet_args,
     "importance_sampling": importance_args,
     "mixture_reparam": reparam_args,
 }
 INVARIANT = {"matmul": matmul_args, "log_softmax": row_args, "softmax": row_args, "mean": row_args}
+INVARIANT |= {"sum": row_args, "rms_norm": rms_norm_args, "layer_norm": layer_norm_args}
 ARGS = PROBABILISTIC | INVARIANT
 
 

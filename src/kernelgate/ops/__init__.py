@@ -6,7 +6,7 @@ function does that, because `torch.compile` can execute an import while it trace
 The examples assume `import torch` and `from kernelgate import ops`.
 """
 
-from kernelgate.ops._invariant import log_softmax, matmul, mean, softmax
+from kernelgate.ops._invariant import layer_norm, log_softmax, matmul, mean, rms_norm, softmax, sum
 from kernelgate.ops._mode import (
     disable_batch_invariant_mode,
     enable_batch_invariant_mode,
@@ -25,10 +25,13 @@ __all__ = [
     "enable_batch_invariant_mode",
     "importance_sampling",
     "is_batch_invariant_mode_enabled",
+    "layer_norm",
     "log_softmax",
     "matmul",
     "mean",
     "mixture_reparam",
+    "rms_norm",
     "set_batch_invariant_mode",
     "softmax",
+    "sum",
 ]

@@ -114,7 +114,95 @@ def mean(
         >>> ops.mean(torch.randn(8, 16, 32, device="cuda"), dim=(1, 2), keepdim=True).shape
         torch.Size([8, 1, 1])
     """
-    from kernelgate.bundled.mean.model import mean as kernel
+    from kernelgate.bundled.mean.model import reduce
 
-    result: Tensor = kernel(input, dim, keepdim, dtype)
+    result: Tensor = reduce(input, dim, keepdim, dtype, True)
+    return result
+
+
+def sum(
+    input: Tensor,
+    dim: int | Sequence[int] | None = None,
+    keepdim: bool = False,
+    dtype: torch.dtype | None = None,
+) -> Tensor:
+    """Computes the sum like `torch.sum`, batch-invariantly. Differentiable.
+
+    Args:
+        input: A float32, bfloat16 or float16 CUDA tensor.
+        dim: The dimension or dimensions to reduce. None reduces all of them.
+        keepdim: Whether the reduced dimensions stay in the result, with size 1.
+        dtype: If given, the result is that of `input.to(dtype)`.
+
+    Returns:
+        The sum over `dim`.
+
+    Raises:
+        IndexError: `dim` is out of range.
+        RuntimeError: `input` has the wrong dtype or device, or `dim` repeats a dimension.
+
+    Example:
+        >>> ops.sum(torch.ones(2, 3, device="cuda"), dim=1).tolist()
+        [3.0, 3.0]
+    """
+    from kernelgate.bundled.mean.model import reduce
+
+    result: Tensor = reduce(input, dim, keepdim, dtype, False)
+    return result
+
+
+def layer_norm(
+    input: Tensor, weight: Tensor | None = None, bias: Tensor | None = None, eps: float = 1e-5
+) -> Tensor:
+    """Computes a layer norm over the last dimension, batch-invariantly. Differentiable.
+
+    All tensors are CUDA tensors of one dtype: float32, bfloat16 or float16.
+
+    Args:
+        input: Shape (..., N).
+        weight: Shape (N,). It multiplies the normalised row.
+        bias: Shape (N,). It is added last.
+        eps: It is added to the variance.
+
+    Returns:
+        A tensor with the shape of `input`.
+
+    Raises:
+        RuntimeError: A tensor has the wrong dtype, device or shape.
+
+    Example:
+        >>> x = torch.randn(8, 768, device="cuda")
+        >>> torch.equal(ops.layer_norm(x)[:1], ops.layer_norm(x[:1]))
+        True
+    """
+    from kernelgate.bundled.layer_norm.model import layer_norm as kernel
+
+    result: Tensor = kernel(input, weight, bias, eps)
+    return result
+
+
+def rms_norm(input: Tensor, weight: Tensor | None = None, eps: float | None = None) -> Tensor:
+    """Computes an RMS norm over the last dimension, batch-invariantly. Differentiable once.
+
+    Both tensors are CUDA tensors of one dtype: float32, bfloat16 or float16.
+
+    Args:
+        input: Shape (..., N).
+        weight: Shape (N,). It multiplies the normalised row, before that is rounded.
+        eps: It is added to the mean square. None means float32's epsilon, as in PyTorch.
+
+    Returns:
+        A tensor with the shape of `input`.
+
+    Raises:
+        RuntimeError: A tensor has the wrong dtype, device or shape.
+
+    Example:
+        >>> x, weight = torch.randn(8, 4096, device="cuda"), torch.ones(4096, device="cuda")
+        >>> torch.equal(ops.rms_norm(x, weight, 1e-6)[:1], ops.rms_norm(x[:1], weight, 1e-6))
+        True
+    """
+    from kernelgate.bundled.layer_norm.model import rms_norm as kernel
+
+    result: Tensor = kernel(input, weight, eps)
     return result

@@ -15,6 +15,7 @@ from typing import Any
 
 import torch
 
+from kernelgate.ops._originals import keep_originals
 from kernelgate.ops._routes import COMPILED, call_compiled, operator_of, routes
 
 _lock = threading.Lock()
@@ -69,8 +70,8 @@ def disable_batch_invariant_mode() -> None:
 def set_batch_invariant_mode(enabled: bool = True) -> Iterator[None]:
     """Turns batch-invariant mode on or off for a `with` block, and restores it afterwards.
 
-    In the mode, PyTorch's matrix products, softmax, log_softmax and mean of CUDA tensors run
-    kernelgate's kernels, in all threads. Blocks may be nested.
+    In the mode, PyTorch's matrix products, softmax, log_softmax, mean, sum, layer_norm and rms_norm
+    of CUDA tensors run kernelgate's kernels, in all threads. Blocks may be nested.
 
     Args:
         enabled: Whether the mode is on inside the block.
@@ -109,6 +110,7 @@ def _changing_requests() -> Iterator[None]:
 
 
 def _register() -> torch.library.Library:
+    keep_originals()
     library = torch.library.Library("aten", "IMPL")
     try:
         with warnings.catch_warnings():

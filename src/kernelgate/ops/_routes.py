@@ -22,6 +22,9 @@ COMPILED = {
     "_softmax": "log_softmax",
     "_log_softmax": "log_softmax",
     "mean.dim": "mean",
+    "sum.dim_IntList": "mean",
+    "native_layer_norm": "layer_norm",
+    "_fused_rms_norm": "layer_norm",
 }
 # Matrix products that have no batch-invariant kernel. They raise an error in the mode.
 _REFUSED = (
@@ -46,7 +49,9 @@ def call_compiled(name: str, *args: Any, **kwargs: Any) -> Any:
 
 def routes() -> dict[str, Route]:
     """Returns the routes in Python, by ATen name. PyTorch sends `mv` to `addmv_`."""
-    table: dict[str, Route] = {"dot": _dot, "vdot": _dot, "mean.out": _mean_into}
+    table: dict[str, Route] = {"dot": _dot, "vdot": _dot}
+    table["mean.out"] = partial(_reduce_into, "mean.dim")
+    table["sum.IntList_out"] = partial(_reduce_into, "sum.dim_IntList")
     for name in ("mm", "bmm", "_softmax", "_log_softmax"):
         table[f"{name}.out"] = partial(_into, partial(call_compiled, name))
     with_out: dict[str, Route] = {
@@ -122,8 +127,8 @@ def _addmm_activation(*tensors: Tensor, use_gelu: bool = False, **scales: Any) -
     return torch.nn.functional.gelu(result, approximate="tanh") if use_gelu else result.relu_()
 
 
-def _mean_into(*args: Any, out: Tensor, dtype: torch.dtype | None = None) -> Tensor:
-    return _into(call_compiled, "mean.dim", *args, out=out, dtype=dtype or out.dtype)
+def _reduce_into(name: str, *args: Any, out: Tensor, dtype: torch.dtype | None = None) -> Tensor:
+    return _into(call_compiled, name, *args, out=out, dtype=dtype or out.dtype)
 
 
 def _in_dtype(route: Route, *args: Any, **scales: float) -> Tensor:

@@ -14,11 +14,14 @@ from torch.utils._pytree import tree_map_only
 from kernelgate import ops
 
 ROUTED = {"mm", "addmm", "bmm", "baddbmm", "addbmm", "mv", "addmv", "dot", "vdot"}
-ROUTED |= {"softmax", "log_softmax", "mean"}
+ROUTED |= {"softmax", "log_softmax", "mean", "sum"}
+LEFT_TO_PYTORCH_IN_FLOAT64 = {"sum"}
 BUILT_ON_THEM = {"matmul", "__rmatmul__", "einsum", "inner", "tensordot", "linalg.multi_dot"}
 BUILT_ON_THEM |= {"masked.softmax", "masked.log_softmax", "masked.softmin"}
 BUILT_ON_THEM |= {f"nn.functional.{name}" for name in ("linear", "softmin", "cross_entropy")}
-BUILT_ON_THEM |= {f"nn.functional.{name}" for name in ("bilinear", "l1_loss")}
+BUILT_ON_THEM |= {
+    f"nn.functional.{name}" for name in ("bilinear", "l1_loss", "layer_norm", "rms_norm")
+}
 DEVICE = "cuda"
 
 
@@ -58,7 +61,10 @@ def compare(got, theirs, truth):
 
 
 def check_sample(op, sample):
-    if any(value is torch.float64 for value in (*sample.args, *sample.kwargs.values())):
+    if (
+        any(value is torch.float64 for value in (*sample.args, *sample.kwargs.values()))
+        and op.name not in LEFT_TO_PYTORCH_IN_FLOAT64
+    ):
         check_refused(op, sample)
         return
     trained = op.supports_autograd and "weight" not in sample.kwargs  # a loss's class weights

@@ -16,18 +16,19 @@ from kernelgate import ops
 from kernelgate.problem.tensors import flatten
 
 TRAINED = ARGS.keys() - {"importance_sampling"}
+OF_ROWS = INVARIANT.keys() - {"matmul"}
 SMALL = {
     "dirichlet_multinomial": (512, 256),
     "importance_sampling": (4096, 16, 3),
     "mixture_reparam": (512, 4, 64),
     "matmul": (16, 4096, 4096),
-} | dict.fromkeys(["log_softmax", "softmax", "mean"], (8, 4096))
+} | dict.fromkeys(OF_ROWS, (8, 4096))
 LARGE = {
     "dirichlet_multinomial": (65536, 1024),
     "importance_sampling": (1 << 22, 16, 3),
     "mixture_reparam": (65536, 8, 128),
     "matmul": (4096, 4096, 4096),
-} | dict.fromkeys(["log_softmax", "softmax", "mean"], (512, 131072))
+} | dict.fromkeys(OF_ROWS, (512, 131072))
 
 every_operator = pytest.mark.parametrize("name", ARGS)
 
@@ -147,14 +148,14 @@ def test_no_temporary_is_the_size_of_the_input(name):
     assert extra <= results[0].nbytes + args[0].nbytes // 32
 
 
-@pytest.mark.parametrize("name", [*PROBABILISTIC, "matmul"])
+@pytest.mark.parametrize("name", [*PROBABILISTIC, "matmul", "layer_norm", "rms_norm"])
 def test_an_argument_on_another_device_is_refused(name):
     *args, last = ARGS[name]()
     with pytest.raises(RuntimeError, match="same device"):
         getattr(ops, name)(*args, last.cpu())
 
 
-@pytest.mark.parametrize("name", sorted(TRAINED & PROBABILISTIC.keys()))
+@pytest.mark.parametrize("name", sorted(TRAINED & {*PROBABILISTIC, "rms_norm"}))
 def test_a_second_derivative_is_refused(name):
     args = [arg.requires_grad_() for arg in ARGS[name]()]
     output = flatten(getattr(ops, name)(*args))[0]

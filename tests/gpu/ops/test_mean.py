@@ -1,4 +1,4 @@
-"""The batch-invariant mean."""
+"""The batch-invariant mean and sum."""
 
 import itertools
 
@@ -10,13 +10,33 @@ from operators import need_memory
 from kernelgate import ops
 
 
-def tree_mean(x):
-    """The mean over the last dimension, summed in the documented order."""
-    count, x = x.shape[-1], x.float()
+def tree_sum(x):
+    """The sum over the last dimension, in the documented order."""
+    x = x.float()
     while x.shape[-1] > 1:
         x = torch.nn.functional.pad(x, (0, x.shape[-1] % 2))
         x = x[..., 0::2] + x[..., 1::2]
-    return x[..., 0] / x.new_tensor(count)
+    return x[..., 0]
+
+
+def tree_mean(x):
+    return tree_sum(x) / torch.tensor(float(x.shape[-1]), device=x.device)
+
+
+@every_dtype
+def test_a_sum_has_the_bits_of_the_same_tree(dtype):
+    for shape in [*SLABS, (3, 0, 2)]:
+        x = randn(*shape, dtype=dtype)
+        expected = tree_sum(x.mT) if shape[1] else x.new_zeros(3, 2)
+        assert same_bits(ops.sum(x, 1), expected.to(dtype)), shape
+
+
+def test_gradients_of_a_sum_and_a_mean_are_pytorchs():
+    x = randn(3, 4, 5, dtype=torch.bfloat16).requires_grad_()
+    for name, dim in itertools.product(["sum", "mean"], [None, -2, (0, 2)]):
+        ours, theirs = (getattr(one, name)(x, dim, dtype=torch.float32) for one in (ops, torch))
+        given = torch.randn_like(theirs)
+        torch.testing.assert_close(*(torch.autograd.grad(y, x, given) for y in (ours, theirs)))
 
 
 @every_dtype

@@ -44,6 +44,14 @@ CALLS = {
     "mean": lambda a, b, c, aa, bb: aa.mean(),
     "mean_dims": lambda a, b, c, aa, bb: aa.mean((0, -1), keepdim=True),
     "mean_out": lambda a, b, c, aa, bb: torch.mean(c, 1, out=c.new_empty(7)),
+    "sum": lambda a, b, c, aa, bb: aa.sum(),
+    "sum_dims": lambda a, b, c, aa, bb: aa.sum((0, -1), keepdim=True),
+    "sum_out": lambda a, b, c, aa, bb: torch.sum(c, 1, out=c.new_empty(7)),
+    "layer_norm": lambda a, b, c, aa, bb: nn.functional.layer_norm(c, [40], b[0], b[1]),
+    "layer_norm_of_matrices": lambda a, b, c, aa, bb: nn.functional.layer_norm(
+        aa, [7, 24], None, a
+    ),
+    "rms_norm": lambda a, b, c, aa, bb: nn.functional.rms_norm(aa, [24], a[0], 1e-6),
 }
 
 
@@ -144,7 +152,38 @@ def test_float64_is_refused_with_a_workaround(name):
             assert CALLS[name](*operands(torch.float64)).isfinite().all()
 
 
-@pytest.mark.parametrize("name", ["mm", "bmm", "softmax", "log_softmax", "mean", "mean_dims"])
+@pytest.mark.parametrize(
+    "name", [name for name in CALLS if "sum" in name.split("_") or "norm" in name]
+)
+def test_float64_sums_and_norms_stay_pytorchs(name):
+    args = operands(torch.float64)
+    with ops.set_batch_invariant_mode():
+        got = CALLS[name](*args)
+    assert same_bits(got, CALLS[name](*args))
+
+
+def test_sums_of_other_dtypes_stay_pytorchs():
+    whole = torch.randint(2**40, (5, 7), device="cuda")
+
+    def results():
+        return [
+            whole.sum(),
+            whole.int().sum(0, dtype=torch.int16),
+            (whole % 2 == 0).sum(1, keepdim=True),
+            torch.sum(whole.int(), 1, out=whole.new_empty(0)),
+            whole.cfloat().sum(-1),
+            whole.float().sum(0, dtype=torch.float64),
+            (whole % 2 == 0).sum(1, dtype=torch.float32),
+        ]
+
+    with ops.set_batch_invariant_mode():
+        got = results()
+    torch.testing.assert_close(got, results(), atol=0, rtol=0)
+
+
+@pytest.mark.parametrize(
+    "name", ["mm", "bmm", "softmax", "log_softmax", "mean", "sum", "layer_norm"]
+)
 def test_a_frequent_call_runs_no_python(name):
     args, entered = operands(torch.float32), []
     with ops.set_batch_invariant_mode():
@@ -157,7 +196,7 @@ def test_a_frequent_call_runs_no_python(name):
     assert set(entered) == {__file__}
 
 
-@pytest.mark.parametrize("call", [torch.softmax, torch.log_softmax, torch.mean])
+@pytest.mark.parametrize("call", [torch.softmax, torch.log_softmax, torch.mean, torch.sum])
 def test_a_dim_out_of_range_is_an_index_error_as_in_pytorch(call):
     with ops.set_batch_invariant_mode():
         for _ in range(2):  # the first call may come through Python

@@ -10,11 +10,11 @@ from kernelgate import bundled, load_kernels, ops
 from kernelgate.build import stable
 
 
-def plain(name, architecture=75):
+def plain(name, architecture=75, operator="forward"):
     flag = f"-gencode=arch=compute_{architecture},code=compute_{architecture}"
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(stable, "architecture_flag", lambda _: flag)
-        return load_kernels(bundled.ROOT / "kernels" / name / "model.py").forward
+        return getattr(load_kernels(bundled.ROOT / "kernels" / name / "model.py"), operator)
 
 
 @every_dtype
@@ -40,6 +40,14 @@ def test_log_softmax_and_mean_give_the_bits_that_they_give_on_hopper(dtype):
         x = randn(*shape, dtype=dtype)
         assert same_bits(log_softmax(x, 1, True, False), ops.log_softmax(x, 1))
         assert same_bits(mean(x, [1], False, dtype), ops.mean(x, 1))
+
+
+@every_dtype
+def test_layer_norm_gives_the_bits_that_it_gives_on_hopper(dtype):
+    layer_norm = plain("layer_norm", operator="layer_norm")
+    for width in (77, 4096, 5003, 50257, 131072):
+        x = randn(9, width, dtype=dtype)
+        assert same_bits(layer_norm(x, [width], x[0], None, 1e-5)[0], ops.layer_norm(x, x[0]))
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)

@@ -72,6 +72,11 @@ def test_several_components_need_logits():
         (lambda x: ops.mean(x.int(), 0), "not Int"),
         (lambda x: ops.mean(x, -3), "out of range"),
         (lambda x: ops.mean(x, (1, -1)), "twice"),
+        (lambda x: ops.sum(x.int(), 0), "sum: .*not Int"),
+        (lambda x: ops.layer_norm(x[0, 0]), "a dimension to normalise over"),
+        (lambda x: ops.layer_norm(x, x[0], x[:, 0]), r"bias must have shape \(5\), not \(4\)"),
+        (lambda x: ops.rms_norm(x, x[0].half()), "weight must have dtype Float, not Half"),
+        (lambda x: ops.rms_norm(x.double()), "rms_norm: .*not Double"),
     ],
 )
 def test_the_batch_invariant_operators_name_what_is_wrong(call, cause):
@@ -90,6 +95,7 @@ def step(counts, log_alpha, mu, logits):
     with torch.no_grad():
         mean, ess = ops.importance_sampling(z, logits, mu[0], mu[1], z[0], z[1])
     rows = ops.mean(ops.matmul(ops.softmax(mu), ops.log_softmax(z).T, log_q), (1, 2))
+    rows = rows + ops.sum(ops.rms_norm(ops.layer_norm(z, z[0], z[1]), z[2]), -1)
     return ops.dirichlet_multinomial(counts, log_alpha) + rows + single @ mean * ess
 
 shapes = [(5, 7), (7,), (5, 3, 4), (3,)]

@@ -20,7 +20,12 @@ CALLS = {
     aten._log_softmax.default: lambda x: (x, 0, False),
     aten.mean.dim: lambda x: (x, [0, -1], True),
 }
-every_route = pytest.mark.parametrize("op", CALLS, ids=str)
+# In other dtypes, these stay PyTorch's.
+SHARED = {
+    aten.sum.dim_IntList: lambda x: (x, [-1], True),
+    aten.native_layer_norm.default: lambda x: (x, [4], x[0], None, 1e-3),
+    aten._fused_rms_norm.default: lambda x: (x, [4, 4], None, None),
+}
 
 
 def as_if_on_cuda(op, *args, **kwargs):
@@ -36,13 +41,13 @@ def is_in_cxx(op):
     return "kernelgate/routes.h" in cuda_kernels(op)[0]
 
 
-@every_route
+@pytest.mark.parametrize("op", CALLS | SHARED, ids=str)
 def test_after_its_first_call_a_route_is_in_cxx_until_the_mode_ends(op):
     before = cuda_kernels(op)
     with ops.set_batch_invariant_mode():
         for _ in range(2):
             with pytest.raises(RuntimeError, match="must be on a CUDA device"):
-                as_if_on_cuda(op, *CALLS[op](X))
+                as_if_on_cuda(op, *(CALLS | SHARED)[op](X))
             assert is_in_cxx(op)
         with ops.set_batch_invariant_mode(False):
             assert cuda_kernels(op) == before
@@ -53,11 +58,20 @@ def test_after_its_first_call_a_route_is_in_cxx_until_the_mode_ends(op):
     assert cuda_kernels(op) == before
 
 
-@every_route
+@pytest.mark.parametrize("op", CALLS, ids=str)
 def test_float64_is_refused_with_a_workaround(op):
     refused = pytest.raises(RuntimeError, match=r"float64.*set_batch_invariant_mode\(False\)")
     with ops.set_batch_invariant_mode(), refused:
         as_if_on_cuda(op, *CALLS[op](X.double()))
+
+
+@pytest.mark.skipif(bool(torch.version.cuda), reason="PyTorch's own kernel needs a GPU here")
+@pytest.mark.parametrize("op", SHARED, ids=str)
+def test_float64_gets_pytorchs_own_kernel(op):
+    args = SHARED[op](torch.randn(4, 4, dtype=torch.float64))
+    with ops.set_batch_invariant_mode():
+        got = [as_if_on_cuda(op, *args) for _ in range(2)]
+    torch.testing.assert_close(got, [op(*args)] * 2)
 
 
 @pytest.mark.parametrize(
@@ -69,6 +83,9 @@ def test_float64_is_refused_with_a_workaround(op):
         (aten._softmax.default, (X, 2, False), IndexError, "dim 2 is out of range"),
         (aten.mean.dim, (X, [-3]), IndexError, "dim -3 is out of range"),
         (aten.mean.dim, (X, [1, -1]), RuntimeError, "twice"),
+        (aten.sum.dim_IntList, (X.long(), [2]), IndexError, "sum: dim 2 is out of range"),
+        (aten._fused_rms_norm.default, (X.double(), [5], None, None), RuntimeError, "end in"),
+        (aten.native_layer_norm.default, (X, [4], X, None, 1.0), RuntimeError, "weight must"),
     ],
 )
 def test_a_route_names_what_is_wrong(op, args, error, cause):

@@ -60,6 +60,7 @@ def test_blocks_that_overlap_as_in_threads_keep_it_on_until_the_last_ends():
 
 def test_no_form_of_a_routed_operator_keeps_pytorchs_cuda_kernel():
     stems = "(b?add)?(b?mm|mv)|v?dot|mean|(_log)?_softmax|_addmm_activation|(_scaled|_grouped)+_mm"
+    stems += "|sum|native_layer_norm|_fused_rms_norm"
     family = rf"aten::({stems})(_v2|_)?(\..*)?"
     names = [n for n in torch._C._dispatch_get_all_op_names() if re.fullmatch(family, n)]
     own = [n for n in names if torch._C._dispatch_has_kernel_for_dispatch_key(n, "CUDA")]

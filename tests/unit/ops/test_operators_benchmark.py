@@ -30,8 +30,10 @@ def test_reductions_stay_near_the_stated_sizes_and_use_every_axis(seed):
 
 @pytest.mark.parametrize("name", [name for name in GROUPS if name != "matmul_to_float32"])
 def test_each_group_makes_calls_that_pytorch_accepts(name, monkeypatch):
-    for operator in ("matmul", "softmax", "log_softmax", "mean"):
+    for operator in ("matmul", "softmax", "log_softmax", "mean", "sum"):
         monkeypatch.setattr(ops, operator, getattr(torch, operator))
+    monkeypatch.setattr(ops, "layer_norm", lambda x, *rest: torch.layer_norm(x, x.shape[1:], *rest))
+    monkeypatch.setattr(ops, "rms_norm", lambda x, weight: torch.rms_norm(x, x.shape[1:], weight))
     monkeypatch.setattr(ops, "dirichlet_multinomial", lambda counts, log_alpha: counts @ log_alpha)
     monkeypatch.setattr(ops, "mixture_reparam", lambda mu, _, logits: (None, logits @ mu))
     monkeypatch.setattr(ops, "importance_sampling", lambda x, w, mus, *_: (w @ mus + x, None))

@@ -1,0 +1,110 @@
+// Checks the arguments and registers the operators and their routes.
+
+#include <cfloat>
+
+#include "../common/routes.h"
+#include "norm.h"
+
+namespace kg::norm {
+namespace {
+
+using Sizes = std::vector<int64_t>;
+using Parameter = std::optional<Tensor>;
+
+// PyTorch's C++ API passes an undefined tensor for None.
+bool is_given(const Parameter& parameter) { return parameter && parameter->defined(); }
+
+// The rows run along the last axes of `x`, which must have the sizes `shape`.
+void check_shapes(const Call& call, const Tensor& x, const Sizes& shape, const Parameter& weight,
+                  const Parameter& bias) {
+  const auto sizes = x.sizes();
+  if (shape.empty()) call.refuse("there must be a dimension to normalise over");
+  if (shape.size() > sizes.size() ||
+      !std::equal(shape.begin(), shape.end(), sizes.end() - shape.size())) {
+    call.refuse("the input's shape must end in " + Call::spell(shape) + ", not be " +
+                Call::spell(sizes));
+  }
+  if (is_given(weight)) call.expect("weight", *weight, shape, x.scalar_type());
+  if (is_given(bias)) call.expect("bias", *bias, shape, x.scalar_type());
+}
+
+// Returns the result, each row's mean if `centred`, and its rstd.
+std::tuple<Tensor, Tensor, Tensor> run(Tensor x, const Sizes& shape, Parameter weight,
+                                       Parameter bias, double eps, bool centred) {
+  Call call(centred ? "layer_norm" : "rms_norm", x);
+  const Dtype dtype = call.floating("the input", x);
+  check_shapes(call, x, shape, weight, bias);
+  const Stream stream = call.enter_gpu();
+  const auto sizes = x.sizes(), strides = x.strides();
+  Sizes of_rows = sizes.vec();
+  Axes before, along;
+  for (size_t axis = 0; axis < sizes.size(); ++axis) {
+    const bool in_row = axis + shape.size() >= sizes.size();
+    (in_row ? along : before).push(sizes[axis], strides[axis]);
+    if (in_row) of_rows[axis] = 1;
+  }
+  const bool in_words = along.used == 1 && along.strides[0] == 1 &&
+                        are_whole_words(along.count(), dtype) &&
+                        before.strides_divide_by(16 / bytes_of(dtype));
+  if (!(in_words || x.is_contiguous()) || (x.numel() && !is_aligned(x.const_data_ptr()))) {
+    return run(call.copy(x, x.scalar_type()), shape, weight, bias, eps, centred);
+  }
+  const auto readable = [&](Parameter& parameter) -> const void* {
+    if (!is_given(parameter)) return nullptr;
+    if (!parameter->is_contiguous() || !is_aligned(parameter->const_data_ptr())) {
+      parameter = call.copy(*parameter, x.scalar_type());
+    }
+    return parameter->const_data_ptr();
+  };
+  const Tensor out = call.empty(sizes.vec(), x.scalar_type()), rstds = call.empty(of_rows);
+  const Tensor means = centred ? call.empty(of_rows) : Tensor();
+  normalise({x.const_data_ptr(), readable(weight), readable(bias), dtype, before.count(),
+             along.count(), static_cast<float>(eps), target<void>(out),
+             centred ? target(means) : nullptr, target(rstds), before},
+            call, stream);
+  return {out, means, rstds};
+}
+
+// The mode leaves other dtypes to PyTorch.
+template <bool kRouted>
+std::tuple<Tensor, Tensor, Tensor> layer_norm(Tensor x, Sizes shape, Parameter weight,
+                                              Parameter bias, double eps) {
+  if (!kRouted || is_floating(x.scalar_type())) return run(x, shape, weight, bias, eps, true);
+  check_shapes(Call("layer_norm", x), x, shape, weight, bias);
+  return call_original<Tensor, Tensor, Tensor>("native_layer_norm", "", x, shape, weight, bias,
+                                               eps);
+}
+
+template <bool kRouted>
+std::tuple<Tensor, Tensor> rms_norm(Tensor x, Sizes shape, Parameter weight,
+                                    std::optional<double> eps) {
+  if (!kRouted || is_floating(x.scalar_type())) {
+    const auto [out, _, rstds] = run(x, shape, weight, {}, eps.value_or(FLT_EPSILON), false);
+    return {out, rstds};
+  }
+  check_shapes(Call("rms_norm", x), x, shape, weight, {});
+  return call_original<Tensor, Tensor>("_fused_rms_norm", "", x, shape, weight, eps);
+}
+
+constexpr char kLayerNorm[] =
+    "(Tensor x, SymInt[] shape, Tensor? weight, Tensor? bias, float eps) -> (Tensor, Tensor, "
+    "Tensor)";
+constexpr char kRmsNorm[] =
+    "(Tensor x, SymInt[] shape, Tensor? weight, float? eps) -> (Tensor, Tensor)";
+constexpr Route kRoutes[]{{"native_layer_norm", kLayerNorm, TORCH_BOX(&layer_norm<true>)},
+                          {"_fused_rms_norm", kRmsNorm, TORCH_BOX(&rms_norm<true>)}};
+
+}  // namespace
+
+KERNELGATE_LIBRARY(m) {
+  m.def((std::string("layer_norm") + kLayerNorm).c_str());
+  m.def((std::string("rms_norm") + kRmsNorm).c_str());
+  define_routes<kRoutes>(m);
+}
+
+KERNELGATE_LIBRARY_IMPL(CompositeExplicitAutograd, m) {
+  m.impl("layer_norm", TORCH_BOX(&layer_norm<false>));
+  m.impl("rms_norm", TORCH_BOX(&rms_norm<false>));
+}
+
+}  // namespace kg::norm

@@ -1,0 +1,201 @@
+// Each warp holds one segment of a row in registers from reading it to writing it, so the speed is
+// that of a copy. A row spans part of a warp, a block or, on Hopper, a cluster of up to 16 blocks.
+// A longer row is read twice. Rows that are not whole words pass through shared memory, so that
+// global memory still moves in aligned words.
+
+#include "norm.h"
+
+#include <cstdlib>
+
+#include "../common/async_copy.cuh"
+#include "../common/exchange.cuh"
+#include "segment.cuh"
+
+namespace kg::norm {
+namespace {
+
+int tune(const char* name, int usual) {
+  const char* v = getenv(name);
+  return v ? atoi(v) : usual;
+}
+#define kThreads tune("T", 128)
+#define kUsualWarps tune("W", 8)
+#define kTileBytes tune("B", 16 << 10)
+#define kFewestLanes tune("L", 4)
+constexpr int kMostWarps = 32;
+// What a kernel may have without asking, less the exchange.
+constexpr int kMostTileBytes = 42 << 10;
+
+enum class Pass { kOnly, kSummarise, kWrite };
+
+// A block takes several rows of one segment each, or several segments of one row.
+struct Plan {
+  Cut cut;
+  int rows;         // of a block
+  unsigned blocks;  // of a row
+  bool prefetches;  // where rows are few, and so the weights are in no cache yet
+  Pass pass;
+  Moments *of_segments, *of_rows;
+};
+
+// Calls `word` or `element` with each piece's distance from `first`, in an aligned tensor.
+template <typename T, typename OfWord, typename OfElement>
+__device__ void for_each_piece(int64_t first, int size, OfWord word, OfElement element) {
+  constexpr int kSize = Word<T>::kSize;
+  const int head = min(int(-first & (kSize - 1)), size), body = (size - head) & -kSize;
+#pragma unroll 2
+  for (int i = threadIdx.x * kSize; i < body; i += blockDim.x * kSize) word(head + i);
+  if (const int i = threadIdx.x; i < size - body) element(i < head ? i : i + body);
+}
+
+// Normalises this thread's share of a segment. All threads of the block call it together.
+template <typename T, bool kPacked, bool kSeveral>
+__device__ __forceinline__ void normalise_segment(const Rows& rows, const Plan& plan, int64_t row,
+                                                  int64_t segment, const T* from, T* to,
+                                                  const WarpExchange& exchange) {
+  const Cut& cut = plan.cut;
+  const int cols = kSeveral ? cut.cols_of(segment, rows.cols) : rows.cols;
+  const int lanes = kSeveral ? kWarp : cut.lanes;
+  const bool centred = rows.means, exists = kSeveral || row < rows.count;
+  const bool leads = exists && (threadIdx.x & (lanes - 1)) == 0;
+  Segment<T, kPacked> held(from, exists ? cols : 0, lanes);
+  const auto at_segment = [&](const void* vector) {
+    return vector ? static_cast<const T*>(vector) + segment * cut.segment_cols : nullptr;
+  };
+  const T *weight = at_segment(rows.weight), *bias = at_segment(rows.bias);
+  if (plan.prefetches) held.prefetch(weight), held.prefetch(bias);
+  Moments moments =
+      kSeveral && plan.pass == Pass::kWrite ? plan.of_rows[row] : held.moments(centred);
+  if (kSeveral && plan.pass == Pass::kSummarise) {
+    if (leads && cols) plan.of_segments[row * cut.segments + segment] = moments;
+    return;
+  }
+  if (kSeveral && plan.pass == Pass::kOnly) {
+    moments = merge<float>(exchange.gather(moments, segment), cut, rows.cols, centred);
+  }
+  const float rstd = rsqrtf(__fdividef(moments.y, rows.cols) + rows.eps);
+  if (leads && segment == 0) {
+    rows.rstds[row] = rstd;
+    if (centred) rows.means[row] = moments.x;
+  }
+  held.write(to, moments.x, rstd, weight, bias);
+}
+
+template <typename T, bool kPacked, bool kSeveral>
+__global__ void __launch_bounds__(kMostWarps* kWarp)
+    normalise_rows(const __grid_constant__ Rows rows, const __grid_constant__ Plan plan) {
+  const Cut& cut = plan.cut;
+  const WarpExchange exchange(kSeveral && plan.pass == Pass::kOnly ? plan.blocks : 1);
+  const int team = threadIdx.x >> (__ffs(cut.lanes) - 1),
+            teams = blockDim.x >> (__ffs(cut.lanes) - 1);
+  const int64_t row = kSeveral ? blockIdx.x / plan.blocks : int64_t{blockIdx.x} * plan.rows;
+  const int64_t segment = kSeveral ? int64_t{blockIdx.x % plan.blocks} * teams : 0;
+  const int64_t col = segment * cut.segment_cols, first = row * rows.cols + col;
+  const int pitch = kSeveral ? cut.segment_cols : rows.cols;
+  const T* data = static_cast<const T*>(rows.data);
+  T* out = static_cast<T*>(rows.out) + first;
+  const auto run = [&](int index, const T* from, T* to) {
+    normalise_segment<T, kPacked, kSeveral>(rows, plan, kSeveral ? row : row + index,
+                                            kSeveral ? segment + index : 0, from, to, exchange);
+  };
+  if constexpr (kPacked) {
+    data += kSeveral ? rows.axes.offset(row) + col + team * pitch : rows.axes.offset(row + team);
+    run(team, data, out + team * pitch);
+  } else {
+    extern __shared__ __align__(16) uint8_t shared[];
+    T* tile = reinterpret_cast<T*>(shared) + (first & (Word<T>::kSize - 1));
+    const int size = kSeveral ? clamp(rows.cols - col, 0, teams * pitch)
+                              : clamp(rows.count - row, 0, plan.rows) * pitch;
+    data += first;
+    for_each_piece<T>(
+        first, size,
+        [&](int i) {
+          start_copy<16>(reinterpret_cast<float*>(tile + i),
+                         reinterpret_cast<const float*>(data + i), true);
+        },
+        [&](int i) { tile[i] = data[i]; });
+    commit_copies();
+    wait_for_copies<0>();
+    __syncthreads();
+#pragma unroll 1
+    for (int index = team; index < (kSeveral ? team + 1 : plan.rows); index += teams) {
+      run(index, tile + index * pitch, tile + index * pitch);
+    }
+    if (kSeveral && plan.pass == Pass::kSummarise) return;
+    __syncthreads();
+    for_each_piece<T>(
+        first, size, [&](int i) { reinterpret_cast<const Word<T>&>(tile[i]).store(out + i); },
+        [&](int i) { out[i] = tile[i]; });
+  }
+}
+
+// A row that could never fit on chip has so many segments that a float32 sum would lose bits.
+__global__ void merge_segments(Plan plan, int64_t cols, bool centred) {
+  const Moments* first = plan.of_segments + blockIdx.x * plan.cut.segments;
+  const Moments row = plan.cut.segments > 16 * kMostWarps
+                          ? merge<double>(first, plan.cut, cols, centred)
+                          : merge<float>(first, plan.cut, cols, centred);
+  if (threadIdx.x == 0) plan.of_rows[blockIdx.x] = row;
+}
+
+template <typename T, bool kPacked>
+Cut cut_of(int64_t cols) {
+  const int held = min(tune("H", 8), kMostWords<T, kPacked>) * Word<T>::kSize;
+  const int64_t segments = max(ceil_div(cols, kWarp * held), int64_t{1});
+  // Neighbouring lanes read neighbouring words, so too few of them would waste parts of a line.
+  const int fewest = kPacked ? power_of_two(ceil_div(cols, 2 * Word<T>::kSize), kFewestLanes) : 1;
+  return {max(power_of_two(ceil_div(cols, held), kWarp), fewest),
+          int(round_up(ceil_div(cols, segments), 2 * kWarp)), segments};
+}
+
+template <typename T, bool kPacked>
+void run(const Rows& rows, Scratch& scratch, Stream stream) {
+  Plan plan{cut_of<T, kPacked>(rows.cols), 1, 1, rows.count <= tune("P", 256)};
+  const Cut& cut = plan.cut;
+  const auto grid_of = [&](int64_t blocks, int threads, int64_t elements) {
+    Grid grid{blocks, threads, stream};
+    grid.shared_bytes = kPacked ? 0 : elements * sizeof(T) + 16;
+    return grid;
+  };
+  if (cut.segments == 1) {
+    plan.rows = kThreads / cut.lanes;
+    if (!kPacked) {  // more rows fill a tile, while that leaves the GPU enough blocks
+      const int64_t filling = kTileBytes / (plan.rows * rows.cols * sizeof(T));
+      plan.rows *= clamp(min(filling, rows.count / plan.rows / (8 * sm_count())), 1, INT32_MAX);
+    }
+    const Grid grid = grid_of(ceil_div(rows.count, plan.rows), kThreads, plan.rows * rows.cols);
+    return launch(normalise_rows<T, kPacked, false>, grid, rows, plan);
+  }
+
+  const auto kernel = normalise_rows<T, kPacked, true>;
+  const auto in_blocks = [&](int64_t blocks) {
+    const int warps = ceil_div(cut.segments, plan.blocks = blocks);
+    return grid_of(rows.count * blocks, warps * kWarp, warps * cut.segment_cols);
+  };
+  if (cut.segments <= kMostClusterBlocks * kMostWarps) {
+    Grid grid = in_blocks(power_of_two(ceil_div(cut.segments, kUsualWarps), kMostClusterBlocks));
+    grid.cluster = plan.blocks;
+    if (grid.shared_bytes <= kMostTileBytes && cluster_fits(kernel, grid))
+      return launch(kernel, grid, rows, plan);
+  }
+  const Grid grid = in_blocks(ceil_div(cut.segments, kUsualWarps));
+  plan.of_rows =
+      static_cast<Moments*>(scratch.take(rows.count * (cut.segments + 1) * sizeof(Moments)));
+  plan.of_segments = plan.of_rows + rows.count;
+  plan.pass = Pass::kSummarise;
+  launch(kernel, grid, rows, plan);
+  launch(merge_segments, {rows.count, kWarp, stream}, plan, rows.cols, rows.means != nullptr);
+  plan.pass = Pass::kWrite;
+  launch(kernel, grid, rows, plan);
+}
+
+}  // namespace
+
+void normalise(const Rows& rows, Scratch& scratch, Stream stream) {
+  with_element(rows.dtype, [&]<typename T>(T) {
+    const auto rows_of = are_whole_words(rows.cols, rows.dtype) ? run<T, true> : run<T, false>;
+    rows_of(rows, scratch, stream);
+  });
+}
+
+}  // namespace kg::norm
