@@ -83,9 +83,9 @@ def measure_case(
         with dropping_on_error(contender):
             running[contender] = worker = start()
             worker.call(STAGE, Prepare(trial))
-            own = contender == "candidate"
-            warm = Warm("fresh", fresh.scaled, checked=own) if fresh else Warm(direction)
-            warmed[contender] = worker.call(STAGE, warm)
+            warmed[contender] = worker.call(
+                STAGE, Warm("fresh", fresh.scaled) if fresh else Warm(direction)
+            )
 
     samples: dict[Contender, list[float]] = {contender: [] for contender in running}
     by_turn: dict[Contender, list[list[float]]] = {contender: [] for contender in running}

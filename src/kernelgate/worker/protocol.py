@@ -351,14 +351,12 @@ class Warm(Request[Warmed]):
     """Chooses the work that `Sample` will time, and warms it up.
 
     `copy` is a plain memory copy, and the others run the prepared trial. `fresh` is the forward
-    pass with new input values for each call. The inputs in `scaled` then get a new scale too. If
-    `checked`, some outputs are kept for `SaveTimedCalls`.
+    pass with new input values for each call. The inputs in `scaled` then get a new scale too.
     """
 
     reply = Warmed
     work: Direction | Literal["fresh", "copy"]
     scaled: tuple[str, ...] = ()
-    checked: bool = False
 
 
 @dataclass(frozen=True)

@@ -134,7 +134,7 @@ class Bench:
         runner = self._runner
         if request.work == "fresh":
             self._fresh = FreshCalls(self._problem, runner, request.scaled)
-            return self._fresh.work(request.checked)
+            return self._fresh.work()
         if request.work == "forward":
             return forward_work(runner)
         wrt = self._problem.cases[runner.draw.trial.case].differentiable

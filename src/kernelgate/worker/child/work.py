@@ -29,6 +29,7 @@ from kernelgate.worker.transfer import save_tensors
 _COPY_BYTES = {"cuda": 1 << 30, "cpu": 1 << 27}
 # More calls than the fewest are kept only while they fit in this many bytes.
 _MOST_CALLS, _KEPT_BYTES = 48, 1 << 26
+_OTHER_ELEMENTS = 1 << 17  # enough for every SM to run the kernels
 
 
 @dataclass(frozen=True)
@@ -101,7 +102,8 @@ def _new_bytes(outputs: Sequence[Tensor], given: Sequence[Tensor]) -> int:
 class FreshCalls:
     """Gives each timed call new input values in the same buffers, and keeps some calls' outputs.
 
-    Every call is equally likely to be kept, and that is decided only after it has returned.
+    Every call is equally likely to be kept, and that is decided only after it has returned. A
+    baseline's outputs are kept too, because what runs between two calls changes their times.
     """
 
     def __init__(self, problem: Problem, runner: ModelRunner, scaled: Sequence[str]) -> None:
@@ -112,10 +114,9 @@ class FreshCalls:
         self._changed: list[Tensor] = []
         self._kept: list[tuple[TimedCall, list[Excerpt]]] = []
 
-    def work(self, checked: bool) -> Work:
+    def work(self) -> Work:
         seed_everything(self._trial.seed_for("call"))  # a lazy layer draws its weights now
-        work = replace(forward_work(self._runner), setup=self._setup)
-        return replace(work, keep=self._keep) if checked else work
+        return replace(forward_work(self._runner), setup=self._setup, keep=self._keep)
 
     def save(self, file: Path) -> list[TimedCall]:
         save_tensors([excerpts for _, excerpts in self._kept], file)
@@ -123,6 +124,7 @@ class FreshCalls:
 
     def _setup(self) -> Callable[[], object]:
         self._number += 1
+        _run_other_kernels(self._runner.draw.device)
         trial = timed_trial(self._trial, self._scaled, self._number)
         draw = self._problem.draw(trial, self._runner.draw.device)
         self._runner.restore_buffers()
@@ -142,6 +144,18 @@ class FreshCalls:
         if self._seen == 1:
             fitting = _KEPT_BYTES // max(count_bytes(excerpts), 1)
             self._room = max(FEWEST_TIMED_CALLS, min(fitting, _MOST_CALLS))
+
+
+def _run_other_kernels(device: Device) -> None:
+    """Makes calls that follow a kept output and those that do not take about the same time.
+
+    Even with a cold L2 cache, a call takes some 0.5 µs longer once a few other kernels have run
+    since the last one. Keeping a large output runs enough of them.
+    """
+    if device == "cuda":
+        places = torch.randint(_OTHER_ELEMENTS, (_OTHER_ELEMENTS,), device=device)
+        places[-1:].fill_(0)
+        places.take(places)
 
 
 def gradient_work(
