@@ -23,11 +23,13 @@ from kernelgate.precision import pin_float32
 from kernelgate.record import Contender
 from kernelgate.timing.callables import time_calls
 from kernelgate.timing.gpu_lock import gpu_lock
+from kernelgate.timing.stopping import StoppingRule
 from kernelgate.worker.child.clocks import CudaClock
 from kernelgate.worker.child.work import Work, copy_work
 
 _TIE_US, _LARGE_BYTES, _WORST = 1.0, 128 * 10**6, 3
 _RIVAL_BELOW = 0.85  # a 16-bit product with a lower ratio is also timed without split-K
+_RULE = StoppingRule(precision=0.01, max_s=0.2, samples_per_turn=(2, 6))
 _RIVAL = bundled.ROOT / "specs/rivals/cublaslt.py"
 
 
@@ -69,7 +71,7 @@ def measure(shape: Shape, device: Device = "cuda") -> Measurement:
     calls: dict[Contender, Callable[[], object]] = {"candidate": work.ours}
     if work.pytorch:
         calls["eager"] = work.pytorch
-    ours, *others = (timing.median_us for timing in time_calls(calls, device).timings)
+    ours, *others = (timing.median_us for timing in time_calls(calls, device, _RULE).timings)
     assert ours is not None
     return Measurement(
         shape, ours, others[0] if others else None, work.moved_bytes, work.operations

@@ -38,7 +38,13 @@ class _CallWorker(Worker):
         """It holds nothing."""
 
 
-def time_calls(calls: Mapping[Contender, Callable[[], object]], device: Device) -> Benchmark:
+def time_calls(
+    calls: Mapping[Contender, Callable[[], object]],
+    device: Device,
+    rule: StoppingRule | None = None,
+) -> Benchmark:
     """One of the calls is named `candidate`. Their exceptions are passed on."""
     workers = {name: partial(_CallWorker, call, device) for name, call in calls.items()}
-    return measure_case(Case("call"), "forward", workers, StoppingRule(), GpuMonitor(device))
+    return measure_case(
+        Case("call"), "forward", workers, rule or StoppingRule(), GpuMonitor(device)
+    )
