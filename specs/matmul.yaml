@@ -95,13 +95,42 @@ cases:
     suites: [nightly]
   bf16_dot: {<<: *dot, dtype: bfloat16}
 
-  # These launch the kernels that no case above does: each float32 tile, in each other layout.
-  a_by_columns: &rest
-    sizes: {k: 64}
-    matrix: {"m, n": [[200, 136], [1024, 2048], [2048, 2048]]}
-    inputs: {a: &by_columns {shape: [m, k], normal: {}, transposed: true}}
+  # These launch the kernels that no case above does. Each size is one at which Hopper takes a tile.
+  tiles: &tiles
+    matrix:
+      dtype: [bf16, fp16]
+      "m, n, k":
+        - [8, 40, 72]
+        - [8, 40, 200]
+        - [8, 776, 200]
+        - [8, 10248, 72]
+        - [8, 16392, 72]
+        - [8, 20488, 72]
+        - [136, 8200, 72]
+        - [136, 10248, 72]
+        - [136, 12296, 72]
+        - [200, 10248, 72]
+        - [264, 10248, 72]
+        - [328, 3080, 72]
+        - [392, 7176, 72]
+        - [520, 3592, 72]
     trials: 1
     needs_gpu: true
     benchmark: false
-  b_by_rows: {<<: *rest, inputs: {b: &by_rows {shape: [k, n], python: weights}}}
-  both_turned: {<<: *rest, inputs: {a: *by_columns, b: *by_rows}}
+  float32_tiles: &float32_tiles
+    <<: *tiles
+    matrix:
+      "m, n, k":
+        - [8, 16392, 64]
+        - [24, 10248, 64]
+        - [40, 6152, 64]
+        - [136, 10248, 64]
+        - [200, 7176, 64]
+        - [1544, 2056, 64]
+  a_by_columns: {<<: *float32_tiles, inputs: {a: &by_columns {shape: [m, k], normal: {}, transposed: true}}}
+  b_by_rows: {<<: *float32_tiles, inputs: {b: &by_rows {shape: [k, n], python: weights}}}
+  both_turned: {<<: *float32_tiles, inputs: {a: *by_columns, b: *by_rows}}
+  narrow_b_by_rows:
+    <<: *tiles
+    matrix: {"m, n, k": [[4, 1024, 256], [64, 512, 256]]}
+    inputs: {b: *by_rows}

@@ -9,6 +9,7 @@ namespace {
 
 // The kernels count along K in 32 bits, and a stage may reach past its end.
 constexpr int64_t kMostDepth = (int64_t{1} << 31) - 1024;
+constexpr int64_t kMostGroups = 1 << 16;
 
 // `a` is (M, K) or (batch, M, K), and `b` has as many axes. `widen` asks for a float32 result.
 Tensor run(Tensor a, Tensor b, std::optional<Tensor> bias, double scale, bool widen) {
@@ -58,6 +59,48 @@ Tensor plain(Tensor a, Tensor b) {
   return routed(kRank, a, b, std::nullopt, 1, false);
 }
 
+// `a` is (M, K). Its rows are in groups if `b` is (groups, K, N), and K is if `b` is (K, N).
+Tensor grouped(Tensor a, Tensor b, Tensor ends, bool widen) {
+  Call call("grouped_matmul", a);
+  const Dtype dtype = call.floating("a", a);
+  const ScalarType type = a.scalar_type(), out_type = widen ? ScalarType::Float : type;
+  call.expect("a", a, {kAnySize, kAnySize}, type);
+  call.expect("ends", ends, {kAnySize}, ScalarType::Int);
+  const int64_t rows = a.size(0), depth = a.size(1), count = ends.size(0);
+  const bool of_rows = b.dim() != 2;
+  of_rows ? call.expect("b", b, {count, depth, kAnySize}, type)
+          : call.expect("b", b, {depth, kAnySize}, type);
+  if (std::max(rows, depth) > kMostDepth || count > kMostGroups) {
+    call.refuse("M and K must be at most " + std::to_string(kMostDepth) + ", in at most " +
+                std::to_string(kMostGroups) + " groups");
+  }
+
+  const Stream stream = call.enter_gpu();
+  const int64_t cols = b.size(1 + of_rows);
+  Tensor out =
+      of_rows ? call.empty({rows, cols}, out_type) : call.empty({count, rows, cols}, out_type);
+  if (!count || !depth || !out.numel()) return torch::stable::zero_(out);
+  ends = torch::stable::contiguous(ends);
+  const Groups groups{of_rows ? Groups::kRows : Groups::kDepth, static_cast<int>(count),
+                      static_cast<const int32_t*>(ends.const_data_ptr())};
+  multiply(
+      {dtype,
+       {a.const_data_ptr(), rows, a.stride(0), a.stride(1), 0},
+       {b.const_data_ptr(), cols, b.stride(1 + of_rows), b.stride(of_rows), of_rows * b.stride(0)},
+       of_rows ? 1 : count,
+       depth,
+       1,
+       nullptr,
+       0,
+       target<void>(out),
+       widen ? Dtype::kFloat32 : dtype,
+       cols,
+       rows * cols,
+       groups},
+      call, stream);
+  return out;
+}
+
 // The stable ABI cannot pass a Scalar, so `addmm` and its like reach `routed` through Python.
 constexpr Route kRoutes[]{{"mm", "(Tensor a, Tensor b) -> Tensor", TORCH_BOX(&plain<2>)},
                           {"bmm", "(Tensor a, Tensor b) -> Tensor", TORCH_BOX(&plain<3>)}};
@@ -66,11 +109,15 @@ constexpr Route kRoutes[]{{"mm", "(Tensor a, Tensor b) -> Tensor", TORCH_BOX(&pl
 
 KERNELGATE_LIBRARY(m) {
   m.def("forward(Tensor a, Tensor b, Tensor? bias, float scale, bool widen=False) -> Tensor");
+  m.def("grouped(Tensor a, Tensor b, Tensor ends, bool widen=False) -> Tensor");
   m.def("routed(int rank, Tensor a, Tensor b, Tensor? bias, float scale, bool widen) -> Tensor");
   m.impl("routed", TORCH_BOX(&routed));
   define_routes<kRoutes>(m);
 }
 
-KERNELGATE_LIBRARY_IMPL(CompositeExplicitAutograd, m) { m.impl("forward", TORCH_BOX(&run)); }
+KERNELGATE_LIBRARY_IMPL(CompositeExplicitAutograd, m) {
+  m.impl("forward", TORCH_BOX(&run));
+  m.impl("grouped", TORCH_BOX(&grouped));
+}
 
 }  // namespace kg::matmul

@@ -12,11 +12,6 @@ namespace kg::matmul {
 // A warp's 16-bit results leave through a swizzled box of its rows in shared memory.
 constexpr int kWarpRows = 16, kBoxBytes = kWarpRows * kRowBytes;
 
-// Whether the result and the bias can move 16 bytes at a time.
-inline bool writes_words(const Product& p) {
-  return p.out_row_stride % 8 == 0 && (!p.bias || (p.bias_stride == 1 && is_aligned(p.bias)));
-}
-
 template <typename T>
 __device__ T add(T a, T b) {
   return a + b;
@@ -31,8 +26,20 @@ __device__ uint4 add(uint4 a, uint4 b) {
   return {pair(a.x, b.x), pair(a.y, b.y), pair(a.z, b.z), pair(a.w, b.w)};
 }
 
+template <typename Bits>
+__device__ void store_if(bool wanted, void* to, Bits value) {
+  if (wanted) *static_cast<Bits*>(to) = value;
+}
+
+// In one instruction. The compiler would split the store of a word whose parts it has added to.
+__device__ inline void store_if(bool wanted, void* to, uint4 word) {
+  if (!wanted) return;
+  asm volatile("st.global.v4.b32 [%0], {%1, %2, %3, %4};" ::"l"(to), "r"(word.x), "r"(word.y),
+               "r"(word.z), "r"(word.w));
+}
+
 // Stores the `square`th 16×16 values of a box.
-__device__ inline void store_square(uint8_t* box, int square, const uint32_t (&pairs)[4]) {
+__device__ inline void store_square(uint8_t* box, int square, const uint32_t* pairs) {
   const int lane = threadIdx.x % kWarp;
 #if __CUDA_ARCH__ >= 900
   const uint32_t address = shared_address(box) + swizzled(lane % 16, 2 * square + lane / 16);
@@ -48,75 +55,163 @@ __device__ inline void store_square(uint8_t* box, int square, const uint32_t (&p
 #endif
 }
 
-// Adds the bias to a box of rounded results and copies it to memory, kWidth elements to a lane.
-// A TMA store would save about 1% on large products, but compute-sanitizer's initcheck does not see
-// one, and reports every later read of the result.
+// Adds the bias to a box of rounded results and copies its first `cols` columns to memory, kWidth
+// elements to a lane. It uses no TMA store, because compute-sanitizer's initcheck does not see one,
+// and reports every later read of the result.
 template <typename T, int kWidth, int kCols>
-__device__ void copy_box(const Product& p, Corner corner, const uint8_t* box) {
+__device__ void copy_box(const Product& p, T* out, int first_col, int rows, int cols,
+                         const uint8_t* box) {
   using Bits = std::conditional_t<kWidth == 1, T, uint4>;
   constexpr int kAcross = kCols / kWidth < kWarp ? kCols / kWidth : kWarp, kDown = kWarp / kAcross;
   const int lane = threadIdx.x % kWarp;
-  const int rows = p.a.lines - corner.row, cols = p.b.lines - corner.col;
-  T* out = row_of_result<T>(p, corner) + corner.col;
-#pragma unroll
+  const int top = lane / kAcross;
+  constexpr int kAtOnce = kWarpRows / kDown < 4 ? kWarpRows / kDown : 4;
+#pragma unroll 1
   for (int first = 0; first < kCols; first += kAcross * kWidth) {
     const int col = first + lane % kAcross * kWidth;
-    if (col >= cols) continue;
-    const T* from = static_cast<const T*>(p.bias) + (corner.col + col) * p.bias_stride;
-    const Bits bias = p.bias ? *reinterpret_cast<const Bits*>(from) : Bits{};
-#pragma unroll 4
-    for (int pass = 0; pass < kWarpRows / kDown; ++pass) {
-      const int row = pass * kDown + lane / kAcross;
-      const Bits value =
-          *reinterpret_cast<const Bits*>(box + row * kRowBytes + (2 * col ^ row % 8 * 16));
-      if (row >= rows) continue;
-      *reinterpret_cast<Bits*>(out + row * p.out_row_stride + col) =
-          p.bias ? add<T>(value, bias) : value;
+    const int own_rows = col < cols ? rows : 0;
+    const T* bias = static_cast<const T*>(p.bias) + (first_col + col) * p.bias_stride;
+#pragma unroll 1
+    for (int above = 0; above < kWarpRows && (kWidth > 1 || above < rows);
+         above += kAtOnce * kDown) {
+      // All are read before the first is written, so that their waits overlap.
+      Bits values[kAtOnce];
+#pragma unroll
+      for (int i = 0; i < kAtOnce; ++i) {
+        const int row = above + top + i * kDown;
+        values[i] =
+            *reinterpret_cast<const Bits*>(box + row * kRowBytes + (2 * col ^ row % 8 * 16));
+      }
+      if (p.bias) {
+        const Bits added = col < cols ? *reinterpret_cast<const Bits*>(bias) : Bits{};
+#pragma unroll
+        for (Bits& value : values) value = add<T>(value, added);
+      }
+      T* to = out + (above + top) * p.out_row_stride + first_col + col;
+#pragma unroll
+      for (int i = 0; i < kAtOnce; ++i, to += kDown * p.out_row_stride) {
+        store_if(above + top + i * kDown < own_rows, to, values[i]);
+      }
     }
   }
 }
 
-// Rounds and writes the columns from kFirst on. `corner` is that of the warp's rows.
-template <typename T, int kCols, int kFirst = 0>
-__device__ __forceinline__ void write_rounded(const Product& p, bool in_words, Corner corner,
-                                              uint8_t* box, const float (&sums)[kCols / 2]) {
-  constexpr int kLeft = kCols - kFirst, kBoxCols = kLeft >= 64 ? 64 : kLeft >= 32 ? 32 : 16;
-  uint32_t pairs[kBoxCols / 16][4];
-#pragma unroll
-  for (int i = 0; i < kBoxCols / 4; ++i) {
-    const float* two = &sums[kFirst / 2 + 2 * i];
-    pairs[i / 4][i % 4] = round_pair<T>(scaled(p, two[0]), scaled(p, two[1]));
-  }
-  __syncwarp();
-#pragma unroll
-  for (int i = 0; i < kBoxCols / 16; ++i) store_square(box, i, pairs[i]);
-  __syncwarp();
-  in_words ? copy_box<T, 8, kBoxCols>(p, corner, box) : copy_box<T, 1, kBoxCols>(p, corner, box);
-  if constexpr (kLeft > kBoxCols) {
-    corner.col += kBoxCols;
-    write_rounded<T, kCols, kFirst + kBoxCols>(p, in_words, corner, box, sums);
-  }
+// How a warp's rounded rows reach memory.
+enum class Writing {
+  kElements,
+  kWords,
+  kTransposed,  // in words, as columns of the result; the bias then belongs to the rows
+};
+
+constexpr int kFewestTransposed = 96;  // columns of a tile that can be written so
+
+inline Writing writing_of(const Product& p) {
+  const bool bias_in_words = !p.bias || (p.bias_stride == 1 && is_aligned(p.bias));
+  return p.out_row_stride % 8 == 0 && bias_in_words ? Writing::kWords : Writing::kElements;
 }
+
+// Transposes the first `cols` columns of a warp's rows through its box, and writes each as 32
+// bytes.
+template <typename T, int kCols>
+__device__ void write_transposed(const Product& p, T* out, int first_row, int rows, int cols,
+                                 const uint32_t* pairs, uint8_t* box) {
+#if KG_HOPPER
+  const int lane = threadIdx.x % kWarp, own_cols = lane % 2 * 8 < rows ? cols : 0;
+  const uint32_t address =
+      shared_address(box) + (lane / 16 * 8 + lane % 8) * 32 + lane / 8 % 2 * 16;
+#pragma unroll
+  for (int i = 0; i < kCols / 16; ++i, pairs += 4) {
+    asm volatile("stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(
+                     address + 512 * i),
+                 "r"(pairs[0]), "r"(pairs[1]), "r"(pairs[2]), "r"(pairs[3])
+                 : "memory");
+  }
+  __syncwarp();
+  uint4 words[kCols / 16];
+#pragma unroll
+  for (int i = 0; i < kCols / 16; ++i)
+    words[i] = reinterpret_cast<const uint4*>(box)[kWarp * i + lane];
+  first_row += lane % 2 * 8;
+  if (p.bias && own_cols) {
+    const uint4 added = *reinterpret_cast<const uint4*>(static_cast<const T*>(p.bias) + first_row);
+#pragma unroll
+    for (uint4& word : words) word = add<T>(word, added);
+  }
+  out += lane / 2 * p.out_row_stride + first_row;
+#pragma unroll
+  for (int i = 0; i < kCols / 16; ++i, out += 16 * p.out_row_stride) {
+    store_if(16 * i + lane / 2 < own_cols, out, words[i]);
+  }
+#endif
+}
+
+// Holds a warp's rounded results in registers, so that it can write them, a box at a time, while
+// the tensor cores work on its next tile.
+template <typename T, int kCols>
+class RoundedRows {
+ public:
+  static constexpr int kBoxCols = kCols > 32 ? 64 : kCols, kBoxes = ceil_div(kCols, kBoxCols);
+
+  // `corner` is that of the warp's rows, of which the first `rows` are wanted.
+  __device__ __forceinline__ void take(const Product& p, const Corner& corner, int rows,
+                                       const float (&sums)[kCols / 2]) {
+#pragma unroll
+    for (int i = 0; i < kCols / 4; ++i) {
+      pairs_[i] = round_pair<T>(scaled(p, sums[2 * i]), scaled(p, sums[2 * i + 1]));
+    }
+    result_ = corner.result, row_ = corner.row, rows_ = rows, col_ = corner.col;
+    cols_ = rows_ > 0 ? min(int(p.b.lines) - col_, kCols) : 0;
+  }
+
+  // Writes the next `boxes` boxes, or as many as are left.
+  __device__ __forceinline__ void write(const Product& p, Writing how, uint8_t* box,
+                                        int boxes = kBoxes) {
+#pragma unroll 1
+    for (; cols_ > 0 && boxes > 0; --boxes, col_ += kBoxCols, cols_ -= kBoxCols) {
+      __syncwarp();
+      if (how != Writing::kTransposed) {
+#pragma unroll
+        for (int i = 0; i < kBoxCols / 16; ++i) store_square(box, i, pairs_ + 4 * i);
+        __syncwarp();
+        T* out = row_of_result<T>(p, {result_, row_});
+        how == Writing::kWords ? copy_box<T, 8, kBoxCols>(p, out, col_, rows_, cols_, box)
+                               : copy_box<T, 1, kBoxCols>(p, out, col_, rows_, cols_, box);
+      } else if constexpr (kCols >= kFewestTransposed) {
+        write_transposed<T, kBoxCols>(p, row_of_result<T>(p, {result_, col_}), row_, rows_, cols_,
+                                      pairs_, box);
+      }
+      // Registers cannot be indexed, so the next box moves to the front.
+#pragma unroll
+      for (int i = kBoxCols / 4; i < kCols / 4; ++i) pairs_[i - kBoxCols / 4] = pairs_[i];
+    }
+  }
+
+ private:
+  uint32_t pairs_[(kCols > kBoxCols ? kCols : kBoxCols) / 4] = {};
+  int result_ = 0, row_ = 0, rows_ = 0, col_ = 0, cols_ = 0;
+};
 
 // Writes a float32 result straight from the registers. It has no bias.
 template <int kCols>
-__device__ __forceinline__ void write_floats(const Product& p, Corner corner,
+__device__ __forceinline__ void write_floats(const Product& p, Corner corner, int rows,
                                              const float (&sums)[kCols / 2]) {
   const int lane = threadIdx.x % kWarp, col = corner.col + lane % 4 * 2, left = p.b.lines - col;
-  const bool in_pairs = p.out_row_stride % 2 == 0;
-  corner.row += lane / 4;
+  corner.row += lane / 4, rows -= lane / 4;
+  float* const out[]{row_of_result<float>(p, corner) + col,
+                     row_of_result<float>(p, corner) + col + 8 * p.out_row_stride};
+  with_flag(p.out_row_stride % 2 == 0, [&](auto in_pairs) {
 #pragma unroll
-  for (int half = 0; half < 2; ++half, corner.row += 8) {
-    if (corner.row >= p.a.lines) return;
-    float* out = row_of_result<float>(p, corner) + col;
-#pragma unroll
-    for (int i = 0; i < kCols; i += 8) {
-      const float2 pair{scaled(p, sums[i / 2 + 2 * half]), scaled(p, sums[i / 2 + 2 * half + 1])};
-      if (in_pairs && i < left) *reinterpret_cast<float2*>(out + i) = pair;
-      if (!in_pairs && i < left) out[i] = pair.x;
-      if (!in_pairs && i + 1 < left) out[i + 1] = pair.y;
+    for (int n = 0; n < kCols / 4; ++n) {
+      const int i = n / 2 * 8, own = n % 2 * 8 < rows ? left : 0;
+      const float2 pair{scaled(p, sums[2 * n]), scaled(p, sums[2 * n + 1])};
+      if constexpr (decltype(in_pairs)::value) {
+        store_if(i < own, out[n % 2] + i, pair);
+      } else {
+        store_if(i < own, out[n % 2] + i, pair.x),
+            store_if(i + 1 < own, out[n % 2] + i + 1, pair.y);
+      }
     }
-  }
+  });
 }
 
 }  // namespace kg::matmul

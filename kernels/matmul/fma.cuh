@@ -21,12 +21,18 @@ __device__ inline const float* part_of(const Product& p, const Operand& x, const
          corner.part * p.part_depth * x.depth_stride;
 }
 
-// `percent` is the share of an SM's 128 multiply-adds a cycle that the tile reaches. Each tile also
-// costs as much as `more_steps` steps along K.
-inline float cycles_in_tiles(const Product& p, int rows, int cols, int percent, int more_steps) {
-  const float waves = TileOrder(p, rows, cols).waves();
-  const float depth = min(p.depth, int64_t{p.part_depth}) + more_steps;
-  return waves * depth * rows * cols / (1.28f * percent);
+// How fast a tile is, as fitted to timings on Hopper.
+struct TileSpeed {
+  int percent;  // of an SM's 128 multiply-adds a cycle
+  // Up to three small blocks share an SM. One that is left alone takes this many percent longer.
+  int alone;
+};
+
+// Starting and writing a tile cost as much as 32 steps along K.
+inline float cycles_in_tiles(const Product& p, int rows, int cols, TileSpeed speed) {
+  const int64_t waves = waves_of(p, rows, cols);
+  const float tiles = waves + (waves % 3 == 1) * speed.alone / 100.0f;
+  return tiles * (p.depth / p.parts + 32) * rows * cols / (1.28f * speed.percent);
 }
 
 template <typename Out>

@@ -5,6 +5,7 @@
 
 #include "../common/async_copy.cuh"
 #include "fma.cuh"
+#include "groups.cuh"
 
 namespace kg::matmul {
 namespace {
@@ -64,8 +65,12 @@ __global__ void __launch_bounds__(kThreads, 1)
     multiply_narrow(Product p, TileOrder order, Copy a_copy, Copy b_copy) {
   constexpr int kOwn = Tile::kOwn, kWarpsAcross = kCols / (kLanesAcross * kOwn);
   extern __shared__ __align__(128) float tiles[];
-  const Corner corner = order[blockIdx.x];
-  const int warp = threadIdx.x / kWarp, depth = depth_of_part(p, corner);
+  const Share share = share_of(p, order[blockIdx.x], Tile::kRows);
+  if (share.is_empty()) return;
+  const Corner corner = share.corner;
+  const int warp = threadIdx.x / kWarp, depth = share.depth;
+  const float* part_of_a = part_of(p, p.a, corner) + share.first_step * p.a.depth_stride;
+  const float* part_of_b = part_of(p, p.b, corner) + share.first_step * p.b.depth_stride;
   const int steps = ceil_div(depth, Tile::kDepth);
   const int row = warp / kWarpsAcross * kLanesDown * kOwn + lane_row();
   const int col = warp % kWarpsAcross * kLanesAcross * kOwn + lane_col() * (kAcrossB ? kOwn : 1);
@@ -81,9 +86,9 @@ __global__ void __launch_bounds__(kThreads, 1)
       float* a = tiles + ahead % Tile::kStages * Tile::kStage;
       float* b = a + Tile::kRows * Tile::kPitch;
       const int k = ahead * Tile::kDepth;
-      start_tile<Tile, kCols>(b, p.b, kAcrossB ? Copy::kWordsAcross : b_copy,
-                              part_of(p, p.b, corner), corner.col, k, depth);
-      start_tile<Tile, Tile::kRows>(a, p.a, a_copy, part_of(p, p.a, corner), corner.row, k, depth);
+      start_tile<Tile, kCols>(b, p.b, kAcrossB ? Copy::kWordsAcross : b_copy, part_of_b, corner.col,
+                              k, depth);
+      start_tile<Tile, Tile::kRows>(a, p.a, a_copy, part_of_a, corner.row, k, depth);
     }
     commit_copies();
     if (step < 0) continue;
@@ -117,7 +122,7 @@ __global__ void __launch_bounds__(kThreads, 1)
   for (int n = 0; n < kOwn * kOwn; ++n) {
     const int own_row = corner.row + row + n / kOwn * kLanesDown;
     const int own_col = corner.col + col + n % kOwn * (kAcrossB ? 1 : kLanesAcross);
-    if (own_row >= p.a.lines || own_col >= p.b.lines) continue;
+    if (own_row >= share.row_end || own_col >= p.b.lines) continue;
     with_result_type(p, [&]<typename Out>(Out) {
       const float total = totals[n / kOwn][n % kOwn] + sums[n / kOwn][n % kOwn];
       Out* out = row_of_result<Out>(p, {corner.result, own_row});
@@ -130,10 +135,10 @@ template <typename Tile>
 void run(const Product& p, Stream stream) {
   const auto in_words = [&](const Operand& x, bool along) {
     const float* data = static_cast<const float*>(x.data);
-    return is_packed(
-        along
-            ? Cube{data, p.batch, x.lines, p.depth, x.batch_stride, x.line_stride, x.depth_stride}
-            : Cube{data, p.batch, p.depth, x.lines, x.batch_stride, x.depth_stride, x.line_stride});
+    return is_packed(along ? Cube{data, p.matrices_of(x), x.lines, p.depth, x.batch_stride,
+                                  x.line_stride, x.depth_stride}
+                           : Cube{data, p.matrices_of(x), p.depth, x.lines, x.batch_stride,
+                                  x.depth_stride, x.line_stride});
   };
   const auto copy = [&](const Operand& x) {
     return in_words(x, true) ? Copy::kWordsAlong : Copy::kElements;
@@ -150,16 +155,15 @@ void run(const Product& p, Stream stream) {
 using Small = TileShape<1, 128, KG_HOPPER ? 4 : 3>;
 using Medium = TileShape<2, 128, KG_HOPPER ? 4 : 2>;
 
-// Filling the stages counts as 128 more steps.
 template <typename Tile>
-Choice choice(const Product& p, int percent) {
-  return {run<Tile>, cycles_in_tiles(p, Tile::kRows, kCols, percent, 128)};
+Choice choice(const Product& p, TileSpeed speed) {
+  return {run<Tile>, cycles_in_tiles(p, Tile::kRows, kCols, speed)};
 }
 
 }  // namespace
 
 Choice choose_narrow_tile(const Product& p) {
-  return cheapest(choice<Small>(p, 14), choice<Medium>(p, 28));
+  return cheapest(choice<Small>(p, {14, 22}), choice<Medium>(p, {32, 0}));
 }
 
 }  // namespace kg::matmul

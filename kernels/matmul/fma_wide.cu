@@ -248,21 +248,21 @@ void run(const Product& p, Stream stream) {
   });
 }
 
-// Starting and writing a tile count as 32 more steps.
 template <typename Tile>
-Choice choice(const Product& p, int percent) {
+Choice choice(const Product& p, TileSpeed speed) {
   if (Tile::kSharedBytes > most_shared_bytes()) return {};
-  return {run<Tile>, cycles_in_tiles(p, Tile::kRows, Tile::kCols, percent, 32)};
+  return {run<Tile>, cycles_in_tiles(p, Tile::kRows, Tile::kCols, speed)};
 }
-
-using Large = TileShape<128, 256, 16, 8, 16>;
-using Medium = TileShape<128, 128, 16, 8, 8>;
-using Small = TileShape<64, 32, 64, 4, 4>;
 
 }  // namespace
 
 Choice choose_wide_tile(const Product& p) {
-  return cheapest(choice<Large>(p, 78), choice<Medium>(p, 73), choice<Small>(p, 53));
+  return cheapest(choice<TileShape<128, 256, 16, 8, 16>>(p, {76, 0}),
+                  choice<TileShape<128, 128, 16, 8, 8>>(p, {74, 0}),
+                  choice<TileShape<64, 128, 16, 8, 8>>(p, {72, 25}),
+                  choice<TileShape<64, 64, 32, 4, 8>>(p, {68, 16}),
+                  choice<TileShape<32, 128, 32, 4, 8>>(p, {65, 15}),
+                  choice<TileShape<16, 128, 32, 4, 4>>(p, {52, 34}));
 }
 
 }  // namespace kg::matmul

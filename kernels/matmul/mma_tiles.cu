@@ -1,4 +1,4 @@
-// The 16-bit product on GPUs from sm_80 on, other than Hopper: one block for each tile.
+// The 16-bit product with `mma.sync`, from sm_80 on: one block for each tile.
 //
 // All threads copy stages of 64 steps along K to shared memory, several ahead. Each warp multiplies
 // its share of the tile 16 steps at a time and in order, as Hopper's kernel does, while it reads
@@ -6,10 +6,11 @@
 
 #include "../common/launch.cuh"
 
-#if KG_TENSOR_CORES && !KG_HOPPER
+#if KG_TENSOR_CORES
 
 #include "../common/async_copy.cuh"
 #include "epilogue.cuh"
+#include "groups.cuh"
 #include "mma_sync.cuh"
 
 namespace kg::matmul {
@@ -30,12 +31,12 @@ struct TileShape {
 template <int kLines, int kThreads, bool kAlongDepth>
 class Loader {
  public:
-  __device__ Loader(const Operand& x, const Corner& corner, int first_line)
+  __device__ Loader(const Operand& x, const Share& share, int first_line)
       : pitch_(kAlongDepth ? x.line_stride : x.depth_stride),
         lines_(static_cast<int>(x.lines) - first_line - (kAlongDepth ? row() : place())) {
-    next_ = static_cast<const uint16_t*>(x.data) + corner.matrix * x.batch_stride +
-            first_line * x.line_stride + corner.part * kTensorCorePartDepth * x.depth_stride +
-            row() * pitch_ + place();
+    const int64_t k = int64_t{share.corner.part} * kTensorCorePartDepth + share.first_step;
+    next_ = static_cast<const uint16_t*>(x.data) + share.corner.matrix * x.batch_stride +
+            first_line * x.line_stride + k * x.depth_stride + row() * pitch_ + place();
   }
 
   // Starts the next stage, from which `depth` steps are left. What lies outside becomes zero.
@@ -63,11 +64,13 @@ class Loader {
 
 template <typename T, typename Tile, bool kAlongA, bool kAlongB>
 __global__ void __launch_bounds__(Tile::kThreads, 1)
-    multiply_in_warps(const __grid_constant__ Product p, TileOrder order, bool in_words) {
+    multiply_mma_tiles(const __grid_constant__ Product p, TileOrder order, Writing how) {
   constexpr int kDown = Tile::kOwnRows / 16, kAcross = Tile::kOwnCols / 16;
   constexpr int kStartOfB = Tile::kRows * kRowBytes, kWarpsAcross = Tile::kCols / Tile::kOwnCols;
   extern __shared__ __align__(kRowBytes) uint8_t shared[];
-  Corner corner = order[blockIdx.x];
+  const Share share = share_of(p, order[blockIdx.x], Tile::kRows);
+  if (share.is_empty()) return;
+  Corner corner = share.corner;
   const uint32_t warp = threadIdx.x / kWarp, first = shared_address(shared);
   const uint32_t row = warp / kWarpsAcross * Tile::kOwnRows;
   const uint32_t col = warp % kWarpsAcross * Tile::kOwnCols;
@@ -76,9 +79,9 @@ __global__ void __launch_bounds__(Tile::kThreads, 1)
                                                                     : stage + Tile::kStageBytes;
   };
 
-  Loader<Tile::kRows, Tile::kThreads, kAlongA> a(p.a, corner, corner.row);
-  Loader<Tile::kCols, Tile::kThreads, kAlongB> b(p.b, corner, corner.col);
-  int left = depth_of_part(p, corner);
+  Loader<Tile::kRows, Tile::kThreads, kAlongA> a(p.a, share, corner.row);
+  Loader<Tile::kCols, Tile::kThreads, kAlongB> b(p.b, share, corner.col);
+  int left = share.depth;
   uint32_t reading = first, writing = first;
 #pragma unroll 1
   for (int k = 0; k < (Tile::kStages - 1) * kRowElements; k += kRowElements) {
@@ -129,34 +132,38 @@ __global__ void __launch_bounds__(Tile::kThreads, 1)
   corner.row += row, corner.col += col;
 #pragma unroll
   for (int i = 0; i < kDown; ++i, corner.row += kWarpRows) {
-    if (corner.row >= p.a.lines) return;
-    p.out_dtype == Dtype::kFloat32
-        ? write_floats<Tile::kOwnCols>(p, corner, sums[i])
-        : write_rounded<T, Tile::kOwnCols>(p, in_words, corner, shared + warp * kBoxBytes, sums[i]);
+    const int rows = share.row_end - corner.row;
+    if (rows <= 0) return;
+    if (p.out_dtype == Dtype::kFloat32) {
+      write_floats<Tile::kOwnCols>(p, corner, rows, sums[i]);
+    } else {
+      RoundedRows<T, Tile::kOwnCols> rounded;
+      rounded.take(p, corner, rows, sums[i]);
+      rounded.write(p, how, shared + warp * kBoxBytes);
+    }
   }
 }
 
-template <typename Tile>
+template <typename Tile, bool kAlongA, bool kAlongB>
 void run(const Product& p, Stream stream) {
   const TileOrder order(p, Tile::kRows, Tile::kCols);
   Grid grid{order.count, Tile::kThreads, stream};
   grid.shared_bytes = Tile::kStages * Tile::kStageBytes;
-  with_flag(p.a.depth_stride == 1, [&]<bool kAlongA>(std::bool_constant<kAlongA>) {
-    with_flag(p.b.depth_stride == 1, [&]<bool kAlongB>(std::bool_constant<kAlongB>) {
-      const auto kernel = p.dtype == Dtype::kFloat16
-                              ? multiply_in_warps<Half, Tile, kAlongA, kAlongB>
-                              : multiply_in_warps<Bfloat16, Tile, kAlongA, kAlongB>;
-      launch(kernel, grid, p, order, writes_words(p));
-    });
-  });
+  const auto kernel = p.dtype == Dtype::kFloat16
+                          ? multiply_mma_tiles<Half, Tile, kAlongA, kAlongB>
+                          : multiply_mma_tiles<Bfloat16, Tile, kAlongA, kAlongB>;
+  launch(kernel, grid, p, order, writing_of(p));
 }
 
-// The cost is in no unit. `percent` is the share of the largest tile's rate that this one reaches.
+// `percent` is the share of an SM's 1024 multiply-adds a cycle that the tile reaches.
 template <typename Tile>
 Choice choice(const Product& p, int percent) {
   if (Tile::kStages * Tile::kStageBytes > most_shared_bytes()) return {};
-  const int64_t waves = TileOrder(p, Tile::kRows, Tile::kCols).waves();
-  return {run<Tile>, 100.0f * waves * Tile::kRows * Tile::kCols / percent};
+  const Multiply runs[2][2]{{run<Tile, false, false>, run<Tile, false, true>},
+                            {run<Tile, true, false>, run<Tile, true, true>}};
+  const float waves = waves_of(p, Tile::kRows, Tile::kCols);
+  return {runs[p.a.depth_stride == 1][p.b.depth_stride == 1],
+          waves * p.depth * Tile::kRows * Tile::kCols / (10.24f * percent)};
 }
 
 // Only the first is too large for the 99 KiB of shared memory of sm_86, sm_89 and sm_120.
@@ -166,8 +173,12 @@ using Small = TileShape<64, 64, 32, 32, 6>;
 
 }  // namespace
 
-void multiply_on_tensor_cores(const Product& p, Stream stream) {
+void multiply_in_warps(const Product& p, Stream stream) {
+#if KG_HOPPER
+  run<Medium, false, false>(p, stream);
+#else
   cheapest(choice<Large>(p, 100), choice<Medium>(p, 85), choice<Small>(p, 55)).run(p, stream);
+#endif
 }
 
 }  // namespace kg::matmul

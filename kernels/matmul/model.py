@@ -12,11 +12,18 @@ from kernelgate.build.derivatives import wants_derivative
 kernels = load_kernels(__file__)
 # (a, b, bias, scale, widen), for two matrices or two batches of them. It has no gradient.
 product = kernels.forward.default
+_grouped = kernels.grouped.default
 
 
 @torch.library.register_fake(product, allow_override=True)
 def _shape(a: Tensor, b: Tensor, bias: Tensor | None, scale: float, widen: bool = False) -> Tensor:
     return a.new_empty(*a.shape[:-1], b.shape[-1], dtype=torch.float32 if widen else a.dtype)
+
+
+@torch.library.register_fake(_grouped, allow_override=True)
+def _grouped_shape(a: Tensor, b: Tensor, ends: Tensor, widen: bool = False) -> Tensor:
+    groups = ends.shape if b.dim() == 2 else ()
+    return a.new_empty(*groups, len(a), b.shape[-1], dtype=torch.float32 if widen else a.dtype)
 
 
 class _Differentiable(torch.autograd.Function):
@@ -59,6 +66,36 @@ def matmul(a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tensor:
     return _multiply(a, b, bias).view(*batch, a.shape[1], b.shape[2])
 
 
+class _DifferentiableGroups(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, a: Tensor, b: Tensor, ends: Tensor) -> Any:
+        ctx.save_for_backward(a, b, ends)
+        return _grouped(a, b, ends)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        a, b, ends = ctx.saved_tensors
+        of_a = of_b = None
+        if ctx.needs_input_grad[0] and b.dim() == 3:
+            of_a = grouped_matmul(grad, b.mT, ends)
+        elif ctx.needs_input_grad[0]:
+            of_a = grouped_matmul(b, grad.mT, ends).T
+        if ctx.needs_input_grad[1]:
+            of_b = grouped_matmul(a.T, grad, ends)
+        return of_a, of_b, None
+
+
+def grouped_matmul(a: Tensor, b: Tensor, ends: Tensor) -> Tensor:
+    run = _DifferentiableGroups.apply if wants_derivative(a, b) else _grouped
+    result: Tensor = run(a, b, ends)
+    return result
+
+
 class ModelNew(nn.Module):
     def forward(self, a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tensor:
         return matmul(a, b, bias)
+
+
+class GroupedModelNew(nn.Module):
+    def forward(self, a: Tensor, b: Tensor, ends: Tensor) -> Tensor:
+        return grouped_matmul(a, b, ends)

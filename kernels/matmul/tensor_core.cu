@@ -5,91 +5,103 @@
 #if KG_HOPPER
 
 #include "tensor_core.cuh"
+#include "tiling.h"
 
 namespace kg::matmul {
 namespace {
 
-template <typename... Tile>
-struct TileList {};
-
-using Tiles = TileList<TileShape<128, 256, 1>, TileShape<128, 128, 1>, TileShape<64, 128, 1>,
-                       TileShape<64, 64, 2>, TileShape<64, 32, 4>, TileShape<64, 16, 4>>;
-
-// The rows of A that a tile loads.
-int loaded_rows(const Product& p, int tile_rows) {
-  const bool few = p.a.depth_stride == 1 && p.a.lines < tile_rows && tile_rows == kGroupRows;
-  return few ? round_up(p.a.lines, 8) : tile_rows;
-}
-
-// Rough cycles for the product: those of the tensor cores, of an SM's loads, or of reading B from
-// memory. Where memory is the limit the larger tile wins, since it reads A less often.
-template <typename Tile>
-float cost(const Product& p) {
-  constexpr int kLoadedPerCycle = 52, kReadPerCycle = 1600;  // bytes
-  if (Tile::kRows > kGroupRows && p.a.lines <= kGroupRows) return INFINITY;
-  const int multiplying = Tile::kRows / kGroupRows * max(Tile::kCols * 23 / 10, 96);
-  const int loading = (loaded_rows(p, Tile::kRows) + Tile::kCols) * kRowBytes / kLoadedPerCycle;
-  const int64_t waves = TileOrder(p, Tile::kRows, Tile::kCols).waves();
-  const int64_t reading = (p.b.batch_stride ? p.batch : 1) * p.b.lines * kRowBytes / kReadPerCycle;
-  const int64_t depth = ceil_div(p.depth, p.parts);
-  const int64_t slices = round_up(depth, Tile::kSlices * kRowElements) / kRowElements;
-  return slices * max(waves * max(multiplying, loading), p.parts * reading);
-}
-
-// A tile that is left without a partner costs an idle block in each column of tiles.
-Cluster cluster_of(const Product& p, int tile_rows) {
-  const int64_t down = ceil_div(p.a.lines, tile_rows);
-  return {tile_rows > kGroupRows && (down % 2 == 0 || down > 32) ? 2 : 1, 1};
-}
-
-Feed feed(const Operand& x, const Product& p, int lines, int slices) {
+// A tile starts at a multiple of `alignment` lines.
+Feed feed(const Operand& x, const Product& p, int lines, int slices, int alignment) {
   const bool along = x.depth_stride == 1, batched = x.batch_stride != 0;
-  const int64_t count = batched ? p.batch : 1;
-  Feed feed{.along_depth = along, .batched = batched, .slice_bytes = lines * kRowBytes};
-  feed.whole_stage = along ? p.depth % kRowElements == 0 : lines == panel_lines(lines);
-  if (!feed.whole_stage) slices = 1;
-  feed.map = along ? map_boxes({x.data, p.depth, x.lines, count, x.line_stride, x.batch_stride},
-                               kRowElements, lines, slices)
-                   : map_boxes({x.data, x.lines, p.depth, count, x.depth_stride, x.batch_stride},
-                               panel_lines(lines), slices * kRowElements, 1);
+  const int64_t count = p.matrices_of(x);
+  Feed feed{.along_depth = along, .batched = batched, .lines = lines};
+  if (along) {
+    feed.box = p.depth % kRowElements ? Feed::Box::kSlice : Feed::Box::kStage;
+    feed.map = map_boxes({x.data, p.depth, x.lines, count, x.line_stride, x.batch_stride},
+                         kRowElements, lines, feed.box == Feed::Box::kStage ? slices : 1);
+  } else {
+    const int panel = panel_lines(lines);
+    feed.box = lines == panel    ? Feed::Box::kStage
+               : x.lines % panel ? Feed::Box::kPanel
+                                 : Feed::Box::kSlice;
+    feed.map = map_boxes({x.data, x.lines, p.depth, count, x.depth_stride, x.batch_stride}, panel,
+                         (feed.box == Feed::Box::kStage ? slices : 1) * kRowElements,
+                         feed.box == Feed::Box::kSlice ? lines / panel : 1);
+    alignment = panel;
+  }
+  feed.last_line = round_up(max(x.lines - lines, int64_t{0}), alignment);
   return feed;
 }
 
 template <typename T, typename Tile>
-void run(const Product& p, Stream stream) {
-  const int rows = loaded_rows(p, Tile::kRows);
-  const Cluster cluster = cluster_of(p, Tile::kRows);
+void run(const Tiling& tiling, Stream stream) {
+  const Product& p = *tiling.product;
   Plan plan{};
   plan.product = p;
-  plan.feeds[0] = feed(p.a, p, rows, Tile::kSlices);
-  plan.feeds[1] = feed(p.b, p, Tile::kCols, Tile::kSlices);
-  plan.cluster = cluster;
-  plan.order = TileOrder(p, cluster.down * Tile::kRows, cluster.across * Tile::kCols);
-  plan.in_words = writes_words(p);
+  plan.feeds[0] = feed(p.a, p, tiling.rows, Tile::kSlices, tiling.transposed ? 8 : 1);
+  plan.feeds[1] = feed(p.b, p, Tile::kCols, Tile::kSlices, tiling.transposed ? 1 : 8);
+  plan.cluster = tiling.cluster;
+  plan.order = TileOrder(p, tiling.cluster * tiling.rows, Tile::kCols);
+  plan.writing = tiling.transposed ? Writing::kTransposed : writing_of(p);
   const int rest = Tile::kWarps * kBoxBytes + kBarrierBytes;
   plan.steps = ceil_div(p.depth, Tile::kSlices * kRowElements);
-  plan.stage_bytes = Tile::kSlices * (rows + Tile::kCols) * kRowBytes;
+  plan.boxes_per_step = ceil_div(RoundedRows<T, Tile::kCols>::kBoxes, plan.steps);
+  plan.stage_bytes = Tile::kSlices * (tiling.rows + Tile::kCols) * kRowBytes;
   plan.stages = min((most_shared_bytes() - rest) / plan.stage_bytes, kMostStages);
 
   // No more blocks than finish in as many waves: idle SMs leave their power to the others.
-  const int64_t waves = ceil_div(plan.order.count, sm_count() / cluster.size());
-  Grid grid{ceil_div(plan.order.count, waves) * cluster.size(), Tile::kThreads, stream};
+  const int64_t waves = ceil_div(plan.order.count, sm_count() / plan.cluster);
+  Grid grid{ceil_div(plan.order.count, waves) * plan.cluster, Tile::kThreads, stream,
+            /*early=*/true};
   grid.shared_bytes = plan.stages * plan.stage_bytes + rest;
-  grid.cluster = cluster.size();
+  grid.cluster = plan.cluster;
   launch(multiply_tiles<T, Tile>, grid, plan);
 }
 
+// Runs the tiling with the shortest estimated time.
 template <typename T, typename... Tile>
-void run_cheapest(const Product& p, Stream stream, TileList<Tile...>) {
-  cheapest(Choice{run<T, Tile>, cost<Tile>(p)}...).run(p, stream);
+void run_fastest(const Product& p, Stream stream) {
+  // A tile's columns come in finer steps than its rows, so the transposed product may waste less.
+  Product transposed = p;
+  transposed.a = p.b, transposed.b = p.a;
+  const bool may_transpose = p.a.lines > kGroupRows && p.out_dtype == p.dtype && !p.groups.axis &&
+                             writing_of(p) == Writing::kWords;
+  const int sms = sm_count();
+  Tiling best{};
+  void (*run_best)(const Tiling&, Stream) = nullptr;
+  const auto consider = [&](TileSize size, decltype(run_best) run) {
+    for (const bool turn : {false, true}) {
+      if (turn && !(may_transpose && size.cols >= kFewestTransposed)) continue;
+      const Product& q = turn ? transposed : p;
+      if (size.rows > kGroupRows && q.a.lines <= kGroupRows) continue;
+      for (int cluster = 1; cluster <= (q.a.lines > size.rows && !p.groups.axis ? 2 : 1);
+           ++cluster) {
+        const Tiling tiling(q, turn, size, cluster, sms);
+        if (!run_best || tiling.ns < best.ns) best = tiling, run_best = run;
+      }
+    }
+  };
+  (consider({Tile::kRows, Tile::kCols, Tile::kSlices}, run<T, Tile>), ...);
+  run_best(best, stream);
+}
+
+template <typename T>
+void multiply_as(const Product& p, Stream stream) {
+  if (p.groups.axis) {
+    return run_fastest<T, TileShape<128, 256, 1, true>, TileShape<64, 128, 1, true>>(p, stream);
+  }
+  run_fastest<T, TileShape<128, 256, 1>, TileShape<128, 224, 1>, TileShape<128, 192, 1>,
+              TileShape<128, 160, 1>, TileShape<128, 128, 1>, TileShape<128, 96, 1>,
+              TileShape<192, 128, 1>, TileShape<64, 256, 1>, TileShape<64, 192, 1>,
+              TileShape<64, 128, 1>, TileShape<64, 96, 2>, TileShape<64, 64, 2>,
+              TileShape<64, 32, 4>, TileShape<64, 16, 4>>(p, stream);
 }
 
 }  // namespace
 
-void multiply_on_tensor_cores(const Product& p, Stream stream) {
+void multiply_in_warpgroups(const Product& p, Stream stream) {
   bind_context();
-  p.dtype == Dtype::kFloat16 ? run_cheapest<Half>(p, stream, Tiles{})
-                             : run_cheapest<Bfloat16>(p, stream, Tiles{});
+  p.dtype == Dtype::kFloat16 ? multiply_as<Half>(p, stream) : multiply_as<Bfloat16>(p, stream);
 }
 
 }  // namespace kg::matmul

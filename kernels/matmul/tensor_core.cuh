@@ -2,11 +2,13 @@
 //
 // Two warps, one for each operand, keep a ring of stages full through TMA. Each warpgroup
 // multiplies 64 rows of the tile, 16 steps along K at a time and in order, into one set of sums.
-// Two blocks whose tiles have an operand in common can take turns to load it, and multicast it.
+// It writes a tile's result during the first steps of the next tile.
+// Two blocks whose tiles have B in common can take turns to load it, and multicast it.
 // Large products are bound by the tensor cores, and those of few rows by reading B.
 #pragma once
 
 #include "epilogue.cuh"
+#include "groups.cuh"
 #include "tma.cuh"
 
 namespace kg::matmul {
@@ -16,35 +18,34 @@ constexpr int kMostStages = 8, kBarrierBytes = 16 * kMostStages;
 
 // A stage holds kSlices slices of 64 steps along K: small tiles take several, to pass fewer
 // barriers.
-template <int kRows_, int kCols_, int kSlices_>
+template <int kRows_, int kCols_, int kSlices_, bool kGrouped_ = false>
 struct TileShape {
   static constexpr int kRows = kRows_, kCols = kCols_, kSlices = kSlices_;
-  static constexpr int kWarps = kRows / kWarpRows, kThreads = (kWarps + kLoaders) * kWarp;
+  static constexpr bool kGrouped = kGrouped_;  // whether it takes groups of rows
+  static constexpr int kWarps = kRows / kWarpRows, kThreads = (kWarps + kGroupWarps) * kWarp;
+  // The loaders' warpgroup gives most of its registers to those that multiply.
+  static constexpr int kLoaderRegisters = kRows == 128 ? 40 : 32;
+  static constexpr int kRegisters = kRows == 128 ? 232 : 160;
 };
 
 // How one operand reaches shared memory.
 struct Feed {
   CUtensorMap map;
   bool along_depth, batched;
-  bool whole_stage;  // in one box: TMA spends some 90 cycles on a box, however small
-  int slice_bytes;
-};
+  // TMA spends some 100 cycles on a box, however small, so a box holds as much as it can.
+  enum class Box { kPanel, kSlice, kStage } box;
+  int lines;      // that a tile loads
+  int last_line;  // where the last tile starts: TMA is slow to fill in lines that do not exist
 
-// The blocks of a cluster, one or two each way. Their ranks count down first.
-struct Cluster {
-  int down, across;
-
-  __host__ __device__ int size() const { return down * across; }
-  __device__ int row() const { return blockIdx.x & (down - 1); }
-  __device__ int col() const { return blockIdx.x >> (down - 1) & (across - 1); }
+  __host__ __device__ int slice_bytes() const { return lines * kRowBytes; }
 };
 
 struct Plan {
   Feed feeds[kLoaders];
-  bool in_words;    // the result and the bias, 16 bytes at a time
+  Writing writing;
   TileOrder order;  // of the clusters' tiles
-  Cluster cluster;
-  int stages, stage_bytes, steps;
+  int cluster;      // one block, or two whose tiles lie one above the other
+  int stages, stage_bytes, steps, boxes_per_step;
   Product product;
 };
 
@@ -63,18 +64,39 @@ struct Ring {
   }
 };
 
-// Calls `f` with the corner of each of this block's tiles.
-template <typename Tile, typename F>
-__device__ __forceinline__ void for_each_tile(const Plan& plan, F f) {
-  const int shift = plan.cluster.size() / 2;
-#pragma unroll 1
-  for (uint32_t tile = blockIdx.x >> shift; tile < plan.order.count; tile += gridDim.x >> shift) {
-    Corner corner = plan.order[tile];
-    corner.row += plan.cluster.row() * Tile::kRows;
-    corner.col += plan.cluster.col() * Tile::kCols;
-    f(corner);
+// Goes through this block's tiles.
+template <typename Tile>
+class Tiles {
+ public:
+  Corner corner;
+  int rows;  // that the tile has to write
+
+  __device__ explicit Tiles(const Plan& plan)
+      : plan_(plan), next_(blockIdx.x >> plan.cluster / 2) {}
+
+  // Moves to the next tile, and returns whether there is one.
+  __device__ bool advance() {
+    const auto& [a, b] = plan_.feeds;
+    do {
+      if (next_ >= plan_.order.count) return false;
+      corner = plan_.order[next_];
+      next_ += gridDim.x >> plan_.cluster / 2;
+      if constexpr (Tile::kGrouped) {
+        const Share share = share_of(plan_.product, corner, a.lines);
+        corner = share.corner, rows = min(share.row_end - corner.row, a.lines);
+      } else {
+        corner.row = min(corner.row + int(blockIdx.x & (plan_.cluster - 1)) * a.lines, a.last_line);
+        rows = min(int(plan_.product.a.lines) - corner.row, a.lines);
+      }
+    } while (Tile::kGrouped && rows <= 0);
+    corner.col = min(corner.col, b.last_line);
+    return true;
   }
-}
+
+ private:
+  const Plan& plan_;
+  uint32_t next_;
+};
 
 // The stages of the corner's part of K.
 struct Steps {
@@ -92,20 +114,24 @@ template <int kSlices>
 __device__ __forceinline__ void load_stage(const Feed& feed, int panel_lines, int line, int step,
                                            int matrix, uint32_t to, Barrier full, uint16_t blocks) {
   const int first = step * kSlices;
-  if (kSlices > 1 && feed.whole_stage) {
+  if (kSlices > 1 && feed.box == Feed::Box::kStage) {
     const int4 at = feed.along_depth ? int4{0, line, first, matrix}
                                      : int4{line, first * kRowElements, 0, matrix};
     return load_box(feed.map, at, to, full, blocks);
   }
 #pragma unroll
-  for (int slice = 0; slice < kSlices; ++slice, to += feed.slice_bytes) {
+  for (int slice = 0; slice < kSlices; ++slice, to += feed.slice_bytes()) {
     const int k = (first + slice) * kRowElements;
     if (feed.along_depth) {
       load_box(feed.map, {k, line, 0, matrix}, to, full, blocks);
       continue;
     }
+    if (feed.box == Feed::Box::kSlice) {
+      load_box(feed.map, {0, k, line / panel_lines, matrix}, to, full, blocks);
+      continue;
+    }
 #pragma unroll 1
-    for (int own = 0; own * kRowBytes < feed.slice_bytes; own += panel_lines) {
+    for (int own = 0; own * kRowBytes < feed.slice_bytes(); own += panel_lines) {
       load_box(feed.map, {line + own, k, 0, matrix}, to + own * kRowBytes, full, blocks);
     }
   }
@@ -114,58 +140,41 @@ __device__ __forceinline__ void load_stage(const Feed& feed, int panel_lines, in
 template <typename Tile>
 __device__ __forceinline__ void load_operand(const Plan& plan, bool of_b, Ring ring) {
   const Feed& feed = plan.feeds[of_b];
-  const Cluster& cluster = plan.cluster;
-  const int offset = of_b * Tile::kSlices * plan.feeds[0].slice_bytes;
-  // The blocks of a row share A, and those of a column B.
-  const bool shared = (of_b ? cluster.down : cluster.across) > 1;
-  const int turn = of_b ? cluster.row() : cluster.col();
-  const uint16_t blocks = !shared ? 0
-                          : of_b  ? 0b11 << 2 * cluster.col()
-                                  : (1 | 1 << cluster.down) << cluster.row();
-  for_each_tile<Tile>(plan, [&](Corner corner) {
+  const int offset = of_b * Tile::kSlices * plan.feeds[0].slice_bytes();
+  const uint16_t blocks = of_b && plan.cluster > 1 ? 0b11 : 0;
+#pragma unroll 1
+  for (Tiles<Tile> tiles(plan); tiles.advance();) {
+    const Corner& corner = tiles.corner;
     const int line = of_b ? corner.col : corner.row, matrix = feed.batched ? corner.matrix : 0;
     const auto [first, count] = steps_of<Tile>(plan, corner);
 #pragma unroll 1
     for (int step = first; step < first + count; ++step, ring.advance()) {
       ring.empty().wait(ring.parity ^ 1);
-      ring.full().arrive_expecting(Tile::kSlices * feed.slice_bytes);
-      if (shared && step % 2 != turn) continue;
+      ring.full().arrive_expecting(Tile::kSlices * feed.slice_bytes());
+      if (blocks && step % 2 != blockIdx.x % 2) continue;
       load_stage<Tile::kSlices>(feed, panel_lines(of_b ? Tile::kCols : Tile::kRows), line, step,
                                 matrix, ring.stage() + offset, ring.full(), blocks);
     }
-  });
+  }
 }
 
+// Starts a warpgroup's multiplies of one stage. The first stage of a tile clears the sums.
 template <typename T, typename Tile, bool kAlongA, bool kAlongB>
-__device__ __forceinline__ void sum_tile(const Plan& plan, int steps, int warp, Ring& ring,
-                                         float (&sums)[Tile::kCols / 2]) {
-  const int lane = threadIdx.x % kWarp, a_size = plan.feeds[0].slice_bytes >> 4;
-  const bool releases = lane < plan.cluster.size();
-  Barrier last{};
-#pragma unroll 1
-  for (int step = 0; step < steps; ++step, ring.advance()) {
-    const uint32_t stage = word_of(ring.stage());
-    ring.full().wait(ring.parity);
-    begin_multiplies();
+__device__ __forceinline__ void start_stage(uint32_t stage, int a_size, int warp, bool keep,
+                                            float (&sums)[Tile::kCols / 2]) {
+  begin_multiplies();
 #pragma unroll
-    for (int slice = 0; slice < Tile::kSlices; ++slice) {
-      const uint32_t a = stage + slice * a_size + warp / kGroupWarps * (kPanelBytes / 16);
-      const uint32_t b = stage + Tile::kSlices * a_size + slice * Tile::kCols * (kRowBytes / 16);
+  for (int slice = 0; slice < Tile::kSlices; ++slice) {
+    const uint32_t a = stage + slice * a_size + warp / kGroupWarps * (kPanelBytes / 16);
+    const uint32_t b = stage + Tile::kSlices * a_size + slice * Tile::kCols * (kRowBytes / 16);
 #pragma unroll
-      for (int group = 0; group < kRowElements / 16; ++group) {
-        start_multiply<T, kAlongA, kAlongB>(sums, describe_group<kAlongA, Tile::kRows>(a, group),
-                                            describe_group<kAlongB, Tile::kCols>(b, group),
-                                            step || slice || group);
-      }
+    for (int group = 0; group < kRowElements / 16; ++group) {
+      start_multiply<T, kAlongA, kAlongB>(sums, describe_group<kAlongA, Tile::kRows>(a, group),
+                                          describe_group<kAlongB, Tile::kCols>(b, group),
+                                          keep || slice || group);
     }
-    commit_multiplies();
-    wait_for_multiplies<1>();
-    if (step && releases) last.arrive_in_block(lane);
-    last = ring.empty();
   }
-  wait_for_multiplies<0>();
-  pin(sums);
-  if (releases) last.arrive_in_block(lane);
+  commit_multiplies();
 }
 
 // So that the bias waits in L1 when the tile's sums are done.
@@ -178,25 +187,55 @@ __device__ void prefetch_bias(const Product& p, int first_col) {
 }
 
 // A multiplying warp's work. The usual product has a form of its own, which spills no register.
+//
+// After the last tile, one more step only writes. So each piece of code exists once, which matters
+// in a small product: code that is not in a cache takes a microsecond to fetch.
 template <typename T, typename Tile, bool kInFloats>
 __device__ __forceinline__ void sum_tiles(const Plan& plan, int warp, Ring ring, uint8_t* boxes) {
-  for_each_tile<Tile>(plan, [&](Corner corner) {
-    prefetch_bias<T, Tile::kCols>(plan.product, corner.col);
-    const int steps = kInFloats ? steps_of<Tile>(plan, corner).count : plan.steps;
+  const Product& p = plan.product;
+  const int lane = threadIdx.x % kWarp, a_size = plan.feeds[0].slice_bytes() / 16;
+  const bool releases = lane < plan.cluster;
+  RoundedRows<T, Tile::kCols> rounded;
+  Tiles<Tile> tiles(plan);
+#pragma unroll 1
+  while (true) {
+    const bool more = tiles.advance();
+    Corner corner = tiles.corner;
+    if (more && plan.writing != Writing::kTransposed) prefetch_bias<T, Tile::kCols>(p, corner.col);
+    const int steps = !more ? 1 : kInFloats ? steps_of<Tile>(plan, corner).count : plan.steps;
     float sums[Tile::kCols / 2];
-    with_flag(plan.feeds[0].along_depth, [&](auto along_a) {
-      plan.feeds[1].along_depth ? sum_tile<T, Tile, along_a, true>(plan, steps, warp, ring, sums)
-                                : sum_tile<T, Tile, along_a, false>(plan, steps, warp, ring, sums);
-    });
-    corner.row += warp * kWarpRows;
-    if (corner.row >= plan.product.a.lines) return;
-    if constexpr (kInFloats) {
-      write_floats<Tile::kCols>(plan.product, corner, sums);
-    } else {
-      write_rounded<T, Tile::kCols>(plan.product, plan.in_words, corner, boxes + warp * kBoxBytes,
-                                    sums);
+    Barrier last{};
+#pragma unroll 1
+    for (int step = 0; step < steps; ++step, ring.advance()) {
+      if (more) {
+        ring.full().wait(ring.parity);
+        const uint32_t stage = word_of(ring.stage());
+        with_flag(Tile::kGrouped || plan.feeds[0].along_depth, [&](auto along_a) {
+          plan.feeds[1].along_depth
+              ? start_stage<T, Tile, along_a, true>(stage, a_size, warp, step, sums)
+              : start_stage<T, Tile, along_a, false>(stage, a_size, warp, step, sums);
+        });
+        wait_for_multiplies<1>();
+        if (step && releases) last.arrive_in_block(lane);
+        last = ring.empty();
+      }
+      if constexpr (!kInFloats) {
+        rounded.write(p, plan.writing, boxes + warp * kBoxBytes,
+                      more ? plan.boxes_per_step : rounded.kBoxes);
+      }
     }
-  });
+    wait_for_multiplies<0>();
+    pin(sums);
+    if (!more) return;
+    if (releases) last.arrive_in_block(lane);
+    corner.row += warp * kWarpRows;
+    const int rows = tiles.rows - warp * kWarpRows;
+    if constexpr (kInFloats) {
+      write_floats<Tile::kCols>(p, corner, rows, sums);
+    } else {
+      rounded.take(p, corner, rows, sums);
+    }
+  }
 }
 
 // Shared memory holds the stages, the warps' boxes and the barriers, in that order. Of an A with
@@ -210,29 +249,33 @@ __global__ void __launch_bounds__(Tile::kThreads, 1)
   Ring ring{shared_address(boxes + Tile::kWarps * kBoxBytes), shared_address(shared), plan.stages,
             plan.stage_bytes};
   const int warp = __shfl_sync(kAllLanes, threadIdx.x / kWarp, 0);
-  if (warp >= Tile::kWarps) prefetch_map(plan.feeds[warp - Tile::kWarps].map);
+  const bool loads = warp >= Tile::kWarps && warp < Tile::kWarps + kLoaders;
+  if (loads) prefetch_map(plan.feeds[warp - Tile::kWarps].map);
   // By one thread: synccheck misreads the addresses when each lane has a barrier of its own.
   if (threadIdx.x == 0) {
     Ring each = ring;
 #pragma unroll
     for (int stage = 0; stage < kMostStages; ++stage, ++each.index) {
       each.full().init(kLoaders);
-      each.empty().init(Tile::kWarps * plan.cluster.size());
+      each.empty().init(Tile::kWarps * plan.cluster);
     }
     Barrier::publish();
   }
   __syncthreads();
-  if (plan.cluster.size() > 1) cluster_arrive(), cluster_wait();
+  if (plan.cluster > 1) cluster_arrive(), cluster_wait();
+  wait_for_previous_kernel();
 
-  if (warp >= Tile::kWarps) {
-    if (elect_one()) load_operand<Tile>(plan, warp - Tile::kWarps, ring);
-    __syncwarp();
-  } else {
+  if (warp < Tile::kWarps) {
+    if constexpr (Tile::kRows > kGroupRows) raise_registers_to<Tile::kRegisters>();
     plan.product.out_dtype == Dtype::kFloat32 ? sum_tiles<T, Tile, true>(plan, warp, ring, boxes)
                                               : sum_tiles<T, Tile, false>(plan, warp, ring, boxes);
+  } else {
+    if constexpr (Tile::kRows > kGroupRows) lower_registers_to<Tile::kLoaderRegisters>();
+    if (loads && elect_one()) load_operand<Tile>(plan, warp - Tile::kWarps, ring);
+    __syncwarp();
   }
   // A block's barriers must outlive its partners' last arrivals at them.
-  if (plan.cluster.size() > 1) cluster_arrive(), cluster_wait();
+  if (plan.cluster > 1) cluster_arrive(), cluster_wait();
 }
 
 }  // namespace kg::matmul

@@ -18,10 +18,10 @@ struct Layout {
 // For boxes of `box_runs` runs of 16, 32 or 64 elements. What lies outside the matrix reads as
 // zero.
 //
-// A box may also hold several `slices` of 64 elements of those runs, one after the other, if the
-// length divides by 64. Its corner is then {0, run, slice, matrix}, and else {element, run, 0,
-// matrix}.
-inline CUtensorMap map_boxes(const Layout& m, int box_length, int box_runs, int slices) {
+// A box may also hold several neighbouring `pieces` of those runs, one after the other, if the
+// length divides by `box_length`. Its corner is then {0, run, piece, matrix}, and else {element,
+// run, 0, matrix}.
+inline CUtensorMap map_boxes(const Layout& m, int box_length, int box_runs, int pieces) {
   static const auto encode = [] {
     void* function = nullptr;
     check_cuda(cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &function, 12000,
@@ -29,10 +29,11 @@ inline CUtensorMap map_boxes(const Layout& m, int box_length, int box_runs, int 
     if (!function) fail("this driver has no cuTensorMapEncodeTiled");
     return reinterpret_cast<decltype(&cuTensorMapEncodeTiled)>(function);
   }();
-  const cuuint64_t length = slices > 1 ? kRowElements : m.length, run_bytes = 2 * m.run_stride;
+  const cuuint64_t length = pieces > 1 ? box_length : m.length, run_bytes = 2 * m.run_stride;
   const cuuint64_t sizes[]{length, cuuint64_t(m.runs), m.length / length, cuuint64_t(m.count)};
-  const cuuint64_t strides[]{run_bytes, kRowBytes, m.count > 1 ? 2 * m.batch_stride : run_bytes};
-  const cuuint32_t box[]{cuuint32_t(box_length), cuuint32_t(box_runs), cuuint32_t(slices), 1};
+  const cuuint64_t strides[]{run_bytes, cuuint64_t(2 * box_length),
+                             m.count > 1 ? 2 * m.batch_stride : run_bytes};
+  const cuuint32_t box[]{cuuint32_t(box_length), cuuint32_t(box_runs), cuuint32_t(pieces), 1};
   const cuuint32_t steps[]{1, 1, 1, 1};
   const CUtensorMapSwizzle swizzle = box_length == 64   ? CU_TENSOR_MAP_SWIZZLE_128B
                                      : box_length == 32 ? CU_TENSOR_MAP_SWIZZLE_64B

@@ -40,6 +40,17 @@ __device__ void wait_for_multiplies() {
   asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kPending) : "memory");
 }
 
+// These move registers between the warpgroups of a block. Each counts those of one thread.
+template <int kRegisters>
+__device__ void lower_registers_to() {
+  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kRegisters));
+}
+
+template <int kRegisters>
+__device__ void raise_registers_to() {
+  asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kRegisters));
+}
+
 // Keeps the compiler from reading the sums before the wait that comes before this.
 template <int N>
 __device__ void pin(float (&sums)[N]) {
@@ -50,24 +61,31 @@ __device__ void pin(float (&sums)[N]) {
 // clang-format off
 #define KG_NAMES_8 "%0, %1, %2, %3, %4, %5, %6, %7"
 #define KG_NAMES_16 KG_NAMES_8 ", %8, %9, %10, %11, %12, %13, %14, %15"
-#define KG_NAMES_32 KG_NAMES_16 \
-  ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
-#define KG_NAMES_64 KG_NAMES_32 \
-  ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47" \
-  ", %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
-#define KG_NAMES_128 KG_NAMES_64 \
-  ", %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79" \
-  ", %80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95" \
-  ", %96, %97, %98, %99, %100, %101, %102, %103" \
-  ", %104, %105, %106, %107, %108, %109, %110, %111" \
-  ", %112, %113, %114, %115, %116, %117, %118, %119" \
+#define KG_NAMES_24 KG_NAMES_16 ", %16, %17, %18, %19, %20, %21, %22, %23"
+#define KG_NAMES_32 KG_NAMES_24 ", %24, %25, %26, %27, %28, %29, %30, %31"
+#define KG_NAMES_48 KG_NAMES_32 ", %32, %33, %34, %35, %36, %37, %38, %39" \
+  ", %40, %41, %42, %43, %44, %45, %46, %47"
+#define KG_NAMES_64 KG_NAMES_48 ", %48, %49, %50, %51, %52, %53, %54, %55" \
+  ", %56, %57, %58, %59, %60, %61, %62, %63"
+#define KG_NAMES_80 KG_NAMES_64 ", %64, %65, %66, %67, %68, %69, %70, %71" \
+  ", %72, %73, %74, %75, %76, %77, %78, %79"
+#define KG_NAMES_96 KG_NAMES_80 ", %80, %81, %82, %83, %84, %85, %86, %87" \
+  ", %88, %89, %90, %91, %92, %93, %94, %95"
+#define KG_NAMES_112 KG_NAMES_96 ", %96, %97, %98, %99, %100, %101, %102, %103" \
+  ", %104, %105, %106, %107, %108, %109, %110, %111"
+#define KG_NAMES_128 KG_NAMES_112 ", %112, %113, %114, %115, %116, %117, %118, %119" \
   ", %120, %121, %122, %123, %124, %125, %126, %127"
 #define KG_SUMS_4(i) "+f"(sums[i]), "+f"(sums[i + 1]), "+f"(sums[i + 2]), "+f"(sums[i + 3])
 #define KG_SUMS_8(i) KG_SUMS_4(i), KG_SUMS_4(i + 4)
 #define KG_SUMS_16(i) KG_SUMS_8(i), KG_SUMS_8(i + 8)
-#define KG_SUMS_32(i) KG_SUMS_16(i), KG_SUMS_16(i + 16)
-#define KG_SUMS_64(i) KG_SUMS_32(i), KG_SUMS_32(i + 32)
-#define KG_SUMS_128(i) KG_SUMS_64(i), KG_SUMS_64(i + 64)
+#define KG_SUMS_24(i) KG_SUMS_16(i), KG_SUMS_8(i + 16)
+#define KG_SUMS_32(i) KG_SUMS_24(i), KG_SUMS_8(i + 24)
+#define KG_SUMS_48(i) KG_SUMS_32(i), KG_SUMS_16(i + 32)
+#define KG_SUMS_64(i) KG_SUMS_48(i), KG_SUMS_16(i + 48)
+#define KG_SUMS_80(i) KG_SUMS_64(i), KG_SUMS_16(i + 64)
+#define KG_SUMS_96(i) KG_SUMS_80(i), KG_SUMS_16(i + 80)
+#define KG_SUMS_112(i) KG_SUMS_96(i), KG_SUMS_16(i + 96)
+#define KG_SUMS_128(i) KG_SUMS_112(i), KG_SUMS_16(i + 112)
 #define KG_WGMMA(type, cols, n, a_, b_, keep_, flip_a, flip_b)                                \
   asm volatile("{\n.reg .pred keep;\nsetp.ne.b32 keep, %" #keep_ ", 0;\n"                     \
                "wgmma.mma_async.sync.aligned.m64n" #cols "k16.f32." type "." type             \
@@ -86,8 +104,13 @@ __device__ void pin(float (&sums)[N]) {
 // sums = a b + (keep ? sums : 0). The numbers after the second name the operands after the sums.
 KG_MULTIPLY(16, 8, 8, 9, 10, 11, 12)
 KG_MULTIPLY(32, 16, 16, 17, 18, 19, 20)
+KG_MULTIPLY(48, 24, 24, 25, 26, 27, 28)
 KG_MULTIPLY(64, 32, 32, 33, 34, 35, 36)
+KG_MULTIPLY(96, 48, 48, 49, 50, 51, 52)
 KG_MULTIPLY(128, 64, 64, 65, 66, 67, 68)
+KG_MULTIPLY(160, 80, 80, 81, 82, 83, 84)
+KG_MULTIPLY(192, 96, 96, 97, 98, 99, 100)
+KG_MULTIPLY(224, 112, 112, 113, 114, 115, 116)
 KG_MULTIPLY(256, 128, 128, 129, 130, 131, 132)
 
 }  // namespace kg::matmul

@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+import yaml
 from torch.func import functional_call
 
 from kernelgate import bundled
@@ -100,3 +101,9 @@ def need_memory(gib):
     torch.cuda.empty_cache()
     if torch.cuda.mem_get_info()[0] < gib * 2**30:
         pytest.skip(f"needs {gib} GiB of free GPU memory")
+
+
+def tile_shapes(dtype):
+    """Returns an M, N and K for each of Hopper's tiles, from the cases of the bundled spec."""
+    cases = yaml.safe_load((SPECS / "matmul.yaml").read_text())["cases"]
+    return cases["float32_tiles" if dtype == torch.float32 else "tiles"]["matrix"]["m, n, k"]

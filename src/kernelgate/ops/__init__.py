@@ -6,7 +6,16 @@ function does that, because `torch.compile` can execute an import while it trace
 The examples assume `import torch` and `from kernelgate import ops`.
 """
 
-from kernelgate.ops._invariant import layer_norm, log_softmax, matmul, mean, rms_norm, softmax, sum
+from kernelgate.ops._invariant import (
+    grouped_matmul,
+    layer_norm,
+    log_softmax,
+    matmul,
+    mean,
+    rms_norm,
+    softmax,
+    sum,
+)
 from kernelgate.ops._mode import (
     disable_batch_invariant_mode,
     enable_batch_invariant_mode,
@@ -23,6 +32,7 @@ __all__ = [
     "dirichlet_multinomial",
     "disable_batch_invariant_mode",
     "enable_batch_invariant_mode",
+    "grouped_matmul",
     "importance_sampling",
     "is_batch_invariant_mode_enabled",
     "layer_norm",

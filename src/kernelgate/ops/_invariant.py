@@ -37,6 +37,34 @@ def matmul(a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tensor:
     return result
 
 
+def grouped_matmul(a: Tensor, b: Tensor, ends: Tensor) -> Tensor:
+    """Multiplies each group of rows by a matrix of its own, as in a mixture of experts.
+
+    A group's result has the bits that `matmul` gives for it alone. Differentiable in `a` and `b`.
+
+    Args:
+        a: Shape (M, K), in float32, bfloat16 or float16.
+        b: Shape (G, K, N), for groups of rows. Or (K, N), for groups along K.
+        ends: Shape (G,), int32, ascending. Each group starts where the one before it ends.
+
+    Returns:
+        Shape (M, N), with zeros after the last group. For groups along K, shape (G, M, N).
+
+    Raises:
+        RuntimeError: A tensor has the wrong dtype, device or shape.
+
+    Example:
+        >>> x, experts = torch.randn(8, 64, device="cuda"), torch.randn(2, 64, 32, device="cuda")
+        >>> ends = torch.tensor([3, 8], dtype=torch.int32, device="cuda")
+        >>> torch.equal(ops.grouped_matmul(x, experts, ends)[3:], ops.matmul(x[3:], experts[1]))
+        True
+    """
+    from kernelgate.bundled.matmul.model import grouped_matmul as kernel
+
+    result: Tensor = kernel(a, b, ends)
+    return result
+
+
 def log_softmax(input: Tensor, dim: int = -1, dtype: torch.dtype | None = None) -> Tensor:
     """Computes log-probabilities like `torch.log_softmax`, batch-invariantly. Differentiable.
 

@@ -28,7 +28,6 @@ COMPILED = {
 }
 # Matrix products that have no batch-invariant kernel. They raise an error in the mode.
 _REFUSED = (
-    "_grouped_mm",
     "_scaled_mm",
     "_scaled_mm_v2",
     "_scaled_grouped_mm",
@@ -49,7 +48,7 @@ def call_compiled(name: str, *args: Any, **kwargs: Any) -> Any:
 
 def routes() -> dict[str, Route]:
     """Returns the routes in Python, by ATen name. PyTorch sends `mv` to `addmv_`."""
-    table: dict[str, Route] = {"dot": _dot, "vdot": _dot}
+    table: dict[str, Route] = {"dot": _dot, "vdot": _dot, "_grouped_mm": _grouped_mm}
     table["mean.out"] = partial(_reduce_into, "mean.dim")
     table["sum.IntList_out"] = partial(_reduce_into, "sum.dim_IntList")
     for name in ("mm", "bmm", "_softmax", "_log_softmax"):
@@ -125,6 +124,22 @@ def _addmm_activation(*tensors: Tensor, use_gelu: bool = False, **scales: Any) -
     added, a, b = tensors
     result = _product(2, added, a, b, **scales)
     return torch.nn.functional.gelu(result, approximate="tanh") if use_gelu else result.relu_()
+
+
+def _grouped_mm(
+    a: Tensor,
+    b: Tensor,
+    offs: Tensor | None = None,
+    bias: Tensor | None = None,
+    out_dtype: torch.dtype | None = None,
+) -> Tensor:
+    if bias is not None or out_dtype not in (None, a.dtype):
+        raise RuntimeError("grouped_matmul: as in PyTorch, there is no bias and no other out_dtype")
+    if offs is None:
+        return _product(3, None, a, b)
+    grouped: Route = operator_of("matmul", "grouped")
+    # Groups of columns are the transposed product's groups of rows.
+    return grouped(b.mT, a.mT, offs).T.contiguous() if a.dim() == 3 else grouped(a, b, offs)
 
 
 def _reduce_into(name: str, *args: Any, out: Tensor, dtype: torch.dtype | None = None) -> Tensor:

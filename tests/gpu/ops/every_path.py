@@ -1,7 +1,7 @@
 """Launches each kernel in each of its forms once, for compute-sanitizer to watch."""
 
 import torch
-from operators import dirichlet_args, importance_args, reparam_args
+from operators import dirichlet_args, importance_args, reparam_args, tile_shapes
 
 from kernelgate import ops
 from kernelgate.problem.tensors import flatten
@@ -36,15 +36,17 @@ def randn(*shape, dtype):
     return torch.randn(shape).to(dtype)
 
 
-PRODUCTS = [(3, 40, 320), (9, 2200, 136), (40, 4400, 1152), (64, 9000, 72), (500, 4096, 72)]
-PRODUCTS += [(1024, 4096, 328), (130, 67, 21), (2, 3, 0)]
+PRODUCTS = [(3, 40, 320), (3, 1544, 1540), (40, 4400, 1152), (130, 67, 21), (2, 3, 0)]
 PRODUCTS += [(1, 1, 600_004), (3, 1, 4099), (6, 7, 33000), (130, 70, 33000), (1024, 4096, 520)]
 for dtype in (torch.float32, torch.bfloat16):
-    for m, n, k in PRODUCTS:
+    for m, n, k in [*PRODUCTS, *tile_shapes(dtype)]:
         a, b, bias = (randn(*shape, dtype=dtype) for shape in [(m, k), (n, k), (n,)])
         call(ops.matmul, [a, b.T, bias])
         call(ops.matmul, [a.T.contiguous().T, b.T.contiguous()])
     call(ops.matmul, [randn(3, 9, 16, dtype=dtype), randn(3, 16, 72, dtype=dtype)])
+    ends = torch.tensor([5, 5, 141, 190], dtype=torch.int32)
+    experts = [randn(199, 72, dtype=dtype), randn(4, 72, 40, dtype=dtype), ends]
+    call(ops.grouped_matmul, experts, [0, 1])
     for width in (1, 8, 77, 520, 1001, 4096, 5003, 40000, 50257, 2**20 + 8, 2**20 + 9):
         call(ops.log_softmax, [randn(3, width, dtype=dtype)])
     for width in (263, 264):

@@ -10,10 +10,14 @@ WITH_CUDA = sorted({path.parent.name for path in (bundled.ROOT / "kernels").glob
 
 
 @pytest.mark.parametrize("name", WITH_CUDA)
-def test_the_trials_of_a_spec_launch_each_of_its_kernels(name):
+def test_the_specs_of_an_operator_pass_and_launch_each_of_its_kernels(name):
     if torch.cuda.get_device_capability() != (9, 0):
         pytest.skip("the cases are chosen for the paths that Hopper takes")
-    spec = bundled.ROOT / f"specs/{name}.yaml"
-    (result,) = kernelgate.check(spec, device="cuda", suite="nightly", seed=1).results
-    (coverage,) = result.coverage
-    assert (result.status, coverage.reason, coverage.not_launched) == ("passed", None, ())
+    missed = []
+    for spec in (bundled.ROOT / "specs").glob("*.yaml"):
+        if f"candidate: ../kernels/{name}/" in spec.read_text():
+            (result,) = kernelgate.check(spec, device="cuda", suite="nightly", seed=1).results
+            (coverage,) = result.coverage
+            assert (result.status, coverage.reason) == ("passed", None), spec.name
+            missed.append(set(coverage.not_launched))
+    assert set.intersection(*missed) == set()

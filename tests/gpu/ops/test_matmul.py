@@ -7,15 +7,16 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 from invariant import assert_rounded, every_dtype, layouts, randn, same_bits
-from operators import need_memory
+from operators import need_memory, tile_shapes
 
 from kernelgate import ops
 
-# These shapes cover every tile, with and without a partner block, whole and cut at each edge.
+# With and without a partner block, whole and cut at each edge.
 SHAPES = [
     (1, 1, 1),
     (1, 4096, 512),
     (3, 5, 7),
+    (3, 1601, 4612),
     (4099, 1, 131),
     (16, 1024, 320),
     (17, 4099, 131),
@@ -28,6 +29,9 @@ SHAPES = [
     (1100, 2000, 96),
     (2048, 2048, 328),
     (4300, 4104, 70),
+    (293, 16384, 520),
+    *tile_shapes(torch.bfloat16),
+    *tile_shapes(torch.float32),
 ]
 
 

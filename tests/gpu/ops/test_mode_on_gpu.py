@@ -205,9 +205,9 @@ def test_a_dim_out_of_range_is_an_index_error_as_in_pytorch(call):
 
 
 def test_a_product_with_no_kernel_here_is_refused():
-    *_, aa, bb = operands(torch.bfloat16)
-    with ops.set_batch_invariant_mode(), pytest.raises(RuntimeError, match="has no _grouped_mm"):
-        torch._grouped_mm(aa, bb)
+    x, scale = randn(16, 16).to(torch.float8_e4m3fn), randn(1)
+    with ops.set_batch_invariant_mode(), pytest.raises(RuntimeError, match="has no _scaled_mm"):
+        torch._scaled_mm(x, x.T, scale, scale)
 
 
 def test_a_product_scaled_by_zero_leaves_no_nan():
