@@ -6,22 +6,13 @@
 #pragma once
 
 #include "async_copy.cuh"
+#include "divisor.cuh"
 #include "element.cuh"
 #include "team.cuh"
 
 namespace kg {
 
 constexpr int kUsualTileBytes = 16 << 10, kMostTileThreads = 256;
-
-// Divides numbers whose product with the divisor is below 2^31.
-struct Divisor {
-  uint32_t value, inverse;
-
-  Divisor() = default;
-  explicit Divisor(int value) : value(value), inverse(ceil_div(int64_t{1} << 31, value)) {}
-
-  __device__ int into(int number) const { return __umulhi(2 * number, inverse); }
-};
 
 struct Tiling {
   Slabs whole;

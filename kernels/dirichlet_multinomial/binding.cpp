@@ -9,6 +9,13 @@ namespace {
 
 constexpr const char* kName = "dirichlet_multinomial";
 
+// `room` holds two doubles for each row.
+Totals totals_in(double* room, int64_t rows) {
+  if (!room) return {};
+  float* counts = reinterpret_cast<float*>(room + rows);
+  return {room, counts, counts + rows};
+}
+
 std::tuple<Tensor, Tensor> run_forward(Tensor counts, Tensor log_alpha, bool training) {
   Call call(kName, counts);
   const Matrix n = call.matrix("counts", counts, kAnySize, kAnySize);
@@ -16,7 +23,7 @@ std::tuple<Tensor, Tensor> run_forward(Tensor counts, Tensor log_alpha, bool tra
   const Stream stream = call.enter_gpu();
   const Tensor out = call.empty({n.rows});
   const Tensor totals = call.empty({training ? n.rows : 0, 2}, ScalarType::Double);
-  forward({n, a, target(out), target<Totals>(totals)}, stream);
+  forward({n, a, target(out), totals_in(target<double>(totals), n.rows)}, stream);
   return {out, totals};
 }
 
@@ -26,15 +33,12 @@ std::tuple<Tensor, Tensor> run_backward(Tensor grad, Tensor counts, Tensor log_a
   const Matrix n = call.matrix("counts", counts, kAnySize, kAnySize);
   const Vector a = call.vector("log_alpha", log_alpha, n.cols);
   const Vector g = call.vector("grad", grad, n.rows);
-  const Totals* sums = call.saved<Totals>("totals", totals, {n.rows, 2}, ScalarType::Double);
+  const double* room = call.saved<double>("totals", totals, {n.rows, 2}, ScalarType::Double);
   const Stream stream = call.enter_gpu();
-  const int64_t chunks = backward_chunks(n.rows, n.cols);
   const Tensor grad_counts = call.empty({for_counts ? n.rows : 0, n.cols});
   const Tensor grad_log_alpha = call.empty({n.cols});
-  const Tensor partials = call.empty({chunks > 1 ? chunks : 0, n.cols}, ScalarType::Double);
-  backward({g, n, a, sums, target(grad_counts), target(grad_log_alpha), target<double>(partials),
-            chunks},
-           stream);
+  const Totals sums = totals_in(const_cast<double*>(room), n.rows);
+  backward({g, n, a, sums, target(grad_counts), target(grad_log_alpha)}, call, stream);
   return {grad_counts, grad_log_alpha};
 }
 

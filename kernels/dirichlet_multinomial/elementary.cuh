@@ -35,12 +35,11 @@ __device__ inline double logarithm(double x) {
   return fma(static_cast<double>(e), 0.6931471805599453, series * s);
 }
 
-// The hardware logarithm's error is absolute, so small w takes the series.
-__device__ inline float log_one_plus(float w) {
-  const float series = w * (1.0f + w * (-0.5f + w * (1.0f / 3 + w * (-0.25f + w * 0.2f))));
-  return fabsf(w) < 0.0625f ? series : fast_log(1.0f + w);
+// log2(1 + w). The hardware logarithm's error is absolute, so small w takes a fitted series.
+__device__ inline float log2_one_plus(float w) {
+  float series = fmaf(w, -0.2508164f * kLog2E, 0.33398606f * kLog2E);
+  series = fmaf(w, fmaf(w, series, -0.4999992f * kLog2E), kLog2E);
+  return fabsf(w) < 0.0625f ? w * series : fast_log2(1.0f + w);
 }
-
-__device__ inline double log_one_plus(double w) { return logarithm(1.0 + w); }
 
 }  // namespace kg::dirichlet

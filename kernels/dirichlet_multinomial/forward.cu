@@ -117,7 +117,11 @@ __device__ RowSums<Real> sum_rows(const Forward& args, const Team& team, int64_t
 template <typename Real>
 __device__ void write_row(const Forward& args, int64_t row, Real value, const RowSums<Real>& sums) {
   args.log_likelihood[row] = static_cast<float>(value);
-  if (args.totals) args.totals[row] = {sums.counts, sums.alpha};
+  if (!args.totals.alpha) return;
+  const float counts = static_cast<float>(sums.counts);
+  args.totals.alpha[row] = sums.alpha;
+  args.totals.counts[row] = counts;
+  args.totals.counts_rest[row] = static_cast<float>(sums.counts - counts);
 }
 
 // Bound by arithmetic, so one form serves every layout.

@@ -53,46 +53,71 @@ __device__ Real lifted_lgamma_step(Real a, Real n) {
   return (b - Real(0.5)) * log1p(n * r) + n * log(b + n) + (rest - log(shifts));
 }
 
-// digamma(y) - log y + 1/(2y) for y >= 4, given r = 1/y. Error below 2e-9.
 template <typename Real>
-__device__ Real digamma_rest(Real r) {
-  const Real s = r * r;
-  Real p = Real(-1.0 / 132);
-  p = p * s + Real(1.0 / 240);
-  p = p * s + Real(-1.0 / 252);
-  p = p * s + Real(1.0 / 120);
-  return (p * s + Real(-1.0 / 12)) * s;
-}
+struct Digamma {
+  Real value;  // digamma(a + n)
+  Real step;   // digamma(a + n) - digamma(a), with no cancellation however small n is
+};
 
 // Digamma at a + n for a fixed a and many n.
 template <typename Real>
-struct DigammaFrom {
-  Real a, inverse, log_base, rest;
+struct DigammaFrom;
+
+template <>
+struct DigammaFrom<double> {
+  double a, inverse, log_base, rest;
   // 1/(a+i) - 1/(x+i) = n / ((a+i) (x+i)). Over i of 0 and 3 that adds up to n (outer[0] x +
   // outer[1]) / u, and over i of 1 and 2 to n (inner[0] x + inner[1]) / (u+2).
-  Real outer[2], inner[2];
+  double outer[2], inner[2];
 
-  struct At {
-    Real value;  // digamma(a + n)
-    Real step;   // digamma(a + n) - digamma(a), with no cancellation however small n is
-  };
+  // digamma(y) - log y + 1/(2y) for y >= 4, given r = 1/y. Error below 2e-9.
+  __device__ static double series(double r) {
+    const double s = r * r;
+    return ((((-1.0 / 132 * s + 1.0 / 240) * s - 1.0 / 252) * s + 1.0 / 120) * s - 1.0 / 12) * s;
+  }
 
-  DigammaFrom() = default;
-
-  __device__ explicit DigammaFrom(Real a)
-      : a(a), inverse(reciprocal(a + 4)), log_base(log(a + 4)), rest(digamma_rest(inverse)) {
-    const Real c[] = {reciprocal(a), reciprocal(a + 1), reciprocal(a + 2), reciprocal(a + 3)};
+  __device__ explicit DigammaFrom(double a)
+      : a(a), inverse(reciprocal(a + 4)), log_base(logarithm(a + 4)), rest(series(inverse)) {
+    const double c[] = {reciprocal(a), reciprocal(a + 1), reciprocal(a + 2), reciprocal(a + 3)};
     outer[0] = c[0] + c[3], outer[1] = 3 * c[0];
     inner[0] = c[1] + c[2], inner[1] = 2 * c[1] + c[2];
   }
 
-  __device__ At at(Real n) const {
-    const Real x = a + n, u = x * (x + 3), r = reciprocal(x + 4);
-    const Real by_u = reciprocal(u), by_v = reciprocal(u + 2);
-    const Real w = n * inverse, growth = log_one_plus(w), moved = digamma_rest(r);
-    const Real shifts = n * by_u * (outer[0] * x + outer[1]) + n * by_v * (inner[0] * x + inner[1]);
+  __device__ Digamma<double> at(double n) const {
+    const double x = a + n, u = x * (x + 3), r = reciprocal(x + 4);
+    const double by_u = reciprocal(u), by_v = reciprocal(u + 2);
+    const double w = n * inverse, growth = logarithm(1 + w), moved = series(r);
+    const double shifts = n * by_u * (outer[0] * x + outer[1]) + n * by_v * (inner[0] * x + inner[1]);
     return {log_base + growth + moved - r / 2 - (2 * x + 3) * (by_u + by_v),
             growth + (moved - rest) + w * r / 2 + shifts};
+  }
+};
+
+// A shift of two is enough for float32: digamma(x) = log z + series(z) - 1/x - 1/(x+1), z = x + 3/2.
+template <>
+struct DigammaFrom<float> {
+  float a, inverse, log_base, rest;
+  float slope, offset;  // the two fractions change by n (slope x + offset) / (x (x+1))
+
+  // Fitted within 8e-8, given r = 1/z. The last product is not fused, so that `rest` cancels it.
+  __device__ static float series(float r) {
+    const float s = r * r;
+    return __fmul_rn(((-1.3576132e-3f * s + 3.2108984e-3f) * s - 7.2262346e-3f) * s + 4.1664692e-2f, s);
+  }
+
+  __device__ explicit DigammaFrom(float a)
+      : a(a),
+        inverse(reciprocal(a + 1.5f)),
+        log_base(logf(a + 1.5f)),
+        rest(series(inverse)),
+        slope(reciprocal(a) + reciprocal(a + 1)),
+        offset(reciprocal(a)) {}
+
+  __device__ Digamma<float> at(float n) const {
+    const float x = a + n, by_u = reciprocal(fmaf(x, x, x)), moved = series(reciprocal(x + 1.5f));
+    const float growth = log2_one_plus(n * inverse);
+    return {fmaf(growth, kLn2, log_base) + fmaf(fmaf(-2, x, -1), by_u, moved),
+            fmaf(n * by_u, fmaf(slope, x, offset), fmaf(growth, kLn2, moved - rest))};
   }
 };
 

@@ -22,8 +22,7 @@ std::tuple<Tensor, Tensor> run(Tensor samples, Tensor mix_weights, Tensor mix_mu
   if (weights.size == 0) call.refuse("there must be at least one component");
   const Stream stream = call.enter_gpu();
 
-  const bool narrow = 0 < x.cols && weights.size <= kNarrowComponents;
-  const Pass& pass = x.cols > kNarrowDim ? kGeneral : narrow ? kNarrow : kMany;
+  const Pass& pass = pass_for(problem);
   const int64_t blocks = pass.blocks(problem);
   const Tensor partials = call.empty({blocks, kFields + x.cols}, ScalarType::Double);
   const Tensor mean = call.empty({x.cols}), ess = call.empty({});

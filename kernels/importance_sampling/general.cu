@@ -1,158 +1,231 @@
-// The same sums as narrow.cu, for more than 128 columns and any number of components.
+// The same sums as narrow.cu, for any number of columns and components.
 //
-// A block takes a tile of rows at a time. Each warp scores eight of them against the table of
-// densities; then the threads share out the columns and add the tile to the block's partial
-// result. Multiply-adds bound it, or reading the tile twice where the components are few.
+// A block copies a tile of rows to shared memory, while L2 fetches its next one. A team of lanes
+// shares out the columns of eight rows: it scores them against the table of densities, a group of
+// components at a time, and then adds them to its own sums. Rows that are not contiguous, or too
+// long, are read where they lie. Memory bounds it, or with many components the multiply-adds.
 
-#include "table.cuh"
+#include "general.cuh"
+
+#include "../common/element.cuh"
+#include "../common/tune.h"
 
 namespace kg::importance {
 namespace {
 
-constexpr int kTileRows = kWarps * kTableRows, kBlocksPerSm = 3;
-constexpr int kChunksPerSum = 8;  // added in float32 before they join a float64 sum
-constexpr int kOwnRows = kTableRows * kGroup / kWarp;
+constexpr int kLeastThreads = 128, kMostThreads = 512, kMostColsPerLane = 12, kMostSlots = 8;
 
-// A warp's rows. Those past the end repeat the last one.
-template <bool kUnitStride>
-class Rows {
- public:
-  __device__ Rows(const Matrix& x, int64_t first) : x_(x), first_(first) {}
-
-  __device__ void load(int64_t chunk, Quad (&values)[kTableRows]) const {
-    const int64_t col = chunk * kChunkCols + threadIdx.x % kWarp;
-    const int64_t stride = kUnitStride ? 1 : x_.col_stride;
-    const int left = min(x_.cols - col, int64_t{kChunkCols});
-    const int rows = clamp(x_.rows - first_, 1, kTableRows);
-    const float* from = x_.data + min(first_, x_.rows - 1) * x_.row_stride + col * stride;
-#pragma unroll
-    for (int r = 0; r < kTableRows; ++r, from += r < rows ? x_.row_stride : 0) {
-#pragma unroll
-      for (int i = 0; i < 4; ++i) values[r][i] = i * kWarp < left ? from[i * kWarp * stride] : 0.0f;
-    }
-  }
-
-  // Each lane asks L2 for one line of the chunk, which may lie in the block's next tile.
-  __device__ void prefetch(int64_t chunk, int64_t chunks) const {
-    const bool next = chunk >= chunks;
-    const int64_t row = first_ + next * gridDim.x * kTileRows + threadIdx.x % kWarp / 4;
-    const int64_t col = (chunk - next * chunks) * kChunkCols + threadIdx.x % 4 * kWarp;
-    if (!kUnitStride || row >= x_.rows || col >= x_.cols) return;
-    asm volatile("prefetch.global.L2 [%0];" ::"l"(x_.data + row * x_.row_stride + col));
-  }
-
- private:
-  const Matrix& x_;
-  int64_t first_;
+// Relative to the team's largest weight so far.
+struct alignas(16) TeamSums {
+  float top, weight, square;
 };
 
-// Writes log2 w of a warp's rows. Each eight lanes keep the sums of two rows, one component each.
-template <typename Rows>
-__device__ void score_rows(const Table& table, const Rows& rows, double* log_weights) {
-  constexpr int kAhead = 2;
-  const int slot = threadIdx.x % kGroup, own = threadIdx.x % kWarp / kGroup * kOwnRows;
-  double tops[kOwnRows] = {kLowestTop, kLowestTop};
-  float totals[kOwnRows] = {};
-  const Entry* entry = table.entries;
+// Starts to copy the tile whose runs begin at that row of their stripes. Rows past the end are zero.
+__device__ const float* start_tile(const Matrix& x, const Split& split, int64_t first, uint8_t* room) {
+  const float* from = x.data + first * x.cols;
+  const int64_t apart = split.stripe_rows * x.cols;
+  if (split.stripes_with(first + split.run_rows - 1) == kTableRows) {
+    return start_runs<kTableRows>(room, split.run_bytes, from, apart, split.run_rows * x.cols);
+  }
+  for (int i = threadIdx.x; i < kTableRows * split.run_bytes / 16; i += blockDim.x) reinterpret_cast<float4*>(room)[i] = {};
+  __syncthreads();
+  const float* held = nullptr;
 #pragma unroll 1
-  for (int64_t group = 0; group < table.groups; ++group) {
-    double sums[kOwnRows] = {};
-#pragma unroll 1
-    for (int64_t chunk = 0; chunk < table.chunks;) {
-      Scores scores = {};
-      float bias = 0;
-#pragma unroll 1
-      do {
-        Quad values[kTableRows];
-        rows.load(chunk, values);
-        if (group == 0) rows.prefetch(chunk + kAhead, table.chunks);
-        bias += entry->bias[slot];
-        add_scores(*entry++, values, scores);
-      } while (++chunk < table.chunks && chunk % kChunksPerSum);
-      fold<kWarp>(scores);
+  for (int r = kTableRows - 1; r >= 0; --r) {
+    const int64_t left = min(split.stripe_rows, x.rows - r * split.stripe_rows) - first;
+    const int count = clamp(left, 0, split.run_rows) * x.cols;
+    held = start_run(room + r * split.run_bytes, from + r * apart, count);
+  }
+  return held;
+}
+
+// Adds a team's eight rows to its sums. Row r exists if r XOR the lane's turn is below `present`.
+// As in narrow.cu, the samples are summed relative to the centre unless a component is distant.
+template <int kSlots, typename Rows, typename Index>
+__device__ __forceinline__ void add_rows(const Rows& rows, int present, const OwnColumns<Index>& own, const Table& table, bool distant,
+                                         Fold<kSlots>& fold, TeamSums& sums, float* weighted) {
+  float q[kTableRows] = {};
+  own.template for_each<2>([&](Index col) {
+    const float2 proposal = __ldca(table.proposal + col);
+    float y[kTableRows];
+    rows.read(col, y);
 #pragma unroll
-      for (int i = 0; i < kOwnRows; ++i) {
-        float score = scores[i][0];
+    for (int r = 0; r < kTableRows; ++r) {
+      y[r] -= proposal.x;
+      q[r] = fmaf(y[r] * proposal.y, y[r] * proposal.y, q[r]);
+    }
+    if (!distant) rows.keep_shifted(col, y);
+  });
 #pragma unroll
-        for (int r = kOwnRows; r < kTableRows; r += kOwnRows)
-          score = r == own ? scores[r + i][0] : score;
-        sums[i] += double{score} + bias;
+  for (int r = 0; r < kTableRows; ++r) q[r] = (r ^ fold.turn()) < present ? q[r] : -INFINITY;
+
+  float top = sums.top, weights[kTableRows] = {};
+  const float4* pairs = distant ? table.far : table.near;
+#pragma unroll 1
+  for (int group = 0; group < table.groups; ++group, pairs += table.padded_cols * (kSlots / 2)) {
+    float scores[kTableRows][kSlots];
+#pragma unroll
+    for (int s = 0; s < kSlots; s += 2) {
+      const float2 bias = __ldca(reinterpret_cast<const float2*>(table.bias) + group * (kSlots / 2) + s / 2);
+#pragma unroll
+      for (int r = 0; r < kTableRows; ++r) scores[r][s] = q[r] + bias.x, scores[r][s + 1] = q[r] + bias.y;
+    }
+    distant ? score_group<true>(pairs, rows, own, scores) : score_group<false>(pairs, rows, own, scores);
+    fold.add(scores, [&]<int kRows>(std::integral_constant<int, kRows>) {
+      const float before = top;
+#pragma unroll
+      for (int n = 0; n < kRows * kSlots; ++n) top = fmaxf(top, scores[n / kSlots][n % kSlots]);
+#pragma unroll
+      for (int r = 0; r < kRows; ++r) {
+        weights[r] *= fast_exp2(before - top);
+#pragma unroll
+        for (float score : scores[r]) weights[r] += fast_exp2(score - top);
+      }
+    });
+  }
+  fold.spread(top, weights);
+
+  const float scale = fast_exp2(sums.top - top);
+  float square = 0;
+#pragma unroll
+  for (float weight : weights) square = fmaf(weight, weight, square);
+  sums = {top, fmaf(sums.weight, scale, tree_of_values<kTableRows>(weights)), fmaf(sums.square * scale, scale, square)};
+  own.template for_each<2>([&](Index col) {
+    float y[kTableRows], sum = 0;
+    const float before = weighted[col];
+    rows.read_shifted(col, y);
+#pragma unroll
+    for (int r = 0; r < kTableRows; ++r) sum = fmaf(weights[r], y[r], sum);
+    weighted[col] = fmaf(before, scale, sum);
+  });
+}
+
+// Brings the teams' sums to a common top, and adds them.
+__device__ void write_partial(const TeamSums* sums, int teams, const float* weighted, const float2* centres,
+                              int64_t dim, double* partial) {
+  float top = kLowestTop;
+  for (int team = threadIdx.x % kWarp; team < teams; team += kWarp) top = fmaxf(top, sums[team].top);
+  top = across_lanes(top, Max{});
+  const int lanes = min(teams, kWarp), shift = __ffs(lanes) - 1, lane = threadIdx.x & (lanes - 1);
+#pragma unroll 1
+  for (int64_t first = 0; first < kFields + dim; first += blockDim.x >> shift) {
+    const int64_t field = first + (threadIdx.x >> shift), col = field - kFields;
+    const bool is_column = 0 <= col && col < dim;
+    const double centre = is_column && centres ? centres[col].x : 0;
+    double sum = 0;
+    for (int team = lane; team < teams; team += lanes) {
+      const TeamSums own = sums[team];
+      const float scale = fast_exp2(own.top - top);
+      sum += scale * (is_column ? weighted[team * dim + col] + centre * own.weight
+                      : field == kSquareSum ? scale * own.square : own.weight);
+    }
+    sum = across_lanes(sum, Add{}, 1, lanes);
+    if (lane == 0 && col < dim) partial[field] = field == kTop ? top : sum;
+  }
+}
+
+template <int kSlots, bool kCopied>
+__global__ void __launch_bounds__(kMostThreads, 1)
+    weigh_general(const __grid_constant__ Matrix x, const __grid_constant__ Table table,
+                  const __grid_constant__ Split split, double* partials) {
+  using Index = std::conditional_t<kCopied, int, int64_t>;
+  extern __shared__ __align__(kLineBytes) uint8_t shared[];
+  let_next_kernel_start();
+  const Index dim = x.cols;
+  const int shift = __ffs(split.lanes) - 1, teams = blockDim.x >> shift, team = threadIdx.x >> shift;
+  const OwnColumns<Index> own(split.lanes, dim);
+  TeamSums* by_team = reinterpret_cast<TeamSums*>(shared);
+  Fold<kSlots> fold(split.lanes, reinterpret_cast<float*>(by_team + teams));
+  uint8_t* room = shared + split.own_bytes;
+  float* by_column = kCopied ? reinterpret_cast<float*>(room + kTableRows * split.run_bytes)
+                             : split.weighted + blockIdx.x * teams * dim;
+  float* weighted = by_column + team * dim;
+  for (Index col = own.lane; col < dim; col += own.lanes) weighted[col] = 0;
+
+  // The samples were complete before the table's kernel started.
+  int64_t first = int64_t{blockIdx.x} * split.run_rows;
+  const float* tile = kCopied ? start_tile(x, split, first, room) : nullptr;
+  wait_for_previous_kernel();
+  bool distant = false;
+  for (int64_t pair = threadIdx.x; pair < table.groups * (kSlots / 2); pair += blockDim.x) distant |= table.distant[pair];
+  distant = __syncthreads_or(distant);
+  const float2* centres = distant ? nullptr : table.proposal;
+
+  TeamSums sums{kLowestTop};
+  while (true) {
+    const int64_t next = first + int64_t{gridDim.x} * split.run_rows;
+    if (kCopied) finish_runs();
+    if (kCopied && split.prefetch && threadIdx.x < split.stripes_with(next + split.run_rows - 1)) {
+      prefetch_run(x.data + (threadIdx.x * split.stripe_rows + next) * dim, split.run_rows * dim);
+    }
+#pragma unroll 1
+    for (int row = team; row < split.run_rows; row += teams) {
+      const int present = split.stripes_with(first + row);
+      if constexpr (kCopied) {
+        add_rows(CopiedRows(tile + row * dim, split, fold.turn()), present, own, table, distant, fold, sums, weighted);
+      } else {
+        add_rows(RowsInPlace(x, split, first + row, fold.turn(), centres), present, own, table, distant, fold, sums, weighted);
       }
     }
-#pragma unroll
-    for (int i = 0; i < kOwnRows; ++i) {
-      const double raised = fmax(tops[i], sums[i]);
-      totals[i] = totals[i] * fast_exp2(tops[i] - raised) + fast_exp2(sums[i] - raised);
-      tops[i] = raised;
-    }
+    if (!split.stripes_with(first = next)) break;
+    if (!kCopied) continue;
+    __syncthreads();
+    tile = start_tile(x, split, first, room);
   }
-#pragma unroll
-  for (int i = 0; i < kOwnRows; ++i) {
-    const double top = across_lanes(tops[i], Max{}, 1, kGroup);
-    const float total = across_lanes(totals[i] * fast_exp2(tops[i] - top), Add{}, 1, kGroup);
-    if (slot == 0) log_weights[own + i] = top + fast_log2(total);
-  }
+  if (own.lane == 0) by_team[team] = sums;
+  __syncthreads();
+  write_partial(by_team, teams, by_column, centres, dim, partials + blockIdx.x * (kFields + x.cols));
 }
 
-template <bool kUnitStride>
-__global__ void __launch_bounds__(kThreads, kBlocksPerSm)
-    weigh_general(const __grid_constant__ Problem p, const __grid_constant__ Table table,
-                  double* partials) {
-  static_assert(kTileRows == kWarp, "a lane holds each weight of the tile");
-  __shared__ double scores[kTileRows];
-  let_next_kernel_start();
-  wait_for_previous_kernel();
+// A group costs about as much as its components and one and a half more.
+int slots_for(int64_t components) {
+  const auto cost = [&](int slots) { return ceil_div(components, slots) * (2 * slots + 3); };
+  int best = 2;
+  for (int slots = 4; slots <= tune("I_SLOTS", kMostSlots); slots += 2) best = cost(slots) < cost(best) ? slots : best;
+  return best;
+}
+
+int64_t bytes_with_tile(const Problem& p, const Split& split) {
+  return split.own_bytes + int64_t{kTableRows} * split.run_bytes + split.threads / split.lanes * p.samples.cols * sizeof(float);
+}
+
+// It depends on the sizes alone, so that every layout gives the same bits.
+Split split_for(const Problem& p) {
   const Matrix& x = p.samples;
-  const int lane = threadIdx.x % kWarp, warp = threadIdx.x / kWarp;
-  double* partial = partials + blockIdx.x * (kFields + x.cols);
-  double top = kLowestTop, weight_sum = 0, square_sum = 0;
+  const int most_cols = tune("I_COLS", kMostColsPerLane);
+  Split split{power_of_two(ceil_div(x.cols, most_cols), kMostThreads)};
+  split.threads = clamp(tune("I_TEAMS", 1) * split.lanes, kLeastThreads, kMostThreads);
+  split.stripe_rows = round_up(ceil_div(x.rows, kTableRows), kWarp);
+  split.whole_stripes = x.rows / split.stripe_rows, split.last_stripe_rows = x.rows % split.stripe_rows;
+  const int teams = split.threads / split.lanes, sms = sm_count(), most_blocks = kMostThreads / split.threads;
+  const int64_t passes = min(most_cols / max(x.cols, int64_t{1}), split.stripe_rows / (teams * most_blocks * sms));
+  split.run_rows = teams * max(passes, int64_t{1});
+  split.run_bytes = room_for_run(min(split.run_rows * x.cols, int64_t{1} << 20) * sizeof(float));
+  const int fold_floats = split.lanes > kWarp ? split.threads / kWarp * Fold<kMostSlots>::kFloatsPerWarp : 0;
+  split.own_bytes = round_up(teams * sizeof(TeamSums) + fold_floats * sizeof(float), kLineBytes);
+  // Each block takes 1 KiB more than it asks for.
+  const int64_t fitting = (most_shared_bytes() + 1024) / (bytes_with_tile(p, split) + 1024);
+  split.blocks = min(ceil_div(min(split.stripe_rows, x.rows), split.run_rows), sms * clamp(fitting, 1, most_blocks));
+  split.prefetch = tune("I_PREFETCH", 1);
+  return split;
+}
 
-  const int64_t first_tile = int64_t{blockIdx.x} * kTileRows;
-  for (int64_t tile = first_tile; tile < x.rows; tile += int64_t{gridDim.x} * kTileRows) {
-    score_rows(table, Rows<kUnitStride>(x, tile + warp * kTableRows), scores + warp * kTableRows);
-    __syncthreads();
-    const int rows = static_cast<int>(min(x.rows - tile, int64_t{kTileRows}));
-    const double score = lane < rows ? scores[lane] : -INFINITY;
-    __syncthreads();
+int64_t blocks_for(const Problem& p) { return split_for(p).blocks; }
 
-    const double raised = fmax(top, across_lanes(score, Max{}));
-    const float scale = fast_exp2(top - raised), weight = fast_exp2(score - raised);
-    top = raised;
-    weight_sum = weight_sum * scale + weight;
-    square_sum = square_sum * scale * scale + weight * weight;
-
-    // A tile's average cannot overflow, as its sum could.
-    const float share = weight / kTileRows;
-    for (int64_t first = warp * kWarp; first < x.cols; first += kThreads) {
-      const int64_t d = min(first + lane, x.cols - 1);
-      const float* column = x.data + tile * x.row_stride + d * x.col_stride;
-      const bool inside = first + lane < x.cols;
-      const double before = inside && tile != first_tile ? partial[kFields + d] : 0;
-      float values[kTileRows], average = 0;
-#pragma unroll
-      for (int r = 0; r < kTileRows; ++r) values[r] = r < rows ? column[r * x.row_stride] : 0.0f;
-#pragma unroll
-      for (int r = 0; r < kTileRows; ++r) average += __shfl_sync(kAllLanes, share, r) * values[r];
-      if (inside) partial[kFields + d] = before * scale + double{average} * kTileRows;
-    }
+void launch_general(const Problem& p, int64_t blocks, double* partials, Scratch& scratch, Stream stream) {
+  const Matrix& x = p.samples;
+  Split split = split_for(p);
+  const bool copied = x.cols > 0 && (x.cols == 1 || x.col_stride == 1) && x.row_stride == x.cols && bytes_with_tile(p, split) <= most_shared_bytes() && !tune("I_DIRECT", 0);
+  if (!copied) {
+    split.weighted = static_cast<float*>(scratch.take(blocks * split.threads / split.lanes * x.cols * sizeof(float)));
   }
-  weight_sum = across_lanes(weight_sum, Add{});
-  square_sum = across_lanes(square_sum, Add{});
-  if (threadIdx.x != 0) return;
-  partial[kTop] = top;
-  partial[kWeightSum] = weight_sum;
-  partial[kSquareSum] = square_sum;
-}
-
-int64_t blocks_for(const Problem& p) {
-  return clamp(ceil_div(p.samples.rows, kTileRows), 1, kBlocksPerSm * sm_count());
-}
-
-void launch_general(const Problem& p, int64_t blocks, double* partials, Scratch& scratch,
-                    Stream stream) {
-  const Table table = make_table(p, kWarp, scratch, stream);
-  launch(p.samples.col_stride == 1 ? weigh_general<true> : weigh_general<false>,
-         {blocks, kThreads, stream, /*early=*/true}, p, table, partials);
+  const Table table = make_table(p, slots_for(p.mix_weights.size), split.lanes, scratch, stream);
+  Grid grid{blocks, split.threads, stream, /*early=*/true};
+  grid.shared_bytes = copied ? bytes_with_tile(p, split) : split.own_bytes;
+  with_flag(copied, [&]<bool kCopied>(std::bool_constant<kCopied>) {
+    constexpr decltype(&weigh_general<2, kCopied>) kBySlots[] = {weigh_general<2, kCopied>, weigh_general<4, kCopied>, weigh_general<6, kCopied>, weigh_general<8, kCopied>};
+    launch(kBySlots[table.slots / 2 - 1], grid, x, table, split, partials);
+  });
 }
 
 }  // namespace

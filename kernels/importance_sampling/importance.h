@@ -20,6 +20,8 @@ enum Field { kTop, kWeightSum, kSquareSum, kFields };
 // The top of a block that has met no weight yet: finite, so that differences with it are too.
 constexpr float kLowestTop = -0x1.fffffep127f;
 
+constexpr float kRootHalfLog2E = 0.8493218002880191f, kLargestShift = 32;
+
 // The first pass: `blocks` partial results.
 struct Pass {
   int64_t (*blocks)(const Problem& problem);
@@ -27,11 +29,10 @@ struct Pass {
                  Stream stream);
 };
 
-constexpr int kNarrowDim = 128, kNarrowComponents = 8;
+// The pass that suits the problem's sizes.
+const Pass& pass_for(const Problem& problem);
 
-extern const Pass kNarrow;   // up to kNarrowDim columns and kNarrowComponents components
-extern const Pass kMany;     // up to kNarrowDim columns
-extern const Pass kGeneral;  // more columns
+extern const Pass kGeneral;
 
 void merge(const double* partials, int64_t blocks, int64_t dim, float* mean, float* ess,
            Stream stream);

@@ -8,6 +8,7 @@
 
 #include "../common/async_copy.cuh"
 #include "../common/element.cuh"
+#include "../common/tune.h"
 #include "sums.cuh"
 
 namespace kg::importance {
@@ -241,8 +242,16 @@ void launch_narrow(const Problem& p, int64_t blocks, double* partials, Scratch&,
   });
 }
 
+const Pass kNarrow{blocks_for, launch_narrow};
+
 }  // namespace
 
-const Pass kNarrow{blocks_for, launch_narrow};
+const Pass& pass_for(const Problem& p) {
+  const Matrix& x = p.samples;
+  if (x.cols == 0 || x.cols > 4 * kWarp || p.mix_weights.size > 8) return kGeneral;
+  if (const int forced = tune("I_NARROW", 0)) return forced > 0 ? kNarrow : kGeneral;
+  // A small input is not worth the table's launch.
+  return x.cols % 4 == 0 || x.rows * x.cols < (1 << 22) ? kNarrow : kGeneral;
+}
 
 }  // namespace kg::importance

@@ -11,7 +11,6 @@
 namespace kg::importance {
 
 constexpr int kWarps = 4, kThreads = kWarps * kWarp;
-constexpr float kRootHalfLog2E = 0.8493218002880191f, kLargestShift = 32;
 
 struct Sums {
   float top = kLowestTop, weight = 0, square = 0, weighted[4] = {};

@@ -1,77 +1,54 @@
-// The densities in a table, for problems whose parameters do not fit in registers, and a thread's
-// work on it: eight rows against eight components, at two multiply-adds for each value.
+// The densities in a table, and a thread's work on it: eight rows against a group of components, at
+// two multiply-adds for each value. `scale` and `shift` have the two forms of narrow.cu.
 #pragma once
 
-#include "../common/element.cuh"
-#include "sums.cuh"
+#include "../common/fast_math.cuh"
+#include "../common/runs.cuh"
+#include "importance.h"
 
 namespace kg::importance {
 
-constexpr int kGroup = 8, kChunkCols = 4 * kWarp, kTableRows = 8;
-
-// A group of components in a chunk of columns, as each lane reads it. The two forms of `scale` and
-// `shift` are those of narrow.cu. Where `lanes` share a row, a lane's slot s holds the component
-// s XOR (lane % min(lanes, kGroup)), so that `fold` needs no select.
-struct alignas(128) Entry {
-  Quad centre[kWarp], q_scale[kWarp], scale[kGroup][kWarp], shift[kGroup][kWarp];
-  float bias[kGroup];  // by component. The first chunk's include the mixture's weights.
-  bool distant;
-};
+constexpr int kTableRows = 8;
 
 struct Table {
-  Entry* entries;  // by group, then by chunk
-  int64_t groups, chunks;
+  int slots;  // the components of a group, an even number
+  int64_t groups, padded_cols;
+  float2* proposal;  // by column: the centre and q_scale
+  // The scale and shift of two components: by group, then by 32 columns, by pair and by column.
+  float4 *near, *far;
+  float* bias;    // by component, divided among the lanes of a row
+  bool* distant;  // by pair. If any is, `far` is the form to use.
+
+  // Of the first pair.
+  template <typename Index>
+  __device__ static Index place_in_group(Index col, int slots) {
+    return col + (col & -kWarp) * (slots / 2 - 1);
+  }
 };
 
-// A lane has four neighbouring columns if one chunk holds them all, and otherwise every 32nd.
-Table make_table(const Problem& p, int lanes, Scratch& scratch, Stream stream);
+Table make_table(const Problem& p, int slots, int lanes, Scratch& scratch, Stream stream);
 
-using Scores = float[kTableRows][kGroup];
-
-// Adds this lane's share of log2 w - bias.
-__device__ __forceinline__ void add_scores(const Entry& entry, const Quad (&x)[kTableRows],
-                                           Scores& scores) {
-  const int lane = threadIdx.x % kWarp;
-  const Quad centre = entry.centre[lane], q_scale = entry.q_scale[lane];
-  with_flag(entry.distant, [&]<bool kDistant>(std::bool_constant<kDistant>) {
-    Quad from[kTableRows];
-    float q[kTableRows] = {};
+// Takes |t|^2 of this lane's columns from the scores. `rows` gives x - centre, or x if `kDistant`.
+template <bool kDistant, int kSlots, typename Rows, typename Index>
+__device__ __forceinline__ void score_group(const float4* pairs, const Rows& rows, const OwnColumns<Index>& own,
+                                            float (&scores)[kTableRows][kSlots]) {
+  own.for_each([&](Index col) {
+    const float4* first = pairs + Table::place_in_group(col, kSlots);
+    float4 pair[kSlots / 2];
 #pragma unroll
-    for (int n = 0; n < 4 * kTableRows; ++n) {
-      const int r = n / 4, i = n % 4;
-      const float y = x[r][i] - centre[i];
-      q[r] = fmaf(y * q_scale[i], y * q_scale[i], q[r]);
-      from[r][i] = kDistant ? x[r][i] : y;
-    }
+    for (int s = 0; s < kSlots / 2; ++s) pair[s] = __ldca(first + s * kWarp);
+    float from[kTableRows];
+    rows.read_shifted(col, from);
 #pragma unroll
-    for (int s = 0; s < kGroup; ++s) {
-      const Quad scale = entry.scale[s][lane], shift = entry.shift[s][lane];
+    for (int s = 0; s < kSlots; ++s) {
+      const float scale = s % 2 ? pair[s / 2].z : pair[s / 2].x, shift = s % 2 ? pair[s / 2].w : pair[s / 2].y;
 #pragma unroll
       for (int r = 0; r < kTableRows; ++r) {
-        scores[r][s] += q[r];
-#pragma unroll
-        for (int i = 0; i < 4; ++i) {
-          const float t =
-              kDistant ? (from[r][i] + shift[i]) * scale[i] : fmaf(from[r][i], scale[i], shift[i]);
-          scores[r][s] = fmaf(-t, t, scores[r][s]);
-        }
+        const float t = kDistant ? (from[r] + shift) * scale : fmaf(from[r], scale, shift);
+        scores[r][s] = fmaf(-t, t, scores[r][s]);
       }
     }
   });
-}
-
-// Adds over the lanes of a row. Leaves whole sums where s is a multiple of min(kLanes, kGroup).
-template <int kLanes>
-__device__ __forceinline__ void fold(Scores& scores) {
-#pragma unroll
-  for (int bit = 1; bit < kLanes; bit *= 2) {
-#pragma unroll
-    for (int n = 0; n < kTableRows * kGroup; ++n) {
-      const int r = n / kGroup, s = n % kGroup;
-      if (s % (2 * bit)) continue;
-      scores[r][s] += __shfl_xor_sync(kAllLanes, scores[r][(s | bit) % kGroup], bit);
-    }
-  }
 }
 
 }  // namespace kg::importance

@@ -4,26 +4,26 @@
 // A team takes a row. It goes through the components starting at the chosen one, so z is known
 // before any other is scored and each parameter is read once. Memory bounds it.
 
+#include "../common/tune.h"
 #include "mixture.cuh"
 #include "random.cuh"
 
 namespace kg::reparam {
 namespace {
 
-constexpr float kLogTwoPi = 1.8378770664093453f;
-constexpr int kLargestTeam = 256;
+constexpr int kLargestTeam = 256, kLeastColsForTeams = 64;
 
 __device__ int choose_component(const Mixture& m, const LogWeights& weights, const Team& team,
                                 const RowNoise& noise) {
-  if (!m.logits.data) return 0;
-  float best = -INFINITY;
-  int chosen = 0;
+  if (m.logits.size < 2) return 0;
+  uint64_t all = 0, end = 0;
 #pragma unroll 1
-  for (int k = team.lane; k < m.logits.size; k += team.size) {
-    const float key = weights.of(m, k) + noise.gumbel(k);
-    if (key > best) best = key, chosen = k;
-  }
-  return team.combine(best == team.combine(best, Max{}) ? chosen : 0, Max{});
+  for (int k = team.lane; k < m.logits.size; k += team.size) all += weights.tickets(m, k);
+  const uint64_t ticket = noise.below(team.combine(all, Add{}));
+  int chosen = 0;
+#pragma unroll 4
+  for (int k = 0; k < m.logits.size - 1; ++k) chosen += (end += weights.tickets(m, k)) <= ticket;
+  return chosen;
 }
 
 template <int kGroup, bool kPacked>
@@ -113,6 +113,10 @@ void launch_groups(const Forward& args, int team, Stream stream) {
 
 void forward(const Forward& args, Stream stream) {
   const Cube& mu = args.mixture.mu;
+  const bool packed = is_packed(mu) && is_packed(args.mixture.log_var);
+  if (!(packed && mu.cols >= tune("R_LEAST", kLeastColsForTeams)) && !tune("R_OLD", 0) && fits_tiles(args.mixture)) {
+    return forward_in_tiles(args, stream);
+  }
   int team = team_size(mu.rows, mu.cols, 1, kLargestTeam);
   // A row's fixed costs are paid by each lane, so short rows share a warp when there are many.
   if (mu.rows >= 256 * sm_count() && mu.layers * mu.cols <= 512) team = min(team, 8);

@@ -9,13 +9,16 @@
 namespace kg::reparam {
 
 constexpr int kComponentsInFlight = 4;
+constexpr float kLogTwoPi = 1.8378770664093453f;
+
+__device__ inline float std_of(float log_var) { return fast_exp2(log_var * (0.5f * kLog2E)); }
 
 // Four columns of one component.
 struct Gaussian {
   Quad mu, log_var;
 
-  __device__ float std(int i) const { return fast_exp2(log_var[i] * (0.5f * kLog2E)); }
-  __device__ float inverse_std(int i) const { return fast_exp2(log_var[i] * (-0.5f * kLog2E)); }
+  __device__ float std(int i) const { return std_of(log_var[i]); }
+  __device__ float inverse_std(int i) const { return std_of(-log_var[i]); }
 };
 
 template <bool kPacked>
@@ -51,6 +54,15 @@ struct LogWeights {
   }
 
   __device__ float of(const Mixture& m, int k) const { return logit(m, k) - top - log_sum; }
+
+  // A row draws one ticket, and so a component. Sums of whole numbers are the same in any order.
+  __device__ uint64_t tickets(const Mixture& m, int k) const {
+    return __float2ull_rn(0x1p32f * fast_exp(logit(m, k) - top));
+  }
 };
+
+// Whether the rows are contiguous, and each fits in shared memory.
+bool fits_tiles(const Mixture& m);
+void forward_in_tiles(const Forward& args, Stream stream);
 
 }  // namespace kg::reparam

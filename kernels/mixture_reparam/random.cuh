@@ -20,14 +20,14 @@ class RowNoise {
     return out;
   }
 
-  // A standard Gumbel for component k: the largest logit + Gumbel is a draw from the softmax.
-  __device__ float gumbel(int64_t k) const {
-    const float u = fminf(uniform(philox(~static_cast<uint64_t>(k)).x), 1.0f - 0x1p-24f);
-    return -fast_log(-log1pf(-u));
+  // A whole number below `count`, for choosing the component.
+  __device__ uint64_t below(uint64_t count) const {
+    const uint4 bits = philox(~uint64_t{0});
+    return __umul64hi(uint64_t{bits.x} << 32 | bits.y, count);
   }
 
  private:
-  // In (0, 1], and finest near zero, which is where both transforms find their tails.
+  // In (0, 1], and finest near zero, which is where the transform finds its tails.
   __device__ static float uniform(uint32_t bits) { return fmaf(bits, 0x1p-32f, 0x1p-33f); }
 
   __device__ static void pair(uint32_t first, uint32_t second, float& x, float& y) {

@@ -1,0 +1,84 @@
+// Runs of contiguous memory, copied to shared memory in 16-byte words wherever they start and end.
+#pragma once
+
+#include "async_copy.cuh"
+#include "cluster.cuh"
+#include "team.cuh"
+
+namespace kg {
+
+constexpr int kLineBytes = 128;
+
+// The shared memory for a run that may start anywhere in a line.
+__host__ __device__ constexpr int room_for_run(int bytes) { return round_up(bytes, kLineBytes) + kLineBytes; }
+
+// Starts the block's copy of kRuns runs, which start whole lines apart, and returns where the first
+// element will lie. `room` starts a line, and the copy keeps its place in the line, since one that is
+// shifted reads L2 twice. A run's first word is read whole, and nothing past its end.
+template <int kRuns, typename T>
+__device__ T* start_runs(void* room, int room_bytes, const T* from, int64_t apart, int count) {
+  const int start = reinterpret_cast<uintptr_t>(from) % kLineBytes;
+  T* held = static_cast<T*>(room) + start / sizeof(T);
+#if KG_TENSOR_CORES
+  const int end = count ? start + count * sizeof(T) : 0, step = 16 * blockDim.x;
+#pragma unroll(kRuns == 1 ? 2 : 1)
+  for (int at = 16 * threadIdx.x + (threadIdx.x < start / 16 ? step : 0); at < end; at += step) {
+    const char* word = reinterpret_cast<const char*>(from) + (at - start);
+#pragma unroll
+    for (int run = 0; run < kRuns; ++run, word += apart * sizeof(T)) {
+      start_word(shared_address(room) + run * room_bytes + at, word, min(end - at, 16));
+    }
+  }
+#else
+  for (int i = threadIdx.x; i < count; i += blockDim.x) {
+#pragma unroll
+    for (int run = 0; run < kRuns; ++run) held[run * (room_bytes / sizeof(T)) + i] = from[run * apart + i];
+  }
+#endif
+  return held;
+}
+
+template <typename T>
+__device__ T* start_run(void* room, const T* from, int count) {
+  return start_runs<1>(room, 0, from, 0, count);
+}
+
+// One thread asks L2 for a run's whole words, on the GPUs that can.
+template <typename T>
+__device__ void prefetch_run(const T* from, int count) {
+#if __CUDA_ARCH__ >= 900
+  const uintptr_t first = (reinterpret_cast<uintptr_t>(from) + 15) / 16 * 16;
+  const int bytes = reinterpret_cast<uintptr_t>(from + count) / 16 * 16 - first;
+  if (bytes > 0) asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(first), "r"(bytes));
+#endif
+}
+
+// All threads of the block must call it together.
+__device__ inline void finish_runs() {
+  commit_copies();
+  wait_for_copies<0>();
+  __syncthreads();
+}
+
+// The columns that a lane takes, where teams of `lanes` read neighbouring rows of floats in shared
+// memory. Teams whose rows start in the same bank start at different columns, and go round.
+template <typename Index>
+struct OwnColumns {
+  int lanes, lane, first;
+  Index cols, count;
+
+  __device__ OwnColumns(int lanes, Index cols) : lanes(lanes), lane(threadIdx.x & (lanes - 1)), cols(cols) {
+    const int shift = __ffs(lanes) - 1, common = min(cols & -cols, Index{kWarp});
+    first = lane + lanes * ((threadIdx.x % kWarp >> shift) * common / kWarp);
+    count = (cols - lane + lanes - 1) >> shift;
+  }
+
+  template <int kUnroll = 1, typename F>
+  __device__ __forceinline__ void for_each(F f) const {
+    Index col = first;
+#pragma unroll kUnroll
+    for (Index left = count; left > 0; --left, col = col + lanes < cols ? col + lanes : lane) f(col);
+  }
+};
+
+}  // namespace kg
