@@ -12,14 +12,20 @@ constexpr int kLineBytes = 128;
 // The shared memory for a run that may start anywhere in a line.
 __host__ __device__ constexpr int room_for_run(int bytes) { return round_up(bytes, kLineBytes) + kLineBytes; }
 
+// Where a run's first element lies in a `room` that starts a line. It keeps its place in the line,
+// since a copy that is shifted reads L2 twice.
+template <typename T>
+__device__ T* place_of_run(void* room, const T* first) {
+  return reinterpret_cast<T*>(static_cast<char*>(room) + reinterpret_cast<uintptr_t>(first) % kLineBytes);
+}
+
 // Starts the block's copy of kRuns runs, which start whole lines apart, and returns where the first
-// element will lie. `room` starts a line, and the copy keeps its place in the line, since one that is
-// shifted reads L2 twice. A run's first word is read whole, and nothing past its end.
+// element will lie. A run's first word is read whole, and nothing past its end.
 template <int kRuns, typename T>
 __device__ T* start_runs(void* room, int room_bytes, const T* from, int64_t apart, int count) {
-  const int start = reinterpret_cast<uintptr_t>(from) % kLineBytes;
-  T* held = static_cast<T*>(room) + start / sizeof(T);
+  T* held = place_of_run(room, from);
 #if KG_TENSOR_CORES
+  const int start = reinterpret_cast<uintptr_t>(from) % kLineBytes;
   const int end = count ? start + count * sizeof(T) : 0, step = 16 * blockDim.x;
 #pragma unroll(kRuns == 1 ? 2 : 1)
   for (int at = 16 * threadIdx.x + (threadIdx.x < start / 16 ? step : 0); at < end; at += step) {
@@ -58,6 +64,22 @@ __device__ inline void finish_runs() {
   commit_copies();
   wait_for_copies<0>();
   __syncthreads();
+}
+
+// Writes out a run that lies at `place_of_run`. All threads of the block must call it together.
+template <typename T>
+__device__ void store_run(T* to, const T* held, int count) {
+  constexpr int kSize = 16 / sizeof(T);
+  const int start = reinterpret_cast<uintptr_t>(to) % kLineBytes / sizeof(T);
+  const int head = min(-start & (kSize - 1), count), end = count - (count - head) % kSize;
+  const int step = kSize * blockDim.x, first = kSize * threadIdx.x - start;
+  __syncthreads();
+#pragma unroll 4
+  for (int i = first < 0 ? first + step : first; i < end; i += step) {
+    *reinterpret_cast<uint4*>(to + i) = *reinterpret_cast<const uint4*>(held + i);
+  }
+  const int odd = threadIdx.x < head ? threadIdx.x : threadIdx.x - head + end;
+  if (odd < count) to[odd] = held[odd];
 }
 
 // The columns that a lane takes, where teams of `lanes` read neighbouring rows of floats in shared

@@ -38,15 +38,16 @@ __device__ inline Summary merge(const Summary* segments, int64_t count) {
 void merge_rows(const Summary* of_segments, Summary* of_rows, int64_t rows, int64_t segments,
                 Stream stream);
 
-// Calls `f` with the function that takes an element of the row to its result.
-template <typename F>
-__device__ __forceinline__ void with_result_of(Summary row, bool logarithm, F f) {
-  if (logarithm) {
-    f([top = row.x, shift = logf(row.y)](float x) { return x - top - shift; });
-  } else {
-    f([top = row.x, scale = 1.0f / row.y](float x) { return __expf(x - top) * scale; });
-  }
-}
+// Takes an element of a row to its result.
+template <bool kLogarithm>
+struct Result {
+  float top, of_sum;
+
+  Result() = default;
+  __device__ Result(Summary row) : top(row.x), of_sum(kLogarithm ? logf(row.y) : 1.0f / row.y) {}
+
+  __device__ float operator()(float x) const { return kLogarithm ? x - top - of_sum : __expf(x - top) * of_sum; }
+};
 
 // A word of T, from as many elements of In.
 template <typename T, typename In>

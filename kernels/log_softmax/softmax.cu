@@ -5,6 +5,7 @@
 #include "softmax.h"
 
 #include "../common/cluster.cuh"
+#include "../common/tune.h"
 #include "segment.cuh"
 
 namespace kg::softmax {
@@ -88,12 +89,14 @@ __global__ void __launch_bounds__(most_warps(kPacked) * kWarp)
   }
   if (several && split.pass == Pass::kOnly) summary = exchange.whole_row(summary, segment);
   T* out = static_cast<T*>(rows.out) + row * rows.cols + first;
-  with_result_of(summary, rows.logarithm, [&](auto result) { held.write(out, result); });
+  rows.logarithm ? held.write(out, Result<true>(summary)) : held.write(out, Result<false>(summary));
 }
 
-__global__ void merge_segments(const Summary* of_segments, Summary* of_rows, int64_t segments) {
-  const Summary row = merge(of_segments + blockIdx.x * segments, segments);
-  if (threadIdx.x == 0) of_rows[blockIdx.x] = row;
+__global__ void merge_segments(const Summary* of_segments, Summary* of_rows, int64_t rows, int64_t segments) {
+  const int64_t row = Team(kWarp).index();
+  if (row >= rows) return;
+  const Summary summary = merge(of_segments + row * segments, segments);
+  if (threadIdx.x % kWarp == 0) of_rows[row] = summary;
 }
 
 // The blocks that hold a row, or 0 if it does not fit on chip.
@@ -135,7 +138,7 @@ void run(const Rows& rows, Scratch& scratch, Stream stream) {
 
 void merge_rows(const Summary* of_segments, Summary* of_rows, int64_t rows, int64_t segments,
                 Stream stream) {
-  launch(merge_segments, {rows, kWarp, stream}, of_segments, of_rows, segments);
+  launch(merge_segments, team_grid(rows, kWarp, stream), of_segments, of_rows, rows, segments);
 }
 
 void normalise(const Rows& rows, Scratch& scratch, Stream stream) {
@@ -146,7 +149,7 @@ void normalise(const Rows& rows, Scratch& scratch, Stream stream) {
       const bool packed =
           rows.cols % kSize == 0 && is_aligned(rows.data) && rows.axes.strides_divide_by(kSize);
       const bool dense = rows.axes.used == 1 && rows.axes.strides[0] == rows.cols;
-      if (!packed && !kWiden && dense && rows.cols <= kMostColsInTiles) {
+      if (!packed && !kWiden && dense && rows.cols <= tune("S_COLS", kMostColsInTiles)) {
         const Slabs slabs{rows.count, rows.cols, 1};
         return normalise(RowsOfSlabs{rows.data, rows.dtype, slabs, rows.out, rows.logarithm},
                          scratch, stream);

@@ -4,7 +4,9 @@
 // results are few, several blocks share each, and their subtrees are summed by another launch.
 
 #include "../common/tree.cuh"
+#include "../common/tune.h"
 #include "level.cuh"
+#include "load.cuh"
 
 namespace kg::mean {
 namespace {
@@ -46,33 +48,10 @@ struct Cascade {
   }
 };
 
-// A word where the view is packed, and otherwise one element. It reads as zero if not `wanted`.
-template <typename T, bool kPacked>
-struct Load {
-  static constexpr int kSize = kPacked ? Word<T>::kSize : 1;
-  std::conditional_t<kPacked, Word<T>, T> held;
-
-  __device__ void start(const T* at, bool wanted) {
-    if constexpr (kPacked) {
-      held = wanted ? Word<T>::stream(at) : Word<T>{};
-    } else {
-      held = wanted ? *at : T(0.0f);
-    }
-  }
-
-  __device__ float operator[](int i) const {
-    if constexpr (kPacked) {
-      return held[i];
-    } else {
-      return held;
-    }
-  }
-};
-
-template <typename T, bool kPacked>
+template <typename T, Form kForm>
 __global__ void __launch_bounds__(kThreads, 1)
     sum_along(const __grid_constant__ Reduction r, const Split split) {
-  constexpr int kSize = Load<T, kPacked>::kSize;
+  constexpr int kSize = Load<T, kForm>::kSize;
   const int team = split.lanes * split.warps, member = threadIdx.x & (team - 1);
   const int64_t part = blockIdx.x % split.parts;
   const int64_t index =
@@ -80,7 +59,7 @@ __global__ void __launch_bounds__(kThreads, 1)
   const int stripe = split.lanes * kSize;
   const int64_t first = (part * split.warps + member / kWarp) * split.steps * kLoads * stripe +
                         member % kWarp * kSize;
-  const int64_t stride = kPacked ? 1 : r.stride;
+  const int64_t stride = kForm == Form::kSingle ? r.stride : 1;
   const T* next = static_cast<const T*>(r.data) + r.kept.offset(index) + first * stride;
   int left = index < r.count ? clamp(r.length - first, 0, INT32_MAX) : 0;
   let_next_kernel_start();
@@ -90,12 +69,13 @@ __global__ void __launch_bounds__(kThreads, 1)
   int step = 0;
 #pragma unroll 1
   for (; step < split.steps && __any_sync(kAllLanes, left > 0); ++step) {
-    Load<T, kPacked> loads[kLoads];
+    Load<T, kForm> loads[kLoads];
 #pragma unroll
-    for (auto& load : loads) load.start(next, left > 0), next += stripe * stride, left -= stripe;
+    for (auto& load : loads) load.start(next, left), next += stripe * stride, left -= stripe;
     float sums[kLoads];
 #pragma unroll
     for (int n = 0; n < kLoads; ++n) {
+      if constexpr (kForm == Form::kShifted) loads[n].shift(next - (kLoads - n) * stripe, left + (kLoads - n) * stripe);
       float values[kSize];
 #pragma unroll
       for (int i = 0; i < kSize; ++i) values[i] = loads[n][i];
@@ -116,10 +96,10 @@ __global__ void __launch_bounds__(kThreads, 1)
                   : write_mean(r, index, sum);
 }
 
-template <typename T, bool kPacked>
+template <typename T, Form kForm>
 __global__ void __launch_bounds__(kThreads, 1)
     sum_across(const __grid_constant__ Reduction r, const Split split) {
-  constexpr int kSize = Load<T, kPacked>::kSize;
+  constexpr int kSize = Load<T, kForm>::kSize;
   const int down = kThreads / split.lanes, rank = threadIdx.x / split.lanes;
   const unsigned tiles = gridDim.x / split.parts;
   const int64_t part = blockIdx.x / tiles, first = (part * down + rank) * split.steps * kLoads;
@@ -134,9 +114,9 @@ __global__ void __launch_bounds__(kThreads, 1)
   int step = 0;
 #pragma unroll 1
   for (; step < split.steps && left > 0; ++step) {
-    Load<T, kPacked> loads[kLoads];
+    Load<T, kForm> loads[kLoads];
 #pragma unroll
-    for (auto& load : loads) load.start(next, left > 0), next += r.stride, --left;
+    for (auto& load : loads) load.start(next, left), next += r.stride, --left;
 #pragma unroll
     for (int i = 0; i < kSize; ++i) {
       float values[kLoads];
@@ -180,14 +160,14 @@ void share_out(Split& split, int64_t tiles, int64_t steps_per_tile) {
   split.parts = clamp(ceil_div(steps_per_tile, split.steps), 1, INT32_MAX);
 }
 
-template <typename T, bool kPacked>
+template <typename T, Form kForm>
 int64_t sum_level(Reduction& r, bool along, bool early, Scratch& scratch, Stream stream) {
-  constexpr int kSize = Load<T, kPacked>::kSize;
+  constexpr int kSize = Load<T, kForm>::kSize;
   Split split{};
   int64_t tiles, per_step;
   if (along) {
     // Single elements are too little work to pay for a block's barrier, where rows are many.
-    const int most = !kPacked && r.count > 64 * sm_count() ? kWarp : kThreads;
+    const int most = kForm == Form::kSingle && r.count > 64 * sm_count() ? kWarp : kThreads;
     const int team = power_of_two(ceil_div(r.length, kLoads * kSize), most);
     split.lanes = min(team, kWarp), split.warps = team / split.lanes;
     tiles = ceil_div(r.count, kThreads / team), per_step = team * kLoads * kSize;
@@ -199,7 +179,7 @@ int64_t sum_level(Reduction& r, bool along, bool early, Scratch& scratch, Stream
   share_out(split, tiles, ceil_div(r.length, per_step));
   if (split.parts > 1)
     split.subtrees = static_cast<float*>(scratch.take(r.count * split.parts * sizeof(float)));
-  launch(along ? sum_along<T, kPacked> : sum_across<T, kPacked>,
+  launch(along ? sum_along<T, kForm> : sum_across<T, kForm == Form::kShifted ? Form::kSingle : kForm>,
          {tiles * split.parts, kThreads, stream, early}, r, split);
   continue_from(r, split.subtrees, split.parts, along);
   return split.parts;
@@ -216,6 +196,17 @@ bool is_packed(Reduction r, bool along) {
          is_aligned(r.data);
 }
 
+bool is_contiguous(const Reduction& r) {
+  if (r.length < 2 || r.stride < 1) return false;
+  Axes dense;
+  dense.push(r.count / r.stride, r.length * r.stride), dense.push(r.stride, 1);
+  bool same = dense.used == r.kept.used;
+  for (int i = 0; same && i < dense.used; ++i) {
+    same = dense.sizes[i] == r.kept.sizes[i] && dense.strides[i] == r.kept.strides[i];
+  }
+  return same;
+}
+
 }  // namespace
 
 void reduce(Reduction r, Scratch& scratch, Stream stream) {
@@ -223,12 +214,21 @@ void reduce(Reduction r, Scratch& scratch, Stream stream) {
     const bool along =
         r.kept.used == 0 || (r.length > 1 && r.stride <= r.kept.strides[r.kept.used - 1]);
     const bool packed = is_packed(r, along);
-    if (!packed && fits_tiles(r)) {
+    const bool narrow = r.stride * bytes_of(r.dtype) < tune("S_STAGE", 128);
+    if (is_contiguous(r) && (narrow ? r.length <= (packed ? tune("M_PSHORT", 16) : tune("M_SHORT", 512)) : !packed || r.length <= tune("M_PWIDE", 32)) && !tune("M_OLD", 0)) {
+      parts = sum_level_in_columns(r, parts > 1, scratch, stream);
+      continue;
+    }
+    if (r.stride == 1 && !packed && r.length >= tune("M_SHIFT", 1024) && r.dtype != Dtype::kFloat32 || r.stride == 1 && !packed && r.length >= tune("M_SHIFT32", 1 << 30)) {
+      with_element(r.dtype, [&]<typename T>(T) { parts = sum_level<T, Form::kShifted>(r, true, parts > 1, scratch, stream); });
+      continue;
+    }
+    if (!packed && is_contiguous(r) && r.stride <= kMostColumnsInTiles) {
       parts = sum_level_in_tiles(r, parts > 1, scratch, stream);
       continue;
     }
     with_element(r.dtype, [&]<typename T>(T) {
-      const auto level = packed ? sum_level<T, true> : sum_level<T, false>;
+      const auto level = packed ? sum_level<T, Form::kPacked> : sum_level<T, Form::kSingle>;
       parts = level(r, along, parts > 1, scratch, stream);
     });
   }

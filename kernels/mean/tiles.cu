@@ -9,7 +9,7 @@
 namespace kg::mean {
 namespace {
 
-constexpr int kRun = 32, kMostColumns = 128;
+constexpr int kRun = 32;
 
 template <typename T>
 __global__ void __launch_bounds__(kMostTileThreads)
@@ -54,20 +54,9 @@ __global__ void __launch_bounds__(kMostTileThreads)
 
 }  // namespace
 
-bool fits_tiles(const Reduction& r) {
-  if (r.count == 0 || r.length < 2 || r.stride < 1 || r.stride > kMostColumns) return false;
-  Axes dense;
-  dense.push(r.count / r.stride, r.length * r.stride), dense.push(r.stride, 1);
-  bool same = dense.used == r.kept.used;
-  for (int i = 0; same && i < dense.used; ++i) {
-    same = dense.sizes[i] == r.kept.sizes[i] && dense.strides[i] == r.kept.strides[i];
-  }
-  return same;
-}
-
 int64_t sum_level_in_tiles(Reduction& r, bool early, Scratch& scratch, Stream stream) {
   const int most_length = power_of_two(kUsualTileBytes / (r.stride * bytes_of(r.dtype)), 1 << 30);
-  const Tiling tiling({r.count / r.stride, r.length, r.stride}, most_length, kMostColumns, r.dtype);
+  const Tiling tiling({r.count / r.stride, r.length, r.stride}, most_length, kMostColumnsInTiles, r.dtype);
   const int items = ceil_div(tiling.length, kRun) * tiling.rows.value;
   // Each later step leaves at most half as many sums.
   Grid grid = tiling.grid(items, tiling.length > kRun ? 2 * items * sizeof(float) : 0, stream);
