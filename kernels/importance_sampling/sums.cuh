@@ -1,4 +1,4 @@
-// What the kernels of the first pass share: a thread's sums, and how a block writes them.
+// A thread's sums in narrow.cu, and how a block writes them.
 #pragma once
 
 #include <type_traits>

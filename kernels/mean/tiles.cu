@@ -2,23 +2,63 @@
 // reads a run of memory in words, and sums it in shared memory, 32 values to a thread at a time.
 // Reading bounds it.
 
-#include "../common/slabs.cuh"
+#include "../common/divisor.cuh"
+#include "../common/runs.cuh"
 #include "../common/tree.cuh"
 #include "level.cuh"
 
 namespace kg::mean {
 namespace {
 
-constexpr int kRun = 32;
+constexpr int kRun = 32, kUsualTileBytes = 16 << 10, kMostThreads = 256;
+
+// A slab is one index of the first axis of (before, length, after). A tile is one run of memory,
+// which holds several slabs or a part of one.
+struct Tiling {
+  Slabs whole;
+  int slabs, length;  // of a full tile
+  Divisor width, rows;
+  uint32_t parts;
+  int bytes;
+
+  Tiling(const Slabs& whole, Dtype dtype) : whole(whole), width(whole.after) {
+    const int line_bytes = whole.after * bytes_of(dtype);
+    length = clamp(whole.length, 1, power_of_two(kUsualTileBytes / line_bytes, 1 << 30));
+    parts = ceil_div(whole.length, length);
+    slabs = parts > 1 ? 1 : clamp(kUsualTileBytes / (length * line_bytes), 1, whole.before);
+    rows = Divisor(slabs * whole.after);
+    bytes = room_for_run(slabs * length * line_bytes);
+  }
+};
 
 template <typename T>
-__global__ void __launch_bounds__(kMostTileThreads)
+struct Tile {
+  int64_t first_row;  // counting the rows of the whole tensor
+  int part, length, rows, pitch;
+  const T* held;
+
+  // All threads of the block must call it together.
+  __device__ Tile(const Tiling& tiling, const T* tensor, void* shared) : pitch(tiling.width.value) {
+    const Slabs& whole = tiling.whole;
+    const int64_t slab = int64_t{blockIdx.x / tiling.parts} * tiling.slabs;
+    part = blockIdx.x % tiling.parts;
+    const int64_t position = int64_t{part} * tiling.length;
+    first_row = slab * pitch;
+    length = min(whole.length - position, int64_t{tiling.length});
+    rows = min(whole.before - slab, int64_t{tiling.slabs}) * pitch;
+    held = start_run(shared, tensor + (slab * whole.length + position) * pitch, rows * length);
+    finish_runs();
+  }
+};
+
+template <typename T>
+__global__ void __launch_bounds__(kMostThreads)
     sum_tiles(const __grid_constant__ Reduction r, const __grid_constant__ Tiling tiling,
               float* subtrees) {
-  extern __shared__ __align__(128) uint8_t shared[];
+  extern __shared__ __align__(kLineBytes) uint8_t shared[];
   let_next_kernel_start();
   wait_for_previous_kernel();
-  const Tile<T> tile(tiling, blockIdx.x, static_cast<const T*>(r.data), shared);
+  const Tile<T> tile(tiling, static_cast<const T*>(r.data), shared);
   const int rows = tiling.rows.value;
   float* sums = reinterpret_cast<float*>(shared + tiling.bytes);
 
@@ -42,7 +82,8 @@ __global__ void __launch_bounds__(kMostTileThreads)
     }
     return runs;
   };
-  int count = sum_runs([&](int row) { return tile.row(row); }, tile.pitch, tile.length);
+  const auto start_in_tile = [&](int row) { return tile.held + row + tiling.width.into(row) * (tile.length - 1) * tile.pitch; };
+  int count = sum_runs(start_in_tile, tile.pitch, tile.length);
 #pragma unroll 1
   while (count > 1) {
     __syncthreads();
@@ -55,12 +96,12 @@ __global__ void __launch_bounds__(kMostTileThreads)
 }  // namespace
 
 int64_t sum_level_in_tiles(Reduction& r, bool early, Scratch& scratch, Stream stream) {
-  const int most_length = power_of_two(kUsualTileBytes / (r.stride * bytes_of(r.dtype)), 1 << 30);
-  const Tiling tiling({r.count / r.stride, r.length, r.stride}, most_length, kMostColumnsInTiles, r.dtype);
+  const Tiling tiling({r.count / r.stride, r.length, r.stride}, r.dtype);
   const int items = ceil_div(tiling.length, kRun) * tiling.rows.value;
+  const int threads = round_up(ceil_div(items, ceil_div(items, kMostThreads)), kWarp);
+  Grid grid{ceil_div(tiling.whole.before, tiling.slabs) * tiling.parts, max(threads, 2 * kWarp), stream, early};
   // Each later step leaves at most half as many sums.
-  Grid grid = tiling.grid(items, tiling.length > kRun ? 2 * items * sizeof(float) : 0, stream);
-  grid.early = early;
+  grid.shared_bytes = tiling.bytes + (tiling.length > kRun ? 2 * items * sizeof(float) : 0);
   float* subtrees = nullptr;
   if (tiling.parts > 1) {
     subtrees = static_cast<float*>(scratch.take(r.count * tiling.parts * sizeof(float)));
