@@ -21,6 +21,7 @@ struct Columns {
   Slabs whole;
   int length;  // of a full part
   int64_t parts;
+  int cluster = 1;  // more if neighbouring blocks take the parts of the same rows
   bool is_short;
   // A thread's values come in groups of neighbours: one for each short row, or else for each stripe.
   int group;
@@ -61,17 +62,24 @@ struct Columns {
   }
 
   Grid grid(Stream stream) const {
-    Grid grid{ceil_div(count, rows_per_block), threads, stream};
-    grid.shared_bytes = shared_bytes();
+    Grid grid{ceil_div(count, rows_per_block) * cluster, threads, stream};
+    grid.shared_bytes = shared_bytes(), grid.cluster = cluster;
     return grid;
+  }
+
+  // For rows that are not staged.
+  Columns with_parts_in_clusters() const {
+    Columns changed = *this;
+    changed.cluster = parts, changed.count /= parts;
+    return changed;
   }
 
   // The values that stand for a block's rows once each warp has combined its own.
   __host__ __device__ int exchanged() const { return lanes < kWarp ? threads / kWarp * lanes : threads; }
 
- private:
-  int shared_bytes() const { return tile_bytes + (threads > lanes ? 4 * sizeof(float) * exchanged() : 0); }
+  __host__ __device__ int shared_bytes() const { return tile_bytes + (threads > lanes ? 4 * sizeof(float) * exchanged() : 0); }
 
+ private:
   void size_block(int shares, int bytes, int usual_threads) {
     const auto lanes_within = [&](int most_threads) { return power_of_two(most_threads / shares + 1, 1 << 30) / 2; };
     const auto take_at_least = [&](int least_lanes) {

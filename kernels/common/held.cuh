@@ -21,6 +21,7 @@ class Held {
   };
 
   __device__ Held(const Columns& columns, uint32_t block) : columns_(columns) {
+    if (!kStaged && columns.cluster > 1) block /= columns.cluster;
     first_ = int64_t{block} * columns.rows_per_block;
     first_part_ = kStaged ? int64_t{block} * columns.by_width.into(columns.rows_per_block) : first_ / columns.width;
   }
@@ -80,7 +81,7 @@ class Held {
   __device__ __forceinline__ void load(const T* x, T absent) {
     if constexpr (kStaged) {
       const auto [start, size] = run();
-      x = start_run(shared(), x + start, size) - start;
+      x = start_run(dynamic_shared(), x + start, size) - start;
     }
 #pragma unroll
     for (int which = 0; which < kRows; ++which) {
@@ -100,7 +101,7 @@ class Held {
   // To the same places in another tensor. All threads of the block must call it together.
   __device__ __forceinline__ void store(T* out) {
     const auto [start, size] = kStaged ? run() : Run{};
-    T* to = kStaged ? place_of_run(shared(), out + start) : out;
+    T* to = kStaged ? place_of_run(dynamic_shared(), out + start) : out;
     if (kStaged) __syncthreads();
 #pragma unroll
     for (int& limit : limits_) asm volatile("" : "+r"(limit));
@@ -116,13 +117,13 @@ class Held {
   }
 
   // Combines the shares of each row: as a balanced tree, if `Op` is `Add`. All threads of the block
-  // must call it together, and at most once for each `Op`. Those that `want` it get the result.
+  // must call it together, with a barrier between two calls for one `Op`. Those that `want` it get the result.
   template <typename Op>
   __device__ __forceinline__ void combine(float (&values)[kRows], Op op, bool want = true) const {
     constexpr bool kAdds = std::is_same_v<Op, Add>;
     const int lanes = columns_.lanes, count = columns_.exchanged(), shift = __ffs(max(lanes, kWarp)) - 1;
     if (blockDim.x == lanes) return;
-    float* own = reinterpret_cast<float*>(shared() + columns_.tile_bytes) + kAdds * 2 * count + (threadIdx.x & (lanes - 1));
+    float* own = reinterpret_cast<float*>(dynamic_shared() + columns_.tile_bytes) + kAdds * 2 * count + (threadIdx.x & (lanes - 1));
 #pragma unroll
     for (int which = 0; which < kRows; ++which) {
       values[which] = across_lanes(values[which], op, lanes);
@@ -150,11 +151,6 @@ class Held {
     int size;
   };
 
-  __device__ static uint8_t* shared() {
-    extern __shared__ __align__(kLineBytes) uint8_t bytes[];
-    return bytes;
-  }
-
   __device__ bool is_paired() const { return !kStaged && columns_.paired; }
 
   __device__ int rows() const { return min(columns_.count - first_, int64_t{columns_.rows_per_block}); }
@@ -165,6 +161,7 @@ class Held {
   // Counting the parts of all slabs.
   __device__ Row start_of(int64_t part) const {
     if (columns_.parts == 1) return {part};
+    if (!kStaged && columns_.cluster > 1) return {part, blockIdx.x % columns_.cluster};
     const int64_t slab = part / columns_.parts;
     return {slab, part - slab * columns_.parts};
   }

@@ -9,6 +9,11 @@ namespace kg {
 
 constexpr int kLineBytes = 128;
 
+__device__ inline uint8_t* dynamic_shared() {
+  extern __shared__ __align__(kLineBytes) uint8_t bytes[];
+  return bytes;
+}
+
 // The shared memory for a run that may start anywhere in a line.
 __host__ __device__ constexpr int room_for_run(int bytes) { return round_up(bytes, kLineBytes) + kLineBytes; }
 

@@ -129,7 +129,7 @@ __global__ void __launch_bounds__(kMostThreads, 1)
     weigh_general(const __grid_constant__ Matrix x, const __grid_constant__ Table table,
                   const __grid_constant__ Split split, double* partials) {
   using Index = std::conditional_t<kCopied, int, int64_t>;
-  extern __shared__ __align__(kLineBytes) uint8_t shared[];
+  uint8_t* shared = dynamic_shared();
   let_next_kernel_start();
   const Index dim = x.cols;
   const int shift = __ffs(split.lanes) - 1, teams = blockDim.x >> shift, team = threadIdx.x >> shift;

@@ -16,6 +16,7 @@
 namespace kg::softmax {
 
 constexpr int kSegmentStripes = 8;
+constexpr int kMostBlocks = KG_HOPPER ? 16 : 1;  // of a cluster
 
 // x holds a maximum, and y the sum of exp(value - maximum).
 using Summary = float2;

@@ -11,7 +11,7 @@
 namespace kg::softmax {
 namespace {
 
-constexpr int kMostBlocks = KG_HOPPER ? 16 : 1, kUsualWarps = 4;
+constexpr int kUsualWarps = 4;
 constexpr int kMostColsInTiles = 512;  // of rows that are not whole words
 
 // Single loads of 16-bit values each take a register while they are in flight.

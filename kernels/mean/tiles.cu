@@ -55,7 +55,7 @@ template <typename T>
 __global__ void __launch_bounds__(kMostThreads)
     sum_tiles(const __grid_constant__ Reduction r, const __grid_constant__ Tiling tiling,
               float* subtrees) {
-  extern __shared__ __align__(kLineBytes) uint8_t shared[];
+  uint8_t* shared = dynamic_shared();
   let_next_kernel_start();
   wait_for_previous_kernel();
   const Tile<T> tile(tiling, static_cast<const T*>(r.data), shared);

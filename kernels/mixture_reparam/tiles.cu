@@ -33,7 +33,7 @@ class Tile {
         cols_(plan.cols.value),
         first_row_(int64_t{blockIdx.x} * plan.rows),
         rows_(min(args.mixture.mu.rows - first_row_, int64_t{plan.rows})) {
-    extern __shared__ __align__(kLineBytes) uint8_t shared[];
+    uint8_t* shared = dynamic_shared();
     const int size = components_ * cols_;
     mu_ = start_run(shared, args.mixture.mu.data + first_row_ * size, rows_ * size);
     log_var_ = start_run(shared + plan.run_bytes, args.mixture.log_var.data + first_row_ * size, rows_ * size);
