@@ -15,7 +15,7 @@ constexpr int kUsualWarps = 4;
 constexpr int kMostColsInTiles = 512;  // of rows that are not whole words
 
 // Single loads of 16-bit values each take a register while they are in flight.
-__host__ __device__ constexpr int most_warps(bool packed) { return packed ? 32 : 20; }
+__host__ __device__ constexpr int most_warps(Form form) { return form == Form::kSingle ? 20 : 32; }
 
 struct Split {
   int lanes;
@@ -64,8 +64,8 @@ class Exchange {
   Barrier arrived_;
 };
 
-template <typename In, typename T, bool kPacked, int kStripes>
-__global__ void __launch_bounds__(most_warps(kPacked) * kWarp)
+template <typename In, typename T, Form kForm, int kStripes>
+__global__ void __launch_bounds__(most_warps(kForm) * kWarp)
     normalise_rows(const __grid_constant__ Rows rows, const Split split) {
   constexpr int kStripeCols = kWarp * Word<T>::kSize, kSegmentCols = kSegmentStripes * kStripeCols;
   const bool several = kStripes == kSegmentStripes && split.segments > 1;
@@ -78,7 +78,7 @@ __global__ void __launch_bounds__(most_warps(kPacked) * kWarp)
   const int64_t first = segment * kSegmentCols;
   const int cols = clamp(rows.cols - first, 0, kSegmentCols);
   const In* from = static_cast<const In*>(rows.data) + rows.axes.offset(row) + first;
-  Segment<T, kPacked, kStripes> held(from, row < rows.count ? cols : 0,
+  Segment<T, kForm, kStripes> held(from, row < rows.count ? cols : 0,
                                      (cols + kStripeCols - 1) / kStripeCols, split.lanes);
 
   Summary summary = several && split.pass == Pass::kWrite ? split.of_rows[row] : held.summarise();
@@ -105,18 +105,19 @@ int blocks_for(int64_t segments, int most_warps) {
   return power_of_two(ceil_div(segments, kUsualWarps), kMostBlocks);
 }
 
-template <typename In, typename T, bool kPacked>
+template <typename In, typename T, Form kForm>
 void run(const Rows& rows, Scratch& scratch, Stream stream) {
   const int64_t stripes = ceil_div(rows.cols, kWarp * Word<T>::kSize);
   Split split{power_of_two(ceil_div(rows.cols, Word<T>::kSize), kWarp), 1,
               ceil_div(stripes, kSegmentStripes)};
-  const auto kernel = stripes == 1   ? normalise_rows<In, T, kPacked, 1>
-                      : stripes <= 4 ? normalise_rows<In, T, kPacked, 4>
-                                     : normalise_rows<In, T, kPacked, kSegmentStripes>;
+  auto kernel = normalise_rows<In, T, kForm, kSegmentStripes>;
+  if constexpr (kForm != Form::kShifted) {
+    if (stripes <= 4) kernel = stripes == 1 ? normalise_rows<In, T, kForm, 1> : normalise_rows<In, T, kForm, 4>;
+  }
   if (split.segments == 1)
     return launch(kernel, team_grid(rows.count, split.lanes, stream), rows, split);
 
-  if (const int blocks = blocks_for(split.segments, most_warps(kPacked))) {
+  if (const int blocks = blocks_for(split.segments, most_warps(kForm))) {
     split.blocks = blocks;
     Grid grid{rows.count * blocks, int(ceil_div(split.segments, blocks)) * kWarp, stream};
     grid.cluster = blocks;
@@ -154,7 +155,10 @@ void normalise(const Rows& rows, Scratch& scratch, Stream stream) {
         return normalise(RowsOfSlabs{rows.data, rows.dtype, slabs, rows.out, rows.logarithm},
                          scratch, stream);
       }
-      packed ? run<In, T, true>(rows, scratch, stream) : run<In, T, false>(rows, scratch, stream);
+      if (!packed && !kWiden && dense && is_aligned(rows.data) && rows.cols > tune("S_SHIFT", 4) * kWarp * kSize) {
+        return run<In, In, Form::kShifted>(rows, scratch, stream);
+      }
+      packed ? run<In, T, Form::kPacked>(rows, scratch, stream) : run<In, T, Form::kSingle>(rows, scratch, stream);
     });
   });
 }
