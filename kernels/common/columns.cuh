@@ -21,12 +21,12 @@ struct Columns {
   Slabs whole;
   int length;  // of a full part
   int64_t parts;
-  int cluster = 1;  // more if neighbouring blocks take the parts of the same rows
   bool is_short;
   // A thread's values come in groups of neighbours: one for each short row, or else for each stripe.
   int group;
   int lanes, threads;  // of a block
-  bool paired;         // a thread's two rows are neighbours, and move together
+  // A thread's two rows are neighbours if they can move together, or if they are only read.
+  bool paired, neighbours;
   int tile_bytes;      // zero unless staged
 
   // The rows in which threads start: `width` to a slab, `rows` to a block, and `count` in all.
@@ -44,12 +44,13 @@ struct Columns {
   int64_t offsets[kHeld];
   int ranks[kHeld];
 
-  // `addresses` has the bits of those of the input and the output.
-  Columns(const Slabs& whole, int most_length, int stripe, Dtype dtype, uintptr_t addresses, int usual_threads)
+  // `out` is null if nothing is stored.
+  Columns(const Slabs& whole, int most_length, int stripe, Dtype dtype, const void* x, const void* out, int usual_threads)
       : whole(whole), length(clamp(whole.length, 1, most_length)), parts(ceil_div(whole.length, length)), is_short(length <= kLongestShort) {
     group = is_short ? max(power_of_two(length, kHeld), 4) : kHeld / power_of_two(ceil_div(length, stripe), kHeld);
     size_block(ceil_div(min(length, stripe), group), bytes_of(dtype), usual_threads);
-    paired = !tile_bytes && whole.after % 2 == 0 && addresses % 4 == 0;
+    const auto addresses = reinterpret_cast<uintptr_t>(x) | reinterpret_cast<uintptr_t>(out);
+    paired = whole.after % 2 == 0 && addresses % 4 == 0, neighbours = paired || tune("S_NEAR", !out);
     width = whole.after, count = whole.before * parts * width, rows_per_block = rows;
     if (is_short) spread_short_rows();
     by_width = Divisor(clamp(width, 1, kMostDivided));
@@ -62,16 +63,9 @@ struct Columns {
   }
 
   Grid grid(Stream stream) const {
-    Grid grid{ceil_div(count, rows_per_block) * cluster, threads, stream};
-    grid.shared_bytes = shared_bytes(), grid.cluster = cluster;
+    Grid grid{ceil_div(count, rows_per_block), threads, stream};
+    grid.shared_bytes = shared_bytes();
     return grid;
-  }
-
-  // For rows that are not staged.
-  Columns with_parts_in_clusters() const {
-    Columns changed = *this;
-    changed.cluster = parts, changed.count /= parts;
-    return changed;
   }
 
   // The values that stand for a block's rows once each warp has combined its own.

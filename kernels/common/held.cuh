@@ -21,7 +21,6 @@ class Held {
   };
 
   __device__ Held(const Columns& columns, uint32_t block) : columns_(columns) {
-    if (!kStaged && columns.cluster > 1) block /= columns.cluster;
     first_ = int64_t{block} * columns.rows_per_block;
     first_part_ = kStaged ? int64_t{block} * columns.by_width.into(columns.rows_per_block) : first_ / columns.width;
   }
@@ -63,7 +62,7 @@ class Held {
   __device__ Row row(int which) const {
     const Columns& c = columns_;
     const int lane = threadIdx.x & (c.lanes - 1);
-    const int index = kRows == 2 && !kStaged && c.paired ? 2 * lane + which : which * c.lanes + lane;
+    const int index = kRows == 2 && !kStaged && c.neighbours ? 2 * lane + which : which * c.lanes + lane;
     const int64_t far = index + (kStaged ? 0 : first_ - first_part_ * c.width);
     const int passed = !kStaged && c.width > Columns::kMostDivided ? far >= c.width : c.by_width.into(far);
     Row row = start_of(first_part_ + passed);
@@ -117,7 +116,7 @@ class Held {
   }
 
   // Combines the shares of each row: as a balanced tree, if `Op` is `Add`. All threads of the block
-  // must call it together, with a barrier between two calls for one `Op`. Those that `want` it get the result.
+  // must call it together, and at most once for each `Op`. Those that `want` it get the result.
   template <typename Op>
   __device__ __forceinline__ void combine(float (&values)[kRows], Op op, bool want = true) const {
     constexpr bool kAdds = std::is_same_v<Op, Add>;
@@ -161,7 +160,6 @@ class Held {
   // Counting the parts of all slabs.
   __device__ Row start_of(int64_t part) const {
     if (columns_.parts == 1) return {part};
-    if (!kStaged && columns_.cluster > 1) return {part, blockIdx.x % columns_.cluster};
     const int64_t slab = part / columns_.parts;
     return {slab, part - slab * columns_.parts};
   }

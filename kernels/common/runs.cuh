@@ -100,11 +100,22 @@ struct OwnColumns {
     count = (cols - lane + lanes - 1) >> shift;
   }
 
-  template <int kUnroll = 1, typename F>
-  __device__ __forceinline__ void for_each(F f) const {
+  // Calls `use(col, read(col))` for each, and reads one column ahead.
+  template <typename Read, typename Use>
+  __device__ __forceinline__ void for_each(Read read, Use use) const {
+    if (count == 0) return;
+    const auto after = [&](Index col) { return col + lanes < cols ? col + lanes : lane; };
     Index col = first;
-#pragma unroll kUnroll
-    for (Index left = count; left > 0; --left, col = col + lanes < cols ? col + lanes : lane) f(col);
+    auto even = read(col);
+#pragma unroll 1
+    for (Index left = count; left > 0; left -= 2) {
+      const Index next = after(col);
+      const auto odd = read(next);
+      use(col, even);
+      if (left == 1) break;
+      even = read(col = after(next));
+      use(next, odd);
+    }
   }
 };
 

@@ -12,6 +12,7 @@
 
 #include "../common/column_sum.cuh"
 #include "../common/divisor.cuh"
+#include "../common/quad.cuh"
 #include "../common/tune.h"
 #include "dirichlet.h"
 #include "gamma.cuh"
@@ -19,17 +20,20 @@
 namespace kg::dirichlet {
 namespace {
 
-constexpr int kMostThreads = 256, kThreadsPerSm = 1024, kMostSharing = 128;
-constexpr int kSteps = 16;          // the rows of a batch that a thread takes
-constexpr int kPitch = kSteps + 4;  // between two threads' rows in shared memory
-constexpr float kTinyLogAlpha = -20.0f, kLargeLogAlpha = 4.6f, kDominantShare = 0.9f;
+constexpr int kMostThreads = 256, kThreadsPerSm = 1024, kMostSharing = 64, kMostBatchRows = 2048;
+constexpr int kLeastSteps = 8;  // a step is one row for each thread
+constexpr float kTinyLogAlpha = -20.0f, kLargeLogAlpha = 5.5f, kDominantShare = 0.9f;
 
 struct Split {
   int width;        // of a strip
   Divisor sharing;  // the threads of each column
+  int batch_steps;  // a power of two
   unsigned strips;
-  int64_t chunks;  // the blocks of each strip
+  int64_t chunks, chunk_rows;  // the blocks of each strip
   double* partials;
+
+  // Between two ranks' terms in shared memory.
+  __host__ __device__ int pitch() const { return batch_steps + 4; }
 };
 
 // A thread with no column of its own repeats another's work, and writes nothing.
@@ -57,13 +61,13 @@ class RowTerms {
  public:
   double own_sum = 0;  // of g (digamma(N + A) - digamma(A)), over the rows that this thread filled
 
-  __device__ RowTerms(const Divisor& sharing, double alpha_total)
-      : sharing_(sharing), alpha_total_(alpha_total), whole_(alpha_total) {}
+  __device__ RowTerms(const Split& split, double alpha_total)
+      : sharing_(split.sharing), pitch_(split.pitch()), alpha_total_(alpha_total), whole_(alpha_total) {}
 
   // Rows past the end get a gradient of zero. All threads of the block must call it together.
-  __device__ void fill(const Backward& args, int64_t first_row, int rows) {
+  __device__ void fill(const Backward& args, int64_t first_row, int rows, int steps) {
     constexpr int kLoads = sizeof(Real) == 4 ? 4 : 1;
-    const int count = kSteps * sharing_.value;
+    const int count = steps * sharing_.value;
     __syncthreads();
 #pragma unroll 1
     for (int first = threadIdx.x; first < count; first += kLoads * blockDim.x) {
@@ -84,7 +88,7 @@ class RowTerms {
 #pragma unroll
       for (int i = 0, own = first; i < kLoads; ++i, own += blockDim.x) {
         if (own >= count) break;
-        const int step = sharing_.into(own), at = (own - step * sharing_.value) * kPitch + step;
+        const int step = sharing_.into(own), at = (own - step * sharing_.value) * pitch_ + step;
         const auto whole = whole_.at(total[i]);
         grads(0)[at] = g[i];
         if (kCounts) digammas(0)[at] = whole.value;
@@ -98,15 +102,16 @@ class RowTerms {
   // By step, for the threads of that rank.
   __device__ float* grads(int rank) const {
     extern __shared__ float4 shared[];
-    return reinterpret_cast<float*>(shared + rank * (kPitch / 4));
+    return reinterpret_cast<float*>(shared + rank * (pitch_ / 4));
   }
 
   __device__ Real* digammas(int rank) const {
-    return reinterpret_cast<Real*>(grads(sharing_.value)) + rank * kPitch;
+    return reinterpret_cast<Real*>(grads(sharing_.value)) + rank * pitch_;
   }
 
  private:
   const Divisor& sharing_;
+  int pitch_;
   double alpha_total_;
   DigammaFrom<Real> whole_;
 };
@@ -116,39 +121,54 @@ template <typename Real, bool kCounts>
 __device__ double sum_column(const Backward& args, const Split& split, const Place& place,
                              float log_alpha, double alpha_total) {
   const Matrix& counts = args.counts;
-  const int sharing = split.sharing.value, batch = kSteps * sharing;
-  const DigammaFrom<Real> digamma(exponential(Real(log_alpha)));
-  RowTerms<Real, kCounts> terms(split.sharing, alpha_total);
-  double sum = 0;
-#pragma unroll 1
-  for (int64_t first_row = int64_t{blockIdx.x / split.strips} * batch; first_row < counts.rows;
-       first_row += split.chunks * batch) {
-    const int rows = min(counts.rows - first_row, int64_t{batch});
-    const int steps = split.sharing.into(rows - place.rank + sharing - 1);
-    const int64_t row = first_row + place.rank, stride = sharing * counts.row_stride;
-    const float* from = counts.data + row * counts.row_stride + place.col * counts.col_stride;
-    float n[kSteps];
-    if (rows == batch) {
+  constexpr int kLoads = sizeof(Real) == 8 ? 4 : kCounts ? 8 : 16, kUnit = kLoads < kLeastSteps ? kLoads : kLeastSteps;
+  const int sharing = split.sharing.value;
+  const int64_t first_row = blockIdx.x / split.strips * split.chunk_rows, row = first_row + place.rank;
+  const int rows = min(counts.rows - first_row, split.chunk_rows);
+  const int steps = (rows + sharing - 1) / sharing, own_steps = (rows - place.rank + sharing - 1) / sharing;
+  const float* from = counts.data + row * counts.row_stride + place.col * counts.col_stride;
+  const int64_t stride = sharing * counts.row_stride;
+  const auto load = [&](int step, float(&n)[kLoads]) {
+    if (step + kLoads < steps) {
 #pragma unroll
-      for (int i = 0; i < kSteps; ++i, from += stride) n[i] = __ldg(from);
+      for (int i = 0; i < kLoads; ++i, from += stride) n[i] = __ldg(from);
     } else {
 #pragma unroll
-      for (int i = 0; i < kSteps; ++i, from += stride) n[i] = i < steps ? __ldg(from) : 0.0f;
+      for (int i = 0; i < kLoads; ++i, from += stride) n[i] = step + i < own_steps ? __ldg(from) : 0.0f;
     }
-    terms.fill(args, first_row, rows);
+  };
+  float even[kLoads], odd[kLoads];
+  load(0, even);
 
-    float* to = args.grad_counts + row * counts.cols + place.col;
-    const int written = place.writes ? steps : 0;
-    Real batch_sum = 0;
+  const DigammaFrom<Real> digamma(exponential(Real(log_alpha)));
+  RowTerms<Real, kCounts> terms(split, alpha_total);
+  float* to = args.grad_counts + row * counts.cols + place.col;
+  double sum = 0;
+  const auto add = [&](int step, const float(&n)[kLoads]) {
+    const int at = step & (split.batch_steps - 1), written = place.writes ? own_steps - step : 0;
+    const Quad* grads = reinterpret_cast<const Quad*>(terms.grads(place.rank) + at);
+    Real own_sum = 0;
 #pragma unroll
-    for (int i = 0; i < kSteps; ++i, to += sharing * counts.cols) {
-      const float grad = terms.grads(place.rank)[i];
+    for (int i = 0; i < kLoads; ++i, to += sharing * counts.cols) {
+      if (i % kUnit == 0 && step + i >= steps) break;
+      const float grad = grads[i / 4][i % 4];
       const auto own = digamma.at(n[i]);
-      batch_sum += grad * own.step;
-      n[i] = kCounts ? grad * (own.value - terms.digammas(place.rank)[i]) : 0;
-      if (kCounts && i < written) __stcs(to, n[i]);
+      own_sum += grad * own.step;
+      if (kCounts && i < written) __stcs(to, float(grad * (own.value - terms.digammas(place.rank)[at + i])));
     }
-    sum += batch_sum;
+    sum += own_sum;
+  };
+  // One set of loads is in flight while the other is added.
+#pragma unroll 1
+  for (int step = 0; step < steps; step += 2 * kLoads) {
+    load(step + kLoads, odd);
+    if ((step & (split.batch_steps - 1)) == 0) {
+      const int count = min((steps - step + kUnit - 1) & -kUnit, split.batch_steps);
+      terms.fill(args, first_row + step * sharing, min(rows - step * sharing, count * sharing), count);
+    }
+    add(step, even);
+    load(step + 2 * kLoads, even);
+    add(step + kLoads, odd);
   }
   const double whole = sum_over_block(terms.own_sum);
   return digamma.a * (place.rank == 0 ? sum - whole : sum);
@@ -203,17 +223,21 @@ __global__ void __launch_bounds__(kMostThreads, kThreadsPerSm / kMostThreads)
 void backward(const Backward& args, Scratch& scratch, Stream stream) {
   const int64_t rows = args.counts.rows, cols = args.counts.cols;
   if (cols == 0) return;
-  const int most = tune("D_THREADS", kMostThreads);
+  // Large blocks waste fewer threads on a narrow input, and small ones share a wide one out better.
+  const int most = cols < kMostThreads ? kMostThreads : tune("D_THREADS", kMostThreads / 2);
   const int64_t strips = ceil_div(cols, most);
   const int width = strips == 1 ? cols : round_up(ceil_div(cols, strips), kWarp);
   const int sharing = strips == 1 ? min(most / width, kMostSharing) : 1;
   const int threads = round_up(width * sharing, kWarp);
   const int64_t blocks = tune("D_WAVES", 2) * sm_count() * (kThreadsPerSm / threads);
-  const int64_t chunks = clamp(ceil_div(rows, kSteps * sharing), 1, max(blocks / strips, int64_t{1}));
-  Split split{width, Divisor(sharing), static_cast<unsigned>(strips), chunks};
+  const int64_t wanted = max(blocks / strips, int64_t{1});
+  const int64_t chunk_rows = round_up(clamp(ceil_div(rows, wanted), 1, 1 << 30), tune("D_UNIT", kLeastSteps) * sharing);
+  const int64_t chunks = max(ceil_div(rows, chunk_rows), int64_t{1});
+  const int batch_steps = power_of_two(kMostBatchRows / sharing / 2 + 1, 256);
+  Split split{width, Divisor(sharing), batch_steps, static_cast<unsigned>(strips), chunks, chunk_rows};
   if (chunks > 1) split.partials = static_cast<double*>(scratch.take(chunks * cols * sizeof(double)));
   Grid grid{strips * chunks, threads, stream};
-  grid.shared_bytes = sharing * kPitch * (sizeof(float) + (args.grad_counts ? sizeof(double) : 0));
+  grid.shared_bytes = sharing * split.pitch() * (sizeof(float) + (args.grad_counts ? sizeof(double) : 0));
   launch(args.grad_counts ? gradients<true> : gradients<false>, grid, args, split);
   if (chunks > 1) launch_column_sum(split.partials, chunks, cols, args.grad_log_alpha, stream);
 }

@@ -13,7 +13,7 @@
 namespace kg::importance {
 namespace {
 
-constexpr int kLeastThreads = 128, kMostThreads = 512, kMostColsPerLane = 12, kMostSlots = 8;
+constexpr int kLeastThreads = 128, kMostThreads = 512, kMostColsPerLane = 12, kMostSlots = 6;
 
 // Relative to the team's largest weight so far.
 struct alignas(16) TeamSums {
@@ -45,10 +45,17 @@ template <int kSlots, typename Rows, typename Index>
 __device__ __forceinline__ void add_rows(const Rows& rows, int present, const OwnColumns<Index>& own, const Table& table, bool distant,
                                          Fold<kSlots>& fold, TeamSums& sums, float* weighted) {
   float q[kTableRows] = {};
-  own.template for_each<2>([&](Index col) {
-    const float2 proposal = __ldca(table.proposal + col);
-    float y[kTableRows];
-    rows.read(col, y);
+  struct Column {
+    float2 terms;
+    float values[kTableRows];
+  };
+  const auto read_with_proposal = [&](Index col) {
+    Column column{__ldca(table.proposal + col)};
+    rows.read(col, column.values);
+    return column;
+  };
+  own.for_each(read_with_proposal, [&](Index col, Column column) {
+    auto& [proposal, y] = column;
 #pragma unroll
     for (int r = 0; r < kTableRows; ++r) {
       y[r] -= proposal.x;
@@ -90,13 +97,16 @@ __device__ __forceinline__ void add_rows(const Rows& rows, int present, const Ow
 #pragma unroll
   for (float weight : weights) square = fmaf(weight, weight, square);
   sums = {top, fmaf(sums.weight, scale, tree_of_values<kTableRows>(weights)), fmaf(sums.square * scale, scale, square)};
-  own.template for_each<2>([&](Index col) {
-    float y[kTableRows], sum = 0;
-    const float before = weighted[col];
-    rows.read_shifted(col, y);
+  const auto read_with_sum = [&](Index col) {
+    Column column{{weighted[col]}};
+    rows.read_shifted(col, column.values);
+    return column;
+  };
+  own.for_each(read_with_sum, [&](Index col, const Column& column) {
+    float sums[2] = {};
 #pragma unroll
-    for (int r = 0; r < kTableRows; ++r) sum = fmaf(weights[r], y[r], sum);
-    weighted[col] = fmaf(before, scale, sum);
+    for (int r = 0; r < kTableRows; ++r) sums[r % 2] = fmaf(weights[r], column.values[r], sums[r % 2]);
+    weighted[col] = fmaf(column.terms.x, scale, sums[0] + sums[1]);
   });
 }
 
@@ -204,9 +214,9 @@ Split split_for(const Problem& p) {
   const int fold_floats = split.lanes > kWarp ? split.threads / kWarp * Fold<kMostSlots>::kFloatsPerWarp : 0;
   split.own_bytes = round_up(teams * sizeof(TeamSums) + fold_floats * sizeof(float), kLineBytes);
   // Each block takes 1 KiB more than it asks for.
-  const int64_t fitting = (most_shared_bytes() + 1024) / (bytes_with_tile(p, split) + 1024);
+  const int64_t fitting = (tune("I_SHARED", 228) * 1024) / (bytes_with_tile(p, split) + 1024);
   split.blocks = min(ceil_div(min(split.stripe_rows, x.rows), split.run_rows), sms * clamp(fitting, 1, most_blocks));
-  split.prefetch = tune("I_PREFETCH", 1);
+  split.prefetch = tune("I_PREFETCH", 0);
   return split;
 }
 
@@ -223,7 +233,7 @@ void launch_general(const Problem& p, int64_t blocks, double* partials, Scratch&
   Grid grid{blocks, split.threads, stream, /*early=*/true};
   grid.shared_bytes = copied ? bytes_with_tile(p, split) : split.own_bytes;
   with_flag(copied, [&]<bool kCopied>(std::bool_constant<kCopied>) {
-    constexpr decltype(&weigh_general<2, kCopied>) kBySlots[] = {weigh_general<2, kCopied>, weigh_general<4, kCopied>, weigh_general<6, kCopied>, weigh_general<8, kCopied>};
+    constexpr decltype(&weigh_general<2, kCopied>) kBySlots[] = {weigh_general<2, kCopied>, weigh_general<4, kCopied>, weigh_general<6, kCopied>};
     launch(kBySlots[table.slots / 2 - 1], grid, x, table, split, partials);
   });
 }

@@ -251,7 +251,7 @@ const Pass& pass_for(const Problem& p) {
   if (x.cols == 0 || x.cols > 4 * kWarp || p.mix_weights.size > 8) return kGeneral;
   if (const int forced = tune("I_NARROW", 0)) return forced > 0 ? kNarrow : kGeneral;
   // A small input is not worth the table's launch.
-  return x.cols % 4 == 0 || x.rows * x.cols < (1 << 22) ? kNarrow : kGeneral;
+  return 2 * x.cols > 7 * lanes_for(p) || x.rows * x.cols < (1 << 22) ? kNarrow : kGeneral;
 }
 
 }  // namespace kg::importance

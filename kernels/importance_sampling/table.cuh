@@ -32,13 +32,20 @@ Table make_table(const Problem& p, int slots, int lanes, Scratch& scratch, Strea
 template <bool kDistant, int kSlots, typename Rows, typename Index>
 __device__ __forceinline__ void score_group(const float4* pairs, const Rows& rows, const OwnColumns<Index>& own,
                                             float (&scores)[kTableRows][kSlots]) {
-  own.for_each([&](Index col) {
-    const float4* first = pairs + Table::place_in_group(col, kSlots);
+  struct Column {
     float4 pair[kSlots / 2];
-#pragma unroll
-    for (int s = 0; s < kSlots / 2; ++s) pair[s] = __ldca(first + s * kWarp);
     float from[kTableRows];
-    rows.read_shifted(col, from);
+  };
+  const auto read = [&](Index col) {
+    const float4* first = pairs + Table::place_in_group(col, kSlots);
+    Column column;
+#pragma unroll
+    for (int s = 0; s < kSlots / 2; ++s) column.pair[s] = __ldca(first + s * kWarp);
+    rows.read_shifted(col, column.from);
+    return column;
+  };
+  own.for_each(read, [&](Index, const Column& column) {
+    const auto& [pair, from] = column;
 #pragma unroll
     for (int s = 0; s < kSlots; ++s) {
       const float scale = s % 2 ? pair[s / 2].z : pair[s / 2].x, shift = s % 2 ? pair[s / 2].w : pair[s / 2].y;

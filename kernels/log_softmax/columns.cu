@@ -17,6 +17,7 @@ struct Plan {
   bool logarithm;
   Pass pass;
   Summary *of_segments, *of_rows;
+  bool together;
 };
 
 // Calls `f` with the first of each two values of a short row.
@@ -83,63 +84,6 @@ __device__ __forceinline__ void summarise(Held<T, kStaged>& held, const Columns&
   for (int which = 0; which < kRows; ++which) summaries[which] = {tops[which], sums[which]};
 }
 
-// Gathers the summaries of a block's rows from all blocks of its cluster, which each hold a segment.
-class Exchange {
- public:
-  static int bytes(const Columns& columns) { return (1 + columns.cluster * columns.rows) * sizeof(Summary); }
-
-  __device__ explicit Exchange(const Columns& columns) : columns_(columns) {
-#if KG_HOPPER
-    if (columns.cluster == 1) return;
-    if (threadIdx.x == 0) {
-      arrived().init(1);
-      arrived().arrive_expecting(columns.cluster * columns.rows * sizeof(Summary));
-      Barrier::publish();
-    }
-    cluster_arrive();
-#endif
-  }
-
-  // In the order of `merge`.
-  template <int kRows>
-  __device__ void merge(Summary (&summaries)[kRows]) const {
-#if KG_HOPPER
-    const int blocks = columns_.cluster, share = threadIdx.x / columns_.lanes;
-    const auto at = [&](int block, int which) { return room() + 1 + (block * kRows + which) * columns_.lanes + threadIdx.x % columns_.lanes; };
-    cluster_wait();
-#pragma unroll
-    for (int which = 0; which < kRows; ++which) {
-      if (share < blocks) arrived().send(summaries[which], shared_address(at(blockIdx.x % blocks, which)), share);
-    }
-    arrived().wait(0);
-#pragma unroll
-    for (int which = 0; which < kRows; ++which) {
-      float top = -FLT_MAX, quads[kMostBlocks / 4] = {};
-#pragma unroll 2
-      for (int block = 0; block < blocks; ++block) top = fmaxf(top, at(block, which)->x);
-#pragma unroll
-      for (int first = 0; first < kMostBlocks; first += 4) {
-        if (first >= blocks) break;
-        float terms[4];
-#pragma unroll
-        for (int i = 0; i < 4; ++i) {
-          const Summary segment = first + i < blocks ? *at(first + i, which) : Summary{top, 0};
-          terms[i] = __fmul_rn(segment.y, fast_exp(segment.x - top));
-        }
-        quads[first / 4] = tree_of_values<4>(terms);
-      }
-      summaries[which] = {top, tree_of_values<kMostBlocks / 4>(quads)};
-    }
-#endif
-  }
-
- private:
-  __device__ Summary* room() const { return reinterpret_cast<Summary*>(dynamic_shared() + columns_.shared_bytes()); }
-  __device__ Barrier arrived() const { return {shared_address(room())}; }
-
-  const Columns& columns_;
-};
-
 template <typename T, bool kStaged>
 __global__ void __launch_bounds__(kMostColumnThreads)
     normalise_columns(const T* x, T* out, const __grid_constant__ Plan plan) {
@@ -147,7 +91,6 @@ __global__ void __launch_bounds__(kMostColumnThreads)
   const Columns& columns = plan.columns;
   // The second pass starts with what the first left in L2.
   Held<T, kStaged> held(columns, plan.pass == Pass::kWrite ? gridDim.x - 1 - blockIdx.x : blockIdx.x);
-  const Exchange exchange(columns);
   held.load(x, T(-INFINITY));
   if (columns.is_short) {
     with_group<kLongestShort>(columns.group, [&]<int kGroup>(std::integral_constant<int, kGroup>) {
@@ -157,7 +100,6 @@ __global__ void __launch_bounds__(kMostColumnThreads)
   }
   Summary summaries[kRows] = {};
   if (plan.pass != Pass::kWrite) summarise(held, columns, plan.pass == Pass::kOnly || held.leads(), summaries);
-  if (!kStaged && columns.cluster > 1) exchange.merge(summaries);
   if (plan.pass != Pass::kOnly && held.leads()) {
 #pragma unroll
     for (int which = 0; which < kRows; ++which) {
@@ -181,39 +123,36 @@ __global__ void __launch_bounds__(kMostColumnThreads)
       held.set(n, [&](int which) { return results[which](held(n, which)); });
     }
   });
+#if KG_HOPPER
+  if (plan.together) cluster_arrive(), cluster_wait();
+#endif
   held.store(out);
 }
 
 template <typename T>
 void run(const RowsOfSlabs& rows, Scratch& scratch, Stream stream) {
-  constexpr int kStripeCols = kWarp * Word<T>::kSize;
-  const auto cut_into = [&](int length) {
-    const auto addresses = reinterpret_cast<uintptr_t>(rows.data) | reinterpret_cast<uintptr_t>(rows.out);
-    return Columns(rows.shape, length, kStripeCols, rows.dtype, addresses, tune("S_THREADS", kUsualThreads));
+  constexpr int kStripeCols = kWarp * Word<T>::kSize, kSegmentCols = kSegmentStripes * kStripeCols;
+  const auto cut_into = [&](int length, const void* out) {
+    return Columns(rows.shape, length, kStripeCols, rows.dtype, rows.data, out, tune("S_THREADS", kUsualThreads));
   };
-  Plan plan{cut_into(kSegmentStripes * kStripeCols), rows.logarithm};
+  Plan plan{cut_into(kSegmentCols, rows.shape.length <= kSegmentCols ? rows.out : nullptr), rows.logarithm};
   const auto pass = [&](Pass which) {
+    const auto kernel = plan.columns.tile_bytes ? normalise_columns<T, true> : normalise_columns<T, false>;
+    Grid grid = plan.columns.grid(stream);
     plan.pass = which;
-    launch(plan.columns.tile_bytes ? normalise_columns<T, true> : normalise_columns<T, false>, plan.columns.grid(stream),
-           static_cast<const T*>(rows.data), static_cast<T*>(rows.out), plan);
+    plan.together = !plan.columns.tile_bytes && which != Pass::kSummarise && tune("S_CLUSTER", 1) > 1;
+    if (plan.together) grid.cluster = tune("S_CLUSTER", 1), grid.blocks = round_up(grid.blocks, grid.cluster);
+    launch(kernel, grid, static_cast<const T*>(rows.data), static_cast<T*>(rows.out), plan);
   };
   const int64_t count = rows.shape.before * rows.shape.after, segments = plan.columns.parts;
   if (segments == 1) return pass(Pass::kOnly);
-  if (segments <= tune("S_CLUSTER", kMostBlocks) && !plan.columns.tile_bytes) {
-    const Plan in_clusters{plan.columns.with_parts_in_clusters(), rows.logarithm, Pass::kOnly};
-    Grid grid = in_clusters.columns.grid(stream);
-    grid.shared_bytes += Exchange::bytes(in_clusters.columns);
-    if (cluster_fits(normalise_columns<T, false>, grid)) {
-      return launch(normalise_columns<T, false>, grid, static_cast<const T*>(rows.data), static_cast<T*>(rows.out), in_clusters);
-    }
-  }
 
   plan.of_rows = static_cast<Summary*>(scratch.take(count * (segments + 1) * sizeof(Summary)));
   plan.of_segments = plan.of_rows + count;
   pass(Pass::kSummarise);
   merge_rows(plan.of_segments, plan.of_rows, count, segments, stream);
   // Now each thread can take a part of its own. An odd length starts them in different banks.
-  plan.columns = cut_into(kHeld - 1);
+  plan.columns = cut_into(kHeld - 1, rows.out);
   pass(Pass::kWrite);
 }
 

@@ -16,7 +16,6 @@
 namespace kg::softmax {
 
 constexpr int kSegmentStripes = 8;
-constexpr int kMostBlocks = KG_HOPPER ? 16 : 1;  // of a cluster
 
 // x holds a maximum, and y the sum of exp(value - maximum).
 using Summary = float2;
@@ -195,7 +194,7 @@ class Segment {
   __device__ void for_each_stripe(F f) {
 #pragma unroll
     for (int s = 0; s < kStripes; ++s) {
-      if (s > kStripes / 2 && s >= stripes_) break;
+      if (s > 0 && s >= kStripes / 2 && s >= stripes_) break;
       // Or the compiler would keep 16-bit values widened from one pass to the next.
 #pragma unroll
       for (uint32_t& bits : words_[s].bits) asm volatile("" : "+r"(bits));

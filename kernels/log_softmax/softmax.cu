@@ -11,7 +11,8 @@
 namespace kg::softmax {
 namespace {
 
-constexpr int kUsualWarps = 4;
+constexpr int kMostBlocks = KG_HOPPER ? 16 : 1, kUsualWarps = 4;
+constexpr int kLongestShifted = 20 * 16 * 1024;
 constexpr int kMostColsInTiles = 512;  // of rows that are not whole words
 
 // Single loads of 16-bit values each take a register while they are in flight.
@@ -65,12 +66,11 @@ class Exchange {
 };
 
 template <typename In, typename T, Form kForm, int kStripes>
-__global__ void __launch_bounds__(most_warps(kForm) * kWarp)
-    normalise_rows(const __grid_constant__ Rows rows, const Split split) {
+__device__ __forceinline__ void normalise_segment(const Rows& rows, const Split& split, int lanes) {
   constexpr int kStripeCols = kWarp * Word<T>::kSize, kSegmentCols = kSegmentStripes * kStripeCols;
   const bool several = kStripes == kSegmentStripes && split.segments > 1;
   const Exchange exchange(split);
-  int64_t row = Team(split.lanes).index(), segment = 0;
+  int64_t row = Team(lanes).index(), segment = 0;
   if (several) {
     row = blockIdx.x / split.blocks;
     segment = int64_t{blockIdx.x % split.blocks} * (blockDim.x / kWarp) + threadIdx.x / kWarp;
@@ -79,7 +79,7 @@ __global__ void __launch_bounds__(most_warps(kForm) * kWarp)
   const int cols = clamp(rows.cols - first, 0, kSegmentCols);
   const In* from = static_cast<const In*>(rows.data) + rows.axes.offset(row) + first;
   Segment<T, kForm, kStripes> held(from, row < rows.count ? cols : 0,
-                                     (cols + kStripeCols - 1) / kStripeCols, split.lanes);
+                                     (cols + kStripeCols - 1) / kStripeCols, lanes);
 
   Summary summary = several && split.pass == Pass::kWrite ? split.of_rows[row] : held.summarise();
   if (several && split.pass == Pass::kSummarise) {
@@ -90,6 +90,14 @@ __global__ void __launch_bounds__(most_warps(kForm) * kWarp)
   if (several && split.pass == Pass::kOnly) summary = exchange.whole_row(summary, segment);
   T* out = static_cast<T*>(rows.out) + row * rows.cols + first;
   rows.logarithm ? held.write(out, Result<true>(summary)) : held.write(out, Result<false>(summary));
+}
+
+// A whole warp to a row is the usual case, and quicker if the compiler knows it.
+template <typename In, typename T, Form kForm, int kStripes>
+__global__ void __launch_bounds__(most_warps(kForm) * kWarp)
+    normalise_rows(const __grid_constant__ Rows rows, const Split split) {
+  if (kStripes > 1 || split.lanes == kWarp) return normalise_segment<In, T, kForm, kStripes>(rows, split, kWarp);
+  normalise_segment<In, T, kForm, kStripes>(rows, split, split.lanes);
 }
 
 __global__ void merge_segments(const Summary* of_segments, Summary* of_rows, int64_t rows, int64_t segments) {
@@ -155,7 +163,8 @@ void normalise(const Rows& rows, Scratch& scratch, Stream stream) {
         return normalise(RowsOfSlabs{rows.data, rows.dtype, slabs, rows.out, rows.logarithm},
                          scratch, stream);
       }
-      if (!packed && !kWiden && dense && is_aligned(rows.data) && rows.cols > tune("S_SHIFT", 4) * kWarp * kSize) {
+      if (!packed && !kWiden && dense && is_aligned(rows.data) && rows.cols > tune("S_SHIFT", 4) * kWarp * kSize &&
+          (kSize == 8 || rows.cols <= kLongestShifted)) {
         return run<In, In, Form::kShifted>(rows, scratch, stream);
       }
       packed ? run<In, T, Form::kPacked>(rows, scratch, stream) : run<In, T, Form::kSingle>(rows, scratch, stream);

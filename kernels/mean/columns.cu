@@ -59,7 +59,7 @@ __global__ void __launch_bounds__(kMostColumnThreads)
 int64_t sum_level_in_columns(Reduction& r, bool early, Scratch& scratch, Stream stream) {
   const Slabs whole{r.count / r.stride, r.length, r.stride};
   const int most = kHeld * (r.length <= 2 * kMostShares * kHeld ? 2 * kMostShares : tune("M_SHARES", kMostShares));
-  const Columns columns(whole, most, most, r.dtype, reinterpret_cast<uintptr_t>(r.data), tune("M_THREADS", kUsualThreads));
+  const Columns columns(whole, most, most, r.dtype, r.data, nullptr, tune("M_THREADS", kUsualThreads));
   float* subtrees = columns.parts > 1 ? static_cast<float*>(scratch.take(columns.count * sizeof(float))) : nullptr;
   Grid grid = columns.grid(stream);
   grid.early = early;

@@ -27,24 +27,23 @@ struct Load<T, Form::kPacked> {
   __device__ float operator[](int i) const { return held[i]; }
 };
 
-// Reads the two aligned words that hold the values. L1 serves the second to the next lane too.
+// The values lie in two aligned words. The second is the next lane's first, so L1 has it.
 template <typename T>
 struct Load<T, Form::kShifted> {
   static constexpr int kSize = Word<T>::kSize;
   Word<T> held;
-  uint4 second;
 
-  __device__ void start(const T* at, int left) {
-    const int skipped = reinterpret_cast<uintptr_t>(at) % 16 / sizeof(T);
-    const uint4* words = reinterpret_cast<const uint4*>(at - skipped);
-    const bool whole = left >= 2 * kSize;
-    reinterpret_cast<uint4&>(held) = whole ? __ldg(words) : uint4{};
-    second = whole ? __ldg(words + 1) : uint4{};
+  __device__ static uint4 word(const T* at, int left, int which) {
+    const auto* words = reinterpret_cast<const uint4*>(at - reinterpret_cast<uintptr_t>(at) % 16 / sizeof(T));
+    return left >= 2 * kSize ? __ldg(words + which) : uint4{};
   }
+
+  __device__ void start(const T* at, int left) { reinterpret_cast<uint4&>(held) = word(at, left, 0); }
 
   // Before the values are used. Near the row's end, it reads them one by one.
   __device__ void shift(const T* at, int left) {
     const int bytes = reinterpret_cast<uintptr_t>(at) % 16;
+    const uint4 second = word(at, left, 1);
     uint32_t bits[] = {held.bits[0], held.bits[1], held.bits[2], held.bits[3], second.x, second.y, second.z, second.w};
 #pragma unroll
     for (int i = 0; i < 6; ++i) bits[i] = bytes & 8 ? bits[i + 2] : bits[i];

@@ -49,7 +49,7 @@ struct Cascade {
 };
 
 template <typename T, Form kForm>
-__global__ void __launch_bounds__(kThreads, 1)
+__global__ void __launch_bounds__(kThreads, kForm == Form::kShifted ? 4 : 1)
     sum_along(const __grid_constant__ Reduction r, const Split split) {
   constexpr int kSize = Load<T, kForm>::kSize;
   const int team = split.lanes * split.warps, member = threadIdx.x & (team - 1);

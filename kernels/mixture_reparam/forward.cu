@@ -114,7 +114,7 @@ void launch_groups(const Forward& args, int team, Stream stream) {
 void forward(const Forward& args, Stream stream) {
   const Cube& mu = args.mixture.mu;
   const bool packed = is_packed(mu) && is_packed(args.mixture.log_var);
-  if (!(packed && mu.cols >= tune("R_LEAST", kLeastColsForTeams)) && !tune("R_OLD", 0) && fits_tiles(args.mixture)) {
+  if (!(packed && mu.cols >= tune("R_LEAST", 12)) && !tune("R_OLD", 0) && fits_tiles(args.mixture)) {
     return forward_in_tiles(args, stream);
   }
   int team = team_size(mu.rows, mu.cols, 1, kLargestTeam);

@@ -15,11 +15,11 @@ namespace kg::reparam {
 namespace {
 
 constexpr int kThreads = 128, kTileBytes = 24 << 10, kMostRowBytes = 40 << 10;
-constexpr int kColsPerLane = 12;
+constexpr int kColsPerLane = 12, kMostColsInThread = 8;
 
 struct Plan {
   int rows;   // of a full tile
-  int lanes;  // that share a component of a row
+  int lanes;  // that share a component of a row, or zero if one thread takes the whole row
   Divisor components, cols, quads;
   int run_bytes;
 };
@@ -51,7 +51,7 @@ class Tile {
   // `ends[k]` counts the tickets of the components up to k.
   __device__ void choose_components(uint64_t seed, const uint64_t* ends) const {
 #pragma unroll 1
-    for (int row = threadIdx.x; row < rows_; row += kThreads) {
+    for (int row = threadIdx.x; row < rows_; row += blockDim.x) {
       int low = 0, high = components_ - 1;
       const uint64_t ticket = high ? RowNoise(seed, first_row_ + row).below(ends[high]) : 0;
       while (low < high) {
@@ -80,14 +80,15 @@ class Tile {
     const OwnColumns own(plan_.lanes, cols_);
     const int shift = __ffs(plan_.lanes) - 1, pairs = rows_ * components_;
 #pragma unroll 1
-    for (int first = 0; first < pairs; first += kThreads >> shift) {
+    for (int first = 0; first < pairs; first += blockDim.x >> shift) {
       const int wanted = first + (threadIdx.x >> shift), pair = min(wanted, pairs - 1);
       const int row = plan_.components.into(pair), k = pair - row * components_;
       const int at = pair * cols_, chosen_at = (row * components_ + chosen_[row]) * cols_;
       float relative = 0, of_chosen = 0;
-      own.for_each<2>([&](int col) {
-        const float z = mu_[chosen_at + col], chosen_term = log_var_[chosen_at + col];
-        relative += term(z, mu_[at + col], log_var_[at + col]) - chosen_term;
+      const auto read = [&](int col) { return Quad{mu_[chosen_at + col], log_var_[chosen_at + col], mu_[at + col], log_var_[at + col]}; };
+      own.for_each(read, [&](int, const Quad& values) {
+        const auto [z, chosen_term, mu, log_var] = values.v;
+        relative += term(z, mu, log_var) - chosen_term;
         of_chosen += chosen_term + kLogTwoPi;
       });
       const float score = tree_of_lanes(at == chosen_at ? of_chosen : relative, Add{}, plan_.lanes);
@@ -95,22 +96,39 @@ class Tile {
     }
   }
 
+  // From the scores that `score_components` left.
   __device__ void write_densities(const float* log_weights) const {
-#pragma unroll 1
-    for (int row = threadIdx.x; row < rows_; row += kThreads) {
-      const int chosen = chosen_[row];
-      float* own = scores(row);
-      const auto log_joint = [&](int k) { return fmaf(-0.5f, k == chosen ? 0 : own[k], log_weights[k]); };
-      LogSumExp relative_log_q;
-      for (int k = 0; k < components_; ++k) relative_log_q.add(log_joint(k));
-      const float relative = relative_log_q.value();
-      args_.log_q[first_row_ + row] = fmaf(-0.5f, own[chosen], relative);
-      if (!args_.chosen) continue;
-      args_.chosen[first_row_ + row] = chosen;
-      for (int k = 0; k < components_; ++k) own[k] = fast_exp(log_joint(k) - relative);
-    }
-    if (!args_.chosen) return;
-    __syncthreads();
+    for_each_row([&](int row, int chosen) {
+      const float* own = scores(row);
+      write_density(row, chosen, own[chosen], log_weights, [&](int k) { return own[k]; });
+    });
+  }
+
+  // For at most kCols columns, where one thread scores all of a row's components.
+  template <int kCols>
+  __device__ void score_and_write_densities(const float* log_weights) const {
+    for_each_row([&](int row, int chosen) {
+      const float *mu = mu_ + row * components_ * cols_, *log_var = log_var_ + row * components_ * cols_;
+      float z[kCols], terms[kCols], of_chosen = 0;
+#pragma unroll
+      for (int col = 0; col < kCols; ++col) {
+        if (col > kCols / 2 && col >= cols_) break;
+        z[col] = mu[chosen * cols_ + col], terms[col] = log_var[chosen * cols_ + col];
+        of_chosen += terms[col] + kLogTwoPi;
+      }
+      write_density(row, chosen, of_chosen, log_weights, [&](int k) {
+        float relative = 0;
+#pragma unroll
+        for (int col = 0; col < kCols; ++col) {
+          if (col > kCols / 2 && col >= cols_) break;
+          relative += term(z[col], mu[k * cols_ + col], log_var[k * cols_ + col]) - terms[col];
+        }
+        return relative;
+      });
+    });
+  }
+
+  __device__ void write_responsibilities() const {
     for_each_in_rows(plan_.components, [&](int index, int row, int k) {
       args_.responsibilities[first_row_ * components_ + index] = scores(row)[k];
     });
@@ -122,13 +140,40 @@ class Tile {
     return fmaf(t, t, log_var);
   }
 
+  // `relative(k)` gives the score of a component that was not chosen.
+  template <typename F>
+  __device__ void write_density(int row, int chosen, float chosen_score, const float* log_weights, F relative) const {
+    float* own = scores(row);
+    LogSumExp relative_log_q;
+    relative_log_q.add(own[chosen] = log_weights[chosen]);
+#pragma unroll 2
+    for (int step = 1; step < components_; ++step) {
+      const int k = component_after(chosen, step, components_);
+      const float log_joint = fmaf(-0.5f, relative(k), log_weights[k]);
+      relative_log_q.add(log_joint);
+      if (args_.chosen) own[k] = log_joint;
+    }
+    const float total = relative_log_q.value();
+    args_.log_q[first_row_ + row] = fmaf(-0.5f, chosen_score, total);
+    if (!args_.chosen) return;
+    args_.chosen[first_row_ + row] = chosen;
+#pragma unroll 1
+    for (int k = 0; k < components_; ++k) own[k] = fast_exp(own[k] - total);
+  }
+
+  template <typename F>
+  __device__ void for_each_row(F f) const {
+#pragma unroll 1
+    for (int row = threadIdx.x; row < rows_; row += blockDim.x) f(row, chosen_[row]);
+  }
+
   // An odd pitch puts neighbouring rows in different banks.
   __device__ float* scores(int row) const { return scores_ + row * (components_ | 1); }
 
   template <typename F>
   __device__ void for_each_in_rows(const Divisor& width, F f) const {
 #pragma unroll 1
-    for (int index = threadIdx.x; index < rows_ * int(width.value); index += kThreads) {
+    for (int index = threadIdx.x; index < rows_ * int(width.value); index += blockDim.x) {
       const int row = width.into(index);
       f(index, row, index - row * width.value);
     }
@@ -144,7 +189,7 @@ class Tile {
   int* chosen_;
 };
 
-__global__ void __launch_bounds__(kThreads, 10)
+__global__ void __launch_bounds__(2 * kThreads, 5)
     sample_tiles(const __grid_constant__ Forward args, const __grid_constant__ Plan plan) {
   __shared__ float log_weights[kThreads];
   __shared__ uint64_t tickets[kThreads], ends[kThreads];
@@ -168,9 +213,20 @@ __global__ void __launch_bounds__(kThreads, 10)
   finish_runs();
   tile.write_z();
   __syncthreads();
-  tile.score_components();
+  if (plan.lanes == 0) {
+    const int cols = plan.cols.value;
+    cols == 1   ? tile.score_and_write_densities<1>(log_weights)
+    : cols == 2 ? tile.score_and_write_densities<2>(log_weights)
+    : cols <= 4 ? tile.score_and_write_densities<4>(log_weights)
+                : tile.score_and_write_densities<kMostColsInThread>(log_weights);
+  } else {
+    tile.score_components();
+    __syncthreads();
+    tile.write_densities(log_weights);
+  }
+  if (!args.chosen) return;
   __syncthreads();
-  tile.write_densities(log_weights);
+  tile.write_responsibilities();
 }
 
 bool is_contiguous(const Cube& c) {
@@ -192,10 +248,12 @@ bool fits_tiles(const Mixture& m) {
 
 void forward_in_tiles(const Forward& args, Stream stream) {
   const Cube& mu = args.mixture.mu;
-  const int rows = max(min(tune("R_BYTES", kTileBytes) / row_bytes(mu), mu.rows / (4 * sm_count())), int64_t{1});
-  const Plan plan{rows, power_of_two(ceil_div(mu.cols, tune("R_COLS", kColsPerLane)), kWarp), Divisor(mu.layers), Divisor(mu.cols),
+  int rows = max(min(tune("R_BYTES", kTileBytes) / row_bytes(mu), mu.rows / (4 * sm_count())), int64_t{1});
+  const bool whole_rows = mu.cols <= kMostColsInThread && (rows >= tune("R_ROWS", 24) || mu.layers <= 4);
+  if (rows > kWarp && whole_rows) rows -= rows % kWarp;
+  const Plan plan{rows, whole_rows ? 0 : power_of_two(ceil_div(mu.cols, tune("R_COLS", kColsPerLane)), kWarp), Divisor(mu.layers), Divisor(mu.cols),
                   Divisor(ceil_div(mu.cols, 4)), room_for_run(rows * mu.layers * mu.cols * sizeof(float))};
-  Grid grid{ceil_div(mu.rows, rows), kThreads, stream};
+  Grid grid{ceil_div(mu.rows, rows), tune("R_THREADS", kThreads), stream};
   grid.shared_bytes = 2 * plan.run_bytes + rows * other_bytes(mu);
   launch(sample_tiles, grid, args, plan);
 }

@@ -28,6 +28,7 @@ COUNTS = {
     "one_word": lambda shape: 3e6 * torch.eye(*shape, device="cuda"),
 }
 LOG_ALPHAS = {"small": (-9.22, -7), "middle": (-2, 4.5), "large": (7, 9.22), "any": (-9.22, 9.22)}
+LOG_ALPHAS["largest_in_float32"] = (4.5, 5.49)
 
 
 def assert_right(counts, log_alpha):
@@ -56,7 +57,7 @@ def test_the_whole_range_of_values_is_right(counts, log_alpha, shape):
 
 
 @pytest.mark.parametrize("most", [4, 1000])
-@pytest.mark.parametrize("log_alpha", [(4.5, -9.0), (4.5, -5.0), (1.0, -9.0)], ids=str)
+@pytest.mark.parametrize("log_alpha", [(4.5, -9.0), (4.5, -5.0), (1.0, -9.0), (1.0, -1.19), (5.4, 3.21)], ids=str)
 def test_the_gradient_is_right_where_one_word_makes_up_nearly_everything(log_alpha, most):
     counts = torch.zeros(65536, 2, device="cuda")
     counts[:, 0].random_(1, most)
