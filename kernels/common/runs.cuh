@@ -108,14 +108,14 @@ struct OwnColumns {
     Index col = first;
     auto even = read(col);
 #pragma unroll 1
-    for (Index left = count; left > 0; left -= 2) {
+    for (Index left = count; left > 1; left -= 2) {
       const Index next = after(col);
       const auto odd = read(next);
       use(col, even);
-      if (left == 1) break;
       even = read(col = after(next));
       use(next, odd);
     }
+    if (count & 1) use(col, even);
   }
 };
 

@@ -117,11 +117,11 @@ class RowTerms {
 };
 
 // This thread's share of grad_log_alpha. In float64, an `alpha_total` of zero takes each row's own.
-template <typename Real, bool kCounts>
+template <typename Real, bool kCounts, int kBlocks = 0>
 __device__ double sum_column(const Backward& args, const Split& split, const Place& place,
                              float log_alpha, double alpha_total) {
   const Matrix& counts = args.counts;
-  constexpr int kLoads = sizeof(Real) == 8 ? 4 : kCounts ? 8 : 16, kUnit = kLoads < kLeastSteps ? kLoads : kLeastSteps;
+  constexpr int kLoads = sizeof(Real) == 8 ? 4 : kBlocks == 3 && !kCounts ? 16 : 8, kUnit = kLoads < kLeastSteps ? kLoads : kLeastSteps;
   const int sharing = split.sharing.value;
   const int64_t first_row = blockIdx.x / split.strips * split.chunk_rows, row = first_row + place.rank;
   const int rows = min(counts.rows - first_row, split.chunk_rows);
@@ -190,8 +190,8 @@ __device__ __noinline__ double sum_column_in_float64(const Backward& args, const
   return sum_column<double, kCounts>(args, split, place, log_alpha, alpha_total);
 }
 
-template <bool kCounts>
-__global__ void __launch_bounds__(kMostThreads, kThreadsPerSm / kMostThreads)
+template <bool kCounts, int kBlocks>
+__global__ void __launch_bounds__(kMostThreads, kBlocks)
     gradients(const __grid_constant__ Backward args, const __grid_constant__ Split split) {
   __shared__ double by_thread[kMostThreads];
   let_next_kernel_start();
@@ -206,7 +206,7 @@ __global__ void __launch_bounds__(kMostThreads, kThreadsPerSm / kMostThreads)
   by_thread[threadIdx.x] =
       __syncthreads_or(dominant || log_alpha > kLargeLogAlpha || log_alpha < kTinyLogAlpha)
           ? sum_column_in_float64<kCounts>(args, split, place, log_alpha, dominant)
-          : sum_column<float, kCounts>(args, split, place, log_alpha, alpha_total);
+          : sum_column<float, kCounts, kBlocks>(args, split, place, log_alpha, alpha_total);
   __syncthreads();
   if (rank || !place.writes) return;
   double sum = 0;
@@ -229,7 +229,7 @@ void backward(const Backward& args, Scratch& scratch, Stream stream) {
   const int width = strips == 1 ? cols : round_up(ceil_div(cols, strips), kWarp);
   const int sharing = strips == 1 ? min(most / width, kMostSharing) : 1;
   const int threads = round_up(width * sharing, kWarp);
-  const int64_t blocks = tune("D_WAVES", 2) * sm_count() * (kThreadsPerSm / threads);
+  const int64_t blocks = tune("D_WAVES", 2) * sm_count() * (256 * tune("D_BLOCKS", 3) / threads);
   const int64_t wanted = max(blocks / strips, int64_t{1});
   const int64_t chunk_rows = round_up(clamp(ceil_div(rows, wanted), 1, 1 << 30), tune("D_UNIT", kLeastSteps) * sharing);
   const int64_t chunks = max(ceil_div(rows, chunk_rows), int64_t{1});
@@ -238,7 +238,7 @@ void backward(const Backward& args, Scratch& scratch, Stream stream) {
   if (chunks > 1) split.partials = static_cast<double*>(scratch.take(chunks * cols * sizeof(double)));
   Grid grid{strips * chunks, threads, stream};
   grid.shared_bytes = sharing * split.pitch() * (sizeof(float) + (args.grad_counts ? sizeof(double) : 0));
-  launch(args.grad_counts ? gradients<true> : gradients<false>, grid, args, split);
+  launch(tune("D_BLOCKS", 3) == 3 ? (args.grad_counts ? gradients<true, 3> : gradients<false, 3>) : (args.grad_counts ? gradients<true, 4> : gradients<false, 4>), grid, args, split);
   if (chunks > 1) launch_column_sum(split.partials, chunks, cols, args.grad_log_alpha, stream);
 }
 
