@@ -69,3 +69,10 @@ cases:
     init: {dim: 0}
     inputs:
       x: {shape: [length, batch], normal: {mean: 1}}
+  odd_long: {<<: *rest, sizes: {batch: 24, length: 3001}, matrix: {dtype: [bfloat16, float16]}}
+  odd_columns:
+    <<: *rest
+    sizes: {batch: 5, length: 77}
+    matrix: {dtype: [float32, bfloat16, float16], inner: [3, 131]}
+    inputs:
+      x: {shape: [batch, length, inner], normal: {mean: 1}}

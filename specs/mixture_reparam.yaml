@@ -41,4 +41,10 @@ cases:
     differentiable: [mu, log_var]
     benchmark: false
   one_packed: {<<: *one, sizes: {batch: 1021, components: 1, dim: 32}, needs_gpu: true}
+  one_long: {<<: *one, sizes: {batch: 19, components: 1, dim: 5001}, trials: 2, needs_gpu: true}
+  long:  # odd rows too long for shared memory
+    sizes: {batch: 19, components: 5, dim: 1501}
+    trials: 2
+    needs_gpu: true
+    benchmark: false
   empty: {sizes: {batch: 0, components: 3, dim: 8}, trials: 1, benchmark: false}

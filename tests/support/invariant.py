@@ -15,9 +15,10 @@ VIEWS = {
     "reversed_axes": lambda t: t.new_empty(t.shape[::-1]).permute(*range(t.dim())[::-1]),
 }
 
-# For a reduction over the middle axis: whole slabs in a tile, parts of one, and strips of each.
+# For a reduction over the middle axis: short and long rows, with few and many after them.
 SLABS = [(3001, 2, 1), (999, 77, 1), (40, 197, 1), (5, 70001, 1), (700, 3, 3), (33, 130, 5)]
 SLABS += [(2, 40003, 3), (3, 1024, 16), (2, 2048, 24), (2, 5, 9001), (2, 300, 1000), (2, 4100, 77)]
+SLABS += [(99, 7, 131), (1, 13, 70002), (77, 16, 70), (3, 600, 70), (2, 1500, 258), (1, 33, 40001)]
 
 
 def randn(*shape, dtype=torch.float32):

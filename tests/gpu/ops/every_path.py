@@ -16,7 +16,7 @@ def call(function, args, trained=()):
     assert all(result.cpu().isfinite().all() for result in results)
 
 
-for sizes in [(5, 1), (9, 8), (41, 2), (3, 516), (3, 4099), (1059, 2052), (1059, 2051)]:
+for sizes in [(5, 1), (9, 8), (41, 2), (3, 516), (3, 4099), (1059, 2052), (1059, 2051), (9001, 5)]:
     for shift, trained in [(0, [1]), (8, [0, 1])]:
         counts, log_alpha = dirichlet_args(*sizes, device="cpu")
         call(ops.dirichlet_multinomial, [counts, log_alpha + shift], trained)
@@ -26,9 +26,12 @@ for dim in (1, 8, 15, 32, 61, 128, 131):
 for dim in (8, 131):
     samples, weights, mus, stds, *proposal = importance_args(99, dim, 3, device="cpu")
     call(ops.importance_sampling, [samples, weights, mus, stds * 1e-4, *proposal])
-for sizes in [(40003, 128, 3), (35003, 4, 9)]:
+for sizes in [(40003, 128, 3), (35003, 4, 9), (600_003, 1, 9), (70, 1001, 2)]:
     call(ops.importance_sampling, importance_args(*sizes, device="cpu"))
-for sizes in [(3, 1, 1), (35, 5, 7), (2051, 9, 8), (3, 2, 1028), (3, 6, 1029)]:
+for components in (2, 4, 6):
+    call(ops.importance_sampling, importance_args(37, 9001, components, device="cpu"))
+MIXTURES = [(3, 1, 1), (35, 5, 7), (2051, 9, 8), (3, 2, 1028), (3, 6, 1029), (3, 1, 4001)]
+for sizes in [*MIXTURES, (3, 1, 32), (40003, 3, 2), (20003, 2, 3), (4099, 3, 35)]:
     call(ops.mixture_reparam, reparam_args(*sizes, device="cpu"), [0, 1, 2])
 
 
@@ -51,6 +54,13 @@ for dtype in (torch.float32, torch.bfloat16):
         call(lambda x: ops.softmax(x, dtype=torch.float32), [randn(5, width, dtype=dtype)])
     for shape in [(5, 3, 1), (7, 1032, 1), (2, 70001, 1), (2, 70000, 1), (3, 900, 8), (3, 9001, 5)]:
         call(lambda x: ops.mean(x, 1), [randn(*shape, dtype=dtype)])
+    for shape in [(9, 1031, 1), (700, 77, 1), (99, 7, 131), (1, 3, 9001), (2, 600, 70)]:
+        call(lambda x: ops.mean(x, 1), [randn(*shape, dtype=dtype)])
+    call(lambda x: ops.mean(x[:, :, :-1], 1), [randn(3, 77, 70, dtype=dtype)])
+    for width in (77, 401, 3001):
+        call(lambda x: ops.softmax(x[:, 1:]), [randn(3, width + 1, dtype=dtype)])
+    for shape in [(99, 7, 131), (2, 13, 70), (999, 5, 1)]:
+        call(lambda x: ops.log_softmax(x, 1), [randn(*shape, dtype=dtype)])
     for shape in [(700, 3, 3), (2, 4100, 3), (2, 5, 9001), (2, 300, 200), (1, 2100, 77)]:
         call(lambda x: ops.softmax(x, 1), [randn(*shape, dtype=dtype)])
     for width in (1, 8, 77, 520, 1001, 4096, 5003, 40000, 50257, 2**20 + 8, 2**20 + 9):

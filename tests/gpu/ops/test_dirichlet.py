@@ -15,7 +15,7 @@ from operators import (
 from kernelgate.ops import dirichlet_multinomial
 
 SIZES = [(1, 1), (3, 2), (0, 5), (129, 7), (33, 128), (65, 129), (2, 70001), (5, 4100)]
-SIZES += [(2101, 1028), (1059, 2051), (300001, 8)]
+SIZES += [(2101, 1028), (1059, 2051), (300001, 8), (1000003, 5), (700001, 33), (200003, 257)]
 
 COUNTS = {
     "digits": lambda shape: torch.randint(0, 10, shape, device="cuda").float(),
@@ -57,7 +57,9 @@ def test_the_whole_range_of_values_is_right(counts, log_alpha, shape):
 
 
 @pytest.mark.parametrize("most", [4, 1000])
-@pytest.mark.parametrize("log_alpha", [(4.5, -9.0), (4.5, -5.0), (1.0, -9.0), (1.0, -1.19), (5.4, 3.21)], ids=str)
+@pytest.mark.parametrize(
+    "log_alpha", [(4.5, -9.0), (4.5, -5.0), (1.0, -9.0), (1.0, -1.19), (5.4, 3.21)], ids=str
+)
 def test_the_gradient_is_right_where_one_word_makes_up_nearly_everything(log_alpha, most):
     counts = torch.zeros(65536, 2, device="cuda")
     counts[:, 0].random_(1, most)

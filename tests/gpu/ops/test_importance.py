@@ -31,6 +31,11 @@ def test_any_size_is_right(dim, components):
         (99, 5001, 40),
         (500009, 3, 17),
         (50021, 64, 33),
+        (3000017, 1, 9),
+        (1500007, 3, 2),
+        (20011, 1001, 7),
+        (2003, 4096, 2),
+        (301, 20001, 3),
     ],
     ids=str,
 )
@@ -74,7 +79,7 @@ def test_a_component_of_weight_zero_is_ignored_and_nan_spreads(dim, components):
     assert all(output.isnan().all() for output in importance_sampling(*args))
 
 
-@pytest.mark.parametrize("dim", [7, 64, 300])
+@pytest.mark.parametrize("dim", [7, 64, 300, 1001])
 def test_every_layout_gives_the_same_bits_with_many_components(dim):
     samples, *densities = importance_args(777, dim, 11)
     expected = importance_sampling(samples, *densities)

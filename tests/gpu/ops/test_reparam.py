@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from invariant import VIEWS
 from operators import (
     assert_close,
     assert_gradients_close,
@@ -17,6 +18,7 @@ from kernelgate.ops import mixture_reparam
 
 SIZES = [(1, 1, 1), (0, 3, 4), (131, 2, 3), (33, 4, 128), (65, 5, 129), (9, 300, 8), (3, 3, 9001)]
 SIZES += [(5003, 8, 16), (9001, 2, 260), (40001, 1, 100), (40001, 3, 65)]
+SIZES += [(70001, 4, 1), (70001, 11, 2), (70001, 1, 6), (20001, 128, 3), (20001, 15, 35)]
 
 
 def chosen_components(z, mu):
@@ -65,6 +67,18 @@ def test_two_dimensional_inputs_are_one_gaussian_whatever_the_logits():
     torch.manual_seed(1)
     flat = mixture_reparam(mu[:, 0], log_var[:, 0], logits)
     assert all(map(torch.equal, flat, stacked))
+
+
+@pytest.mark.parametrize("sizes", [(50001, 7, 3), (5001, 33, 21)], ids=str)
+def test_the_draws_do_not_depend_on_the_layout(sizes):
+    mu, log_var, logits = reparam_args(*sizes)
+    results = []
+    for view in (mu, VIEWS["misaligned"](mu).copy_(mu), VIEWS["padded"](mu).copy_(mu)):
+        torch.manual_seed(1)
+        results.append(mixture_reparam(view, log_var, logits))
+    for z, log_q in results[1:]:
+        assert torch.equal(z, results[0][0])
+        torch.testing.assert_close(log_q, results[0][1], atol=1e-5, rtol=1e-5)
 
 
 def test_logits_get_no_gradient_through_z():

@@ -24,6 +24,8 @@ both = pytest.mark.parametrize("name", ["log_softmax", "softmax"])
 # Widths around what fits in part of a warp, a warp, a block, a cluster and the whole GPU.
 WIDTHS = [1, 2, 7, 8, 33, 128, 136, 256, 264, 513, 1024, 1032, 2048, 2056, 8192, 8200, 16392]
 WIDTHS += [50257, 131072, 151936, 262152, 524288, 524296, 1_000_000, 2**20 + 8]
+# Odd rows start at every place in a word. These end just before and after a stripe or a segment.
+WIDTHS += [1025, 1279, 2047, 2049, 4099]
 
 
 def assert_right(name, got, x, dim=-1):
