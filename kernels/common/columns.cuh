@@ -9,7 +9,6 @@
 
 #include "divisor.cuh"
 #include "runs.cuh"
-#include "tune.h"
 
 namespace kg {
 
@@ -22,35 +21,42 @@ struct Columns {
   int length;  // of a full part
   int64_t parts;
   bool is_short;
-  // A thread's values come in groups of neighbours: one for each short row, or else for each stripe.
+  // A thread's values come in groups of neighbours: one for each short row, or else for each
+  // stripe.
   int group;
   int lanes, threads;  // of a block
   // A thread's two rows are neighbours if they can move together, or if they are only read.
   bool paired, neighbours;
-  int tile_bytes;      // zero unless staged
+  int tile_bytes;  // zero unless staged
 
   // The rows in which threads start: `width` to a slab, `rows` to a block, and `count` in all.
   int64_t width, count;
   Divisor by_width;
   int rows, rows_per_block;  // the second includes the staged rows that no thread starts in
 
-  // A thread's short rows lie `apart` rows apart, in the same slab if `in_slab`. Those that start in
-  // the first `longer` columns, or else slabs, have one more than `least`.
+  // A thread's short rows lie `apart` rows apart, in the same slab if `in_slab`. Those that start
+  // in the first `longer` columns, or else slabs, have one more than `least`.
   int64_t apart, longer;
   int least;
   bool in_slab;
 
-  // Value n lies offsets[n] bytes after a thread's first, and exists if ranks[n] is below its limit.
+  // Value n lies offsets[n] bytes after a thread's first, and exists if ranks[n] is below its
+  // limit.
   int64_t offsets[kHeld];
   int ranks[kHeld];
 
   // `out` is null if nothing is stored.
-  Columns(const Slabs& whole, int most_length, int stripe, Dtype dtype, const void* x, const void* out, int usual_threads)
-      : whole(whole), length(clamp(whole.length, 1, most_length)), parts(ceil_div(whole.length, length)), is_short(length <= kLongestShort) {
-    group = is_short ? max(power_of_two(length, kHeld), 4) : kHeld / power_of_two(ceil_div(length, stripe), kHeld);
+  Columns(const Slabs& whole, int most_length, int stripe, Dtype dtype, const void* x,
+          const void* out, int usual_threads)
+      : whole(whole),
+        length(clamp(whole.length, 1, most_length)),
+        parts(ceil_div(whole.length, length)),
+        is_short(length <= kLongestShort) {
+    group = is_short ? max(power_of_two(length, kHeld), 4)
+                     : kHeld / power_of_two(ceil_div(length, stripe), kHeld);
     size_block(ceil_div(min(length, stripe), group), bytes_of(dtype), usual_threads);
     const auto addresses = reinterpret_cast<uintptr_t>(x) | reinterpret_cast<uintptr_t>(out);
-    paired = whole.after % 2 == 0 && addresses % 4 == 0, neighbours = paired || tune("S_NEAR", !out);
+    paired = whole.after % 2 == 0 && addresses % 4 == 0, neighbours = paired || !out;
     width = whole.after, count = whole.before * parts * width, rows_per_block = rows;
     if (is_short) spread_short_rows();
     by_width = Divisor(clamp(width, 1, kMostDivided));
@@ -58,7 +64,10 @@ struct Columns {
       const int which = n / group, position = n % group + (is_short ? 0 : which * stripe);
       const int64_t of_row = is_short ? which * apart * (in_slab ? 1 : length) : 0;
       offsets[n] = (of_row + position * whole.after) * bytes_of(dtype);
-      ranks[n] = position >= length ? INT32_MAX : !is_short ? position : tile_bytes ? which * rows : which;
+      ranks[n] = position >= length ? INT32_MAX
+                 : !is_short        ? position
+                 : tile_bytes       ? which * rows
+                                    : which;
     }
   }
 
@@ -69,31 +78,38 @@ struct Columns {
   }
 
   // The values that stand for a block's rows once each warp has combined its own.
-  __host__ __device__ int exchanged() const { return lanes < kWarp ? threads / kWarp * lanes : threads; }
+  __host__ __device__ int exchanged() const {
+    return lanes < kWarp ? threads / kWarp * lanes : threads;
+  }
 
-  __host__ __device__ int shared_bytes() const { return tile_bytes + (threads > lanes ? 4 * sizeof(float) * exchanged() : 0); }
+  __host__ __device__ int shared_bytes() const {
+    return tile_bytes + (threads > lanes ? 4 * sizeof(float) * exchanged() : 0);
+  }
 
  private:
   void size_block(int shares, int bytes, int usual_threads) {
-    const auto lanes_within = [&](int most_threads) { return power_of_two(most_threads / shares + 1, 1 << 30) / 2; };
+    const auto lanes_within = [&](int most_threads) {
+      return power_of_two(most_threads / shares + 1, 1 << 30) / 2;
+    };
     const auto take_at_least = [&](int least_lanes) {
       lanes = max(lanes_within(usual_threads), least_lanes);
       threads = round_up(lanes * shares, kWarp), rows = lanes * 4 / bytes;
     };
-    if (whole.after * bytes < tune("S_STAGE", kLineBytes)) {
+    if (whole.after * bytes < kLineBytes) {
       take_at_least(power_of_two(ceil_div(whole.after * bytes, 4), 1 << 30));
       rows -= rows % whole.after;
       tile_bytes = room_for_run(rows * (is_short ? kHeld / group : 1) * length * bytes);
       if (threads <= kMostColumnThreads / 2 && shared_bytes() <= most_shared_bytes()) return;
     }
-    take_at_least(min(tune("S_LANES", 16), lanes_within(tune("S_MOST", kMostColumnThreads / 2))));
+    take_at_least(min(kWarp / 2, lanes_within(kMostColumnThreads / 2)));
     tile_bytes = 0;
   }
 
   // Along whichever axis leaves fewer threads with rows to spare.
   void spread_short_rows() {
     const int groups = kHeld / group;
-    const int64_t cols = round_up(ceil_div(whole.after, groups), kWarp), slabs = ceil_div(whole.before, groups);
+    const int64_t cols = round_up(ceil_div(whole.after, groups), kWarp),
+                  slabs = ceil_div(whole.before, groups);
     in_slab = !tile_bytes && whole.before * cols <= slabs * whole.after;
     if (tile_bytes) {
       apart = rows, rows_per_block = rows * groups;

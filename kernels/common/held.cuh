@@ -22,7 +22,8 @@ class Held {
 
   __device__ Held(const Columns& columns, uint32_t block) : columns_(columns) {
     first_ = int64_t{block} * columns.rows_per_block;
-    first_part_ = kStaged ? int64_t{block} * columns.by_width.into(columns.rows_per_block) : first_ / columns.width;
+    first_part_ = kStaged ? int64_t{block} * columns.by_width.into(columns.rows_per_block)
+                          : first_ / columns.width;
   }
 
   __device__ float operator()(int n, int which) const { return Word<T>{{bits_[n]}}[which]; }
@@ -57,21 +58,26 @@ class Held {
 
   __device__ bool exists(int n, int which) const { return columns_.ranks[n] < limits_[which]; }
 
-  __device__ bool exists(int n) const { return columns_.ranks[n] < max(limits_[0], limits_[kRows - 1]); }
+  __device__ bool exists(int n) const {
+    return columns_.ranks[n] < max(limits_[0], limits_[kRows - 1]);
+  }
 
   __device__ Row row(int which) const {
     const Columns& c = columns_;
     const int lane = threadIdx.x & (c.lanes - 1);
-    const int index = kRows == 2 && !kStaged && c.neighbours ? 2 * lane + which : which * c.lanes + lane;
+    const int index =
+        kRows == 2 && !kStaged && c.neighbours ? 2 * lane + which : which * c.lanes + lane;
     const int64_t far = index + (kStaged ? 0 : first_ - first_part_ * c.width);
-    const int passed = !kStaged && c.width > Columns::kMostDivided ? far >= c.width : c.by_width.into(far);
+    const int passed =
+        !kStaged && c.width > Columns::kMostDivided ? far >= c.width : c.by_width.into(far);
     Row row = start_of(first_part_ + passed);
     row.col = far - passed * c.width;
     if (index >= rows() || index >= c.rows) return row;
     if (!c.is_short) {
       row.limit = min(c.whole.length - row.part * c.length, int64_t{c.length}) - position();
     } else {
-      row.limit = kStaged ? rows() - index : c.least + ((c.in_slab ? row.col : row.slab) < c.longer);
+      row.limit =
+          kStaged ? rows() - index : c.least + ((c.in_slab ? row.col : row.slab) < c.longer);
     }
     return row;
   }
@@ -85,15 +91,20 @@ class Held {
 #pragma unroll
     for (int which = 0; which < kRows; ++which) {
       const Row own = row(which);
-      offsets_[which] = offset_of(own) + position() * columns_.whole.after, limits_[which] = own.limit;
+      offsets_[which] = offset_of(own) + position() * columns_.whole.after,
+      limits_[which] = own.limit;
     }
     if (kStaged) finish_runs();
     const uint32_t none = reinterpret_cast<const Bits&>(absent);
     if (kRows == 1 || is_paired()) {
-      for_each(x, 0, [&](int n, auto at) { bits_[n] = read<uint32_t>(at, exists(n, 0), kRows == 1 ? none : none * 0x10001u); });
+      for_each(x, 0, [&](int n, auto at) {
+        bits_[n] = read<uint32_t>(at, exists(n, 0), kRows == 1 ? none : none * 0x10001u);
+      });
     } else {
       for_each(x, 0, [&](int n, auto at) { bits_[n] = read<Bits>(at, exists(n, 0), none); });
-      for_each(x, kRows - 1, [&](int n, auto at) { bits_[n] = __byte_perm(bits_[n], read<Bits>(at, exists(n, kRows - 1), none), 0x5410); });
+      for_each(x, kRows - 1, [&](int n, auto at) {
+        bits_[n] = __byte_perm(bits_[n], read<Bits>(at, exists(n, kRows - 1), none), 0x5410);
+      });
     }
   }
 
@@ -109,7 +120,9 @@ class Held {
     } else {
 #pragma unroll
       for (int which = 0; which < kRows; ++which) {
-        for_each(to - start, which, [&](int n, auto at) { write<Bits>(at, exists(n, which), bits_[n] >> 16 * which); });
+        for_each(to - start, which, [&](int n, auto at) {
+          write<Bits>(at, exists(n, which), bits_[n] >> 16 * which);
+        });
       }
     }
     if (kStaged) store_run(out + start, to, size);
@@ -120,13 +133,16 @@ class Held {
   template <typename Op>
   __device__ __forceinline__ void combine(float (&values)[kRows], Op op, bool want = true) const {
     constexpr bool kAdds = std::is_same_v<Op, Add>;
-    const int lanes = columns_.lanes, count = columns_.exchanged(), shift = __ffs(max(lanes, kWarp)) - 1;
+    const int lanes = columns_.lanes, count = columns_.exchanged(),
+              shift = __ffs(max(lanes, kWarp)) - 1;
     if (blockDim.x == lanes) return;
-    float* own = reinterpret_cast<float*>(dynamic_shared() + columns_.tile_bytes) + kAdds * 2 * count + (threadIdx.x & (lanes - 1));
+    float* own = reinterpret_cast<float*>(dynamic_shared() + columns_.tile_bytes) +
+                 kAdds * 2 * count + (threadIdx.x & (lanes - 1));
 #pragma unroll
     for (int which = 0; which < kRows; ++which) {
       values[which] = across_lanes(values[which], op, lanes);
-      if (threadIdx.x % kWarp < lanes) own[which * count + (threadIdx.x >> shift) * lanes] = values[which];
+      if (threadIdx.x % kWarp < lanes)
+        own[which * count + (threadIdx.x >> shift) * lanes] = values[which];
     }
     __syncthreads();
     if (!want) return;
@@ -152,10 +168,14 @@ class Held {
 
   __device__ bool is_paired() const { return !kStaged && columns_.paired; }
 
-  __device__ int rows() const { return min(columns_.count - first_, int64_t{columns_.rows_per_block}); }
+  __device__ int rows() const {
+    return min(columns_.count - first_, int64_t{columns_.rows_per_block});
+  }
 
   // Where this thread's share starts in its part.
-  __device__ int position() const { return (threadIdx.x >> (__ffs(columns_.lanes) - 1)) * columns_.group; }
+  __device__ int position() const {
+    return (threadIdx.x >> (__ffs(columns_.lanes) - 1)) * columns_.group;
+  }
 
   // Counting the parts of all slabs.
   __device__ Row start_of(int64_t part) const {
@@ -165,7 +185,8 @@ class Held {
   }
 
   __device__ int64_t offset_of(const Row& row) const {
-    return (row.slab * columns_.whole.length + row.part * columns_.length) * columns_.whole.after + row.col;
+    return (row.slab * columns_.whole.length + row.part * columns_.length) * columns_.whole.after +
+           row.col;
   }
 
   __device__ Run run() const {

@@ -15,13 +15,16 @@ __device__ inline uint8_t* dynamic_shared() {
 }
 
 // The shared memory for a run that may start anywhere in a line.
-__host__ __device__ constexpr int room_for_run(int bytes) { return round_up(bytes, kLineBytes) + kLineBytes; }
+__host__ __device__ constexpr int room_for_run(int bytes) {
+  return round_up(bytes, kLineBytes) + kLineBytes;
+}
 
 // Where a run's first element lies in a `room` that starts a line. It keeps its place in the line,
 // since a copy that is shifted reads L2 twice.
 template <typename T>
 __device__ T* place_of_run(void* room, const T* first) {
-  return reinterpret_cast<T*>(static_cast<char*>(room) + reinterpret_cast<uintptr_t>(first) % kLineBytes);
+  return reinterpret_cast<T*>(static_cast<char*>(room) +
+                              reinterpret_cast<uintptr_t>(first) % kLineBytes);
 }
 
 // Starts the block's copy of kRuns runs, which start whole lines apart, and returns where the first
@@ -43,7 +46,8 @@ __device__ T* start_runs(void* room, int room_bytes, const T* from, int64_t apar
 #else
   for (int i = threadIdx.x; i < count; i += blockDim.x) {
 #pragma unroll
-    for (int run = 0; run < kRuns; ++run) held[run * (room_bytes / sizeof(T)) + i] = from[run * apart + i];
+    for (int run = 0; run < kRuns; ++run)
+      held[run * (room_bytes / sizeof(T)) + i] = from[run * apart + i];
   }
 #endif
   return held;
@@ -52,16 +56,6 @@ __device__ T* start_runs(void* room, int room_bytes, const T* from, int64_t apar
 template <typename T>
 __device__ T* start_run(void* room, const T* from, int count) {
   return start_runs<1>(room, 0, from, 0, count);
-}
-
-// One thread asks L2 for a run's whole words, on the GPUs that can.
-template <typename T>
-__device__ void prefetch_run(const T* from, int count) {
-#if __CUDA_ARCH__ >= 900
-  const uintptr_t first = (reinterpret_cast<uintptr_t>(from) + 15) / 16 * 16;
-  const int bytes = reinterpret_cast<uintptr_t>(from + count) / 16 * 16 - first;
-  if (bytes > 0) asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(first), "r"(bytes));
-#endif
 }
 
 // All threads of the block must call it together.
@@ -94,7 +88,8 @@ struct OwnColumns {
   int lanes, lane, first;
   Index cols, count;
 
-  __device__ OwnColumns(int lanes, Index cols) : lanes(lanes), lane(threadIdx.x & (lanes - 1)), cols(cols) {
+  __device__ OwnColumns(int lanes, Index cols)
+      : lanes(lanes), lane(threadIdx.x & (lanes - 1)), cols(cols) {
     const int shift = __ffs(lanes) - 1, common = min(cols & -cols, Index{kWarp});
     first = lane + lanes * ((threadIdx.x % kWarp >> shift) * common / kWarp);
     count = (cols - lane + lanes - 1) >> shift;

@@ -6,21 +6,21 @@
 // several threads share each column of a narrow strip. The terms in N and A are worked out once for
 // each row. A second launch adds the blocks of a strip.
 //
-// A block that holds a large a works in float64, because the factor a magnifies what the differences
-// lose. So does one whose a makes up nearly all of A, where the two differences nearly cancel, and
-// one with a tiny a, where n / a could overflow. Memory bounds the float32 path.
+// A block that holds a large a works in float64, because the factor a magnifies what the
+// differences lose. So does one whose a makes up nearly all of A, where the two differences nearly
+// cancel, and one with a tiny a, where n / a could overflow. Instructions bound it, or memory where
+// the counts are in the table of step_table.cuh.
 
 #include "../common/column_sum.cuh"
 #include "../common/divisor.cuh"
 #include "../common/quad.cuh"
-#include "../common/tune.h"
 #include "dirichlet.h"
-#include "gamma.cuh"
+#include "step_table.cuh"
 
 namespace kg::dirichlet {
 namespace {
 
-constexpr int kMostThreads = 256, kThreadsPerSm = 1024, kMostSharing = 64, kMostBatchRows = 2048;
+constexpr int kMostThreads = 256, kThreadsPerSm = 768, kMostSharing = 64, kMostBatchRows = 2048;
 constexpr int kLeastSteps = 8;  // a step is one row for each thread
 constexpr float kTinyLogAlpha = -20.0f, kLargeLogAlpha = 5.5f, kDominantShare = 0.9f;
 
@@ -43,6 +43,10 @@ struct Place {
   bool writes;
 };
 
+__device__ void prefetch(const float* address) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
+
 // Every thread gets the same bits.
 __device__ double sum_over_block(double value) {
   __shared__ double by_warp[kMostThreads / kWarp];
@@ -62,7 +66,10 @@ class RowTerms {
   double own_sum = 0;  // of g (digamma(N + A) - digamma(A)), over the rows that this thread filled
 
   __device__ RowTerms(const Split& split, double alpha_total)
-      : sharing_(split.sharing), pitch_(split.pitch()), alpha_total_(alpha_total), whole_(alpha_total) {}
+      : sharing_(split.sharing),
+        pitch_(split.pitch()),
+        alpha_total_(alpha_total),
+        whole_(alpha_total) {}
 
   // Rows past the end get a gradient of zero. All threads of the block must call it together.
   __device__ void fill(const Backward& args, int64_t first_row, int rows, int steps) {
@@ -117,24 +124,27 @@ class RowTerms {
 };
 
 // This thread's share of grad_log_alpha. In float64, an `alpha_total` of zero takes each row's own.
-template <typename Real, bool kCounts, int kBlocks = 0>
+template <typename Real, bool kCounts>
 __device__ double sum_column(const Backward& args, const Split& split, const Place& place,
                              float log_alpha, double alpha_total) {
   const Matrix& counts = args.counts;
-  constexpr int kLoads = sizeof(Real) == 8 ? 4 : kBlocks == 3 && !kCounts ? 16 : 8, kUnit = kLoads < kLeastSteps ? kLoads : kLeastSteps;
+  constexpr int kLoads = sizeof(Real) == 8 || kCounts ? 8 : 16;
   const int sharing = split.sharing.value;
-  const int64_t first_row = blockIdx.x / split.strips * split.chunk_rows, row = first_row + place.rank;
+  const int64_t first_row = blockIdx.x / split.strips * split.chunk_rows,
+                row = first_row + place.rank;
   const int rows = min(counts.rows - first_row, split.chunk_rows);
-  const int steps = (rows + sharing - 1) / sharing, own_steps = (rows - place.rank + sharing - 1) / sharing;
+  const int steps = (rows + sharing - 1) / sharing,
+            own_steps = (rows - place.rank + sharing - 1) / sharing;
   const float* from = counts.data + row * counts.row_stride + place.col * counts.col_stride;
   const int64_t stride = sharing * counts.row_stride;
-  const auto load = [&](int step, float(&n)[kLoads]) {
+  const auto load = [&](int step, float (&n)[kLoads]) {
     if (step + kLoads < steps) {
 #pragma unroll
       for (int i = 0; i < kLoads; ++i, from += stride) n[i] = __ldg(from);
     } else {
 #pragma unroll
-      for (int i = 0; i < kLoads; ++i, from += stride) n[i] = step + i < own_steps ? __ldg(from) : 0.0f;
+      for (int i = 0; i < kLoads; ++i, from += stride)
+        n[i] = step + i < own_steps ? __ldg(from) : 0.0f;
     }
   };
   float even[kLoads], odd[kLoads];
@@ -143,18 +153,26 @@ __device__ double sum_column(const Backward& args, const Split& split, const Pla
   const DigammaFrom<Real> digamma(exponential(Real(log_alpha)));
   RowTerms<Real, kCounts> terms(split, alpha_total);
   float* to = args.grad_counts + row * counts.cols + place.col;
+  StepTable<Real> table(terms.digammas(0), digamma, !kCounts && steps >= 4 * kTableSize);
   double sum = 0;
-  const auto add = [&](int step, const float(&n)[kLoads]) {
+  const auto add = [&](int step, const float (&n)[kLoads]) {
     const int at = step & (split.batch_steps - 1), written = place.writes ? own_steps - step : 0;
     const Quad* grads = reinterpret_cast<const Quad*>(terms.grads(place.rank) + at);
     Real own_sum = 0;
+    if (step + kLoads <= steps && table.has(n)) {
+#pragma unroll
+      for (int i = 0; i < kLoads; ++i) own_sum += grads[i / 4][i % 4] * table[n[i]];
+      sum += own_sum;
+      return;
+    }
 #pragma unroll
     for (int i = 0; i < kLoads; ++i, to += sharing * counts.cols) {
-      if (i % kUnit == 0 && step + i >= steps) break;
+      if (i % kLeastSteps == 0 && step + i >= steps) break;
       const float grad = grads[i / 4][i % 4];
       const auto own = digamma.at(n[i]);
       own_sum += grad * own.step;
-      if (kCounts && i < written) __stcs(to, float(grad * (own.value - terms.digammas(place.rank)[at + i])));
+      if (kCounts && i < written)
+        __stcs(to, float(grad * (own.value - terms.digammas(place.rank)[at + i])));
     }
     sum += own_sum;
   };
@@ -163,8 +181,9 @@ __device__ double sum_column(const Backward& args, const Split& split, const Pla
   for (int step = 0; step < steps; step += 2 * kLoads) {
     load(step + kLoads, odd);
     if ((step & (split.batch_steps - 1)) == 0) {
-      const int count = min((steps - step + kUnit - 1) & -kUnit, split.batch_steps);
-      terms.fill(args, first_row + step * sharing, min(rows - step * sharing, count * sharing), count);
+      const int count = min((steps - step + kLeastSteps - 1) & -kLeastSteps, split.batch_steps);
+      terms.fill(args, first_row + step * sharing, min(rows - step * sharing, count * sharing),
+                 count);
     }
     add(step, even);
     load(step + 2 * kLoads, even);
@@ -190,8 +209,8 @@ __device__ __noinline__ double sum_column_in_float64(const Backward& args, const
   return sum_column<double, kCounts>(args, split, place, log_alpha, alpha_total);
 }
 
-template <bool kCounts, int kBlocks>
-__global__ void __launch_bounds__(kMostThreads, kBlocks)
+template <bool kCounts>
+__global__ void __launch_bounds__(kMostThreads, kThreadsPerSm / kMostThreads)
     gradients(const __grid_constant__ Backward args, const __grid_constant__ Split split) {
   __shared__ double by_thread[kMostThreads];
   let_next_kernel_start();
@@ -200,13 +219,24 @@ __global__ void __launch_bounds__(kMostThreads, kBlocks)
   const uint32_t rank = threadIdx.x / split.width, sharing = split.sharing.value;
   const Place place{min(col, cols - 1), int(min(rank, sharing - 1)), col < cols && rank < sharing};
 
+  // Which path the block takes is not known yet, but a short one should not wait twice.
+  const int64_t first_row = blockIdx.x / split.strips * split.chunk_rows + place.rank;
+#pragma unroll
+  for (int64_t i = 0, row = first_row; i < kLeastSteps; ++i, row += sharing) {
+    if (row < args.counts.rows)
+      prefetch(args.counts.data + row * args.counts.row_stride +
+               place.col * args.counts.col_stride);
+  }
+  if (const int64_t row = first_row - place.rank + threadIdx.x; row < args.counts.rows) {
+    prefetch(args.grad.data + row * args.grad.stride), prefetch(args.totals.counts + row);
+  }
   const float log_alpha = args.log_alpha.data[place.col * args.log_alpha.stride];
   const double alpha_total = args.counts.rows ? args.totals.alpha[0] : 1;
   const bool dominant = fast_exp(log_alpha) > kDominantShare * alpha_total;
   by_thread[threadIdx.x] =
       __syncthreads_or(dominant || log_alpha > kLargeLogAlpha || log_alpha < kTinyLogAlpha)
           ? sum_column_in_float64<kCounts>(args, split, place, log_alpha, dominant)
-          : sum_column<float, kCounts, kBlocks>(args, split, place, log_alpha, alpha_total);
+          : sum_column<float, kCounts>(args, split, place, log_alpha, alpha_total);
   __syncthreads();
   if (rank || !place.writes) return;
   double sum = 0;
@@ -224,21 +254,29 @@ void backward(const Backward& args, Scratch& scratch, Stream stream) {
   const int64_t rows = args.counts.rows, cols = args.counts.cols;
   if (cols == 0) return;
   // Large blocks waste fewer threads on a narrow input, and small ones share a wide one out better.
-  const int most = cols < kMostThreads ? kMostThreads : tune("D_THREADS", kMostThreads / 2);
+  const int most = cols < kMostThreads ? kMostThreads : kMostThreads / 2;
   const int64_t strips = ceil_div(cols, most);
   const int width = strips == 1 ? cols : round_up(ceil_div(cols, strips), kWarp);
   const int sharing = strips == 1 ? min(most / width, kMostSharing) : 1;
   const int threads = round_up(width * sharing, kWarp);
-  const int64_t blocks = tune("D_WAVES", 2) * sm_count() * (256 * tune("D_BLOCKS", 3) / threads);
-  const int64_t wanted = max(blocks / strips, int64_t{1});
-  const int64_t chunk_rows = round_up(clamp(ceil_div(rows, wanted), 1, 1 << 30), tune("D_UNIT", kLeastSteps) * sharing);
+  const int64_t blocks = sm_count() * (kThreadsPerSm / threads);
+  // One wave of blocks where that fills the GPU, and otherwise enough for the last to matter
+  // little.
+  const int64_t wanted =
+      blocks >= 16 * strips ? blocks / strips : max(3 * blocks / strips, int64_t{1});
+  const int64_t chunk_rows =
+      round_up(clamp(ceil_div(rows, wanted), 1, 1 << 30), kLeastSteps * sharing);
   const int64_t chunks = max(ceil_div(rows, chunk_rows), int64_t{1});
   const int batch_steps = power_of_two(kMostBatchRows / sharing / 2 + 1, 256);
-  Split split{width, Divisor(sharing), batch_steps, static_cast<unsigned>(strips), chunks, chunk_rows};
-  if (chunks > 1) split.partials = static_cast<double*>(scratch.take(chunks * cols * sizeof(double)));
+  Split split{width,  Divisor(sharing), batch_steps, static_cast<unsigned>(strips),
+              chunks, chunk_rows};
+  if (chunks > 1)
+    split.partials = static_cast<double*>(scratch.take(chunks * cols * sizeof(double)));
   Grid grid{strips * chunks, threads, stream};
-  grid.shared_bytes = sharing * split.pitch() * (sizeof(float) + (args.grad_counts ? sizeof(double) : 0));
-  launch(tune("D_BLOCKS", 3) == 3 ? (args.grad_counts ? gradients<true, 3> : gradients<false, 3>) : (args.grad_counts ? gradients<true, 4> : gradients<false, 4>), grid, args, split);
+  const int terms = sharing * split.pitch(),
+            doubles = args.grad_counts ? terms : kTableSize * threads;
+  grid.shared_bytes = terms * sizeof(float) + doubles * sizeof(double);
+  launch(args.grad_counts ? gradients<true> : gradients<false>, grid, args, split);
   if (chunks > 1) launch_column_sum(split.partials, chunks, cols, args.grad_log_alpha, stream);
 }
 

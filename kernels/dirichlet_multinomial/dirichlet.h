@@ -5,7 +5,8 @@
 
 namespace kg::dirichlet {
 
-// The sums of each row that its gradient needs. N is in two parts, since the first is mostly enough.
+// The sums of each row that its gradient needs. N is in two parts, since the first is mostly
+// enough.
 struct Totals {
   double* alpha;
   float *counts, *counts_rest;

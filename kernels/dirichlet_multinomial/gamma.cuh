@@ -87,13 +87,15 @@ struct DigammaFrom<double> {
     const double x = a + n, u = x * (x + 3), r = reciprocal(x + 4);
     const double by_u = reciprocal(u), by_v = reciprocal(u + 2);
     const double w = n * inverse, growth = logarithm(1 + w), moved = series(r);
-    const double shifts = n * by_u * (outer[0] * x + outer[1]) + n * by_v * (inner[0] * x + inner[1]);
+    const double shifts =
+        n * by_u * (outer[0] * x + outer[1]) + n * by_v * (inner[0] * x + inner[1]);
     return {log_base + growth + moved - r / 2 - (2 * x + 3) * (by_u + by_v),
             growth + (moved - rest) + w * r / 2 + shifts};
   }
 };
 
-// A shift of two is enough for float32: digamma(x) = log z + series(z) - 1/x - 1/(x+1), z = x + 3/2.
+// A shift of two is enough for float32: digamma(x) = log z + series(z) - 1/x - 1/(x+1), z = x +
+// 3/2.
 template <>
 struct DigammaFrom<float> {
   float a, inverse, log_base, rest;
@@ -102,7 +104,8 @@ struct DigammaFrom<float> {
   // Fitted within 8e-8, given r = 1/z. The last product is not fused, so that `rest` cancels it.
   __device__ static float series(float r) {
     const float s = r * r;
-    return __fmul_rn(((-1.3576132e-3f * s + 3.2108984e-3f) * s - 7.2262346e-3f) * s + 4.1664692e-2f, s);
+    return __fmul_rn(((-1.3576132e-3f * s + 3.2108984e-3f) * s - 7.2262346e-3f) * s + 4.1664692e-2f,
+                     s);
   }
 
   __device__ explicit DigammaFrom(float a)

@@ -6,17 +6,16 @@
 
 namespace kg::importance {
 
-// The samples are cut into eight stripes, and a tile is a run of rows from each. A stripe's rows are
-// a multiple of 32, so that the eight rows of a team start in the same bank of shared memory.
+// The samples are cut into eight stripes, and a tile is a run of rows from each. A stripe's rows
+// are a multiple of 32, so that the eight rows of a team start in the same bank of shared memory.
 struct Split {
   int lanes, threads;  // of a team, and of a block
   int run_rows, run_bytes;
   int64_t stripe_rows, blocks;
   int whole_stripes;
   int64_t last_stripe_rows;
-  int own_bytes;  // of shared memory, before the tile
+  int own_bytes;    // of shared memory, before the tile
   float* weighted;  // each team's sums of w x, where the samples are not copied
-  int prefetch;
 
   // The stripes that have such a row.
   __device__ int stripes_with(int64_t row) const {
@@ -37,7 +36,10 @@ class CopiedRows {
   __device__ void read(int col, float (&values)[kTableRows]) const {
 #pragma unroll
     for (int r = 0; r < kTableRows; ++r) {
-      asm volatile("ld.shared.f32 %0, [%1];" : "=f"(values[r]) : "r"(addresses_[r] + 4 * col) : "memory");
+      asm volatile("ld.shared.f32 %0, [%1];"
+                   : "=f"(values[r])
+                   : "r"(addresses_[r] + 4 * col)
+                   : "memory");
     }
   }
 
@@ -45,7 +47,8 @@ class CopiedRows {
   __device__ void keep_shifted(int col, const float (&values)[kTableRows]) const {
 #pragma unroll
     for (int r = 0; r < kTableRows; ++r) {
-      asm volatile("st.shared.f32 [%0], %1;" ::"r"(addresses_[r] + 4 * col), "f"(values[r]) : "memory");
+      asm volatile("st.shared.f32 [%0], %1;" ::"r"(addresses_[r] + 4 * col), "f"(values[r])
+                   : "memory");
     }
   }
 
@@ -58,7 +61,8 @@ class CopiedRows {
 // The same rows where they lie. Those past the end repeat the first one.
 class RowsInPlace {
  public:
-  __device__ RowsInPlace(const Matrix& x, const Split& split, int64_t row, int turn, const float2* centres)
+  __device__ RowsInPlace(const Matrix& x, const Split& split, int64_t row, int turn,
+                         const float2* centres)
       : x_(x), centres_(centres) {
 #pragma unroll
     for (int r = 0; r < kTableRows; ++r) {
@@ -87,8 +91,8 @@ class RowsInPlace {
   const float* rows_[kTableRows];
 };
 
-// Adds a table of scores over the lanes of a team. As in narrow.cu, each step halves the rows that a
-// lane keeps, and a lane numbers its rows XOR its own bits so that no step needs a select.
+// Adds a table of scores over the lanes of a team. As in narrow.cu, each step halves the rows that
+// a lane keeps, and a lane numbers its rows XOR its own bits so that no step needs a select.
 template <int kSlots>
 class Fold {
  public:
@@ -117,7 +121,8 @@ class Fold {
       const int bit = kTableRows / 2 / half;
       if (bit >= lanes_) continue;
 #pragma unroll
-      for (int r = 0; r < half; ++r) weights[r + half] = __shfl_xor_sync(kAllLanes, weights[r], bit);
+      for (int r = 0; r < half; ++r)
+        weights[r + half] = __shfl_xor_sync(kAllLanes, weights[r], bit);
     }
   }
 
@@ -131,7 +136,8 @@ class Fold {
     } else if (lanes_ > kBit) {
 #pragma unroll
       for (int n = 0; n < kHalf * kSlots; ++n) {
-        scores[n / kSlots][n % kSlots] += __shfl_xor_sync(kAllLanes, scores[n / kSlots + kHalf][n % kSlots], kBit);
+        scores[n / kSlots][n % kSlots] +=
+            __shfl_xor_sync(kAllLanes, scores[n / kSlots + kHalf][n % kSlots], kBit);
       }
       return halve<kHalf>(scores, f);
     }
@@ -153,7 +159,8 @@ class Fold {
     const auto at = [&](int index) { return reinterpret_cast<float2*>(buffer + index * kSlots); };
     if (lane < kTableRows) {
 #pragma unroll
-      for (int s = 0; s < kSlots; s += 2) at(threadIdx.x / kWarp * kTableRows + lane)[s / 2] = {row[s], row[s + 1]};
+      for (int s = 0; s < kSlots; s += 2)
+        at(threadIdx.x / kWarp * kTableRows + lane)[s / 2] = {row[s], row[s + 1]};
     }
     __syncthreads();
 #pragma unroll

@@ -1,7 +1,7 @@
 // mean = sum of w x / sum of w, and ESS = (sum of w)^2 / sum of w^2.
 //
-// One block for each column, or for several, brings the partial results to a common top and adds them in a fixed
-// order. Latency bounds it, so it is scheduled while the first pass still runs.
+// One block for each column, or for several, brings the partial results to a common top and adds
+// them in a fixed order. Latency bounds it, so it is scheduled while the first pass still runs.
 
 #include "../common/fast_math.cuh"
 #include "../common/team.cuh"
@@ -32,7 +32,8 @@ __global__ void __launch_bounds__(kMostThreads)
     const double* partial = partials + block * (kFields + dim);
     double weighted[kCols];
 #pragma unroll
-    for (int i = 0; i < kCols; ++i) weighted[i] = first + i < dim ? partial[kFields + first + i] : 0;
+    for (int i = 0; i < kCols; ++i)
+      weighted[i] = first + i < dim ? partial[kFields + first + i] : 0;
     const double own_top = partial[kTop];
     raise_top(fmax(top, own_top));
     const double scale = fast_exp2(own_top - top);
@@ -56,8 +57,10 @@ void merge(const double* partials, int64_t blocks, int64_t dim, float* mean, flo
            Stream stream) {
   const bool several = dim > 2 * sm_count();
   const int threads = max(power_of_two(blocks, several ? kMostThreads / 2 : kMostThreads), kWarp);
-  const Grid grid{max(several ? ceil_div(dim, kSeveral) : dim, int64_t{1}), threads, stream, /*early=*/true};
-  launch(several ? merge_partials<kSeveral> : merge_partials<1>, grid, partials, static_cast<int>(blocks), dim, mean, ess);
+  const Grid grid{max(several ? ceil_div(dim, kSeveral) : dim, int64_t{1}), threads, stream,
+                  /*early=*/true};
+  launch(several ? merge_partials<kSeveral> : merge_partials<1>, grid, partials,
+         static_cast<int>(blocks), dim, mean, ess);
 }
 
 }  // namespace kg::importance

@@ -8,7 +8,6 @@
 
 #include "../common/async_copy.cuh"
 #include "../common/element.cuh"
-#include "../common/tune.h"
 #include "sums.cuh"
 
 namespace kg::importance {
@@ -249,8 +248,8 @@ const Pass kNarrow{blocks_for, launch_narrow};
 const Pass& pass_for(const Problem& p) {
   const Matrix& x = p.samples;
   if (x.cols == 0 || x.cols > 4 * kWarp || p.mix_weights.size > 8) return kGeneral;
-  if (const int forced = tune("I_NARROW", 0)) return forced > 0 ? kNarrow : kGeneral;
-  // A small input is not worth the table's launch.
+  // This kernel is the quicker one if few of its lanes are idle, or if the table's launch would
+  // show.
   return 2 * x.cols > 7 * lanes_for(p) || x.rows * x.cols < (1 << 22) ? kNarrow : kGeneral;
 }
 

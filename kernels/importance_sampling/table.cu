@@ -29,7 +29,8 @@ __global__ void __launch_bounds__(1024)
       distant |= fabsf(shift[i]) > kLargestShift;
       log_stds[i] += fast_log2(std) - fast_log2(q_std);
     }
-    const int64_t at = group * table.padded_cols * pairs + Table::place_in_group(d, table.slots) + blockIdx.x % pairs * kWarp;
+    const int64_t at = group * table.padded_cols * pairs + Table::place_in_group(d, table.slots) +
+                       blockIdx.x % pairs * kWarp;
     table.near[at] = {scale[0], shift[0], scale[1], shift[1]};
     table.far[at] = {scale[0], -mu[0], scale[1], -mu[1]};
     if (blockIdx.x == 0) table.proposal[d] = {centre, kRootHalfLog2E * fast_reciprocal(q_std)};
@@ -37,7 +38,8 @@ __global__ void __launch_bounds__(1024)
   team.reduce(log_stds, Add{});
   distant = __syncthreads_or(distant);
   if (team.lane >= 2) return;
-  table.bias[own] = static_cast<float>(__log2f(weight) - (team.lane ? log_stds[1] : log_stds[0])) / lanes;
+  table.bias[own] =
+      static_cast<float>(__log2f(weight) - (team.lane ? log_stds[1] : log_stds[0])) / lanes;
   if (team.lane == 0) table.distant[blockIdx.x] = distant;
 }
 
@@ -46,13 +48,15 @@ __global__ void __launch_bounds__(1024)
 Table make_table(const Problem& p, int slots, int lanes, Scratch& scratch, Stream stream) {
   Table table{slots, ceil_div(p.mix_weights.size, slots), round_up(p.samples.cols, kWarp)};
   const int64_t pairs = table.groups * slots / 2, entries = pairs * table.padded_cols;
-  table.near = static_cast<float4*>(scratch.take(2 * entries * sizeof(float4) + table.padded_cols * sizeof(float2) +
+  table.near = static_cast<float4*>(scratch.take(2 * entries * sizeof(float4) +
+                                                 table.padded_cols * sizeof(float2) +
                                                  pairs * (2 * sizeof(float) + sizeof(bool))));
   table.far = table.near + entries;
   table.proposal = reinterpret_cast<float2*>(table.far + entries);
   table.bias = reinterpret_cast<float*>(table.proposal + table.padded_cols);
   table.distant = reinterpret_cast<bool*>(table.bias + 2 * pairs);
-  launch(fill_table, {pairs, max(power_of_two(p.samples.cols, 1024), kWarp), stream}, p, table, lanes);
+  launch(fill_table, {pairs, max(power_of_two(p.samples.cols, 1024), kWarp), stream}, p, table,
+         lanes);
   return table;
 }
 

@@ -30,7 +30,8 @@ Table make_table(const Problem& p, int slots, int lanes, Scratch& scratch, Strea
 
 // Takes |t|^2 of this lane's columns from the scores. `rows` gives x - centre, or x if `kDistant`.
 template <bool kDistant, int kSlots, typename Rows, typename Index>
-__device__ __forceinline__ void score_group(const float4* pairs, const Rows& rows, const OwnColumns<Index>& own,
+__device__ __forceinline__ void score_group(const float4* pairs, const Rows& rows,
+                                            const OwnColumns<Index>& own,
                                             float (&scores)[kTableRows][kSlots]) {
   struct Column {
     float4 pair[kSlots / 2];
@@ -48,7 +49,8 @@ __device__ __forceinline__ void score_group(const float4* pairs, const Rows& row
     const auto& [pair, from] = column;
 #pragma unroll
     for (int s = 0; s < kSlots; ++s) {
-      const float scale = s % 2 ? pair[s / 2].z : pair[s / 2].x, shift = s % 2 ? pair[s / 2].w : pair[s / 2].y;
+      const float scale = s % 2 ? pair[s / 2].z : pair[s / 2].x,
+                  shift = s % 2 ? pair[s / 2].w : pair[s / 2].y;
 #pragma unroll
       for (int r = 0; r < kTableRows; ++r) {
         const float t = kDistant ? (from[r] + shift) * scale : fmaf(from[r], scale, shift);

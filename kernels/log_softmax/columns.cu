@@ -1,7 +1,8 @@
 // The softmax over any axis of a contiguous tensor, in the order of segment.cuh.
 //
-// A block holds one segment of several rows in registers. A thread takes the same few columns of each
-// stripe of its row. A row of one segment is read once, and a longer one twice. Memory bounds it.
+// A block holds one segment of several rows in registers. A thread takes the same few columns of
+// each stripe of its row. A row of one segment is read once, and a longer one twice. Memory bounds
+// float32, and instructions the 16-bit types.
 
 #include "../common/held.cuh"
 #include "segment.cuh"
@@ -17,7 +18,7 @@ struct Plan {
   bool logarithm;
   Pass pass;
   Summary *of_segments, *of_rows;
-  bool together;
+  bool together;  // in clusters
 };
 
 // Calls `f` with the first of each two values of a short row.
@@ -41,23 +42,27 @@ __device__ __forceinline__ void normalise_short_rows(Held<T, kStaged>& held, con
     for_each_pair<kGroup>(plan.columns.length, [&](int i) {
 #pragma unroll
       for (int which = 0; which < kRows; ++which) {
-        terms[which][i / 2] = fast_exp(held(first + i, which) - tops[which]) + fast_exp(held(first + i + 1, which) - tops[which]);
+        terms[which][i / 2] = fast_exp(held(first + i, which) - tops[which]) +
+                              fast_exp(held(first + i + 1, which) - tops[which]);
       }
     });
-    const Summary summaries[] = {{tops[0], tree_of_values<kGroup / 2>(terms[0])}, {tops[kRows - 1], tree_of_values<kGroup / 2>(terms[kRows - 1])}};
+    const Summary summaries[] = {{tops[0], tree_of_values<kGroup / 2>(terms[0])},
+                                 {tops[kRows - 1], tree_of_values<kGroup / 2>(terms[kRows - 1])}};
     with_flag(plan.logarithm, [&]<bool kLogarithm>(std::bool_constant<kLogarithm>) {
       const Result<kLogarithm> results[] = {summaries[0], summaries[1]};
       held.forget(first, kGroup);
       for_each_pair<kGroup>(plan.columns.length, [&](int i) {
 #pragma unroll
-        for (int n = first + i; n < first + i + 2; ++n) held.set(n, [&](int which) { return results[which](held(n, which)); });
+        for (int n = first + i; n < first + i + 2; ++n)
+          held.set(n, [&](int which) { return results[which](held(n, which)); });
       });
     });
   }
 }
 
 template <typename T, bool kStaged, int kRows>
-__device__ __forceinline__ void summarise(Held<T, kStaged>& held, const Columns& columns, bool want, Summary (&summaries)[kRows]) {
+__device__ __forceinline__ void summarise(Held<T, kStaged>& held, const Columns& columns, bool want,
+                                          Summary (&summaries)[kRows]) {
   float tops[kRows], sums[kRows];
   held.template largest<kHeld>(0, tops);
   held.combine(tops, Max{});
@@ -71,13 +76,16 @@ __device__ __forceinline__ void summarise(Held<T, kStaged>& held, const Columns&
       for (int quad = first; quad < kHeld / 4; quad += kGroup / 4) {
         if (!held.exists(4 * quad)) break;
 #pragma unroll
-        for (int n = 0; n < 4 * kRows; ++n) terms[n / 4][n % 4] += fast_exp(held(4 * quad + n % 4, n / 4) - tops[n / 4]);
+        for (int n = 0; n < 4 * kRows; ++n)
+          terms[n / 4][n % 4] += fast_exp(held(4 * quad + n % 4, n / 4) - tops[n / 4]);
       }
 #pragma unroll
-      for (int which = 0; which < kRows; ++which) quads[which][first] = tree_of_values<4>(terms[which]);
+      for (int which = 0; which < kRows; ++which)
+        quads[which][first] = tree_of_values<4>(terms[which]);
     }
 #pragma unroll
-    for (int which = 0; which < kRows; ++which) sums[which] = tree_of_values<kGroup / 4>(quads[which]);
+    for (int which = 0; which < kRows; ++which)
+      sums[which] = tree_of_values<kGroup / 4>(quads[which]);
   });
   held.combine(sums, Add{}, want);
 #pragma unroll
@@ -90,7 +98,8 @@ __global__ void __launch_bounds__(kMostColumnThreads)
   constexpr int kRows = Held<T, kStaged>::kRows;
   const Columns& columns = plan.columns;
   // The second pass starts with what the first left in L2.
-  Held<T, kStaged> held(columns, plan.pass == Pass::kWrite ? gridDim.x - 1 - blockIdx.x : blockIdx.x);
+  Held<T, kStaged> held(columns,
+                        plan.pass == Pass::kWrite ? gridDim.x - 1 - blockIdx.x : blockIdx.x);
   held.load(x, T(-INFINITY));
   if (columns.is_short) {
     with_group<kLongestShort>(columns.group, [&]<int kGroup>(std::integral_constant<int, kGroup>) {
@@ -99,7 +108,8 @@ __global__ void __launch_bounds__(kMostColumnThreads)
     return held.store(out);
   }
   Summary summaries[kRows] = {};
-  if (plan.pass != Pass::kWrite) summarise(held, columns, plan.pass == Pass::kOnly || held.leads(), summaries);
+  if (plan.pass != Pass::kWrite)
+    summarise(held, columns, plan.pass == Pass::kOnly || held.leads(), summaries);
   if (plan.pass != Pass::kOnly && held.leads()) {
 #pragma unroll
     for (int which = 0; which < kRows; ++which) {
@@ -129,19 +139,33 @@ __global__ void __launch_bounds__(kMostColumnThreads)
   held.store(out);
 }
 
+// Two blocks share each 32-byte sector at their border, and that is slow unless they write it at
+// about the same time. So they wait for each other, the more of them the narrower each is.
+template <typename T>
+int blocks_that_write_together(const Columns& columns) {
+  if (!KG_HOPPER || columns.tile_bytes || columns.is_short ||
+      columns.whole.after * sizeof(T) % 32 == 0)
+    return 1;
+  return sizeof(T) == 4 && columns.lanes <= kWarp ? 8 : 2;
+}
+
 template <typename T>
 void run(const RowsOfSlabs& rows, Scratch& scratch, Stream stream) {
   constexpr int kStripeCols = kWarp * Word<T>::kSize, kSegmentCols = kSegmentStripes * kStripeCols;
   const auto cut_into = [&](int length, const void* out) {
-    return Columns(rows.shape, length, kStripeCols, rows.dtype, rows.data, out, tune("S_THREADS", kUsualThreads));
+    return Columns(rows.shape, length, kStripeCols, rows.dtype, rows.data, out, kUsualThreads);
   };
-  Plan plan{cut_into(kSegmentCols, rows.shape.length <= kSegmentCols ? rows.out : nullptr), rows.logarithm};
+  Plan plan{cut_into(kSegmentCols, rows.shape.length <= kSegmentCols ? rows.out : nullptr),
+            rows.logarithm};
   const auto pass = [&](Pass which) {
-    const auto kernel = plan.columns.tile_bytes ? normalise_columns<T, true> : normalise_columns<T, false>;
+    const auto kernel =
+        plan.columns.tile_bytes ? normalise_columns<T, true> : normalise_columns<T, false>;
     Grid grid = plan.columns.grid(stream);
     plan.pass = which;
-    plan.together = !plan.columns.tile_bytes && which != Pass::kSummarise && tune("S_CLUSTER", 1) > 1;
-    if (plan.together) grid.cluster = tune("S_CLUSTER", 1), grid.blocks = round_up(grid.blocks, grid.cluster);
+    if (which != Pass::kSummarise) grid.cluster = blocks_that_write_together<T>(plan.columns);
+    grid.blocks = round_up(grid.blocks, grid.cluster);
+    if (!cluster_fits(kernel, grid)) grid.cluster = 1;
+    plan.together = grid.cluster > 1;
     launch(kernel, grid, static_cast<const T*>(rows.data), static_cast<T*>(rows.out), plan);
   };
   const int64_t count = rows.shape.before * rows.shape.after, segments = plan.columns.parts;

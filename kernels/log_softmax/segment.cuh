@@ -46,7 +46,9 @@ struct Result {
   Result() = default;
   __device__ Result(Summary row) : top(row.x), of_sum(kLogarithm ? logf(row.y) : 1.0f / row.y) {}
 
-  __device__ float operator()(float x) const { return kLogarithm ? x - top - of_sum : __expf(x - top) * of_sum; }
+  __device__ float operator()(float x) const {
+    return kLogarithm ? x - top - of_sum : __expf(x - top) * of_sum;
+  }
 };
 
 // A word of T, from as many elements of In.
@@ -60,11 +62,11 @@ __device__ Word<T> stream_as(const In* first) {
   }
 }
 
-// Where the view is packed a lane holds neighbouring elements, and otherwise every 32nd, so that both
-// read whole lines. A row shorter than a stripe takes only `lanes` lanes.
+// Where the view is packed a lane holds neighbouring elements, and otherwise every 32nd, so that
+// both read whole lines. A row shorter than a stripe takes only `lanes` lanes.
 //
-// A shifted row starts within a word, at the same place as its result. Lanes then hold aligned words,
-// so the stripes are turned by that place: the first lane also holds the end of each stripe.
+// A shifted row starts within a word, at the same place as its result. Lanes then hold aligned
+// words, so the stripes are turned by that place: the first lane also holds the end of each stripe.
 enum class Form { kSingle, kPacked, kShifted };
 
 template <typename T, Form kForm, int kStripes>
@@ -81,8 +83,8 @@ class Segment {
 #pragma unroll
     for (int s = 0; s < kStripes; ++s) {
       if constexpr (kInWords) {
-        words_[s] = col(s, kShifted ? kSize - 1 : 0) < left_ ? stream_as<T>(first + col(s, 0))
-                                      : absent();
+        words_[s] =
+            col(s, kShifted ? kSize - 1 : 0) < left_ ? stream_as<T>(first + col(s, 0)) : absent();
       } else {
         words_[s] = Word<T>::gather(
             [&](int i) { return T(col(s, i) < left_ ? first[col(s, i)] : In(-INFINITY)); });
@@ -90,8 +92,11 @@ class Segment {
     }
     if constexpr (kShifted) {
       const int last = col(last_stripe(), 0);
-      const Word<T> end = Word<T>::gather([&](int i) { return is_in_end(i) ? first[last + i] : T(-INFINITY); });
-      const auto word = [&](int s) { return s == last_stripe() ? end : s < kStripes ? words_[s] : absent(); };
+      const Word<T> end =
+          Word<T>::gather([&](int i) { return is_in_end(i) ? first[last + i] : T(-INFINITY); });
+      const auto word = [&](int s) {
+        return s == last_stripe() ? end : s < kStripes ? words_[s] : absent();
+      };
 #pragma unroll
       for (int s = 0; s < kStripes; ++s) words_[s] = join(word(s + 1), word(s));
     }
@@ -106,7 +111,7 @@ class Segment {
     });
     if constexpr (kShifted) turn_back(sums);
     return {top, kInWords ? tree_of_lanes(tree_of_values<kSize>(sums), Add{}, lanes_)
-                         : tree_of_interleaved(sums, lanes_)};
+                          : tree_of_interleaved(sums, lanes_)};
   }
 
   template <typename F>
@@ -130,7 +135,9 @@ class Segment {
   static constexpr int kSize = Word<T>::kSize;
   static constexpr bool kInWords = kForm != Form::kSingle, kShifted = kForm == Form::kShifted;
 
-  __device__ static Word<T> absent() { return Word<T>::of([](int) { return -INFINITY; }); }
+  __device__ static Word<T> absent() {
+    return Word<T>::of([](int) { return -INFINITY; });
+  }
 
   // The stripe of this lane's first word that is not whole, and the elements that it has.
   __device__ int last_stripe() const { return (left_ + (kWarp - 1) * kSize) / (kWarp * kSize); }
@@ -149,7 +156,8 @@ class Segment {
   // Gives each lane the sums of a packed row. Their tree is the same if its halves change places.
   __device__ void turn_back(float (&sums)[kSize]) const {
 #pragma unroll
-    for (int i = 0; i < kSize - 1; ++i) sums[i] = __shfl_sync(kAllLanes, sums[i], threadIdx.x + (i < shift_));
+    for (int i = 0; i < kSize - 1; ++i)
+      sums[i] = __shfl_sync(kAllLanes, sums[i], threadIdx.x + (i < shift_));
 #pragma unroll
     for (int by = 1; by < kSize / 2; by *= 2) {
       float turned[kSize];

@@ -5,15 +5,13 @@
 #include "softmax.h"
 
 #include "../common/cluster.cuh"
-#include "../common/tune.h"
 #include "segment.cuh"
 
 namespace kg::softmax {
 namespace {
 
 constexpr int kMostBlocks = KG_HOPPER ? 16 : 1, kUsualWarps = 4;
-constexpr int kLongestShifted = 20 * 16 * 1024;
-constexpr int kMostColsInTiles = 512;  // of rows that are not whole words
+constexpr int kMostStagedCols = 128;  // of rows that are not whole words
 
 // Single loads of 16-bit values each take a register while they are in flight.
 __host__ __device__ constexpr int most_warps(Form form) { return form == Form::kSingle ? 20 : 32; }
@@ -79,7 +77,7 @@ __device__ __forceinline__ void normalise_segment(const Rows& rows, const Split&
   const int cols = clamp(rows.cols - first, 0, kSegmentCols);
   const In* from = static_cast<const In*>(rows.data) + rows.axes.offset(row) + first;
   Segment<T, kForm, kStripes> held(from, row < rows.count ? cols : 0,
-                                     (cols + kStripeCols - 1) / kStripeCols, lanes);
+                                   (cols + kStripeCols - 1) / kStripeCols, lanes);
 
   Summary summary = several && split.pass == Pass::kWrite ? split.of_rows[row] : held.summarise();
   if (several && split.pass == Pass::kSummarise) {
@@ -92,15 +90,17 @@ __device__ __forceinline__ void normalise_segment(const Rows& rows, const Split&
   rows.logarithm ? held.write(out, Result<true>(summary)) : held.write(out, Result<false>(summary));
 }
 
-// A whole warp to a row is the usual case, and quicker if the compiler knows it.
+// Single loads have simpler addresses if the compiler knows that a whole warp takes the row.
 template <typename In, typename T, Form kForm, int kStripes>
 __global__ void __launch_bounds__(most_warps(kForm) * kWarp)
     normalise_rows(const __grid_constant__ Rows rows, const Split split) {
-  if (kStripes > 1 || split.lanes == kWarp) return normalise_segment<In, T, kForm, kStripes>(rows, split, kWarp);
+  if (kStripes > 1 || (kForm == Form::kSingle && split.lanes == kWarp))
+    return normalise_segment<In, T, kForm, kStripes>(rows, split, kWarp);
   normalise_segment<In, T, kForm, kStripes>(rows, split, split.lanes);
 }
 
-__global__ void merge_segments(const Summary* of_segments, Summary* of_rows, int64_t rows, int64_t segments) {
+__global__ void merge_segments(const Summary* of_segments, Summary* of_rows, int64_t rows,
+                               int64_t segments) {
   const int64_t row = Team(kWarp).index();
   if (row >= rows) return;
   const Summary summary = merge(of_segments + row * segments, segments);
@@ -120,7 +120,8 @@ void run(const Rows& rows, Scratch& scratch, Stream stream) {
               ceil_div(stripes, kSegmentStripes)};
   auto kernel = normalise_rows<In, T, kForm, kSegmentStripes>;
   if constexpr (kForm != Form::kShifted) {
-    if (stripes <= 4) kernel = stripes == 1 ? normalise_rows<In, T, kForm, 1> : normalise_rows<In, T, kForm, 4>;
+    if (stripes <= 4)
+      kernel = stripes == 1 ? normalise_rows<In, T, kForm, 1> : normalise_rows<In, T, kForm, 4>;
   }
   if (split.segments == 1)
     return launch(kernel, team_grid(rows.count, split.lanes, stream), rows, split);
@@ -158,16 +159,20 @@ void normalise(const Rows& rows, Scratch& scratch, Stream stream) {
       const bool packed =
           rows.cols % kSize == 0 && is_aligned(rows.data) && rows.axes.strides_divide_by(kSize);
       const bool dense = rows.axes.used == 1 && rows.axes.strides[0] == rows.cols;
-      if (!packed && !kWiden && dense && rows.cols <= tune("S_COLS", kMostColsInTiles)) {
+      if (!packed && !kWiden && dense && rows.cols <= kMostStagedCols) {
         const Slabs slabs{rows.count, rows.cols, 1};
         return normalise(RowsOfSlabs{rows.data, rows.dtype, slabs, rows.out, rows.logarithm},
                          scratch, stream);
       }
-      if (!packed && !kWiden && dense && is_aligned(rows.data) && rows.cols > tune("S_SHIFT", 4) * kWarp * kSize &&
-          (kSize == 8 || rows.cols <= kLongestShifted)) {
+      // Single loads are as quick for a short row, and for float32 once a row is read twice.
+      const int64_t stripes = ceil_div(rows.cols, kWarp * kSize);
+      const bool suits = stripes > 4 && (kSize == 8 || stripes <= kSegmentStripes * kMostBlocks *
+                                                                      most_warps(Form::kSingle));
+      if (!packed && !kWiden && dense && is_aligned(rows.data) && suits) {
         return run<In, In, Form::kShifted>(rows, scratch, stream);
       }
-      packed ? run<In, T, Form::kPacked>(rows, scratch, stream) : run<In, T, Form::kSingle>(rows, scratch, stream);
+      packed ? run<In, T, Form::kPacked>(rows, scratch, stream)
+             : run<In, T, Form::kSingle>(rows, scratch, stream);
     });
   });
 }

@@ -1,5 +1,6 @@
-// The sum along the middle axis of a contiguous tensor, where its rows are short or cannot be read in
-// whole words. A thread adds 32 values of a row, and a block a part of the row. Reading bounds it.
+// The sum along the middle axis of a contiguous tensor, where its rows are short or cannot be read
+// in whole words. A thread adds 32 values of a row, and a block the row or a part of it. Reading
+// bounds float32, and instructions the 16-bit types.
 
 #include "../common/held.cuh"
 #include "level.cuh"
@@ -7,7 +8,7 @@
 namespace kg::mean {
 namespace {
 
-constexpr int kUsualThreads = 256, kMostShares = 8;
+constexpr int kUsualThreads = 256, kLongestWhole = 16 * kHeld, kPartLength = 4 * kHeld;
 
 // Adding zero turns -0 into 0, as the other kernels do.
 template <int kCount, typename Held>
@@ -20,7 +21,8 @@ __device__ float sum_of(const Held& held, int first, int which) {
 
 template <typename T, bool kStaged>
 __global__ void __launch_bounds__(kMostColumnThreads)
-    sum_columns(const __grid_constant__ Reduction r, const __grid_constant__ Columns columns, float* subtrees) {
+    sum_columns(const __grid_constant__ Reduction r, const __grid_constant__ Columns columns,
+                float* subtrees) {
   constexpr int kRows = Held<T, kStaged>::kRows;
   let_next_kernel_start();
   Held<T, kStaged> held(columns, blockIdx.x);
@@ -32,16 +34,18 @@ __global__ void __launch_bounds__(kMostColumnThreads)
   };
   if (columns.is_short) {
     const int64_t numbers[] = {number(0), number(kRows - 1)};
-    return with_group<kLongestShort>(columns.group, [&]<int kGroup>(std::integral_constant<int, kGroup>) {
-      with_element(r.out_dtype, [&]<typename Out>(Out) {
+    return with_group<kLongestShort>(
+        columns.group, [&]<int kGroup>(std::integral_constant<int, kGroup>) {
+          with_element(r.out_dtype, [&]<typename Out>(Out) {
 #pragma unroll
-        for (int n = 0; n < kHeld / kGroup * kRows; ++n) {
-          const int group = n / kRows, which = n % kRows;
-          if (!held.exists(group * kGroup, which)) continue;
-          static_cast<Out*>(r.out)[numbers[which] + group * columns.apart] = Out(sum_of<kGroup>(held, group * kGroup, which) / r.divisor);
-        }
-      });
-    });
+            for (int n = 0; n < kHeld / kGroup * kRows; ++n) {
+              const int group = n / kRows, which = n % kRows;
+              if (!held.exists(group * kGroup, which)) continue;
+              static_cast<Out*>(r.out)[numbers[which] + group * columns.apart] =
+                  Out(sum_of<kGroup>(held, group * kGroup, which) / r.divisor);
+            }
+          });
+        });
   }
   float sums[kRows];
 #pragma unroll
@@ -50,7 +54,8 @@ __global__ void __launch_bounds__(kMostColumnThreads)
 #pragma unroll
   for (int which = 0; which < kRows; ++which) {
     if (!held.leads() || !held.exists(0, which)) return;
-    subtrees ? void(subtrees[number(which)] = sums[which]) : write_mean(r, number(which), sums[which]);
+    subtrees ? void(subtrees[number(which)] = sums[which])
+             : write_mean(r, number(which), sums[which]);
   }
 }
 
@@ -58,13 +63,16 @@ __global__ void __launch_bounds__(kMostColumnThreads)
 
 int64_t sum_level_in_columns(Reduction& r, bool early, Scratch& scratch, Stream stream) {
   const Slabs whole{r.count / r.stride, r.length, r.stride};
-  const int most = kHeld * (r.length <= 2 * kMostShares * kHeld ? 2 * kMostShares : tune("M_SHARES", kMostShares));
-  const Columns columns(whole, most, most, r.dtype, r.data, nullptr, tune("M_THREADS", kUsualThreads));
-  float* subtrees = columns.parts > 1 ? static_cast<float*>(scratch.take(columns.count * sizeof(float))) : nullptr;
+  const int most = r.length <= kLongestWhole ? kLongestWhole : kPartLength;
+  const Columns columns(whole, most, most, r.dtype, r.data, nullptr, kUsualThreads);
+  float* subtrees = columns.parts > 1
+                        ? static_cast<float*>(scratch.take(columns.count * sizeof(float)))
+                        : nullptr;
   Grid grid = columns.grid(stream);
   grid.early = early;
   with_element(r.dtype, [&]<typename T>(T) {
-    launch(columns.tile_bytes ? sum_columns<T, true> : sum_columns<T, false>, grid, r, columns, subtrees);
+    launch(columns.tile_bytes ? sum_columns<T, true> : sum_columns<T, false>, grid, r, columns,
+           subtrees);
   });
   r.data = subtrees, r.dtype = Dtype::kFloat32, r.length = columns.parts;
   r.kept = {};

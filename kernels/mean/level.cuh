@@ -20,8 +20,8 @@ inline void continue_from(Reduction& r, const float* subtrees, int64_t parts, bo
   r.kept.push(r.count, along ? parts : 1);
 }
 
-// These two take a contiguous input, and the second only one with few results after the summed axis.
-constexpr int kMostColumnsInTiles = 128;
+// These two take a contiguous input, and the second only one with few results after the summed
+// axis.
 int64_t sum_level_in_columns(Reduction& r, bool early, Scratch& scratch, Stream stream);
 int64_t sum_level_in_tiles(Reduction& r, bool early, Scratch& scratch, Stream stream);
 

@@ -3,8 +3,8 @@
 // Neighbouring lanes follow whichever runs faster in memory: the summed axis, or the results. Where
 // results are few, several blocks share each, and their subtrees are summed by another launch.
 
+#include "../common/runs.cuh"
 #include "../common/tree.cuh"
-#include "../common/tune.h"
 #include "level.cuh"
 #include "load.cuh"
 
@@ -72,10 +72,14 @@ __global__ void __launch_bounds__(kThreads, kForm == Form::kShifted ? 4 : 1)
     Load<T, kForm> loads[kLoads];
 #pragma unroll
     for (auto& load : loads) load.start(next, left), next += stripe * stride, left -= stripe;
+    Load<T, kForm> beyond;
+    if constexpr (kForm == Form::kShifted) beyond.start(next, member % kWarp ? 0 : left);
     float sums[kLoads];
 #pragma unroll
     for (int n = 0; n < kLoads; ++n) {
-      if constexpr (kForm == Form::kShifted) loads[n].shift(next - (kLoads - n) * stripe, left + (kLoads - n) * stripe);
+      if constexpr (kForm == Form::kShifted)
+        loads[n].shift(next - (kLoads - n) * stripe, left + (kLoads - n) * stripe,
+                       n + 1 < kLoads ? loads[(n + 1) % kLoads] : beyond);
       float values[kSize];
 #pragma unroll
       for (int i = 0; i < kSize; ++i) values[i] = loads[n][i];
@@ -151,6 +155,10 @@ __global__ void __launch_bounds__(kThreads, 1)
   }
 }
 
+bool is_along(const Reduction& r) {
+  return r.kept.used == 0 || (r.length > 1 && r.stride <= r.kept.strides[r.kept.used - 1]);
+}
+
 // Threads take several steps only while that leaves the GPU enough blocks.
 void share_out(Split& split, int64_t tiles, int64_t steps_per_tile) {
   const int64_t enough = 4 * sm_count();
@@ -161,7 +169,8 @@ void share_out(Split& split, int64_t tiles, int64_t steps_per_tile) {
 }
 
 template <typename T, Form kForm>
-int64_t sum_level(Reduction& r, bool along, bool early, Scratch& scratch, Stream stream) {
+int64_t sum_level(Reduction& r, bool early, Scratch& scratch, Stream stream) {
+  const bool along = is_along(r);
   constexpr int kSize = Load<T, kForm>::kSize;
   Split split{};
   int64_t tiles, per_step;
@@ -179,7 +188,8 @@ int64_t sum_level(Reduction& r, bool along, bool early, Scratch& scratch, Stream
   share_out(split, tiles, ceil_div(r.length, per_step));
   if (split.parts > 1)
     split.subtrees = static_cast<float*>(scratch.take(r.count * split.parts * sizeof(float)));
-  launch(along ? sum_along<T, kForm> : sum_across<T, kForm == Form::kShifted ? Form::kSingle : kForm>,
+  launch(along ? sum_along<T, kForm> : sum_across < T,
+         kForm == Form::kShifted ? Form::kSingle : kForm >,
          {tiles * split.parts, kThreads, stream, early}, r, split);
   continue_from(r, split.subtrees, split.parts, along);
   return split.parts;
@@ -207,31 +217,35 @@ bool is_contiguous(const Reduction& r) {
   return same;
 }
 
+using Level = int64_t (*)(Reduction&, bool early, Scratch&, Stream);
+
+Level level_for(const Reduction& r) {
+  const bool along = is_along(r), packed = is_packed(r, along), contiguous = is_contiguous(r);
+  if (contiguous) {
+    // A thread of this file's kernels has little to read in a short row, even in words.
+    const bool narrow = r.stride * bytes_of(r.dtype) < kLineBytes;
+    const int64_t longest = narrow ? (packed ? 16 : 512) : (packed ? 32 : INT64_MAX);
+    if (r.length <= longest) return sum_level_in_columns;
+  }
+  Level level = nullptr;
+  with_element(r.dtype, [&]<typename T>(T) {
+    level = packed       ? sum_level<T, Form::kPacked>
+            : contiguous ? sum_level_in_tiles
+                         : sum_level<T, Form::kSingle>;
+    if constexpr (sizeof(T) == 2) {
+      // Such a row takes whole warps.
+      const bool is_long = r.length > kWarp / 2 * kLoads * Word<T>::kSize;
+      if (!packed && along && r.stride == 1 && is_long) level = sum_level<T, Form::kShifted>;
+    }
+  });
+  return level;
+}
+
 }  // namespace
 
 void reduce(Reduction r, Scratch& scratch, Stream stream) {
-  for (int64_t parts = 0; r.count && parts != 1;) {
-    const bool along =
-        r.kept.used == 0 || (r.length > 1 && r.stride <= r.kept.strides[r.kept.used - 1]);
-    const bool packed = is_packed(r, along);
-    const bool narrow = r.stride * bytes_of(r.dtype) < tune("S_STAGE", 128);
-    if (is_contiguous(r) && (narrow ? r.length <= (packed ? tune("M_PSHORT", 16) : tune("M_SHORT", 512)) : !packed || r.length <= tune("M_PWIDE", 32)) && !tune("M_OLD", 0)) {
-      parts = sum_level_in_columns(r, parts > 1, scratch, stream);
-      continue;
-    }
-    if (r.stride == 1 && !packed && r.length >= tune("M_SHIFT", 1024) && r.dtype != Dtype::kFloat32 || r.stride == 1 && !packed && r.length >= tune("M_SHIFT32", 1 << 30)) {
-      with_element(r.dtype, [&]<typename T>(T) { parts = sum_level<T, Form::kShifted>(r, true, parts > 1, scratch, stream); });
-      continue;
-    }
-    if (!packed && is_contiguous(r) && r.stride <= kMostColumnsInTiles) {
-      parts = sum_level_in_tiles(r, parts > 1, scratch, stream);
-      continue;
-    }
-    with_element(r.dtype, [&]<typename T>(T) {
-      const auto level = packed ? sum_level<T, Form::kPacked> : sum_level<T, Form::kSingle>;
-      parts = level(r, along, parts > 1, scratch, stream);
-    });
-  }
+  for (int64_t parts = 0; r.count && parts != 1;)
+    parts = level_for(r)(r, parts > 1, scratch, stream);
 }
 
 }  // namespace kg::mean

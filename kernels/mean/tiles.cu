@@ -82,7 +82,9 @@ __global__ void __launch_bounds__(kMostThreads)
     }
     return runs;
   };
-  const auto start_in_tile = [&](int row) { return tile.held + row + tiling.width.into(row) * (tile.length - 1) * tile.pitch; };
+  const auto start_in_tile = [&](int row) {
+    return tile.held + row + tiling.width.into(row) * (tile.length - 1) * tile.pitch;
+  };
   int count = sum_runs(start_in_tile, tile.pitch, tile.length);
 #pragma unroll 1
   while (count > 1) {
@@ -99,7 +101,8 @@ int64_t sum_level_in_tiles(Reduction& r, bool early, Scratch& scratch, Stream st
   const Tiling tiling({r.count / r.stride, r.length, r.stride}, r.dtype);
   const int items = ceil_div(tiling.length, kRun) * tiling.rows.value;
   const int threads = round_up(ceil_div(items, ceil_div(items, kMostThreads)), kWarp);
-  Grid grid{ceil_div(tiling.whole.before, tiling.slabs) * tiling.parts, max(threads, 2 * kWarp), stream, early};
+  Grid grid{ceil_div(tiling.whole.before, tiling.slabs) * tiling.parts, max(threads, 2 * kWarp),
+            stream, early};
   // Each later step leaves at most half as many sums.
   grid.shared_bytes = tiling.bytes + (tiling.length > kRun ? 2 * items * sizeof(float) : 0);
   float* subtrees = nullptr;

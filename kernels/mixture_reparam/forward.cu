@@ -4,14 +4,13 @@
 // A team takes a row. It goes through the components starting at the chosen one, so z is known
 // before any other is scored and each parameter is read once. Memory bounds it.
 
-#include "../common/tune.h"
 #include "mixture.cuh"
 #include "random.cuh"
 
 namespace kg::reparam {
 namespace {
 
-constexpr int kLargestTeam = 256, kLeastColsForTeams = 64;
+constexpr int kLargestTeam = 256;
 
 __device__ int choose_component(const Mixture& m, const LogWeights& weights, const Team& team,
                                 const RowNoise& noise) {
@@ -113,8 +112,12 @@ void launch_groups(const Forward& args, int team, Stream stream) {
 
 void forward(const Forward& args, Stream stream) {
   const Cube& mu = args.mixture.mu;
-  const bool packed = is_packed(mu) && is_packed(args.mixture.log_var);
-  if (!(packed && mu.cols >= tune("R_LEAST", 12)) && !tune("R_OLD", 0) && fits_tiles(args.mixture)) {
+  // Teams are quicker than tiles where they read whole words, and few of their lanes are idle.
+  const int64_t quads = mu.cols / 4;
+  const bool fills_teams =
+      quads >= 2 * kWarp || (quads > 1 && 8 * quads > 7 * power_of_two(quads, 2 * kWarp));
+  if (!(fills_teams && is_packed(mu) && is_packed(args.mixture.log_var)) &&
+      fits_tiles(args.mixture)) {
     return forward_in_tiles(args, stream);
   }
   int team = team_size(mu.rows, mu.cols, 1, kLargestTeam);

@@ -1,20 +1,20 @@
-// The same draws and densities as forward.cu, for contiguous rows that are short or not whole words.
+// The same draws and densities as forward.cu, for contiguous rows that are short or not whole
+// words.
 //
 // A block copies a run of rows to shared memory, and draws their random numbers while it waits.
 // Then it shares out each step in the way that suits it: the values of z, the components' scores,
-// and the rows' densities. Memory bounds it.
+// and the rows' densities. Instructions bound it about as much as memory does.
 
 #include "../common/divisor.cuh"
 #include "../common/runs.cuh"
 #include "../common/tree.cuh"
-#include "../common/tune.h"
 #include "mixture.cuh"
 #include "random.cuh"
 
 namespace kg::reparam {
 namespace {
 
-constexpr int kThreads = 128, kTileBytes = 24 << 10, kMostRowBytes = 40 << 10;
+constexpr int kThreads = 128, kTileBytes = 32000, kMostRowBytes = 40 << 10;
 constexpr int kColsPerLane = 12, kMostColsInThread = 8;
 
 struct Plan {
@@ -36,7 +36,8 @@ class Tile {
     uint8_t* shared = dynamic_shared();
     const int size = components_ * cols_;
     mu_ = start_run(shared, args.mixture.mu.data + first_row_ * size, rows_ * size);
-    log_var_ = start_run(shared + plan.run_bytes, args.mixture.log_var.data + first_row_ * size, rows_ * size);
+    log_var_ = start_run(shared + plan.run_bytes, args.mixture.log_var.data + first_row_ * size,
+                         rows_ * size);
     noise_ = reinterpret_cast<Quad*>(shared + 2 * plan.run_bytes);
     scores_ = reinterpret_cast<float*>(noise_ + plan.rows * plan.quads.value);
     chosen_ = reinterpret_cast<int*>(scores(plan.rows));
@@ -85,7 +86,10 @@ class Tile {
       const int row = plan_.components.into(pair), k = pair - row * components_;
       const int at = pair * cols_, chosen_at = (row * components_ + chosen_[row]) * cols_;
       float relative = 0, of_chosen = 0;
-      const auto read = [&](int col) { return Quad{mu_[chosen_at + col], log_var_[chosen_at + col], mu_[at + col], log_var_[at + col]}; };
+      const auto read = [&](int col) {
+        return Quad{mu_[chosen_at + col], log_var_[chosen_at + col], mu_[at + col],
+                    log_var_[at + col]};
+      };
       own.for_each(read, [&](int, const Quad& values) {
         const auto [z, chosen_term, mu, log_var] = values.v;
         relative += term(z, mu, log_var) - chosen_term;
@@ -108,7 +112,8 @@ class Tile {
   template <int kCols>
   __device__ void score_and_write_densities(const float* log_weights) const {
     for_each_row([&](int row, int chosen) {
-      const float *mu = mu_ + row * components_ * cols_, *log_var = log_var_ + row * components_ * cols_;
+      const float *mu = mu_ + row * components_ * cols_,
+                  *log_var = log_var_ + row * components_ * cols_;
       float z[kCols], terms[kCols], of_chosen = 0;
 #pragma unroll
       for (int col = 0; col < kCols; ++col) {
@@ -142,7 +147,8 @@ class Tile {
 
   // `relative(k)` gives the score of a component that was not chosen.
   template <typename F>
-  __device__ void write_density(int row, int chosen, float chosen_score, const float* log_weights, F relative) const {
+  __device__ void write_density(int row, int chosen, float chosen_score, const float* log_weights,
+                                F relative) const {
     float* own = scores(row);
     LogSumExp relative_log_q;
     relative_log_q.add(own[chosen] = log_weights[chosen]);
@@ -189,7 +195,7 @@ class Tile {
   int* chosen_;
 };
 
-__global__ void __launch_bounds__(2 * kThreads, 5)
+__global__ void __launch_bounds__(kThreads, 8)
     sample_tiles(const __grid_constant__ Forward args, const __grid_constant__ Plan plan) {
   __shared__ float log_weights[kThreads];
   __shared__ uint64_t tickets[kThreads], ends[kThreads];
@@ -235,9 +241,13 @@ bool is_contiguous(const Cube& c) {
 }
 
 // A row's noise, scores and chosen component.
-int64_t other_bytes(const Cube& mu) { return sizeof(float) * (round_up(mu.cols, 4) + (mu.layers | 1) + 1); }
+int64_t other_bytes(const Cube& mu) {
+  return sizeof(float) * (round_up(mu.cols, 4) + (mu.layers | 1) + 1);
+}
 
-int64_t row_bytes(const Cube& mu) { return 2 * sizeof(float) * mu.layers * mu.cols + other_bytes(mu); }
+int64_t row_bytes(const Cube& mu) {
+  return 2 * sizeof(float) * mu.layers * mu.cols + other_bytes(mu);
+}
 
 }  // namespace
 
@@ -248,12 +258,16 @@ bool fits_tiles(const Mixture& m) {
 
 void forward_in_tiles(const Forward& args, Stream stream) {
   const Cube& mu = args.mixture.mu;
-  int rows = max(min(tune("R_BYTES", kTileBytes) / row_bytes(mu), mu.rows / (4 * sm_count())), int64_t{1});
-  const bool whole_rows = mu.cols <= kMostColsInThread && (rows >= tune("R_ROWS", 24) || mu.layers <= 4);
+  int rows = max(min(kTileBytes / row_bytes(mu), mu.rows / (4 * sm_count())), int64_t{1});
+  const bool whole_rows = mu.cols <= kMostColsInThread && (rows >= kWarp || mu.layers <= 4);
   if (rows > kWarp && whole_rows) rows -= rows % kWarp;
-  const Plan plan{rows, whole_rows ? 0 : power_of_two(ceil_div(mu.cols, tune("R_COLS", kColsPerLane)), kWarp), Divisor(mu.layers), Divisor(mu.cols),
-                  Divisor(ceil_div(mu.cols, 4)), room_for_run(rows * mu.layers * mu.cols * sizeof(float))};
-  Grid grid{ceil_div(mu.rows, rows), tune("R_THREADS", kThreads), stream};
+  const Plan plan{rows,
+                  whole_rows ? 0 : power_of_two(ceil_div(mu.cols, kColsPerLane), kWarp),
+                  Divisor(mu.layers),
+                  Divisor(mu.cols),
+                  Divisor(ceil_div(mu.cols, 4)),
+                  room_for_run(rows * mu.layers * mu.cols * sizeof(float))};
+  Grid grid{ceil_div(mu.rows, rows), kThreads, stream};
   grid.shared_bytes = 2 * plan.run_bytes + rows * other_bytes(mu);
   launch(sample_tiles, grid, args, plan);
 }

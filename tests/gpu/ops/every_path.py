@@ -20,6 +20,9 @@ for sizes in [(5, 1), (9, 8), (41, 2), (3, 516), (3, 4099), (1059, 2052), (1059,
     for shift, trained in [(0, [1]), (8, [0, 1])]:
         counts, log_alpha = dirichlet_args(*sizes, device="cpu")
         call(ops.dirichlet_multinomial, [counts, log_alpha + shift], trained)
+for shift in (0, 8):
+    counts, log_alpha = dirichlet_args(7001, 1001, device="cpu")
+    call(ops.dirichlet_multinomial, [counts, log_alpha + shift], [1])
 for dim in (1, 8, 15, 32, 61, 128, 131):
     for components in (3, 7, 11):
         call(ops.importance_sampling, importance_args(1301, dim, components, device="cpu"))

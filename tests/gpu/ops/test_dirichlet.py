@@ -69,6 +69,14 @@ def test_the_gradient_is_right_where_one_word_makes_up_nearly_everything(log_alp
     assert_gradients_close(got, torch.autograd.grad(true_dirichlet(*exact).sum(), exact[1]))
 
 
+@pytest.mark.parametrize("other", [15, 16, 3.5, 1e-5, -0.25, 2**23])
+@pytest.mark.parametrize("log_alpha", [(-1, 2), (6, 9)], ids=str)
+def test_a_rare_count_among_small_whole_ones_is_right(log_alpha, other):
+    counts, values = dirichlet_args(12001, 1001)
+    counts[5000::1013, 7::190] = other
+    assert_right(counts, values.uniform_(*log_alpha))
+
+
 def test_a_row_outside_the_domain_is_nan_and_leaves_the_others_alone():
     counts, log_alpha = dirichlet_args(2100, 1024)
     before = dirichlet_multinomial(counts, log_alpha)
