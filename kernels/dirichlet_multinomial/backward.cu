@@ -179,12 +179,12 @@ __device__ double sum_column(const Backward& args, const Split& split, const Pla
   // One set of loads is in flight while the other is added.
 #pragma unroll 1
   for (int step = 0; step < steps; step += 2 * kLoads) {
-    load(step + kLoads, odd);
     if ((step & (split.batch_steps - 1)) == 0) {
       const int count = min((steps - step + kLeastSteps - 1) & -kLeastSteps, split.batch_steps);
       terms.fill(args, first_row + step * sharing, min(rows - step * sharing, count * sharing),
                  count);
     }
+    load(step + kLoads, odd);
     add(step, even);
     load(step + 2 * kLoads, even);
     add(step + kLoads, odd);
