@@ -81,10 +81,14 @@ cases:
   widened_fp16: {<<: *rest, init: {widen: true}}
   widened_fp16_short: &short {<<: *rest, sizes: {batch: 19, width: 96}, init: {widen: true}}
   widened_bf16_short: {<<: *short, dtype: bfloat16}
-  odd_long: {<<: *rest, sizes: {batch: 19, width: 3001}, matrix: {dtype: [bfloat16, float16]}}
+  odd_long: &odd_long
+    sizes: {batch: 19, width: 3001}
+    matrix: {dtype: [bfloat16, float16]}
+    trials: 2
+    needs_gpu: true
+    benchmark: false
   long_views:  # the probes of views would shorten a size that is jittered
-    <<: *rest
-    sizes: {batch: 19, width: 1}
+    <<: *odd_long
     matrix: {dtype: [float32, bfloat16, float16]}
     inputs:
       x: {shape: [batch, 3001], normal: {std: 3}}

@@ -69,9 +69,14 @@ cases:
     init: {dim: 0}
     inputs:
       x: {shape: [length, batch], normal: {mean: 1}}
-  odd_long: {<<: *rest, sizes: {batch: 24, length: 3001}, matrix: {dtype: [bfloat16, float16]}}
+  odd_long: &odd_long
+    sizes: {batch: 24, length: 3001}
+    matrix: {dtype: [bfloat16, float16]}
+    trials: 2
+    needs_gpu: true
+    benchmark: false
   odd_columns:
-    <<: *rest
+    <<: *odd_long
     sizes: {batch: 5, length: 77}
     matrix: {dtype: [float32, bfloat16, float16], inner: [3, 131]}
     inputs:
