@@ -241,8 +241,16 @@ void launch_narrow(const Problem& p, int64_t blocks, double* partials, Scratch&,
   });
 }
 
+const Pass kNarrow{blocks_for, launch_narrow};
+
 }  // namespace
 
-const Pass kNarrow{blocks_for, launch_narrow};
+const Pass& pass_for(const Problem& p) {
+  const Matrix& x = p.samples;
+  if (x.cols == 0 || x.cols > 4 * kWarp || p.mix_weights.size > 8) return kGeneral;
+  // This kernel is the quicker one if few of its lanes are idle, or if the table's launch would
+  // show.
+  return 2 * x.cols > 7 * lanes_for(p) || x.rows * x.cols < (1 << 22) ? kNarrow : kGeneral;
+}
 
 }  // namespace kg::importance

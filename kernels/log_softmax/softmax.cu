@@ -11,10 +11,10 @@ namespace kg::softmax {
 namespace {
 
 constexpr int kMostBlocks = KG_HOPPER ? 16 : 1, kUsualWarps = 4;
-constexpr int kMostColsInTiles = 512;  // of rows that are not whole words
+constexpr int kMostStagedCols = 128;  // of rows that are not whole words
 
 // Single loads of 16-bit values each take a register while they are in flight.
-__host__ __device__ constexpr int most_warps(bool packed) { return packed ? 32 : 20; }
+__host__ __device__ constexpr int most_warps(Form form) { return form == Form::kSingle ? 20 : 32; }
 
 struct Split {
   int lanes;
@@ -63,13 +63,12 @@ class Exchange {
   Barrier arrived_;
 };
 
-template <typename In, typename T, bool kPacked, int kStripes>
-__global__ void __launch_bounds__(most_warps(kPacked) * kWarp)
-    normalise_rows(const __grid_constant__ Rows rows, const Split split) {
+template <typename In, typename T, Form kForm, int kStripes>
+__device__ __forceinline__ void normalise_segment(const Rows& rows, const Split& split, int lanes) {
   constexpr int kStripeCols = kWarp * Word<T>::kSize, kSegmentCols = kSegmentStripes * kStripeCols;
   const bool several = kStripes == kSegmentStripes && split.segments > 1;
   const Exchange exchange(split);
-  int64_t row = Team(split.lanes).index(), segment = 0;
+  int64_t row = Team(lanes).index(), segment = 0;
   if (several) {
     row = blockIdx.x / split.blocks;
     segment = int64_t{blockIdx.x % split.blocks} * (blockDim.x / kWarp) + threadIdx.x / kWarp;
@@ -77,8 +76,8 @@ __global__ void __launch_bounds__(most_warps(kPacked) * kWarp)
   const int64_t first = segment * kSegmentCols;
   const int cols = clamp(rows.cols - first, 0, kSegmentCols);
   const In* from = static_cast<const In*>(rows.data) + rows.axes.offset(row) + first;
-  Segment<T, kPacked, kStripes> held(from, row < rows.count ? cols : 0,
-                                     (cols + kStripeCols - 1) / kStripeCols, split.lanes);
+  Segment<T, kForm, kStripes> held(from, row < rows.count ? cols : 0,
+                                   (cols + kStripeCols - 1) / kStripeCols, lanes);
 
   Summary summary = several && split.pass == Pass::kWrite ? split.of_rows[row] : held.summarise();
   if (several && split.pass == Pass::kSummarise) {
@@ -88,12 +87,24 @@ __global__ void __launch_bounds__(most_warps(kPacked) * kWarp)
   }
   if (several && split.pass == Pass::kOnly) summary = exchange.whole_row(summary, segment);
   T* out = static_cast<T*>(rows.out) + row * rows.cols + first;
-  with_result_of(summary, rows.logarithm, [&](auto result) { held.write(out, result); });
+  rows.logarithm ? held.write(out, Result<true>(summary)) : held.write(out, Result<false>(summary));
 }
 
-__global__ void merge_segments(const Summary* of_segments, Summary* of_rows, int64_t segments) {
-  const Summary row = merge(of_segments + blockIdx.x * segments, segments);
-  if (threadIdx.x == 0) of_rows[blockIdx.x] = row;
+// Single loads have simpler addresses if the compiler knows that a whole warp takes the row.
+template <typename In, typename T, Form kForm, int kStripes>
+__global__ void __launch_bounds__(most_warps(kForm) * kWarp)
+    normalise_rows(const __grid_constant__ Rows rows, const Split split) {
+  if (kStripes > 1 || (kForm == Form::kSingle && split.lanes == kWarp))
+    return normalise_segment<In, T, kForm, kStripes>(rows, split, kWarp);
+  normalise_segment<In, T, kForm, kStripes>(rows, split, split.lanes);
+}
+
+__global__ void merge_segments(const Summary* of_segments, Summary* of_rows, int64_t rows,
+                               int64_t segments) {
+  const int64_t row = Team(kWarp).index();
+  if (row >= rows) return;
+  const Summary summary = merge(of_segments + row * segments, segments);
+  if (threadIdx.x % kWarp == 0) of_rows[row] = summary;
 }
 
 // The blocks that hold a row, or 0 if it does not fit on chip.
@@ -102,18 +113,20 @@ int blocks_for(int64_t segments, int most_warps) {
   return power_of_two(ceil_div(segments, kUsualWarps), kMostBlocks);
 }
 
-template <typename In, typename T, bool kPacked>
+template <typename In, typename T, Form kForm>
 void run(const Rows& rows, Scratch& scratch, Stream stream) {
   const int64_t stripes = ceil_div(rows.cols, kWarp * Word<T>::kSize);
   Split split{power_of_two(ceil_div(rows.cols, Word<T>::kSize), kWarp), 1,
               ceil_div(stripes, kSegmentStripes)};
-  const auto kernel = stripes == 1   ? normalise_rows<In, T, kPacked, 1>
-                      : stripes <= 4 ? normalise_rows<In, T, kPacked, 4>
-                                     : normalise_rows<In, T, kPacked, kSegmentStripes>;
+  auto kernel = normalise_rows<In, T, kForm, kSegmentStripes>;
+  if constexpr (kForm != Form::kShifted) {
+    if (stripes <= 4)
+      kernel = stripes == 1 ? normalise_rows<In, T, kForm, 1> : normalise_rows<In, T, kForm, 4>;
+  }
   if (split.segments == 1)
     return launch(kernel, team_grid(rows.count, split.lanes, stream), rows, split);
 
-  if (const int blocks = blocks_for(split.segments, most_warps(kPacked))) {
+  if (const int blocks = blocks_for(split.segments, most_warps(kForm))) {
     split.blocks = blocks;
     Grid grid{rows.count * blocks, int(ceil_div(split.segments, blocks)) * kWarp, stream};
     grid.cluster = blocks;
@@ -135,7 +148,7 @@ void run(const Rows& rows, Scratch& scratch, Stream stream) {
 
 void merge_rows(const Summary* of_segments, Summary* of_rows, int64_t rows, int64_t segments,
                 Stream stream) {
-  launch(merge_segments, {rows, kWarp, stream}, of_segments, of_rows, segments);
+  launch(merge_segments, team_grid(rows, kWarp, stream), of_segments, of_rows, rows, segments);
 }
 
 void normalise(const Rows& rows, Scratch& scratch, Stream stream) {
@@ -146,12 +159,20 @@ void normalise(const Rows& rows, Scratch& scratch, Stream stream) {
       const bool packed =
           rows.cols % kSize == 0 && is_aligned(rows.data) && rows.axes.strides_divide_by(kSize);
       const bool dense = rows.axes.used == 1 && rows.axes.strides[0] == rows.cols;
-      if (!packed && !kWiden && dense && rows.cols <= kMostColsInTiles) {
+      if (!packed && !kWiden && dense && rows.cols <= kMostStagedCols) {
         const Slabs slabs{rows.count, rows.cols, 1};
         return normalise(RowsOfSlabs{rows.data, rows.dtype, slabs, rows.out, rows.logarithm},
                          scratch, stream);
       }
-      packed ? run<In, T, true>(rows, scratch, stream) : run<In, T, false>(rows, scratch, stream);
+      // Single loads are as quick for a short row, and for float32 once a row is read twice.
+      const int64_t stripes = ceil_div(rows.cols, kWarp * kSize);
+      const bool suits = stripes > 4 && (kSize == 8 || stripes <= kSegmentStripes * kMostBlocks *
+                                                                      most_warps(Form::kSingle));
+      if (!packed && !kWiden && dense && is_aligned(rows.data) && suits) {
+        return run<In, In, Form::kShifted>(rows, scratch, stream);
+      }
+      packed ? run<In, T, Form::kPacked>(rows, scratch, stream)
+             : run<In, T, Form::kSingle>(rows, scratch, stream);
     });
   });
 }

@@ -10,20 +10,19 @@
 namespace kg::reparam {
 namespace {
 
-constexpr float kLogTwoPi = 1.8378770664093453f;
 constexpr int kLargestTeam = 256;
 
 __device__ int choose_component(const Mixture& m, const LogWeights& weights, const Team& team,
                                 const RowNoise& noise) {
-  if (!m.logits.data) return 0;
-  float best = -INFINITY;
-  int chosen = 0;
+  if (m.logits.size < 2) return 0;
+  uint64_t all = 0, end = 0;
 #pragma unroll 1
-  for (int k = team.lane; k < m.logits.size; k += team.size) {
-    const float key = weights.of(m, k) + noise.gumbel(k);
-    if (key > best) best = key, chosen = k;
-  }
-  return team.combine(best == team.combine(best, Max{}) ? chosen : 0, Max{});
+  for (int k = team.lane; k < m.logits.size; k += team.size) all += weights.tickets(m, k);
+  const uint64_t ticket = noise.below(team.combine(all, Add{}));
+  int chosen = 0;
+#pragma unroll 4
+  for (int k = 0; k < m.logits.size - 1; ++k) chosen += (end += weights.tickets(m, k)) <= ticket;
+  return chosen;
 }
 
 template <int kGroup, bool kPacked>
@@ -113,6 +112,14 @@ void launch_groups(const Forward& args, int team, Stream stream) {
 
 void forward(const Forward& args, Stream stream) {
   const Cube& mu = args.mixture.mu;
+  // Teams are quicker than tiles where they read whole words, and few of their lanes are idle.
+  const int64_t quads = mu.cols / 4;
+  const bool fills_teams =
+      quads >= 2 * kWarp || (quads > 1 && 8 * quads > 7 * power_of_two(quads, 2 * kWarp));
+  if (!(fills_teams && is_packed(mu) && is_packed(args.mixture.log_var)) &&
+      fits_tiles(args.mixture)) {
+    return forward_in_tiles(args, stream);
+  }
   int team = team_size(mu.rows, mu.cols, 1, kLargestTeam);
   // A row's fixed costs are paid by each lane, so short rows share a warp when there are many.
   if (mu.rows >= 256 * sm_count() && mu.layers * mu.cols <= 512) team = min(team, 8);

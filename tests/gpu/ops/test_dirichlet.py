@@ -15,7 +15,7 @@ from operators import (
 from kernelgate.ops import dirichlet_multinomial
 
 SIZES = [(1, 1), (3, 2), (0, 5), (129, 7), (33, 128), (65, 129), (2, 70001), (5, 4100)]
-SIZES += [(2101, 1028), (1059, 2051), (300001, 8)]
+SIZES += [(2101, 1028), (1059, 2051), (300001, 8), (1000003, 5), (700001, 33), (200003, 257)]
 
 COUNTS = {
     "digits": lambda shape: torch.randint(0, 10, shape, device="cuda").float(),
@@ -28,6 +28,7 @@ COUNTS = {
     "one_word": lambda shape: 3e6 * torch.eye(*shape, device="cuda"),
 }
 LOG_ALPHAS = {"small": (-9.22, -7), "middle": (-2, 4.5), "large": (7, 9.22), "any": (-9.22, 9.22)}
+LOG_ALPHAS["largest_in_float32"] = (4.5, 5.49)
 
 
 def assert_right(counts, log_alpha):
@@ -56,7 +57,9 @@ def test_the_whole_range_of_values_is_right(counts, log_alpha, shape):
 
 
 @pytest.mark.parametrize("most", [4, 1000])
-@pytest.mark.parametrize("log_alpha", [(4.5, -9.0), (4.5, -5.0), (1.0, -9.0)], ids=str)
+@pytest.mark.parametrize(
+    "log_alpha", [(4.5, -9.0), (4.5, -5.0), (1.0, -9.0), (1.0, -1.19), (5.4, 3.21)], ids=str
+)
 def test_the_gradient_is_right_where_one_word_makes_up_nearly_everything(log_alpha, most):
     counts = torch.zeros(65536, 2, device="cuda")
     counts[:, 0].random_(1, most)
@@ -64,6 +67,14 @@ def test_the_gradient_is_right_where_one_word_makes_up_nearly_everything(log_alp
     got = torch.autograd.grad(dirichlet_multinomial(counts, log_alpha).sum(), log_alpha)
     exact = wide([counts, log_alpha])
     assert_gradients_close(got, torch.autograd.grad(true_dirichlet(*exact).sum(), exact[1]))
+
+
+@pytest.mark.parametrize("other", [15, 16, 3.5, 1e-5, -0.25, 2**23])
+@pytest.mark.parametrize("log_alpha", [(-1, 2), (6, 9)], ids=str)
+def test_a_rare_count_among_small_whole_ones_is_right(log_alpha, other):
+    counts, values = dirichlet_args(12001, 1001)
+    counts[5000::1013, 7::190] = other
+    assert_right(counts, values.uniform_(*log_alpha))
 
 
 def test_a_row_outside_the_domain_is_nan_and_leaves_the_others_alone():

@@ -1,0 +1,117 @@
+// Runs of contiguous memory, copied to shared memory in 16-byte words wherever they start and end.
+#pragma once
+
+#include "async_copy.cuh"
+#include "cluster.cuh"
+#include "team.cuh"
+
+namespace kg {
+
+constexpr int kLineBytes = 128;
+
+__device__ inline uint8_t* dynamic_shared() {
+  extern __shared__ __align__(kLineBytes) uint8_t bytes[];
+  return bytes;
+}
+
+// The shared memory for a run that may start anywhere in a line.
+__host__ __device__ constexpr int room_for_run(int bytes) {
+  return round_up(bytes, kLineBytes) + kLineBytes;
+}
+
+// Where a run's first element lies in a `room` that starts a line. It keeps its place in the line,
+// since a copy that is shifted reads L2 twice.
+template <typename T>
+__device__ T* place_of_run(void* room, const T* first) {
+  return reinterpret_cast<T*>(static_cast<char*>(room) +
+                              reinterpret_cast<uintptr_t>(first) % kLineBytes);
+}
+
+// Starts the block's copy of kRuns runs, which start whole lines apart, and returns where the first
+// element will lie. A run's first word is read whole, and nothing past its end.
+template <int kRuns, typename T>
+__device__ T* start_runs(void* room, int room_bytes, const T* from, int64_t apart, int count) {
+  T* held = place_of_run(room, from);
+#if KG_TENSOR_CORES
+  const int start = reinterpret_cast<uintptr_t>(from) % kLineBytes;
+  const int end = count ? start + count * sizeof(T) : 0, step = 16 * blockDim.x;
+#pragma unroll(kRuns == 1 ? 2 : 1)
+  for (int at = 16 * threadIdx.x + (threadIdx.x < start / 16 ? step : 0); at < end; at += step) {
+    const char* word = reinterpret_cast<const char*>(from) + (at - start);
+#pragma unroll
+    for (int run = 0; run < kRuns; ++run, word += apart * sizeof(T)) {
+      start_word(shared_address(room) + run * room_bytes + at, word, min(end - at, 16));
+    }
+  }
+#else
+  for (int i = threadIdx.x; i < count; i += blockDim.x) {
+#pragma unroll
+    for (int run = 0; run < kRuns; ++run)
+      held[run * (room_bytes / sizeof(T)) + i] = from[run * apart + i];
+  }
+#endif
+  return held;
+}
+
+template <typename T>
+__device__ T* start_run(void* room, const T* from, int count) {
+  return start_runs<1>(room, 0, from, 0, count);
+}
+
+// All threads of the block must call it together.
+__device__ inline void finish_runs() {
+  commit_copies();
+  wait_for_copies<0>();
+  __syncthreads();
+}
+
+// Writes out a run that lies at `place_of_run`. All threads of the block must call it together.
+template <typename T>
+__device__ void store_run(T* to, const T* held, int count) {
+  constexpr int kSize = 16 / sizeof(T);
+  const int start = reinterpret_cast<uintptr_t>(to) % kLineBytes / sizeof(T);
+  const int head = min(-start & (kSize - 1), count), end = count - (count - head) % kSize;
+  const int step = kSize * blockDim.x, first = kSize * threadIdx.x - start;
+  __syncthreads();
+#pragma unroll 4
+  for (int i = first < 0 ? first + step : first; i < end; i += step) {
+    *reinterpret_cast<uint4*>(to + i) = *reinterpret_cast<const uint4*>(held + i);
+  }
+  const int odd = threadIdx.x < head ? threadIdx.x : threadIdx.x - head + end;
+  if (odd < count) to[odd] = held[odd];
+}
+
+// The columns that a lane takes, where teams of `lanes` read neighbouring rows of floats in shared
+// memory. Teams whose rows start in the same bank start at different columns, and go round.
+template <typename Index>
+struct OwnColumns {
+  int lanes, lane, first;
+  Index cols, count;
+
+  __device__ OwnColumns(int lanes, Index cols)
+      : lanes(lanes), lane(threadIdx.x & (lanes - 1)), cols(cols) {
+    const int shift = __ffs(lanes) - 1, common = min(cols & -cols, Index{kWarp});
+    first = lane + lanes * ((threadIdx.x % kWarp >> shift) * common / kWarp);
+    count = (cols - lane + lanes - 1) >> shift;
+  }
+
+  // Calls `use(col, read(col))` for each, and reads one column ahead.
+  template <typename Read, typename Use>
+  __device__ __forceinline__ void for_each(Read read, Use use) const {
+    if (count == 0) return;
+    const auto after = [&](Index col) { return col + lanes < cols ? col + lanes : lane; };
+    Index col = first;
+    auto even = read(col);
+#pragma unroll 1
+    for (Index left = count; left > 1; left -= 2) {
+      const Index next = after(col);
+      const auto odd = read(next);
+      use(col, even);
+      even = read(col = after(next));
+      use(next, odd);
+    }
+    if (count & 1) use(col, even);
+  }
+};
+
+}  // namespace kg
