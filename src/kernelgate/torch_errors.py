@@ -12,6 +12,7 @@ _NO_GPU = re.compile(
     r"|lib(?:cu(?:da|blas|dnn|fft|rand|solver|sparse)|nv|nccl|c10_cuda|torch_cuda)"
     r"[\w-]*\.so[.\d]*: cannot open"
 )
+_GPU_FAULT = re.compile(r"CUDA error|Triton Error|out of resource|CUBLAS_STATUS|CUDNN_STATUS")
 _CUDA_ADVICE = re.compile(r"\n(?:Search for `cudaError|CUDA kernel errors might)")
 
 
@@ -22,6 +23,11 @@ def is_out_of_memory(error: BaseException) -> bool:
 
 def is_bad_address(error: BaseException) -> bool:
     return any(words in str(error) for words in ("an illegal memory access", "misaligned address"))
+
+
+def is_gpu_fault(message: str) -> bool:
+    """Whether a kernel could not be launched, or has failed on the GPU."""
+    return bool(_GPU_FAULT.search(message))
 
 
 def is_refused_resize(error: BaseException) -> bool:

@@ -20,6 +20,7 @@ from kernelgate.problem.model_runner import CallResult
 from kernelgate.problem.outputs import Layout
 from kernelgate.problem.sequence import Joined, Rearrangement, Whole
 from kernelgate.problem.tensors import digests, digests_of_each, plain, tensors_in
+from kernelgate.problem.tolerance import is_integer
 from kernelgate.record import Status, VerdictError
 from kernelgate.worker.interface import Worker
 from kernelgate.worker.protocol import (
@@ -100,8 +101,11 @@ class TrialCalls:
         file, self._called = next(self._files), True
         shared = tuple(self._left.keys() & self._digests.keys())
         updated = self._updated_state() if self._conditions.state_compared else {}
-        called = self._ask(Call(seed, tuple(wrt), file, reference.layout, (*shared, *updated)))
+        call = Call(seed, tuple(wrt), file, reference.layout, (*shared, *updated))
+        called = self._ask(replace(call, conditions=self._conditions))
         outputs, gradients, inputs = self._worker.receive(file, called.handles, self._ask)
+        if self.draw.trial.variation.changes_dtypes and len(outputs) == len(reference.outputs):
+            outputs = list(map(_in_dtype_of, outputs, reference.outputs))
         self.latest = got = CallResult(outputs, gradients, reference.layout)
 
         self.digest = called.outputs_digest
@@ -248,7 +252,7 @@ class TrialCalls:
         try:
             return self._worker.call(STAGE, request)
         except VerdictError as error:
-            if error.verdict.findings[0].code != "out_of_memory":
+            if error.verdict.findings[0].code != "out_of_memory" or self._conditions.limited:
                 raise
             memory, held = memory_bytes(self.draw.device), 3 * self.draw.nbytes
             if self.draw.device == "cuda":
@@ -257,6 +261,11 @@ class TrialCalls:
                 raise
             cause = f"too little memory was left: this check and others hold {held / 2**30:.0f} GiB"
             raise MachineError(f"{cause}: {error}") from None
+
+
+def _in_dtype_of(ours: torch.Tensor, true: torch.Tensor) -> torch.Tensor:
+    """For inputs of other dtypes, no spec says whether an output's dtype follows theirs."""
+    return ours.to(true.dtype) if is_integer(ours.dtype) == is_integer(true.dtype) else ours
 
 
 def _check_guard_bands(overrun: str | None) -> None:

@@ -8,10 +8,14 @@ from pathlib import Path
 from typing import get_args
 
 from kernelgate.correctness.explain import explain, report, warning
+from kernelgate.correctness.form_probes import form_probes, layout_probes
+from kernelgate.correctness.growth import Growth
+from kernelgate.correctness.kind_base import KindBase
 from kernelgate.correctness.loading import with_best_loading
 from kernelgate.correctness.precautions import Precautions
 from kernelgate.correctness.probes import Probe, plain_trials, probes_of
 from kernelgate.correctness.runner import Attempt, CheckContext, Runner
+from kernelgate.correctness.size_probes import size_probes
 from kernelgate.correctness.special_probes import special_probes
 from kernelgate.errors import InputError, MachineError, unknown
 from kernelgate.finds import RESTORE
@@ -24,7 +28,7 @@ from kernelgate.torch_errors import is_out_of_memory
 
 _SMALL = ("unguarded", "smallest", "odd", "past_warp")
 _MOST_EXPLAINED = 3
-_CASES_FOR_EACH_KIND = 8
+_CASES_FOR_EACH_KIND, _FEW_CASES = 8, 3
 
 
 def check_case(context: CheckContext, case: Case) -> CaseCheck:
@@ -33,6 +37,7 @@ def check_case(context: CheckContext, case: Case) -> CaseCheck:
         domain, probes = _probes(context, case)
         if context.pool.settings.in_process:
             runner.precautions = Precautions(domain.declared)
+            probes = [replace(p, milder=()) if p.conditions.limited else p for p in probes]
         probes = [probe for probe in probes if _is_its_turn(context, case, domain, probe)]
         progress, failed = _run(runner, [*plain_trials(case, context.seed), *probes])
         verdict = failed.verdict if failed else Verdict()
@@ -140,14 +145,21 @@ def _probes(context: CheckContext, case: Case) -> tuple[Domain, list[Probe]]:
     domain = context.problem.domain(first)
     if case.raises:
         return domain, []
-    probes = probes_of(first.trial, first.sizes, domain)
-    probes += special_probes(context.problem, first, domain)
+    base = KindBase(context.problem, first, domain)
+    # The layouts come before `transposed`, whose warning would end the probes of strides.
+    probes = [*layout_probes(base), *probes_of(first.trial, first.sizes, domain)]
+    probes += [*special_probes(base), *form_probes(base), *size_probes(base)]
     # Unpromised ones come last, since they may crash the worker.
     return domain, sorted(probes, key=lambda probe: not probe.promised)
 
 
 def _is_its_turn(context: CheckContext, case: Case, domain: Domain, probe: Probe) -> bool:
     """The cases of a matrix share the kinds that `domain` does not name, to keep a sweep quick."""
+    if probe.few_cases and not probe.promised:
+        tried = context.cases_by_probe[probe.name]
+        if len(tried) < _FEW_CASES:
+            tried.add(case.name)
+        return case.name in tried
     if not (case.matrix and probe.kind) or probe.kind in domain.kinds:
         return True
     place, count = context.problem.matrix_places[case.name]
@@ -177,7 +189,7 @@ class _CaseProgress:
     """Runs probes, and collects their records and warnings."""
 
     def __init__(self, runner: Runner) -> None:
-        self._runner = runner
+        self._runner, self._growth = runner, Growth(runner)
         self._trials: list[TrialCheck] = []
         self._probes: list[ProbeCheck] = []
         self._warnings: list[Finding] = []
@@ -201,7 +213,8 @@ class _CaseProgress:
         passed = {one.name for one in self._probes if one.status is Status.PASSED}
         if probe.cheaper and passed.issuperset(probe.shown_by):
             probe = probe.resized(probe.cheaper)
-        attempt = self._runner.try_probe(probe)
+        sized = self._growth.sized(probe) if probe.growth else probe
+        attempt = sized if isinstance(sized, str) else self._runner.try_probe(sized)
         if isinstance(attempt, str):
             self._probes.append(ProbeCheck(name=probe.name, status=Status.NOT_RUN, reason=attempt))
             return self.first_failure(probe.milder)

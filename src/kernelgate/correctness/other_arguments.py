@@ -1,9 +1,10 @@
 """Finds other values of a call's flags, numbers and optional tensors that the reference obeys."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
+from typing import Any
 
 from torch import Tensor
 
@@ -17,6 +18,8 @@ from kernelgate.problem.tensors import digests, tensors_in
 _MOST_FLAGS, _FACTOR = 4, 0.75
 # Whole numbers stay powers of two. Only small ones grow, since they may be exponents, as bits are.
 _LARGEST_DOUBLED = 4
+_AXIS_NAMES = ("dim", "dims", "axis", "axes")
+_SWITCHED_ON = {int: 3, float: 0.5}  # for a number that is 0 or -1, which often means "off"
 
 # The name of a probe, what it does, and its changes by input.
 Option = tuple[str, str, Mapping[str, Change]]
@@ -30,6 +33,48 @@ def other_arguments(problem: Problem, draw: TrialData, domain: Domain) -> list[O
         for option in _options(problem, draw, domain)
         if (changed := _result(problem, draw, option[2])) and changed != usual()
     ]
+
+
+def edge_arguments(
+    problem: Problem, draw: TrialData, domain: Domain, obeyed: Sequence[Option]
+) -> list[Option]:
+    """Lists other axes, zeros, and positive values of the numbers that are 0 or -1.
+
+    `obeyed` are the changes from `other_arguments`. The reference is not called here with a zero,
+    since a division by it may end this process.
+    """
+    axes = {n: own for n in _AXIS_NAMES if (own := _other_axes(draw, draw.inputs.get(n)))}
+    found = [(f"{n}_{label}", n, value) for n in axes for label, value in axes[n].items()]
+    numbers = {n: v for n, v in draw.inputs.items() if type(v) in _SWITCHED_ON and n not in axes}
+    used = {name for _, _, changes in obeyed for name in changes}
+    for name, value in list(numbers.items())[:_MOST_FLAGS]:
+        if value > 0 and name in used:
+            found.append((f"zero_{name}", name, type(value)(0)))
+        elif value in (0, -1) and name not in domain.varied_arguments:
+            changes = {name: Change(replacement=(positive := _SWITCHED_ON[type(value)]))}
+            changed = _result(problem, draw, changes)
+            is_obeyed = changed and changed != _result(problem, draw, {})
+            # A probability of dropout would make the result depend on the seed.
+            if is_obeyed and changed == _result(problem, draw, changes, "another"):
+                found.append((f"positive_{name}", name, positive))
+    return [
+        (label, f"{n} was {value}", {n: Change(replacement=value)}) for label, n, value in found
+    ]
+
+
+def _other_axes(draw: TrialData, given: Any) -> dict[str, Any]:
+    """Returns other values for an argument that names axes of the first tensor, by a label."""
+    rank = max((one.dim() for one in tensors_in(draw.inputs)[:1]), default=0)
+    is_list = isinstance(given, tuple | list)
+    named = list(given) if is_list else [given]
+    if not (named and all(type(one) is int and -rank <= one < rank for one in named)):
+        return {}
+    flipped = [one - rank if one >= 0 else one + rank for one in reversed(named)]
+    others = [axis for axis in range(rank) if [axis] != [one % rank for one in named]]
+    values = {"other_sign": flipped, **{str(axis): [axis] for axis in others[:_MOST_FLAGS]}}
+    if is_list:
+        return {label: tuple(own) for label, own in values.items()} | {"empty": ()}
+    return {label: own[0] for label, own in values.items()}
 
 
 def _options(problem: Problem, draw: TrialData, domain: Domain) -> Iterator[Option]:
@@ -51,11 +96,13 @@ def _options(problem: Problem, draw: TrialData, domain: Domain) -> Iterator[Opti
             yield f"without_{name}", f"{name} was None", {name: Change(omitted=True)}
 
 
-def _result(problem: Problem, draw: TrialData, changes: Mapping[str, Change]) -> dict[str, int]:
+def _result(
+    problem: Problem, draw: TrialData, changes: Mapping[str, Change], purpose: str = "call"
+) -> dict[str, int]:
     """Returns a digest of the reference's outputs, or nothing if it raises."""
     changed = {name: one.applied_to_argument(draw.inputs[name]) for name, one in changes.items()}
     runner = ModelRunner(problem.reference)
     with suppress(Exception), assertions_as_exceptions(draw.device):
         runner.prepare(replace(draw, inputs=draw.inputs | changed))
-        return digests({"outputs": runner.call(draw.trial.seed_for("call")).outputs})
+        return digests({"outputs": runner.call(draw.trial.seed_for(purpose)).outputs})
     return {}

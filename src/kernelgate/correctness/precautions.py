@@ -33,6 +33,8 @@ class Precautions:
 
     def skip_reason(self, probe: Probe) -> str | None:
         view = probe.conditions.view
+        if probe.conditions.limited:
+            return "it is not promised, and a kernel that does not expect it could end this process"
         if view == "misaligned" and not probe.promised:
             return "it is not promised, and a misaligned load would end this process"
         if probe.kind == "empty_batch" and not probe.promised:
@@ -40,7 +42,7 @@ class Precautions:
         grows = any(change.factor > 1 for change in probe.trial.variation.values.values())
         if probe.kind == "other_arguments" and grows and not probe.promised:
             return "it is not promised, and a count past the kernel's limit would end this process"
-        no_maximum = probe.kind in ("nan", "minus_inf") and self._finds_indices
+        no_maximum = probe.kind in ("nan", "minus_inf", "plus_inf") and self._finds_indices
         if (no_maximum or probe.kind == "sentinels") and not probe.promised:
             return "it is not promised, and a wrong index would end this process"
         if self._is_risky(probe) and self._has_indices and view != "transposed":

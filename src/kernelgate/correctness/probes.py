@@ -45,6 +45,10 @@ class Probe:
     # Cheaper sizes, which it takes if the probes `shown_by` have passed.
     cheaper: Mapping[str, int] = field(default_factory=dict)
     shown_by: tuple[str, ...] = ()
+    # Sets of sizes in rising order. It takes the last at which the reference is cheap enough.
+    growth: tuple[Mapping[str, int], ...] = ()
+    few_cases: bool = False  # unless it is promised, only the first cases of a run try it
+    unless_warned: str | None = None  # after a warning with this code, its cause would be unclear
 
     @property
     def name(self) -> str:
@@ -52,7 +56,8 @@ class Probe:
 
     def resized(self, sizes: Mapping[str, int]) -> "Probe":
         variation = replace(self.trial.variation, sizes={**self.trial.variation.sizes, **sizes})
-        return replace(self, trial=replace(self.trial, variation=variation))
+        trial = replace(self.trial, variation=variation)
+        return replace(self, trial=trial, growth=() if sizes else self.growth)
 
     def with_milder(self) -> Iterator["Probe"]:
         yield self

@@ -1,6 +1,6 @@
 """Runs single trials on a candidate, and replaces its worker when that has exited."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -20,14 +20,17 @@ from kernelgate.problem.model_runner import CallResult
 from kernelgate.problem.special_values import OF_INDICES
 from kernelgate.record import Finding, Status, TrialCheck, Verdict, VerdictError
 from kernelgate.threads import SMALL_TRIAL_BYTES, one_thread_if_small
-from kernelgate.torch_errors import is_out_of_memory, is_refused_resize
+from kernelgate.torch_errors import is_gpu_fault, is_out_of_memory, is_refused_resize
 from kernelgate.worker.interface import Worker
 from kernelgate.worker.pool import WorkerPool
-from kernelgate.worker.protocol import Release, Unusable, ValidateTrial
+from kernelgate.worker.protocol import Release, Unusable, ValidatedTrial, ValidateTrial
 
 # The stream probes delay the GPU while the host queues a call. If a call takes longer than the
 # longest delay, the candidate is assumed to synchronise with the GPU.
 _DELAYS_MS = (3, 20, 150)
+_INFINITE = {"minus_inf", "plus_inf"}
+# At other sizes, these exceptions come from a fault, and not from a check of the arguments.
+_SIZE_FAULTS = ("IndexError", "ZeroDivisionError", "OverflowError")
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,8 @@ class CheckContext:
     settled: dict[str | None, str] = field(default_factory=dict)
     # The kinds that `domain` promises, each with whether a probe has tried it.
     promises: dict[Kind, bool] = field(default_factory=dict)
+    # The cases that have had each of the probes that only a few cases try.
+    cases_by_probe: defaultdict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
 
     @property
     def problem(self) -> Problem:
@@ -92,6 +97,21 @@ class Attempt:
         return self.verdict.findings[0].code if self.verdict.findings else None
 
     @property
+    def is_refusal(self) -> bool:
+        """Whether the first call raised an exception, as a kernel may for inputs that it lacks."""
+        if not self.probe.may_refuse or self.code != "exception" or self.record.outputs:
+            return False
+        message = self.verdict.findings[0].message
+        has_other_sizes = self.probe.kind in ("large_sizes", "other_sizes")
+        return not (is_gpu_fault(message) or (has_other_sizes and message.startswith(_SIZE_FAULTS)))
+
+    @property
+    def is_too_costly(self) -> bool:
+        """A compiler may fail too under the limit on memory."""
+        stopped = self.verdict.status in (Status.TIMEOUT, Status.COMPILE_ERROR)
+        return stopped or self.code == "out_of_memory"
+
+    @property
     def is_only_inaccurate(self) -> bool:
         """Whether it got special floating-point values, and did no worse than a wrong result."""
         special = self.probe.trial.variation.patterns - set(OF_INDICES)
@@ -113,24 +133,35 @@ class Runner:
 
     def try_probe(self, probe: Probe) -> Attempt | str:
         """Returns the attempt, or why the probe cannot run."""
-        settled = {} if probe.promised else self.context.settled
-        if reason := settled.get(probe.code) or settled.get(probe.name) or self.skip_reason(probe):
+        if reason := self.why_not_wanted(probe) or self.skip_reason(probe):
             return reason
         try:
             attempt = self.attempt(probe)
         except InputError as error:
-            if not probe.kind:
+            if not (probe.kind or probe.conditions.limited):
                 raise
             # A reference or a judge need not be written for these inputs.
             return str(error).splitlines()[0][:300]
         if probe.kind and probe.promised:
             self.context.promises[probe.kind] = True
-        raised_at_once = attempt.code == "exception" and not attempt.record.outputs
-        if raised_at_once and probe.may_refuse and not probe.promised:
-            cause = attempt.verdict.findings[0].message.splitlines()[0][:300]
-            settled[probe.name] = f"it is not promised, and the candidate refuses it: {cause}"
-            return settled[probe.name]
-        return attempt
+        if probe.promised or attempt.passed:
+            return attempt
+        cause = attempt.verdict.findings[0].message.splitlines()[0][:300]
+        if attempt.is_refusal:
+            reason = f"it is not promised, and the candidate refuses it: {cause}"
+        elif probe.conditions.limited and attempt.is_too_costly:
+            reason = f"it is not promised, and costs too much: {cause}"
+        else:
+            return attempt
+        self.context.settled[probe.name] = reason
+        return reason
+
+    def why_not_wanted(self, probe: Probe) -> str | None:
+        """Returns a reason not to run the probe that is known without running anything."""
+        settled = {} if probe.promised else self.context.settled
+        names = filter(None, [probe.code, probe.name, probe.unless_warned])
+        reason = next(filter(None, map(settled.get, names)), None)
+        return reason or (self.precautions.skip_reason(probe) if self.precautions else None)
 
     def attempt(self, probe: Probe, delay_ms: int = 0) -> Attempt:
         problem, device = self.context.problem, self.context.device
@@ -139,6 +170,7 @@ class Runner:
         usual_ms = _DELAYS_MS[0 if draw.nbytes <= SMALL_TRIAL_BYTES else 1]
         delay_ms = _DELAYS_MS[1] if self._waits_for_gpu else max(usual_ms, delay_ms)
         conditions = replace(probe.conditions, growing=self._growing, delay_ms=delay_ms)
+        conditions = replace(conditions, may_refuse=probe.may_refuse and not probe.promised)
         if self.precautions:
             conditions = replace(conditions, slack_bytes=self.precautions.slack_bytes(probe))
         probe = replace(probe, conditions=conditions)
@@ -154,7 +186,8 @@ class Runner:
                 return self.attempt(probe)
             verdict, self._failed = error.verdict, True
             refusal = problem.cases[probe.trial.case].raises  # the reference cannot run it either
-            if self.context.keep and not (refusal or self.context.has_lost_gpu):
+            is_huge = conditions.view == "wide"  # a file would hold all the memory that it spans
+            if self.context.keep and not (refusal or is_huge or self.context.has_lost_gpu):
                 snapshot = run.snapshot()
         finally:
             self._oracle.release()
@@ -194,25 +227,25 @@ class Runner:
         if variation.new_constants == "apart" and self._unmatched:
             return "the candidate's weights have other names"
         own = self.context.problem.cases[probe.trial.case].sizes
-        if not (
-            variation.sizes.items() - own.items() or variation.values or variation.new_constants
-        ):
+        has_other_values = variation.values or variation.new_constants or variation.forms
+        if not (variation.sizes.items() - own.items() or has_other_values):
             return None
         refused: tuple[Unusable, ...] = ("nan",)
         if "nan" in variation.patterns:
             refused = ()
-        elif (
-            variation.values or variation.new_constants
-        ) and "minus_inf" not in variation.patterns:
+        elif (has_other_values or variation.loose) and not variation.patterns & _INFINITE:
             refused = ("nan", "infinity")
-        request = ValidateTrial(probe.trial, refused)
+        return self.try_reference(ValidateTrial(probe.trial, refused)).reason
+
+    def try_reference(self, request: ValidateTrial) -> ValidatedTrial:
         trim_cache()
         try:
-            return self.context.pool.worker("eager").call(STAGE, request).reason
+            return self.context.pool.worker("eager").call(STAGE, request)
         except VerdictError as error:
             if is_out_of_memory(error):
                 raise MachineError(f"the reference ran out of memory: {error}") from None
-            return f"the reference does not take it: {str(error).splitlines()[0][:300]}"
+            cause = str(error).splitlines()[0][:300]
+            return ValidatedTrial(reason=f"the reference does not take it: {cause}")
 
     def restart(self) -> None:
         if self._worker:

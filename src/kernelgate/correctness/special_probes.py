@@ -4,27 +4,22 @@ Each belongs to a kind. The kind's name is its finding's code, and the key of `d
 a promise or turns it off.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
 
 import torch
 from torch import Tensor
 
-from kernelgate.correctness.other_arguments import other_arguments
-from kernelgate.correctness.probes import Probe, ProbeBase, listed
+from kernelgate.correctness.kind_base import FEWER_ROWS, KindBase
+from kernelgate.correctness.other_arguments import edge_arguments, other_arguments
+from kernelgate.correctness.probes import Probe
 from kernelgate.correctness.sentinels import find_sentinels
-from kernelgate.problem.definition import Problem, TrialData
-from kernelgate.problem.domain import Backward, Change, Domain, Kind, Variation
+from kernelgate.problem.domain import Backward, Kind, Variation
 from kernelgate.problem.special_values import Pattern
-from kernelgate.problem.strides import has_strides
 from kernelgate.problem.tensors import is_wide_float
-from kernelgate.threads import SMALL_TRIAL_BYTES
 from kernelgate.worker.protocol import Conditions
 
 _MOST_ALONE = 4
-_FEWEST_ROWS = 16  # enough for each pattern
-_FEWER_ROWS = "fewer_rows"
 # The kind of each pattern of floating-point values, what it does, and whether it has a mild form.
 _PATTERNS: dict[str, tuple[Kind, str, bool]] = {
     "zero_rows": ("zero_rows", "had rows of zeros", False),
@@ -35,7 +30,10 @@ _PATTERNS: dict[str, tuple[Kind, str, bool]] = {
     "many_ties": ("ties", "had many equal values", True),
     "minus_inf": ("minus_inf", "had runs of -inf", True),
     "nan": ("nan", "had a few NaN", False),
+    "tiny_values": ("tiny_values", "had rows of very small values", True),
+    "plus_inf": ("plus_inf", "had a few +inf", False),
 }
+_RARER: tuple[Kind, ...] = ("tiny_values", "plus_inf")  # only a few cases of a spec try these
 _BACKWARD: dict[Backward, tuple[str, Kind, str]] = {
     "strided": ("strided_gradients", "gradient_views", "the output gradients were not contiguous"),
     "expanded": ("expanded_gradients", "gradient_views", "the output gradients had a stride of 0"),
@@ -44,99 +42,31 @@ _BACKWARD: dict[Backward, tuple[str, Kind, str]] = {
 }
 
 
-def special_probes(problem: Problem, first: TrialData, domain: Domain) -> list[Probe]:
-    """`first` is the case's first trial."""
-    base = _Base(problem, first, domain)
+def special_probes(base: KindBase) -> list[Probe]:
     return [probe for make in _LISTS for probe in make(base) if base.is_on(probe.kind)]
 
 
-class _Base(ProbeBase):
-    def __init__(self, problem: Problem, first: TrialData, domain: Domain) -> None:
-        super().__init__(first.trial, first.sizes, domain)
-        self.problem, self.draw = problem, first
-        self.tensors = {n: one for n, one in first.inputs.items() if isinstance(one, Tensor)}
-        # For random outputs, `replay` may be able to recover the noise only in the plain trials.
-        case = problem.cases[first.trial.case]
-        self.differentiable = () if problem.randomness else case.differentiable
-        # The batch is the first axis of the first input, if that size may change.
-        rows = next((len(one) for one in self.tensors.values() if one.dim()), None)
-        self.batch = next((s for s in domain.sizes if first.sizes[s.names[0]] == rows), None)
-
-    def is_on(self, kind: Kind | None) -> bool:
-        return kind is None or self.domain.kinds.get(kind) not in (False, ())
-
-    def inputs(self, kind: Kind, usual: Sequence[str]) -> list[str]:
-        """Returns the inputs that `domain` names for this kind, or else the usual ones."""
-        written = self.domain.kinds.get(kind)
-        names = written if isinstance(written, tuple) else usual
-        return [n for n in names if n in self.tensors and has_strides(self.tensors[n])]
-
-    def probe(
-        self, name: str, kind: Kind, what: str, variation: Variation, usual: bool = False
-    ) -> Probe:
-        """`usual` says whether it is promised when `domain` does not have the kind."""
-        promised = bool(self.domain.kinds.get(kind, usual))
-        return Probe(
-            self.trial(name, variation), code=kind, what=what, promised=promised, kind=kind
-        )
-
-    def changing(
-        self, name: str, kind: Kind, what: str, patterns: Mapping[str, Pattern], usual: bool = False
-    ) -> Probe:
-        changes = {
-            one: Change(pattern=replace(pattern, seed=self.draw.trial.seed_for(f"{name} {one}")))
-            for one, pattern in patterns.items()
-        }
-        what = f"{listed(patterns)} {what}"
-        probe = self.probe(name, kind, what, Variation(values=changes), usual)
-        return probe if probe.promised else self._on_fewer_rows(probe)
-
-    def _on_fewer_rows(self, probe: Probe) -> Probe:
-        """Cuts a large batch, for a candidate that has passed with other batch sizes."""
-        shown_by = [_FEWER_ROWS]
-        if self.batch:
-            shown_by = [f"{edge}_{self.batch.names[0]}" for edge in ("smallest", "past_tile")]
-        return replace(probe, cheaper=self.fewer_rows, shown_by=tuple(shown_by))
-
-    @cached_property
-    def fewer_rows(self) -> dict[str, int]:
-        """Smaller sizes for a large batch whose size is not declared, if there is one."""
-        first = next((one for one in self.tensors.values() if one.dim()), None)
-        large = self.draw.nbytes >= SMALL_TRIAL_BYTES
-        if self.domain.declared or not large or first is None or first.dim() < 2:
-            return {}
-        names = [name for name, extent in self.draw.sizes.items() if extent == len(first)]
-        count = max(-(-_FEWEST_ROWS // max(first.shape[1:-1].numel(), 1)), 2)
-        leading = [name for name in names if name.endswith(".0")]
-        # Another axis of this length is the same size, unless a weight explains its length.
-        is_batch = count < len(first) and (leading == names or not self.batch)
-        return dict.fromkeys(leading, count) if is_batch else {}
-
-    def matrices(self) -> list[str]:
-        """The inputs of any values that have rows. A weight vector of zeros would hide a fault."""
-        names = self.domain.any_values
-        return [name for name in names if self.tensors[name].dim() > 1] or list(names)
-
-
-def _fewer_rows(base: _Base) -> Iterator[Probe]:
+def _fewer_rows(base: KindBase) -> Iterator[Probe]:
     """The probes of edge sizes leave out a batch that is as long as an axis of a weight."""
     if not base.batch and (sizes := base.fewer_rows):
-        trial = base.trial(_FEWER_ROWS, Variation(sizes=sizes))
+        trial = base.trial(FEWER_ROWS, Variation(sizes=sizes))
         yield Probe(trial, code="edge_size", what="the batch was smaller", promised=False)
 
 
-def _values(base: _Base) -> Iterator[Probe]:
+def _values(base: KindBase) -> Iterator[Probe]:
     """Varies the inputs together, or one at a time if the reference has no answer for that."""
     for name, (kind, *_) in _PATTERNS.items():
         names = [n for n in base.inputs(kind, base.matrices()) if is_wide_float(base.tensors[n])]
         some = names[:_MOST_ALONE] if len(names) > 1 else []
         alone = [_with_pattern(base, name, f"{name}_{one}", [one]) for one in some]
-        if names:
+        if names and (kind not in _RARER or kind in base.domain.kinds):
             yield _with_pattern(base, name, name, names, *alone)
+        elif names and base.has_own_spec:
+            yield replace(_with_pattern(base, name, name, names), few_cases=True)
 
 
 def _with_pattern(
-    base: _Base, name: str, label: str, inputs: Sequence[str], *milder: Probe
+    base: KindBase, name: str, label: str, inputs: Sequence[str], *milder: Probe
 ) -> Probe:
     kind, what, has_mild = _PATTERNS[name]
     if has_mild:
@@ -146,7 +76,7 @@ def _with_pattern(
     return replace(base.changing(label, kind, what, full), milder=milder)
 
 
-def _chance_ties(base: _Base) -> Iterator[Probe]:
+def _chance_ties(base: KindBase) -> Iterator[Probe]:
     """A row of 16-bit values often has two equal ones, so those need no promise."""
     names = base.inputs("ties", base.matrices())
     narrow = [n for n in names if is_wide_float(base.tensors[n]) and base.tensors[n].itemsize == 2]
@@ -155,7 +85,7 @@ def _chance_ties(base: _Base) -> Iterator[Probe]:
         yield base.changing("some_ties", "ties", what, patterns, usual=True)
 
 
-def _masked_rows(base: _Base) -> Iterator[Probe]:
+def _masked_rows(base: KindBase) -> Iterator[Probe]:
     """A mask from a spec's own function may have a structure that a kernel relies on."""
     free = base.domain.indices if base.domain.declared else base.tensors
     names = [n for n in base.inputs("zero_rows", list(free)) if base.tensors[n].dtype is torch.bool]
@@ -163,7 +93,7 @@ def _masked_rows(base: _Base) -> Iterator[Probe]:
         yield base.changing("false_rows", "zero_rows", "had rows that were all False", patterns)
 
 
-def _one_negative(base: _Base) -> Iterator[Probe]:
+def _one_negative(base: KindBase) -> Iterator[Probe]:
     """Catches a kernel that looks at a sample of the signs, and then skips the work."""
     names = [name for name in base.matrices() if name in base.domain.scales]
     if base.domain.signs and names:
@@ -172,7 +102,7 @@ def _one_negative(base: _Base) -> Iterator[Probe]:
         yield replace(probe, code="input_sign", promised=True, kind=None, cheaper={})
 
 
-def _indices(base: _Base) -> Iterator[Probe]:
+def _indices(base: KindBase) -> Iterator[Probe]:
     ranges = base.domain.indices
     names = base.inputs("repeated_indices", list(ranges))
     if patterns := {n: Pattern("repeated_indices", 0, ranges.get(n, ())) for n in names}:
@@ -188,7 +118,7 @@ def _indices(base: _Base) -> Iterator[Probe]:
             yield base.changing(f"sentinel_{name}_{value}", "sentinels", what, patterns)
 
 
-def _empty_batch(base: _Base) -> Iterator[Probe]:
+def _empty_batch(base: KindBase) -> Iterator[Probe]:
     batch = base.batch
     # The statistics of no rows are undefined.
     has_statistics = any(name.endswith("running_mean") for name in base.draw.state)
@@ -198,20 +128,25 @@ def _empty_batch(base: _Base) -> Iterator[Probe]:
         yield base.probe("empty_batch", "empty_batch", "the batch had no rows", variation)
 
 
-def _empty_sequences(base: _Base) -> Iterator[Probe]:
+def _empty_sequences(base: KindBase) -> Iterator[Probe]:
     for name, drawable in base.domain.offsets.items():
         patterns, what = {name: Pattern("empty_sequences")}, "had empty sequences"
         yield base.changing(f"empty_{name}", "empty_batch", what, patterns, drawable)
 
 
-def _other_arguments(base: _Base) -> Iterator[Probe]:
-    if base.is_on("other_arguments") and not base.problem.randomness:
-        for name, what, changes in other_arguments(base.problem, base.draw, base.domain):
-            probe = base.probe(name, "other_arguments", what, Variation(values=changes))
-            yield replace(probe, may_refuse=True)
+def _other_arguments(base: KindBase) -> Iterator[Probe]:
+    problem, has_edges = base.problem, base.has_own_spec and base.is_on("edge_arguments")
+    if problem.randomness or not (has_edges or base.is_on("other_arguments")):
+        return
+    for name, what, changes in (others := other_arguments(problem, base.draw, base.domain)):
+        probe = base.probe(name, "other_arguments", what, Variation(values=changes))
+        yield replace(probe, may_refuse=True)
+    edges = edge_arguments(problem, base.draw, base.domain, others) if has_edges else []
+    for name, what, changes in edges:
+        yield base.unusual(name, "edge_arguments", what, Variation(values=changes))
 
 
-def _unset_outputs(base: _Base) -> Iterator[Probe]:
+def _unset_outputs(base: KindBase) -> Iterator[Probe]:
     """If the reference reads the input, or writes only a part, it gives NaN and this is skipped."""
     for name in base.draw.in_place[:_MOST_ALONE]:
         if is_wide_float(base.tensors[name]) and not base.problem.randomness:
@@ -220,7 +155,7 @@ def _unset_outputs(base: _Base) -> Iterator[Probe]:
             yield replace(probe, gradients=False)
 
 
-def _backward(base: _Base) -> Iterator[Probe]:
+def _backward(base: KindBase) -> Iterator[Probe]:
     names = base.differentiable
     for how, (name, kind, what) in _BACKWARD.items() if names else ():
         # A backward pass that may overwrite its inputs cannot run again.
@@ -233,7 +168,7 @@ def _backward(base: _Base) -> Iterator[Probe]:
         yield replace(probe, wrt=(name,))
 
 
-def _across_calls(base: _Base) -> Iterator[Probe]:
+def _across_calls(base: KindBase) -> Iterator[Probe]:
     what = (
         "it was also called on other tensors, first and again before the result was used. "
         "Each call must read its own inputs, and return new memory"
@@ -250,7 +185,7 @@ def _is_signed_integer(tensor: Tensor) -> bool:
     return tensor.dtype.is_signed and not (tensor.is_floating_point() or tensor.is_complex())
 
 
-_LISTS: tuple[Callable[[_Base], Iterator[Probe]], ...] = (
+_LISTS: tuple[Callable[[KindBase], Iterator[Probe]], ...] = (
     _across_calls,
     _backward,
     _one_negative,

@@ -21,6 +21,7 @@ from kernelgate.problem.model_runner import CallResult, ModelRunner
 from kernelgate.problem.pyfile import as_input_error
 from kernelgate.problem.strides import laid_out_as
 from kernelgate.problem.tensors import map_tensors, tensors_in, widen
+from kernelgate.problem.tolerance import Allowance, is_integer
 from kernelgate.problem.tracebacks import describe
 from kernelgate.torch_errors import is_out_of_memory
 
@@ -28,6 +29,7 @@ from kernelgate.torch_errors import is_out_of_memory
 _FEWEST_FOR_A_SCALE = 64
 _TRUTHS_KEPT = 2
 _UNSTABLE_SHARE = 1e-3  # of the outputs' elements, in the probes of signs and scales
+_LOOSE, _LOOSE_IN_16_BITS = 1e-3, 3e-2
 
 
 class Oracle:
@@ -62,6 +64,7 @@ class Oracle:
     def may_skip_float64(self, draw: TrialData) -> bool:
         """Whether this is a probe that passes if it agrees with the working-precision result."""
         allowed = self._problem.tolerance_for(draw).allow_reference_error
+        allowed |= draw.trial.variation.loose
         return bool(allowed and draw.trial.variation.name and not self._problem.judge)
 
     @property
@@ -271,8 +274,10 @@ class _Casts(TorchFunctionMode):
 def fitted(expected: Expected, draw: TrialData, is_gradient: bool = False) -> Expected:
     """Adapts the tolerance to the trial, as it was chosen for the case's own sizes and values."""
     allowance, variation = expected.allowance, draw.trial.variation
-    if variation.values or variation.backward == "expanded":
-        special = bool(is_gradient or variation.patterns)
+    if variation.loose and not is_integer(expected.dtype):
+        allowance = _loosened(allowance, [expected.dtype, *_dtypes(draw)])
+    if variation.values or variation.loose or variation.backward == "expanded":
+        special = bool(is_gradient or variation.patterns or variation.loose)
         allowance = replace(
             allowance,
             scaled=True,
@@ -286,13 +291,23 @@ def fitted(expected: Expected, draw: TrialData, is_gradient: bool = False) -> Ex
         allowance = replace(allowance, unstable=allowance.default_atol or allowance.reference_error)
     elif allowance.default_atol and not variation.name:
         # A kernel may well round to its inputs' precision on the way to a wider output.
-        given = tensors_in([draw.inputs, draw.state])
-        sizes = [one.itemsize for one in given if one.is_floating_point()]
+        sizes = [dtype.itemsize for dtype in _dtypes(draw)]
         follows = 4 <= expected.dtype.to_real().itemsize <= min(sizes, default=8)
         allowance = replace(allowance, atol_follows_size=follows)
     if (variation.sizes or variation.values) and expected.truth.numel() < _FEWEST_FOR_A_SCALE:
         allowance = replace(allowance, capped=False)
     return replace(expected, allowance=allowance)
+
+
+def _dtypes(draw: TrialData) -> list[torch.dtype]:
+    return [one.dtype for one in tensors_in([draw.inputs, draw.state]) if one.is_floating_point()]
+
+
+def _loosened(allowance: Allowance, dtypes: Sequence[torch.dtype]) -> Allowance:
+    least = _LOOSE if min(one.itemsize for one in dtypes) >= 4 else _LOOSE_IN_16_BITS
+    rms = allowance.relative_rms and max(allowance.relative_rms, least)
+    atol, rtol = max(allowance.atol, least), max(allowance.rtol, least)
+    return replace(allowance, atol=atol, rtol=rtol, relative_rms=rms, exact=False)
 
 
 def _grown_axis(before: torch.Size, after: torch.Size, rows: int, count: int) -> int | None:

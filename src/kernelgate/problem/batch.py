@@ -10,7 +10,7 @@ from torch import Tensor
 from kernelgate.problem.strides import laid_out_as, overlaps, transposed
 from kernelgate.problem.tensors import bits_of
 
-_CHUNK = 1 << 24
+_CPU_CHUNK, _GPU_CHUNK = 1 << 17, 1 << 24  # elements. On a CPU, the products stay in the cache
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ def row_digests(tensor: Tensor, axis: int, device: str) -> list[int]:
     # The weights are random, because with regular ones two opposite one-bit errors can cancel.
     source = torch.Generator(device).manual_seed(0)
     weights = torch.randint(1 << 62, (width,), generator=source, device=device) * 2 + 1
-    chunks = bits.split(max(_CHUNK // max(width, 1), 1))
+    chunks = bits.split(max((_GPU_CHUNK if bits.is_cuda else _CPU_CHUNK) // max(width, 1), 1))
     return torch.cat(
         [(rows.reshape(len(rows), width) * weights).sum(1) for rows in chunks]
     ).tolist()

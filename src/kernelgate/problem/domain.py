@@ -1,8 +1,8 @@
 """Describes the inputs that a kernel must accept, and how a trial is varied to test them."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
@@ -21,6 +21,9 @@ USUAL_SCALES = (1 / 128, 128.0)
 # The layouts that an input may have. The last two are padded, as one part of a larger tensor is.
 View = Literal["strided", "transposed", "misaligned", "padded_rows", "padded_outer"]
 USUAL_VIEWS: tuple[View, ...] = ("strided", "transposed", "misaligned")
+# Two more, which only probes ask for. `sliced` has a gap after every axis, of another width in each
+# input. `wide` has a first stride so large that offsets pass 2^31.
+ProbeView = Literal[View, "sliced", "wide"]
 # Ways to run a kernel other than by a plain call.
 Mode = Literal["cuda_graph", "compiles"]
 # Other backward passes: with output gradients that are views, or checked for changes, or a second.
@@ -32,7 +35,9 @@ InputKind = Literal[
     "large_offset",
     "large_values",
     "ties",
+    "tiny_values",
     "minus_inf",
+    "plus_inf",
     "nan",
     "repeated_indices",
     "sentinels",
@@ -43,6 +48,12 @@ Kind = Literal[
     BackwardKind,
     "empty_batch",
     "other_arguments",
+    "edge_arguments",
+    "large_sizes",
+    "other_sizes",
+    "other_dtypes",
+    "other_axes",
+    "wide_strides",
     "unset_outputs",
     "later_calls",
     "updated_state",
@@ -81,6 +92,9 @@ class Domain:
     # The offsets that may hold an empty sequence, each with whether its generator can draw one.
     offsets: Mapping[str, bool] = field(default_factory=dict)
     varied_arguments: tuple[str, ...] = ()  # the inputs that are no tensors, and differ by case
+    fixed_sizes: tuple[FreeSize, ...] = ()  # the sizes without jitter, each with its one value
+    # Whether the inputs can be drawn with these sizes in place of the case's.
+    can_draw: Callable[[Mapping[str, int]], bool] = lambda sizes: True
 
 
 @dataclass(frozen=True)
@@ -95,6 +109,7 @@ class Change:
     both_signs: bool = False
     pattern: Pattern | None = None
     omitted: bool = False  # the input is None
+    replacement: int | float | tuple[int, ...] | None = None  # for an argument that is no tensor
 
     def applied_to(self, values: Tensor) -> Tensor:
         if self.pattern:
@@ -108,11 +123,24 @@ class Change:
                 return moved.masked_fill_(values == 0, 0)
         return values * self.factor
 
-    def applied_to_argument(self, value: float) -> float | None:
+    def applied_to_argument(self, value: Any) -> Any:
         """Flips a flag, and scales a number. A whole number stays whole."""
-        if self.omitted:
-            return None
+        if self.omitted or self.replacement is not None:
+            return self.replacement
         return not value if isinstance(value, bool) else type(value)(value * self.factor)
+
+
+@dataclass(frozen=True)
+class Form:
+    """Gives a drawn input another dtype, or one axis fewer."""
+
+    dtype: torch.dtype | None = None
+    dropped_axis: int | None = None
+
+    def applied_to(self, values: Tensor) -> Tensor:
+        if self.dropped_axis is not None:
+            values = values.select(self.dropped_axis, 0).clone()
+        return values.to(self.dtype or values.dtype)
 
 
 @dataclass(frozen=True)
@@ -130,6 +158,16 @@ class Variation:
     new_constants: Literal["alike", "apart"] | None = None
     backward: Backward | None = None
     later_calls: bool = False  # the model runs on other values before the result is used
+    forms: Mapping[str, Form] = field(default_factory=dict)
+    # The spec's tolerance was not chosen for these sizes or dtypes, so only a large error counts.
+    loose: bool = False
+
+    def with_forms(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
+        return {**inputs, **{n: form.applied_to(inputs[n]) for n, form in self.forms.items()}}
+
+    @property
+    def changes_dtypes(self) -> bool:
+        return any(form.dtype for form in self.forms.values())
 
     @property
     def omitted(self) -> list[str]:

@@ -17,6 +17,8 @@ _MOST_MARKED_ROWS = 16
 # An offset is this many times the largest value, so that the values still differ after rounding.
 _OFFSETS = {torch.bfloat16: 8, torch.float16: 32, torch.float32: 2**10, torch.float64: 2**24}
 _LARGE, _LARGE_IN_FLOAT16, _OUTLIER = 2.0**20, 2.0**13, 2.0**12
+# Tiny rows are divided by these powers of two. The squares of the last two underflow in float32.
+_TINY, _TINY_IN_FLOAT16 = (20, 0, 10, 70, 100), (12, 0, 7, 17, 20)
 
 
 @dataclass(frozen=True)
@@ -110,6 +112,13 @@ def _large_values(rows: Tensor, pattern: Pattern) -> Tensor:
     return rows.copy_(rows.to(torch.promote_types(rows.dtype, torch.float32)) * factor)
 
 
+def _tiny_values(rows: Tensor, pattern: Pattern) -> Tensor:
+    powers = _TINY_IN_FLOAT16 if rows.dtype is torch.float16 else _TINY
+    for first, power in enumerate(powers[: 3 if pattern.mild else None]):
+        rows[first :: len(powers)] *= 2.0**-power
+    return rows
+
+
 def _some_ties(rows: Tensor, pattern: Pattern) -> Tensor:
     """Repeats the largest and the smallest value of a row, as a narrow dtype does by chance."""
     source = random.Random(pattern.seed)
@@ -138,6 +147,12 @@ def _minus_inf(rows: Tensor, pattern: Pattern) -> Tensor:
         rows[first::5, start:end] = -math.inf
     if count > len(runs) and not pattern.mild:
         rows[len(runs)] = -math.inf
+    return rows
+
+
+def _plus_inf(rows: Tensor, pattern: Pattern) -> Tensor:
+    for place in _places(rows, random.Random(pattern.seed))[:4]:
+        rows[place] = math.inf
     return rows
 
 
@@ -188,9 +203,11 @@ _PATTERNS: dict[str, Callable[[Tensor, Pattern], Tensor]] = {
     "outliers": _outliers,
     "large_offset": _large_offset,
     "large_values": _large_values,
+    "tiny_values": _tiny_values,
     "some_ties": _some_ties,
     "many_ties": _many_ties,
     "minus_inf": _minus_inf,
+    "plus_inf": _plus_inf,
     "nan": _nan,
     "unset": _unset,
     **OF_INDICES,

@@ -211,6 +211,7 @@ class _Loader:
             name: varied(name, map_tensors(copy, value), trial.variation, cast)
             for name, value in self._inputs.make(sizes, trial.inputs_seed, values).items()
         }
+        inputs = trial.variation.with_forms(inputs)
         state, redrawn = with_new_constants(state_of(model), trial)
         tensors = {n: t for n, t in (state | inputs).items() if isinstance(t, Tensor)}
         floating = [name for name, tensor in tensors.items() if tensor.is_floating_point()]

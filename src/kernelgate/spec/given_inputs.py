@@ -29,7 +29,7 @@ def varied(name: str, value: Any, variation: Variation, dtype: torch.dtype | Non
             values = change.applied_to(tensor)
         return laid_out_as(tensor, values.to(dtype) if dtype and is_wide_float(tensor) else values)
 
-    if name in variation.omitted or (isinstance(value, int | float) and name in variation.values):
+    if name in variation.omitted or (name in variation.values and not tensors_in(value)):
         return variation.values[name].applied_to_argument(value)
     if isinstance(value, Tensor) and value.layout == torch.strided:
         ends = [variation.sizes.get(f"{name}.{axis}") for axis in range(value.dim())]

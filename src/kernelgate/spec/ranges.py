@@ -78,6 +78,7 @@ def declared_domain(spec: Spec, draw: TrialData) -> Domain:
     usual = {} if spec.properties.stochastic else dict.fromkeys(centred, USUAL_SCALES)
     independent = [name for name, one in inputs.items() if one.normal or one.uniform]
     largest = largest_sizes(spec, case).items()
+    step = steps(spec, case, sizes_of(case.sizes))
     promised_views = "views" in domain.model_fields_set
     matrices = [name for name, one in inputs.items() if len(one.shape) > 1 and not one.transposed]
     return Domain(
@@ -105,6 +106,12 @@ def declared_domain(spec: Spec, draw: TrialData) -> Domain:
             and (own.shortest == 0 or "shortest" not in own.model_fields_set)
         },
         varied_arguments=tuple({name: None for one in spec.cases.values() for name in one.inputs}),
+        fixed_sizes=tuple(
+            FreeSize((name,), size, size, step.get(name, 1))
+            for name, size in case.sizes.items()
+            if isinstance(size, int) and size and not (spec.jitter | case.jitter).get(name)
+        ),
+        can_draw=lambda sizes: not size_fault(spec, draw.trial.case, sizes),
     )
 
 

@@ -164,10 +164,14 @@ class DomainSection(Section):
     """Values with a mean that is far larger than their spread."""
     large_values: Names | None = None
     """Values of about a million, or of 8,000 in float16."""
+    tiny_values: Names | None = None
+    """Rows whose values are far smaller than usual, down to where their squares underflow."""
     ties: Names | None = None
     """Many equal values."""
     minus_inf: Names | None = None
     """Runs of -inf, as a mask leaves."""
+    plus_inf: Names | None = None
+    """A few values of +inf."""
     nan: Names | None = None
     """NaN reaches the outputs that depend on it, and no others."""
     repeated_indices: Names | None = None
@@ -178,6 +182,18 @@ class DomainSection(Section):
     """No rows, or an empty sequence. Like the next keys: true fails a kernel, false skips it."""
     other_arguments: bool | None = None
     """A flag or a number that no case varies has another value, or an optional tensor is None."""
+    edge_arguments: bool | None = None
+    """A number is 0, or positive where the case has 0 or -1. `dim` names other axes, or none."""
+    large_sizes: bool | None = None
+    """One jittered size at a time is far larger than in any case, with the others small."""
+    other_sizes: bool | None = None
+    """One size without jitter at a time has another value."""
+    other_dtypes: bool | None = None
+    """The inputs have another floating-point dtype, mixed ones, or another dtype of index."""
+    other_axes: bool | None = None
+    """An input has one axis fewer, if the reference asks how many it has."""
+    wide_strides: bool | None = None
+    """The first axis has so large a stride that offsets pass 2^31."""
     unset_outputs: bool | None = None
     """An `in_place` input holds NaN before the call, where the reference only writes it."""
     gradient_views: bool | None = None

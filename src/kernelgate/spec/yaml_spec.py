@@ -202,7 +202,7 @@ class _Loader:
             for place, cause in refused_for_draw(spec, trial.case, state, drawn):
                 raise self.document.error(place, cause)
         inputs = {name: drawn[name] if name in drawn else given[name] for name in spec.inputs}
-        inputs |= dict.fromkeys(trial.variation.omitted)
+        inputs = trial.variation.with_forms(inputs) | dict.fromkeys(trial.variation.omitted)
         return TrialData(
             *(trial, device, sizes, construction, reference_model, state, inputs),
             in_place=tuple(name for name in spec.in_place if name in drawn),

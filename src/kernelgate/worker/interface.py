@@ -27,7 +27,7 @@ class Worker(ABC):
 
     @abstractmethod
     def call(self, stage: str, request: Request[ReplyT]) -> ReplyT:
-        """Raises `VerdictError` if the model fails. That ends the worker."""
+        """Raises `VerdictError` if the model fails. That ends the worker, unless it may refuse."""
 
     @abstractmethod
     def close(self, patience_s: float = 0) -> None:

@@ -15,7 +15,7 @@ from kernelgate.environment import Device
 from kernelgate.figures import Launches, Memory, Missing
 from kernelgate.problem.batch import Batch
 from kernelgate.problem.definition import Trial
-from kernelgate.problem.domain import Mode, View
+from kernelgate.problem.domain import Mode, ProbeView
 from kernelgate.problem.mutants import Mutation
 from kernelgate.problem.outputs import Layout
 from kernelgate.problem.sequence import Rearrangement, Whole
@@ -46,13 +46,18 @@ class Conditions:
     bands: Literal["large", "nan", "zero"] = "large"  # what the inputs' bands hold
     held: bool = False  # the GPU waits until the call and a copy of its results are queued
     moved: bool = False  # the inputs are not in the previous trial's buffers
-    view: View | None = None
+    view: ProbeView | None = None
     viewed: tuple[str, ...] = ()  # the inputs that are passed as that kind of view
     stream: Literal["late_inputs", "busy_default"] | None = None
     slack_bytes: int = 0  # unused memory after each guarded tensor, for accesses far outside it
     delay_ms: int = 20  # how long the GPU is held back, for `held` and `stream`
     mode: Mode | None = None
     state_compared: bool = False  # state that the reference changes must change in the same way
+    may_refuse: bool = False  # an exception is expected, so the worker outlives it
+    limited: bool = False  # the trial is not worth much time, memory or compiling
+
+
+_USUAL_CONDITIONS = Conditions()
 
 
 class Message(Value):
@@ -76,6 +81,10 @@ class Message(Value):
 
 class Request(Generic[ReplyT]):
     reply: ClassVar[type[Value]] = Value
+
+    def trial_conditions(self) -> Conditions:
+        """The conditions of the checked trial that this request is a part of."""
+        return getattr(self, "conditions", None) or _USUAL_CONDITIONS
 
 
 class Prepared(Value):
@@ -127,6 +136,8 @@ class Raised(Value):
 
 class ValidatedTrial(Value):
     reason: str | None
+    operations: int = 0  # these two are given if they were `counted`
+    elements: int = 0
 
 
 class FiveTrials(Value):
@@ -242,6 +253,7 @@ class Call(Request[Called]):
     layout: Layout  # the reference's
     inputs: tuple[str, ...] = ()
     backward: bool = True  # false stops after the forward pass, even with `wrt`
+    conditions: Conditions | None = None  # those of the `Prepare` before it
 
 
 @dataclass(frozen=True)
@@ -296,6 +308,7 @@ class ValidateTrial(Request[ValidatedTrial]):
     reply = ValidatedTrial
     trial: Trial
     refused: tuple[Unusable, ...]
+    counted: bool = False  # the reply says how much work the draw and the reference did
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from random import Random
 from typing import Any
 
 from kernelgate.correctness.case import check_case
+from kernelgate.correctness.kind_base import KindBase
 from kernelgate.correctness.probes import Probe, probes_of
 from kernelgate.correctness.runner import CheckContext
 from kernelgate.correctness.special_probes import special_probes
@@ -48,7 +49,7 @@ class Space:
         self.domain, self._own_sizes = context.problem.domain(first), first.sizes
         listed = probes_of(first.trial, first.sizes, self.domain)
         listed = [one for one in listed if one.code != "edge_size"]  # a draw has its own sizes
-        listed += special_probes(context.problem, first, self.domain)
+        listed += special_probes(KindBase(context.problem, first, self.domain))
         bands = replace(first.trial, variation=Variation("nan_bands"))
         listed.append(Probe(bands, Conditions(bands="nan"), what="NaN lay around the inputs"))
         self._has_weights = context.problem.is_problem_file and bool(first.state)

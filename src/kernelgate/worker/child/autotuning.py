@@ -13,6 +13,7 @@ from typing import Any
 from kernelgate._torch_compat import has_run_inductor, on_setting_cudnn_benchmark
 
 _MODULE = "triton.runtime.autotuner"
+_LONGEST_TILE = 8192
 _CLOCK = re.compile(
     rb"elapsed_?time|perf_counter|do_bench|timeit|\btime\(\)|monotonic(_ns)?\(|chrono::",
     re.IGNORECASE,
@@ -67,6 +68,51 @@ def _take_first_configuration() -> None:
     # Triton's disk cache of timings is keyed on the pruned list, so a tuned run never reads these.
     Autotuner.prune_configs = first
     Autotuner._bench = lambda *args, **kwargs: [0.0]  # Triton 3.6 times even a single one
+
+
+@contextmanager
+def compiling_little() -> Iterator[None]:
+    """Lets each Triton tuner take its first configuration for new keys, and forget that afterwards.
+
+    A kernel is refused a very long tile, since its compile time grows faster than its length.
+    """
+    if not uses_triton():
+        yield
+        return
+    tuner, kernel = sys.modules[_MODULE].Autotuner, sys.modules["triton.runtime.jit"].JITFunction
+    tune, launch = tuner.run, kernel.run
+
+    def tune_once(self: Any, *args: Any, **kwargs: Any) -> Any:
+        prune = self.prune_configs
+        own = {"cache": dict(self.cache), "cache_results": False}
+        own |= {"prune_configs": lambda given: prune(given)[:1], "_bench": lambda *a, **k: [0.0]}
+        with _replacing(self, own):
+            return tune(self, *args, **kwargs)
+
+    def launch_if_short(self: Any, *args: Any, **kwargs: Any) -> Any:
+        given = dict(zip(self.arg_names, args, strict=False)) | kwargs
+        for name in (one.name for one in self.params if one.is_constexpr):
+            if type(n := given.get(name)) is int and n > _LONGEST_TILE and n.bit_count() == 1:
+                raise NotImplementedError(f"kernelgate does not wait for {name}={n} to compile")
+        return launch(self, *args, **kwargs)
+
+    with _replacing(tuner, {"run": tune_once}), _replacing(kernel, {"run": launch_if_short}):
+        yield
+
+
+@contextmanager
+def _replacing(owner: object, values: Mapping[str, Any]) -> Iterator[None]:
+    before = dict(vars(owner))
+    for name, value in values.items():
+        setattr(owner, name, value)
+    try:
+        yield
+    finally:
+        for name in (name for name in values if vars(owner).get(name) is values[name]):
+            if name in before:
+                setattr(owner, name, before[name])
+            else:
+                delattr(owner, name)
 
 
 def uses_triton() -> bool:

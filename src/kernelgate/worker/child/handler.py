@@ -47,11 +47,13 @@ from kernelgate.worker.child.candidate import (
 from kernelgate.worker.child.checked_call import CheckedCall, keeping_memory, watch
 from kernelgate.worker.child.faults import as_verdict
 from kernelgate.worker.child.kernelbench import run_five_trials
+from kernelgate.worker.child.limited_call import limited
 from kernelgate.worker.child.modes import captured, compiled_whole
 from kernelgate.worker.child.own_code import OwnCode
 from kernelgate.worker.child.placement import Placement
 from kernelgate.worker.child.refusal import call_to_raise
 from kernelgate.worker.child.tamper import TamperCheck
+from kernelgate.worker.child.work_count import WorkCount, counting_work
 from kernelgate.worker.transfer import TensorSender
 
 
@@ -177,7 +179,8 @@ class RequestHandler:
             state = self._runner.shared_state()
             before = digests(state)
             like = None if self._is_mutant else request.layout
-            with keeping_memory(self._runner), self._bound(request.wrt) as bound:
+            limit = limited(self._device) if request.trial_conditions().limited else nullcontext()
+            with limit, keeping_memory(self._runner), self._bound(request.wrt) as bound:
                 call = partial(self._runner.run, bound, request.seed, like, request.backward)
                 watched = self._watch(call)
             given, result = self._runner.inputs, watched.result
@@ -259,12 +262,17 @@ class RequestHandler:
     @handle.register
     def _validate_trial(self, request: wire.ValidateTrial) -> Value:
         # The caller's own CUDA context cannot be replaced, as a worker's can.
-        with assertions_as_exceptions(self._device) if self._loaded_problem else nullcontext():
+        with (
+            assertions_as_exceptions(self._device) if self._loaded_problem else nullcontext(),
+            counting_work() if request.counted else nullcontext(WorkCount()) as work,
+        ):
             reason = self._try_reference(request)
         with self._as_verdict():  # raises if a failed assertion on the GPU broke the context
             synchronize(self._device)
             self._release(wire.Release())
-        return wire.ValidatedTrial(reason=reason)
+        return wire.ValidatedTrial(
+            reason=reason, operations=work.operations, elements=work.elements
+        )
 
     @handle.register
     def _five_trials(self, request: wire.RunFiveTrials) -> Value:

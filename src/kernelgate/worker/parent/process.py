@@ -21,6 +21,7 @@ from kernelgate.limits import Limits
 from kernelgate.problem.tracebacks import format_frames, split_crash
 from kernelgate.record import Finding, Status, VerdictError
 from kernelgate.running_time import running_s
+from kernelgate.torch_errors import is_gpu_fault
 from kernelgate.worker.interface import Worker
 from kernelgate.worker.launch import LaunchRequest, Sandbox
 from kernelgate.worker.parent.launcher import Child
@@ -28,6 +29,7 @@ from kernelgate.worker.parent.sandbox import hint_on_refusal, take_file
 from kernelgate.worker.protocol import Message, ReplyT, Request
 
 _START_LIMIT_S = 600
+_LIMITED_CALL_S = 10
 _POLL_S = 0.2
 _OUTPUT_KEPT_BYTES = 1 << 15  # holds a stack trace, and whole secrets so that they can be masked
 _OUTPUT_SHOWN = 1024
@@ -70,16 +72,25 @@ class ProcessWorker(Worker):
     def call(self, stage: str, request: Request[ReplyT]) -> ReplyT:
         """Sends a request and returns the reply.
 
-        Raises `VerdictError` if the candidate fails. Any failure ends the worker.
+        Raises `VerdictError` if the candidate fails. Any failure ends the worker, except a Python
+        exception in a trial that it may refuse: a new worker takes a second or more on a GPU.
         """
         ProcessWorker.calls_begun += 1
+        conditions = request.trial_conditions()
         try:
             self._wait_until_started()
             self._printed_bytes = 0
             with self._through_scratch(request) as sent:
                 with suppress(ConnectionError):  # a dead worker shows when its reply is missing
                     self._channel.send_bytes(pickle.dumps(sent))
-                return cast(ReplyT, request.reply.model_validate(self._receive_reply(stage)))
+                reply = self._receive_reply(stage, conditions.limited)
+                return cast(ReplyT, request.reply.model_validate(reply))
+        except VerdictError as error:
+            first = error.verdict.findings[0]
+            is_plain = first.code == "exception" and not is_gpu_fault(first.message)
+            if not (conditions.may_refuse and is_plain):
+                self.close()
+            raise
         except ValidationError:
             self.close()
             message = f"the process sent an invalid reply in the {stage} stage"
@@ -135,8 +146,9 @@ class ProcessWorker(Worker):
                 raise MachineError(f"a worker did not start: {error}") from None
             self._started = True
 
-    def _receive_reply(self, stage: str) -> object:
-        limits = {False: self._limits.call_s, True: self._limits.build_s}
+    def _receive_reply(self, stage: str, limited: bool) -> object:
+        call_s = min(self._limits.call_s, _LIMITED_CALL_S) if limited else self._limits.call_s
+        limits = {False: call_s, True: self._limits.build_s}
         left, compiling = dict(limits), False
         while True:
             began = running_s()
