@@ -12,11 +12,11 @@ from kernelgate.correctness.runner import Runner
 from kernelgate.machine import memory_bytes
 from kernelgate.worker.protocol import ValidateTrial
 
-# What one call of the reference may do. A backward pass gets a share of it.
+# What one call of the reference may do. A probe of gradients alone gets a share of it.
 _MOST_OPERATIONS = 1 << 14
 _MOST_ELEMENTS = {"cpu": 1 << 23, "cuda": 1 << 27}
 _MEMORY_PER_ELEMENT = 512  # bytes, so that a small GPU gets smaller sizes
-_SHARE_WITH_GRADIENTS = 1 / 4
+_SHARE_WITH_GRADIENTS = 1 / 16
 _LONGEST_STEP = 10  # the largest factor over which the work is extrapolated
 
 
@@ -26,7 +26,7 @@ class Growth:
     def __init__(self, runner: Runner) -> None:
         self._runner = runner
         self._shares: dict[str, float] = {}
-        self._chosen: list[Mapping[str, int]] = []
+        self._chosen: list[tuple[Mapping[str, int], tuple[str, ...]]] = []
 
     def sized(self, probe: Probe) -> Probe | str:
         """Returns the probe with its sizes, or why it has none."""
@@ -37,9 +37,9 @@ class Growth:
         has_grown = any(sizes[n] > max(own[n], probe.growth[0][n]) for n in sizes)
         if sizes != probe.growth[-1] and not has_grown:
             return "the reference costs too much at a larger size, or does not take it"
-        if sizes in self._chosen:
+        if (sizes, probe.wrt) in self._chosen:
             return "an earlier probe had the same sizes"
-        self._chosen.append(sizes)
+        self._chosen.append((sizes, probe.wrt))
         return probe.resized(sizes)
 
     def _largest(self, probe: Probe) -> Mapping[str, int]:
@@ -47,8 +47,7 @@ class Growth:
         name = max(
             first, key=lambda one: abs(math.log(last[one] / first[one])) if first[one] else 0
         )
-        case = self._runner.context.problem.cases[probe.trial.case]
-        most = _SHARE_WITH_GRADIENTS if probe.gradients and case.differentiable else 1
+        most = _SHARE_WITH_GRADIENTS if probe.wrt else 1
         if last[name] < first[name]:
             return last
         # Until two counts show how the work grows, it is taken to be quadratic.

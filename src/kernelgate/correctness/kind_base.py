@@ -59,7 +59,12 @@ class KindBase(ProbeBase):
         }
         what = f"{listed(patterns)} {what}"
         probe = self.probe(name, kind, what, Variation(values=changes), usual)
-        return probe if probe.promised else self._on_fewer_rows(probe)
+        # One call shows the outputs and the gradients. A promise gets a call for inference too.
+        return (
+            probe
+            if probe.promised
+            else self._on_fewer_rows(replace(probe, wrt=self.differentiable))
+        )
 
     def _on_fewer_rows(self, probe: Probe) -> Probe:
         """Cuts a large batch, for a candidate that has passed with other batch sizes."""

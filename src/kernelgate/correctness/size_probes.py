@@ -8,7 +8,7 @@ from kernelgate.correctness.probes import Probe, listed
 from kernelgate.problem.domain import FreeSize, Kind, Variation
 
 _MOST_SIZES = 6
-_FEW_STEPS = 5  # of the other sizes, beside a far larger one
+_FEW_STEPS = 3  # of the other sizes, beside a far larger one
 _SOME_STEPS = 67  # of the jittered sizes, beside another value of a fixed one
 # Large sizes pass this power of two. 2^16 is past the range of int16 and the limit of a CUDA grid.
 _TOP_POWER = {"cpu": 16, "cuda": 18}
@@ -21,7 +21,7 @@ def size_probes(base: KindBase) -> list[Probe]:
 
 
 def _large_sizes(base: KindBase) -> Iterator[Probe]:
-    """A backward pass costs more, so it may stop at a smaller size than the forward pass."""
+    """A backward pass costs more, so it stops at a smaller size than the forward pass."""
     small = base.sizes_up_to(_FEW_STEPS)
     for size in base.domain.sizes[:_MOST_SIZES]:
         name, top = size.names[0], _TOP_POWER[base.draw.device]
@@ -29,9 +29,10 @@ def _large_sizes(base: KindBase) -> Iterator[Probe]:
         if not growth or growth[-1][name] <= size.largest:
             continue
         what = f"{listed(n for n in small if growth[-1][n] != small[n])} was far larger"
-        for suffix in ("_gradients", "") if base.differentiable else ("",):
+        for suffix in ("", "_gradients") if base.differentiable else ("",):
+            wrt = base.differentiable if suffix else ()
             probes = [
-                replace(_growing(base, label, "large_sizes", what, own), gradients=bool(suffix))
+                replace(_growing(base, label, "large_sizes", what, own), gradients=False, wrt=wrt)
                 for label, own in (
                     (f"large_{name}{suffix}", growth),
                     (f"long_{name}{suffix}", mild),

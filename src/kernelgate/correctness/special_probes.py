@@ -99,7 +99,7 @@ def _one_negative(base: KindBase) -> Iterator[Probe]:
     if base.domain.signs and names:
         patterns = dict.fromkeys(names, Pattern("one_negative"))
         probe = base.changing("one_sign", "outliers", "had one value of the other sign", patterns)
-        yield replace(probe, code="input_sign", promised=True, kind=None, cheaper={})
+        yield replace(probe, code="input_sign", promised=True, kind=None, cheaper={}, wrt=())
 
 
 def _indices(base: KindBase) -> Iterator[Probe]:
@@ -152,7 +152,7 @@ def _unset_outputs(base: KindBase) -> Iterator[Probe]:
         if is_wide_float(base.tensors[name]) and not base.problem.randomness:
             what, patterns = "held NaN before the call", {name: Pattern("unset")}
             probe = base.changing(f"unset_{name}", "unset_outputs", what, patterns)
-            yield replace(probe, gradients=False)
+            yield replace(probe, gradients=False, wrt=())
 
 
 def _backward(base: KindBase) -> Iterator[Probe]:

@@ -64,7 +64,7 @@ class Oracle:
     def may_skip_float64(self, draw: TrialData) -> bool:
         """Whether this is a probe that passes if it agrees with the working-precision result."""
         allowed = self._problem.tolerance_for(draw).allow_reference_error
-        allowed |= draw.trial.variation.loose
+        allowed |= draw.trial.variation.loose or bool(draw.trial.variation.patterns)  # see `fitted`
         return bool(allowed and draw.trial.variation.name and not self._problem.judge)
 
     @property

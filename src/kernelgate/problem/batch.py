@@ -9,6 +9,7 @@ from torch import Tensor
 
 from kernelgate.problem.strides import laid_out_as, overlaps, transposed
 from kernelgate.problem.tensors import bits_of
+from kernelgate.threads import one_thread_if_small
 
 _CPU_CHUNK, _GPU_CHUNK = 1 << 17, 1 << 24  # elements. On a CPU, the products stay in the cache
 
@@ -48,9 +49,9 @@ def row_digests(tensor: Tensor, axis: int, device: str) -> list[int]:
     source = torch.Generator(device).manual_seed(0)
     weights = torch.randint(1 << 62, (width,), generator=source, device=device) * 2 + 1
     chunks = bits.split(max((_GPU_CHUNK if bits.is_cuda else _CPU_CHUNK) // max(width, 1), 1))
-    return torch.cat(
-        [(rows.reshape(len(rows), width) * weights).sum(1) for rows in chunks]
-    ).tolist()
+    with one_thread_if_small(_CPU_CHUNK):
+        sums = [(rows.reshape(len(rows), width) * weights).sum(1) for rows in chunks]
+    return torch.cat(sums).tolist()
 
 
 def _words_of(tensor: Tensor) -> Tensor:
