@@ -103,6 +103,7 @@ class Attempt:
             return False
         message = self.verdict.findings[0].message
         has_other_sizes = self.probe.kind in ("large_sizes", "other_sizes")
+        has_other_sizes &= all(self.record.sizes.values())  # any exception may refuse a size of 0
         return not (is_gpu_fault(message) or (has_other_sizes and message.startswith(_SIZE_FAULTS)))
 
     @property

@@ -1,7 +1,8 @@
-"""Lists the probes of sizes that no case has: far larger ones, and other values of fixed ones."""
+"""Lists the probes of sizes that no case has: far larger, zero, or changed though fixed."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 from kernelgate.correctness.kind_base import KindBase
 from kernelgate.correctness.probes import Probe, listed
@@ -12,34 +13,34 @@ _FEW_STEPS = 3  # of the other sizes, beside a far larger one
 _SOME_STEPS = 67  # of the jittered sizes, beside another value of a fixed one
 # Large sizes pass this power of two. 2^16 is past the range of int16 and the limit of a CUDA grid.
 _TOP_POWER = {"cpu": 16, "cuda": 18}
-_FIRST_POWER, _MILD_POWER = 4, 12
+_FIRST_POWER, _BETWEEN_POWER = 4, 12
 
 
 def size_probes(base: KindBase) -> list[Probe]:
-    probes = [*_large_sizes(base), *_other_sizes(base)] if base.has_own_spec else []
+    probes = (
+        [*_large_sizes(base), *_other_sizes(base), *_empty_axes(base)] if base.has_own_spec else []
+    )
     return [probe for probe in probes if base.is_on(probe.kind)]
 
 
 def _large_sizes(base: KindBase) -> Iterator[Probe]:
-    """A backward pass costs more, so it stops at a smaller size than the forward pass."""
+    """A size in between is tried too, since kernels change their method on the way."""
     small = base.sizes_up_to(_FEW_STEPS)
     for size in base.domain.sizes[:_MOST_SIZES]:
         name, top = size.names[0], _TOP_POWER[base.draw.device]
-        growth, mild = (_far_sizes(base, small, size, power) for power in (top, _MILD_POWER))
-        if not growth or growth[-1][name] <= size.largest:
+        far, between = (_far_sizes(base, small, size, power) for power in (top, _BETWEEN_POWER))
+        if len(far) < 2 or far[-1][name] <= size.largest:
             continue
-        what = f"{listed(n for n in small if growth[-1][n] != small[n])} was far larger"
-        for suffix in ("", "_gradients") if base.differentiable else ("",):
-            wrt = base.differentiable if suffix else ()
-            probes = [
-                replace(_growing(base, label, "large_sizes", what, own), gradients=False, wrt=wrt)
-                for label, own in (
-                    (f"large_{name}{suffix}", growth),
-                    (f"long_{name}{suffix}", mild),
-                )
-                if len(own) > 1
-            ]
-            yield from (replace(one, milder=tuple(probes[1:])) for one in probes[:1])
+        what = f"{listed(n for n in small if far[-1][n] != small[n])} was far larger"
+        make = partial(_growing, base, "large_sizes", what)
+        large = replace(make(f"large_{name}", far), gradients=False)
+        long = [make(f"long_{name}", between)] if len(between) > 1 else []
+        if wrt := base.differentiable:  # which cost more, and so stop at a size in between
+            yield large
+            milder = tuple(replace(one, wrt=wrt) for one in long)
+            yield replace(make(f"large_{name}_gradients", far), wrt=wrt, milder=milder)
+        else:
+            yield from (*long, large)
 
 
 def _far_sizes(
@@ -75,13 +76,22 @@ def _other_sizes(base: KindBase) -> Iterator[Probe]:
             between = [one for one in [sizes.get("larger")] if one and one[name] < own[name]]
             growth = [usual | {name: size.largest}, *between, own]
             what = f"{name} was not {size.largest}, its only value in this case"
-            probe = _growing(base, f"{label}_size_{name}", "other_sizes", what, growth)
+            probe = _growing(base, "other_sizes", what, f"{label}_size_{name}", growth)
             milder = (replace(probe, milder=milder),)
         yield from milder
 
 
+def _empty_axes(base: KindBase) -> Iterator[Probe]:
+    """The batch has a probe of its own."""
+    small = base.sizes_up_to(_FEW_STEPS)
+    for size in base.domain.sizes[:_MOST_SIZES]:
+        name, sizes = size.names[0], small | dict.fromkeys(size.names, 0)
+        if size != base.batch and size.smallest == size.step and base.domain.can_draw(sizes):
+            yield base.unusual(f"no_{name}", "other_sizes", f"{name} was 0", Variation(sizes=sizes))
+
+
 def _growing(
-    base: KindBase, name: str, kind: Kind, what: str, growth: Sequence[Mapping[str, int]]
+    base: KindBase, kind: Kind, what: str, name: str, growth: Sequence[Mapping[str, int]]
 ) -> Probe:
     probe = base.unusual(name, kind, what, Variation(sizes=growth[0]))
     return replace(probe, growth=tuple(growth))

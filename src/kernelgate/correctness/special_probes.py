@@ -14,12 +14,13 @@ from kernelgate.correctness.kind_base import FEWER_ROWS, KindBase
 from kernelgate.correctness.other_arguments import edge_arguments, other_arguments
 from kernelgate.correctness.probes import Probe
 from kernelgate.correctness.sentinels import find_sentinels
-from kernelgate.problem.domain import Backward, Kind, Variation
+from kernelgate.problem.domain import Backward, Change, Kind, Variation
 from kernelgate.problem.special_values import Pattern
 from kernelgate.problem.tensors import is_wide_float
 from kernelgate.worker.protocol import Conditions
 
 _MOST_ALONE = 4
+_LARGEST_CODE = 256  # integers up to this may be quantised values, or the numbers of experts
 # The kind of each pattern of floating-point values, what it does, and whether it has a mild form.
 _PATTERNS: dict[str, tuple[Kind, str, bool]] = {
     "zero_rows": ("zero_rows", "had rows of zeros", False),
@@ -118,6 +119,23 @@ def _indices(base: KindBase) -> Iterator[Probe]:
             yield base.changing(f"sentinel_{name}_{value}", "sentinels", what, patterns)
 
 
+def _edge_integers(base: KindBase) -> Iterator[Probe]:
+    def probe(label: str, name: str, what: str, pattern: Pattern) -> Probe:
+        variation = Variation(values={name: Change(pattern=pattern)})
+        return base.unusual(f"{label}_{name}", "edge_integers", f"{name} {what}", variation)
+
+    ranges = base.domain.indices if base.has_own_spec else {}
+    for name, ends in list(ranges.items())[:_MOST_ALONE]:
+        if not (ends and base.tensors[name].dtype in (torch.int32, torch.int64)):
+            continue
+        if ends[0] == 1:
+            yield probe("zeros_in", name, "held some zeros", Pattern("sentinels", numbers=(0,)))
+        if name in base.domain.plain_integers and ends[1] > _LARGEST_CODE:
+            what, pattern = "held very large numbers", Pattern("large_integers")
+            mild = probe("larger", name, what, replace(pattern, mild=True))
+            yield replace(probe("huge", name, what, pattern), milder=(mild,))
+
+
 def _empty_batch(base: KindBase) -> Iterator[Probe]:
     batch = base.batch
     # The statistics of no rows are undefined.
@@ -194,6 +212,7 @@ _LISTS: tuple[Callable[[KindBase], Iterator[Probe]], ...] = (
     _values,
     _masked_rows,
     _indices,
+    _edge_integers,
     _unset_outputs,
     _other_arguments,
     _empty_sequences,

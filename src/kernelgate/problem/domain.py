@@ -49,6 +49,7 @@ Kind = Literal[
     "empty_batch",
     "other_arguments",
     "edge_arguments",
+    "edge_integers",
     "large_sizes",
     "other_sizes",
     "other_dtypes",
@@ -92,6 +93,7 @@ class Domain:
     # The offsets that may hold an empty sequence, each with whether its generator can draw one.
     offsets: Mapping[str, bool] = field(default_factory=dict)
     varied_arguments: tuple[str, ...] = ()  # the inputs that are no tensors, and differ by case
+    plain_integers: tuple[str, ...] = ()  # the inputs of `randint` whose range no size bounds
     fixed_sizes: tuple[FreeSize, ...] = ()  # the sizes without jitter, each with its one value
     # Whether the inputs can be drawn with these sizes in place of the case's.
     can_draw: Callable[[Mapping[str, int]], bool] = lambda sizes: True

@@ -182,6 +182,13 @@ def _sentinels(rows: Tensor, pattern: Pattern) -> Tensor:
     return rows
 
 
+def _large_integers(rows: Tensor, pattern: Pattern) -> Tensor:
+    """Adds a number that float32 cannot hold exactly, and in int64 one that int32 cannot hold."""
+    power = 17 if pattern.mild else 33 if rows.dtype is torch.int64 else 25
+    rows.view(-1)[::2] += (1 << power) + 1
+    return rows
+
+
 def _empty_sequences(rows: Tensor, pattern: Pattern) -> Tensor:
     """Empties the first sequence and every third, and the last if there are over three."""
     starts = rows.view(-1)
@@ -194,6 +201,7 @@ def _empty_sequences(rows: Tensor, pattern: Pattern) -> Tensor:
 OF_INDICES = {
     "repeated_indices": _repeated_indices,
     "sentinels": _sentinels,
+    "large_integers": _large_integers,
     "empty_sequences": _empty_sequences,
 }
 _PATTERNS: dict[str, Callable[[Tensor, Pattern], Tensor]] = {

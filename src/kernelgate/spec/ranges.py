@@ -106,6 +106,11 @@ def declared_domain(spec: Spec, draw: TrialData) -> Domain:
             and (own.shortest == 0 or "shortest" not in own.model_fields_set)
         },
         varied_arguments=tuple({name: None for one in spec.cases.values() for name in one.inputs}),
+        plain_integers=tuple(
+            name
+            for name, one in inputs.items()
+            if one.randint and not one.randint.distinct and not any(one.expressions())
+        ),
         fixed_sizes=tuple(
             FreeSize((name,), size, size, step.get(name, 1))
             for name, size in case.sizes.items()

@@ -184,10 +184,12 @@ class DomainSection(Section):
     """A flag or a number that no case varies has another value, or an optional tensor is None."""
     edge_arguments: bool | None = None
     """A number is 0, or positive where the case has 0 or -1. `dim` names other axes, or none."""
+    edge_integers: bool | None = None
+    """Lengths that start at 1 are 0, and integers that are no indices are very large."""
     large_sizes: bool | None = None
     """One jittered size at a time is far larger than in any case, with the others small."""
     other_sizes: bool | None = None
-    """One size without jitter at a time has another value."""
+    """One size at a time is 0, or has another value though it has no jitter."""
     other_dtypes: bool | None = None
     """The inputs have another floating-point dtype, mixed ones, or another dtype of index."""
     other_axes: bool | None = None
