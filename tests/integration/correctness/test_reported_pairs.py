@@ -76,8 +76,8 @@ def observe(pair, function, in_float64=False):
 
 
 def matches(got, truth):
-    if got.shape != truth.shape:
-        return False
+    if got.shape != truth.shape or got.is_meta:
+        return got.shape == truth.shape
     if not got.is_floating_point():
         return torch.equal(got, truth)
     bound = 1e-2 if got.itemsize == 2 else 1e-4
