@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from kernelgate.correctness.kind_base import KindBase
-from kernelgate.correctness.probes import Probe, listed
+from kernelgate.correctness.kind_base import SOME_STEPS, KindBase
+from kernelgate.correctness.probes import FEW_STEPS, Probe, listed
 from kernelgate.problem.domain import Form, Variation
 from kernelgate.problem.model_runner import ModelRunner
 from kernelgate.problem.strides import has_strides
@@ -20,7 +20,6 @@ from kernelgate.problem.tracebacks import is_users
 from kernelgate.worker.protocol import Conditions
 
 _MOST_ALONE = 6
-_SOME_STEPS, _FEW_STEPS = 67, 3  # of the jittered sizes
 _OTHER_FLOAT = {
     torch.float64: torch.float32,
     torch.float32: torch.float16,
@@ -57,7 +56,7 @@ def _dtypes(base: KindBase) -> Iterator[Probe]:
                 f"{name} was {str(dtypes[name]).removeprefix('torch.')}" for name in names
             )
             forms = {name: Form(dtypes[name]) for name in names}
-            variation = Variation(sizes=base.sizes_up_to(_SOME_STEPS), forms=forms)
+            variation = Variation(sizes=base.sizes_up_to(SOME_STEPS), forms=forms)
             return base.unusual(label, "other_dtypes", what, variation)
 
         return make
@@ -75,7 +74,7 @@ def _dtypes(base: KindBase) -> Iterator[Probe]:
 
 def _axes(base: KindBase) -> Iterator[Probe]:
     """With equal sizes, the axes that are left fit whichever the reference takes them for."""
-    sizes = _all_at(base, _FEW_STEPS)
+    sizes = _all_at(base, FEW_STEPS)
 
     def without(name: str, end: str, axis: int) -> Probe:
         variation = Variation(sizes=sizes, forms={name: Form(dropped_axis=axis)})
@@ -118,7 +117,7 @@ def _sliced(base: KindBase) -> Iterator[Probe]:
     """Catches a kernel that checks only the last stride, or uses one input's strides for all."""
 
     def make(label: str, names: Sequence[str]) -> Probe:
-        trial = base.trial(label, Variation(sizes=base.sizes_up_to(_SOME_STEPS)))
+        trial = base.trial(label, Variation(sizes=base.sizes_up_to(SOME_STEPS)))
         conditions = Conditions(view="sliced", viewed=tuple(names), limited=True)
         what = f"{listed(names)} had gaps, as a slice of a larger tensor has"
         probe = Probe(trial, conditions, "strided_input", what, promised=False)
@@ -132,9 +131,7 @@ def _sliced(base: KindBase) -> Iterator[Probe]:
 def _wide_strides(base: KindBase) -> Iterator[Probe]:
     def make(label: str, names: Sequence[str]) -> Probe:
         what = f"{listed(names)} had so wide a first stride that offsets pass 2^31"
-        probe = base.unusual(
-            label, "wide_strides", what, Variation(sizes=_all_at(base, _FEW_STEPS))
-        )
+        probe = base.unusual(label, "wide_strides", what, Variation(sizes=_all_at(base, FEW_STEPS)))
         # Poison would touch all the memory of a tensor that is allocated with these strides.
         conditions = replace(probe.conditions, guarded=False, view="wide", viewed=tuple(names))
         return replace(probe, conditions=conditions, unless_warned="strided_input")

@@ -17,7 +17,8 @@ _MOST_OPERATIONS = 1 << 14
 _MOST_ELEMENTS = {"cpu": 1 << 23, "cuda": 1 << 27}
 _MEMORY_PER_ELEMENT = 512  # bytes, so that a small GPU gets smaller sizes
 _SHARE_WITH_GRADIENTS = 1 / 16
-_LONGEST_STEP = 10  # the largest factor over which the work is extrapolated
+# The factor over which the work is extrapolated. It is smaller if several sizes grow.
+_LONGEST_STEP, _SHORTEST_STEP = 10, 2
 
 
 class Growth:
@@ -26,7 +27,7 @@ class Growth:
     def __init__(self, runner: Runner) -> None:
         self._runner = runner
         self._shares: dict[str, float] = {}
-        self._chosen: list[tuple[Mapping[str, int], tuple[str, ...]]] = []
+        self._chosen: list[object] = []
 
     def sized(self, probe: Probe) -> Probe | str:
         """Returns the probe with its sizes, or why it has none."""
@@ -37,9 +38,9 @@ class Growth:
         has_grown = any(sizes[n] > max(own[n], probe.growth[0][n]) for n in sizes)
         if sizes != probe.growth[-1] and not has_grown:
             return "the reference costs too much at a larger size, or does not take it"
-        if (sizes, probe.wrt) in self._chosen:
+        if (chosen := (sizes, probe.wrt, probe.trial.variation.values)) in self._chosen:
             return "an earlier probe had the same sizes"
-        self._chosen.append((sizes, probe.wrt))
+        self._chosen.append(chosen)
         return probe.resized(sizes)
 
     def _largest(self, probe: Probe) -> Mapping[str, int]:
@@ -50,10 +51,12 @@ class Growth:
         most = _SHARE_WITH_GRADIENTS if probe.wrt else 1
         if last[name] < first[name]:
             return last
-        # Until two counts show how the work grows, it is taken to be quadratic.
-        sizes, share, power = first, self._share(probe, first), 2.0
+        growing = sum(first[one] != last[one] for one in first)
+        step = max(_LONGEST_STEP ** (1 / max(growing, 1)), _SHORTEST_STEP)
+        # Until two counts show how the work grows, it is taken to be quadratic or more.
+        sizes, share, power = first, self._share(probe, first), 1.0 + growing
         while True:
-            longest = min((most / share) ** (1 / power), _LONGEST_STEP) * sizes[name]
+            longest = min((most / share) ** (1 / power), step) * sizes[name]
             within = [one for one in probe.growth if sizes[name] < one[name] <= longest]
             if last in within:
                 return last

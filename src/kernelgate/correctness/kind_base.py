@@ -15,6 +15,7 @@ from kernelgate.threads import SMALL_TRIAL_BYTES
 from kernelgate.worker.protocol import Conditions
 
 FEWER_ROWS = "fewer_rows"
+SOME_STEPS = 67  # of a jittered size: more than a usual tile, and still cheap
 _FEWEST_ROWS = 16  # enough for each pattern
 
 

@@ -19,6 +19,7 @@ from kernelgate.worker.protocol import Conditions
 
 # Probes that do not test sizes cap the jittered sizes at this, which still fills whole tiles.
 _USUAL_SIZE = 256
+FEW_STEPS = 3  # kernels often have variants of their own for a few rows
 _MOST_GUESSED_SIZES = _MOST_INPUTS_ALONE = 4
 _NAN_BANDS = Conditions(bands="nan")
 
@@ -85,6 +86,16 @@ class ProbeBase:
             for size in (domain.sizes if domain.declared else ())
             for name in size.names
         }
+
+    @property
+    def odd(self) -> dict[str, int]:
+        """Sizes near the usual ones that leave a part of a tile."""
+        sizes = {
+            name: max(_edge("odd", size, self.usual), size.smallest)
+            for size in self.domain.sizes
+            for name in size.names
+        }
+        return sizes if self.domain.can_draw(sizes) else self.usual
 
     def trial(self, name: str, variation: Variation | None = None) -> Trial:
         variation = variation or Variation()
@@ -184,6 +195,7 @@ def _edges(base: ProbeBase) -> Iterator[Probe]:
         for name in ("odd", "past_warp", "past_tile"):
             edges[name] = {size: _edge(name, size, base.usual) for size in domain.sizes}
         edges["largest"] = {size: size.largest for size in domain.sizes}
+        edges["few"] = {size: FEW_STEPS * size.step for size in domain.sizes}
     seen = [base.usual]
     for name, chosen in edges.items():
         sizes = base.usual | {
@@ -193,7 +205,8 @@ def _edges(base: ProbeBase) -> Iterator[Probe]:
         }
         if sizes not in seen:
             seen.append(sizes)
-            trial = base.trial(name, Variation(sizes=sizes))
+            # A tolerance is rarely chosen for a norm over three values.
+            trial = base.trial(name, Variation(sizes=sizes, loose=name == "few"))
             what = "the sizes were at an edge" if domain.declared else "an input had another shape"
             conditions = _NAN_BANDS if name == "odd" else Conditions()
             yield Probe(trial, conditions, "edge_size", what, domain.declared)

@@ -4,28 +4,26 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
-from kernelgate.correctness.kind_base import KindBase
-from kernelgate.correctness.probes import Probe, listed
-from kernelgate.problem.domain import FreeSize, Kind, Variation
+from kernelgate.correctness.kind_base import SOME_STEPS, KindBase
+from kernelgate.correctness.probes import FEW_STEPS, Probe, listed
+from kernelgate.problem.domain import Change, FreeSize, Kind, Variation
+from kernelgate.problem.special_values import Pattern
+from kernelgate.problem.tensors import is_wide_float
 
 _MOST_SIZES = 6
-_FEW_STEPS = 3  # of the other sizes, beside a far larger one
-_SOME_STEPS = 67  # of the jittered sizes, beside another value of a fixed one
 # Large sizes pass this power of two. 2^16 is past the range of int16 and the limit of a CUDA grid.
 _TOP_POWER = {"cpu": 16, "cuda": 18}
 _FIRST_POWER, _BETWEEN_POWER = 4, 12
 
 
 def size_probes(base: KindBase) -> list[Probe]:
-    probes = (
-        [*_large_sizes(base), *_other_sizes(base), *_empty_axes(base)] if base.has_own_spec else []
-    )
-    return [probe for probe in probes if base.is_on(probe.kind)]
+    lists = (_large_sizes, _large_together, _other_sizes, _empty_axes) if base.has_own_spec else ()
+    return [probe for make in lists for probe in make(base) if base.is_on(probe.kind)]
 
 
 def _large_sizes(base: KindBase) -> Iterator[Probe]:
     """A size in between is tried too, since kernels change their method on the way."""
-    small = base.sizes_up_to(_FEW_STEPS)
+    small = base.sizes_up_to(FEW_STEPS)
     for size in base.domain.sizes[:_MOST_SIZES]:
         name, top = size.names[0], _TOP_POWER[base.draw.device]
         far, between = (_far_sizes(base, small, size, power) for power in (top, _BETWEEN_POWER))
@@ -41,20 +39,53 @@ def _large_sizes(base: KindBase) -> Iterator[Probe]:
             yield replace(make(f"large_{name}_gradients", far), wrt=wrt, milder=milder)
         else:
             yield from (*long, large)
+        if long and size == _row_length(base):
+            yield from _mostly_zeros(base, long[0])
+
+
+def _row_length(base: KindBase) -> FreeSize | None:
+    width = next((base.tensors[name].shape[-1:] for name in base.matrices()), ())
+    return next(
+        (s for s in reversed(base.domain.sizes) if (base.draw.sizes[s.names[0]],) == width), None
+    )
+
+
+def _mostly_zeros(base: KindBase, long: Probe) -> Iterator[Probe]:
+    """Thousands of equal values in a row may overflow a counter or a list of candidates."""
+    name = base.matrices()[0]
+    if is_wide_float(base.tensors[name]) and base.is_on("ties") and base.is_on("zero_rows"):
+        values = {name: Change(pattern=Pattern("mostly_zeros", base.draw.trial.seed))}
+        variation = replace(long.trial.variation, name=f"{long.name}_zeros", values=values)
+        trial, what = (
+            replace(long.trial, variation=variation),
+            f"{long.what}, and {name} was mostly 0",
+        )
+        yield replace(long, trial=trial, what=what, gradients=False)
+
+
+def _large_together(base: KindBase) -> Iterator[Probe]:
+    """Fills a GPU many times over, and reaches the largest tiles. A CPU would take too long."""
+    sizes = base.domain.sizes
+    if len(sizes) > 1 and base.draw.device == "cuda":
+        powers = range(_FIRST_POWER, _BETWEEN_POWER + 1)
+        growth = [{n: e for size in sizes for n, e in _past(p, size).items()} for p in powers]
+        if len(growth := list(filter(base.domain.can_draw, growth))) > 1:
+            probe = _growing(base, "large_sizes", "all sizes were larger", "large", growth)
+            yield replace(probe, gradients=False)
+
+
+def _past(power: int, size: FreeSize) -> dict[str, int]:
+    extent = (1 << power) + (1 << power - 3) + 3  # a few whole tiles more, and a part of one
+    return dict.fromkeys(size.names, max(-(-extent // size.step) * size.step, size.smallest))
 
 
 def _far_sizes(
     base: KindBase, small: Mapping[str, int], size: FreeSize, top: int
 ) -> list[dict[str, int]]:
     """Another size grows with this one if it must, as tokens do with sequences."""
-
-    def past(power: int, one: FreeSize) -> dict[str, int]:
-        extent = (1 << power) + (1 << power - 3) + 3  # a few whole tiles more, and a part of one
-        return dict.fromkeys(one.names, max(-(-extent // one.step) * one.step, one.smallest))
-
     for other in (size, *base.domain.sizes):
         growth = [
-            {**small, **past(p, other), **past(p, size)} for p in range(_FIRST_POWER, top + 1)
+            {**small, **_past(p, other), **_past(p, size)} for p in range(_FIRST_POWER, top + 1)
         ]
         if base.domain.can_draw(growth[-1]):
             return list(filter(base.domain.can_draw, growth))
@@ -63,7 +94,7 @@ def _far_sizes(
 
 def _other_sizes(base: KindBase) -> Iterator[Probe]:
     """The first value is larger, odd and no power of two at once. The others follow a refusal."""
-    usual = base.sizes_up_to(_SOME_STEPS)
+    usual = base.sizes_up_to(SOME_STEPS)
     for size in base.domain.fixed_sizes[:_MOST_SIZES]:
         name, steps = size.names[0], size.largest // size.step
         counts = {"other": 9 * steps + 1, "ninefold": 9 * steps, "larger": -(-3 * steps // 2)}
@@ -83,7 +114,7 @@ def _other_sizes(base: KindBase) -> Iterator[Probe]:
 
 def _empty_axes(base: KindBase) -> Iterator[Probe]:
     """The batch has a probe of its own."""
-    small = base.sizes_up_to(_FEW_STEPS)
+    small = base.sizes_up_to(FEW_STEPS)
     for size in base.domain.sizes[:_MOST_SIZES]:
         name, sizes = size.names[0], small | dict.fromkeys(size.names, 0)
         if size != base.batch and size.smallest == size.step and base.domain.can_draw(sizes):

@@ -77,6 +77,17 @@ def _with_pattern(
     return replace(base.changing(label, kind, what, full), milder=milder)
 
 
+def _below_padding(base: KindBase) -> Iterator[Probe]:
+    """Makes values, or their products, far smaller than the zeros that pad a last tile."""
+    names = base.inputs("large_offset", base.matrices()) if base.has_own_spec else []
+    if names := [name for name in names if is_wide_float(base.tensors[name])]:
+        patterns = dict.fromkeys(names, Pattern("large_offset", mild=True))
+        patterns[names[0]] = Pattern("negative_offset", mild=True)
+        what = f"had a common offset, a negative one in {names[0]}"
+        probe = base.changing("negative_offset", "large_offset", what, patterns)
+        yield replace(probe.resized(base.odd), few_cases=True)
+
+
 def _chance_ties(base: KindBase) -> Iterator[Probe]:
     """A row of 16-bit values often has two equal ones, so those need no promise."""
     names = base.inputs("ties", base.matrices())
@@ -210,6 +221,7 @@ _LISTS: tuple[Callable[[KindBase], Iterator[Probe]], ...] = (
     _chance_ties,
     _fewer_rows,
     _values,
+    _below_padding,
     _masked_rows,
     _indices,
     _edge_integers,

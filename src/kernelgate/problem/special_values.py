@@ -80,6 +80,14 @@ def _all_zeros(rows: Tensor, pattern: Pattern) -> Tensor:
     return rows.zero_()
 
 
+def _mostly_zeros(rows: Tensor, pattern: Pattern) -> Tensor:
+    """Keeps a few positive values in each row, as a ReLU may."""
+    kept = random.Random(pattern.seed).choices(range(rows.size(1)), k=4)
+    values = rows[:, kept].abs()
+    rows.zero_()[:, kept] = values
+    return rows
+
+
 def _one_negative(rows: Tensor, pattern: Pattern) -> Tensor:
     count = rows.numel()
     rows.view(-1)[random.Random(pattern.seed).randrange(count // 2, count)] = -_peak(rows)
@@ -101,6 +109,12 @@ def _outliers(rows: Tensor, pattern: Pattern) -> Tensor:
 def _large_offset(rows: Tensor, pattern: Pattern) -> Tensor:
     factor = 8 if pattern.mild else _OFFSETS[rows.dtype]
     return rows.add_(_power_of_two(_peak(rows)) * factor)
+
+
+def _negative_offset(rows: Tensor, pattern: Pattern) -> Tensor:
+    """Moves values of both signs far below zero. Others keep their sign."""
+    sign = -1 if rows.min() < 0 < rows.max() else 1
+    return _large_offset(rows, pattern).mul_(sign)
 
 
 def _large_values(rows: Tensor, pattern: Pattern) -> Tensor:
@@ -207,9 +221,11 @@ OF_INDICES = {
 _PATTERNS: dict[str, Callable[[Tensor, Pattern], Tensor]] = {
     "zero_rows": _zero_rows,
     "all_zeros": _all_zeros,
+    "mostly_zeros": _mostly_zeros,
     "one_negative": _one_negative,
     "outliers": _outliers,
     "large_offset": _large_offset,
+    "negative_offset": _negative_offset,
     "large_values": _large_values,
     "tiny_values": _tiny_values,
     "some_ties": _some_ties,

@@ -50,15 +50,16 @@ TUNED = '@triton.autotune([triton.Config({}, num_warps=n) for n in (2, 4)], key=
         ({"index": "tl.int32"}, {"wide_strides"}),
         ({"axis": 1}, {"large_sizes"}),
         ({"block": 1024}, {"large_sizes"}),
+        ({"before": "x = x * (min(x.shape) < 1000)"}, {"large_sizes"}),
     ],
-    ids=["right", "tuned", "quadratic", "int32_offset", "grid_limit", "one_tile"],
+    ids=["right", "tuned", "quadratic", "int32_offset", "grid_limit", "one_tile", "both_large"],
 )
 def test_only_a_fault_gives_a_warning(tmp_path, change, codes):
     pytest.importorskip("triton")
     (tmp_path / "spec.yaml").write_text(SPEC)
     (tmp_path / "ops.py").write_text(OPS.format(**RIGHT | change))
     record = kernelgate.check(tmp_path / "spec.yaml", seed=1, device="cuda")
-    found = {one.code for one in record.findings} - {"not_launched"}
+    found = {one.code for one in record.findings}
     assert (record.status, found) == ("passed", codes)
     passed = {one.name for one in record.results[0].cases[0].probes if one.status == "passed"}
-    assert codes or passed >= {"wide_strides", "long_cols", "other_dtype", "sliced"}
+    assert codes or passed >= {"wide_strides", "long_cols", "large", "other_dtype", "sliced"}
