@@ -15,9 +15,12 @@ domain:
   outliers: true
   large_offset: true
   large_values: true
+  tiny_values: true
   ties: true
   nan: true
   empty_batch: true
+  wide_strides: true
+  large_sizes: true
 tolerance: {atol: 1e-5, rtol: 1e-5}
 properties: {deterministic: true, batch_invariant: batch}
 cases:

@@ -228,7 +228,9 @@ class Runner:
         if variation.new_constants == "apart" and self._unmatched:
             return "the candidate's weights have other names"
         own = self.context.problem.cases[probe.trial.case].sizes
-        has_other_values = variation.values or variation.new_constants or variation.forms
+        has_other_values = any(
+            [variation.values, variation.new_constants, variation.forms, variation.copies]
+        )
         if not (variation.sizes.items() - own.items() or has_other_values):
             return None
         refused: tuple[Unusable, ...] = ("nan",)

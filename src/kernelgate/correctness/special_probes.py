@@ -97,6 +97,14 @@ def _chance_ties(base: KindBase) -> Iterator[Probe]:
         yield base.changing("some_ties", "ties", what, patterns, usual=True)
 
 
+def _equal_inputs(base: KindBase) -> Iterator[Probe]:
+    """Random draws never tie between two inputs, as a student and its teacher do at the start."""
+    pairs = base.domain.alike if base.has_own_spec else ()
+    for first, second in [one for one in pairs if is_wide_float(base.tensors[one[0]])][:1]:
+        variation = Variation(copies={second: first})
+        yield base.unusual("equal_inputs", "equal_inputs", f"{second} equalled {first}", variation)
+
+
 def _masked_rows(base: KindBase) -> Iterator[Probe]:
     """A mask from a spec's own function may have a structure that a kernel relies on."""
     free = base.domain.indices if base.domain.declared else base.tensors
@@ -222,6 +230,7 @@ _LISTS: tuple[Callable[[KindBase], Iterator[Probe]], ...] = (
     _fewer_rows,
     _values,
     _below_padding,
+    _equal_inputs,
     _masked_rows,
     _indices,
     _edge_integers,

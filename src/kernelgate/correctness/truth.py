@@ -278,6 +278,8 @@ def fitted(expected: Expected, draw: TrialData, is_gradient: bool = False) -> Ex
         allowance = _loosened(allowance, [expected.dtype, *_dtypes(draw)])
     if variation.values or variation.loose or variation.backward == "expanded":
         special = bool(is_gradient or variation.patterns or variation.loose)
+        # Inputs that are equal bit for bit are no rounding error away from a tie.
+        special &= not (variation.copies and (is_gradient or is_integer(expected.dtype)))
         allowance = replace(
             allowance,
             scaled=True,

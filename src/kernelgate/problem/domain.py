@@ -54,6 +54,7 @@ Kind = Literal[
     "other_sizes",
     "other_dtypes",
     "other_axes",
+    "equal_inputs",
     "wide_strides",
     "unset_outputs",
     "later_calls",
@@ -94,6 +95,7 @@ class Domain:
     offsets: Mapping[str, bool] = field(default_factory=dict)
     varied_arguments: tuple[str, ...] = ()  # the inputs that are no tensors, and differ by case
     plain_integers: tuple[str, ...] = ()  # the inputs of `randint` whose range no size bounds
+    alike: tuple[tuple[str, str], ...] = ()  # pairs of inputs that are drawn in the same way
     fixed_sizes: tuple[FreeSize, ...] = ()  # the sizes without jitter, each with its one value
     # Whether the inputs can be drawn with these sizes in place of the case's.
     can_draw: Callable[[Mapping[str, int]], bool] = lambda sizes: True
@@ -161,11 +163,13 @@ class Variation:
     backward: Backward | None = None
     later_calls: bool = False  # the model runs on other values before the result is used
     forms: Mapping[str, Form] = field(default_factory=dict)
+    copies: Mapping[str, str] = field(default_factory=dict)  # inputs that take another's values
     # The spec's tolerance was not chosen for these sizes or dtypes, so only a large error counts.
     loose: bool = False
 
     def with_forms(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
-        return {**inputs, **{n: form.applied_to(inputs[n]) for n, form in self.forms.items()}}
+        inputs = {**inputs, **{name: inputs[own].clone() for name, own in self.copies.items()}}
+        return inputs | {name: form.applied_to(inputs[name]) for name, form in self.forms.items()}
 
     @property
     def changes_dtypes(self) -> bool:

@@ -4,6 +4,7 @@ import random
 from bisect import bisect_left
 from collections.abc import Mapping
 from dataclasses import replace
+from itertools import combinations
 from typing import get_args
 
 from kernelgate.problem.definition import Trial, TrialData
@@ -111,6 +112,7 @@ def declared_domain(spec: Spec, draw: TrialData) -> Domain:
             for name, one in inputs.items()
             if one.randint and not one.randint.distinct and not any(one.expressions())
         ),
+        alike=tuple((a, b) for a, b in combinations(inputs, 2) if inputs[a] == inputs[b]),
         fixed_sizes=tuple(
             FreeSize((name,), size, size, step.get(name, 1))
             for name, size in case.sizes.items()

@@ -194,6 +194,8 @@ class DomainSection(Section):
     """The inputs have another floating-point dtype, mixed ones, or another dtype of index."""
     other_axes: bool | None = None
     """An input has one axis fewer, if the reference asks how many it has."""
+    equal_inputs: bool | None = None
+    """Two floating-point inputs that are drawn in the same way have the same values."""
     wide_strides: bool | None = None
     """The first axis has so large a stride that offsets pass 2^31."""
     unset_outputs: bool | None = None

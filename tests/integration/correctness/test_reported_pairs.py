@@ -3,7 +3,7 @@
 A pair's `trigger()` returns the arguments of the report. Those that require a gradient get one.
 A pair may also define `output_gradient(values)`, which lays out the gradient of its output;
 `FAILURE`, the type and a part of the message of what its wrong twin raises; and `BITWISE`, if
-the fault is only to round unlike the reference.
+the fault is only to round unlike the reference. A trigger that would be huge has meta tensors.
 """
 
 from importlib import import_module
@@ -19,7 +19,9 @@ NAMES = sorted(path.stem for path in FOLDER.glob("*.py"))
 
 # The trial that shows each fault at seed 1.
 FAILS = {
+    "applied_ai_25": "0",
     "causal_conv1d_61": "0",
+    "dfdx_588": "0",
     "fla_1115": "0",
     "fla_1140": "smallest_tokens",
     "fla_18": "0",
@@ -28,13 +30,22 @@ FAILS = {
     "flash_attention_1406": "0",
     "flash_attention_355": "expanded_gradients",
     "flash_attention_78": "0",
+    "flashinfer_135": "smallest_keys",
+    "flashinfer_177": "0",
     "flashinfer_3106": "smallest_keys",
+    "ik_llama_446": "few",
     "liger_272": "0",
     "liger_519": "1",
+    "liger_680": "0",
+    "llama_cpp_8311": "1",
     "mamba_431": "0",
     "mamba_537": "0",
+    "mlc_llm_1995": "0",
+    "realizar_32": "0",
     "sglang_25733": "0",
+    "timemachine_1214": "0",
     "transformer_engine_2139": "0",
+    "triton_distributed_185": "0",
     "vllm_28": "1",
     "vllm_40956": "0",
     "vllm_47303": "1",
@@ -42,16 +53,26 @@ FAILS = {
 }
 WARNS = {
     "apex_1430": "kept_gradients",
+    "fla_1082": "wide_strides",
     "fla_863": "without_g",
+    "flaggems_301": "dim_empty",
     "flash_attention_1745": "nan",
     "flash_attention_2777": "transposed",
     "flashinfer_942": "nan",
+    "liger_1373": "equal_inputs",
     "llama_cpp_5574": "unset_dst",
+    "mamba_371": "no_last_axis_b",
+    "nnabla_494": "long_cols_zeros",
+    "nnkernels_16": "negative_offset",
     "torchao_4271": "nan",
+    "traccc_1032": "large_tracks",
     "triton_4541": "other_causal",
+    "vllm_15908": "long_tokens",
+    "vllm_20838": "wide_strides",
     "vllm_38479": "other_bits",
     "vllm_39593": "nan",
     "xformers_1042": "empty_seqstart_k",
+    "xformers_719": "large_keys",
 }
 
 

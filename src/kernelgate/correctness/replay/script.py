@@ -43,7 +43,14 @@ _REPEATED = (
     *("input_modified", "state_modified", "state_mismatch", "parameter_ignored"),
     *("input_scale", "input_sign", "edge_size", "strided_input", "misaligned_input"),
     *("fails_in_graph", "fails_compiled", "empty_batch", "gradient_views", "some_gradients"),
-    *("edge_arguments", "edge_integers", "large_sizes", "other_sizes", "other_axes"),
+    *(
+        "edge_arguments",
+        "edge_integers",
+        "large_sizes",
+        "other_sizes",
+        "other_axes",
+        "equal_inputs",
+    ),
     *get_args(InputKind),
 )
 

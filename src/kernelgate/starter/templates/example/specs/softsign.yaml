@@ -12,9 +12,12 @@ domain:  # what the kernel promises. Without a key, a fault there is only a warn
   outliers: true
   large_offset: true
   large_values: true
+  tiny_values: true
   ties: true
   nan: true
   empty_batch: true
+  large_sizes: true
+  wide_strides: true
 tolerance: {atol: 1e-6, rtol: 1e-5}
 baselines: [eager]  # add `compile` to time torch.compile too
 min_speedup: 0.5  # a floor, against eager PyTorch; `compare` finds the small slowdowns

@@ -13,9 +13,12 @@ domain:
   outliers: true
   large_offset: true
   large_values: true
+  tiny_values: true
   ties: true
   nan: true
   empty_batch: true
+  large_sizes: true
+  wide_strides: true
 tolerance: {atol: 1e-6, rtol: 1e-5}
 baselines: [eager]
 min_speedup: 0.25
