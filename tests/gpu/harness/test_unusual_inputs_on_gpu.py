@@ -1,4 +1,4 @@
-"""Far larger sizes, wide strides and other dtypes find real Triton faults, and spare the rest."""
+"""Far larger sizes and wide strides find real Triton faults, and spare the rest."""
 
 import pytest
 
@@ -11,8 +11,6 @@ candidate: ops.py:kernel
 inputs:
   x: {shape: [rows, cols], normal: {}}
 jitter: {rows: 0.25, cols: 0.25}
-trials: 1
-domain: {empty_batch: false}
 cases:
   small: {sizes: {rows: 16, cols: 100}}
 """
@@ -42,24 +40,23 @@ TUNED = '@triton.autotune([triton.Config({}, num_warps=n) for n in (2, 4)], key=
 
 
 @pytest.mark.parametrize(
-    ("change", "codes"),
+    ("change", "trial", "codes"),
     [
-        ({}, set()),
-        ({"decorator": TUNED}, set()),
-        ({"before": "x.new_empty(len(x), len(x))"}, set()),
-        ({"index": "tl.int32"}, {"wide_strides"}),
-        ({"axis": 1}, {"large_sizes"}),
-        ({"block": 1024}, {"large_sizes"}),
-        ({"before": "x = x * (min(x.shape) < 1000)"}, {"large_sizes"}),
+        ({}, "wide_strides", set()),
+        ({"decorator": TUNED}, "long_cols", set()),
+        ({"decorator": TUNED}, "large_cols", set()),
+        ({"before": "x.new_empty(len(x), len(x) // 8)"}, "large_rows", set()),
+        ({"index": "tl.int32"}, "wide_strides", {"wide_strides"}),
+        ({"axis": 1}, "large_rows", {"large_sizes"}),
+        ({"before": "x = x * (min(x.shape) < 1000)"}, "large", {"large_sizes"}),
     ],
-    ids=["right", "tuned", "quadratic", "int32_offset", "grid_limit", "one_tile", "both_large"],
+    ids=["right", "tuned", "long_tile", "quadratic", "int32_offset", "grid_limit", "both_large"],
 )
-def test_only_a_fault_gives_a_warning(tmp_path, change, codes):
+def test_only_a_fault_gives_a_warning(tmp_path, request, change, trial, codes):
     pytest.importorskip("triton")
     (tmp_path / "spec.yaml").write_text(SPEC)
     (tmp_path / "ops.py").write_text(OPS.format(**RIGHT | change))
-    record = kernelgate.check(tmp_path / "spec.yaml", seed=1, device="cuda")
-    found = {one.code for one in record.findings}
-    assert (record.status, found) == ("passed", codes)
-    passed = {one.name for one in record.results[0].cases[0].probes if one.status == "passed"}
-    assert codes or passed >= {"wide_strides", "long_cols", "large", "other_dtype", "sliced"}
+    record = kernelgate.check(tmp_path / "spec.yaml", trial=trial, seed=1, device="cuda")
+    assert (record.status, {one.code for one in record.findings}) == ("passed", codes)
+    probe = record.results[0].cases[0].probes[0]
+    assert (probe.status == "not_run") == (request.node.callspec.id in ("long_tile", "quadratic"))

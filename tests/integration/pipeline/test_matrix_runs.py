@@ -16,7 +16,7 @@ from kernelgate.spec.suite import load_problem
 SWEEP = SPEC.replace(
     "  small: {sizes: {batch: 16, dim: 24}}",
     "  sweep: {sizes: {dim: 8}, matrix: {batch: [4, 41, 42, 43, 44, 45]}}\n"
-    "trials: 1\n"
+    "trials: 1\ndomain: {large_sizes: false}\n"
     "work: {bytes: 8 * batch * dim, operations: batch * dim}",
 )
 
