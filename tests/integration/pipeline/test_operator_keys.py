@@ -107,7 +107,7 @@ def test_an_overwritten_input_is_restored_before_each_timed_call(tmp_path):
     ("candidate", "codes"), [("topk_ok", ["kernel_not_launched"]), ("lazy", ["wrong_when_timed"])]
 )
 def test_the_judge_checks_timed_calls(tmp_path, candidate, codes):
-    more = TOPK + "judge: same_values\ndomain: {other_sizes: false}"
+    more = TOPK.replace("domain: {", "domain: {other_sizes: false, ") + "judge: same_values"
     path = append(write(tmp_path, "topk", candidate, more), SKIPPING)
     record = run(tasks.evaluate, path)
     assert [one.code for one in record.findings] == [*codes, "not_linted"]
