@@ -14,7 +14,7 @@ from kernelgate.correctness.kind_base import SOME_STEPS, KindBase
 from kernelgate.correctness.probes import FEW_STEPS, Probe, listed
 from kernelgate.problem.domain import Form, Variation
 from kernelgate.problem.model_runner import ModelRunner
-from kernelgate.problem.strides import has_strides
+from kernelgate.problem.strides import WIDE_ROWS, has_strides, memory_order
 from kernelgate.problem.tensors import is_wide_float
 from kernelgate.problem.tracebacks import is_users
 from kernelgate.worker.protocol import Conditions
@@ -141,7 +141,10 @@ def _wide_strides(base: KindBase) -> Iterator[Probe]:
         is_open = not base.domain.promised_views or base.domain.kinds.get("wide_strides")
         return bool(is_open or views.intersection(base.domain.views.get(name, ())))
 
+    free = {base.draw.sizes[size.names[0]] for size in base.domain.sizes}
     matrices = {name: one for name, one in base.tensors.items() if one.dim() > 1}
+    matrices = {n: one for n, one in matrices.items() if len(one) in {*WIDE_ROWS, *free}}
     names = [name for name, one in matrices.items() if has_strides(one) and takes_gaps(name, one)]
+    names = [name for name in names if memory_order(matrices[name])[0] == 0]
     if names and base.is_on("wide_strides"):
         yield _together("wide_strides", names, make)

@@ -7,6 +7,9 @@ from torch import Tensor
 
 # Addresses that differ by a multiple of this many elements are equally aligned for any kernel.
 _ALIGNMENT = 256
+# The lengths of a first axis that a stride of under 2^31 can spread over more than 2^31 elements,
+# and that touch few pages.
+WIDE_ROWS = range(3, 257)
 
 
 def memory_order(tensor: Tensor) -> list[int]:

@@ -181,6 +181,15 @@ def test_a_correct_kernel_that_cannot_afford_a_size_gets_no_finding(check, befor
     assert probes(record)["long_m"].status is Status.PASSED
 
 
+def test_wide_strides_do_not_pass_if_no_input_could_have_them(check):
+    keys = {"cases": {"tall": {"sizes": {"m": 400, "n": 8}}}}
+    record = check(
+        "wide_strides", "x * 2", "x + x", keys, {"wide_strides": True, "smallest": {"m": 300}}
+    )
+    assert probes(record)["wide_strides"].status is Status.NOT_RUN
+    assert [finding.code for finding in record.findings] == ["unused_setting"]
+
+
 def test_a_refusal_keeps_the_worker(check, tmp_path):
     note = f"open({str(tmp_path)!r} + f'/{{os.getpid()}}', 'w').close()"
     kernel = f"({note}, torch._check_value(x.shape[1] <= 32), x * 2)[2]"

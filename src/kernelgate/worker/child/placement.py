@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from kernelgate.errors import InputError
 from kernelgate.problem.domain import ProbeView
 from kernelgate.problem.strides import copy_into, has_strides, memory_order, offset_of
 from kernelgate.problem.tensors import map_tensors
@@ -37,13 +38,14 @@ class Placement:
     def place(self, inputs: Mapping[str, Any], conditions: Conditions) -> dict[str, Any]:
         used, self._buffers = self._buffers, {}
         fill, places = INPUT_BAND_FILLS[conditions.bands], count()
-        slack = conditions.slack_bytes
+        slack, widened = conditions.slack_bytes, list[str]()
 
         def put(name: str, tensor: Tensor) -> Tensor:
             if not has_strides(tensor):
                 return tensor
             view = conditions.view if name in conditions.viewed else None
             if view == "wide" and (wide := wide_view(tensor)) is not None:
+                widened.append(name)
                 return copy_into(wide, tensor)
             strides, offset = _layout(tensor, view)
             if view == "sliced" and all(strides):
@@ -58,7 +60,10 @@ class Placement:
             self._buffers[key] = buffer
             return copy_into(buffer.tensor, tensor)
 
-        return {name: map_tensors(partial(put, name), value) for name, value in inputs.items()}
+        placed = {name: map_tensors(partial(put, name), value) for name, value in inputs.items()}
+        if conditions.view == "wide" and not widened:
+            raise InputError("no input suits so wide a stride, or its memory cannot be reserved")
+        return placed
 
 
 def _sliced(tensor: Tensor, gap: int) -> tuple[int, ...]:

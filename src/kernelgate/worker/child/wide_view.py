@@ -11,21 +11,21 @@ from ctypes import byref, c_size_t, c_uint64
 import torch
 from torch import Tensor
 
-from kernelgate.problem.strides import memory_order, span
+from kernelgate.problem.strides import WIDE_ROWS, memory_order, span
 from kernelgate.worker.driver import DriverError, call_driver
 
 _WRAP = 1 << 31
 # The last row's offset. With three rows, the stride itself still fits in 32 bits.
 _LAST_OFFSET = 15 * _WRAP // 8
 _ALIGNMENT = 256
-_MOST_ROWS, _MOST_BYTES = 256, 1 << 24
+_MOST_BYTES = 1 << 24
 _NO_RESERVE, _ATTACH_GLOBAL = 0x4000, 1
 
 
 def wide_view(like: Tensor) -> Tensor | None:
     """Returns an empty tensor of this shape, or None if it does not suit or gets no memory."""
     rows = len(like) if like.dim() > 1 and memory_order(like)[0] == 0 else 0
-    if not (3 <= rows <= _MOST_ROWS and like.nbytes <= _MOST_BYTES and like.stride(0)):
+    if not (rows in WIDE_ROWS and like.nbytes <= _MOST_BYTES and like.stride(0)):
         return None
     strides = (_LAST_OFFSET // (rows - 1) // _ALIGNMENT * _ALIGNMENT, *like.stride()[1:])
     start, length = (count * like.itemsize for count in (_WRAP, span(like.shape, strides)))
