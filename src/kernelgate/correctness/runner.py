@@ -236,7 +236,7 @@ class Runner:
         refused: tuple[Unusable, ...] = ("nan",)
         if "nan" in variation.patterns:
             refused = ()
-        elif (has_other_values or variation.loose) and not variation.patterns & _INFINITE:
+        elif has_other_values and not variation.patterns & _INFINITE:
             refused = ("nan", "infinity")
         return self.try_reference(ValidateTrial(probe.trial, refused)).reason
 

@@ -190,6 +190,11 @@ def test_wide_strides_do_not_pass_if_no_input_could_have_them(check):
     assert [finding.code for finding in record.findings] == ["unused_setting"]
 
 
+def test_a_reference_that_masks_with_minus_inf_gets_large_sizes_too(check):
+    masked = "x.where(x > 0, -torch.inf)"
+    assert probes(check("large_sizes", masked, masked))["large_m"].status is Status.PASSED
+
+
 def test_a_refusal_keeps_the_worker(check, tmp_path):
     note = f"open({str(tmp_path)!r} + f'/{{os.getpid()}}', 'w').close()"
     kernel = f"({note}, torch._check_value(x.shape[1] <= 32), x * 2)[2]"
