@@ -147,8 +147,14 @@ def _probes(context: CheckContext, case: Case) -> tuple[Domain, list[Probe]]:
         return domain, []
     base = KindBase(context.problem, first, domain)
     # The layouts come before `transposed`, whose warning would end the probes of strides.
-    probes = [*layout_probes(base), *probes_of(first.trial, first.sizes, domain)]
-    probes += [*special_probes(base), *form_probes(base), *size_probes(base)]
+    probes = [
+        *filter(base.can_afford, layout_probes(base)),
+        *probes_of(first.trial, first.sizes, domain),
+    ]
+    probes += [
+        *special_probes(base),
+        *filter(base.can_afford, [*form_probes(base), *size_probes(base)]),
+    ]
     # Unpromised ones come last, since they may crash the worker.
     return domain, sorted(probes, key=lambda probe: not probe.promised)
 

@@ -1,5 +1,6 @@
 """Makes the probes that belong to a kind, which a key of `domain` promises or turns off."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -16,6 +17,7 @@ from kernelgate.worker.protocol import Conditions
 
 FEWER_ROWS = "fewer_rows"
 SOME_STEPS = 67  # of a jittered size: more than a usual tile, and still cheap
+_MOST_GROWN_BYTES = 1 << 26
 _FEWEST_ROWS = 16  # enough for each pattern
 
 
@@ -110,6 +112,12 @@ class KindBase(ProbeBase):
             Conditions(limited=not promised),
         )
         return replace(probe, conditions=conditions, may_refuse=True, few_cases=True)
+
+    def can_afford(self, probe: Probe) -> bool:
+        """Whether the sizes that a probe starts from leave a large case's inputs no larger."""
+        own, sizes = self.draw.sizes, probe.trial.variation.sizes
+        factor = math.prod(max(extent / max(own[name], 1), 1) for name, extent in sizes.items())
+        return factor == 1 or self.draw.nbytes * factor <= _MOST_GROWN_BYTES
 
     def sizes_up_to(self, most: int) -> dict[str, int]:
         """Returns the jittered sizes, each cut to `most` of its steps if the spec allows that."""

@@ -56,10 +56,8 @@ def _mostly_zeros(base: KindBase, long: Probe) -> Iterator[Probe]:
     if is_wide_float(base.tensors[name]) and base.is_on("ties") and base.is_on("zero_rows"):
         values = {name: Change(pattern=Pattern("mostly_zeros", base.draw.trial.seed))}
         variation = replace(long.trial.variation, name=f"{long.name}_zeros", values=values)
-        trial, what = (
-            replace(long.trial, variation=variation),
-            f"{long.what}, and {name} was mostly 0",
-        )
+        trial = replace(long.trial, variation=variation)
+        what = f"{long.what}, and {name} was mostly 0"
         yield replace(long, trial=trial, what=what, gradients=False)
 
 

@@ -195,6 +195,11 @@ def test_a_reference_that_masks_with_minus_inf_gets_large_sizes_too(check):
     assert probes(check("large_sizes", masked, masked))["large_m"].status is Status.PASSED
 
 
+def test_a_large_case_with_a_small_batch_does_not_grow(check):
+    keys = ONLY_ROWS | {"cases": {"wide": {"sizes": {"m": 1, "n": 2**20}}}}
+    assert "large_m" not in probes(check("large_sizes", "x[:, :8] * 2", "x[:, :8] * 2", keys))
+
+
 def test_a_refusal_keeps_the_worker(check, tmp_path):
     note = f"open({str(tmp_path)!r} + f'/{{os.getpid()}}', 'w').close()"
     kernel = f"({note}, torch._check_value(x.shape[1] <= 32), x * 2)[2]"

@@ -179,7 +179,8 @@ class RequestHandler:
             state = self._runner.shared_state()
             before = digests(state)
             like = None if self._is_mutant else request.layout
-            limit = limited(self._device) if request.trial_conditions().limited else nullcontext()
+            is_limited, nbytes = request.trial_conditions().limited, self._runner.draw.nbytes
+            limit = limited(self._device, nbytes) if is_limited else nullcontext()
             with limit, keeping_memory(self._runner), self._bound(request.wrt) as bound:
                 call = partial(self._runner.run, bound, request.seed, like, request.backward)
                 watched = self._watch(call)
