@@ -19,6 +19,7 @@ from kernelgate.worker.protocol import Conditions
 
 # Probes that do not test sizes cap the jittered sizes at this, which still fills whole tiles.
 _USUAL_SIZE = 256
+FEW_STEPS = 3  # kernels often have variants of their own for a few rows
 _MOST_GUESSED_SIZES = _MOST_INPUTS_ALONE = 4
 _NAN_BANDS = Conditions(bands="nan")
 
@@ -45,6 +46,10 @@ class Probe:
     # Cheaper sizes, which it takes if the probes `shown_by` have passed.
     cheaper: Mapping[str, int] = field(default_factory=dict)
     shown_by: tuple[str, ...] = ()
+    # Sets of sizes in rising order. It takes the last at which the reference is cheap enough.
+    growth: tuple[Mapping[str, int], ...] = ()
+    few_cases: bool = False  # unless it is promised, only the first cases of a run try it
+    unless_warned: str | None = None  # after a warning with this code, its cause would be unclear
 
     @property
     def name(self) -> str:
@@ -52,7 +57,8 @@ class Probe:
 
     def resized(self, sizes: Mapping[str, int]) -> "Probe":
         variation = replace(self.trial.variation, sizes={**self.trial.variation.sizes, **sizes})
-        return replace(self, trial=replace(self.trial, variation=variation))
+        trial = replace(self.trial, variation=variation)
+        return replace(self, trial=trial, growth=() if sizes else self.growth)
 
     def with_milder(self) -> Iterator["Probe"]:
         yield self
@@ -80,6 +86,16 @@ class ProbeBase:
             for size in (domain.sizes if domain.declared else ())
             for name in size.names
         }
+
+    @property
+    def odd(self) -> dict[str, int]:
+        """Sizes near the usual ones that leave a part of a tile."""
+        sizes = {
+            name: max(_edge("odd", size, self.usual), size.smallest)
+            for size in self.domain.sizes
+            for name in size.names
+        }
+        return sizes if self.domain.can_draw(sizes) else self.usual
 
     def trial(self, name: str, variation: Variation | None = None) -> Trial:
         variation = variation or Variation()
@@ -179,6 +195,7 @@ def _edges(base: ProbeBase) -> Iterator[Probe]:
         for name in ("odd", "past_warp", "past_tile"):
             edges[name] = {size: _edge(name, size, base.usual) for size in domain.sizes}
         edges["largest"] = {size: size.largest for size in domain.sizes}
+        edges["few"] = {size: FEW_STEPS * size.step for size in domain.sizes}
     seen = [base.usual]
     for name, chosen in edges.items():
         sizes = base.usual | {
@@ -188,7 +205,8 @@ def _edges(base: ProbeBase) -> Iterator[Probe]:
         }
         if sizes not in seen:
             seen.append(sizes)
-            trial = base.trial(name, Variation(sizes=sizes))
+            # A tolerance is rarely chosen for a norm over three values.
+            trial = base.trial(name, Variation(sizes=sizes, loose=name == "few"))
             what = "the sizes were at an edge" if domain.declared else "an input had another shape"
             conditions = _NAN_BANDS if name == "odd" else Conditions()
             yield Probe(trial, conditions, "edge_size", what, domain.declared)

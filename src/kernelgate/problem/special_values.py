@@ -17,6 +17,8 @@ _MOST_MARKED_ROWS = 16
 # An offset is this many times the largest value, so that the values still differ after rounding.
 _OFFSETS = {torch.bfloat16: 8, torch.float16: 32, torch.float32: 2**10, torch.float64: 2**24}
 _LARGE, _LARGE_IN_FLOAT16, _OUTLIER = 2.0**20, 2.0**13, 2.0**12
+# Tiny rows are divided by these powers of two. The squares of the last two underflow in float32.
+_TINY, _TINY_IN_FLOAT16 = (20, 0, 10, 70, 100), (12, 0, 7, 17, 20)
 
 
 @dataclass(frozen=True)
@@ -78,6 +80,14 @@ def _all_zeros(rows: Tensor, pattern: Pattern) -> Tensor:
     return rows.zero_()
 
 
+def _mostly_zeros(rows: Tensor, pattern: Pattern) -> Tensor:
+    """Keeps a few positive values in each row, as a ReLU may."""
+    kept = random.Random(pattern.seed).choices(range(rows.size(1)), k=4)
+    values = rows[:, kept].abs()
+    rows.zero_()[:, kept] = values
+    return rows
+
+
 def _one_negative(rows: Tensor, pattern: Pattern) -> Tensor:
     count = rows.numel()
     rows.view(-1)[random.Random(pattern.seed).randrange(count // 2, count)] = -_peak(rows)
@@ -101,6 +111,12 @@ def _large_offset(rows: Tensor, pattern: Pattern) -> Tensor:
     return rows.add_(_power_of_two(_peak(rows)) * factor)
 
 
+def _negative_offset(rows: Tensor, pattern: Pattern) -> Tensor:
+    """Moves values of both signs far below zero. Others keep their sign."""
+    sign = -1 if rows.min() < 0 < rows.max() else 1
+    return _large_offset(rows, pattern).mul_(sign)
+
+
 def _large_values(rows: Tensor, pattern: Pattern) -> Tensor:
     """If the input has both signs, some rows get only negative values and some only positive."""
     peak = _peak(rows)
@@ -108,6 +124,13 @@ def _large_values(rows: Tensor, pattern: Pattern) -> Tensor:
         rows[1::4], rows[3::8] = -peak - rows[1::4].abs(), peak + rows[3::8].abs()
     factor = _power_of_two(_largest(rows) ** (0.5 if pattern.mild else 1) / (abs(peak) or 1))
     return rows.copy_(rows.to(torch.promote_types(rows.dtype, torch.float32)) * factor)
+
+
+def _tiny_values(rows: Tensor, pattern: Pattern) -> Tensor:
+    powers = _TINY_IN_FLOAT16 if rows.dtype is torch.float16 else _TINY
+    for first, power in enumerate(powers[: 3 if pattern.mild else None]):
+        rows[first :: len(powers)] *= 2.0**-power
+    return rows
 
 
 def _some_ties(rows: Tensor, pattern: Pattern) -> Tensor:
@@ -141,6 +164,12 @@ def _minus_inf(rows: Tensor, pattern: Pattern) -> Tensor:
     return rows
 
 
+def _plus_inf(rows: Tensor, pattern: Pattern) -> Tensor:
+    for place in _places(rows, random.Random(pattern.seed))[:4]:
+        rows[place] = math.inf
+    return rows
+
+
 def _nan(rows: Tensor, pattern: Pattern) -> Tensor:
     for place in _places(rows, random.Random(pattern.seed))[:4]:
         rows[place] = math.nan
@@ -167,6 +196,13 @@ def _sentinels(rows: Tensor, pattern: Pattern) -> Tensor:
     return rows
 
 
+def _large_integers(rows: Tensor, pattern: Pattern) -> Tensor:
+    """Adds a number that float32 cannot hold exactly, and in int64 one that int32 cannot hold."""
+    power = 17 if pattern.mild else 33 if rows.dtype is torch.int64 else 25
+    rows.view(-1)[::2] += (1 << power) + 1
+    return rows
+
+
 def _empty_sequences(rows: Tensor, pattern: Pattern) -> Tensor:
     """Empties the first sequence and every third, and the last if there are over three."""
     starts = rows.view(-1)
@@ -179,18 +215,23 @@ def _empty_sequences(rows: Tensor, pattern: Pattern) -> Tensor:
 OF_INDICES = {
     "repeated_indices": _repeated_indices,
     "sentinels": _sentinels,
+    "large_integers": _large_integers,
     "empty_sequences": _empty_sequences,
 }
 _PATTERNS: dict[str, Callable[[Tensor, Pattern], Tensor]] = {
     "zero_rows": _zero_rows,
     "all_zeros": _all_zeros,
+    "mostly_zeros": _mostly_zeros,
     "one_negative": _one_negative,
     "outliers": _outliers,
     "large_offset": _large_offset,
+    "negative_offset": _negative_offset,
     "large_values": _large_values,
+    "tiny_values": _tiny_values,
     "some_ties": _some_ties,
     "many_ties": _many_ties,
     "minus_inf": _minus_inf,
+    "plus_inf": _plus_inf,
     "nan": _nan,
     "unset": _unset,
     **OF_INDICES,
