@@ -116,24 +116,26 @@ class Call : public Scratch {
   }
 
   // Not `new_empty`, which looks its operator up by name at each call.
-  Tensor empty(const std::vector<int64_t>& shape, ScalarType dtype = ScalarType::Float) const {
-    std::vector<int64_t> strides(shape.size(), 1);
-    for (size_t i = shape.size(); i > 1; --i) {
-      strides[i - 2] = strides[i - 1] * std::max<int64_t>(shape[i - 1], 1);
+  Tensor empty(Shape shape, ScalarType dtype = ScalarType::Float) const {
+    int64_t few[8];  // which spare the usual call an allocation
+    std::vector<int64_t> many(shape.size() > std::size(few) ? shape.size() : 0);
+    int64_t* strides = many.empty() ? few : many.data();
+    for (int64_t i = std::ssize(shape) - 1, stride = 1; i >= 0; --i) {
+      strides[i] = stride;
+      stride *= std::max<int64_t>(shape[i], 1);
     }
     int32_t device_type;
     TORCH_ERROR_CODE_CHECK(aoti_torch_get_device_type(first_.get(), &device_type));
     const auto type = torch::stable::detail::to<int32_t>(torch::stable::detail::from(dtype));
     AtenTensorHandle made;
-    TORCH_ERROR_CODE_CHECK(aoti_torch_empty_strided(shape.size(), shape.data(), strides.data(),
-                                                    type, device_type, first_.get_device_index(),
-                                                    &made));
+    TORCH_ERROR_CODE_CHECK(aoti_torch_empty_strided(shape.size(), shape.data(), strides, type,
+                                                    device_type, first_.get_device_index(), &made));
     return Tensor(made);
   }
 
   // A contiguous copy in `dtype`.
   Tensor copy(const Tensor& t, ScalarType dtype) const {
-    const Tensor made = empty(t.sizes().vec(), dtype);
+    const Tensor made = empty(t.sizes(), dtype);
     TORCH_ERROR_CODE_CHECK(aoti_torch_copy_(made.get(), t.get(), /*non_blocking=*/false));
     return made;
   }

@@ -29,7 +29,7 @@ void check_shapes(const Call& call, const Tensor& x, const Sizes& shape, const P
 }
 
 // Returns the result, each row's mean if `centred`, and its rstd.
-std::tuple<Tensor, Tensor, Tensor> run(Tensor x, const Sizes& shape, Parameter weight,
+std::tuple<Tensor, Tensor, Tensor> run(const Tensor& x, const Sizes& shape, Parameter weight,
                                        Parameter bias, double eps, bool centred) {
   Call call(centred ? "layer_norm" : "rms_norm", x);
   const Dtype dtype = call.floating("the input", x);
@@ -56,19 +56,20 @@ std::tuple<Tensor, Tensor, Tensor> run(Tensor x, const Sizes& shape, Parameter w
     }
     return parameter->const_data_ptr();
   };
-  const Tensor out = call.empty(sizes.vec(), x.scalar_type()), rstds = call.empty(of_rows);
-  const Tensor means = centred ? call.empty(of_rows) : Tensor();
+  Tensor out = call.empty(sizes, x.scalar_type()), rstds = call.empty(of_rows);
+  Tensor means = centred ? call.empty(of_rows) : Tensor();
   normalise({x.const_data_ptr(), readable(weight), readable(bias), dtype, before.count(),
              along.count(), static_cast<float>(eps), target<void>(out),
              centred ? target(means) : nullptr, target(rstds), before},
             call, stream);
-  return {out, means, rstds};
+  return {std::move(out), std::move(means), std::move(rstds)};
 }
 
 // The mode leaves other dtypes to PyTorch.
 template <bool kRouted>
-std::tuple<Tensor, Tensor, Tensor> layer_norm(Tensor x, Sizes shape, Parameter weight,
-                                              Parameter bias, double eps) {
+std::tuple<Tensor, Tensor, Tensor> layer_norm(const Tensor& x, const Sizes& shape,
+                                              const Parameter& weight, const Parameter& bias,
+                                              double eps) {
   if (!kRouted || is_floating(x.scalar_type())) return run(x, shape, weight, bias, eps, true);
   check_shapes(Call("layer_norm", x), x, shape, weight, bias);
   return call_original<Tensor, Tensor, Tensor>("native_layer_norm", "", x, shape, weight, bias,
@@ -76,7 +77,7 @@ std::tuple<Tensor, Tensor, Tensor> layer_norm(Tensor x, Sizes shape, Parameter w
 }
 
 template <bool kRouted>
-std::tuple<Tensor, Tensor> rms_norm(Tensor x, Sizes shape, Parameter weight,
+std::tuple<Tensor, Tensor> rms_norm(const Tensor& x, const Sizes& shape, const Parameter& weight,
                                     std::optional<double> eps) {
   if (!kRouted || is_floating(x.scalar_type())) {
     const auto [out, _, rstds] = run(x, shape, weight, {}, eps.value_or(FLT_EPSILON), false);

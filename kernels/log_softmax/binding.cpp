@@ -23,7 +23,7 @@ Tensor run(Tensor x, int64_t dim, bool logarithm, bool widen) {
   if (!in_rows && !x.is_contiguous()) {
     return run(call.copy(x, x.scalar_type()), axis, logarithm, widen);
   }
-  const Tensor out = call.empty(sizes.vec(), widen ? ScalarType::Float : x.scalar_type());
+  const Tensor out = call.empty(sizes, widen ? ScalarType::Float : x.scalar_type());
   if (x.numel() == 0) return out;
   const void* data = x.const_data_ptr();
   void* result = target<void>(out);

@@ -58,7 +58,10 @@ Tensor plain(Tensor a, Tensor b) {
   return routed(kRank, a, b, std::nullopt, 1, false);
 }
 
-// The stable ABI cannot pass a Scalar, so `addmm` and its like reach `routed` through Python.
+// The usual `addmm`. Each argument that Python need not convert shortens the call.
+Tensor linear(Tensor a, Tensor b, Tensor bias) { return routed(2, a, b, bias, 1, false); }
+
+// The stable ABI cannot pass a Scalar, so `addmm` and its like come through Python.
 constexpr Route kRoutes[]{{"mm", "(Tensor a, Tensor b) -> Tensor", TORCH_BOX(&plain<2>)},
                           {"bmm", "(Tensor a, Tensor b) -> Tensor", TORCH_BOX(&plain<3>)}};
 
@@ -68,6 +71,7 @@ KERNELGATE_LIBRARY(m) {
   m.def("forward(Tensor a, Tensor b, Tensor? bias, float scale, bool widen=False) -> Tensor");
   m.def("routed(int rank, Tensor a, Tensor b, Tensor? bias, float scale, bool widen) -> Tensor");
   m.impl("routed", TORCH_BOX(&routed));
+  m.def("linear(Tensor a, Tensor b, Tensor bias) -> Tensor").impl("linear", TORCH_BOX(&linear));
   define_routes<kRoutes>(m);
 }
 

@@ -55,7 +55,7 @@ def routes() -> dict[str, Route]:
     for name in ("mm", "bmm", "_softmax", "_log_softmax"):
         table[f"{name}.out"] = partial(_into, partial(call_compiled, name))
     with_out: dict[str, Route] = {
-        "addmm": partial(_product, 2),
+        "addmm": _addmm,
         "baddbmm": partial(_product, 3),
         "addmv": _addmv,
         "addbmm": _addbmm,
@@ -104,6 +104,14 @@ def _product(
     added = added.expand(result.shape)
     # A fused bias is added to the rounded product too, so the bits are the same.
     return result.add_(added, alpha=float(beta)) if beta else result
+
+
+def _addmm(added: Tensor, a: Tensor, b: Tensor, **options: Any) -> Tensor:
+    """Takes the shortest way for a linear layer. The dispatcher leaves out default arguments."""
+    if options or added.shape != b.shape[-1:]:
+        return _product(2, added, a, b, **options)
+    result: Tensor = operator_of("matmul", "linear")(a, b, added)
+    return result
 
 
 def _dot(a: Tensor, b: Tensor) -> Tensor:
