@@ -114,15 +114,15 @@ def _copy_rate_gb_per_s() -> float:
     return work.moved_bytes / statistics.median(clock.sample(work, 20)) / 1e3
 
 
-def _host_us(call: Callable[[], Tensor], in_mode: bool) -> float:
+def _host_us(clock: CudaClock, call: Callable[[], Tensor], in_mode: bool) -> float:
     with ops.set_batch_invariant_mode(in_mode):
         call()  # it may build the kernel
-        return CudaClock().warm(Work(lambda: call, moved_bytes=0))
+        return clock.warm(Work(lambda: call, moved_bytes=0), again=True)
 
 
 def _host_times() -> Iterator[str]:
     x = torch.randn(64, 64, dtype=torch.bfloat16, device="cuda")
-    bias, batch = x[0], torch.stack([x, x])
+    clock, bias, batch = CudaClock(), x[0], torch.stack([x, x])
     calls: dict[str, Callable[[], Tensor]] = {
         "mm": lambda: torch.mm(x, x),
         "bmm": lambda: torch.bmm(batch, batch),
@@ -135,7 +135,8 @@ def _host_times() -> Iterator[str]:
         "rms_norm": lambda: torch.rms_norm(x, [64], bias),
     }
     for name, call in calls.items():
-        turns = [(_host_us(call, True), _host_us(call, False)) for _ in range(3)]
+        # Many short turns, since the speed of a shared host drifts by more than the difference.
+        turns = [[_host_us(clock, call, on) for on in (True, False)] for _ in range(11)]
         ours, pytorch = map(statistics.median, zip(*turns, strict=True))
         yield f"  {name}: {ours:.1f} µs against {pytorch:.1f}"
 
