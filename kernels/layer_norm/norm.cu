@@ -5,8 +5,6 @@
 
 #include "norm.h"
 
-#include <cstdlib>
-
 #include "../common/async_copy.cuh"
 #include "../common/exchange.cuh"
 #include "segment.cuh"
@@ -14,15 +12,10 @@
 namespace kg::norm {
 namespace {
 
-int tune(const char* name, int usual) {
-  const char* v = getenv(name);
-  return v ? atoi(v) : usual;
-}
-#define kThreads tune("T", 128)
-#define kUsualWarps tune("W", 8)
-#define kTileBytes tune("B", 16 << 10)
-#define kFewestLanes tune("L", 4)
-constexpr int kMostWarps = 32;
+constexpr int kThreads = 128, kUsualWarps = 8, kFewestLanes = 8, kTileBytes = 16 << 10;
+// Up to this many rows, the weights are prefetched. With more they are cached, and it costs time.
+constexpr int kFewRows = 256;
+constexpr int kMostWarps = 32, kLineBytes = 128;
 // What a kernel may have without asking, less the exchange.
 constexpr int kMostTileBytes = 42 << 10;
 
@@ -33,19 +26,33 @@ struct Plan {
   Cut cut;
   int rows;         // of a block
   unsigned blocks;  // of a row
-  bool prefetches;  // where rows are few, and so the weights are in no cache yet
   Pass pass;
   Moments *of_segments, *of_rows;
 };
 
-// Calls `word` or `element` with each piece's distance from `first`, in an aligned tensor.
+template <typename T>
+__device__ int place_in_line(int64_t element) {
+  return element & (kLineBytes / sizeof(T) - 1);
+}
+
+// Calls `word` or `element` with each piece's distance from `first`, in an aligned tensor. A warp
+// takes whole lines.
 template <typename T, typename OfWord, typename OfElement>
 __device__ void for_each_piece(int64_t first, int size, OfWord word, OfElement element) {
   constexpr int kSize = Word<T>::kSize;
   const int head = min(int(-first & (kSize - 1)), size), body = (size - head) & -kSize;
+  const int step = blockDim.x * kSize, own = threadIdx.x * kSize - place_in_line<T>(first);
 #pragma unroll 2
-  for (int i = threadIdx.x * kSize; i < body; i += blockDim.x * kSize) word(head + i);
+  for (int i = own < 0 ? own + step : own; i < head + body; i += step) word(i);
   if (const int i = threadIdx.x; i < size - body) element(i < head ? i : i + body);
+}
+
+// Asks for a block's columns of a weight or a bias, so that writing need not wait for them.
+template <typename T>
+__device__ void prefetch(const void* vector, int64_t first, int cols) {
+  const int col = threadIdx.x * (kLineBytes / sizeof(T));  // no thread holds more than a line
+  if (!vector || col >= cols) return;
+  asm volatile("prefetch.global.L1 [%0];" ::"l"(static_cast<const T*>(vector) + first + col));
 }
 
 // Normalises this thread's share of a segment. All threads of the block call it together.
@@ -62,8 +69,6 @@ __device__ __forceinline__ void normalise_segment(const Rows& rows, const Plan& 
   const auto at_segment = [&](const void* vector) {
     return vector ? static_cast<const T*>(vector) + segment * cut.segment_cols : nullptr;
   };
-  const T *weight = at_segment(rows.weight), *bias = at_segment(rows.bias);
-  if (plan.prefetches) held.prefetch(weight), held.prefetch(bias);
   Moments moments =
       kSeveral && plan.pass == Pass::kWrite ? plan.of_rows[row] : held.moments(centred);
   if (kSeveral && plan.pass == Pass::kSummarise) {
@@ -78,7 +83,7 @@ __device__ __forceinline__ void normalise_segment(const Rows& rows, const Plan& 
     rows.rstds[row] = rstd;
     if (centred) rows.means[row] = moments.x;
   }
-  held.write(to, moments.x, rstd, weight, bias);
+  held.write(to, moments.x, rstd, at_segment(rows.weight), at_segment(rows.bias));
 }
 
 template <typename T, bool kPacked, bool kSeveral>
@@ -98,14 +103,16 @@ __global__ void __launch_bounds__(kMostWarps* kWarp)
     normalise_segment<T, kPacked, kSeveral>(rows, plan, kSeveral ? row : row + index,
                                             kSeveral ? segment + index : 0, from, to, exchange);
   };
+  const int cols = kSeveral ? clamp(rows.cols - col, 0, teams * pitch) : pitch;  // of this block
+  if (rows.count <= kFewRows)
+    prefetch<T>(rows.weight, col, cols), prefetch<T>(rows.bias, col, cols);
   if constexpr (kPacked) {
     data += kSeveral ? rows.axes.offset(row) + col + team * pitch : rows.axes.offset(row + team);
     run(team, data, out + team * pitch);
   } else {
-    extern __shared__ __align__(16) uint8_t shared[];
-    T* tile = reinterpret_cast<T*>(shared) + (first & (Word<T>::kSize - 1));
-    const int size = kSeveral ? clamp(rows.cols - col, 0, teams * pitch)
-                              : clamp(rows.count - row, 0, plan.rows) * pitch;
+    extern __shared__ __align__(kLineBytes) uint8_t shared[];
+    T* tile = reinterpret_cast<T*>(shared) + place_in_line<T>(first);
+    const int size = kSeveral ? cols : clamp(rows.count - row, 0, plan.rows) * cols;
     data += first;
     for_each_piece<T>(
         first, size,
@@ -140,7 +147,7 @@ __global__ void merge_segments(Plan plan, int64_t cols, bool centred) {
 
 template <typename T, bool kPacked>
 Cut cut_of(int64_t cols) {
-  const int held = min(tune("H", 8), kMostWords<T, kPacked>) * Word<T>::kSize;
+  const int held = kMostWords * Word<T>::kSize;
   const int64_t segments = max(ceil_div(cols, kWarp * held), int64_t{1});
   // Neighbouring lanes read neighbouring words, so too few of them would waste parts of a line.
   const int fewest = kPacked ? power_of_two(ceil_div(cols, 2 * Word<T>::kSize), kFewestLanes) : 1;
@@ -150,11 +157,11 @@ Cut cut_of(int64_t cols) {
 
 template <typename T, bool kPacked>
 void run(const Rows& rows, Scratch& scratch, Stream stream) {
-  Plan plan{cut_of<T, kPacked>(rows.cols), 1, 1, rows.count <= tune("P", 256)};
+  Plan plan{cut_of<T, kPacked>(rows.cols), 1, 1};
   const Cut& cut = plan.cut;
   const auto grid_of = [&](int64_t blocks, int threads, int64_t elements) {
     Grid grid{blocks, threads, stream};
-    grid.shared_bytes = kPacked ? 0 : elements * sizeof(T) + 16;
+    grid.shared_bytes = kPacked ? 0 : elements * sizeof(T) + kLineBytes;
     return grid;
   };
   if (cut.segments == 1) {

@@ -11,9 +11,7 @@
 
 namespace kg::norm {
 
-// The words of each lane. Unaligned 16-bit values take more registers and far more code.
-template <typename T, bool kPacked>
-constexpr int kMostWords = kPacked || sizeof(T) == 4 ? 8 : 4;
+constexpr int kMostWords = 8;  // of each lane
 
 // x holds a mean, and y the sum of squared distances from it.
 using Moments = float2;
@@ -50,31 +48,32 @@ __device__ Moments merge(const Moments* of_segments, const Cut& cut, int64_t col
           })};
 }
 
-// A lane holds every `lanes`-th word. Where the row is packed these are aligned words of global
-// memory. Otherwise they lie anywhere in shared memory, and the last may end early.
+// A lane holds every `lanes`-th whole word. Where the row is packed these are aligned words of
+// global memory. Otherwise they lie anywhere in shared memory, and the elements after the last of
+// them stay there.
 template <typename T, bool kPacked>
 class Segment {
  public:
   __device__ Segment(const T* first, int cols, int lanes)
-      : lanes_(lanes), cols_(cols), own_((threadIdx.x & (lanes - 1)) * kSize) {
-    for_each_word([&](Word<T>& word, int col, int left) {
-      word = kPacked ? Word<T>::stream(first + col) : load_unaligned(first + col, left);
+      : first_(first), lanes_(lanes), lane_(threadIdx.x & (lanes - 1)), cols_(cols) {
+    for_each_word([&](Word<T>& word, int col) {
+      word = kPacked ? Word<T>::stream(first + col) : load_unaligned(first + col);
     });
   }
 
   __device__ Moments moments(bool centred) {
     float sums[2] = {}, squares[2] = {};
     if (!centred) {
-      for_each([&](float x, int i, int) { squares[i % 2] = fmaf(x, x, squares[i % 2]); });
+      for_each([&](float x, int half) { squares[half] = fmaf(x, x, squares[half]); });
       return {0.0f, total(squares)};
     }
-    for_each([&](float x, int i, int) { sums[i % 2] += x; });
+    for_each([&](float x, int half) { sums[half] += x; });
     const float share = __frcp_rn(cols_), rough = __fmul_rn(total(sums), share);
     // The distances' own sum corrects the mean's rounding, so that equal values give exactly zero.
     sums[0] = sums[1] = 0;
-    for_each([&](float x, int i, int left) {
-      const float distance = kPacked || i < left ? x - rough : 0;
-      sums[i % 2] += distance, squares[i % 2] = fmaf(distance, distance, squares[i % 2]);
+    for_each([&](float x, int half) {
+      const float distance = x - rough;
+      sums[half] += distance, squares[half] = fmaf(distance, distance, squares[half]);
     });
     const float rest = total(sums), shift = __fmul_rn(rest, share);
     const float spread = fmaf(-shift, rest, total(squares));
@@ -82,23 +81,20 @@ class Segment {
   }
 
   // `weight` and `bias` start at the segment's first column, or are null.
-  __device__ void write(T* first, float mean, float rstd, const T* weight, const T* bias) {
+  __device__ void write(T* out, float mean, float rstd, const T* weight, const T* bias) {
     with_flag(bias || mean != 0, [&]<bool kShifted>(std::bool_constant<kShifted>) {
-      for_each_word([&](Word<T>& word, int col, int left) {
-        const Word<T> x = narrow(word), w = parameters(weight, col, left, 1.0f);
-        const Word<T> b = parameters(kShifted ? bias : nullptr, col, left, -0.0f);
-        const Word<T> y = Word<T>::of(
-            [&](int i) { return fmaf((kShifted ? x[i] - mean : x[i]) * rstd, w[i], b[i]); });
-        kPacked ? y.store(first + col) : store_unaligned(y, first + col, left);
+      const auto result = [&](float x, float w, float b) {
+        return fmaf((kShifted ? x - mean : x) * rstd, w, b);
+      };
+      if (!kShifted) bias = nullptr;
+      for_each_word([&](Word<T>& word, int col) {
+        const Word<T> x = narrow(word), w = word_of(weight, col, 1), b = word_of(bias, col, -0.0f);
+        const Word<T> y = Word<T>::of([&](int i) { return result(x[i], w[i], b[i]); });
+        kPacked ? y.store(out + col) : store_unaligned(y, out + col);
       });
-    });
-  }
-
-  // Starts the way of a weight or a bias from memory, so that `write` need not wait for it.
-  __device__ void prefetch(const T* vector) {
-    if (!vector) return;
-    for_each_word([&](Word<T>&, int col, int) {
-      asm volatile("prefetch.global.L1 [%0];" ::"l"(vector + col));
+      for_each_leftover([&](int col) {
+        out[col] = result(first_[col], weight ? weight[col] : T(1.0f), bias ? bias[col] : T(-0.0f));
+      });
     });
   }
 
@@ -116,35 +112,45 @@ class Segment {
     return word;
   }
 
-  __device__ static Word<T> parameters(const T* vector, int col, int left, float otherwise) {
+  __device__ static Word<T> word_of(const T* vector, int col, float otherwise) {
     if (!vector) return Word<T>::of([&](int) { return otherwise; });
-    if (!kPacked && left < kSize) return load_part(vector + col, left);
     const uint4 bits = __ldg(reinterpret_cast<const uint4*>(vector + col));
     return {{bits.x, bits.y, bits.z, bits.w}};
   }
 
-  // Calls `f` with each word that exists, its first column, and the columns left from there.
+  // Calls `f` with each word that exists, and its first column.
   template <typename F>
   __device__ __forceinline__ void for_each_word(F f) {
 #pragma unroll
-    for (int n = 0; n < kMostWords<T, kPacked>; ++n) {
-      const int col = own_ + n * lanes_ * kSize;
-      if (col >= cols_) break;
-      f(words_[n], col, cols_ - col);
+    for (int n = 0; n < kMostWords; ++n) {
+      const int col = (lane_ + n * lanes_) * kSize;
+      if (col >= (kPacked ? cols_ : cols_ & -kSize)) break;
+      f(words_[n], col);
     }
   }
 
   template <typename F>
-  __device__ __forceinline__ void for_each(F f) {
-    for_each_word([&](Word<T>& word, int, int left) {
-      const Word<T> x = narrow(word);
-#pragma unroll
-      for (int i = 0; i < kSize; ++i) f(x[i], i, left);
-    });
+  __device__ __forceinline__ void for_each_leftover(F f) {
+    if constexpr (!kPacked) {
+#pragma unroll 1
+      for (int col = (cols_ & -kSize) + lane_; col < cols_; col += lanes_) f(col);
+    }
   }
 
-  Word<T> words_[kMostWords<T, kPacked>];
-  int lanes_, cols_, own_;
+  // Calls `f` with each element, and which of two running sums it belongs to.
+  template <typename F>
+  __device__ __forceinline__ void for_each(F f) {
+    for_each_word([&](Word<T>& word, int) {
+      const Word<T> x = narrow(word);
+#pragma unroll
+      for (int i = 0; i < kSize; ++i) f(x[i], i % 2);
+    });
+    for_each_leftover([&](int col) { f(first_[col], 0); });
+  }
+
+  Word<T> words_[kMostWords];
+  const T* first_;
+  int lanes_, lane_, cols_;
 };
 
 }  // namespace kg::norm
