@@ -60,10 +60,10 @@ Tensor plain(Tensor a, Tensor b) {
 }
 
 // `a` is (M, K). Its rows are in groups if `b` is (groups, K, N), and K is if `b` is (K, N).
-Tensor grouped(Tensor a, Tensor b, Tensor ends, bool widen) {
+Tensor grouped(Tensor a, Tensor b, Tensor ends) {
   Call call("grouped_matmul", a);
   const Dtype dtype = call.floating("a", a);
-  const ScalarType type = a.scalar_type(), out_type = widen ? ScalarType::Float : type;
+  const ScalarType type = a.scalar_type();
   call.expect("a", a, {kAnySize, kAnySize}, type);
   call.expect("ends", ends, {kAnySize}, ScalarType::Int);
   const int64_t rows = a.size(0), depth = a.size(1), count = ends.size(0);
@@ -77,31 +77,24 @@ Tensor grouped(Tensor a, Tensor b, Tensor ends, bool widen) {
 
   const Stream stream = call.enter_gpu();
   const int64_t cols = b.size(1 + of_rows);
-  Tensor out =
-      of_rows ? call.empty({rows, cols}, out_type) : call.empty({count, rows, cols}, out_type);
+  Tensor out = of_rows ? call.empty({rows, cols}, type) : call.empty({count, rows, cols}, type);
   if (!count || !depth || !out.numel()) return torch::stable::zero_(out);
   ends = torch::stable::contiguous(ends);
   const Groups groups{of_rows ? Groups::kRows : Groups::kDepth, static_cast<int>(count),
                       static_cast<const int32_t*>(ends.const_data_ptr())};
-  multiply(
-      {dtype,
-       {a.const_data_ptr(), rows, a.stride(0), a.stride(1), 0},
-       {b.const_data_ptr(), cols, b.stride(1 + of_rows), b.stride(of_rows), of_rows * b.stride(0)},
-       of_rows ? 1 : count,
-       depth,
-       1,
-       nullptr,
-       0,
-       target<void>(out),
-       widen ? Dtype::kFloat32 : dtype,
-       cols,
-       rows * cols,
-       groups},
-      call, stream);
+  const Operand left{a.const_data_ptr(), rows, a.stride(0), a.stride(1), 0};
+  const Operand right{b.const_data_ptr(), cols, b.stride(1 + of_rows), b.stride(of_rows),
+                      of_rows * b.stride(0)};
+  multiply({dtype, left, right, of_rows ? 1 : count, depth, 1, nullptr, 0, target<void>(out), dtype,
+            cols, rows * cols, groups},
+           call, stream);
   return out;
 }
 
-// The stable ABI cannot pass a Scalar, so `addmm` and its like reach `routed` through Python.
+// The usual `addmm`. Each argument that Python need not convert shortens the call.
+Tensor linear(Tensor a, Tensor b, Tensor bias) { return routed(2, a, b, bias, 1, false); }
+
+// The stable ABI cannot pass a Scalar, so `addmm` and its like come through Python.
 constexpr Route kRoutes[]{{"mm", "(Tensor a, Tensor b) -> Tensor", TORCH_BOX(&plain<2>)},
                           {"bmm", "(Tensor a, Tensor b) -> Tensor", TORCH_BOX(&plain<3>)}};
 
@@ -109,9 +102,10 @@ constexpr Route kRoutes[]{{"mm", "(Tensor a, Tensor b) -> Tensor", TORCH_BOX(&pl
 
 KERNELGATE_LIBRARY(m) {
   m.def("forward(Tensor a, Tensor b, Tensor? bias, float scale, bool widen=False) -> Tensor");
-  m.def("grouped(Tensor a, Tensor b, Tensor ends, bool widen=False) -> Tensor");
+  m.def("grouped(Tensor a, Tensor b, Tensor ends) -> Tensor");
   m.def("routed(int rank, Tensor a, Tensor b, Tensor? bias, float scale, bool widen) -> Tensor");
   m.impl("routed", TORCH_BOX(&routed));
+  m.def("linear(Tensor a, Tensor b, Tensor bias) -> Tensor").impl("linear", TORCH_BOX(&linear));
   define_routes<kRoutes>(m);
 }
 

@@ -21,9 +21,9 @@ def _shape(a: Tensor, b: Tensor, bias: Tensor | None, scale: float, widen: bool 
 
 
 @torch.library.register_fake(_grouped, allow_override=True)
-def _grouped_shape(a: Tensor, b: Tensor, ends: Tensor, widen: bool = False) -> Tensor:
+def _grouped_shape(a: Tensor, b: Tensor, ends: Tensor) -> Tensor:
     groups = ends.shape if b.dim() == 2 else ()
-    return a.new_empty(*groups, len(a), b.shape[-1], dtype=torch.float32 if widen else a.dtype)
+    return a.new_empty(*groups, a.shape[0], b.shape[-1])
 
 
 class _Differentiable(torch.autograd.Function):
