@@ -6,6 +6,7 @@ function does that, because `torch.compile` can execute an import while it trace
 The examples assume `import torch` and `from kernelgate import ops`.
 """
 
+from kernelgate.ops._attention import attention
 from kernelgate.ops._invariant import log_softmax, matmul, mean, softmax
 from kernelgate.ops._mode import (
     disable_batch_invariant_mode,
@@ -20,6 +21,7 @@ from kernelgate.ops._probabilistic import (
 )
 
 __all__ = [
+    "attention",
     "dirichlet_multinomial",
     "disable_batch_invariant_mode",
     "enable_batch_invariant_mode",

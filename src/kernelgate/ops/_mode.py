@@ -11,6 +11,7 @@ from contextlib import contextmanager
 import torch
 
 from kernelgate.ops._routes import routes
+from kernelgate.ops._sdpa import add_attention_route, restore_mask_function
 
 _lock = threading.Lock()
 _library: torch.library.Library | None = None
@@ -99,6 +100,7 @@ def _changing_requests() -> Iterator[None]:
         elif _library:
             _library._destroy()
             _library = None
+            restore_mask_function()
 
 
 def _register() -> torch.library.Library:
@@ -108,6 +110,7 @@ def _register() -> torch.library.Library:
             warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
             for name, route in routes().items():
                 library.impl(name, route, "CUDA", allow_override=True)
+            add_attention_route(library)
     except BaseException:
         library._destroy()
         raise
