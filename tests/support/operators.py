@@ -48,12 +48,18 @@ def row_args(batch=37, width=260, device="cuda"):
     return [torch.randn(batch, width, device=device)]
 
 
+def attention_args(batch=2, tokens=150, dim=64, device="cuda"):
+    shapes = [(batch, heads, tokens, dim) for heads in (4, 2, 2)]
+    return [torch.randn(shape, device=device, dtype=torch.bfloat16) for shape in shapes]
+
+
 PROBABILISTIC = {
     "dirichlet_multinomial": dirichlet_args,
     "importance_sampling": importance_args,
     "mixture_reparam": reparam_args,
 }
 INVARIANT = {"matmul": matmul_args, "log_softmax": row_args, "softmax": row_args, "mean": row_args}
+INVARIANT |= {"attention": attention_args}
 ARGS = PROBABILISTIC | INVARIANT
 
 

@@ -1,5 +1,7 @@
 """Launches each kernel in each of its forms once, for compute-sanitizer to watch."""
 
+from functools import partial
+
 import torch
 from operators import dirichlet_args, importance_args, reparam_args
 
@@ -35,6 +37,21 @@ for sizes in [(3, 1, 1), (35, 5, 7), (2051, 9, 8), (3, 2, 1028), (3, 6, 1029)]:
 def randn(*shape, dtype):
     return torch.randn(shape).to(dtype)
 
+
+def integers(*values):
+    return torch.tensor(values, dtype=torch.int32).cuda()
+
+
+for dtype, dim in [(torch.float32, 20), *((torch.bfloat16, dim) for dim in (40, 128, 256))]:
+    q, k, v = (randn(2, *shape, dim, dtype=dtype) for shape in [(4, 70), (2, 1101), (2, 1101)])
+    holes, causal = torch.rand(2, 1, 70, 1101) < 0.9, partial(ops.attention, causal=True)
+    call(causal, [q, k, v, holes], [0, 1, 2])
+    call(causal, [q[:, :, :1], k, v, randn(1101, dtype=dtype)], [3])
+    call(partial(causal, window=1050), [q.repeat(1, 20, 1, 1), k, v])
+    offsets = {"query_offsets": integers(0, 9, 66), "key_offsets": integers(0, 1030, 1100)}
+    call(partial(causal, **offsets), [x[0].transpose(0, 1) for x in (q, k, v)], [0, 1, 2])
+    pages = {"key_lengths": integers(1090, 3), "page_table": integers(*range(138)).view(2, 69)}
+    call(partial(causal, **pages), [q[:, :, :1], *randn(2, 138, 2, 16, dim, dtype=dtype)])
 
 PRODUCTS = [(3, 40, 320), (9, 2200, 136), (40, 4400, 1152), (64, 9000, 72), (500, 4096, 72)]
 PRODUCTS += [(1024, 4096, 328), (130, 67, 21), (2, 3, 0)]

@@ -17,12 +17,14 @@ from kernelgate.problem.tensors import flatten
 
 TRAINED = ARGS.keys() - {"importance_sampling"}
 SMALL = {
+    "attention": (1, 300, 128),
     "dirichlet_multinomial": (512, 256),
     "importance_sampling": (4096, 16, 3),
     "mixture_reparam": (512, 4, 64),
     "matmul": (16, 4096, 4096),
 } | dict.fromkeys(["log_softmax", "softmax", "mean"], (8, 4096))
 LARGE = {
+    "attention": (8, 4099, 128),
     "dirichlet_multinomial": (65536, 1024),
     "importance_sampling": (1 << 22, 16, 3),
     "mixture_reparam": (65536, 8, 128),

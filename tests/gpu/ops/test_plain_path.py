@@ -4,6 +4,7 @@ import itertools
 
 import pytest
 import torch
+from attending import FORWARD, assert_near, qkv, reference
 from invariant import SLABS, assert_rounded, every_dtype, layouts, randn, same_bits
 
 from kernelgate import bundled, load_kernels, ops
@@ -15,6 +16,18 @@ def plain(name, architecture=75):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(stable, "architecture_flag", lambda _: flag)
         return load_kernels(bundled.ROOT / "kernels" / name / "model.py").forward
+
+
+@every_dtype
+def test_attention_is_right_and_decodes_with_the_bits_of_one_pass(dtype):
+    forward = plain("attention")
+    q, k, v = qkv(2, 4, 2, 1100, 1100, 128, dtype)
+    whole, last = (
+        forward(x, k, v, *[None] * 6, 128**-0.5, True, 0, False)[0] for x in (q, q[:, :, -1:])
+    )
+    truth = reference.attend(q.double(), k.double(), v.double(), None, True, None)
+    assert_near(whole, truth, FORWARD[dtype])
+    assert same_bits(last, whole[:, :, -1:])
 
 
 @every_dtype
