@@ -53,6 +53,10 @@ cases:
     sizes: {batch: 2, heads: 6, kv_heads: 2, queries: 199, keys: queries + 1128}
     matrix: {dim: [64, 128, 256], dtype: [bfloat16, float16]}
     needs_gpu: true
+  few_queries:
+    <<: *long
+    sizes: {batch: 2, heads: 4, kv_heads: 2, queries: 2, keys: queries + 2100}
+    differentiable: []
   packed: &ragged
     sizes: {batch: 5, heads: 4, kv_heads: 2, queries: 333, dim: 64}
     dtype: bfloat16

@@ -70,7 +70,7 @@ class Arguments : public Call {
 
   // A new tensor like `t` with rows of `dim`. Its heads change faster than its tokens if t's do.
   Tensor output(const Tensor& t, int64_t dim, Heads& heads) const {
-    const Tensor out = t.stride(1) < t.stride(2)
+    const Tensor out = t.size(2) > 1 && t.stride(1) < t.stride(2)
                            ? transpose(empty({t.size(0), t.size(2), t.size(1), dim}, type_), 1, 2)
                            : empty({t.size(0), t.size(1), t.size(2), dim}, type_);
     heads = view(out);
@@ -118,22 +118,33 @@ class Arguments : public Call {
   std::vector<Tensor> copies_;
 };
 
-// The second result is for the backward pass, and is empty unless `training`.
-std::tuple<Tensor, Tensor> forward(Tensor q, Tensor k, Tensor v, Maybe mask, Maybe origins,
-                                   Maybe query_offsets, Maybe key_offsets, Maybe key_lengths,
-                                   Maybe page_table, double scale, bool causal, int64_t window,
-                                   bool training) {
+// Writes `log_sums` for the backward pass, if it is given.
+Tensor forward(Tensor q, Tensor k, Tensor v, Maybe mask, Maybe origins, Maybe query_offsets,
+               Maybe key_offsets, Maybe key_lengths, Maybe page_table, double scale, bool causal,
+               int64_t window, Maybe* log_sums) {
   Arguments call(q, k, v, mask, origins, query_offsets, key_offsets, key_lengths, page_table, scale,
                  causal, window);
   Problem& p = call.problem;
   const Stream stream = call.enter_gpu();
   const Tensor out = call.output(q, v.size(3), p.out);
-  const Tensor log_sums = call.empty({training ? q.size(0) : 0, q.size(1), q.size(2)});
-  p.log_sums = target(log_sums);
+  if (log_sums)
+    p.log_sums = target(log_sums->emplace(call.empty({q.size(0), q.size(1), q.size(2)})));
   if (p.mask.data) scan_mask(p, call, stream);
   attend(p, call, stream);
-  return {out, log_sums};
+  return out;
 }
+
+// Two operators, so that decoding does not pay for making a second tensor.
+template <typename... Args>
+struct Forward {
+  static Tensor infer(Args... args) { return forward(args..., nullptr); }
+
+  static std::tuple<Tensor, Tensor> train(Args... args) {
+    Maybe log_sums;
+    const Tensor out = forward(args..., &log_sums);
+    return {out, *log_sums};
+  }
+};
 
 // The last result is the gradient of the scaled scores, and is empty unless `of_scores`.
 std::tuple<Tensor, Tensor, Tensor, Tensor> backward(Tensor grad, Tensor out, Tensor log_sums,
@@ -163,10 +174,12 @@ std::tuple<Tensor, Tensor, Tensor, Tensor> backward(Tensor grad, Tensor out, Ten
 }  // namespace
 
 KERNELGATE_LIBRARY(m) {
-  m.def(
-      "forward(Tensor q, Tensor k, Tensor v, Tensor? mask, Tensor? origins, Tensor? query_offsets, "
+  const std::string arguments =
+      "(Tensor q, Tensor k, Tensor v, Tensor? mask, Tensor? origins, Tensor? query_offsets, "
       "Tensor? key_offsets, Tensor? key_lengths, Tensor? page_table, float scale, bool causal, "
-      "int window, bool training) -> (Tensor, Tensor)");
+      "int window)";
+  m.def(("forward" + arguments + " -> Tensor").c_str());
+  m.def(("train" + arguments + " -> (Tensor, Tensor)").c_str());
   m.def(
       "backward(Tensor grad, Tensor out, Tensor log_sums, Tensor q, Tensor k, Tensor v, "
       "Tensor? mask, Tensor? query_offsets, Tensor? key_offsets, Tensor? key_lengths, float scale, "
@@ -174,7 +187,10 @@ KERNELGATE_LIBRARY(m) {
 }
 
 KERNELGATE_LIBRARY_IMPL(CompositeExplicitAutograd, m) {
-  m.impl("forward", TORCH_BOX(&forward));
+  using Both = Forward<Tensor, Tensor, Tensor, Maybe, Maybe, Maybe, Maybe, Maybe, Maybe, double,
+                       bool, int64_t>;
+  m.impl("forward", TORCH_BOX(&Both::infer));
+  m.impl("train", TORCH_BOX(&Both::train));
   m.impl("backward", TORCH_BOX(&backward));
 }
 

@@ -16,13 +16,16 @@ using matmul::elect_one, matmul::kRowBytes, matmul::kRowElements;
 constexpr int kGroupRows = 64, kGroupWarps = 4, kGroupThreads = kGroupWarps * kWarp;
 constexpr int kTileRows = 2 * kGroupRows, kBlockThreads = 3 * kGroupThreads;
 
-// Calls `f` with a value of the dtype, and the head size that the kernels pad to.
+inline int padded_dim(const Problem& p) {
+  return power_of_two(max(max(p.q.dim, p.v.dim), 64), 256);
+}
+
+// Calls `f` with a value of the dtype, and the padded head size.
 template <typename F>
 void with_instance(const Problem& p, F f) {
-  const int dim = max(p.q.dim, p.v.dim);
   const auto with_dim = [&](auto element) {
-    if (dim <= 64) return f(element, std::integral_constant<int, 64>{});
-    if (dim <= 128) return f(element, std::integral_constant<int, 128>{});
+    if (padded_dim(p) == 64) return f(element, std::integral_constant<int, 64>{});
+    if (padded_dim(p) == 128) return f(element, std::integral_constant<int, 128>{});
     f(element, std::integral_constant<int, 256>{});
   };
   p.dtype == Dtype::kFloat16 ? with_dim(Half{}) : with_dim(Bfloat16{});
@@ -80,15 +83,15 @@ template <int kStages>
 struct RingBarriers {
   uint64_t full[kStages], empty[kStages];
 
-  __device__ void init(int readers) {
+  __device__ void init(int readers, int writers = 1) {
     for (int i = 0; i < kStages; ++i) {
-      Barrier{shared_address(full + i)}.init(1);
+      Barrier{shared_address(full + i)}.init(writers);
       Barrier{shared_address(empty + i)}.init(readers);
     }
   }
 };
 
-// A warp's place in such a ring. The number of stages is a power of two.
+// A warp's place in such a ring.
 template <int kStages>
 struct Ring {
   uint32_t barriers, count = 0;

@@ -29,6 +29,10 @@ struct alignas(8) Span {
 
 __host__ __device__ inline int group_of(const Problem& p) { return p.q.heads / p.k.heads; }
 
+inline int64_t usual_queries(const Problem& p) {
+  return ceil_div(p.q.tokens, p.query_offsets ? max(p.sequences, 1) : 1);
+}
+
 __host__ __device__ inline int64_t count_rows(const Heads& x) {
   return int64_t{x.batches} * x.heads * x.tokens;
 }
@@ -152,6 +156,17 @@ __device__ const E* mask_row(const Mask& m, int sequence, int head, int query) {
          query * m.query_stride;
 }
 
+__device__ inline float masked(const Problem& p, float score, Span span, int sequence, int head,
+                               int query, int key) {
+  if (!span.holds(key)) return -INFINITY;
+  if (!span.is_uneven()) return score;
+  const auto apply = [&]<typename E>(E) {
+    score = with_mask(p, score, mask_row<E>(p.mask, sequence, head, query)[key]);
+  };
+  p.mask.additive ? with_element(p.dtype, apply) : apply(uint8_t{});
+  return score;
+}
+
 // Some tokens of one sequence, in `Tiling::pack` neighbouring heads. The heads change fastest.
 struct Tile {
   int sequence, head, token;
@@ -179,7 +194,7 @@ struct Tiling {
   // The tiles of at most `rows` queries, with as many heads of a group as gives the fewest tiles.
   static Tiling of_queries(const Problem& p, int rows) {
     const int group = group_of(p);
-    const int64_t usual = ceil_div(p.q.tokens, p.query_offsets ? max(p.sequences, 1) : 1);
+    const int64_t usual = usual_queries(p);
     const auto tiles = [&](int pack) { return group / pack * ceil_div(usual, rows / pack); };
     int best = 1;
     for (int pack = 2; pack <= min(group, rows); ++pack) {

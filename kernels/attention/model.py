@@ -9,21 +9,24 @@ from kernelgate import load_kernels
 from kernelgate.build.derivatives import wants_derivative
 
 native = load_kernels(__file__)
-_forward, _backward = native.forward.default, native.backward.default
+_forward, _train, _backward = native.forward.default, native.train.default, native.backward.default
 
 
 def _like(x: Tensor, dim: int) -> Tensor:
     batch, heads, tokens, _ = x.shape
-    if x.stride(1) < x.stride(2):
+    if tokens > 1 and x.stride(1) < x.stride(2):
         return x.new_empty(batch, tokens, heads, dim).transpose(1, 2)
     return x.new_empty(batch, heads, tokens, dim)
 
 
 @torch.library.register_fake(_forward, allow_override=True)
-def _forward_shapes(q: Tensor, k: Tensor, v: Tensor, *others: Any) -> tuple[Tensor, ...]:
-    batch, heads, tokens, _ = q.shape
-    log_sums = q.new_empty(batch if others[-1] else 0, heads, tokens, dtype=torch.float32)
-    return _like(q, v.shape[3]), log_sums
+def _forward_shape(q: Tensor, k: Tensor, v: Tensor, *_: Any) -> Tensor:
+    return _like(q, v.shape[3])
+
+
+@torch.library.register_fake(_train, allow_override=True)
+def _train_shapes(q: Tensor, k: Tensor, v: Tensor, *_: Any) -> tuple[Tensor, ...]:
+    return _like(q, v.shape[3]), q.new_empty(q.shape[:3], dtype=torch.float32)
 
 
 @torch.library.register_fake(_backward, allow_override=True)
@@ -52,7 +55,7 @@ class _Differentiable(torch.autograd.Function):
         window: int,
     ) -> Any:
         lengths, ctx.options = (query_offsets, key_offsets, key_lengths), (scale, causal, window)
-        out, log_sums = _forward(q, k, v, mask, origins, *lengths, None, *ctx.options, True)
+        out, log_sums = _train(q, k, v, mask, origins, *lengths, None, *ctx.options)
         ctx.save_for_backward(out, log_sums, q, k, v, mask, *lengths)
         return out
 
@@ -104,7 +107,7 @@ def attention(
     tensors = q, k, v, mask, origins, query_offsets, key_offsets, key_lengths
     out: Tensor
     if not wants_derivative(q, k, v, mask):
-        out, _ = _forward(*tensors, page_table, scale, causal, window or 0, False)
+        out = _forward(*tensors, page_table, scale, causal, window or 0)
     elif page_table is None:
         out = _Differentiable.apply(*tensors, scale, causal, window or 0)
     else:

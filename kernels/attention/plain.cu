@@ -129,17 +129,6 @@ __device__ char* query_address(const Problem& p, const Heads& x, const Sequence&
   return row_address(x, element_bytes(p), s.queries.batch, head, s.queries.start + query);
 }
 
-__device__ float masked(const Problem& p, float score, Span span, int sequence, int head, int query,
-                        int key) {
-  if (!span.holds(key)) return -INFINITY;
-  if (!span.is_uneven()) return score;
-  const auto apply = [&]<typename E>(E) {
-    score = with_mask(p, score, mask_row<E>(p.mask, sequence, head, query)[key]);
-  };
-  p.mask.additive ? with_element(p.dtype, apply) : apply(uint8_t{});
-  return score;
-}
-
 // A block's tile of queries. Each lane describes the row of its number.
 struct Queries {
   Tile tile;

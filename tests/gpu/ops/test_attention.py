@@ -36,6 +36,8 @@ def test_it_and_its_gradients_are_right(dtype, dim):
 @pytest.mark.parametrize(("dim", "value_dim"), [(3, 5), (8, 8), (80, 80), (192, 128), (300, 131)])
 def test_any_head_size_is_right(dim, value_dim):
     check(qkv(2, 4, 2, 150, 1100, dim, BF16, value_dim), causal=True)
+    check(qkv(2, 4, 2, 1, 1100, dim, BF16, value_dim))
+    check(qkv(2, 4, 2, 2, 100, dim, BF16, value_dim))
     check(qkv(2, 130, 1, 2, 70, dim, FP16, value_dim))
 
 
@@ -69,6 +71,21 @@ def test_chunks_and_decoding_give_the_bits_of_one_pass(dtype, dim, window):
         cache = k[1:, :, dropped:end], v[1:, :, dropped:end]
         got = causal(chunk[1:], *cache, window=window, origins=integers(-dropped))
         assert same_bits(got, expected[1:]), end
+
+
+@every_form
+@pytest.mark.parametrize("group", [1, 3, 8, 16])
+def test_decoding_gives_the_bits_of_prefill_however_the_cache_is_shared_out(dtype, dim, group):
+    sms = torch.cuda.get_device_properties().multi_processor_count
+    for batch, keys in [(1, 70001), (5, 2100), (sms, 2100)]:
+        q, k, v = qkv(batch, group, 1, 140, keys, dim, dtype)
+        holes = torch.rand(batch, group, 140, keys, device="cuda") < 0.9
+        holes[..., 0] = True
+        for mask in (None, holes, torch.randn_like(holes, dtype=dtype)):
+            whole = causal(q, k, v, mask)
+            for last in (slice(-1, None), slice(-2, None)):
+                got = causal(q[:, :, last], k, v, None if mask is None else mask[:, :, last])
+                assert same_bits(got, whole[:, :, last]), (batch, keys)
 
 
 @every_form

@@ -22,9 +22,7 @@ def plain(name, architecture=75):
 def test_attention_is_right_and_decodes_with_the_bits_of_one_pass(dtype):
     forward = plain("attention")
     q, k, v = qkv(2, 4, 2, 1100, 1100, 128, dtype)
-    whole, last = (
-        forward(x, k, v, *[None] * 6, 128**-0.5, True, 0, False)[0] for x in (q, q[:, :, -1:])
-    )
+    whole, last = (forward(x, k, v, *[None] * 6, 128**-0.5, True, 0) for x in (q, q[:, :, -1:]))
     truth = reference.attend(q.double(), k.double(), v.double(), None, True, None)
     assert_near(whole, truth, FORWARD[dtype])
     assert same_bits(last, whole[:, :, -1:])

@@ -4,59 +4,68 @@
 // Another loads its values.
 #pragma once
 
-#include "hopper.cuh"
+#include "forward.cuh"
 
 namespace kg::attention {
-
-struct Plan {
-  CUtensorMap q, k, v;
-  Problem problem;
-  Tiling tiling;
-  int groups;    // that multiply: one for tiles of at most 64 rows, or two
-  int box_keys;  // a block of keys, or the part of one that cannot cross a page
-  int parts;     // if over one, each segment of a tile is work of its own
-  int* claimed;  // counts the work after each block's first; if null, the blocks take turns
-  // Each row's result for each part.
-  float* part_sums;
-  Weights* part_weights;
-  float4* folded;  // where shared memory has no room for it
-};
 
 struct Work {
   Tile tile;
   Sequence sequence;
   int rows;  // zero when there is no more work
   int part, first_seen, first_key, blocks;
+
+  struct Row {
+    int64_t number;
+    char* out;
+  };
+
+  __device__ Row find_row(const Plan& plan, int row) const {
+    const int batch = sequence.queries.batch, head = plan.tiling.head_of(tile, row);
+    const int token = sequence.queries.start + plan.tiling.token_of(tile, row);
+    return {row_number(plan.problem.q, batch, head, token),
+            row_address(plan.problem.out, 2, batch, head, token)};
+  }
 };
 
-template <int kDim>
+template <int kDim_, int kRows_, int kCount>
 struct Stages {
-  static constexpr int kKeys = kDim > 128 ? 64 : 128, kCount = kDim > 64 ? 2 : 4;
-  static constexpr int kBytes = 2 * kKeys * kDim;
-  // The sums of the segments so far, as words of each multiplying thread.
-  static constexpr int kFoldedWords = kTileRows * kDim / 4;
-  static constexpr bool kHoldsFolded = kDim <= 128;
+  static constexpr int kDim = kDim_, kRows = kRows_;
+  static constexpr int kKeys = block_keys(kDim), kBytes = 2 * kKeys * kDim;
 
-  uint8_t q[2 * kTileRows * kDim], k[kCount][kBytes], v[kCount][kBytes];
-  float4 folded[kHoldsFolded ? kFoldedWords : 1];
-  Span spans[kTileRows];
+  uint8_t q[2 * kRows * kDim], k[kCount][kBytes], v[kCount][kBytes];
+  Span spans[kRows];
   Work work;
   RingBarriers<1> of_work, of_q;
   RingBarriers<kCount> of_k, of_v;
   uint64_t values_arrived;
+
+  // Begins a kernel in which `warps` warps multiply, and `readers` of them read each stage.
+  __device__ __forceinline__ void prepare(const Plan& plan, int warps, int readers) {
+    if (threadIdx.x == 0) {
+      of_work.init(warps + 1), of_q.init(readers), of_k.init(readers), of_v.init(readers);
+      Barrier{shared_address(&values_arrived)}.init(1);
+      Barrier::publish();
+    }
+    if (threadIdx.x == kWarp) {
+      matmul::prefetch_map(plan.k), matmul::prefetch_map(plan.q), matmul::prefetch_map(plan.v);
+    }
+    __syncthreads();
+    wait_for_previous_kernel();
+    if (plan.parts > 1) let_next_kernel_start();
+  }
 };
 
 // The whole warp calls it.
-template <int kDim>
+template <typename Shared>
 __device__ __forceinline__ void load_block(const Plan& plan, const CUtensorMap& map,
                                            const Sequence& s, int head, int first_key, uint32_t to,
                                            Barrier full) {
-  constexpr int kKeys = Stages<kDim>::kKeys;
+  constexpr int kKeys = Shared::kKeys;
   const Problem& p = plan.problem;
   if (elect_one()) {
-    full.arrive_expecting(Stages<kDim>::kBytes);
+    full.arrive_expecting(Shared::kBytes);
     if (!p.page_table) {
-      load_rows<kDim, kKeys>(map, s.keys.batch, head, s.keys.start + first_key, to, full);
+      load_rows<Shared::kDim, kKeys>(map, s.keys.batch, head, s.keys.start + first_key, to, full);
     }
   }
   __syncwarp();
@@ -65,16 +74,16 @@ __device__ __forceinline__ void load_block(const Plan& plan, const CUtensorMap& 
 #pragma unroll 1
   for (int row = threadIdx.x % kWarp * plan.box_keys; row < kKeys; row += kWarp * plan.box_keys) {
     const int key = first_key + row, page = key < s.keys.length ? pages[key / p.k.tokens] : -1;
-    load_rows<kDim, kKeys>(map, page, head, key % p.k.tokens, to + row * kRowBytes, full);
+    load_rows<Shared::kDim, kKeys>(map, page, head, key % p.k.tokens, to + row * kRowBytes, full);
   }
   __syncwarp();
 }
 
 // Describes the work of that number in shared memory, unless its tile has no rows.
-template <int kDim>
-__device__ __forceinline__ Work announce(const Plan& plan, Stages<kDim>& stages, int number,
+template <typename Shared>
+__device__ __forceinline__ Work announce(const Plan& plan, Shared& stages, int number,
                                          Ring<1>& works) {
-  constexpr int kKeys = Stages<kDim>::kKeys;
+  constexpr int kKeys = Shared::kKeys;
   const Problem& p = plan.problem;
   const Tiling& tiling = plan.tiling;
   const Tile tile = tiling.find_queries(p, number % tiling.count());
@@ -84,7 +93,7 @@ __device__ __forceinline__ Work announce(const Plan& plan, Stages<kDim>& stages,
   works.wait_until_empty();
   Reach reach;
 #pragma unroll 1
-  for (int row = threadIdx.x % kWarp; row < plan.groups * kGroupRows; row += kWarp) {
+  for (int row = threadIdx.x % kWarp; row < plan.rows; row += kWarp) {
     Span span = Span::of(-kKeys, kMostTokens + kKeys, false);  // spares a missing row the masking
     if (row < work.rows) {
       span = s.span(p, tiling.head_of(tile, row), tiling.token_of(tile, row));
@@ -106,8 +115,8 @@ __device__ __forceinline__ Work announce(const Plan& plan, Stages<kDim>& stages,
   return work;
 }
 
-template <int kDim>
-__device__ __forceinline__ void load_queries_and_keys(const Plan& plan, Stages<kDim>& stages) {
+template <typename Shared>
+__device__ __forceinline__ void load_queries_and_keys(const Plan& plan, Shared& stages) {
   const Problem& p = plan.problem;
   const Tiling& tiling = plan.tiling;
   const bool leads = threadIdx.x % kWarp == 0;
@@ -121,16 +130,16 @@ __device__ __forceinline__ void load_queries_and_keys(const Plan& plan, Stages<k
 #pragma unroll 1
     for (int block = 0; block < work.blocks; ++block, ++keys.count) {
       keys.wait_until_empty();
-      load_block<kDim>(plan, plan.k, s, head, work.first_key + block * stages.kKeys,
-                       shared_address(stages.k[keys.stage()]), keys.full());
+      load_block<Shared>(plan, plan.k, s, head, work.first_key + block * stages.kKeys,
+                         shared_address(stages.k[keys.stage()]), keys.full());
       if (block) continue;
       // After the first keys, whose stage is free sooner.
       queries.wait_until_empty();
       if (elect_one()) {
-        queries.full().arrive_expecting(2 * kDim * tiling.pack * tiling.tokens);
-        load_rows<kDim, kTileRows>(plan.q, s.queries.batch, work.tile.head,
-                                   s.queries.start + work.tile.token, shared_address(stages.q),
-                                   queries.full());
+        queries.full().arrive_expecting(2 * Shared::kDim * tiling.pack * tiling.tokens);
+        load_rows<Shared::kDim, Shared::kRows>(plan.q, s.queries.batch, work.tile.head,
+                                               s.queries.start + work.tile.token,
+                                               shared_address(stages.q), queries.full());
       }
       __syncwarp();
       ++queries.count;
@@ -144,12 +153,12 @@ __device__ __forceinline__ void load_queries_and_keys(const Plan& plan, Stages<k
 }
 
 // Clears the rows of a stage of values outside [first, end).
-template <int kDim>
+template <typename Shared>
 __device__ __forceinline__ void clear_values(uint8_t* stage, int first, int end) {
   constexpr int kRowWords = kRowBytes / 16;
 #pragma unroll 4
-  for (int word = threadIdx.x % kWarp; word < Stages<kDim>::kBytes / 16; word += kWarp) {
-    const int row = word / kRowWords % Stages<kDim>::kKeys;
+  for (int word = threadIdx.x % kWarp; word < Shared::kBytes / 16; word += kWarp) {
+    const int row = word / kRowWords % Shared::kKeys;
     if (row < first || row >= end) reinterpret_cast<uint4*>(stage)[word] = {};
   }
   asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
@@ -157,8 +166,8 @@ __device__ __forceinline__ void clear_values(uint8_t* stage, int first, int end)
 
 // A weight of zero does not hide NaN. So where a block reaches into another sequence, or into
 // the unused part of a cache, those values are cleared before the block is passed on.
-template <int kDim>
-__device__ __forceinline__ void load_values(const Plan& plan, Stages<kDim>& stages) {
+template <typename Shared>
+__device__ __forceinline__ void load_values(const Plan& plan, Shared& stages) {
   const Problem& p = plan.problem;
   const bool has_gaps = p.key_offsets || p.key_lengths;
   const Barrier arrived{shared_address(&stages.values_arrived)};
@@ -178,11 +187,11 @@ __device__ __forceinline__ void load_values(const Plan& plan, Stages<kDim>& stag
       const bool clears = has_gaps && (first > 0 || end < stages.kKeys);
       uint8_t* stage = stages.v[values.stage()];
       values.wait_until_empty();
-      load_block<kDim>(plan, plan.v, work.sequence, head, key, shared_address(stage),
-                       clears ? arrived : values.full());
+      load_block<Shared>(plan, plan.v, work.sequence, head, key, shared_address(stage),
+                         clears ? arrived : values.full());
       if (!clears) continue;
       arrived.wait(parity), parity ^= 1;
-      clear_values<kDim>(stage, first, end);
+      clear_values<Shared>(stage, first, end);
       arrive_as_warp(values.full());
     }
   }
