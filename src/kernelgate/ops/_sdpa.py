@@ -130,11 +130,10 @@ def _with_origins(make_mask: Callable[..., Tensor | None]) -> Callable[..., Tens
         if mask is None or torch.compiler.is_compiling():
             return mask
         real = kwargs.get("attention_mask")
-        if real is None:
-            pads = mask.new_zeros(len(mask), dtype=torch.int32)
-        else:
-            pads = real.byte().argmax(1).int()
-        setattr(mask, _ORIGINS, pads - kwargs.get("kv_offset", 0))
+        pads = (
+            mask.new_zeros(len(mask), dtype=torch.int32) if real is None else real.byte().argmax(1)
+        )
+        setattr(mask, _ORIGINS, (pads - kwargs.get("kv_offset", 0)).int())
         return mask
 
     return make
