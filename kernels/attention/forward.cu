@@ -19,7 +19,6 @@ __global__ void fold_parts(const __grid_constant__ Problem p, const float* part_
   const float rate = rate_of(p);
   Weights all;
   float sum = 0;
-  wait_for_previous_kernel();
 #pragma unroll 1
   for (int first = 0; first < parts; first += kWarp) {
     const Weights own = first + lane < parts ? part_weights[first + lane] : Weights{};
@@ -97,8 +96,8 @@ void attend_on_tensor_cores(const Problem& p, Scratch& scratch, Stream stream) {
   rows == kDecodeRows ? launch_decode(plan, blocks, stream)
                       : launch_prefill(plan, blocks, scratch, stream);
   if (plan.parts == 1) return;
-  launch(fold_parts, {count_rows(p.q), dim, stream, /*early=*/true}, p, plan.part_sums,
-         plan.part_weights, plan.parts);
+  launch(fold_parts, {count_rows(p.q), dim, stream}, p, plan.part_sums, plan.part_weights,
+         plan.parts);
 }
 
 }  // namespace kg::attention

@@ -51,7 +51,6 @@ struct Stages {
     }
     __syncthreads();
     wait_for_previous_kernel();
-    if (plan.parts > 1) let_next_kernel_start();
   }
 };
 
