@@ -19,6 +19,9 @@ domain:
   zero_rows: true
   empty_batch: true
   kept_gradients: true
+  nan: false  # a hidden key's NaN reaches only the rows that visit its block
+  minus_inf: false
+  large_offset: false  # in 16 bits, the gradients then cancel against the rounded output
 tolerance:
   # In 16 bits, the weights are rounded and so is the result.
   relative_rms: 2e-6
