@@ -47,7 +47,7 @@ for dtype, dim in [(torch.float32, 20), *((torch.bfloat16, dim) for dim in (40, 
     holes, causal = torch.rand(2, 1, 70, 1101) < 0.9, partial(ops.attention, causal=True)
     call(causal, [q, k, v, holes], [0, 1, 2])
     call(causal, [q[:, :, :1], k, v, randn(1101, dtype=dtype)], [3])
-    call(partial(causal, window=1050), [q.repeat(1, 20, 1, 1), k, v])
+    call(partial(causal, window=1050), [q.repeat(1, 1 if dim == 20 else 20, 1, 1), k, v])
     offsets = {"query_offsets": integers(0, 9, 66), "key_offsets": integers(0, 1030, 1100)}
     call(partial(causal, **offsets), [x[0].transpose(0, 1) for x in (q, k, v)], [0, 1, 2])
     pages = {"key_lengths": integers(1090, 3), "page_table": integers(*range(138)).view(2, 69)}

@@ -41,7 +41,7 @@ def test_it_names_what_is_wrong(changes, cause):
 
 def test_it_and_its_gradients_trace_as_one_graph():
     tensors = [x.to("meta").requires_grad_() for x in (X, X[:, :2], X[:, :2, :, :6], X[0, ..., :5])]
-    out = torch.compile(ops.attention, fullgraph=True, backend="aot_eager")(*tensors)
+    out = torch.compile(ops.attention, fullgraph=True, dynamic=True, backend="aot_eager")(*tensors)
     assert out.shape == (2, 4, 5, 6)
     assert [x.shape for x in torch.autograd.grad(out.sum(), tensors)] == [x.shape for x in tensors]
 
