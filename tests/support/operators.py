@@ -57,6 +57,11 @@ def layer_norm_args(batch=37, width=260, device="cuda"):
     return [*rms_norm_args(batch, width, device), torch.randn(width, device=device)]
 
 
+def attention_args(batch=2, tokens=150, dim=64, device="cuda"):
+    shapes = [(batch, heads, tokens, dim) for heads in (4, 2, 2)]
+    return [torch.randn(shape, device=device, dtype=torch.bfloat16) for shape in shapes]
+
+
 PROBABILISTIC = {
     "dirichlet_multinomial": dirichlet_args,
     "importance_sampling": importance_args,
@@ -64,6 +69,7 @@ PROBABILISTIC = {
 }
 INVARIANT = {"matmul": matmul_args, "log_softmax": row_args, "softmax": row_args, "mean": row_args}
 INVARIANT |= {"sum": row_args, "rms_norm": rms_norm_args, "layer_norm": layer_norm_args}
+INVARIANT |= {"attention": attention_args}
 ARGS = PROBABILISTIC | INVARIANT
 
 

@@ -6,6 +6,7 @@ function does that, because `torch.compile` can execute an import while it trace
 The examples assume `import torch` and `from kernelgate import ops`.
 """
 
+from kernelgate.ops._attention import attention
 from kernelgate.ops._invariant import (
     grouped_matmul,
     layer_norm,
@@ -29,6 +30,7 @@ from kernelgate.ops._probabilistic import (
 )
 
 __all__ = [
+    "attention",
     "dirichlet_multinomial",
     "disable_batch_invariant_mode",
     "enable_batch_invariant_mode",

@@ -17,6 +17,7 @@ import torch
 
 from kernelgate.ops._originals import keep_originals
 from kernelgate.ops._routes import COMPILED, call_compiled, operator_of, routes
+from kernelgate.ops._sdpa import add_attention_route, restore_mask_function
 
 _lock = threading.Lock()
 _library: torch.library.Library | None = None
@@ -107,6 +108,7 @@ def _changing_requests() -> Iterator[None]:
             _set_compiled_routes(_loaded_folders, False)
             _library._destroy()
             _library = None
+            restore_mask_function()
 
 
 def _register() -> torch.library.Library:
@@ -120,6 +122,7 @@ def _register() -> torch.library.Library:
             for name in COMPILED:
                 library.impl(name, partial(_first_call, name), "CUDA", allow_override=True)
             _set_compiled_routes(_loaded_folders, True)
+            add_attention_route(library)
     except BaseException:
         _set_compiled_routes(_loaded_folders, False)
         library._destroy()
