@@ -20,6 +20,8 @@ FAMILIES = {
     "llama": GROUPED,
     "qwen3": GROUPED | {"head_dim": 128},
     "gpt2": {},
+    "qwen3_moe": GROUPED
+    | {"num_experts": 16, "num_experts_per_tok": 4, "moe_intermediate_size": 128},
     "mistral": GROUPED | {"sliding_window": 700},
     "gemma3_text": GROUPED
     | {"sliding_window": 300, "layer_types": ["sliding_attention", "full_attention"]},
