@@ -18,6 +18,6 @@ def test_the_specs_of_an_operator_pass_and_launch_each_of_its_kernels(name):
         if f"candidate: ../kernels/{name}/" in spec.read_text():
             (result,) = kernelgate.check(spec, device="cuda", suite="nightly", seed=1).results
             (coverage,) = result.coverage
-            assert (result.status, coverage.reason) == ("passed", None), spec.name
+            assert (result.status, coverage.reason) == ("passed", None), result.findings
             missed.append(set(coverage.not_launched))
-    assert set.intersection(*missed) == set()
+    assert not set.intersection(*missed), "\n".join(sorted(set.intersection(*missed)))
