@@ -12,6 +12,11 @@ namespace kg::matmul {
 // A warp's 16-bit results leave through a swizzled box of its rows in shared memory.
 constexpr int kWarpRows = 16, kBoxBytes = kWarpRows * kRowBytes;
 
+// Whether the result and the bias can move 16 bytes at a time.
+inline bool writes_words(const Product& p) {
+  return p.out_row_stride % 8 == 0 && (!p.bias || (p.bias_stride == 1 && is_aligned(p.bias)));
+}
+
 template <typename T>
 __device__ T add(T a, T b) {
   return a + b;
@@ -96,55 +101,6 @@ __device__ void copy_box(const Product& p, T* out, int first_col, int rows, int 
   }
 }
 
-// How a warp's rounded rows reach memory.
-enum class Writing {
-  kElements,
-  kWords,
-  kTransposed,  // in words, as columns of the result; the bias then belongs to the rows
-};
-
-constexpr int kFewestTransposed = 96;  // columns of a tile that can be written so
-
-inline Writing writing_of(const Product& p) {
-  const bool bias_in_words = !p.bias || (p.bias_stride == 1 && is_aligned(p.bias));
-  return p.out_row_stride % 8 == 0 && bias_in_words ? Writing::kWords : Writing::kElements;
-}
-
-// Transposes the first `cols` columns of a warp's rows through its box, and writes each as 32
-// bytes.
-template <typename T, int kCols>
-__device__ void write_transposed(const Product& p, T* out, int first_row, int rows, int cols,
-                                 const uint32_t* pairs, uint8_t* box) {
-#if KG_HOPPER
-  const int lane = threadIdx.x % kWarp, own_cols = lane % 2 * 8 < rows ? cols : 0;
-  const uint32_t address =
-      shared_address(box) + (lane / 16 * 8 + lane % 8) * 32 + lane / 8 % 2 * 16;
-#pragma unroll
-  for (int i = 0; i < kCols / 16; ++i, pairs += 4) {
-    asm volatile("stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(
-                     address + 512 * i),
-                 "r"(pairs[0]), "r"(pairs[1]), "r"(pairs[2]), "r"(pairs[3])
-                 : "memory");
-  }
-  __syncwarp();
-  uint4 words[kCols / 16];
-#pragma unroll
-  for (int i = 0; i < kCols / 16; ++i)
-    words[i] = reinterpret_cast<const uint4*>(box)[kWarp * i + lane];
-  first_row += lane % 2 * 8;
-  if (p.bias && own_cols) {
-    const uint4 added = *reinterpret_cast<const uint4*>(static_cast<const T*>(p.bias) + first_row);
-#pragma unroll
-    for (uint4& word : words) word = add<T>(word, added);
-  }
-  out += lane / 2 * p.out_row_stride + first_row;
-#pragma unroll
-  for (int i = 0; i < kCols / 16; ++i, out += 16 * p.out_row_stride) {
-    store_if(16 * i + lane / 2 < own_cols, out, words[i]);
-  }
-#endif
-}
-
 // Holds a warp's rounded results in registers, so that it can write them, a box at a time, while
 // the tensor cores work on its next tile.
 template <typename T, int kCols>
@@ -159,36 +115,32 @@ class RoundedRows {
     for (int i = 0; i < kCols / 4; ++i) {
       pairs_[i] = round_pair<T>(scaled(p, sums[2 * i]), scaled(p, sums[2 * i + 1]));
     }
-    result_ = corner.result, row_ = corner.row, rows_ = rows, col_ = corner.col;
+    out_ = row_of_result<T>(p, corner);
+    rows_ = rows, col_ = corner.col;
     cols_ = rows_ > 0 ? min(int(p.b.lines) - col_, kCols) : 0;
   }
 
   // Writes the next `boxes` boxes, or as many as are left.
-  __device__ __forceinline__ void write(const Product& p, Writing how, uint8_t* box,
+  __device__ __forceinline__ void write(const Product& p, bool in_words, uint8_t* box,
                                         int boxes = kBoxes) {
 #pragma unroll 1
     for (; cols_ > 0 && boxes > 0; --boxes, col_ += kBoxCols, cols_ -= kBoxCols) {
       __syncwarp();
-      if (how != Writing::kTransposed) {
 #pragma unroll
-        for (int i = 0; i < kBoxCols / 16; ++i) store_square(box, i, pairs_ + 4 * i);
-        __syncwarp();
-        T* out = row_of_result<T>(p, {result_, row_});
-        how == Writing::kWords ? copy_box<T, 8, kBoxCols>(p, out, col_, rows_, cols_, box)
-                               : copy_box<T, 1, kBoxCols>(p, out, col_, rows_, cols_, box);
-      } else if constexpr (kCols >= kFewestTransposed) {
-        write_transposed<T, kBoxCols>(p, row_of_result<T>(p, {result_, col_}), row_, rows_, cols_,
-                                      pairs_, box);
-      }
+      for (int i = 0; i < kBoxCols / 16; ++i) store_square(box, i, pairs_ + 4 * i);
+      __syncwarp();
       // Registers cannot be indexed, so the next box moves to the front.
 #pragma unroll
       for (int i = kBoxCols / 4; i < kCols / 4; ++i) pairs_[i - kBoxCols / 4] = pairs_[i];
+      __builtin_expect(in_words, 1) ? copy_box<T, 8, kBoxCols>(p, out_, col_, rows_, cols_, box)
+                                    : copy_box<T, 1, kBoxCols>(p, out_, col_, rows_, cols_, box);
     }
   }
 
  private:
-  uint32_t pairs_[(kCols > kBoxCols ? kCols : kBoxCols) / 4] = {};
-  int result_ = 0, row_ = 0, rows_ = 0, col_ = 0, cols_ = 0;
+  uint32_t pairs_[kCols / 4] = {};
+  T* out_ = nullptr;
+  int rows_ = 0, col_ = 0, cols_ = 0;
 };
 
 // Writes a float32 result straight from the registers. It has no bias.

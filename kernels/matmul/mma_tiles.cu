@@ -64,7 +64,7 @@ class Loader {
 
 template <typename T, typename Tile, bool kAlongA, bool kAlongB>
 __global__ void __launch_bounds__(Tile::kThreads, 1)
-    multiply_mma_tiles(const __grid_constant__ Product p, TileOrder order, Writing how) {
+    multiply_mma_tiles(const __grid_constant__ Product p, TileOrder order, bool in_words) {
   constexpr int kDown = Tile::kOwnRows / 16, kAcross = Tile::kOwnCols / 16;
   constexpr int kStartOfB = Tile::kRows * kRowBytes, kWarpsAcross = Tile::kCols / Tile::kOwnCols;
   extern __shared__ __align__(kRowBytes) uint8_t shared[];
@@ -139,7 +139,7 @@ __global__ void __launch_bounds__(Tile::kThreads, 1)
     } else {
       RoundedRows<T, Tile::kOwnCols> rounded;
       rounded.take(p, corner, rows, sums[i]);
-      rounded.write(p, how, shared + warp * kBoxBytes);
+      rounded.write(p, in_words, shared + warp * kBoxBytes);
     }
   }
 }
@@ -152,7 +152,7 @@ void run(const Product& p, Stream stream) {
   const auto kernel = p.dtype == Dtype::kFloat16
                           ? multiply_mma_tiles<Half, Tile, kAlongA, kAlongB>
                           : multiply_mma_tiles<Bfloat16, Tile, kAlongA, kAlongB>;
-  launch(kernel, grid, p, order, writing_of(p));
+  launch(kernel, grid, p, order, writes_words(p));
 }
 
 // `percent` is the share of an SM's 1024 multiply-adds a cycle that the tile reaches.

@@ -34,15 +34,14 @@ Feed feed(const Operand& x, const Product& p, int lines, int slices, int alignme
 }
 
 template <typename T, typename Tile>
-void run(const Tiling& tiling, Stream stream) {
-  const Product& p = *tiling.product;
+void run(const Product& p, const Tiling& tiling, Stream stream) {
   Plan plan{};
   plan.product = p;
-  plan.feeds[0] = feed(p.a, p, tiling.rows, Tile::kSlices, tiling.transposed ? 8 : 1);
-  plan.feeds[1] = feed(p.b, p, Tile::kCols, Tile::kSlices, tiling.transposed ? 1 : 8);
+  plan.feeds[0] = feed(p.a, p, tiling.rows, Tile::kSlices, 1);
+  plan.feeds[1] = feed(p.b, p, Tile::kCols, Tile::kSlices, 8);
   plan.cluster = tiling.cluster;
   plan.order = TileOrder(p, tiling.cluster * tiling.rows, Tile::kCols);
-  plan.writing = tiling.transposed ? Writing::kTransposed : writing_of(p);
+  plan.in_words = writes_words(p);
   const int rest = Tile::kWarps * kBoxBytes + kBarrierBytes;
   plan.steps = ceil_div(p.depth, Tile::kSlices * kRowElements);
   plan.boxes_per_step = ceil_div(RoundedRows<T, Tile::kCols>::kBoxes, plan.steps);
@@ -61,28 +60,19 @@ void run(const Tiling& tiling, Stream stream) {
 // Runs the tiling with the shortest estimated time.
 template <typename T, typename... Tile>
 void run_fastest(const Product& p, Stream stream) {
-  // A tile's columns come in finer steps than its rows, so the transposed product may waste less.
-  Product transposed = p;
-  transposed.a = p.b, transposed.b = p.a;
-  const bool may_transpose = p.a.lines > kGroupRows && p.out_dtype == p.dtype && !p.groups.axis &&
-                             writing_of(p) == Writing::kWords;
   const int sms = sm_count();
   Tiling best{};
-  void (*run_best)(const Tiling&, Stream) = nullptr;
+  void (*run_best)(const Product&, const Tiling&, Stream) = nullptr;
   const auto consider = [&](TileSize size, decltype(run_best) run) {
-    for (const bool turn : {false, true}) {
-      if (turn && !(may_transpose && size.cols >= kFewestTransposed)) continue;
-      const Product& q = turn ? transposed : p;
-      if (size.rows > kGroupRows && q.a.lines <= kGroupRows) continue;
-      for (int cluster = 1; cluster <= (q.a.lines > size.rows && !p.groups.axis ? 2 : 1);
-           ++cluster) {
-        const Tiling tiling(q, turn, size, cluster, sms);
-        if (!run_best || tiling.ns < best.ns) best = tiling, run_best = run;
-      }
+    if (size.rows > kGroupRows && p.a.lines <= kGroupRows) return;
+    const bool may_pair = p.a.lines > size.rows && !p.groups.axis;
+    for (int cluster = 1; cluster <= 1 + may_pair; ++cluster) {
+      const Tiling tiling = tiling_of(p, size, cluster, sms);
+      if (!run_best || tiling.ns < best.ns) best = tiling, run_best = run;
     }
   };
   (consider({Tile::kRows, Tile::kCols, Tile::kSlices}, run<T, Tile>), ...);
-  run_best(best, stream);
+  run_best(p, best, stream);
 }
 
 template <typename T>

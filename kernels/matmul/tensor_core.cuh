@@ -42,7 +42,7 @@ struct Feed {
 
 struct Plan {
   Feed feeds[kLoaders];
-  Writing writing;
+  bool in_words;    // the result and the bias, 16 bytes at a time
   TileOrder order;  // of the clusters' tiles
   int cluster;      // one block, or two whose tiles lie one above the other
   int stages, stage_bytes, steps, boxes_per_step;
@@ -201,7 +201,7 @@ __device__ __forceinline__ void sum_tiles(const Plan& plan, int warp, Ring ring,
   while (true) {
     const bool more = tiles.advance();
     Corner corner = tiles.corner;
-    if (more && plan.writing != Writing::kTransposed) prefetch_bias<T, Tile::kCols>(p, corner.col);
+    if (more) prefetch_bias<T, Tile::kCols>(p, corner.col);
     const int steps = !more ? 1 : kInFloats ? steps_of<Tile>(plan, corner).count : plan.steps;
     float sums[Tile::kCols / 2];
     Barrier last{};
@@ -220,7 +220,7 @@ __device__ __forceinline__ void sum_tiles(const Plan& plan, int warp, Ring ring,
         last = ring.empty();
       }
       if constexpr (!kInFloats) {
-        rounded.write(p, plan.writing, boxes + warp * kBoxBytes,
+        rounded.write(p, plan.in_words, boxes + warp * kBoxBytes,
                       more ? plan.boxes_per_step : rounded.kBoxes);
       }
     }

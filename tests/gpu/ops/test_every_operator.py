@@ -16,7 +16,7 @@ from kernelgate import ops
 from kernelgate.problem.tensors import flatten
 
 TRAINED = ARGS.keys() - {"importance_sampling"}
-OF_ROWS = INVARIANT.keys() - {"matmul"}
+OF_ROWS = INVARIANT.keys() - {"matmul", "attention"}
 SMALL = {
     "attention": (1, 300, 128),
     "dirichlet_multinomial": (512, 256),
