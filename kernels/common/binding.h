@@ -1,7 +1,7 @@
 // Turns PyTorch tensors into checked views, and makes the tensors that a call returns.
 #pragma once
 
-#include <c10/util/Exception.h>
+#include <c10/util/Exception.h>  // the stable ABI cannot raise IndexError or OutOfMemoryError
 #include <torch/csrc/stable/accelerator.h>
 #include <torch/csrc/stable/library.h>
 #include <torch/csrc/stable/ops.h>
@@ -47,7 +47,6 @@ class Call : public Scratch {
   // The axis of the first tensor that `dim` names. As in PyTorch, a scalar answers to 0 and -1.
   int64_t axis(int64_t dim) const {
     const int64_t rank = std::max<int64_t>(first_.dim(), 1);
-    // The one use of PyTorch outside its stable ABI, which has no way to raise IndexError.
     TORCH_CHECK_INDEX(-rank <= dim && dim < rank, op_, ": dim ", dim, " is out of range for ",
                       first_.dim(), " dimensions");
     return dim < 0 ? dim + rank : dim;
@@ -128,8 +127,12 @@ class Call : public Scratch {
     TORCH_ERROR_CODE_CHECK(aoti_torch_get_device_type(first_.get(), &device_type));
     const auto type = torch::stable::detail::to<int32_t>(torch::stable::detail::from(dtype));
     AtenTensorHandle made;
-    TORCH_ERROR_CODE_CHECK(aoti_torch_empty_strided(shape.size(), shape.data(), strides, type,
-                                                    device_type, first_.get_device_index(), &made));
+    const AOTITorchError status = aoti_torch_empty_strided(
+        shape.size(), shape.data(), strides, type, device_type, first_.get_device_index(), &made);
+    // The stable ABI does not return the cause. Callers that retry look for this type and these
+    // words.
+    TORCH_CHECK_WITH(OutOfMemoryError, status == AOTI_TORCH_SUCCESS, "CUDA out of memory. ", op_,
+                     " could not allocate a ", toString(dtype), " tensor of shape ", spell(shape));
     return Tensor(made);
   }
 

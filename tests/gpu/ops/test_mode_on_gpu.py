@@ -211,6 +211,14 @@ def test_a_product_with_no_kernel_here_is_refused():
         torch._scaled_mm(x, x.T, scale, scale)
 
 
+def test_a_result_that_does_not_fit_is_an_out_of_memory_error_as_in_pytorch():
+    huge = randn(1, 1024).expand(2**36, 1024)
+    with ops.set_batch_invariant_mode():
+        for _ in range(2):  # the first call may come through Python
+            with pytest.raises(torch.OutOfMemoryError, match="CUDA out of memory"):
+                torch.layer_norm(huge, [1024])
+
+
 def test_a_product_scaled_by_zero_leaves_no_nan():
     a, b, c, *_ = operands(torch.float32)
     with ops.set_batch_invariant_mode():
