@@ -1,6 +1,8 @@
 // Runs of contiguous memory, copied to shared memory in 16-byte words wherever they start and end.
 #pragma once
 
+#include <type_traits>
+
 #include "async_copy.cuh"
 #include "cluster.cuh"
 #include "team.cuh"
@@ -32,24 +34,32 @@ __device__ T* place_of_run(void* room, const T* first) {
 template <int kRuns, typename T>
 __device__ T* start_runs(void* room, int room_bytes, const T* from, int64_t apart, int count) {
   T* held = place_of_run(room, from);
+  int in_words = 0;
 #if KG_TENSOR_CORES
-  const int start = reinterpret_cast<uintptr_t>(from) % kLineBytes;
-  const int end = count ? start + count * sizeof(T) : 0, step = 16 * blockDim.x;
+  const int start = reinterpret_cast<uintptr_t>(from) % kLineBytes, step = 16 * blockDim.x;
+  const int end = (start + count * int(sizeof(T))) / 16 * 16;
+  in_words = max(end - start, 0) / sizeof(T);
 #pragma unroll(kRuns == 1 ? 2 : 1)
   for (int at = 16 * threadIdx.x + (threadIdx.x < start / 16 ? step : 0); at < end; at += step) {
     const char* word = reinterpret_cast<const char*>(from) + (at - start);
 #pragma unroll
     for (int run = 0; run < kRuns; ++run, word += apart * sizeof(T)) {
-      start_word(shared_address(room) + run * room_bytes + at, word, min(end - at, 16));
+      start_word(shared_address(room) + run * room_bytes + at, word, 16);
     }
   }
-#else
-  for (int i = threadIdx.x; i < count; i += blockDim.x) {
-#pragma unroll
-    for (int run = 0; run < kRuns; ++run)
-      held[run * (room_bytes / sizeof(T)) + i] = from[run * apart + i];
-  }
 #endif
+#pragma unroll 1
+  for (int i = in_words + threadIdx.x; i < count; i += blockDim.x) {
+#pragma unroll
+    for (int run = 0; run < kRuns; ++run) {
+      T* to = held + run * (room_bytes / sizeof(T)) + i;
+      if constexpr (std::is_same_v<T, float>) {
+        start_copy<4>(to, from + run * apart + i, true);
+      } else {
+        *to = from[run * apart + i];
+      }
+    }
+  }
   return held;
 }
 

@@ -43,10 +43,6 @@ struct Place {
   bool writes;
 };
 
-__device__ void prefetch(const float* address) {
-  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
-}
-
 // Every thread gets the same bits.
 __device__ double sum_over_block(double value) {
   __shared__ double by_warp[kMostThreads / kWarp];
@@ -66,10 +62,7 @@ class RowTerms {
   double own_sum = 0;  // of g (digamma(N + A) - digamma(A)), over the rows that this thread filled
 
   __device__ RowTerms(const Split& split, double alpha_total)
-      : sharing_(split.sharing),
-        pitch_(split.pitch()),
-        alpha_total_(alpha_total),
-        whole_(alpha_total) {}
+      : sharing_(split.sharing), pitch_(split.pitch()), alpha_total_(alpha_total) {}
 
   // Rows past the end get a gradient of zero. All threads of the block must call it together.
   __device__ void fill(const Backward& args, int64_t first_row, int rows, int steps) {
@@ -79,7 +72,7 @@ class RowTerms {
 #pragma unroll 1
     for (int first = threadIdx.x; first < count; first += kLoads * blockDim.x) {
       float g[kLoads] = {};
-      Real total[kLoads] = {};
+      Real total[kLoads] = {}, alpha_total = alpha_total_;
 #pragma unroll
       for (int i = 0, own = first; i < kLoads; ++i, own += blockDim.x) {
         if (own >= rows) break;
@@ -88,15 +81,16 @@ class RowTerms {
         total[i] = args.totals.counts[row];
         if constexpr (sizeof(Real) == 8) {
           total[i] += args.totals.counts_rest[row];
-          if (alpha_total_ == 0) whole_ = DigammaFrom<Real>(args.totals.alpha[row]);
+          if (alpha_total_ == 0) alpha_total = args.totals.alpha[row];
         }
       }
+      const DigammaFrom<Real> from_alpha(alpha_total);
       Real sum = 0;
 #pragma unroll
       for (int i = 0, own = first; i < kLoads; ++i, own += blockDim.x) {
         if (own >= count) break;
         const int step = sharing_.into(own), at = (own - step * sharing_.value) * pitch_ + step;
-        const auto whole = whole_.at(total[i]);
+        const auto whole = from_alpha.at(total[i]);
         grads(0)[at] = g[i];
         if (kCounts) digammas(0)[at] = whole.value;
         sum += own < rows ? g[i] * whole.step : 0;
@@ -120,7 +114,6 @@ class RowTerms {
   const Divisor& sharing_;
   int pitch_;
   double alpha_total_;
-  DigammaFrom<Real> whole_;
 };
 
 // This thread's share of grad_log_alpha. In float64, an `alpha_total` of zero takes each row's own.
@@ -128,7 +121,7 @@ template <typename Real, bool kCounts>
 __device__ double sum_column(const Backward& args, const Split& split, const Place& place,
                              float log_alpha, double alpha_total) {
   const Matrix& counts = args.counts;
-  constexpr int kLoads = sizeof(Real) == 8 || kCounts ? 8 : 16;
+  constexpr int kLoads = sizeof(Real) == 8 ? 4 : kCounts ? 8 : 16;
   const int sharing = split.sharing.value;
   const int64_t first_row = blockIdx.x / split.strips * split.chunk_rows,
                 row = first_row + place.rank;
@@ -194,8 +187,9 @@ __device__ double sum_column(const Backward& args, const Split& split, const Pla
 }
 
 template <bool kCounts>
-__device__ __noinline__ double sum_column_in_float64(const Backward& args, const Split& split,
-                                                     Place place, float log_alpha, bool dominant) {
+__device__ __forceinline__ double sum_column_in_float64(const Backward& args, const Split& split,
+                                                        Place place, float log_alpha,
+                                                        bool dominant) {
   // The forward pass may have rounded A to float32, and alike for every row. Only one strip can
   // hold a dominant a, so few blocks add it up again.
   double alpha_total = 0;
@@ -219,17 +213,6 @@ __global__ void __launch_bounds__(kMostThreads, kThreadsPerSm / kMostThreads)
   const uint32_t rank = threadIdx.x / split.width, sharing = split.sharing.value;
   const Place place{min(col, cols - 1), int(min(rank, sharing - 1)), col < cols && rank < sharing};
 
-  // Which path the block takes is not known yet, but a short one should not wait twice.
-  const int64_t first_row = blockIdx.x / split.strips * split.chunk_rows + place.rank;
-#pragma unroll
-  for (int64_t i = 0, row = first_row; i < kLeastSteps; ++i, row += sharing) {
-    if (row < args.counts.rows)
-      prefetch(args.counts.data + row * args.counts.row_stride +
-               place.col * args.counts.col_stride);
-  }
-  if (const int64_t row = first_row - place.rank + threadIdx.x; row < args.counts.rows) {
-    prefetch(args.grad.data + row * args.grad.stride), prefetch(args.totals.counts + row);
-  }
   const float log_alpha = args.log_alpha.data[place.col * args.log_alpha.stride];
   const double alpha_total = args.counts.rows ? args.totals.alpha[0] : 1;
   const bool dominant = fast_exp(log_alpha) > kDominantShare * alpha_total;

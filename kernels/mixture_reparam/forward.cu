@@ -14,14 +14,33 @@ constexpr int kLargestTeam = 256;
 
 __device__ int choose_component(const Mixture& m, const LogWeights& weights, const Team& team,
                                 const RowNoise& noise) {
-  if (m.logits.size < 2) return 0;
-  uint64_t all = 0, end = 0;
+  const int components = m.logits.size, lanes = min(team.size, kWarp), lane = team.lane % kWarp;
+  if (components < 2) return 0;
+  // The tickets of the components from `first` up to this lane's.
+  const auto own_end = [&](int first) {
+    uint64_t end = first + lane < components ? weights.tickets(m, first + lane) : 0;
 #pragma unroll 1
-  for (int k = team.lane; k < m.logits.size; k += team.size) all += weights.tickets(m, k);
-  const uint64_t ticket = noise.below(team.combine(all, Add{}));
+    for (int apart = 1; apart < min(lanes, components); apart *= 2) {
+      const uint64_t before = __shfl_up_sync(kAllLanes, end, apart, lanes);
+      if (lane >= apart) end += before;
+    }
+    return end;
+  };
+  const auto last = [&](uint64_t end) {
+    return __shfl_sync(kAllLanes, end, min(lanes, components) - 1, lanes);
+  };
+  uint64_t end = own_end(0), all = last(end);
+#pragma unroll 1
+  for (int first = lanes; first < components; first += lanes) all += last(own_end(first));
+  const uint64_t ticket = noise.below(all);
+  const unsigned own_lanes = kAllLanes >> (kWarp - lanes) << (threadIdx.x % kWarp - lane);
   int chosen = 0;
-#pragma unroll 4
-  for (int k = 0; k < m.logits.size - 1; ++k) chosen += (end += weights.tickets(m, k)) <= ticket;
+#pragma unroll 1
+  for (int first = 0; first < components; first += lanes) {
+    if (first) end = last(end) + own_end(first);
+    chosen += __popc(__ballot_sync(kAllLanes, first + lane < components - 1 && end <= ticket) &
+                     own_lanes);
+  }
   return chosen;
 }
 
