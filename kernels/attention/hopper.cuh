@@ -33,13 +33,6 @@ void with_instance(const Problem& p, F f) {
 
 // For boxes of one panel of `heads` × `tokens` rows. What lies outside the tensor reads as zero.
 inline CUtensorMap map_rows(const Heads& x, int heads, int tokens) {
-  static const auto encode = [] {
-    void* function = nullptr;
-    check_cuda(cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &function, 12000,
-                                                cudaEnableDefault));
-    if (!function) fail("this driver has no cuTensorMapEncodeTiled");
-    return reinterpret_cast<decltype(&cuTensorMapEncodeTiled)>(function);
-  }();
   const auto bytes = [&](int size, int64_t stride) -> cuuint64_t {
     return 2 * (size > 1 ? stride : x.dim);
   };
@@ -51,9 +44,9 @@ inline CUtensorMap map_rows(const Heads& x, int heads, int tokens) {
   const cuuint32_t steps[]{1, 1, 1, 1};
   CUtensorMap map;
   const CUresult status =
-      encode(&map, CU_TENSOR_MAP_DATA_TYPE_UINT16, 4, x.data, sizes, strides, box, steps,
-             CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
-             CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+      matmul::map_encoder()(&map, CU_TENSOR_MAP_DATA_TYPE_UINT16, 4, x.data, sizes, strides, box,
+                            steps, CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+                            CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   if (status != CUDA_SUCCESS) fail("cuTensorMapEncodeTiled refused a tensor");
   return map;
 }

@@ -9,6 +9,18 @@
 
 namespace kg::matmul {
 
+// The driver's function that makes a tensor map.
+inline auto map_encoder() {
+  static const auto encode = [] {
+    void* function = nullptr;
+    check_cuda(cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &function, 12000,
+                                                cudaEnableDefault));
+    if (!function) fail("this driver has no cuTensorMapEncodeTiled");
+    return reinterpret_cast<decltype(&cuTensorMapEncodeTiled)>(function);
+  }();
+  return encode;
+}
+
 // `count` matrices of `runs` contiguous runs of `length` elements.
 struct Layout {
   const void* data;
@@ -22,13 +34,6 @@ struct Layout {
 // length divides by `box_length`. Its corner is then {0, run, piece, matrix}, and else {element,
 // run, 0, matrix}.
 inline CUtensorMap map_boxes(const Layout& m, int box_length, int box_runs, int pieces) {
-  static const auto encode = [] {
-    void* function = nullptr;
-    check_cuda(cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &function, 12000,
-                                                cudaEnableDefault));
-    if (!function) fail("this driver has no cuTensorMapEncodeTiled");
-    return reinterpret_cast<decltype(&cuTensorMapEncodeTiled)>(function);
-  }();
   const cuuint64_t length = pieces > 1 ? box_length : m.length, run_bytes = 2 * m.run_stride;
   const cuuint64_t sizes[]{length, cuuint64_t(m.runs), m.length / length, cuuint64_t(m.count)};
   const cuuint64_t strides[]{run_bytes, cuuint64_t(2 * box_length),
@@ -40,9 +45,9 @@ inline CUtensorMap map_boxes(const Layout& m, int box_length, int box_runs, int 
                                                         : CU_TENSOR_MAP_SWIZZLE_32B;
   CUtensorMap map;
   const CUresult status =
-      encode(&map, CU_TENSOR_MAP_DATA_TYPE_UINT16, 4, const_cast<void*>(m.data), sizes, strides,
-             box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
-             CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+      map_encoder()(&map, CU_TENSOR_MAP_DATA_TYPE_UINT16, 4, const_cast<void*>(m.data), sizes,
+                    strides, box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle,
+                    CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   if (status != CUDA_SUCCESS) fail("cuTensorMapEncodeTiled refused a matrix");
   return map;
 }
