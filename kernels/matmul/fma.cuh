@@ -35,10 +35,11 @@ inline float cycles_in_tiles(const Product& p, int rows, int cols, TileSpeed spe
   return tiles * (p.depth / p.parts + 32) * rows * cols / (1.28f * speed.percent);
 }
 
+// Without a bias it is -0, whose addition changes no bit.
 template <typename Out>
 __device__ float bias_of(const Product& p, int col) {
   const Out* bias = static_cast<const Out*>(p.bias);
-  return bias && col < p.b.lines ? float(bias[col * p.bias_stride]) : 0.0f;
+  return bias && col < p.b.lines ? float(bias[col * p.bias_stride]) : -0.0f;
 }
 
 template <typename Out>

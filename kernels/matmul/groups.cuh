@@ -28,7 +28,8 @@ __device__ inline Share share_of(const Product& p, Corner corner, uint32_t tile_
   if (groups.axis == Groups::kNone) return {corner, rows, 0, depth_of_part(p, corner)};
   if (groups.axis == Groups::kDepth) {
     const int group = groups.first + corner.matrix, start = start_of(groups, group, 0, p.depth);
-    const int left = start_of(groups, group + 1, 0, p.depth) - start - corner.part * p.part_depth;
+    const int64_t length = start_of(groups, group + 1, 0, p.depth) - start;
+    const int64_t left = length - corner.part * p.part_depth;
     return {corner, rows, start, int(clamp(left, 0, p.part_depth))};
   }
   const auto start = [&](int group) { return start_of(groups, group, groups.first, rows); };

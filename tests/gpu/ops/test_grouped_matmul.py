@@ -5,6 +5,7 @@ import itertools
 import pytest
 import torch
 from invariant import every_dtype, layouts, randn, same_bits
+from operators import need_memory
 
 from kernelgate import ops
 
@@ -72,3 +73,11 @@ def test_the_mode_gives_pytorchs_results_and_gradients(shapes):
         torch.testing.assert_close(results(torch._grouped_mm), expected)
     if a.dim() == 2:
         torch.testing.assert_close(results(ops.grouped_matmul), expected)
+
+
+def test_ends_that_descend_stay_inside_a_k_of_over_a_billion():
+    need_memory(56)
+    depth = 1_500_000_000
+    ones = torch.ones(1, 1, dtype=torch.bfloat16, device="cuda")
+    got = ops.grouped_matmul(ones.expand(1, depth), ones.expand(depth, 1), ends_of([depth, -depth]))
+    assert got[1].item() == 0

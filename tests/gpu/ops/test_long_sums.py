@@ -84,3 +84,11 @@ def test_the_sums_of_the_parts_take_at_most_256_mib(shape, dtype):
     assert torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated() <= 2**28 + 2**21
     rows = torch.arange(m - 1, 0, -97, device="cuda")
     assert same_bits(got[..., rows, :], ops.matmul(a[..., rows, :], weight.mT, bias))
+
+
+def test_a_result_that_rounds_to_minus_zero_stays_so_when_k_has_parts():
+    a = torch.zeros(2, 32776, dtype=torch.float16, device="cuda")
+    a[:, 0] = 2**-14
+    expected = ops.matmul(a[:, :8], -a[:, :8].T)
+    assert expected.signbit().all()
+    assert same_bits(ops.matmul(a, -a.T), expected)
