@@ -143,6 +143,17 @@ def test_unused_tokens_get_zeros(dtype, dim):
 
 
 @every_form
+def test_nan_after_the_last_sequence_reaches_no_gradient(dtype, dim):
+    q, k, v = (x[0].transpose(0, 1) for x in qkv(1, 4, 2, 40, 40, dim, dtype))
+    grad = torch.randn_like(q)
+    for tensor in (q, k, v, grad):
+        tensor[20:] = torch.nan
+    leaves, starts = [x.requires_grad_() for x in (q, k, v)], integers(0, 10, 20)
+    out = attention(*leaves, query_offsets=starts, key_offsets=starts)
+    assert all(one.isfinite().all() for one in torch.autograd.grad(out, leaves, grad))
+
+
+@every_form
 @pytest.mark.parametrize("page_size", [16, 48, 256, 5])
 def test_a_paged_cache_full_of_nan_gives_the_bits_of_a_dense_one(dtype, dim, page_size):
     each = [qkv(1, 6, 2, *sizes, dim, dtype) for sizes in zip(QUERIES, KEYS, strict=True)]
