@@ -130,7 +130,7 @@ def test_asking_for_a_missing_gpu_exits_3(kernelgate, words):
         ("run late", "late/scale.yaml:6: state.wait: unknown parameter"),
         ("run good -- -k nothing", "nothing ran"),
         ("run good -- --kernelgate-seed=2", "Give `kernelgate run` --seed=2"),
-        ("check rms_norm", "did you mean `rms_norm_cpu`"),
+        ("check rms_norm_cp", "did you mean `rms_norm_cpu`"),
         ("check rms_norm_cpu gone.py", "gone.py: no such file"),
         ("check rms_norm_cpu --json good", "cannot be written"),
     ],
