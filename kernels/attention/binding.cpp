@@ -88,9 +88,7 @@ class Arguments : public Call {
             counted(t.size(0)), counted(t.size(1)), counted(t.size(2)), counted(t.size(3))};
   }
 
-  Tensor copy(const Tensor& t) {
-    return copy_(copies_.emplace_back(empty(t.sizes().vec(), t.scalar_type())), t);
-  }
+  Tensor copy(const Tensor& t) { return copies_.emplace_back(Call::copy(t, t.scalar_type())); }
 
   const int* integers(const char* name, const Maybe& t, Shape shape) {
     if (!t) return nullptr;

@@ -11,7 +11,7 @@
 namespace kg::attention {
 
 using matmul::begin_multiplies, matmul::commit_multiplies, matmul::wait_for_multiplies;
-using matmul::elect_one, matmul::kRowBytes, matmul::kRowElements;
+using matmul::elect_one, matmul::kRowBytes, matmul::kRowElements, matmul::pin;
 
 constexpr int kGroupRows = 64, kGroupWarps = 4, kGroupThreads = kGroupWarps * kWarp;
 constexpr int kTileRows = 2 * kGroupRows, kBlockThreads = 3 * kGroupThreads;
@@ -102,12 +102,8 @@ struct Ring {
 // The first warpgroup only loads, and gives most of its registers to the others.
 template <int kLoaderRegisters>
 struct Registers {
-  __device__ static void give() {
-    asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kLoaderRegisters));
-  }
-  __device__ static void take() {
-    asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"((504 - kLoaderRegisters) / 2));
-  }
+  __device__ static void give() { matmul::lower_registers_to<kLoaderRegisters>(); }
+  __device__ static void take() { matmul::raise_registers_to<(504 - kLoaderRegisters) / 2>(); }
 };
 
 // `word` counts 16 bytes. Panels of kRows rows, in groups of 8 rows with the 128-byte swizzle.
@@ -158,13 +154,6 @@ __device__ __forceinline__ void start_sums(float (&sums)[kSums], const uint32_t 
   for (int step = 0; step < N / 4; ++step) {
     add_product<T>(sums, weights + 4 * step, describe<4 * N>(b + step * kRowBytes));
   }
-}
-
-// Keeps the compiler from moving work on these values across a wait or a start of products.
-template <int N>
-__device__ __forceinline__ void pin(float (&values)[N]) {
-#pragma unroll
-  for (int i = 0; i < N; ++i) asm volatile("" : "+f"(values[i])::"memory");
 }
 
 // A result, rounded, is laid out as the first operand of the next product.

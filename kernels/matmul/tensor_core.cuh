@@ -238,8 +238,8 @@ __device__ __forceinline__ void sum_tiles(const Plan& plan, int warp, Ring ring,
   }
 }
 
-// Shared memory holds the stages, the warps' boxes and the barriers, in that order. Of an A with
-// under 64 rows only those are loaded: the multiply reads on into whatever follows them, and those
+// Shared memory holds the stages, the warps' boxes and the barriers, in that order. A tile may load
+// fewer rows of A than it multiplies: the multiply reads on into whatever follows them, and those
 // rows of its result are dropped.
 template <typename T, typename Tile>
 __global__ void __launch_bounds__(Tile::kThreads, 1)

@@ -51,7 +51,7 @@ __device__ void raise_registers_to() {
   asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kRegisters));
 }
 
-// Keeps the compiler from reading the sums before the wait that comes before this.
+// Keeps the compiler from moving work on the sums across a wait or a start of products.
 template <int N>
 __device__ void pin(float (&sums)[N]) {
 #pragma unroll
@@ -104,7 +104,6 @@ __device__ void pin(float (&sums)[N]) {
 // sums = a b + (keep ? sums : 0). The numbers after the second name the operands after the sums.
 KG_MULTIPLY(16, 8, 8, 9, 10, 11, 12)
 KG_MULTIPLY(32, 16, 16, 17, 18, 19, 20)
-KG_MULTIPLY(48, 24, 24, 25, 26, 27, 28)
 KG_MULTIPLY(64, 32, 32, 33, 34, 35, 36)
 KG_MULTIPLY(96, 48, 48, 49, 50, 51, 52)
 KG_MULTIPLY(128, 64, 64, 65, 66, 67, 68)

@@ -188,8 +188,8 @@ int64_t sum_level(Reduction& r, bool early, Scratch& scratch, Stream stream) {
   share_out(split, tiles, ceil_div(r.length, per_step));
   if (split.parts > 1)
     split.subtrees = static_cast<float*>(scratch.take(r.count * split.parts * sizeof(float)));
-  launch(along ? sum_along<T, kForm> : sum_across < T,
-         kForm == Form::kShifted ? Form::kSingle : kForm >,
+  constexpr Form kAcross = kForm == Form::kShifted ? Form::kSingle : kForm;
+  launch(along ? sum_along<T, kForm> : sum_across<T, kAcross>,
          {tiles * split.parts, kThreads, stream, early}, r, split);
   continue_from(r, split.subtrees, split.parts, along);
   return split.parts;
