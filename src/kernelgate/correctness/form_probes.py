@@ -100,9 +100,8 @@ def _asked_for_rank(base: KindBase, inputs: Mapping[str, Tensor]) -> list[str]:
             self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
         ) -> Any:
             asks = func is Tensor.dim or getattr(func, "__self__", None) is Tensor.ndim
-            if asks and is_users(
-                sys._getframe(1).f_code.co_filename
-            ):  # PyTorch's own code asks too
+            # PyTorch's own code asks too.
+            if asks and is_users(sys._getframe(1).f_code.co_filename):
                 asked.add(id(args[0]))
             return func(*args, **(kwargs or {}))
 

@@ -71,8 +71,9 @@ def disable_batch_invariant_mode() -> None:
 def set_batch_invariant_mode(enabled: bool = True) -> Iterator[None]:
     """Turns batch-invariant mode on or off for a `with` block, and restores it afterwards.
 
-    In the mode, PyTorch's matrix products, softmax, log_softmax, mean, sum, layer_norm and rms_norm
-    of CUDA tensors run kernelgate's kernels, in all threads. Blocks may be nested.
+    In the mode, PyTorch's matrix products, softmax, log_softmax, mean, sum, layer_norm, rms_norm
+    and scaled_dot_product_attention of CUDA tensors run kernelgate's kernels, in all threads.
+    Blocks may be nested.
 
     Args:
         enabled: Whether the mode is on inside the block.
@@ -105,8 +106,7 @@ def _changing_requests() -> Iterator[None]:
         if next(reversed(_requests.values())):
             _library = _library or _register()
         elif _library:
-            _set_compiled_routes(_loaded_folders, False)
-            _library._destroy()
+            _unregister(_library)
             _library = None
             restore_mask_function()
 
@@ -124,10 +124,14 @@ def _register() -> torch.library.Library:
             _set_compiled_routes(_loaded_folders, True)
             add_attention_route(library)
     except BaseException:
-        _set_compiled_routes(_loaded_folders, False)
-        library._destroy()
+        _unregister(library)
         raise
     return library
+
+
+def _unregister(library: torch.library.Library) -> None:
+    _set_compiled_routes(_loaded_folders, False)
+    library._destroy()
 
 
 def _first_call(name: str, *args: Any, **kwargs: Any) -> Any:

@@ -4,10 +4,11 @@ The mode's C++ calls such a kernel as an operator of the same name in `kernelgat
 """
 
 from functools import partial
-from operator import attrgetter
 from typing import Any
 
 import torch
+
+from kernelgate.ops._routes import overload_of
 
 _NAMES = ("sum.dim_IntList", "native_layer_norm", "_fused_rms_norm")
 _library = torch.library.Library("kernelgate_original", "FRAGMENT")
@@ -18,7 +19,7 @@ def keep_originals() -> None:
     """Notes the kernels that PyTorch has now. Call it before the mode replaces them."""
     for name in _NAMES:
         if name not in _kernels:
-            aten = attrgetter(name if "." in name else f"{name}.default")(torch.ops.aten)
+            aten = overload_of(torch.ops.aten, name)
             _library.define(str(aten._schema).removeprefix("aten::"))
             _library.impl(name, partial(_call, name), "CompositeExplicitAutograd")
         _kernels[name] = torch.library.get_kernel(f"aten::{name}", "CUDA")

@@ -38,8 +38,12 @@ _REFUSED = (
 @cache
 def operator_of(folder: str, name: str) -> Any:
     """Returns an operator of a folder of kernels, which is built first if it has to be."""
-    kernels = import_module(f"kernelgate.bundled.{folder}.model").kernels
-    return attrgetter(name if "." in name else f"{name}.default")(kernels)
+    return overload_of(import_module(f"kernelgate.bundled.{folder}.model").kernels, name)
+
+
+def overload_of(namespace: Any, name: str) -> Any:
+    """Returns an operator by its ATen name, which leaves out `.default`."""
+    return attrgetter(name if "." in name else f"{name}.default")(namespace)
 
 
 def call_compiled(name: str, *args: Any, **kwargs: Any) -> Any:
