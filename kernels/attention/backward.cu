@@ -46,6 +46,7 @@ struct Stages {
   Step steps[kCount];
   RingBarriers<1> of_kept;
   RingBarriers<kCount> of_passing;
+  uint64_t uncleared;
 };
 
 // The rows that a block keeps.
@@ -70,14 +71,36 @@ __device__ void load_pair(const CUtensorMap& a, const CUtensorMap& b, Run run, i
   }
 }
 
+// The loading warp's place in the ring of passing rows.
+template <int kDim, bool kKeepsKeys>
+struct Loader {
+  using Shared = Stages<kDim, kKeepsKeys>;
+  Shared& stages;
+  Ring<Shared::kCount> ring{stages.of_passing};
+  RowClearing clearing{{shared_address(&stages.uncleared)}};
+
+  // Fills the next stage. `tokens` is the tensors' length, past which TMA itself gives zeros.
+  __device__ __forceinline__ void pass(const CUtensorMap& a, const CUtensorMap& b, int tokens,
+                                       Run run, int head, int first) {
+    auto& to = stages.passing[ring.stage()];
+    const int end = run.length - first;
+    const bool clears = end < Shared::kRows && run.start + run.length < tokens;
+    load_pair<kDim, Shared::kRows>(a, b, run, head, first, to,
+                                   clears ? clearing.arrived : ring.full());
+    if (clears) clearing.keep<Shared::kRows, sizeof(to)>(to, 0, end, ring.full());
+    ++ring.count;
+  }
+};
+
 __device__ QueryFacts facts_of(const Plan& plan, const Run& queries, int head, int query) {
   if (query >= queries.length) return {};
   return plan.facts[row_number(plan.problem.q, queries.batch, head, queries.start + query)];
 }
 
-template <int kDim, int kCount>
-__device__ __forceinline__ void pass_keys(const Plan& plan, Stages<kDim, false>& stages,
-                                          const Kept& kept, Ring<kCount>& ring) {
+template <int kDim>
+__device__ __forceinline__ void pass_keys(const Plan& plan, Loader<kDim, false>& loader,
+                                          const Kept& kept) {
+  auto& [stages, ring, clearing] = loader;
   const auto& [tile, s, rows, col] = kept;
   load_pair<kDim, kTileRows>(plan.q, plan.grad, s.queries, tile.head, tile.token, stages.kept,
                              Ring(stages.of_kept).full());
@@ -89,19 +112,19 @@ __device__ __forceinline__ void pass_keys(const Plan& plan, Stages<kDim, false>&
   reach.across_warp();
   const int head = tile.head / group_of(plan.problem);
 #pragma unroll 1
-  for (int first = reach.first; first < reach.end; first += stages.kRows, ++ring.count) {
+  for (int first = reach.first; first < reach.end; first += stages.kRows) {
     ring.wait_until_empty();
     auto& step = stages.steps[ring.stage()];
     if (threadIdx.x == 0) step.first = first, step.is_past_end = false;
-    load_pair<kDim, stages.kRows>(plan.k, plan.v, s.keys, head, first, stages.passing[ring.stage()],
-                                  ring.full());
+    loader.pass(plan.k, plan.v, plan.problem.k.tokens, s.keys, head, first);
   }
 }
 
-template <int kDim, int kCount>
-__device__ __forceinline__ void pass_queries(const Plan& plan, Stages<kDim, true>& stages,
-                                             const Kept& kept, Ring<kCount>& ring) {
+template <int kDim>
+__device__ __forceinline__ void pass_queries(const Plan& plan, Loader<kDim, true>& loader,
+                                             const Kept& kept) {
   constexpr int kRows = Stages<kDim, true>::kRows;
+  auto& [stages, ring, clearing] = loader;
   const auto& [tile, s, rows, col] = kept;
   load_pair<kDim, kTileRows>(plan.k, plan.v, s.keys, tile.head, tile.token, stages.kept,
                              Ring(stages.of_kept).full());
@@ -132,9 +155,7 @@ __device__ __forceinline__ void pass_queries(const Plan& plan, Stages<kDim, true
       if (threadIdx.x == 0) {
         step.first = first, step.head = head, step.needs_mask = !all, step.is_past_end = false;
       }
-      load_pair<kDim, kRows>(plan.q, plan.grad, s.queries, head, first,
-                             stages.passing[ring.stage()], ring.full());
-      ++ring.count;
+      loader.pass(plan.q, plan.grad, plan.problem.q.tokens, s.queries, head, first);
     }
   }
 }
@@ -170,14 +191,17 @@ __device__ __forceinline__ void mask_transposed(const Problem& p, float (&scores
   p.mask.additive ? apply(T{}) : apply(uint8_t{});
 }
 
+// Rows past the run's length are keys that are not in use, and whose sums may be NaN.
 template <typename T, int N>
 __device__ __forceinline__ void write_gradient(const Heads& x, Run run, const Kept& kept,
                                                const float (&sums)[N], float scale) {
 #pragma unroll
   for (int r = 0; r < 2; ++r) {
     const int row = own_row() + 8 * r, token = run.start + kept.tile.token + row;
+    const bool used = kept.tile.token + row < run.length;
     store_row<T>(sums, r, row_address(x, 2, run.batch, kept.tile.head, token) + 2 * kept.col,
-                 row < kept.rows ? x.dim - kept.col : 0, [&](float sum) { return sum * scale; });
+                 row < kept.rows ? x.dim - kept.col : 0,
+                 [&](float sum) { return used ? sum * scale : 0; });
   }
 }
 
@@ -258,12 +282,13 @@ __device__ __forceinline__ void sum_gradients(const Plan& plan, Stages<kDim, kKe
 template <int kDim, bool kKeepsKeys>
 __device__ __forceinline__ void load_all(const Plan& plan, Stages<kDim, kKeepsKeys>& stages,
                                          const Kept& kept) {
-  Ring ring(stages.of_passing);
+  Loader<kDim, kKeepsKeys> loader{stages};
   if constexpr (kKeepsKeys) {
-    pass_queries(plan, stages, kept, ring);
+    pass_queries(plan, loader, kept);
   } else {
-    pass_keys(plan, stages, kept, ring);
+    pass_keys(plan, loader, kept);
   }
+  auto& ring = loader.ring;
   ring.wait_until_empty();
   if (threadIdx.x == 0) stages.steps[ring.stage()].is_past_end = true;
   arrive_as_warp(ring.full());
@@ -292,8 +317,10 @@ __global__ void __launch_bounds__(kBlockThreads, 1)
                : f(*reinterpret_cast<Stages<kDim, false>*>(shared));
   };
   if (threadIdx.x == 0) {
-    with_stages(
-        [](auto& stages) { stages.of_kept.init(1), stages.of_passing.init(2 * kGroupWarps); });
+    with_stages([](auto& stages) {
+      stages.of_kept.init(1), stages.of_passing.init(2 * kGroupWarps);
+      Barrier{shared_address(&stages.uncleared)}.init(1);
+    });
     Barrier::publish();
   }
   __syncthreads();

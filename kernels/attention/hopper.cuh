@@ -71,6 +71,26 @@ __device__ inline void arrive_as_warp(Barrier barrier) {
   asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barrier.address) : "memory");
 }
 
+// A weight of zero does not hide NaN. So a tile that reaches into another sequence, or into the
+// unused part of a cache, is loaded with `arrived` as its barrier, and those rows are cleared.
+struct RowClearing {
+  Barrier arrived;
+  int parity = 0;
+
+  // Keeps the rows [first, end) of kBytes of panels, and then arrives at `full`. For a whole warp.
+  template <int kRows, int kBytes>
+  __device__ __forceinline__ void keep(void* panels, int first, int end, Barrier full) {
+    arrived.wait(parity), parity ^= 1;
+#pragma unroll 4
+    for (int word = threadIdx.x % kWarp; word < kBytes / 16; word += kWarp) {
+      const int row = word / (kRowBytes / 16) % kRows;
+      if (row < first || row >= end) static_cast<uint4*>(panels)[word] = {};
+    }
+    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+    arrive_as_warp(full);
+  }
+};
+
 // The barriers of a ring of stages in shared memory.
 template <int kStages>
 struct RingBarriers {

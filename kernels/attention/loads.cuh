@@ -151,29 +151,15 @@ __device__ __forceinline__ void load_queries_and_keys(const Plan& plan, Shared& 
   arrive_as_warp(works.full());
 }
 
-// Clears the rows of a stage of values outside [first, end).
-template <typename Shared>
-__device__ __forceinline__ void clear_values(uint8_t* stage, int first, int end) {
-  constexpr int kRowWords = kRowBytes / 16;
-#pragma unroll 4
-  for (int word = threadIdx.x % kWarp; word < Shared::kBytes / 16; word += kWarp) {
-    const int row = word / kRowWords % Shared::kKeys;
-    if (row < first || row >= end) reinterpret_cast<uint4*>(stage)[word] = {};
-  }
-  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
-}
-
-// A weight of zero does not hide NaN. So where a block reaches into another sequence, or into
-// the unused part of a cache, those values are cleared before the block is passed on.
 template <typename Shared>
 __device__ __forceinline__ void load_values(const Plan& plan, Shared& stages) {
   const Problem& p = plan.problem;
   const bool has_gaps = p.key_offsets || p.key_lengths;
-  const Barrier arrived{shared_address(&stages.values_arrived)};
+  RowClearing clearing{{shared_address(&stages.values_arrived)}};
   Ring works(stages.of_work);
   Ring values(stages.of_v);
 #pragma unroll 1
-  for (int parity = 0;;) {
+  for (;;) {
     works.wait_until_full();
     const Work work = stages.work;
     works.release();
@@ -187,11 +173,8 @@ __device__ __forceinline__ void load_values(const Plan& plan, Shared& stages) {
       uint8_t* stage = stages.v[values.stage()];
       values.wait_until_empty();
       load_block<Shared>(plan, plan.v, work.sequence, head, key, shared_address(stage),
-                         clears ? arrived : values.full());
-      if (!clears) continue;
-      arrived.wait(parity), parity ^= 1;
-      clear_values<Shared>(stage, first, end);
-      arrive_as_warp(values.full());
+                         clears ? clearing.arrived : values.full());
+      if (clears) clearing.keep<Shared::kKeys, Shared::kBytes>(stage, first, end, values.full());
     }
   }
 }

@@ -38,14 +38,6 @@ def _backward_shapes(
     return *(_like(x, x.shape[3]) for x in (q, k, v)), scores
 
 
-def _clear_unused(x: Tensor, offsets: Tensor | None) -> Tensor:
-    """Zeroes the tokens after the last sequence. The backward kernels multiply some by zero."""
-    if offsets is None:
-        return x
-    used = torch.arange(x.shape[2], device=x.device) < offsets[-1]
-    return x.where(used[:, None], 0)
-
-
 class _Differentiable(torch.autograd.Function):
     @staticmethod
     def forward(
@@ -71,11 +63,9 @@ class _Differentiable(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         if torch.is_grad_enabled():
             raise RuntimeError("attention has no second derivative")
-        out, log_sums, q, k, v, mask, *lengths = ctx.saved_tensors
-        grad, q = (_clear_unused(x, lengths[0]) for x in (grad, q))
-        k, v = (_clear_unused(x, lengths[1]) for x in (k, v))
-        saved, of_mask = (out, log_sums, q, k, v, mask, *lengths), ctx.needs_input_grad[3]
+        saved, of_mask = ctx.saved_tensors, ctx.needs_input_grad[3]
         *gradients, scores = _backward(grad, *saved, *ctx.options, of_mask)
+        mask = saved[5]
         grad_mask = scores.sum_to_size(mask.shape).to(mask.dtype) if of_mask else None
         return *gradients, grad_mask, *[None] * 7
 

@@ -154,6 +154,26 @@ def test_nan_after_the_last_sequence_reaches_no_gradient(dtype, dim):
 
 
 @every_form
+@pytest.mark.parametrize("function", [attention, causal], ids=["both_ways", "causal"])
+def test_nan_in_another_sequence_or_an_unused_key_changes_no_gradient(dtype, dim, function):
+    clean = [x[0].transpose(0, 1) for x in qkv(1, 4, 2, 400, 400, dim, dtype)]
+    clean.append(torch.randn_like(clean[0]))
+    spoiled, starts = [x.clone() for x in clean], integers(0, 150, 170, 400)
+    for tensor in spoiled:
+        tensor[150:170] = torch.nan
+    for tensor in spoiled[1:3]:
+        tensor[370:] = torch.nan
+    layout = {"query_offsets": starts, "key_offsets": starts, "key_lengths": integers(150, 20, 200)}
+
+    def gradients(q, k, v, grad):
+        leaves = [x.requires_grad_() for x in (q, k, v)]
+        found = torch.autograd.grad(function(*leaves, **layout), leaves, grad)
+        return torch.cat([part.flatten() for one in found for part in (one[:150], one[170:])])
+
+    assert same_bits(gradients(*spoiled), gradients(*clean))
+
+
+@every_form
 @pytest.mark.parametrize("page_size", [16, 48, 256, 5])
 def test_a_paged_cache_full_of_nan_gives_the_bits_of_a_dense_one(dtype, dim, page_size):
     each = [qkv(1, 6, 2, *sizes, dim, dtype) for sizes in zip(QUERIES, KEYS, strict=True)]
