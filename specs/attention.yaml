@@ -19,6 +19,8 @@ domain:
   zero_rows: true
   empty_batch: true
   kept_gradients: true
+  large_sizes: true
+  wide_strides: true
   nan: false  # a hidden key's NaN reaches only the rows that visit its block
   minus_inf: false
   large_offset: false  # in 16 bits, the gradients then cancel against the rounded output

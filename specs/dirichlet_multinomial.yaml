@@ -16,6 +16,8 @@ domain:
   kept_gradients: true
   second_backward: true
   some_gradients: true
+  large_sizes: true
+  wide_strides: true
 tolerance: {atol: 5e-5, rtol: 5e-5, gradients: {atol: 1e-4, rtol: 1e-4}}
 properties:
   deterministic: true

@@ -17,6 +17,9 @@ domain:
   empty_batch: true
   kept_gradients: true
   second_backward: true
+  tiny_values: true
+  large_sizes: true
+  wide_strides: true
 tolerance:
   atol: 2e-6
   rtol: 2e-6

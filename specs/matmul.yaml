@@ -19,6 +19,9 @@ domain:
   kept_gradients: true
   second_backward: true
   some_gradients: true
+  tiny_values: true
+  large_sizes: true
+  wide_strides: true
 tolerance:
   atol: 5e-5
   rtol: 1e-5

@@ -20,6 +20,10 @@ domain:
   empty_batch: true
   kept_gradients: true
   second_backward: true
+  tiny_values: true
+  plus_inf: true
+  large_sizes: true
+  wide_strides: true
 tolerance:
   atol: 5e-7
   rtol: 1e-6

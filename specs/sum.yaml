@@ -18,6 +18,10 @@ domain:
   empty_batch: true
   kept_gradients: true
   second_backward: true
+  tiny_values: true
+  plus_inf: true
+  large_sizes: true
+  wide_strides: true
 tolerance:
   atol: 1e-6
   rtol: 1e-6
