@@ -7,13 +7,16 @@ most frequent ones are written in C++, in the kernels' bindings, and their other
 from collections.abc import Callable
 from functools import cache, partial
 from importlib import import_module
-from operator import attrgetter
 from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
 
+from kernelgate.ops._originals import call_original, overload_of
+
 Route = Callable[..., Tensor]
+
+_MOST_EXPERTS = 4096
 
 # The routes in C++: the folder of kernels that has each, by ATen name.
 COMPILED = {
@@ -41,16 +44,11 @@ def operator_of(folder: str, name: str) -> Any:
     return overload_of(import_module(f"kernelgate.bundled.{folder}.model").kernels, name)
 
 
-def overload_of(namespace: Any, name: str) -> Any:
-    """Returns an operator by its ATen name, which leaves out `.default`."""
-    return attrgetter(name if "." in name else f"{name}.default")(namespace)
-
-
 def call_compiled(name: str, *args: Any, **kwargs: Any) -> Any:
     return operator_of(COMPILED[name], name)(*args, **kwargs)
 
 
-def routes() -> dict[str, Route]:
+def routes() -> dict[str, Callable[..., object]]:
     """Returns the routes in Python, by ATen name. PyTorch sends `mv` to `addmv_`."""
     table: dict[str, Route] = {"dot": _dot, "vdot": _dot, "_grouped_mm": _grouped_mm}
     table["mean.out"] = partial(_reduce_into, "mean.dim")
@@ -75,7 +73,7 @@ def routes() -> dict[str, Route]:
     for name in filter(partial(hasattr, torch.ops.aten), _REFUSED):
         for form in getattr(torch.ops.aten, name).overloads():
             table[f"{name}.{form}".removesuffix(".default")] = partial(_refuse, name)
-    return table
+    return {**table, "topk": _topk}
 
 
 def _refuse(what: str, *_: Any, **__: Any) -> NoReturn:
@@ -152,6 +150,14 @@ def _grouped_mm(
     grouped: Route = operator_of("matmul", "grouped")
     # Groups of columns are the transposed product's groups of rows.
     return grouped(b.mT, a.mT, offs).T.contiguous() if a.dim() == 3 else grouped(a, b, offs)
+
+
+def _topk(x: Tensor, k: int, dim: int = -1, largest: bool = True, *rest: bool) -> Any:
+    """Of equal scores, the expert with the lowest index wins, whatever the number of tokens."""
+    if not (x.dim() and x.is_floating_point() and 0 <= k <= x.size(dim) <= _MOST_EXPERTS):
+        return call_original("topk", x, k, dim, largest, *rest)
+    ordered = x.sort(dim=dim, descending=largest, stable=True)
+    return tuple(one.narrow_copy(dim, 0, k) for one in ordered)
 
 
 def _reduce_into(name: str, *args: Any, out: Tensor, dtype: torch.dtype | None = None) -> Tensor:

@@ -290,3 +290,26 @@ def test_a_llama_gives_a_prompt_the_same_logits_in_any_batch_only_inside(dtype):
         assert same_bits(logits(7, 0, length=50), alone)
     assert not same_bits(logits(64, 63), logits(1, 0))
     torch.testing.assert_close(logits(1, 0), alone, atol=0.2, rtol=0)
+
+
+@pytest.mark.parametrize(("experts", "k"), [(8, 2), (128, 8), (256, 16), (4096, 64)])
+@pytest.mark.parametrize("tokens", [1, 5001])
+def test_ties_among_experts_go_to_the_lowest_index(tokens, experts, k):
+    scores = torch.randint(3, (tokens, experts), device="cuda").float().requires_grad_()
+    expected = (scores.detach() - torch.arange(experts, device="cuda") / experts).topk(k).indices
+    with ops.set_batch_invariant_mode():
+        values, indices = scores.topk(k)
+    assert torch.equal(indices, expected)
+    assert torch.equal(values, scores.gather(1, expected))
+    (gradient,) = torch.autograd.grad(values.sum(), scores)
+    assert torch.equal(gradient, torch.zeros_like(scores).scatter_(1, expected, 1))
+
+
+def test_other_calls_of_topk_keep_pytorchs_results_and_errors():
+    x = torch.randn(3, 5000, device="cuda")
+    calls = [(x, 7), (x, 2, 0, False), (x[:, :9], 0), (x[0, 0], 1), (x.argsort(), 5, 1, False)]
+    expected = [torch.topk(*call) for call in calls]
+    with ops.set_batch_invariant_mode():
+        torch.testing.assert_close([torch.topk(*call) for call in calls], expected, atol=0, rtol=0)
+        with pytest.raises(RuntimeError, match="out of range"):
+            x.topk(4, 0)

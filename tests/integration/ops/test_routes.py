@@ -105,3 +105,12 @@ with ops.set_batch_invariant_mode():
     env = os.environ | {"KERNELGATE_CACHE": str(tmp_path), "PATH": ""}
     done = subprocess.run([sys.executable, "-c", script], env=env, capture_output=True, text=True)
     assert (done.stdout, done.stderr, list(tmp_path.iterdir())) == ("2.0\n", "", [])
+
+
+def test_topk_gives_ties_to_the_lowest_index():
+    scores = torch.tensor([[1.0, 2, 2, 0, 2], [3, 3, 3, 3, 3]])
+    with ops.set_batch_invariant_mode():
+        values, indices = as_if_on_cuda(aten.topk.default, scores, 2)
+        smallest = as_if_on_cuda(aten.topk.default, scores.T, 3, 0, False)[1]
+    assert (values.tolist(), indices.tolist()) == ([[2, 2], [3, 3]], [[1, 2], [0, 1]])
+    assert smallest.T.tolist() == [[3, 0, 1], [0, 1, 2]]
