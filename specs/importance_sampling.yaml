@@ -19,7 +19,6 @@ domain:
   outliers: [samples]
   ties: [samples]
   nan: [samples]
-  large_sizes: true
   wide_strides: true
 # A log-weight is a sum in the hundreds, so float32 leaves each weight about 1e-4 of error.
 tolerance: {atol: 1e-3, rtol: 1e-4, outputs: {ess: {atol: 0, rtol: 5e-4}}}

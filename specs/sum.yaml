@@ -25,7 +25,7 @@ domain:
 tolerance:
   atol: 1e-6
   rtol: 1e-6
-  dtypes: {bfloat16: {rtol: 4e-3}, float16: {rtol: 5e-4}}  # one rounding
+  dtypes: {bfloat16: {rtol: 4e-3}}  # one rounding
 properties: {batch_invariant: batch}
 baselines: [eager]
 cases:

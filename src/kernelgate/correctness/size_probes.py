@@ -122,5 +122,5 @@ def _empty_axes(base: KindBase) -> Iterator[Probe]:
 def _growing(
     base: KindBase, kind: Kind, what: str, name: str, growth: Sequence[Mapping[str, int]]
 ) -> Probe:
-    probe = base.unusual(name, kind, what, Variation(sizes=growth[0]))
+    probe = base.unusual(name, kind, what, Variation(sizes=growth[0], far=True))
     return replace(probe, growth=tuple(growth))

@@ -276,7 +276,7 @@ def fitted(expected: Expected, draw: TrialData, is_gradient: bool = False) -> Ex
     allowance, variation = expected.allowance, draw.trial.variation
     if variation.loose and not is_integer(expected.dtype):
         allowance = _loosened(allowance, [expected.dtype, *_dtypes(draw)])
-    if variation.values or variation.loose or variation.backward == "expanded":
+    if variation.values or variation.loose or variation.far or variation.backward == "expanded":
         special = bool(is_gradient or variation.patterns or variation.loose)
         # Inputs that are equal bit for bit are no rounding error away from a tie.
         special &= not (variation.copies and (is_gradient or is_integer(expected.dtype)))

@@ -166,6 +166,8 @@ class Variation:
     copies: Mapping[str, str] = field(default_factory=dict)  # inputs that take another's values
     # The spec's tolerance was not chosen for these sizes or dtypes, so only a large error counts.
     loose: bool = False
+    # The sizes are far from the case's, so the tolerance adapts as it does to other values.
+    far: bool = False
 
     def with_forms(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         inputs = {**inputs, **{name: inputs[own].clone() for name, own in self.copies.items()}}

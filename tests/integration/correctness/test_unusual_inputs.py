@@ -115,6 +115,13 @@ def probes(record, case=0):
     return {probe.name: probe for probe in record.results[0].cases[case].probes}
 
 
+def test_promised_large_sizes_pass_rows_that_are_ill_conditioned_by_chance(check):
+    norm = "torch.layer_norm(x + 1, x.shape[1:])"
+    keys = {"tolerance": {"atol": 2e-6, "rtol": 2e-6}}
+    record = check("large_sizes", norm, norm, keys, {"large_sizes": True}, trial="large_m")
+    assert (record.status, probes(record)["large_m"].status) == (Status.PASSED, Status.PASSED)
+
+
 @pytest.mark.parametrize("name", FAULTS)
 def test_a_fault_is_a_warning_until_its_kind_is_promised(check, name):
     kind, reference, wrong, keys = FAULTS[name]
