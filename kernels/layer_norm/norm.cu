@@ -5,8 +5,8 @@
 
 #include "norm.h"
 
-#include "../common/async_copy.cuh"
 #include "../common/exchange.cuh"
+#include "../common/runs.cuh"
 #include "segment.cuh"
 
 namespace kg::norm {
@@ -15,7 +15,7 @@ namespace {
 constexpr int kThreads = 128, kUsualWarps = 8, kFewestLanes = 8, kTileBytes = 16 << 10;
 // Up to this many rows, the weights are prefetched. With more they are cached, and it costs time.
 constexpr int kFewRows = 256;
-constexpr int kMostWarps = 32, kLineBytes = 128;
+constexpr int kMostWarps = 32;
 // What a kernel may have without asking, less the exchange.
 constexpr int kMostTileBytes = 42 << 10;
 
@@ -29,23 +29,6 @@ struct Plan {
   Pass pass;
   Moments *of_segments, *of_rows;
 };
-
-template <typename T>
-__device__ int place_in_line(int64_t element) {
-  return element & (kLineBytes / sizeof(T) - 1);
-}
-
-// Calls `word` or `element` with each piece's distance from `first`, in an aligned tensor. A warp
-// takes whole lines.
-template <typename T, typename OfWord, typename OfElement>
-__device__ void for_each_piece(int64_t first, int size, OfWord word, OfElement element) {
-  constexpr int kSize = Word<T>::kSize;
-  const int head = min(int(-first & (kSize - 1)), size), body = (size - head) & -kSize;
-  const int step = blockDim.x * kSize, own = threadIdx.x * kSize - place_in_line<T>(first);
-#pragma unroll 2
-  for (int i = own < 0 ? own + step : own; i < head + body; i += step) word(i);
-  if (const int i = threadIdx.x; i < size - body) element(i < head ? i : i + body);
-}
 
 // Asks for a block's columns of a weight or a bias, so that writing need not wait for them.
 template <typename T>
@@ -110,29 +93,15 @@ __global__ void __launch_bounds__(kMostWarps* kWarp)
     data += kSeveral ? rows.axes.offset(row) + col + team * pitch : rows.axes.offset(row + team);
     run(team, data, out + team * pitch);
   } else {
-    extern __shared__ __align__(kLineBytes) uint8_t shared[];
-    T* tile = reinterpret_cast<T*>(shared) + place_in_line<T>(first);
     const int size = kSeveral ? cols : clamp(rows.count - row, 0, plan.rows) * cols;
-    data += first;
-    for_each_piece<T>(
-        first, size,
-        [&](int i) {
-          start_copy<16>(reinterpret_cast<float*>(tile + i),
-                         reinterpret_cast<const float*>(data + i), true);
-        },
-        [&](int i) { tile[i] = data[i]; });
-    commit_copies();
-    wait_for_copies<0>();
-    __syncthreads();
+    T* tile = start_run(dynamic_shared(), data + first, size);
+    finish_runs();
 #pragma unroll 1
     for (int index = team; index < (kSeveral ? team + 1 : plan.rows); index += teams) {
       run(index, tile + index * pitch, tile + index * pitch);
     }
     if (kSeveral && plan.pass == Pass::kSummarise) return;
-    __syncthreads();
-    for_each_piece<T>(
-        first, size, [&](int i) { reinterpret_cast<const Word<T>&>(tile[i]).store(out + i); },
-        [&](int i) { out[i] = tile[i]; });
+    store_run(out, tile, size);
   }
 }
 

@@ -4,13 +4,13 @@
 
 #include "softmax.h"
 
-#include "../common/cluster.cuh"
+#include "../common/exchange.cuh"
 #include "segment.cuh"
 
 namespace kg::softmax {
 namespace {
 
-constexpr int kMostBlocks = KG_HOPPER ? 16 : 1, kUsualWarps = 4;
+constexpr int kUsualWarps = 4;
 constexpr int kMostStagedCols = 128;  // of rows that are not whole words
 
 // Single loads of 16-bit values each take a register while they are in flight.
@@ -24,50 +24,11 @@ struct Split {
   Summary *of_segments, *of_rows;
 };
 
-// Gathers the summaries of a row's segments in the shared memory of each of its blocks.
-class Exchange {
- public:
-  __device__ Exchange(const Split& split) : blocks_(split.blocks), segments_(split.segments) {
-    __shared__ Summary summaries[kMostBlocks * 32];
-    __shared__ uint64_t arrived;
-    summaries_ = summaries, arrived_ = {shared_address(&arrived)};
-#if KG_HOPPER
-    if (split.pass != Pass::kOnly || blocks_ == 1) return;
-    if (threadIdx.x == 0) {
-      arrived_.init(1);
-      arrived_.arrive_expecting(blocks_ * blockDim.x / kWarp * sizeof(Summary));
-      Barrier::publish();
-    }
-    cluster_arrive();
-#endif
-  }
-
-  __device__ Summary whole_row(Summary own, int segment) const {
-    const int lane = threadIdx.x % kWarp;
-    if (blocks_ == 1) {
-      if (lane == 0) summaries_[segment] = own;
-      __syncthreads();
-    } else {
-#if KG_HOPPER
-      cluster_wait();
-      if (lane < blocks_) arrived_.send(own, shared_address(summaries_ + segment), lane);
-      arrived_.wait(0);
-#endif
-    }
-    return merge(summaries_, segments_);
-  }
-
- private:
-  int blocks_, segments_;
-  Summary* summaries_;
-  Barrier arrived_;
-};
-
 template <typename In, typename T, Form kForm, int kStripes>
 __device__ __forceinline__ void normalise_segment(const Rows& rows, const Split& split, int lanes) {
   constexpr int kStripeCols = kWarp * Word<T>::kSize, kSegmentCols = kSegmentStripes * kStripeCols;
   const bool several = kStripes == kSegmentStripes && split.segments > 1;
-  const Exchange exchange(split);
+  const WarpExchange exchange(split.pass == Pass::kOnly ? split.blocks : 1);
   int64_t row = Team(lanes).index(), segment = 0;
   if (several) {
     row = blockIdx.x / split.blocks;
@@ -85,7 +46,9 @@ __device__ __forceinline__ void normalise_segment(const Rows& rows, const Split&
       split.of_segments[row * split.segments + segment] = summary;
     return;
   }
-  if (several && split.pass == Pass::kOnly) summary = exchange.whole_row(summary, segment);
+  if (several && split.pass == Pass::kOnly) {
+    summary = merge(exchange.gather(summary, segment), int(split.segments));
+  }
   T* out = static_cast<T*>(rows.out) + row * rows.cols + first;
   rows.logarithm ? held.write(out, Result<true>(summary)) : held.write(out, Result<false>(summary));
 }
@@ -109,8 +72,8 @@ __global__ void merge_segments(const Summary* of_segments, Summary* of_rows, int
 
 // The blocks that hold a row, or 0 if it does not fit on chip.
 int blocks_for(int64_t segments, int most_warps) {
-  if (segments > kMostBlocks * most_warps) return 0;
-  return power_of_two(ceil_div(segments, kUsualWarps), kMostBlocks);
+  if (segments > kMostClusterBlocks * most_warps) return 0;
+  return power_of_two(ceil_div(segments, kUsualWarps), kMostClusterBlocks);
 }
 
 template <typename In, typename T, Form kForm>
@@ -166,8 +129,9 @@ void normalise(const Rows& rows, Scratch& scratch, Stream stream) {
       }
       // Single loads are as quick for a short row, and for float32 once a row is read twice.
       const int64_t stripes = ceil_div(rows.cols, kWarp * kSize);
-      const bool suits = stripes > 4 && (kSize == 8 || stripes <= kSegmentStripes * kMostBlocks *
-                                                                      most_warps(Form::kSingle));
+      const bool suits =
+          stripes > 4 && (kSize == 8 || stripes <= kSegmentStripes * kMostClusterBlocks *
+                                                       most_warps(Form::kSingle));
       if (!packed && !kWiden && dense && is_aligned(rows.data) && suits) {
         return run<In, In, Form::kShifted>(rows, scratch, stream);
       }
