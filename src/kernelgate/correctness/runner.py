@@ -177,9 +177,9 @@ class Runner:
         probe = replace(probe, conditions=conditions)
         require_room(draw.nbytes, device, f"{problem.path}:")
         verdict, snapshot = Verdict(), None
-        run = TrialRun(problem, probe, draw, self._worker, self._oracle, self._folder)
         try:
             with one_thread_if_small(draw.nbytes):
+                run = TrialRun(problem, probe, draw, self._worker, self._oracle, self._folder)
                 run.run()
         except VerdictError as error:
             if not self._growing and is_refused_resize(error):

@@ -165,9 +165,10 @@ class RequestHandler:
         draw = self._draw(request)
         if issubclass(self._model, Function) and not self._problem.in_memory:
             require_no_state(self._problem, draw)
-        before, self._conditions = digests(draw.inputs), request.conditions
-        if request.conditions:
-            draw = replace(draw, inputs=self._placement.place(draw.inputs, request.conditions))
+        with one_thread_if_small(draw.nbytes):
+            before, self._conditions = digests(draw.inputs), request.conditions
+            if request.conditions:
+                draw = replace(draw, inputs=self._placement.place(draw.inputs, request.conditions))
         with self._as_verdict():
             rebuilt = self._runner.prepare(draw)
             trim_cache()
