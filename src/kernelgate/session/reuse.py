@@ -8,13 +8,17 @@ import torch
 from kernelgate.errors import InputError, MachineError, as_machine_fault
 from kernelgate.machine import try_gpu
 from kernelgate.session.dispatch import run_task
+from kernelgate.session.options import Options
 from kernelgate.session.torch_state import TorchState
 from kernelgate.worker.child.reads import Stamp, stamp_of
+from kernelgate.worker.parent import reference_worker
 
 _imported: dict[str, Stamp] = {}  # the files of the modules that problems have imported
 
 
-def run_if_current(*arguments: Any) -> tuple[Any, bool]:
+def run_if_current(
+    task: str, problem: Any, candidate: Any, options: Options, call: str | None
+) -> tuple[Any, bool]:
     """Returns the task's result or error, and whether this process can be used again.
 
     The result is None if a module that an earlier problem imported has been edited since.
@@ -23,7 +27,9 @@ def run_if_current(*arguments: Any) -> tuple[Any, bool]:
         return None, False
     state, before = TorchState(), set(sys.modules)
     try:
-        result = run_task(*arguments)
+        # The other tasks may time a kernel, and do that without an idle process on the GPU.
+        with reference_worker.keeping(task == "check", options.limits):
+            result = run_task(task, problem, candidate, options, call)
     except Exception as error:
         result = error if isinstance(error, InputError) else as_machine_fault(error)
     new = (getattr(sys.modules[name], "__dict__", {}) for name in sys.modules.keys() - before)

@@ -1,4 +1,4 @@
-"""Keeps the reference's worker from one evaluation of a batch to the next.
+"""Keeps the reference's worker for the next evaluation of a batch, or the next check of a session.
 
 The driver makes and ends one CUDA context at a time, so each new worker delays all evaluations on
 its GPU. This worker runs no candidate's code. It loads the same problems as this process does, and
@@ -8,23 +8,30 @@ ends with it when a problem has changed PyTorch.
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 from kernelgate.errors import MachineError
+from kernelgate.limits import Limits
 from kernelgate.record import VerdictError
 from kernelgate.worker.interface import Worker
 from kernelgate.worker.protocol import Reset
 
 _kept: list[Worker] = []
 _variables: dict[str, str] | None = None  # the environment before the problem was loaded
+_started_with: object = None  # what a worker takes over when it starts
 
 
 @contextmanager
-def keeping(wanted: bool) -> Iterator[None]:
-    """If not `wanted`, a worker that was kept ends, and each evaluation starts its own."""
-    global _variables
-    while _kept and not wanted:
-        _kept.pop().close()
+def keeping(wanted: bool, limits: Limits | None = None) -> Iterator[None]:
+    """If not `wanted`, a worker that was kept ends, and each evaluation starts its own.
+
+    It also ends if the environment, the current folder or the `limits` have changed.
+    """
+    global _variables, _started_with
     _variables = os.environ.copy() if wanted else None
+    before, _started_with = _started_with, (_variables, Path.cwd(), limits)
+    while _kept and before != _started_with:
+        _kept.pop().close()
     try:
         yield
     finally:
@@ -44,4 +51,8 @@ def keep(worker: Worker) -> bool:
 
 
 def take() -> Worker | None:
-    return _kept.pop() if _kept else None
+    """Returns the kept worker, unless it has ended while it was idle."""
+    with suppress(IndexError, VerdictError, MachineError):
+        (worker := _kept.pop()).call("import", Reset())
+        return worker
+    return None
