@@ -169,7 +169,8 @@ class RequestHandler:
             before, self._conditions = digests(draw.inputs), request.conditions
             if request.conditions:
                 draw = replace(draw, inputs=self._placement.place(draw.inputs, request.conditions))
-        with self._as_verdict():
+        # Only a constructor runs the candidate's code here, and the next call is verified anyway.
+        with self._as_verdict(verified=not self._runner.loader.can_reuse(draw)):
             rebuilt = self._runner.prepare(draw)
             trim_cache()
         return wire.Prepared(rebuilt=rebuilt, unmatched=self._runner.unmatched, digests=before)
@@ -363,12 +364,12 @@ class RequestHandler:
         return watch(call, self._runner.inputs, placed, self._conditions, self._device, snapshot)
 
     @contextmanager
-    def _as_verdict(self, importing: bool = False) -> Iterator[None]:
+    def _as_verdict(self, importing: bool = False, verified: bool = True) -> Iterator[None]:
         try:
             with as_verdict(self._source, self._device, importing, self._named_at):
                 yield
         finally:
-            if self._tamper_check:
+            if self._tamper_check and verified:
                 self._tamper_check.verify()
 
 

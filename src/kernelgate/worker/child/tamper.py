@@ -64,7 +64,7 @@ class TamperCheck:
 
     def verify(self) -> None:
         for code, owner, names, read, originals in self._owners:
-            # This runs twice for each trial, so one quick comparison of lists comes first.
+            # This runs after each call, so one quick comparison of lists comes first.
             current = list(map(read, names))
             if current == originals:
                 continue
