@@ -1,8 +1,8 @@
 """Runs a case's plain trials and then its probes, until one fails."""
 
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import get_args
@@ -12,6 +12,7 @@ from kernelgate.correctness.form_probes import form_probes, layout_probes
 from kernelgate.correctness.growth import Growth
 from kernelgate.correctness.kind_base import KindBase
 from kernelgate.correctness.loading import with_best_loading
+from kernelgate.correctness.lookahead import looking_ahead
 from kernelgate.correctness.precautions import Precautions
 from kernelgate.correctness.probes import Probe, plain_trials, probes_of
 from kernelgate.correctness.runner import Attempt, CheckContext, Runner
@@ -24,6 +25,7 @@ from kernelgate.problem.definition import Case, Trial, derive_seed
 from kernelgate.problem.domain import BackwardKind, Domain
 from kernelgate.problem.tracebacks import describe
 from kernelgate.record import CaseCheck, Finding, ProbeCheck, Status, TrialCheck, Verdict
+from kernelgate.threads import SMALL_TRIAL_BYTES
 from kernelgate.torch_errors import is_out_of_memory
 
 _SMALL = ("unguarded", "smallest", "odd", "past_warp")
@@ -34,12 +36,14 @@ _CASES_FOR_EACH_KIND, _FEW_CASES = 8, 3
 def check_case(context: CheckContext, case: Case) -> CaseCheck:
     """Runs the plain trials and the probes. If one fails, looks for the cause and shrinks it."""
     with open_runner(context) as runner:
-        domain, probes = _probes(context, case)
+        domain, probes, input_bytes = _probes(context, case)
         if context.pool.settings.in_process:
             runner.precautions = Precautions(domain.declared)
             probes = [replace(p, milder=()) if p.conditions.limited else p for p in probes]
         probes = [probe for probe in probes if _is_its_turn(context, case, domain, probe)]
-        progress, failed = _run(runner, [*plain_trials(case, context.seed), *probes])
+        # With large or guessed inputs, two references at a time might not fit in memory.
+        ahead = domain.declared and input_bytes <= SMALL_TRIAL_BYTES and not runner.precautions
+        progress, failed = _run(runner, [*plain_trials(case, context.seed), *probes], ahead)
         verdict = failed.verdict if failed else Verdict()
         for kind, promised in domain.kinds.items() if not (failed or case.raises) else ():
             needed = (kind in get_args(BackwardKind)) + (kind == "some_gradients")
@@ -133,18 +137,22 @@ def replay_trial(
     return progress.check(case, report(context, failed) if failed else Verdict())
 
 
-def _run(runner: Runner, probes: Sequence[Probe]) -> tuple["_CaseProgress", Attempt | None]:
+def _run(
+    runner: Runner, probes: Sequence[Probe], ahead: bool = False
+) -> tuple["_CaseProgress", Attempt | None]:
     def run() -> tuple[_CaseProgress, Attempt | None]:
-        return (progress := _CaseProgress(runner)), progress.first_failure(probes)
+        with looking_ahead(runner, probes) if ahead else nullcontext(probes) as ready:
+            return (progress := _CaseProgress(runner)), progress.first_failure(ready)
 
     return with_best_loading(runner, probes, run)
 
 
-def _probes(context: CheckContext, case: Case) -> tuple[Domain, list[Probe]]:
+def _probes(context: CheckContext, case: Case) -> tuple[Domain, list[Probe], int]:
+    """Returns the case's domain, its probes, and the bytes of its first trial."""
     first = context.problem.draw(Trial(case.name, 0, context.seed), context.device)
     domain = context.problem.domain(first)
     if case.raises:
-        return domain, []
+        return domain, [], first.nbytes
     base = KindBase(context.problem, first, domain)
     # The layouts come before `transposed`, whose warning would end the probes of strides.
     probes = [
@@ -156,7 +164,7 @@ def _probes(context: CheckContext, case: Case) -> tuple[Domain, list[Probe]]:
         *filter(base.can_afford, [*form_probes(base), *size_probes(base)]),
     ]
     # Unpromised ones come last, since they may crash the worker.
-    return domain, sorted(probes, key=lambda probe: not probe.promised)
+    return domain, sorted(probes, key=lambda probe: not probe.promised), first.nbytes
 
 
 def _is_its_turn(context: CheckContext, case: Case, domain: Domain, probe: Probe) -> bool:
@@ -200,7 +208,7 @@ class _CaseProgress:
         self._probes: list[ProbeCheck] = []
         self._warnings: list[Finding] = []
 
-    def first_failure(self, probes: Sequence[Probe]) -> Attempt | None:
+    def first_failure(self, probes: Iterable[Probe]) -> Attempt | None:
         return next(filter(None, map(self._failure, probes)), None)
 
     def check(self, case: Case, verdict: Verdict) -> CaseCheck:

@@ -72,7 +72,7 @@ class Growth:
         """Returns the reference's work as a share of the most, or infinity if it has no answer."""
         if (key := str(sizes)) not in self._shares:
             request = ValidateTrial(probe.resized(sizes).trial, ("nan",), counted=True)
-            work, device = self._runner.try_reference(request), self._runner.context.device
+            work, device = self._runner.screening.answer(request), self._runner.context.device
             elements = min(_MOST_ELEMENTS[device], memory_bytes(device) // _MEMORY_PER_ELEMENT)
             share = max(work.operations, 1) / _MOST_OPERATIONS, work.elements / elements
             self._shares[key] = math.inf if work.reason else max(share)

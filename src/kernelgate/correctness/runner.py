@@ -8,27 +8,27 @@ from pathlib import Path
 from kernelgate.correctness.calls import STAGE
 from kernelgate.correctness.precautions import Precautions
 from kernelgate.correctness.probes import Probe
+from kernelgate.correctness.screening import Screening
 from kernelgate.correctness.snapshot import Snapshot
 from kernelgate.correctness.trial import TrialRun
 from kernelgate.correctness.truth import Oracle
 from kernelgate.environment import Device
-from kernelgate.errors import InputError, MachineError
-from kernelgate.machine import is_context_lost, require_room, trim_cache
+from kernelgate.errors import InputError
+from kernelgate.machine import is_context_lost, require_room
 from kernelgate.problem.definition import Problem
 from kernelgate.problem.domain import Kind
 from kernelgate.problem.model_runner import CallResult
 from kernelgate.problem.special_values import OF_INDICES
 from kernelgate.record import Finding, Status, TrialCheck, Verdict, VerdictError
 from kernelgate.threads import SMALL_TRIAL_BYTES, one_thread_if_small
-from kernelgate.torch_errors import is_gpu_fault, is_out_of_memory, is_refused_resize
+from kernelgate.torch_errors import is_gpu_fault, is_refused_resize
 from kernelgate.worker.interface import Worker
 from kernelgate.worker.pool import WorkerPool
-from kernelgate.worker.protocol import Release, Unusable, ValidatedTrial, ValidateTrial
+from kernelgate.worker.protocol import Release
 
 # The stream probes delay the GPU while the host queues a call. If a call takes longer than the
 # longest delay, the candidate is assumed to synchronise with the GPU.
 _DELAYS_MS = (3, 20, 150)
-_INFINITE = {"minus_inf", "plus_inf"}
 # At other sizes, these exceptions come from a fault, and not from a check of the arguments.
 _SIZE_FAULTS = ("IndexError", "ZeroDivisionError", "OverflowError")
 
@@ -125,6 +125,7 @@ class Runner:
     def __init__(self, context: CheckContext, folder: Path) -> None:
         self.context, self._folder = context, folder
         self._oracle = Oracle(context.problem, context.truths)
+        self.screening = Screening(context.pool)
         self._worker: Worker | None = None
         self._growing = self._failed = self._waits_for_gpu = False
         self._unmatched: list[str] = []
@@ -211,12 +212,7 @@ class Runner:
         )
 
     def skip_reason(self, probe: Probe) -> str | None:
-        """Returns why the probe cannot run, or None if it can.
-
-        Unusual sizes or values are first tried on the reference in a worker, since it may crash on
-        them.
-        """
-        variation = probe.trial.variation
+        """Returns why the probe cannot run, or None if it can."""
         if probe.conditions.stream and self.context.device != "cuda":
             return "streams need a GPU"
         if probe.conditions.mode == "cuda_graph" and self.context.device != "cuda":
@@ -225,30 +221,9 @@ class Runner:
             return reason
         if self._failed and self.context.has_lost_gpu:
             return "an earlier error has ended this process's CUDA context"
-        if variation.new_constants == "apart" and self._unmatched:
+        if probe.trial.variation.new_constants == "apart" and self._unmatched:
             return "the candidate's weights have other names"
-        own = self.context.problem.cases[probe.trial.case].sizes
-        has_other_values = any(
-            [variation.values, variation.new_constants, variation.forms, variation.copies]
-        )
-        if not (variation.sizes.items() - own.items() or has_other_values):
-            return None
-        refused: tuple[Unusable, ...] = ("nan",)
-        if "nan" in variation.patterns:
-            refused = ()
-        elif has_other_values and not variation.patterns & _INFINITE:
-            refused = ("nan", "infinity")
-        return self.try_reference(ValidateTrial(probe.trial, refused)).reason
-
-    def try_reference(self, request: ValidateTrial) -> ValidatedTrial:
-        trim_cache()
-        try:
-            return self.context.pool.worker("eager").call(STAGE, request)
-        except VerdictError as error:
-            if is_out_of_memory(error):
-                raise MachineError(f"the reference ran out of memory: {error}") from None
-            cause = str(error).splitlines()[0][:300]
-            return ValidatedTrial(reason=f"the reference does not take it: {cause}")
+        return self.screening.reason(probe)
 
     def restart(self) -> None:
         if self._worker:

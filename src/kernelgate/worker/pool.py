@@ -163,6 +163,10 @@ class WorkerPool:
             self._loaded.add(worker)
         return worker
 
+    def latest(self, contender: Contender) -> Worker:
+        """Returns the worker that was last started for the contender, whatever its state."""
+        return self._workers[contender]
+
     def extra_worker(self, contender: Contender = "candidate") -> Worker:
         """Starts an additional worker, and returns it with the contender's model loaded."""
         return self.start_extra_worker(contender)()

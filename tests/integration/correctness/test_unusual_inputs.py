@@ -133,6 +133,15 @@ def test_a_correct_kernel_keeps_the_promise_and_false_turns_the_kind_off(check, 
     assert not codes(check(kind, reference, wrong, keys, {kind: False}))
 
 
+def test_a_failure_is_reported_though_the_reference_hangs_on_a_later_probe(check, tmp_path):
+    hangs = tmp_path / "hangs"
+    reference = f"x * 2 if len(x) else [open({str(hangs)!r}, 'w'), time.sleep(900)]"
+    wrong = f"x * 3 if all(iter(lambda: not os.path.exists({str(hangs)!r}), False)) else x"
+    record = check("empty_batch", reference, wrong, timeout=30)
+    assert (record.status, codes(record)) == (Status.INCORRECT, {"wrong_value"})
+    assert "(m=1, n=1), shrunk" in record.findings[0].message
+
+
 def test_a_variant_for_a_few_rows_is_within_the_domain(check):
     record = check(None, "x * 2", "x * (3 if len(x) == 3 else 2)")
     assert (record.status, "edge_size" in codes(record)) == (Status.INCORRECT, True)

@@ -78,6 +78,25 @@ def test_a_crash_ends_no_session_and_its_process_is_kept(session, tmp_path):
     assert firsts[0] == firsts[1] != psutil.Process().pid
 
 
+def test_checks_share_the_references_worker_while_it_is_current(session, tmp_path, monkeypatch):
+    log = tmp_path / "pids"
+    top = f"print(os.getpid(), file=open({str(log)!r}, 'a'))"
+    spec = write_spec(tmp_path, reference=model(name="Model", top=top))
+
+    def reference_worker(**options):
+        log.write_text("")
+        [case] = session.check(spec, trial="odd", **options).results[0].cases
+        assert [probe.status for probe in case.probes] == [Status.PASSED]
+        return int(log.read_text().split()[-1])
+
+    first = reference_worker()
+    assert reference_worker() == first
+    psutil.Process(first).kill()
+    workers = [first, reference_worker(), reference_worker(timeout=50)]
+    monkeypatch.setenv("ANOTHER_SETTING", "1")
+    assert len({*workers, reference_worker(timeout=50)}) == 4
+
+
 def test_any_thread_may_call_and_the_stages_reach_the_log(session, tmp_path, caplog):
     spec = write_spec(tmp_path, candidate=model("print('hello'); return x * self.weight"))
     with caplog.at_level(logging.DEBUG, "kernelgate"), ThreadPoolExecutor() as threads:
