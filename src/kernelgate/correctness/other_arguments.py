@@ -1,9 +1,11 @@
-"""Finds other values of a call's flags, numbers and optional tensors that the reference obeys."""
+"""Finds other values of a call's arguments and optional tensors that the reference obeys."""
 
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
+from types import NoneType
 from typing import Any
 
 from torch import Tensor
@@ -19,7 +21,8 @@ _MOST_FLAGS, _FACTOR = 4, 0.75
 # Whole numbers stay powers of two. Only small ones grow, since they may be exponents, as bits are.
 _LARGEST_DOUBLED = 4
 _AXIS_NAMES = ("dim", "dims", "axis", "axes")
-_SWITCHED_ON = {int: 3, float: 0.5}  # for a number that is 0 or -1, which often means "off"
+# For an argument that is 0, -1 or None, which often means "off".
+_SWITCHED_ON = {int: 3, float: 0.5, NoneType: 3}
 
 # The name of a probe, what it does, and its changes by input.
 Option = tuple[str, str, Mapping[str, Change]]
@@ -38,7 +41,7 @@ def other_arguments(problem: Problem, draw: TrialData, domain: Domain) -> list[O
 def edge_arguments(
     problem: Problem, draw: TrialData, domain: Domain, obeyed: Sequence[Option]
 ) -> list[Option]:
-    """Lists other axes, zeros, and positive values of the numbers that are 0 or -1.
+    """Lists other axes and words, zeros, and positive values in place of 0, -1 or None.
 
     `obeyed` are the changes from `other_arguments`. The reference is not called here with a zero,
     since a division by it may end this process.
@@ -48,18 +51,47 @@ def edge_arguments(
     numbers = {n: v for n, v in draw.inputs.items() if type(v) in _SWITCHED_ON and n not in axes}
     used = {name for _, _, changes in obeyed for name in changes}
     for name, value in list(numbers.items())[:_MOST_FLAGS]:
-        if value > 0 and name in used:
+        if (value or 0) > 0 and name in used:
             found.append((f"zero_{name}", name, type(value)(0)))
-        elif value in (0, -1) and name not in domain.varied_arguments:
+        elif value in (0, -1, None) and name not in domain.varied_arguments:
             changes = {name: Change(replacement=(positive := _SWITCHED_ON[type(value)]))}
             changed = _result(problem, draw, changes)
             is_obeyed = changed and changed != _result(problem, draw, {})
             # A probability of dropout would make the result depend on the seed.
             if is_obeyed and changed == _result(problem, draw, changes, "another"):
                 found.append((f"positive_{name}", name, positive))
+    for name in [name for name, value in draw.inputs.items() if type(value) is str][:_MOST_FLAGS]:
+        found += [(f"{name}_{word}", name, word) for word in _other_words(problem, draw, name)]
     return [
         (label, f"{n} was {value}", {n: Change(replacement=value)}) for label, n, value in found
     ]
+
+
+def _other_words(problem: Problem, draw: TrialData, name: str) -> list[str]:
+    """Returns the words that the reference compares an argument with, one for each other result."""
+    asked: list[object] = []
+
+    class Unknown(str):
+        __hash__ = str.__hash__
+
+        def __eq__(self, other: object) -> bool:
+            asked.append(other)
+            return False
+
+        def __ne__(self, other: object) -> bool:
+            return not self == other
+
+    def result(word: str, purpose: str = "call") -> dict[str, int]:
+        with warnings.catch_warnings(action="ignore"):  # a word may be deprecated
+            return _result(problem, draw, {name: Change(replacement=word)}, purpose)
+
+    result(Unknown(draw.inputs[name]))
+    seen, words = [{}, result(draw.inputs[name])], []
+    for word in dict.fromkeys(one for one in asked if type(one) is str and one.isidentifier()):
+        if (own := result(word)) not in seen and own == result(word, "another"):
+            seen.append(own)
+            words.append(word)
+    return words[:_MOST_FLAGS]
 
 
 def _other_axes(draw: TrialData, given: Any) -> dict[str, Any]:

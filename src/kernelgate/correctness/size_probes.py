@@ -1,5 +1,6 @@
 """Lists the probes of sizes that no case has: far larger, zero, or changed though fixed."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -17,8 +18,9 @@ _FIRST_POWER, _BETWEEN_POWER = 4, 12
 
 
 def size_probes(base: KindBase) -> list[Probe]:
-    lists = (_large_sizes, _large_together, _other_sizes, _empty_axes) if base.has_own_spec else ()
-    return [probe for make in lists for probe in make(base) if base.is_on(probe.kind)]
+    lists = (_large_sizes, _large_together, _other_sizes, _single, _empty_axes)
+    probes = [probe for make in lists for probe in make(base)] if base.has_own_spec else []
+    return [probe for probe in probes if base.is_on(probe.kind)]
 
 
 def _large_sizes(base: KindBase) -> Iterator[Probe]:
@@ -108,6 +110,22 @@ def _other_sizes(base: KindBase) -> Iterator[Probe]:
             probe = _growing(base, "other_sizes", what, f"{label}_size_{name}", growth)
             milder = (replace(probe, milder=milder),)
         yield from milder
+
+
+def _single(base: KindBase) -> Iterator[Probe]:
+    """An axis of length 1 may have any stride, is dropped by `squeeze`, and fills no tile.
+
+    Only the least size is tried. Another may have to stay above it, or above a whole number among
+    the inputs, as the number of experts stays above top-k.
+    """
+    counts = [value for value in base.draw.inputs.values() if type(value) is int and value > 1]
+    sizes = [size for size in base.domain.fixed_sizes if size.largest > size.step]
+    for size in sorted(sizes, key=lambda one: one.largest)[:1]:
+        name = size.names[0]
+        least = base.sizes_up_to(SOME_STEPS) | {name: size.step}
+        if size.largest < min(counts, default=math.inf) and base.domain.can_draw(least):
+            what = f"{name} was not {size.largest}, its only value in this case"
+            yield base.unusual(f"least_size_{name}", "other_sizes", what, Variation(sizes=least))
 
 
 def _empty_axes(base: KindBase) -> Iterator[Probe]:

@@ -113,7 +113,7 @@ class Change:
     both_signs: bool = False
     pattern: Pattern | None = None
     omitted: bool = False  # the input is None
-    replacement: int | float | tuple[int, ...] | None = None  # for an argument that is no tensor
+    replacement: int | float | str | tuple[int, ...] | None = None  # for an input that is no tensor
 
     def applied_to(self, values: Tensor) -> Tensor:
         if self.pattern:

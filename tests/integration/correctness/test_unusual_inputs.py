@@ -15,6 +15,7 @@ X = {"shape": ["m", "n"], "normal": {}}
 WEIGHT = {"shape": ["n"], "normal": {}}
 LENGTHS = {"shape": ["m"], "dtype": "int64", "randint": {"low": 1, "high": "n"}}
 POSITIONS = {"shape": ["m"], "dtype": "int64", "randint": {"high": 1000}}
+MEAN = {"literal": "mean"}
 ONLY_ROWS = {"jitter": {"m": 0.25}}
 NO_BACKWARD_PAST_1024 = "x[:1024].sum(0) + x[1024:].detach().sum(0)"
 
@@ -30,6 +31,7 @@ FAULTS = {
     ),
     "count_of_zeros": ("large_sizes", "(x == 0).sum(1)", "(x == 0).sum(1) % 4096", {}),
     "fixed_size": ("other_sizes", "x.sum(1)", "x[:, :32].sum(1)", ONLY_ROWS),
+    "fixed_size_of_one": ("other_sizes", "x * 2", "x.squeeze(1) * 2", ONLY_ROWS),
     "empty_axis": ("other_sizes", "x.sum(1)", "x.mean(1) * x.shape[1]", {}),
     "int32_offset": (
         *("wide_strides", "x * 2"),
@@ -53,6 +55,14 @@ FAULTS = {
         {"inputs": {"x": X, "dim": 1}},
     ),
     "zero_is_false": ("edge_arguments", "x * a", "x * (a or 1)", {"inputs": {"x": X, "a": 0.5}}),
+    "left_at_none": (
+        *("edge_arguments", "x if a is None else x.clamp(max=a / 4)", "x + 0"),
+        {"inputs": {"x": X, "a": None}},
+    ),
+    "other_word": (
+        *("edge_arguments", "torch.nn.functional.l1_loss(x, 2 * x, reduction=how)"),
+        *("x.abs() if how == 'none' else x.abs().mean()", {"inputs": {"x": X, "how": MEAN}}),
+    ),
     "switched_off": ("edge_arguments", "x + a", "x + 0", {"inputs": {"x": X, "a": 0.0}}),
     "length_of_zero": (
         *("edge_integers", "x * p[:, None]", "x * p[:, None].clamp(min=1)"),
@@ -94,7 +104,7 @@ def check(session, tmp_path_factory):
             name
             for one in spec["inputs"].values()
             if isinstance(one, dict)
-            for name in one["shape"]
+            for name in one.get("shape", ())
         }
         spec["jitter"] = {name: share for name, share in spec["jitter"].items() if name in used}
         folder, arguments = tmp_path_factory.mktemp("spec"), ", ".join(spec["inputs"])
@@ -140,6 +150,18 @@ def test_a_failure_is_reported_though_the_reference_hangs_on_a_later_probe(check
     record = check("empty_batch", reference, wrong, timeout=30)
     assert (record.status, codes(record)) == (Status.INCORRECT, {"wrong_value"})
     assert "(m=1, n=1), shrunk" in record.findings[0].message
+
+
+def test_a_size_stays_above_a_count_among_the_inputs(check):
+    keys = ONLY_ROWS | {"inputs": {"x": X, "k": 4}}
+    assert not codes(check("other_sizes", "x[:, :k] * 2", "x[:, torch.arange(k)] * 2", keys))
+
+
+def test_only_words_that_give_the_reference_another_result_are_tried(check):
+    chosen = "x.exp() if how in ('exp', 'e') else x + 1 if how != 'same' else x + 0"
+    keys = {"inputs": {"x": X, "how": {"literal": "same"}}}
+    tried = probes(check("edge_arguments", chosen, chosen, keys))
+    assert {name for name in tried if name.startswith("how_")} == {"how_exp"}
 
 
 def test_a_variant_for_a_few_rows_is_within_the_domain(check):
