@@ -74,7 +74,7 @@ def _dtypes(base: KindBase) -> Iterator[Probe]:
 
 def _axes(base: KindBase) -> Iterator[Probe]:
     """With equal sizes, the axes that are left fit whichever the reference takes them for."""
-    sizes = _all_at(base, FEW_STEPS)
+    sizes = base.all_at(FEW_STEPS)
 
     def without(name: str, end: str, axis: int) -> Probe:
         variation = Variation(sizes=sizes, forms={name: Form(dropped_axis=axis)})
@@ -84,11 +84,6 @@ def _axes(base: KindBase) -> Iterator[Probe]:
     matrices = {n: one for n, one in base.tensors.items() if has_strides(one) and one.dim() > 1}
     for name in _asked_for_rank(base, matrices):
         yield replace(without(name, "first", 0), milder=(without(name, "last", -1),))
-
-
-def _all_at(base: KindBase, steps: int) -> dict[str, int]:
-    sizes = {n: max(steps * one.step, one.smallest) for one in base.domain.sizes for n in one.names}
-    return sizes if base.domain.can_draw(sizes) else base.sizes_up_to(steps)
 
 
 def _asked_for_rank(base: KindBase, inputs: Mapping[str, Tensor]) -> list[str]:
@@ -130,7 +125,7 @@ def _sliced(base: KindBase) -> Iterator[Probe]:
 def _wide_strides(base: KindBase) -> Iterator[Probe]:
     def make(label: str, names: Sequence[str]) -> Probe:
         what = f"{listed(names)} had so wide a first stride that offsets pass 2^31"
-        probe = base.unusual(label, "wide_strides", what, Variation(sizes=_all_at(base, FEW_STEPS)))
+        probe = base.unusual(label, "wide_strides", what, Variation(sizes=base.all_at(FEW_STEPS)))
         # Poison would touch all the memory of a tensor that is allocated with these strides.
         conditions = replace(probe.conditions, guarded=False, view="wide", viewed=tuple(names))
         return replace(probe, conditions=conditions, unless_warned="strided_input")

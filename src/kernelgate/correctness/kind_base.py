@@ -119,6 +119,12 @@ class KindBase(ProbeBase):
         factor = math.prod(max(extent / max(own[name], 1), 1) for name, extent in sizes.items())
         return factor == 1 or self.draw.nbytes * factor <= _MOST_GROWN_BYTES
 
+    def all_at(self, steps: int) -> dict[str, int]:
+        """Returns the jittered sizes, each at this many of its steps if the spec allows that."""
+        free = self.domain.sizes
+        sizes = {name: max(steps * one.step, one.smallest) for one in free for name in one.names}
+        return sizes if self.domain.can_draw(sizes) else self.sizes_up_to(steps)
+
     def sizes_up_to(self, most: int) -> dict[str, int]:
         """Returns the jittered sizes, each cut to `most` of its steps if the spec allows that."""
         sizes = dict(self.usual)

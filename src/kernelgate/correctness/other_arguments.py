@@ -15,6 +15,7 @@ from kernelgate.problem.definition import Problem, TrialData
 from kernelgate.problem.domain import Change, Domain
 from kernelgate.problem.gpu_assertions import assertions_as_exceptions
 from kernelgate.problem.model_runner import ModelRunner
+from kernelgate.problem.strides import laid_out_as
 from kernelgate.problem.tensors import digests, tensors_in
 
 _MOST_FLAGS, _FACTOR = 4, 0.75
@@ -64,6 +65,16 @@ def edge_arguments(
         found += [(f"{name}_{word}", name, word) for word in _other_words(problem, draw, name)]
     return [
         (label, f"{n} was {value}", {n: Change(replacement=value)}) for label, n, value in found
+    ]
+
+
+def layout_flags(problem: Problem, draw: TrialData, domain: Domain) -> list[Option]:
+    """Lists the flags that the reference refuses to flip here, as it does if they swap two axes."""
+    flags = [name for name, value in draw.inputs.items() if isinstance(value, bool)][:_MOST_FLAGS]
+    return [
+        (f"square_{name}", f"{name} was {not draw.inputs[name]}", {name: Change()})
+        for name in flags
+        if name not in domain.varied_arguments and not _result(problem, draw, {name: Change()})
     ]
 
 
@@ -133,6 +144,8 @@ def _result(
 ) -> dict[str, int]:
     """Returns a digest of the reference's outputs, or nothing if it raises."""
     changed = {name: one.applied_to_argument(draw.inputs[name]) for name, one in changes.items()}
+    for name in draw.written:  # each call must start from the drawn values
+        changed[name] = laid_out_as(draw.inputs[name], draw.inputs[name].detach().clone())
     runner = ModelRunner(problem.reference)
     with suppress(Exception), assertions_as_exceptions(draw.device):
         runner.prepare(replace(draw, inputs=draw.inputs | changed))

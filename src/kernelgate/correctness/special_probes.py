@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 
 from kernelgate.correctness.kind_base import FEWER_ROWS, KindBase
-from kernelgate.correctness.other_arguments import edge_arguments, other_arguments
-from kernelgate.correctness.probes import Probe
+from kernelgate.correctness.other_arguments import edge_arguments, layout_flags, other_arguments
+from kernelgate.correctness.probes import FEW_STEPS, Probe
 from kernelgate.correctness.sentinels import find_sentinels
 from kernelgate.problem.domain import Backward, Change, Kind, Variation
 from kernelgate.problem.special_values import Pattern
@@ -181,6 +181,12 @@ def _other_arguments(base: KindBase) -> Iterator[Probe]:
     edges = edge_arguments(problem, base.draw, base.domain, others) if has_edges else []
     for name, what, changes in edges:
         yield base.unusual(name, "edge_arguments", what, Variation(values=changes))
+    # At equal sizes, swapped axes fit. At small ones, a term that is added to a sum stands out.
+    small = layout_flags(problem, base.draw, base.domain) if has_edges else []
+    small += [(f"few_{n}", what, own) for n, what, own in edges if n.startswith("positive_")]
+    for name, what, changes in small:
+        variation = Variation(sizes=base.all_at(FEW_STEPS), values=changes)
+        yield base.unusual(name, "edge_arguments", what, variation)
 
 
 def _unset_outputs(base: KindBase) -> Iterator[Probe]:

@@ -63,6 +63,18 @@ FAULTS = {
         *("edge_arguments", "torch.nn.functional.l1_loss(x, 2 * x, reduction=how)"),
         *("x.abs() if how == 'none' else x.abs().mean()", {"inputs": {"x": X, "how": MEAN}}),
     ),
+    "switched_off_in_place": (
+        *("edge_arguments", "x.add_(1 + a)", "x.add_(1)"),
+        {"inputs": {"x": X, "a": 0.0}, "in_place": ["x"]},
+    ),
+    "small_beside_a_sum": (
+        *("edge_arguments", "x.abs().sum(1) + a / 100", "x.abs().sum(1)"),
+        {"inputs": {"x": X, "a": 0.0}},
+    ),
+    "layout_flag": (
+        *("edge_arguments", "x + (w.T if flip else w)", "x + w"),
+        {"inputs": {"x": X, "w": X, "flip": False}},
+    ),
     "switched_off": ("edge_arguments", "x + a", "x + 0", {"inputs": {"x": X, "a": 0.0}}),
     "length_of_zero": (
         *("edge_integers", "x * p[:, None]", "x * p[:, None].clamp(min=1)"),
