@@ -1,6 +1,8 @@
 """Runs in an evaluation process, and decides whether that process can take another task."""
 
+import os
 import sys
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -26,9 +28,10 @@ def run_if_current(
     if any(stamp_of(file) != stamp for file, stamp in _imported.items()):
         return None, False
     state, before = TorchState(), set(sys.modules)
+    settings = os.environ.copy(), Path.cwd(), options.limits
     try:
         # The other tasks may time a kernel, and do that without an idle process on the GPU.
-        with reference_worker.keeping(task == "check", options.limits):
+        with reference_worker.keeping(task == "check", settings):
             result = run_task(task, problem, candidate, options, call)
     except Exception as error:
         result = error if isinstance(error, InputError) else as_machine_fault(error)

@@ -8,28 +8,27 @@ ends with it when a problem has changed PyTorch.
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from pathlib import Path
 
 from kernelgate.errors import MachineError
-from kernelgate.limits import Limits
 from kernelgate.record import VerdictError
 from kernelgate.worker.interface import Worker
 from kernelgate.worker.protocol import Reset
 
 _kept: list[Worker] = []
 _variables: dict[str, str] | None = None  # the environment before the problem was loaded
-_started_with: object = None  # what a worker takes over when it starts
+_started_with: object = None
 
 
 @contextmanager
-def keeping(wanted: bool, limits: Limits | None = None) -> Iterator[None]:
+def keeping(wanted: bool, settings: object = None) -> Iterator[None]:
     """If not `wanted`, a worker that was kept ends, and each evaluation starts its own.
 
-    It also ends if the environment, the current folder or the `limits` have changed.
+    It also ends if `settings` differ from the last ones. They stand for what a worker takes over
+    when it starts.
     """
     global _variables, _started_with
     _variables = os.environ.copy() if wanted else None
-    before, _started_with = _started_with, (_variables, Path.cwd(), limits)
+    before, _started_with = _started_with, (wanted, settings)
     while _kept and before != _started_with:
         _kept.pop().close()
     try:
