@@ -1,9 +1,11 @@
-"""Finds other values of a call's flags, numbers and optional tensors that the reference obeys."""
+"""Finds other values of a call's arguments and optional tensors that the reference obeys."""
 
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
+from types import NoneType
 from typing import Any
 
 from torch import Tensor
@@ -13,13 +15,15 @@ from kernelgate.problem.definition import Problem, TrialData
 from kernelgate.problem.domain import Change, Domain
 from kernelgate.problem.gpu_assertions import assertions_as_exceptions
 from kernelgate.problem.model_runner import ModelRunner
+from kernelgate.problem.strides import laid_out_as
 from kernelgate.problem.tensors import digests, tensors_in
 
 _MOST_FLAGS, _FACTOR = 4, 0.75
 # Whole numbers stay powers of two. Only small ones grow, since they may be exponents, as bits are.
 _LARGEST_DOUBLED = 4
 _AXIS_NAMES = ("dim", "dims", "axis", "axes")
-_SWITCHED_ON = {int: 3, float: 0.5}  # for a number that is 0 or -1, which often means "off"
+# For an argument that is 0, -1 or None, which often means "off".
+_SWITCHED_ON = {int: 3, float: 0.5, NoneType: 3}
 
 # The name of a probe, what it does, and its changes by input.
 Option = tuple[str, str, Mapping[str, Change]]
@@ -38,7 +42,7 @@ def other_arguments(problem: Problem, draw: TrialData, domain: Domain) -> list[O
 def edge_arguments(
     problem: Problem, draw: TrialData, domain: Domain, obeyed: Sequence[Option]
 ) -> list[Option]:
-    """Lists other axes, zeros, and positive values of the numbers that are 0 or -1.
+    """Lists other axes and words, zeros, and positive values in place of 0, -1 or None.
 
     `obeyed` are the changes from `other_arguments`. The reference is not called here with a zero,
     since a division by it may end this process.
@@ -48,18 +52,57 @@ def edge_arguments(
     numbers = {n: v for n, v in draw.inputs.items() if type(v) in _SWITCHED_ON and n not in axes}
     used = {name for _, _, changes in obeyed for name in changes}
     for name, value in list(numbers.items())[:_MOST_FLAGS]:
-        if value > 0 and name in used:
+        if (value or 0) > 0 and name in used:
             found.append((f"zero_{name}", name, type(value)(0)))
-        elif value in (0, -1) and name not in domain.varied_arguments:
+        elif value in (0, -1, None) and name not in domain.varied_arguments:
             changes = {name: Change(replacement=(positive := _SWITCHED_ON[type(value)]))}
             changed = _result(problem, draw, changes)
             is_obeyed = changed and changed != _result(problem, draw, {})
             # A probability of dropout would make the result depend on the seed.
             if is_obeyed and changed == _result(problem, draw, changes, "another"):
                 found.append((f"positive_{name}", name, positive))
+    for name in [name for name, value in draw.inputs.items() if type(value) is str][:_MOST_FLAGS]:
+        found += [(f"{name}_{word}", name, word) for word in _other_words(problem, draw, name)]
     return [
         (label, f"{n} was {value}", {n: Change(replacement=value)}) for label, n, value in found
     ]
+
+
+def layout_flags(problem: Problem, draw: TrialData, domain: Domain) -> list[Option]:
+    """Lists the flags that the reference refuses to flip here, as it does if they swap two axes."""
+    flags = [name for name, value in draw.inputs.items() if isinstance(value, bool)][:_MOST_FLAGS]
+    return [
+        (f"square_{name}", f"{name} was {not draw.inputs[name]}", {name: Change()})
+        for name in flags
+        if name not in domain.varied_arguments and not _result(problem, draw, {name: Change()})
+    ]
+
+
+def _other_words(problem: Problem, draw: TrialData, name: str) -> list[str]:
+    """Returns the words that the reference compares an argument with, one for each other result."""
+    asked: list[object] = []
+
+    class Unknown(str):
+        __hash__ = str.__hash__
+
+        def __eq__(self, other: object) -> bool:
+            asked.append(other)
+            return False
+
+        def __ne__(self, other: object) -> bool:
+            return not self == other
+
+    def result(word: str, purpose: str = "call") -> dict[str, int]:
+        with warnings.catch_warnings(action="ignore"):  # a word may be deprecated
+            return _result(problem, draw, {name: Change(replacement=word)}, purpose)
+
+    result(Unknown(draw.inputs[name]))
+    seen, words = [{}, result(draw.inputs[name])], []
+    for word in dict.fromkeys(one for one in asked if type(one) is str and one.isidentifier()):
+        if (own := result(word)) not in seen and own == result(word, "another"):
+            seen.append(own)
+            words.append(word)
+    return words[:_MOST_FLAGS]
 
 
 def _other_axes(draw: TrialData, given: Any) -> dict[str, Any]:
@@ -101,6 +144,8 @@ def _result(
 ) -> dict[str, int]:
     """Returns a digest of the reference's outputs, or nothing if it raises."""
     changed = {name: one.applied_to_argument(draw.inputs[name]) for name, one in changes.items()}
+    for name in draw.written:  # each call must start from the drawn values
+        changed[name] = laid_out_as(draw.inputs[name], draw.inputs[name].detach().clone())
     runner = ModelRunner(problem.reference)
     with suppress(Exception), assertions_as_exceptions(draw.device):
         runner.prepare(replace(draw, inputs=draw.inputs | changed))
