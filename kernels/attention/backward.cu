@@ -60,9 +60,8 @@ struct Kept {
 template <int kDim, int kRows>
 __device__ void load_pair(const CUtensorMap& a, const CUtensorMap& b, Run run, int head, int token,
                           uint8_t (&to)[2][2 * kRows * kDim], Barrier full) {
-  __syncwarp();
+  expect_load(full, sizeof(to));
   if (!elect_one()) return;
-  full.arrive_expecting(sizeof(to));
 #pragma unroll 1
   for (int row = 0; row < kRows; row += kBoxRows<kDim>) {
     const int at = run.start + token + row;
@@ -291,7 +290,7 @@ __device__ __forceinline__ void load_all(const Plan& plan, Stages<kDim, kKeepsKe
   auto& ring = loader.ring;
   ring.wait_until_empty();
   if (threadIdx.x == 0) stages.steps[ring.stage()].is_past_end = true;
-  arrive_as_warp(ring.full());
+  arrive(ring.full());
 }
 
 // The tiles of keys come first, since they take longer.
@@ -318,8 +317,8 @@ __global__ void __launch_bounds__(kBlockThreads, 1)
   };
   if (threadIdx.x == 0) {
     with_stages([](auto& stages) {
-      stages.of_kept.init(1), stages.of_passing.init(2 * kGroupWarps);
-      Barrier{shared_address(&stages.uncleared)}.init(1);
+      stages.of_kept.init(1), stages.of_passing.init(2 * kGroupThreads);
+      Barrier{shared_address(&stages.uncleared)}.init(kWarp);
     });
     Barrier::publish();
   }

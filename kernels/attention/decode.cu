@@ -85,7 +85,7 @@ __device__ __forceinline__ void take_scores(const Plan& plan, Shared<kDim>& stag
                          first + own_col() + column(i));
         }
       }
-      arrive_as_warp(passed.full()), ++passed.count;
+      arrive(passed.full()), ++passed.count;
     }
   }
 }
@@ -179,8 +179,8 @@ __global__ void __launch_bounds__(kThreads, 1) decode_tiles(const __grid_constan
   extern __shared__ __align__(matmul::kSwizzleBytes) uint8_t shared[];
   auto& stages = *reinterpret_cast<Shared<kDim>*>(shared);
   const int warp = same_in_warp(threadIdx.x / kWarp);
-  if (threadIdx.x == 0) stages.of_scores.init(kGroupWarps, kGroupWarps);
-  stages.prepare(plan, 2 * kGroupWarps, kGroupWarps);
+  if (threadIdx.x == 0) stages.of_scores.init(kGroupThreads, kGroupThreads);
+  stages.prepare(plan, 2 * kGroupWarps, kGroupThreads);
   if (warp == 0) {
     load_queries_and_keys(plan, stages);
   } else if (warp == 1) {

@@ -64,11 +64,16 @@ __device__ void load_rows(const CUtensorMap& map, int batch, int head, int token
 // Tells the compiler that all lanes have this value, so that it can use uniform registers.
 __device__ inline int same_in_warp(int value) { return __shfl_sync(kAllLanes, value, 0); }
 
-// One arrival for the warp, after all its lanes.
-__device__ inline void arrive_as_warp(Barrier barrier) {
-  __syncwarp();
-  if (threadIdx.x % kWarp) return;
+// Each lane that touched a stage arrives for itself. One arrival after `__syncwarp` would be as
+// safe, but compute-sanitizer's racecheck reports it.
+__device__ inline void arrive(Barrier barrier) {
   asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barrier.address) : "memory");
+}
+
+// The arrival of a whole warp, one of whose lanes then starts to load so many bytes.
+__device__ inline void expect_load(Barrier full, int bytes) {
+  full.arrive_expecting(threadIdx.x % kWarp ? 0 : bytes);
+  __syncwarp();
 }
 
 // A weight of zero does not hide NaN. So a tile that reaches into another sequence, or into the
@@ -87,16 +92,16 @@ struct RowClearing {
       if (row < first || row >= end) static_cast<uint4*>(panels)[word] = {};
     }
     asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
-    arrive_as_warp(full);
+    arrive(full);
   }
 };
 
-// The barriers of a ring of stages in shared memory.
+// The barriers of a ring of stages in shared memory. They count threads.
 template <int kStages>
 struct RingBarriers {
   uint64_t full[kStages], empty[kStages];
 
-  __device__ void init(int readers, int writers = 1) {
+  __device__ void init(int readers, int writers = kWarp) {
     for (int i = 0; i < kStages; ++i) {
       Barrier{shared_address(full + i)}.init(writers);
       Barrier{shared_address(empty + i)}.init(readers);
@@ -116,7 +121,14 @@ struct Ring {
   __device__ Barrier empty() const { return {barriers + 8 * (kStages + stage())}; }
   __device__ void wait_until_full() const { full().wait(count / kStages % 2); }
   __device__ void wait_until_empty() const { empty().wait(count / kStages % 2 ^ 1); }
-  __device__ void release() { arrive_as_warp(empty()), ++count; }
+  __device__ void release() { arrive(empty()), ++count; }
+
+  // For a stage that only wgmma reads. Its barrier counts warps.
+  __device__ void release_as_warp() {
+    __syncwarp();
+    if (threadIdx.x % kWarp == 0) arrive(empty());
+    ++count;
+  }
 };
 
 // The first warpgroup only loads, and gives most of its registers to the others.

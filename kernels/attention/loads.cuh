@@ -39,11 +39,11 @@ struct Stages {
   RingBarriers<kCount> of_k, of_v;
   uint64_t values_arrived;
 
-  // Begins a kernel in which `warps` warps multiply, and `readers` of them read each stage.
+  // Begins a kernel in which `warps` warps multiply, and `readers` arrivals free a stage.
   __device__ __forceinline__ void prepare(const Plan& plan, int warps, int readers) {
     if (threadIdx.x == 0) {
-      of_work.init(warps + 1), of_q.init(readers), of_k.init(readers), of_v.init(readers);
-      Barrier{shared_address(&values_arrived)}.init(1);
+      of_work.init((warps + 1) * kWarp), of_q.init(readers), of_k.init(readers), of_v.init(readers);
+      Barrier{shared_address(&values_arrived)}.init(kWarp);
       Barrier::publish();
     }
     if (threadIdx.x == kWarp) {
@@ -61,11 +61,9 @@ __device__ __forceinline__ void load_block(const Plan& plan, const CUtensorMap& 
                                            Barrier full) {
   constexpr int kKeys = Shared::kKeys;
   const Problem& p = plan.problem;
-  if (elect_one()) {
-    full.arrive_expecting(Shared::kBytes);
-    if (!p.page_table) {
-      load_rows<Shared::kDim, kKeys>(map, s.keys.batch, head, s.keys.start + first_key, to, full);
-    }
+  expect_load(full, Shared::kBytes);
+  if (!p.page_table && elect_one()) {
+    load_rows<Shared::kDim, kKeys>(map, s.keys.batch, head, s.keys.start + first_key, to, full);
   }
   __syncwarp();
   if (!p.page_table) return;
@@ -110,7 +108,7 @@ __device__ __forceinline__ Work announce(const Plan& plan, Shared& stages, int n
     work.blocks = (reach.end - work.first_key + kKeys - 1) / kKeys;
   }
   if (threadIdx.x % kWarp == 0) stages.work = work;
-  arrive_as_warp(works.full()), ++works.count;
+  arrive(works.full()), ++works.count;
   return work;
 }
 
@@ -134,8 +132,8 @@ __device__ __forceinline__ void load_queries_and_keys(const Plan& plan, Shared& 
       if (block) continue;
       // After the first keys, whose stage is free sooner.
       queries.wait_until_empty();
+      expect_load(queries.full(), 2 * Shared::kDim * tiling.pack * tiling.tokens);
       if (elect_one()) {
-        queries.full().arrive_expecting(2 * Shared::kDim * tiling.pack * tiling.tokens);
         load_rows<Shared::kDim, Shared::kRows>(plan.q, s.queries.batch, work.tile.head,
                                                s.queries.start + work.tile.token,
                                                shared_address(stages.q), queries.full());
@@ -148,7 +146,7 @@ __device__ __forceinline__ void load_queries_and_keys(const Plan& plan, Shared& 
   }
   works.wait_until_empty();
   if (leads) stages.work.rows = 0;
-  arrive_as_warp(works.full());
+  arrive(works.full());
 }
 
 template <typename Shared>

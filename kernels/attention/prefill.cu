@@ -138,8 +138,8 @@ __device__ __forceinline__ void attend_tiles(const Plan& plan, Shared<kDim>& sta
     };
     const auto weigh_scores = [&] {
       pin(scores);
-      keys.release();
-      if (key == last_key) queries.release();
+      keys.release_as_warp();
+      if (key == last_key) queries.release_as_warp();
       if (!unmasked.covers(key, kKeys)) {
         mask_scores<T>(p, scores, spans, key, [&](int row) {
           return Tile{work.tile.sequence, plan.tiling.head_of(work.tile, row),
@@ -175,7 +175,7 @@ __device__ __forceinline__ void attend_tiles(const Plan& plan, Shared<kDim>& sta
         values.wait_until_full();
         wait_for_multiplies<0>();
         pin(sums);
-        values.release();
+        values.release_as_warp();
         round_all<T>(rounded, scores);
         if (starts_segment) {
           folded.add(sums, before, rate);
@@ -189,7 +189,7 @@ __device__ __forceinline__ void attend_tiles(const Plan& plan, Shared<kDim>& sta
       start_adding_values();
       wait_for_multiplies<0>();
       pin(sums);
-      values.release();
+      values.release_as_warp();
     }
     folded.add(sums, weights, rate);
     write_row<T>(plan, work, sums, 0, folded.weights[0]);
