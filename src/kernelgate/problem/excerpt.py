@@ -20,9 +20,13 @@ Excerpt = Tensor | tuple[Tensor, Tensor]
 
 
 def excerpt_of(output: Tensor, whole: bool) -> Excerpt:
-    """Returns a copy on the CPU."""
-    if whole or output.numel() <= MOST_WHOLE:
-        return plain(output).to("cpu", memory_format=torch.contiguous_format, copy=True)
+    """Returns a copy. It stays on the output's device, unless it is large and `whole`.
+
+    A copy to the host takes far longer, and changes the time of the next call.
+    """
+    if (is_small := output.numel() <= MOST_WHOLE) or whole:
+        place = output.device if is_small else "cpu"
+        return plain(output).to(place, memory_format=torch.contiguous_format, copy=True)
     flat, columns, device = _flat(plain(output)), [], output.device
     source, start = torch.Generator(device).manual_seed(secrets.randbits(62)), 0
     for blocks in _blocks(flat):
@@ -31,7 +35,7 @@ def excerpt_of(output: Tensor, whole: bool) -> Excerpt:
         firsts = torch.arange(start, start := start + count * width, width, device=device)
         columns.append(torch.stack([ordered.argmin(1), ordered.argmax(1), chance]) + firsts)
     places = torch.cat(columns, 1)
-    return places.cpu(), bits_of(flat)[places].cpu().view(flat.dtype)
+    return places, bits_of(flat)[places].view(flat.dtype)
 
 
 def completed(excerpt: Excerpt, like: Tensor) -> Tensor:

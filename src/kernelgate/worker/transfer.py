@@ -113,6 +113,6 @@ def save_tensors(value: Any, file: Path) -> None:
 
 
 def load_tensors(file: Path) -> Any:
-    value = torch.load(file, weights_only=True, mmap=True)
+    value = torch.load(file, "cpu", weights_only=True, mmap=True)
     file.unlink()
     return value
