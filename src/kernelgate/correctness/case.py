@@ -174,6 +174,12 @@ def _is_its_turn(context: CheckContext, case: Case, domain: Domain, probe: Probe
         if len(tried) < _FEW_CASES:
             tried.add(case.name)
         return case.name in tried
+    if case.matrix and probe.kind == "large_sizes":  # which replaces every jittered size
+        jittered = {name for size in domain.sizes for name in size.names}
+        rest = {name: one for name, one in case.matrix.values.items() if name not in jittered}
+        tried = context.cases_by_probe[f"{probe.name} {case.matrix.name} {rest}"]
+        tried.update([] if tried else [case.name])
+        return case.name in tried
     if not (case.matrix and probe.kind) or probe.kind in domain.kinds:
         return True
     place, count = context.problem.matrix_places[case.name]

@@ -144,6 +144,14 @@ def test_promised_large_sizes_pass_rows_that_are_ill_conditioned_by_chance(check
     assert (record.status, probes(record)["large_m"].status) == (Status.PASSED, Status.PASSED)
 
 
+def test_cases_that_differ_only_in_jittered_sizes_share_the_promised_large_ones(check):
+    matrix = {"n": [8, 16], "m": [3, 5, 7]}
+    keys = {"jitter": {"m": 0.25}, "cases": {"sweep": {"matrix": matrix}}}
+    record = check("large_sizes", "x * 2", "x * 2", keys, {"large_sizes": True})
+    tried = [probes(record, case).get("large_m") for case in range(6)]
+    assert [(one.sizes["n"], one.status) for one in tried if one] == [(8, "passed"), (16, "passed")]
+
+
 @pytest.mark.parametrize("name", FAULTS)
 def test_a_fault_is_a_warning_until_its_kind_is_promised(check, name):
     kind, reference, wrong, keys = FAULTS[name]
