@@ -67,8 +67,8 @@ bool is_readable(const Operand& x, int64_t depth, Dtype dtype) {
   const int per_word = 16 / bytes_of(dtype);
   const bool along = x.depth_stride == 1;
   const int64_t pitch = along ? x.line_stride : x.depth_stride, run = along ? depth : x.lines;
-  // TMA stops at the end of a run by itself. The float32 kernels read whole words.
-  const bool whole = dtype != Dtype::kFloat32 || run % per_word == 0;
+  // TMA stops at the end of a run by itself. The other kernels read whole words.
+  const bool whole = (KG_HOPPER && dtype != Dtype::kFloat32) || run % per_word == 0;
   return (along || x.line_stride == 1) && whole && pitch >= run && pitch % per_word == 0 &&
          x.batch_stride % per_word == 0 && is_aligned(x.data);
 }
@@ -78,7 +78,9 @@ void make_readable(Product& p, bool in_words, Scratch& scratch, Stream stream) {
   const auto copy_of = [&](Operand& x) {
     const bool along = should_run_along_depth(x, p);
     const bool misplaced = p.groups.axis && along != (x.depth_stride == 1);
-    const bool unreadable = misplaced || (in_words && !is_readable(x, p.depth, wanted));
+    const bool ends_in_word = p.groups.axis == Groups::kDepth && x.lines % 8;  // not read by TMA
+    const bool unreadable =
+        misplaced || (in_words && (ends_in_word || !is_readable(x, p.depth, wanted)));
     const bool needed = unreadable || wanted != p.dtype || p.depth == 0;
     return needed ? plan_copy(x, p, wanted, along, scratch) : Copy{};
   };

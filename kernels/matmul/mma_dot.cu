@@ -19,6 +19,13 @@ constexpr int kParts = 4, kDepth = 256, kStages = 6;
 constexpr int kPitch = 2 * kDepth + 16;  // bytes, so that the parts start in different banks
 constexpr int kOperandBytes = kParts * kPitch, kStageBytes = 2 * kOperandBytes;
 
+// By elements, since memcheck counts a shortened copy as a whole word.
+__device__ __noinline__ void copy_last_word(void* to, const void* from, int count) {
+  for (int i = 0; i < 8; ++i) {
+    static_cast<uint16_t*>(to)[i] = i < count ? static_cast<const uint16_t*>(from)[i] : 0;
+  }
+}
+
 template <typename T>
 __global__ void __launch_bounds__(kWarp)
     multiply_parts(const __grid_constant__ Product p, TileOrder order) {
@@ -40,7 +47,12 @@ __global__ void __launch_bounds__(kWarp)
                       corner.part * kTensorCorePartDepth + k;
 #pragma unroll
       for (int i = 0; i < kDepth; i += 64) {
-        start_word(to + 2 * i, from + i, 2 * max(min(depth - k - i, 8), 0));
+        const int left = depth - k - i;
+        if (0 < left && left < 8) {
+          copy_last_word(stages + (to - first) + 2 * i, from + i, left);
+        } else {
+          start_word(to + 2 * i, from + i, left > 0 ? 16 : 0);
+        }
       }
     }
     commit_copies();
@@ -61,6 +73,7 @@ __global__ void __launch_bounds__(kWarp)
       both.read(row + step % kStages * kStageBytes + 32 * group);
       add_product<T>(sums, {{both.pairs[0], 0, both.pairs[1], 0}}, both.pairs + 2);
     }
+    __syncwarp();
     start(step + kStages - 1);
   }
   wait_for_copies<0>();
