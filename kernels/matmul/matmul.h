@@ -53,6 +53,14 @@ struct Product {
   }
 };
 
+// Counts matrices, rows and columns of a result.
+struct Extent {
+  int64_t batch, rows, cols;
+};
+
+// The product of the results from `first` on, and of at most `most` of them.
+Product slice_of(const Product& whole, Extent first, Extent most);
+
 void multiply(Product product, Scratch& scratch, Stream stream);
 
 // Whether the kernels can read it in aligned 16-byte words, along K or across it.

@@ -7,10 +7,6 @@
 namespace kg::matmul {
 namespace {
 
-struct Extent {
-  int64_t batch, rows, cols;
-};
-
 // One launch takes no more than this, so that its kernel can count in 32 bits.
 constexpr Extent kLargestSlice{1 << 15, 1 << 30, 1 << 30};
 // The sums of the parts of K take no more than this many floats, which is 256 MiB.
@@ -35,15 +31,7 @@ void for_each_slice(const Product& whole, Extent most, F f) {
   for (int64_t matrix = 0; matrix < whole.batch; matrix += most.batch) {
     for (int64_t row = 0; row < whole.a.lines; row += most.rows) {
       for (int64_t col = 0; col < whole.b.lines; col += most.cols) {
-        Product p = whole;
-        p.batch = min(whole.batch - matrix, most.batch);
-        p.a = slice(whole.a, matrix, row, most.rows, p.dtype);
-        p.b = slice(whole.b, matrix, col, most.cols, p.dtype);
-        p.groups.first += p.groups.axis == Groups::kRows ? row : matrix;
-        p.bias = advance(p.bias, col * p.bias_stride, p.out_dtype);
-        p.out =
-            advance(p.out, matrix * p.out_batch_stride + row * p.out_row_stride + col, p.out_dtype);
-        f(p);
+        f(slice_of(whole, {matrix, row, col}, most));
       }
     }
   }
@@ -147,6 +135,18 @@ __global__ void clear_other_rows(const Product p) {
 }
 
 }  // namespace
+
+Product slice_of(const Product& whole, Extent first, Extent most) {
+  const auto [matrix, row, col] = first;
+  Product p = whole;
+  p.batch = min(whole.batch - matrix, most.batch);
+  p.a = slice(whole.a, matrix, row, most.rows, p.dtype);
+  p.b = slice(whole.b, matrix, col, most.cols, p.dtype);
+  p.groups.first += p.groups.axis == Groups::kRows ? row : matrix;
+  p.bias = advance(p.bias, col * p.bias_stride, p.out_dtype);
+  p.out = advance(p.out, matrix * p.out_batch_stride + row * p.out_row_stride + col, p.out_dtype);
+  return p;
+}
 
 void multiply(Product whole, Scratch& scratch, Stream stream) {
   for_each_slice(whole, kLargestSlice,

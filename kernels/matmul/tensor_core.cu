@@ -34,9 +34,9 @@ Feed feed(const Operand& x, const Product& p, int lines, int slices, int alignme
 }
 
 template <typename T, typename Tile>
-void run(const Product& p, const Tiling& tiling, Stream stream) {
+void run(const Product& p, const Tiling& tiling, Launch which, Stream stream) {
   Plan plan{};
-  plan.product = p;
+  plan.product = p, plan.launch = which;
   plan.feeds[0] = feed(p.a, p, tiling.rows, Tile::kSlices, 1);
   plan.feeds[1] = feed(p.b, p, Tile::kCols, Tile::kSlices, 8);
   plan.cluster = tiling.cluster;
@@ -57,34 +57,69 @@ void run(const Product& p, const Tiling& tiling, Stream stream) {
   launch(multiply_tiles<T, Tile>, grid, plan);
 }
 
-// Runs the tiling with the shortest estimated time.
+struct TiledProduct {
+  Product product;
+  Tiling tiling;
+  void (*kernel)(const Product&, const Tiling&, Launch, Stream);
+
+  void start(Launch which, Stream stream) const { kernel(product, tiling, which, stream); }
+};
+
+// The tiling with the shortest estimated time.
 template <typename T, typename... Tile>
-void run_fastest(const Product& p, Stream stream) {
-  const int sms = sm_count();
-  Tiling best{};
-  void (*run_best)(const Product&, const Tiling&, Stream) = nullptr;
-  const auto consider = [&](TileSize size, decltype(run_best) run) {
+TiledProduct fastest_of(const Product& p, int sms) {
+  TiledProduct best{p};
+  const auto consider = [&](TileSize size, decltype(best.kernel) kernel) {
     if (size.rows > kGroupRows && p.a.lines <= kGroupRows) return;
     const bool may_pair = p.a.lines > size.rows && !p.groups.axis;
     for (int cluster = 1; cluster <= 1 + may_pair; ++cluster) {
       const Tiling tiling = tiling_of(p, size, cluster, sms);
-      if (!run_best || tiling.ns < best.ns) best = tiling, run_best = run;
+      if (!best.kernel || tiling.ns < best.tiling.ns) best.tiling = tiling, best.kernel = kernel;
     }
   };
   (consider({Tile::kRows, Tile::kCols, Tile::kSlices}, run<T, Tile>), ...);
-  run_best(p, best, stream);
+  return best;
 }
 
 template <typename T>
-void multiply_as(const Product& p, Stream stream) {
+TiledProduct fastest(const Product& p, int sms) {
   if (p.groups.axis) {
-    return run_fastest<T, TileShape<128, 256, 1, true>, TileShape<64, 128, 1, true>>(p, stream);
+    return fastest_of<T, TileShape<128, 256, 1, true>, TileShape<64, 128, 1, true>>(p, sms);
   }
-  run_fastest<T, TileShape<128, 256, 1>, TileShape<128, 224, 1>, TileShape<128, 192, 1>,
-              TileShape<128, 160, 1>, TileShape<128, 128, 1>, TileShape<128, 96, 1>,
-              TileShape<192, 128, 1>, TileShape<64, 256, 1>, TileShape<64, 192, 1>,
-              TileShape<64, 128, 1>, TileShape<64, 96, 2>, TileShape<64, 64, 2>,
-              TileShape<64, 32, 4>, TileShape<64, 16, 4>>(p, stream);
+  return fastest_of<T, TileShape<128, 256, 1>, TileShape<128, 224, 1>, TileShape<128, 192, 1>,
+                    TileShape<128, 160, 1>, TileShape<128, 128, 1>, TileShape<128, 96, 1>,
+                    TileShape<192, 128, 1>, TileShape<64, 256, 1>, TileShape<64, 192, 1>,
+                    TileShape<64, 128, 1>, TileShape<64, 96, 2>, TileShape<64, 64, 2>,
+                    TileShape<64, 32, 4>, TileShape<64, 16, 4>>(p, sms);
+}
+
+// A last wave of large tiles may leave many SMs idle. Then the first rows or columns take whole
+// waves of them, and a second launch takes the rest in tiles that suit it.
+template <typename T>
+void multiply_as(const Product& p, Stream stream) {
+  constexpr int kSide = 256;  // of a pair of the largest tiles
+  constexpr float kSecondLaunchNs = 2500, kLeastGain = 1.02f;
+  const int sms = sm_count();
+  TiledProduct first = fastest<T>(p, sms), second{};
+  const Extent all{p.batch, p.a.lines, p.b.lines};
+  const int64_t down = ceil_div(all.rows, kSide), across = ceil_div(all.cols, kSide);
+  const int64_t pairs = p.batch * down * across, in_whole_waves = pairs - pairs % max(sms / 2, 1);
+  float best_ns = first.tiling.ns / kLeastGain;
+  const auto consider = [&](Extent head, Extent rest) {
+    if (!head.rows || !head.cols) return;
+    const TiledProduct a = fastest<T>(slice_of(p, {}, head), sms);
+    const TiledProduct b = fastest<T>(slice_of(p, rest, all), sms);
+    const float ns = a.tiling.ns + kSecondLaunchNs + b.tiling.ns;
+    if (ns < best_ns) best_ns = ns, first = a, second = b;
+  };
+  if (in_whole_waves < pairs && !p.groups.axis && best_ns > 10 * kSecondLaunchNs) {
+    const int64_t rows = in_whole_waves / (p.batch * across) * kSide;
+    const int64_t cols = in_whole_waves / (p.batch * down) * kSide;
+    consider({all.batch, rows, all.cols}, {0, rows, 0});
+    consider({all.batch, all.rows, cols}, {0, 0, cols});
+  }
+  first.start(second.kernel ? Launch::kFirst : Launch::kOnly, stream);
+  if (second.kernel) second.start(Launch::kSecond, stream);
 }
 
 }  // namespace

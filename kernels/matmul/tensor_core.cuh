@@ -40,12 +40,17 @@ struct Feed {
   __host__ __device__ int slice_bytes() const { return lines * kRowBytes; }
 };
 
+// A product may take two launches. The second reads nothing that the first writes, so its blocks
+// start on each SM that the first has left.
+enum class Launch { kOnly, kFirst, kSecond };
+
 struct Plan {
   Feed feeds[kLoaders];
   bool in_words;    // the result and the bias, 16 bytes at a time
   TileOrder order;  // of the clusters' tiles
   int cluster;      // one block, or two whose tiles lie one above the other
   int stages, stage_bytes, steps, boxes_per_step;
+  Launch launch;
   Product product;
 };
 
@@ -263,7 +268,8 @@ __global__ void __launch_bounds__(Tile::kThreads, 1)
   }
   __syncthreads();
   if (plan.cluster > 1) cluster_arrive(), cluster_wait();
-  wait_for_previous_kernel();
+  if (plan.launch != Launch::kSecond) wait_for_previous_kernel();
+  if (plan.launch == Launch::kFirst) let_next_kernel_start();
 
   if (warp < Tile::kWarps) {
     if constexpr (Tile::kRows > kGroupRows) raise_registers_to<Tile::kRegisters>();
@@ -276,6 +282,8 @@ __global__ void __launch_bounds__(Tile::kThreads, 1)
   }
   // A block's barriers must outlive its partners' last arrivals at them.
   if (plan.cluster > 1) cluster_arrive(), cluster_wait();
+  // The next kernel waits only for this one.
+  if (plan.launch == Launch::kSecond && blockIdx.x == gridDim.x - 1) wait_for_previous_kernel();
 }
 
 }  // namespace kg::matmul

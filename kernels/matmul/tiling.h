@@ -58,7 +58,10 @@ inline Tiling tiling_of(const Product& p, TileSize size, int cluster, int sms) {
                            (ceil_div(p.a.lines, cluster * tiling.rows) + p.groups.count / 2) *
                            ceil_div(p.b.lines, size.cols);
   const int64_t waves = ceil_div(clusters, sms / cluster);
-  const int64_t depth = waves == 1 ? min(p.depth, int64_t{p.part_depth}) : p.depth / p.parts;
+  // The last part may be short, and its tiles come last.
+  const int64_t long_waves = ceil_div(clusters - clusters / p.parts, sms / cluster);
+  const int64_t last_depth = p.depth - (p.parts - 1) * p.part_depth;
+  const int64_t depth = (long_waves * p.part_depth + (waves - long_waves) * last_depth) / waves;
   const float slices = ceil_div(depth, size.slices * kRowElements) * size.slices;
   const float summing = slices * slice_ns(p, size, tiling, float(clusters) / waves * cluster);
   const float elements =

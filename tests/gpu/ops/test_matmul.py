@@ -8,6 +8,7 @@ import pytest
 import torch
 from invariant import assert_rounded, every_dtype, layouts, randn, same_bits
 from operators import need_memory, tile_shapes
+from torch.profiler import ProfilerActivity, profile
 
 from kernelgate import ops
 
@@ -49,6 +50,24 @@ def test_it_is_right_and_every_layout_gives_the_same_bits(m, n, k, dtype):
         assert same_bits(ops.matmul(left, right), expected), (left.stride(), right.stride())
     for view in layouts(bias):
         assert same_bits(ops.matmul(a, b, view), expected + bias)
+
+
+@pytest.mark.parametrize(("m", "n", "k"), [(2707, 4096, 4096), (1365, 8192, 8192)])
+def test_a_product_in_two_launches_keeps_its_bits_and_its_place_in_the_stream(m, n, k):
+    a, b = randn(m, k, dtype=torch.bfloat16), randn(k, n, dtype=torch.bfloat16) / k**0.5
+    bias = randn(n, dtype=torch.bfloat16)
+
+    def chain(x):
+        for _ in range(6):
+            x = ops.matmul(x, b, bias)
+        return x
+
+    with profile(activities=[ProfilerActivity.CUDA], acc_events=True) as recorded:
+        got = chain(a)
+        torch.cuda.synchronize()
+    assert same_bits(got, torch.cat([chain(rows) for rows in a.split(200)]))
+    if torch.cuda.get_device_properties().multi_processor_count == 132:  # H100 SXM and H200
+        assert sum("multiply_tiles" in event.name for event in recorded.events()) == 12
 
 
 @every_dtype
