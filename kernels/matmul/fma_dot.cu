@@ -1,77 +1,68 @@
 // The float32 product with few results, bound by reading the operands.
 //
-// A block takes one part of one result. It copies a few whole segments at a time to shared memory,
-// and one lane sums each of them while the next few arrive.
+// A warp takes one part of one result, and each of its lanes one segment. The warp copies the
+// segments to shared memory together, so that neighbouring lanes read neighbouring addresses.
 
-#include "../common/runs.cuh"
+#include "../common/async_copy.cuh"
 #include "fma.cuh"
 
 namespace kg::matmul {
 namespace {
 
-constexpr int kThreads = kSegmentDepth / 4;
-constexpr int kSegments = KG_TENSOR_CORES ? 8 : 4;  // Turing has only 64 KiB
-constexpr int kStageDepth = kSegments * kSegmentDepth;
+static_assert(kGroupSize == kWarp, "a lane sums each segment of a part");
 
-// The segments of A, and those of B. Each starts in another bank.
-struct Stage {
-  float segments[2][kSegments][kSegmentDepth + 4];
-};
+constexpr int kDepth = 32, kStages = 3;
+constexpr int kPitch = kDepth + 4;  // eight lanes read eight different words' banks
 
-// Starts to copy the segments from `line` on, of which `depth` steps exist.
-__device__ void start_segments(float (*to)[kSegmentDepth + 4], const float* line, int64_t stride,
-                               int depth) {
-  if (stride == 1 && depth >= kStageDepth && uintptr_t(line) % 16 == 0) {
-#pragma unroll
-    for (int segment = 0; segment < kSegments; ++segment) {
-      start_copy<16>(to[segment] + 4 * threadIdx.x,
-                     line + segment * kSegmentDepth + 4 * threadIdx.x, true);
-    }
-    return;
-  }
+// Starts the copy of steps `k` to `k + kDepth` of each segment, kWidth floats at a time.
+template <int kWidth>
+__device__ void start_segments(float* tile, const float* line, int64_t stride, int k, int depth) {
+  constexpr int kAcross = kDepth / kWidth;
+  const int step = threadIdx.x % kAcross * kWidth;
 #pragma unroll 8
-  for (int k = threadIdx.x; k < kStageDepth; k += kThreads) {
-    start_copy<4>(to[k / kSegmentDepth] + k % kSegmentDepth, line + k * stride, k < depth);
+  for (int segment = threadIdx.x / kAcross; segment < kWarp; segment += kWarp / kAcross) {
+    const int at = segment * kSegmentDepth + k + step;
+    start_copy<4 * kWidth>(tile + segment * kPitch + step, line + at * stride, at < depth);
   }
 }
 
-__global__ void __launch_bounds__(kThreads) multiply_dots(Product p, TileOrder order) {
-  Stage* stages = reinterpret_cast<Stage*>(dynamic_shared());
+__global__ void __launch_bounds__(kWarp) multiply_dots(Product p, TileOrder order) {
+  alignas(128) __shared__ float tiles[kStages][2][kWarp * kPitch];
   let_next_kernel_start();
   const Corner corner = order[blockIdx.x];
-  const int depth = depth_of_part(p, corner), steps = ceil_div(depth, kStageDepth);
+  const int depth = depth_of_part(p, corner), steps = ceil_div(min(depth, kSegmentDepth), kDepth);
   const float* a = part_of(p, p.a, corner) + corner.row * p.a.line_stride;
   const float* b = part_of(p, p.b, corner) + corner.col * p.b.line_stride;
+  const auto start = [&](float* tile, const float* line, int64_t stride, int k) {
+    const bool in_words = stride == 1 && depth % 4 == 0 && uintptr_t(line) % 16 == 0;
+    in_words ? start_segments<4>(tile, line, 1, k, depth)
+             : start_segments<1>(tile, line, stride, k, depth);
+  };
 
-  float total = 0.0f;
+  float sum = 0.0f;
 #pragma unroll 1
-  for (int step = -1; step < steps; ++step) {
-    if (const int k = (step + 1) * kStageDepth; k < depth) {
-      auto& [of_a, of_b] = stages[(step + 1) % 2].segments;
-      start_segments(of_a, a + k * p.a.depth_stride, p.a.depth_stride, depth - k);
-      start_segments(of_b, b + k * p.b.depth_stride, p.b.depth_stride, depth - k);
+  for (int step = 1 - kStages; step < steps; ++step) {
+    if (const int ahead = step + kStages - 1; ahead < steps) {
+      start(tiles[ahead % kStages][0], a, p.a.depth_stride, ahead * kDepth);
+      start(tiles[ahead % kStages][1], b, p.b.depth_stride, ahead * kDepth);
     }
     commit_copies();
     if (step < 0) continue;
-    wait_for_copies<1>();
-    __syncthreads();
-    if (threadIdx.x < kSegments) {
-      const auto& [of_a, of_b] = stages[step % 2].segments;
-      float sum = 0.0f;
-#pragma unroll 16
-      for (int k = 0; k < kSegmentDepth; k += 4) {
-        const Quad x = load_quad<true>(of_a[threadIdx.x] + k, 1, 4);
-        const Quad y = load_quad<true>(of_b[threadIdx.x] + k, 1, 4);
+    wait_for_copies<kStages - 1>();
+    __syncwarp();
 #pragma unroll
-        for (int i = 0; i < 4; ++i) sum = fmaf(x[i], y[i], sum);
-      }
+    for (int k = 0; k < kDepth; k += 4) {
+      const Quad x = load_quad<true>(tiles[step % kStages][0] + threadIdx.x * kPitch + k, 1, 4);
+      const Quad y = load_quad<true>(tiles[step % kStages][1] + threadIdx.x * kPitch + k, 1, 4);
 #pragma unroll
-      for (int segment = 0; segment < kSegments; ++segment) {
-        total += __shfl_sync((1 << kSegments) - 1, sum, segment);
-      }
+      for (int i = 0; i < 4; ++i) sum = fmaf(x[i], y[i], sum);
     }
-    __syncthreads();
+    __syncwarp();
   }
+
+  float total = 0.0f;
+#pragma unroll
+  for (int segment = 0; segment < kWarp; ++segment) total += __shfl_sync(kAllLanes, sum, segment);
   if (threadIdx.x != 0) return;
   with_result_type(p, [&]<typename Out>(Out) {
     const float value = finish<Out>(p, total, bias_of<Out>(p, corner.col));
@@ -87,8 +78,7 @@ bool prefers_dots(const Product& p) {
 
 void multiply_in_dots(const Product& p, Stream stream) {
   const TileOrder order(p, 1, 1);
-  launch(multiply_dots, {order.count, kThreads, stream, /*early=*/false, 2 * sizeof(Stage)}, p,
-         order);
+  launch(multiply_dots, {order.count, kWarp, stream}, p, order);
 }
 
 }  // namespace kg::matmul
