@@ -19,13 +19,6 @@ constexpr int kParts = 4, kDepth = 256, kStages = 6;
 constexpr int kPitch = 2 * kDepth + 16;  // bytes, so that the parts start in different banks
 constexpr int kOperandBytes = kParts * kPitch, kStageBytes = 2 * kOperandBytes;
 
-// By elements, since memcheck counts a shortened copy as a whole word.
-__device__ __noinline__ void copy_last_word(void* to, const void* from, int count) {
-  for (int i = 0; i < 8; ++i) {
-    static_cast<uint16_t*>(to)[i] = i < count ? static_cast<const uint16_t*>(from)[i] : 0;
-  }
-}
-
 template <typename T>
 __global__ void __launch_bounds__(kWarp)
     multiply_parts(const __grid_constant__ Product p, TileOrder order) {
@@ -37,28 +30,34 @@ __global__ void __launch_bounds__(kWarp)
   const Corner corner = order[min(index, order.count - 1)];
   const int depth = depth_of_part(p, corner);
   const int steps = ceil_div(across_lanes(depth, Max{}), kDepth);
+  const auto part = [&](int of_b) {
+    const Operand& x = of_b ? p.b : p.a;
+    return static_cast<const T*>(x.data) + corner.matrix * x.batch_stride +
+           corner.part * kTensorCorePartDepth;
+  };
   const auto start = [&](int step) {
     const int k = step * kDepth + place;
     uint32_t to = first + step % kStages * kStageBytes + own * kPitch + 2 * place;
 #pragma unroll
     for (int of_b = 0; of_b < 2; ++of_b, to += kOperandBytes) {
-      const Operand& x = of_b ? p.b : p.a;
-      const T* from = static_cast<const T*>(x.data) + corner.matrix * x.batch_stride +
-                      corner.part * kTensorCorePartDepth + k;
+      const T* from = part(of_b) + k;
 #pragma unroll
       for (int i = 0; i < kDepth; i += 64) {
-        const int left = depth - k - i;
-        if (0 < left && left < 8) {
-          copy_last_word(stages + (to - first) + 2 * i, from + i, left);
-        } else {
-          start_word(to + 2 * i, from + i, left > 0 ? 16 : 0);
-        }
+        start_word(to + 2 * i, from + i, k + i + 8 <= depth ? 16 : 0);
       }
     }
     commit_copies();
   };
 #pragma unroll 1
   for (int step = 0; step < kStages - 1; ++step) start(step);
+
+  // After the whole words, each lane reads one step: memcheck counts a shorter copy as a word.
+  const int last = depth / 8 * 8 + lane % 8, last_step = last < depth ? last / kDepth : -1;
+  T* last_place =
+      reinterpret_cast<T*>(stages + last / kDepth % kStages * kStageBytes + own * kPitch);
+  T of_last[2] = {};
+  if (last < depth) of_last[0] = part(0)[last], of_last[1] = part(1)[last];
+  last_place += last % kDepth;
 
   // Of the four blocks that a read gives, two are A's and two are B's.
   const uint32_t row = first + lane / 16 * kOperandBytes + lane % kParts * kPitch + own % 2 * 16;
@@ -67,13 +66,14 @@ __global__ void __launch_bounds__(kWarp)
   for (int step = 0; step < steps; ++step) {
     wait_for_copies<kStages - 2>();
     __syncwarp();
+    if (step == last_step) last_place[0] = of_last[0], last_place[kOperandBytes / 2] = of_last[1];
+    __syncwarp();
 #pragma unroll
     for (int group = 0; group < kDepth / 16; ++group) {
       Fragment both;
       both.read(row + step % kStages * kStageBytes + 32 * group);
       add_product<T>(sums, {{both.pairs[0], 0, both.pairs[1], 0}}, both.pairs + 2);
     }
-    __syncwarp();
     start(step + kStages - 1);
   }
   wait_for_copies<0>();
