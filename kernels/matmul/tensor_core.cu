@@ -98,7 +98,7 @@ TiledProduct fastest(const Product& p, int sms) {
 template <typename T>
 void multiply_as(const Product& p, Stream stream) {
   constexpr int kSide = 256;  // of a pair of the largest tiles
-  constexpr float kSecondLaunchNs = 2500, kLeastGain = 1.02f;
+  constexpr float kSecondLaunchNs = 4500, kLeastGain = 1.01f;
   const int sms = sm_count();
   TiledProduct first = fastest<T>(p, sms), second{};
   const Extent all{p.batch, p.a.lines, p.b.lines};
