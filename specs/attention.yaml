@@ -110,5 +110,6 @@ cases:
     <<: *timed
     sizes: {heads: 32, kv_heads: 8, queries: 1, dim: 128}
     matrix: {"batch, keys": [[1, 1024], [1, 32768], [64, 4096]]}
+    jitter: {keys: 0.25}
     differentiable: []
     chunk_invariant: false
