@@ -170,21 +170,24 @@ def _probes(context: CheckContext, case: Case) -> tuple[Domain, list[Probe], int
 def _is_its_turn(context: CheckContext, case: Case, domain: Domain, probe: Probe) -> bool:
     """The cases of a matrix share the kinds that `domain` does not name, to keep a sweep quick."""
     if probe.few_cases and not probe.promised:
-        tried = context.cases_by_probe[probe.name]
-        if len(tried) < _FEW_CASES:
-            tried.add(case.name)
-        return case.name in tried
+        return _is_among_first(context, case, probe.name, _FEW_CASES)
     if case.matrix and probe.kind == "large_sizes":  # which replaces every jittered size
         jittered = {name for size in domain.sizes for name in size.names}
         rest = {name: one for name, one in case.matrix.values.items() if name not in jittered}
-        tried = context.cases_by_probe[f"{probe.name} {case.matrix.name} {rest}"]
-        tried.update([] if tried else [case.name])
-        return case.name in tried
+        return _is_among_first(context, case, f"{probe.name} {case.matrix.name} {rest}", 1)
     if not (case.matrix and probe.kind) or probe.kind in domain.kinds:
         return True
     place, count = context.problem.matrix_places[case.name]
     turns = -(-count // _CASES_FOR_EACH_KIND)
     return (place + derive_seed(context.seed, probe.name)) % turns == 0
+
+
+def _is_among_first(context: CheckContext, case: Case, key: str, count: int) -> bool:
+    """Whether the case is one of the first `count` that ask with this key."""
+    tried = context.cases_by_probe[key]
+    if len(tried) < count:
+        tried.add(case.name)
+    return case.name in tried
 
 
 def small_trials(context: CheckContext, case: Case) -> list[tuple[Trial, tuple[str, ...]]]:
