@@ -68,13 +68,16 @@ def edge_arguments(
     ]
 
 
-def layout_flags(problem: Problem, draw: TrialData, domain: Domain) -> list[Option]:
+def layout_flags(
+    problem: Problem, draw: TrialData, domain: Domain, obeyed: Sequence[Option]
+) -> list[Option]:
     """Lists the flags that the reference refuses to flip here, as it does if they swap two axes."""
     flags = [name for name, value in draw.inputs.items() if isinstance(value, bool)][:_MOST_FLAGS]
+    known = {*domain.varied_arguments, *(name for _, _, changes in obeyed for name in changes)}
     return [
         (f"square_{name}", f"{name} was {not draw.inputs[name]}", {name: Change()})
         for name in flags
-        if name not in domain.varied_arguments and not _result(problem, draw, {name: Change()})
+        if name not in known and not _result(problem, draw, {name: Change()})
     ]
 
 

@@ -182,7 +182,7 @@ def _other_arguments(base: KindBase) -> Iterator[Probe]:
     for name, what, changes in edges:
         yield base.unusual(name, "edge_arguments", what, Variation(values=changes))
     # At equal sizes, swapped axes fit. At small ones, a term that is added to a sum stands out.
-    small = layout_flags(problem, base.draw, base.domain) if has_edges else []
+    small = layout_flags(problem, base.draw, base.domain, others) if has_edges else []
     small += [(f"few_{n}", what, own) for n, what, own in edges if n.startswith("positive_")]
     for name, what, changes in small:
         variation = Variation(sizes=base.all_at(FEW_STEPS), values=changes)
