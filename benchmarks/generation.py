@@ -7,7 +7,6 @@ The model has the shape of Qwen3-8B, random weights in bfloat16, and its default
 import argparse
 import statistics
 import sys
-import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -16,6 +15,7 @@ import torch
 from kernelgate import ops
 from kernelgate.machine import describe_gpu
 from kernelgate.timing.gpu_lock import gpu_lock
+from kernelgate.worker.child.clocks import repeat
 
 _QWEN3_8B = {
     "vocab_size": 151936,
@@ -57,10 +57,7 @@ def _calls(model: Any, new_tokens: int) -> Iterator[tuple[str, Call]]:
 
 def _wall_ms(call: Call, in_mode: bool) -> float:
     with ops.set_batch_invariant_mode(in_mode):
-        began = time.perf_counter()
-        call()
-        torch.cuda.synchronize()
-        return (time.perf_counter() - began) * 1e3
+        return repeat(call, 1) * 1e3
 
 
 def _compare(call: Call, turns: int) -> str:
