@@ -72,7 +72,10 @@ def left_padded(shape: torch.Size, device: str) -> Tensor:
 
 
 def with_holes(shape: torch.Size, device: str) -> Tensor:
-    return left_padded(shape, device) & (torch.rand(shape, device=device) < 0.8)
+    """Also hides half of the first sequence, so that under a window some queries see no key."""
+    mask = left_padded(shape, device) & (torch.rand(shape, device=device) < 0.8)
+    mask[:1, ..., : shape[-1] // 2] = False
+    return mask
 
 
 def same_offsets(query_offsets: Tensor) -> Tensor:

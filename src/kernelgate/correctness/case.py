@@ -36,7 +36,7 @@ _CASES_FOR_EACH_KIND, _FEW_CASES = 8, 3
 def check_case(context: CheckContext, case: Case) -> CaseCheck:
     """Runs the plain trials and the probes. If one fails, looks for the cause and shrinks it."""
     with open_runner(context) as runner:
-        domain, probes, input_bytes = _probes(context, case)
+        domain, probes, input_bytes = _probes(context, case, context.seed)
         if context.pool.settings.in_process:
             runner.precautions = Precautions(domain.declared)
             probes = [replace(p, milder=()) if p.conditions.limited else p for p in probes]
@@ -98,7 +98,7 @@ def check_briefly(
     with open_runner(context) as runner:
         probes = [
             *plain_trials(case, context.seed),
-            *(p for p in _probes(context, case)[1] if p.promised),
+            *(p for p in _probes(context, case, context.seed)[1] if p.promised),
         ]
         probes = [
             replace(one, gradients=one.gradients and gradients)
@@ -116,7 +116,7 @@ def replay_trial(
 ) -> CaseCheck:
     """Runs only the trial or probe `name`, with `sizes` in place of its own."""
     with open_runner(context) as runner:
-        probes = [*plain_trials(case, context.seed), *_probes(context, case)[1]]
+        probes = [*plain_trials(case, context.seed), *_probes(context, case, context.seed)[1]]
         known = {one.name: one for probe in probes for one in probe.with_milder()}
         if name not in known:
             lacking = f"the find {name} is not beside it. To get a nightly run's, run `{RESTORE}`"
@@ -147,9 +147,9 @@ def _run(
     return with_best_loading(runner, probes, run)
 
 
-def _probes(context: CheckContext, case: Case) -> tuple[Domain, list[Probe], int]:
+def _probes(context: CheckContext, case: Case, seed: int) -> tuple[Domain, list[Probe], int]:
     """Returns the case's domain, its probes, and the bytes of its first trial."""
-    first = context.problem.draw(Trial(case.name, 0, context.seed), context.device)
+    first = context.problem.draw(Trial(case.name, 0, seed), context.device)
     domain = context.problem.domain(first)
     if case.raises:
         return domain, [], first.nbytes
@@ -193,11 +193,15 @@ def _is_among_first(context: CheckContext, case: Case, key: str, count: int) -> 
 def small_trials(context: CheckContext, case: Case) -> list[tuple[Trial, tuple[str, ...]]]:
     """Returns small trials for compute-sanitizer, each with the inputs to differentiate."""
     with open_runner(context) as runner:
-        probes = [p for p in _probes(context, case)[1] if p.promised and p.name.startswith(_SMALL)]
+        probes = [
+            p
+            for p in _probes(context, case, context.seed)[1]
+            if p.promised and p.name.startswith(_SMALL)
+        ]
         return [(p.trial, case.differentiable) for p in probes if not runner.skip_reason(p)]
 
 
-def promised_trials(context: CheckContext, case: Case) -> Iterator[Trial]:
+def promised_trials(context: CheckContext, case: Case, seed: int) -> Iterator[Trial]:
     """Yields the trials that a kernel must pass, and that the reference can run."""
     with open_runner(context) as runner:
 
@@ -205,7 +209,7 @@ def promised_trials(context: CheckContext, case: Case) -> Iterator[Trial]:
             for probe in (one for one in probes if one.promised):
                 yield from usable(probe.milder) if runner.skip_reason(probe) else [probe.trial]
 
-        yield from usable([*plain_trials(case, context.seed), *_probes(context, case)[1]])
+        yield from usable([*plain_trials(case, seed), *_probes(context, case, seed)[1]])
 
 
 class _CaseProgress:

@@ -76,6 +76,9 @@ class _Site:
     text: str  # with {} for "never" or "always"
 
 
+Stuck = dict[_Site, bool]  # conditions, each with the only value that it has had
+
+
 class Flips(TorchFunctionMode):
     """Runs trials on the reference, and notes which values each of its conditions has taken."""
 
@@ -91,10 +94,16 @@ class Flips(TorchFunctionMode):
         with without_compiling():
             self._oracle.rerun(draw, (), [self], wide=False)
 
-    def findings(self) -> list[Finding]:
+    def stuck(self) -> Stuck:
+        """Returns the conditions that have had one value, but not masks made from those."""
         stuck = {site: min(seen) for site, seen in self._seen.items() if len(seen) == 1}
         own = (site for site in stuck if self._sources.get(site, set()).isdisjoint(stuck))
-        found = (_finding(site, stuck[site]) for site in own if not _is_exempt(site))
+        return {site: stuck[site] for site in own if not _is_exempt(site)}
+
+    def findings(self, earlier: Stuck) -> list[Finding]:
+        """Reports the stuck conditions, and warns of those that were stuck only `earlier`."""
+        found = [_never(site, value) for site, value in self.stuck().items()]
+        found += [_rarely(site, earlier[site]) for site in earlier if len(self._seen[site]) > 1]
         return list(dict.fromkeys(found))
 
     def __torch_function__(
@@ -135,7 +144,7 @@ class Flips(TorchFunctionMode):
         return site
 
 
-def _finding(site: _Site, value: bool) -> Finding:
+def _never(site: _Site, value: bool) -> Finding:
     message = (
         f"{site.text.format('always' if value else 'never')}, so a kernel that ignores the other "
         "side would pass. Change `inputs`, add a case, or promise such values under `domain`. If "
@@ -148,6 +157,17 @@ def _finding(site: _Site, value: bool) -> Finding:
         severity="warning" if installed else "error",
         file=site.file,
         line=site.line,
+    )
+
+
+def _rarely(site: _Site, value: bool) -> Finding:
+    message = (
+        f"{site.text.format('always' if value else 'never')} with this seed, though it flips with "
+        "others. So a kernel that ignores the other side passes some runs. Change `inputs` or add "
+        "a case, so that every run flips it"
+    )
+    return Finding(
+        code="rarely_flipped", message=message, severity="warning", file=site.file, line=site.line
     )
 
 

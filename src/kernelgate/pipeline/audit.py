@@ -25,6 +25,8 @@ _RIGHT = Mutation("none")
 # If the reference's own rounding exceeds the tolerance, these flaws would exceed it too.
 _COARSER = ("scale_error", "lower_precision", "gradient_error", *SMALL_FLAWS)
 _MOST_LOOSE_CASES = 3  # are tried with a flaw that another case catches
+# A condition must stay the same under these seeds too, so that one unlucky seed cannot fail a spec.
+_FIXED_SEEDS = range(5)
 
 
 def audit(problem: Problem, cases: Sequence[Case], settings: Settings) -> Result:
@@ -153,14 +155,20 @@ class _Audit:
     def _never_flipped(self, cases: Sequence[Case]) -> list[Finding]:
         """Runs each case's first trial, and then more only while some condition has not flipped."""
         flips, device = Flips(self._problem), self._pool.device
+
+        def watch(seed: int) -> None:
+            for case in takewhile(lambda _: flips.stuck(), cases):
+                trials = promised_trials(self._context, case, seed)
+                for trial in takewhile(lambda _: flips.stuck(), trials):
+                    flips.watch(trial, device)
+
         for case in cases:
             flips.watch(self._first(case.name), device)
-        for case in takewhile(lambda _: flips.findings(), cases):
-            for trial in takewhile(
-                lambda _: flips.findings(), promised_trials(self._context, case)
-            ):
-                flips.watch(trial, device)
-        return flips.findings()
+        watch(self._settings.seed)
+        in_this_run = flips.stuck()
+        for seed in _FIXED_SEEDS:
+            watch(seed)
+        return flips.findings(in_this_run)
 
     def _first(self, case: str) -> Trial:
         return Trial(case, 0, self._settings.seed)

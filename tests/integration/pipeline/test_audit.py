@@ -7,6 +7,7 @@ import pytest
 import torch
 from workbench import SPEC, codes, model, write_spec
 
+from kernelgate import bundled
 from kernelgate.pipeline.audit import audit
 from kernelgate.problem.mutants import Mutation, mutate
 from kernelgate.settings import make_settings
@@ -15,9 +16,9 @@ from kernelgate.spec.suite import load_problem
 STATE = "state:\n  weight: {normal: {mean: 0, std: 1}}\n"
 
 
-def audited(path):
+def audited(path, seed=7):
     problem = load_problem(path)
-    return audit(problem, list(problem.cases.values()), make_settings("cpu", 7, None, None))
+    return audit(problem, list(problem.cases.values()), make_settings("cpu", seed, None, None))
 
 
 def test_a_sound_spec_catches_every_kind_of_flaw(tmp_path):
@@ -119,6 +120,21 @@ def test_a_clamp_must_be_reached_by_a_trial_or_a_promised_probe(tmp_path, domain
     result = audited(write_spec(tmp_path, SPEC + domain, reference))
     found = [(one.code, one.line) for one in result.findings]
     assert (result.status, found) == (status, [] if domain else [("never_flipped", 10)])
+
+
+def test_a_condition_that_only_some_seeds_flip_fails_with_none(tmp_path):
+    spec = SPEC.replace("inputs:\n", "inputs:\n  gate: {shape: [1], uniform: {}}\n")
+    spec += "domain: {scales: {gate: []}}\n"
+    reference = model("return (x + gate + (gate > 0.97)) * self.weight", name="Model")
+    path = write_spec(tmp_path, spec, reference.replace("self, x", "self, gate, x"))
+    results = [audited(path, seed) for seed in range(10, 18)]
+    assert {result.status for result in results} == {"passed"}
+    assert {tuple(codes(result)) for result in results} == {(), ("rarely_flipped",)}
+
+
+def test_every_run_of_the_bundled_attention_has_a_query_that_sees_no_key():
+    result = audited(bundled.ROOT / "specs/attention.yaml", seed=1426748582)
+    assert (result.status, codes(result)) == ("passed", ["not_audited"])
 
 
 FIXED = SPEC.replace("jitter: {batch: 0.25, dim: 0.25}\n", "").replace("16,", "1000,")

@@ -12,7 +12,7 @@ def flipped(folder, forward, spec=SPEC):
     """`x` is normal, and `forward` starts on line 10."""
     flips = Flips(load_problem(write_spec(folder, spec, model(forward, name="Model"))))
     flips.watch(Trial("small", 0, 7), "cpu")
-    return flips.findings()
+    return flips.findings({})
 
 
 @pytest.mark.parametrize(
