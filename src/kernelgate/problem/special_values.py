@@ -25,8 +25,9 @@ _TINY, _TINY_IN_FLOAT16 = (20, 0, 10, 70, 100), (12, 0, 7, 17, 20)
 class Pattern:
     """A kind of special values. `seed` chooses their places.
 
-    `numbers` are the whole numbers that a pattern of indices writes. A `mild` pattern is for a
-    reference that has no finite answer on the full one.
+    `numbers` are the whole numbers that a pattern of indices writes, or the rows that
+    `unused_rows` fills. A `mild` pattern is for a reference that has no finite answer on the full
+    one.
     """
 
     name: str
@@ -180,6 +181,11 @@ def _unset(rows: Tensor, pattern: Pattern) -> Tensor:
     return rows.fill_(math.nan)
 
 
+def _unused_rows(rows: Tensor, pattern: Pattern) -> Tensor:
+    rows[[row for row in pattern.numbers if row < len(rows)]] = math.nan  # sizes may have shrunk
+    return rows
+
+
 def _repeated_indices(rows: Tensor, pattern: Pattern) -> Tensor:
     """Uses only two of the values and the `numbers`, which are the ends of their range."""
     flat, source = rows.view(-1), torch.Generator().manual_seed(pattern.seed)
@@ -234,5 +240,6 @@ _PATTERNS: dict[str, Callable[[Tensor, Pattern], Tensor]] = {
     "plus_inf": _plus_inf,
     "nan": _nan,
     "unset": _unset,
+    "unused_rows": _unused_rows,
     **OF_INDICES,
 }

@@ -63,7 +63,7 @@ WARNS = {
     "flaggems_301": "dim_empty",
     "flash_attention_1745": "nan",
     "flash_attention_2777": "transposed",
-    "flashinfer_942": "nan",
+    "flashinfer_942": "unused_rows",
     "liger_1373": "equal_inputs",
     "llama_cpp_5574": "unset_dst",
     "mamba_371": "no_last_axis_b",

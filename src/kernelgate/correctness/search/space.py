@@ -48,8 +48,9 @@ class Space:
         first = context.problem.draw(Trial(case.name, 0, 0), context.device)
         self.domain, self._own_sizes = context.problem.domain(first), first.sizes
         listed = probes_of(first.trial, first.sizes, self.domain)
-        listed = [one for one in listed if one.code != "edge_size"]  # a draw has its own sizes
         listed += special_probes(KindBase(context.problem, first, self.domain))
+        # A draw has its own sizes and indices.
+        listed = [p for p in listed if p.code != "edge_size" and p.name != "unused_rows"]
         bands = replace(first.trial, variation=Variation("nan_bands"))
         listed.append(Probe(bands, Conditions(bands="nan"), what="NaN lay around the inputs"))
         self._has_weights = context.problem.is_problem_file and bool(first.state)
