@@ -97,12 +97,8 @@ def check_briefly(
     """
     with open_runner(context) as runner:
         probes = [
-            *plain_trials(case, context.seed),
-            *(p for p in _probes(context, case, context.seed)[1] if p.promised),
-        ]
-        probes = [
             replace(one, gradients=one.gradients and gradients)
-            for one in probes
+            for one in _promised(context, case, context.seed)
             if gradients or not one.wrt
         ]
         probes.sort(key=lambda probe: not (suspect and probe.code == suspect))
@@ -167,6 +163,12 @@ def _probes(context: CheckContext, case: Case, seed: int) -> tuple[Domain, list[
     return domain, sorted(probes, key=lambda probe: not probe.promised), first.nbytes
 
 
+def _promised(context: CheckContext, case: Case, seed: int) -> list[Probe]:
+    """Returns the plain trials, and then the probes that a kernel must pass."""
+    probes = _probes(context, case, seed)[1]
+    return [*plain_trials(case, seed), *(probe for probe in probes if probe.promised)]
+
+
 def _is_its_turn(context: CheckContext, case: Case, domain: Domain, probe: Probe) -> bool:
     """The cases of a matrix share the kinds that `domain` does not name, to keep a sweep quick."""
     if probe.few_cases and not probe.promised:
@@ -193,11 +195,7 @@ def _is_among_first(context: CheckContext, case: Case, key: str, count: int) -> 
 def small_trials(context: CheckContext, case: Case) -> list[tuple[Trial, tuple[str, ...]]]:
     """Returns small trials for compute-sanitizer, each with the inputs to differentiate."""
     with open_runner(context) as runner:
-        probes = [
-            p
-            for p in _probes(context, case, context.seed)[1]
-            if p.promised and p.name.startswith(_SMALL)
-        ]
+        probes = [p for p in _promised(context, case, context.seed) if p.name.startswith(_SMALL)]
         return [(p.trial, case.differentiable) for p in probes if not runner.skip_reason(p)]
 
 
@@ -209,7 +207,7 @@ def promised_trials(context: CheckContext, case: Case, seed: int) -> Iterator[Tr
             for probe in (one for one in probes if one.promised):
                 yield from usable(probe.milder) if runner.skip_reason(probe) else [probe.trial]
 
-        yield from usable([*plain_trials(case, seed), *_probes(context, case, seed)[1]])
+        yield from usable(_promised(context, case, seed))
 
 
 class _CaseProgress:

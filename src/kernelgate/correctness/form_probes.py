@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from kernelgate.correctness.kind_base import SOME_STEPS, KindBase
-from kernelgate.correctness.probes import FEW_STEPS, Probe, listed
+from kernelgate.correctness.probes import FEW_STEPS, Probe, listed, tried_alone
 from kernelgate.problem.domain import Form, Variation
 from kernelgate.problem.model_runner import ModelRunner
 from kernelgate.problem.strides import WIDE_ROWS, has_strides, memory_order
@@ -42,7 +42,7 @@ def _together(
     name: str, names: Sequence[str], make: Callable[[str, Sequence[str]], Probe]
 ) -> Probe:
     """Varies the inputs together. If the reference or the kernel refuses that, each alone."""
-    some = names[:_MOST_ALONE] if len(names) > 1 else []
+    some = tried_alone(names, _MOST_ALONE)
     return replace(make(name, names), milder=tuple(make(f"{name}_{one}", [one]) for one in some))
 
 

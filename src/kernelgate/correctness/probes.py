@@ -133,6 +133,11 @@ def _described(names: Sequence[str], change: Change) -> str:
     return f"{listed(names)} {'were' if names[1:] else 'was'} {' and '.join(done) or 'left alone'}"
 
 
+def tried_alone(names: Sequence[str], most: int = _MOST_INPUTS_ALONE) -> Sequence[str]:
+    """Returns the inputs that get a probe each, beside the one that varies them all."""
+    return names[:most] if len(names) > 1 else ()
+
+
 def listed(names: Iterable[str]) -> str:
     *others, last = names
     return f"{', '.join(others)} and {last}" if others else last
@@ -142,8 +147,8 @@ def _signs(base: ProbeBase) -> Iterator[Probe]:
     names, both = list(base.domain.scales), Change(both_signs=True)
     if not (base.domain.signs and names):
         return
-    alone = [_values(base, f"signs_{name}", {name: both}) for name in names[:_MOST_INPUTS_ALONE]]
-    yield _values(base, "signs", dict.fromkeys(names, both), *(alone if len(names) > 1 else ()))
+    alone = [_values(base, f"signs_{name}", {name: both}) for name in tried_alone(names)]
+    yield _values(base, "signs", dict.fromkeys(names, both), *alone)
     yield _values(base, "negative", {names[0]: Change(-1)})
 
 

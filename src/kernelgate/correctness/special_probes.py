@@ -12,13 +12,12 @@ from torch import Tensor
 
 from kernelgate.correctness.kind_base import FEWER_ROWS, KindBase
 from kernelgate.correctness.other_arguments import edge_arguments, layout_flags, other_arguments
-from kernelgate.correctness.probes import FEW_STEPS, Probe, listed
+from kernelgate.correctness.probes import FEW_STEPS, Probe, tried_alone
 from kernelgate.correctness.sentinels import find_sentinels
-from kernelgate.correctness.unused_rows import find_unused_rows
+from kernelgate.correctness.unused_rows import unused_rows
 from kernelgate.problem.domain import Backward, Change, Kind, Variation
 from kernelgate.problem.special_values import Pattern
 from kernelgate.problem.tensors import is_wide_float
-from kernelgate.threads import SMALL_TRIAL_BYTES
 from kernelgate.worker.protocol import Conditions
 
 _MOST_ALONE = 4
@@ -60,8 +59,7 @@ def _values(base: KindBase) -> Iterator[Probe]:
     """Varies the inputs together, or one at a time if the reference has no answer for that."""
     for name, (kind, *_) in _PATTERNS.items():
         names = [n for n in base.inputs(kind, base.matrices()) if is_wide_float(base.tensors[n])]
-        some = names[:_MOST_ALONE] if len(names) > 1 else []
-        alone = [_with_pattern(base, name, f"{name}_{one}", [one]) for one in some]
+        alone = [_with_pattern(base, name, f"{name}_{one}", [one]) for one in tried_alone(names)]
         if names and (kind not in _RARER or kind in base.domain.kinds):
             yield _with_pattern(base, name, name, names, *alone)
         elif names and base.has_own_spec:
@@ -200,31 +198,6 @@ def _unset_outputs(base: KindBase) -> Iterator[Probe]:
             yield replace(probe, gradients=False, wrt=())
 
 
-def _unused_rows(base: KindBase) -> Iterator[Probe]:
-    """A few NaN at random places seldom fall just past the end that a length or an index sets."""
-    draw, floats = base.draw, [n for n, one in base.tensors.items() if is_wide_float(one)]
-    selects = any(not one.is_floating_point() for one in base.tensors.values())
-    if not (selects and base.has_own_spec and draw.nbytes <= SMALL_TRIAL_BYTES):
-        return
-    names = [
-        n for n in base.inputs("nan", base.matrices()) if n in floats and n not in draw.written
-    ]
-    own = Variation(sizes={name: draw.sizes[name] for name in base.usual})
-
-    def make(label: str, names: Sequence[str]) -> Iterator[Probe]:
-        trial = base.trial(label, own)  # each label has its own draw of the indices
-        if rows := find_unused_rows(base.problem, trial, draw.device, names):
-            values = {n: Change(pattern=Pattern("unused_rows", numbers=rows[n])) for n in rows}
-            what = f"{listed(rows)} had NaN in the rows that the reference does not use"
-            probe = base.probe(label, "nan", what, replace(own, values=values))
-            yield replace(probe, gradients=False, few_cases=True)
-
-    for probe in make("unused_rows", names) if names and base.is_on("nan") else ():
-        some = list(probe.trial.variation.values)[:_MOST_ALONE]
-        alone = (one for n in some if len(some) > 1 for one in make(f"unused_rows_{n}", [n]))
-        yield replace(probe, milder=tuple(alone))
-
-
 def _backward(base: KindBase) -> Iterator[Probe]:
     names = base.differentiable
     for how, (name, kind, what) in _BACKWARD.items() if names else ():
@@ -232,7 +205,7 @@ def _backward(base: KindBase) -> Iterator[Probe]:
         if how != "twice" or not base.draw.may_overwrite or kind in base.domain.kinds:
             probe = base.probe(name, kind, what, Variation(backward=how), kind == "gradient_views")
             yield replace(probe, wrt=names)
-    for name in names[:_MOST_ALONE] if len(names) > 1 else ():
+    for name in tried_alone(names):
         what = f"only {name} required a gradient"
         probe = base.probe(f"only_grad_{name}", "some_gradients", what, Variation())
         yield replace(probe, wrt=(name,))
@@ -268,7 +241,7 @@ _LISTS: tuple[Callable[[KindBase], Iterator[Probe]], ...] = (
     _indices,
     _edge_integers,
     _unset_outputs,
-    _unused_rows,
+    unused_rows,
     _other_arguments,
     _empty_sequences,
     _empty_batch,

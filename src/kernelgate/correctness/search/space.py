@@ -17,6 +17,7 @@ from kernelgate.correctness.kind_base import KindBase
 from kernelgate.correctness.probes import Probe, probes_of
 from kernelgate.correctness.runner import CheckContext
 from kernelgate.correctness.special_probes import special_probes
+from kernelgate.correctness.unused_rows import UNUSED_ROWS
 from kernelgate.errors import unknown
 from kernelgate.finds import Find
 from kernelgate.problem.definition import Case, Trial, derive_seed
@@ -50,7 +51,7 @@ class Space:
         listed = probes_of(first.trial, first.sizes, self.domain)
         listed += special_probes(KindBase(context.problem, first, self.domain))
         # A draw has its own sizes and indices.
-        listed = [p for p in listed if p.code != "edge_size" and p.name != "unused_rows"]
+        listed = [p for p in listed if p.code != "edge_size" and p.name != UNUSED_ROWS]
         bands = replace(first.trial, variation=Variation("nan_bands"))
         listed.append(Probe(bands, Conditions(bands="nan"), what="NaN lay around the inputs"))
         self._has_weights = context.problem.is_problem_file and bool(first.state)
