@@ -19,7 +19,9 @@ NAMES = sorted(path.stem for path in FOLDER.glob("*.py"))
 
 # The trial that shows each fault at seed 1.
 FAILS = {
+    "aidotnet_447": "0",
     "applied_ai_25": "0",
+    "aprender_2706": "0",
     "causal_conv1d_61": "0",
     "colossalai_6428": "0",
     "dfdx_588": "0",
@@ -30,6 +32,7 @@ FAILS = {
     "fla_37": "0",
     "flaggems_969": "1",
     "flash_attention_1406": "0",
+    "flash_attention_2553": "0",
     "flash_attention_2822": "1",
     "flash_attention_355": "expanded_gradients",
     "flash_attention_78": "0",
@@ -43,8 +46,12 @@ FAILS = {
     "llama_cpp_8311": "1",
     "mamba_431": "0",
     "mamba_537": "0",
+    "miopen_1040": "1",
     "mlc_llm_1995": "0",
+    "modular_6198": "1",
+    "one_bit_monster_678": "0",
     "realizar_32": "0",
+    "sglang_17690": "0",
     "sglang_25733": "0",
     "tensorflow_108244": "1",
     "timemachine_1214": "0",
@@ -71,6 +78,7 @@ WARNS = {
     "nnabla_494": "long_cols_zeros",
     "nnkernels_16": "negative_offset",
     "openblas_5483": "few_positive_beta",
+    "sglang_21558": "sentinel_slots_-1",
     "snitch_105": "square_transb",
     "torchao_4271": "nan",
     "traccc_1032": "large_tracks",
@@ -80,6 +88,7 @@ WARNS = {
     "vllm_20838": "wide_strides",
     "vllm_38479": "other_bits",
     "vllm_39593": "nan",
+    "vllm_40827": "long_k",
     "xformers_1042": "empty_seqstart_k",
     "xformers_719": "large_keys",
 }
