@@ -111,6 +111,19 @@ class Bounds:
             self.rtol = max(min(_GROSS_FACTOR * bound, _GROSS_SHARE), _LEAST_GROSS_FACTOR * bound)
             self.atol = max(self.rtol * self.truth_rms, floor)
 
+    @cached_property
+    def takes_reference(self) -> bool:
+        """Whether an element may be near the reference's result instead of the truth."""
+        allowance, own = self._expected.allowance, self.own
+        if self._integer or allowance.reference_error:  # a tie in an argmax may go either way
+            return True
+        # The default tolerance does not fail an accurate reference for its few worst elements.
+        strays = allowance.unwritten and own.size.max_abs > self.atol
+        if not (strays and own.norm <= self.rtol * own.truth_norm):
+            return False
+        chunks = self._expected.chunks(self._reference)
+        return all(torch.equal(theirs.isfinite(), true.isfinite()) for theirs, true in chunks)
+
     def allowed(self, truth: Tensor) -> Tensor:
         return self._around_truth(truth).where(truth.isfinite(), 0)
 
@@ -122,8 +135,7 @@ class Bounds:
     def shares(self, got: Tensor, truth: Tensor, reference: Tensor | None) -> Tensor:
         """Returns each element's error divided by its tolerance. A share of up to 1 passes."""
         shares = _shares(got, truth, self._around_truth(truth))
-        # An integer may match the reference instead, since a tie in an argmax may go either way.
-        if reference is not None and (self._integer or self._expected.allowance.reference_error):
+        if reference is not None and self.takes_reference:
             shares = shares.minimum(_shares(got, reference, self._around(reference)))
         if (steps := self._expected.allowance.steps) is not None:
             apart = _steps_apart(got, truth, self._expected.dtype.to_real())

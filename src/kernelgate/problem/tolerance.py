@@ -33,6 +33,7 @@ class Allowance:
     only_defined: bool = False  # an element that is NaN or overflows in the reference is left out
     atol_follows_size: bool = False  # atol shrinks with the truth's root mean square below 1
     default_atol: bool = False  # the user wrote no atol
+    unwritten: bool = False  # the user wrote no bound, and no `allow_reference_error`
     exact: bool = False  # the user wrote that no error is allowed
     reference_factor: float = 2  # errors up to this multiple of the reference's own error pass
     steps: int | None = None  # an element this many representable values away passes too
@@ -105,9 +106,13 @@ class TrialTolerance:
 
     @property
     def allow_reference_error(self) -> bool:
+        return self.for_baseline or bool(self._written_about_the_reference)
+
+    @property
+    def _written_about_the_reference(self) -> bool | None:
         key = "allow_reference_error"
         own = (one.allow_reference_error for one in self.written if key in one.model_fields_set)
-        return self.for_baseline or next(own, False)
+        return next(own, None)
 
     def of_output(self, name: str, dtype: torch.dtype) -> Allowance:
         return self._resolve(name, dtype, is_gradient=False)
@@ -140,6 +145,7 @@ class TrialTolerance:
             relative_rms=None if norm is None else value("relative_rms", layers, 0),
             elementwise=elementwise,
             default_atol=bool(usual) and elementwise and all(one.atol is None for one in among),
+            unwritten=first is None and norm is None and self._written_about_the_reference is None,
             exact=first is not None and not (atol or rtol or steps),
         )
         if is_integer(dtype) and steps is not None:

@@ -188,3 +188,24 @@ def test_the_default_atol_allows_a_large_sum_in_another_order(how, written, pass
     tolerance = TrialTolerance([Tolerance(allow_reference_error=True, **written)])
     expected = Expected("y", got.dtype, truth, split, tolerance.of_output("y", got.dtype))
     assert (compare(got, expected)[1] is None) == passes
+
+
+@pytest.mark.parametrize(
+    ("written", "off_by", "passes"),
+    [
+        ({}, 0.05, True),
+        ({}, 1.0, False),  # the reference is not accurate in norm
+        ({}, torch.inf, False),
+        ({"rtol": 1e-2}, 0.05, False),
+        ({"allow_reference_error": False}, 0.05, False),
+    ],
+)
+def test_by_default_the_worst_element_of_an_accurate_reference_passes(written, off_by, passes):
+    truth = torch.ones(1000, dtype=torch.float64)
+    reference = truth.bfloat16()
+    reference[7] += off_by
+    reference[20] += 0.05
+    allowance = TrialTolerance([Tolerance(**written)]).of_output("y", torch.bfloat16)
+    expected = Expected("y", torch.bfloat16, truth, reference, allowance)
+    assert (compare(reference, expected)[1] is None) == passes
+    assert compare(reference.roll(1), expected)[1] is not None

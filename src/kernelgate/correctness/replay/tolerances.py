@@ -13,7 +13,6 @@ from kernelgate.correctness.judge import run_judge
 from kernelgate.correctness.snapshot import Snapshot
 from kernelgate.errors import InputError
 from kernelgate.problem.definition import Problem
-from kernelgate.problem.tolerance import is_integer
 
 
 def keywords_of(expected: Expected) -> dict[str, Any]:
@@ -24,7 +23,7 @@ def keywords_of(expected: Expected) -> dict[str, Any]:
         keywords["steps"] = allowance.steps
     if allowance.relative_rms is not None:
         keywords["rms"] = bounds.rms
-    if expected.reference is not None and (allowance.reference_error or is_integer(expected.dtype)):
+    if expected.reference is not None and bounds.takes_reference:
         keywords["reference"] = _wide(expected.reference), bounds.allowed(_wide(expected.truth))
     return keywords
 

@@ -13,7 +13,7 @@ def reference(weight, x):
 
 
 def kernel(weight, x, fixed):
-    out = x.new_empty(len(weight))
+    out = x.new_zeros(len(weight))
     for warp in range(ROWS_PER_BLOCK if fixed else 8):
         out[warp::ROWS_PER_BLOCK] = weight[warp::ROWS_PER_BLOCK] @ x
     return out
