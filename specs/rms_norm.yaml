@@ -32,10 +32,11 @@ properties: {batch_invariant: batch}
 baselines: [eager]
 cases:
   short: {sizes: {batch: 199, width: 13}, differentiable: [x, weight], benchmark: false}
-  # Rows of one segment or several, in whole words or not: each launches another kernel.
+  # Rows of few words, of one segment or of several, in whole words or not: each has its kernel.
+  # The specs of the two norms share them out.
   paths:
     sizes: {batch: 19}
-    matrix: {width: [768, 1001, 5120, 5003], dtype: [float32, bfloat16, float16]}
+    matrix: {width: [128, 2001, 5120, 5003], dtype: [float32, bfloat16, float16]}
     trials: 2
     benchmark: false
   million: {sizes: {batch: 3, width: 1100000}, trials: 2, benchmark: false}

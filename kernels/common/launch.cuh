@@ -106,6 +106,10 @@ bool cluster_fits(void (*kernel)(Params...), const Grid& grid) {
   return clusters > 0;
 }
 
+__device__ inline void prefetch_line(const void* address) {
+  asm volatile("prefetch.global.L1 [%0];" ::"l"(address));
+}
+
 __device__ inline void let_next_kernel_start() {
 #if __CUDA_ARCH__ >= 900
   cudaTriggerProgrammaticLaunchCompletion();

@@ -28,9 +28,9 @@ void check_shapes(const Call& call, const Tensor& x, const Sizes& shape, const P
   if (is_given(bias)) call.expect("bias", *bias, shape, x.scalar_type());
 }
 
-// Returns the result, each row's mean if `centred`, and its rstd.
+// Returns the result. With `statistics` it also returns each row's mean, if `centred`, and rstd.
 std::tuple<Tensor, Tensor, Tensor> run(const Tensor& x, const Sizes& shape, Parameter weight,
-                                       Parameter bias, double eps, bool centred) {
+                                       Parameter bias, double eps, bool centred, bool statistics) {
   Call call(centred ? "layer_norm" : "rms_norm", x);
   const Dtype dtype = call.floating("the input", x);
   check_shapes(call, x, shape, weight, bias);
@@ -47,7 +47,7 @@ std::tuple<Tensor, Tensor, Tensor> run(const Tensor& x, const Sizes& shape, Para
                         are_whole_words(along.count(), dtype) &&
                         before.strides_divide_by(16 / bytes_of(dtype));
   if (!(in_words || x.is_contiguous()) || (x.numel() && !is_aligned(x.const_data_ptr()))) {
-    return run(call.copy(x, x.scalar_type()), shape, weight, bias, eps, centred);
+    return run(call.copy(x, x.scalar_type()), shape, weight, bias, eps, centred, statistics);
   }
   const auto readable = [&](Parameter& parameter) -> const void* {
     if (!is_given(parameter)) return nullptr;
@@ -56,12 +56,13 @@ std::tuple<Tensor, Tensor, Tensor> run(const Tensor& x, const Sizes& shape, Para
     }
     return parameter->const_data_ptr();
   };
-  Tensor out = call.empty(sizes, x.scalar_type()), rstds = call.empty(of_rows);
-  Tensor means = centred ? call.empty(of_rows) : Tensor();
-  normalise({x.const_data_ptr(), readable(weight), readable(bias), dtype, before.count(),
-             along.count(), static_cast<float>(eps), target<void>(out),
-             centred ? target(means) : nullptr, target(rstds), before},
-            call, stream);
+  Tensor out = call.empty(sizes, x.scalar_type()), means, rstds;
+  float* to_means = statistics && centred ? target(means = call.empty(of_rows)) : nullptr;
+  float* to_rstds = statistics ? target(rstds = call.empty(of_rows)) : nullptr;
+  normalise(
+      {x.const_data_ptr(), readable(weight), readable(bias), dtype, before.count(), along.count(),
+       static_cast<float>(eps), centred, target<void>(out), to_means, to_rstds, before},
+      call, stream);
   return {std::move(out), std::move(means), std::move(rstds)};
 }
 
@@ -70,7 +71,8 @@ template <bool kRouted>
 std::tuple<Tensor, Tensor, Tensor> layer_norm(const Tensor& x, const Sizes& shape,
                                               const Parameter& weight, const Parameter& bias,
                                               double eps) {
-  if (!kRouted || is_floating(x.scalar_type())) return run(x, shape, weight, bias, eps, true);
+  if (!kRouted || is_floating(x.scalar_type()))
+    return run(x, shape, weight, bias, eps, /*centred=*/true, /*statistics=*/true);
   check_shapes(Call("layer_norm", x), x, shape, weight, bias);
   return call_original<Tensor, Tensor, Tensor>("native_layer_norm", "", x, shape, weight, bias,
                                                eps);
@@ -80,11 +82,19 @@ template <bool kRouted>
 std::tuple<Tensor, Tensor> rms_norm(const Tensor& x, const Sizes& shape, const Parameter& weight,
                                     std::optional<double> eps) {
   if (!kRouted || is_floating(x.scalar_type())) {
-    const auto [out, _, rstds] = run(x, shape, weight, {}, eps.value_or(FLT_EPSILON), false);
+    const auto [out, _, rstds] = run(x, shape, weight, {}, eps.value_or(FLT_EPSILON),
+                                     /*centred=*/false, /*statistics=*/true);
     return {out, rstds};
   }
   check_shapes(Call("rms_norm", x), x, shape, weight, {});
   return call_original<Tensor, Tensor>("_fused_rms_norm", "", x, shape, weight, eps);
+}
+
+// For calls that want no gradient. The statistics of a short row take as many bytes as the row.
+Tensor result_alone(const Tensor& x, const Sizes& shape, const Parameter& weight,
+                    const Parameter& bias, std::optional<double> eps, bool centred) {
+  return std::get<0>(
+      run(x, shape, weight, bias, eps.value_or(FLT_EPSILON), centred, /*statistics=*/false));
 }
 
 constexpr char kLayerNorm[] =
@@ -100,12 +110,16 @@ constexpr Route kRoutes[]{{"native_layer_norm", kLayerNorm, TORCH_BOX(&layer_nor
 KERNELGATE_LIBRARY(m) {
   m.def((std::string("layer_norm") + kLayerNorm).c_str());
   m.def((std::string("rms_norm") + kRmsNorm).c_str());
+  m.def(
+      "result_alone(Tensor x, SymInt[] shape, Tensor? weight, Tensor? bias, float? eps, bool "
+      "centred) -> Tensor");
   define_routes<kRoutes>(m);
 }
 
 KERNELGATE_LIBRARY_IMPL(CompositeExplicitAutograd, m) {
   m.impl("layer_norm", TORCH_BOX(&layer_norm<false>));
   m.impl("rms_norm", TORCH_BOX(&rms_norm<false>));
+  m.impl("result_alone", TORCH_BOX(&result_alone));
 }
 
 }  // namespace kg::norm

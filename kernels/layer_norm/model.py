@@ -10,6 +10,7 @@ from kernelgate.build.derivatives import wants_derivative
 
 kernels = load_kernels(__file__)
 _layer_norm, _rms_norm = kernels.layer_norm.default, kernels.rms_norm.default
+_result_alone = kernels.result_alone.default
 
 
 def _one_for_each_row(x: Tensor, shape: list[int]) -> Tensor:
@@ -24,6 +25,11 @@ def _layer_norm_shapes(x: Tensor, shape: list[int], *_: Any) -> tuple[Tensor, ..
 @torch.library.register_fake(_rms_norm, allow_override=True)
 def _rms_norm_shapes(x: Tensor, shape: list[int], *_: Any) -> tuple[Tensor, ...]:
     return x.new_empty(x.shape), _one_for_each_row(x, shape)
+
+
+@torch.library.register_fake(_result_alone, allow_override=True)
+def _result_shape(x: Tensor, *_: Any) -> Tensor:
+    return x.new_empty(x.shape)
 
 
 class _LayerNorm(torch.autograd.Function):
@@ -60,7 +66,7 @@ def layer_norm(x: Tensor, weight: Tensor | None, bias: Tensor | None, eps: float
     if wants_derivative(x, weight, bias):
         y: Tensor = _LayerNorm.apply(x, weight, bias, eps)
     else:
-        y = _layer_norm(x, x.shape[-1:], weight, bias, eps)[0]
+        y = _result_alone(x, x.shape[-1:], weight, bias, eps, True)
     return y
 
 
@@ -68,7 +74,7 @@ def rms_norm(x: Tensor, weight: Tensor | None, eps: float | None) -> Tensor:
     if wants_derivative(x, weight):
         y: Tensor = _RmsNorm.apply(x, weight, eps)
     else:
-        y = _rms_norm(x, x.shape[-1:], weight, eps)[0]
+        y = _result_alone(x, x.shape[-1:], weight, None, eps, False)
     return y
 
 

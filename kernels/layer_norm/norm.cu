@@ -1,7 +1,6 @@
 // Each warp holds one segment of a row in registers from reading it to writing it, so the speed is
 // that of a copy. A row spans part of a warp, a block or, on Hopper, a cluster of up to 16 blocks.
-// A longer row is read twice. Rows that are not whole words pass through shared memory, so that
-// global memory still moves in aligned words.
+// A longer row is read twice.
 
 #include "norm.h"
 
@@ -12,19 +11,15 @@
 namespace kg::norm {
 namespace {
 
-constexpr int kThreads = 128, kUsualWarps = 8, kFewestLanes = 8, kTileBytes = 16 << 10;
+constexpr int kThreads = 128, kUsualWarps = 16, kMostWarps = 32, kFewestLanes = 8;
 // Up to this many rows, the weights are prefetched. With more they are cached, and it costs time.
 constexpr int kFewRows = 256;
-constexpr int kMostWarps = 32;
-// What a kernel may have without asking, less the exchange.
-constexpr int kMostTileBytes = 42 << 10;
 
 enum class Pass { kOnly, kSummarise, kWrite };
 
 // A block takes several rows of one segment each, or several segments of one row.
 struct Plan {
   Cut cut;
-  int rows;         // of a block
   unsigned blocks;  // of a row
   Pass pass;
   Moments *of_segments, *of_rows;
@@ -34,83 +29,58 @@ struct Plan {
 template <typename T>
 __device__ void prefetch(const void* vector, int64_t first, int cols) {
   const int col = threadIdx.x * (kLineBytes / sizeof(T));  // no thread holds more than a line
-  if (!vector || col >= cols) return;
-  asm volatile("prefetch.global.L1 [%0];" ::"l"(static_cast<const T*>(vector) + first + col));
+  if (vector && col < cols) prefetch_line(static_cast<const T*>(vector) + first + col);
 }
 
-// Normalises this thread's share of a segment. All threads of the block call it together.
-template <typename T, bool kPacked, bool kSeveral>
-__device__ __forceinline__ void normalise_segment(const Rows& rows, const Plan& plan, int64_t row,
-                                                  int64_t segment, const T* from, T* to,
-                                                  const WarpExchange& exchange) {
-  const Cut& cut = plan.cut;
-  const int cols = kSeveral ? cut.cols_of(segment, rows.cols) : rows.cols;
-  const int lanes = kSeveral ? kWarp : cut.lanes;
-  const bool centred = rows.means, exists = kSeveral || row < rows.count;
-  const bool leads = exists && (threadIdx.x & (lanes - 1)) == 0;
-  Segment<T, kPacked> held(from, exists ? cols : 0, lanes);
-  const auto at_segment = [&](const void* vector) {
-    return vector ? static_cast<const T*>(vector) + segment * cut.segment_cols : nullptr;
-  };
-  Moments moments =
-      kSeveral && plan.pass == Pass::kWrite ? plan.of_rows[row] : held.moments(centred);
-  if (kSeveral && plan.pass == Pass::kSummarise) {
-    if (leads && cols) plan.of_segments[row * cut.segments + segment] = moments;
-    return;
-  }
-  if (kSeveral && plan.pass == Pass::kOnly) {
-    moments = merge<float>(exchange.gather(moments, segment), cut, rows.cols, centred);
-  }
-  const float rstd = rsqrtf(__fdividef(moments.y, rows.cols) + rows.eps);
-  if (leads && segment == 0) {
-    rows.rstds[row] = rstd;
-    if (centred) rows.means[row] = moments.x;
-  }
-  held.write(to, moments.x, rstd, at_segment(rows.weight), at_segment(rows.bias));
-}
+// Threads that hold fewer words need fewer registers, and more of them keep the memory busy.
+constexpr int blocks_per_sm(int words) { return KG_HOPPER && words < kMostWords ? 10 : 8; }
 
-template <typename T, bool kPacked, bool kSeveral>
-__global__ void __launch_bounds__(kMostWarps* kWarp)
+template <typename T, bool kPacked, bool kSeveral, int kWords>
+__global__ void __launch_bounds__(kSeveral ? kMostWarps * kWarp : kThreads,
+                                  kSeveral ? 1 : blocks_per_sm(kWords))
     normalise_rows(const __grid_constant__ Rows rows, const __grid_constant__ Plan plan) {
   const Cut& cut = plan.cut;
   const WarpExchange exchange(kSeveral && plan.pass == Pass::kOnly ? plan.blocks : 1);
-  const int team = threadIdx.x >> (__ffs(cut.lanes) - 1),
-            teams = blockDim.x >> (__ffs(cut.lanes) - 1);
-  const int64_t row = kSeveral ? blockIdx.x / plan.blocks : int64_t{blockIdx.x} * plan.rows;
-  const int64_t segment = kSeveral ? int64_t{blockIdx.x % plan.blocks} * teams : 0;
-  const int64_t col = segment * cut.segment_cols, first = row * rows.cols + col;
-  const int pitch = kSeveral ? cut.segment_cols : rows.cols;
-  const T* data = static_cast<const T*>(rows.data);
-  T* out = static_cast<T*>(rows.out) + first;
-  const auto run = [&](int index, const T* from, T* to) {
-    normalise_segment<T, kPacked, kSeveral>(rows, plan, kSeveral ? row : row + index,
-                                            kSeveral ? segment + index : 0, from, to, exchange);
-  };
-  const int cols = kSeveral ? clamp(rows.cols - col, 0, teams * pitch) : pitch;  // of this block
-  if (rows.count <= kFewRows)
-    prefetch<T>(rows.weight, col, cols), prefetch<T>(rows.bias, col, cols);
-  if constexpr (kPacked) {
-    data += kSeveral ? rows.axes.offset(row) + col + team * pitch : rows.axes.offset(row + team);
-    run(team, data, out + team * pitch);
-  } else {
-    const int size = kSeveral ? cols : clamp(rows.count - row, 0, plan.rows) * cols;
-    T* tile = start_run(dynamic_shared(), data + first, size);
-    finish_runs();
-#pragma unroll 1
-    for (int index = team; index < (kSeveral ? team + 1 : plan.rows); index += teams) {
-      run(index, tile + index * pitch, tile + index * pitch);
-    }
-    if (kSeveral && plan.pass == Pass::kSummarise) return;
-    store_run(out, tile, size);
+  const int lanes = kSeveral || !kPacked ? kWarp : cut.lanes;
+  const int team = threadIdx.x >> (__ffs(lanes) - 1), teams = blockDim.x >> (__ffs(lanes) - 1);
+  const int64_t row = kSeveral ? blockIdx.x / plan.blocks : int64_t{blockIdx.x} * teams + team;
+  const int first_segment = kSeveral ? blockIdx.x % plan.blocks * teams : 0;
+  const int segment = kSeveral ? first_segment + team : 0;
+  const int64_t col = int64_t{segment} * cut.segment_cols, first = row * rows.cols + col;
+  const int cols = kSeveral ? cut.cols_of(segment) : row < rows.count ? rows.cols : 0;
+  const bool leads = cols && (threadIdx.x & (lanes - 1)) == 0;
+  if (rows.count <= kFewRows) {
+    const int64_t start = int64_t{first_segment} * cut.segment_cols;
+    const int count = clamp(rows.cols - start, 0, teams * cut.segment_cols);
+    prefetch<T>(rows.weight, start, count), prefetch<T>(rows.bias, start, count);
   }
+
+  const T* data =
+      static_cast<const T*>(rows.data) + (kPacked ? rows.axes.offset(row) + col : first);
+  Segment<T, kPacked, kWords> held(data, cols, lanes);
+  Moments moments =
+      kSeveral && plan.pass == Pass::kWrite ? plan.of_rows[row] : held.moments(rows.centred);
+  if (kSeveral && plan.pass == Pass::kSummarise) {
+    if (leads) plan.of_segments[row * cut.segments + segment] = moments;
+    return;
+  }
+  if (kSeveral && plan.pass == Pass::kOnly) {
+    moments = merge<float>(exchange.gather(moments, segment), cut, rows);
+  }
+  const auto at_segment = [&](const void* vector) {
+    return vector ? static_cast<const T*>(vector) + col : nullptr;
+  };
+  const float rstd = finish_row(rows, row, moments, leads && segment == 0);
+  held.write(static_cast<T*>(rows.out) + first, moments.x, rstd, at_segment(rows.weight),
+             at_segment(rows.bias));
 }
 
 // A row that could never fit on chip has so many segments that a float32 sum would lose bits.
-__global__ void merge_segments(Plan plan, int64_t cols, bool centred) {
-  const Moments* first = plan.of_segments + blockIdx.x * plan.cut.segments;
-  const Moments row = plan.cut.segments > 16 * kMostWarps
-                          ? merge<double>(first, plan.cut, cols, centred)
-                          : merge<float>(first, plan.cut, cols, centred);
+__global__ void merge_segments(const __grid_constant__ Rows rows,
+                               const __grid_constant__ Plan plan) {
+  const Moments* first = plan.of_segments + int64_t{blockIdx.x} * plan.cut.segments;
+  const Moments row = plan.cut.segments > 16 * kMostWarps ? merge<double>(first, plan.cut, rows)
+                                                          : merge<float>(first, plan.cut, rows);
   if (threadIdx.x == 0) plan.of_rows[blockIdx.x] = row;
 }
 
@@ -119,48 +89,43 @@ Cut cut_of(int64_t cols) {
   const int held = kMostWords * Word<T>::kSize;
   const int64_t segments = max(ceil_div(cols, kWarp * held), int64_t{1});
   // Neighbouring lanes read neighbouring words, so too few of them would waste parts of a line.
-  const int fewest = kPacked ? power_of_two(ceil_div(cols, 2 * Word<T>::kSize), kFewestLanes) : 1;
-  return {max(power_of_two(ceil_div(cols, held), kWarp), fewest),
-          int(round_up(ceil_div(cols, segments), 2 * kWarp)), segments};
+  const int fewest =
+      kPacked ? power_of_two(ceil_div(cols, 2 * Word<T>::kSize), kFewestLanes) : kWarp;
+  const int segment_cols = round_up(ceil_div(max(cols, int64_t{1}), segments), 2 * kWarp);
+  return {max(power_of_two(ceil_div(cols, held), kWarp), fewest), segment_cols, int(segments),
+          int(cols / segment_cols), int(cols % segment_cols)};
 }
 
 template <typename T, bool kPacked>
 void run(const Rows& rows, Scratch& scratch, Stream stream) {
-  Plan plan{cut_of<T, kPacked>(rows.cols), 1, 1};
+  Plan plan{cut_of<T, kPacked>(rows.cols), 1};
   const Cut& cut = plan.cut;
-  const auto grid_of = [&](int64_t blocks, int threads, int64_t elements) {
-    Grid grid{blocks, threads, stream};
-    grid.shared_bytes = kPacked ? 0 : elements * sizeof(T) + kLineBytes;
-    return grid;
-  };
   if (cut.segments == 1) {
-    plan.rows = kThreads / cut.lanes;
-    if (!kPacked) {  // more rows fill a tile, while that leaves the GPU enough blocks
-      const int64_t filling = kTileBytes / (plan.rows * rows.cols * sizeof(T));
-      plan.rows *= clamp(min(filling, rows.count / plan.rows / (8 * sm_count())), 1, INT32_MAX);
-    }
-    const Grid grid = grid_of(ceil_div(rows.count, plan.rows), kThreads, plan.rows * rows.cols);
-    return launch(normalise_rows<T, kPacked, false>, grid, rows, plan);
+    // Other float32 rows of so few words are short rows.
+    constexpr int kFewWords = kPacked || sizeof(T) == 2 ? kMostWords / 2 : kMostWords;
+    const bool few = rows.cols <= kFewWords * cut.lanes * Word<T>::kSize;
+    return launch(few ? normalise_rows<T, kPacked, false, kFewWords>
+                      : normalise_rows<T, kPacked, false, kMostWords>,
+                  {ceil_div(rows.count, kThreads / cut.lanes), kThreads, stream}, rows, plan);
   }
 
-  const auto kernel = normalise_rows<T, kPacked, true>;
+  const auto kernel = normalise_rows<T, kPacked, true, kMostWords>;
   const auto in_blocks = [&](int64_t blocks) {
-    const int warps = ceil_div(cut.segments, plan.blocks = blocks);
-    return grid_of(rows.count * blocks, warps * kWarp, warps * cut.segment_cols);
+    return Grid{rows.count * blocks, int(ceil_div(cut.segments, plan.blocks = blocks)) * kWarp,
+                stream};
   };
   if (cut.segments <= kMostClusterBlocks * kMostWarps) {
     Grid grid = in_blocks(power_of_two(ceil_div(cut.segments, kUsualWarps), kMostClusterBlocks));
     grid.cluster = plan.blocks;
-    if (grid.shared_bytes <= kMostTileBytes && cluster_fits(kernel, grid))
-      return launch(kernel, grid, rows, plan);
+    if (cluster_fits(kernel, grid)) return launch(kernel, grid, rows, plan);
   }
-  const Grid grid = in_blocks(ceil_div(cut.segments, kUsualWarps));
+  const Grid grid = in_blocks(ceil_div(cut.segments, kUsualWarps / 2));
   plan.of_rows =
       static_cast<Moments*>(scratch.take(rows.count * (cut.segments + 1) * sizeof(Moments)));
   plan.of_segments = plan.of_rows + rows.count;
   plan.pass = Pass::kSummarise;
   launch(kernel, grid, rows, plan);
-  launch(merge_segments, {rows.count, kWarp, stream}, plan, rows.cols, rows.means != nullptr);
+  launch(merge_segments, {rows.count, kWarp, stream}, rows, plan);
   plan.pass = Pass::kWrite;
   launch(kernel, grid, rows, plan);
 }
@@ -168,9 +133,10 @@ void run(const Rows& rows, Scratch& scratch, Stream stream) {
 }  // namespace
 
 void normalise(const Rows& rows, Scratch& scratch, Stream stream) {
+  const bool packed = are_whole_words(rows.cols, rows.dtype);
+  if (!packed && rows.cols <= kLongestShortRow) return normalise_short(rows, stream);
   with_element(rows.dtype, [&]<typename T>(T) {
-    const auto rows_of = are_whole_words(rows.cols, rows.dtype) ? run<T, true> : run<T, false>;
-    rows_of(rows, scratch, stream);
+    (packed ? run<T, true> : run<T, false>)(rows, scratch, stream);
   });
 }
 

@@ -13,13 +13,19 @@ struct Rows {
   Dtype dtype;
   int64_t count, cols;
   float eps;
+  bool centred;
   void* out;
-  float *means, *rstds;  // of each row. Null means ask for an RMS norm.
+  float *means, *rstds;  // of each row, or null if they are not wanted
   Axes axes;
+  float share = 1.0f / cols;
 };
 
 inline bool are_whole_words(int64_t cols, Dtype dtype) { return cols * bytes_of(dtype) % 16 == 0; }
 
 void normalise(const Rows& rows, Scratch& scratch, Stream stream);
+
+// For rows that are not whole words, up to this width.
+constexpr int kLongestShortRow = 512;
+void normalise_short(const Rows& rows, Stream stream);
 
 }  // namespace kg::norm

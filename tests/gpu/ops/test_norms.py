@@ -9,8 +9,9 @@ from torch.nn import functional
 from kernelgate import ops
 
 # Part of a warp, a block, a cluster, and rows that are read twice: in whole words, and not.
-WIDTHS = [1, 3, 8, 13, 77, 128, 768, 1001, 1026, 2056, 4096, 5003, 40000, 50257, 200003]
+WIDTHS = [1, 3, 8, 13, 77, 128, 768, 1001, 1026, 2001, 2056, 4096, 5003, 40000, 50257, 200003]
 WIDTHS += [2**20 + 8, 2**20 + 9]
+SHORT_LAST_SEGMENT = [15361, 15369, 63489, 63497, 63505]
 every_norm = pytest.mark.parametrize("name", ["layer_norm", "rms_norm"])
 
 
@@ -47,8 +48,18 @@ def test_a_row_is_right_and_has_the_same_bits_in_any_batch_and_layout(name, dtyp
             assert same_bits(ours(name, x[:2], *(make(t).copy_(t) for t in given)), y[:2]), width
 
 
+@every_norm
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_every_short_width_and_every_start_in_a_word(name, dtype):
+    for width in [*range(14, 560), *range(2030, 2070), *SHORT_LAST_SEGMENT]:
+        x, given = randn(67, width, dtype=dtype), parameters(name, width, dtype)
+        y = ours(name, x, *given)
+        assert_rounded(y, truth(name, x, *given), atol=3e-6)
+        assert same_bits(ours(name, x[3:].clone(), *given), y[3:]), width
+
+
 @every_dtype
-@pytest.mark.parametrize("width", [77, 4096])
+@pytest.mark.parametrize("width", [77, 1001, 4096])
 def test_the_weight_and_the_bias_may_be_left_out(width, dtype):
     x, vector = randn(2, 3, width, dtype=dtype), randn(width, dtype=dtype)
     for given in [(), (vector,), (None, vector)]:
