@@ -91,7 +91,7 @@ struct RowClearing {
       const int row = word / (kRowBytes / 16) % kRows;
       if (row < first || row >= end) static_cast<uint4*>(panels)[word] = {};
     }
-    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+    matmul::show_writes_to_multiplies();
     arrive(full);
   }
 };

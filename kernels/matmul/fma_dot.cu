@@ -11,16 +11,17 @@ namespace {
 
 static_assert(kGroupSize == kWarp, "a lane sums each segment of a part");
 
-constexpr int kDepth = 32, kStages = 3;
+constexpr int kDepth = 64, kStages = 2;
 constexpr int kPitch = kDepth + 4;  // eight lanes read eight different words' banks
 
 // Starts the copy of steps `k` to `k + kDepth` of each segment, kWidth floats at a time.
 template <int kWidth>
 __device__ void start_segments(float* tile, const float* line, int64_t stride, int k, int depth) {
   constexpr int kAcross = kDepth / kWidth;
-  const int step = threadIdx.x % kAcross * kWidth;
 #pragma unroll 8
-  for (int segment = threadIdx.x / kAcross; segment < kWarp; segment += kWarp / kAcross) {
+  for (int i = 0; i < kAcross; ++i) {
+    const unsigned place = i * kWarp + threadIdx.x % kWarp;
+    const int segment = place / kAcross, step = place % kAcross * kWidth;
     const int at = segment * kSegmentDepth + k + step;
     start_copy<4 * kWidth>(tile + segment * kPitch + step, line + at * stride, at < depth);
   }
@@ -33,10 +34,16 @@ __global__ void __launch_bounds__(kWarp) multiply_dots(Product p, TileOrder orde
   const int depth = depth_of_part(p, corner), steps = ceil_div(min(depth, kSegmentDepth), kDepth);
   const float* a = part_of(p, p.a, corner) + corner.row * p.a.line_stride;
   const float* b = part_of(p, p.b, corner) + corner.col * p.b.line_stride;
+  const auto in_words = [](const float* line, int64_t stride) {
+    return stride == 1 && uintptr_t(line) % 16 == 0;
+  };
+  // The steps after the last whole word are added at the end, by the lane whose segment has them.
+  const int whole = depth / 4 * 4, left = threadIdx.x == whole / kSegmentDepth ? depth - whole : 0;
+  const Quad last_a = load_quad<false>(a + whole * p.a.depth_stride, p.a.depth_stride, left);
+  const Quad last_b = load_quad<false>(b + whole * p.b.depth_stride, p.b.depth_stride, left);
   const auto start = [&](float* tile, const float* line, int64_t stride, int k) {
-    const bool in_words = stride == 1 && depth % 4 == 0 && uintptr_t(line) % 16 == 0;
-    in_words ? start_segments<4>(tile, line, 1, k, depth)
-             : start_segments<1>(tile, line, stride, k, depth);
+    in_words(line, stride) ? start_segments<4>(tile, line, 1, k, whole)
+                           : start_segments<1>(tile, line, stride, k, whole);
   };
 
   float sum = 0.0f;
@@ -59,6 +66,9 @@ __global__ void __launch_bounds__(kWarp) multiply_dots(Product p, TileOrder orde
     }
     __syncwarp();
   }
+
+#pragma unroll
+  for (int i = 0; i < 3; ++i) sum = fmaf(last_a[i], last_b[i], sum);
 
   float total = 0.0f;
 #pragma unroll

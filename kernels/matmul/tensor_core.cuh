@@ -21,9 +21,12 @@ constexpr int kMostStages = 8, kBarrierBytes = 16 * kMostStages;
 template <int kRows_, int kCols_, int kSlices_, bool kGrouped_ = false>
 struct TileShape {
   static constexpr int kRows = kRows_, kCols = kCols_, kSlices = kSlices_;
-  static constexpr bool kGrouped = kGrouped_;  // whether it takes groups of rows
-  static constexpr int kWarps = kRows / kWarpRows, kThreads = (kWarps + kGroupWarps) * kWarp;
-  // The loaders' warpgroup gives most of its registers to those that multiply.
+  static constexpr bool kGrouped = kGrouped_;    // whether it takes groups of rows
+  static constexpr bool kDefers = kSlices == 1;  // whether it writes during the next tile
+  // With larger tiles the loaders are in a whole warpgroup, which gives most of its registers to
+  // those that multiply.
+  static constexpr int kWarps = kRows / kWarpRows;
+  static constexpr int kThreads = (kWarps + (kRows > kGroupRows ? kGroupWarps : kLoaders)) * kWarp;
   static constexpr int kLoaderRegisters = kRows == 128 ? 40 : 32;
   static constexpr int kRegisters = kRows == 128 ? 232 : 160;
 };
@@ -187,16 +190,67 @@ template <typename T, int kCols>
 __device__ void prefetch_bias(const Product& p, int first_col) {
   const int col = first_col + threadIdx.x % kWarp * kCols / kWarp;
   if (!p.bias || col >= p.b.lines) return;
-  asm volatile(
-      "prefetch.global.L1 [%0];" ::"l"(static_cast<const T*>(p.bias) + col * p.bias_stride));
+  prefetch_line(static_cast<const T*>(p.bias) + col * p.bias_stride);
 }
 
-// A multiplying warp's work. The usual product has a form of its own, which spills no register.
+// Calls `f` with the operands' directions as constants.
+template <typename Tile, typename F>
+__device__ __forceinline__ void with_layouts(const Plan& plan, F f) {
+  with_flag(Tile::kGrouped || plan.feeds[0].along_depth, [&](auto along_a) {
+    with_flag(plan.feeds[1].along_depth, [&](auto along_b) { f(along_a, along_b); });
+  });
+}
+
+// A multiplying warp's work, where each tile is written before the next is begun. A small tile's
+// multiplies are too short to hide anything else, and float32 results do not fit in the registers.
+template <typename T, typename Tile>
+__device__ __forceinline__ void sum_then_write(const Plan& plan, int warp, Ring ring,
+                                               uint8_t* boxes) {
+  const Product& p = plan.product;
+  const int lane = threadIdx.x % kWarp, a_size = plan.feeds[0].slice_bytes() / 16;
+  const bool releases = lane < plan.cluster;
+#pragma unroll 1
+  for (Tiles<Tile> tiles(plan); tiles.advance();) {
+    Corner corner = tiles.corner;
+    if (!Tile::kDefers) prefetch_bias<T, Tile::kCols>(p, corner.col);
+    const int steps = steps_of<Tile>(plan, corner).count;
+    float sums[Tile::kCols / 2];
+    Barrier last{};
+    with_layouts<Tile>(plan, [&](auto along_a, auto along_b) {
+      int step = 0;
+#pragma unroll 1
+      do {
+        ring.full().wait(ring.parity);
+        start_stage<T, Tile, along_a, along_b>(word_of(ring.stage()), a_size, warp, step, sums);
+        wait_for_multiplies<1>();
+        if (step && releases) last.arrive_in_block(lane);
+        last = ring.empty();
+        ring.advance();
+      } while (++step < steps);
+      wait_for_multiplies<0>();
+      pin(sums);
+    });
+    if (releases) last.arrive_in_block(lane);
+    corner.row += warp * kWarpRows;
+    const int rows = tiles.rows - warp * kWarpRows;
+    if (Tile::kDefers || __builtin_expect(p.out_dtype == Dtype::kFloat32, 0)) {
+      write_floats<Tile::kCols>(p, corner, rows, sums);
+    } else {
+      RoundedRows<T, Tile::kCols> rounded;
+      rounded.take(p, corner, rows, sums);
+      rounded.write(p, plan.in_words, boxes + warp * kBoxBytes);
+    }
+    __syncwarp();
+  }
+}
+
+// The same, where a tile is written during the first steps of the next.
 //
 // After the last tile, one more step only writes. So each piece of code exists once, which matters
 // in a small product: code that is not in a cache takes a microsecond to fetch.
-template <typename T, typename Tile, bool kInFloats>
-__device__ __forceinline__ void sum_tiles(const Plan& plan, int warp, Ring ring, uint8_t* boxes) {
+template <typename T, typename Tile>
+__device__ __forceinline__ void sum_and_write(const Plan& plan, int warp, Ring ring,
+                                              uint8_t* boxes) {
   const Product& p = plan.product;
   const int lane = threadIdx.x % kWarp, a_size = plan.feeds[0].slice_bytes() / 16;
   const bool releases = lane < plan.cluster;
@@ -207,7 +261,7 @@ __device__ __forceinline__ void sum_tiles(const Plan& plan, int warp, Ring ring,
     const bool more = tiles.advance();
     Corner corner = tiles.corner;
     if (more) prefetch_bias<T, Tile::kCols>(p, corner.col);
-    const int steps = !more ? 1 : kInFloats ? steps_of<Tile>(plan, corner).count : plan.steps;
+    const int steps = more ? plan.steps : 1;
     float sums[Tile::kCols / 2];
     Barrier last{};
 #pragma unroll 1
@@ -215,31 +269,22 @@ __device__ __forceinline__ void sum_tiles(const Plan& plan, int warp, Ring ring,
       if (more) {
         ring.full().wait(ring.parity);
         const uint32_t stage = word_of(ring.stage());
-        with_flag(Tile::kGrouped || plan.feeds[0].along_depth, [&](auto along_a) {
-          plan.feeds[1].along_depth
-              ? start_stage<T, Tile, along_a, true>(stage, a_size, warp, step, sums)
-              : start_stage<T, Tile, along_a, false>(stage, a_size, warp, step, sums);
+        with_layouts<Tile>(plan, [&](auto along_a, auto along_b) {
+          start_stage<T, Tile, along_a, along_b>(stage, a_size, warp, step, sums);
         });
         wait_for_multiplies<1>();
         if (step && releases) last.arrive_in_block(lane);
         last = ring.empty();
       }
-      if constexpr (!kInFloats) {
-        rounded.write(p, plan.in_words, boxes + warp * kBoxBytes,
-                      more ? plan.boxes_per_step : rounded.kBoxes);
-      }
+      rounded.write(p, plan.in_words, boxes + warp * kBoxBytes,
+                    more ? plan.boxes_per_step : rounded.kBoxes);
     }
     wait_for_multiplies<0>();
     pin(sums);
     if (!more) return;
     if (releases) last.arrive_in_block(lane);
     corner.row += warp * kWarpRows;
-    const int rows = tiles.rows - warp * kWarpRows;
-    if constexpr (kInFloats) {
-      write_floats<Tile::kCols>(p, corner, rows, sums);
-    } else {
-      rounded.take(p, corner, rows, sums);
-    }
+    rounded.take(p, corner, tiles.rows - warp * kWarpRows, sums);
   }
 }
 
@@ -273,8 +318,11 @@ __global__ void __launch_bounds__(Tile::kThreads, 1)
 
   if (warp < Tile::kWarps) {
     if constexpr (Tile::kRows > kGroupRows) raise_registers_to<Tile::kRegisters>();
-    plan.product.out_dtype == Dtype::kFloat32 ? sum_tiles<T, Tile, true>(plan, warp, ring, boxes)
-                                              : sum_tiles<T, Tile, false>(plan, warp, ring, boxes);
+    if (Tile::kDefers && plan.product.out_dtype != Dtype::kFloat32) {
+      sum_and_write<T, Tile>(plan, warp, ring, boxes);
+    } else {
+      sum_then_write<T, Tile>(plan, warp, ring, boxes);
+    }
   } else {
     if constexpr (Tile::kRows > kGroupRows) lower_registers_to<Tile::kLoaderRegisters>();
     if (loads && elect_one()) load_operand<Tile>(plan, warp - Tile::kWarps, ring);

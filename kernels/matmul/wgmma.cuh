@@ -27,6 +27,11 @@ __device__ uint64_t describe_group(uint32_t tile, int group) {
   return descriptor;
 }
 
+// A multiply sees this thread's earlier writes to shared memory only after this fence.
+__device__ inline void show_writes_to_multiplies() {
+  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+}
+
 __device__ inline void begin_multiplies() {
   asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
 }
@@ -59,7 +64,8 @@ __device__ void pin(float (&sums)[N]) {
 }
 
 // clang-format off
-#define KG_NAMES_8 "%0, %1, %2, %3, %4, %5, %6, %7"
+#define KG_NAMES_4 "%0, %1, %2, %3"
+#define KG_NAMES_8 KG_NAMES_4 ", %4, %5, %6, %7"
 #define KG_NAMES_16 KG_NAMES_8 ", %8, %9, %10, %11, %12, %13, %14, %15"
 #define KG_NAMES_24 KG_NAMES_16 ", %16, %17, %18, %19, %20, %21, %22, %23"
 #define KG_NAMES_32 KG_NAMES_24 ", %24, %25, %26, %27, %28, %29, %30, %31"
@@ -102,6 +108,7 @@ __device__ void pin(float (&sums)[N]) {
 // clang-format on
 
 // sums = a b + (keep ? sums : 0). The numbers after the second name the operands after the sums.
+KG_MULTIPLY(8, 4, 4, 5, 6, 7, 8)
 KG_MULTIPLY(16, 8, 8, 9, 10, 11, 12)
 KG_MULTIPLY(32, 16, 16, 17, 18, 19, 20)
 KG_MULTIPLY(64, 32, 32, 33, 34, 35, 36)
