@@ -26,6 +26,13 @@ __device__ inline float fast_reciprocal(float x) {
   return y;
 }
 
+__device__ inline double double_reciprocal(double x) {
+  double r;
+  asm("rcp.approx.ftz.f64 %0, %1;" : "=d"(r) : "d"(x));
+  const double miss = fma(-x, r, 1.0);  // below 2^-19, so its cube is lost in rounding
+  return fma(r, fma(miss, miss, miss), r);
+}
+
 __device__ inline float fast_sqrt(float x) {
   float y;
   asm("sqrt.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(x));

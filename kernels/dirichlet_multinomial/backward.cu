@@ -4,7 +4,7 @@
 //
 // A block owns a strip of columns, and takes batches of rows. A thread keeps to one column, and
 // several threads share each column of a narrow strip. The terms in N and A are worked out once for
-// each row. A second launch adds the blocks of a strip.
+// each row. If a strip has several blocks, a second launch adds them.
 //
 // A block that holds a large a works in float64, because the factor a magnifies what the
 // differences lose. So does one whose a makes up nearly all of A, where the two differences nearly
@@ -21,7 +21,8 @@ namespace kg::dirichlet {
 namespace {
 
 constexpr int kMostThreads = 256, kThreadsPerSm = 768, kMostSharing = 64, kMostBatchRows = 2048;
-constexpr int kLeastSteps = 8;  // a step is one row for each thread
+constexpr int kMostSmall = 1 << 18;  // counts
+constexpr int kLeastSteps = 8;       // a step is one row for each thread
 constexpr float kTinyLogAlpha = -20.0f, kLargeLogAlpha = 5.5f, kDominantShare = 0.9f;
 
 struct Split {
@@ -177,8 +178,10 @@ __device__ double sum_column(const Backward& args, const Split& split, const Pla
       terms.fill(args, first_row + step * sharing, min(rows - step * sharing, count * sharing),
                  count);
     }
-    load(step + kLoads, odd);
+    const bool more = step + kLoads < steps;
+    if (more) load(step + kLoads, odd);
     add(step, even);
+    if (!more) break;
     load(step + 2 * kLoads, even);
     add(step + kLoads, odd);
   }
@@ -220,10 +223,19 @@ __global__ void __launch_bounds__(kMostThreads, kThreadsPerSm / kMostThreads)
       __syncthreads_or(dominant || log_alpha > kLargeLogAlpha || log_alpha < kTinyLogAlpha)
           ? sum_column_in_float64<kCounts>(args, split, place, log_alpha, dominant)
           : sum_column<float, kCounts>(args, split, place, log_alpha, alpha_total);
+  // A column's first eight threads each add every eighth share, and then the first adds theirs.
+  const auto add_shares = [&](int apart, int end) {
+    double sum = 0;
+#pragma unroll 8
+    for (int other = rank; other < end; other += apart)
+      sum += by_thread[threadIdx.x + (other - rank) * split.width];
+    return sum;
+  };
+  __syncthreads();
+  if (rank < 8) by_thread[threadIdx.x] = add_shares(8, sharing);
   __syncthreads();
   if (rank || !place.writes) return;
-  double sum = 0;
-  for (int other = 0; other < sharing; ++other) sum += by_thread[threadIdx.x + other * split.width];
+  const double sum = add_shares(1, min(sharing, 8u));
   if (split.chunks == 1) {
     args.grad_log_alpha[col] = static_cast<float>(sum);
   } else {
@@ -238,15 +250,22 @@ void backward(const Backward& args, Scratch& scratch, Stream stream) {
   if (cols == 0) return;
   // Large blocks waste fewer threads on a narrow input, and small ones share a wide one out better.
   const int most = cols < kMostThreads ? kMostThreads : kMostThreads / 2;
-  const int64_t strips = ceil_div(cols, most);
-  const int width = strips == 1 ? cols : round_up(ceil_div(cols, strips), kWarp);
-  const int sharing = strips == 1 ? min(most / width, kMostSharing) : 1;
+  int width = cols <= most ? cols : round_up(ceil_div(cols, ceil_div(cols, most)), kWarp);
+  int sharing = cols <= most ? min(most / width, kMostSharing) : 1;
+  // A small input takes strips so narrow that one block has all rows. That saves a launch.
+  const bool is_small = rows <= 2 * kLeastSteps * kMostSharing && rows * cols <= kMostSmall;
+  if (is_small) {
+    sharing = power_of_two(ceil_div(rows, kLeastSteps), kMostSharing);
+    width = min(cols, int64_t{kMostThreads / sharing});
+  }
+  const int64_t strips = ceil_div(cols, width);
   const int threads = round_up(width * sharing, kWarp);
   const int64_t blocks = sm_count() * (kThreadsPerSm / threads);
   // One wave of blocks where that fills the GPU, and otherwise enough for the last to matter
   // little.
-  const int64_t wanted =
-      blocks >= 16 * strips ? blocks / strips : max(3 * blocks / strips, int64_t{1});
+  const int64_t wanted = is_small                ? 1
+                         : blocks >= 16 * strips ? blocks / strips
+                                                 : max(3 * blocks / strips, int64_t{1});
   const int64_t chunk_rows =
       round_up(clamp(ceil_div(rows, wanted), 1, 1 << 30), kLeastSteps * sharing);
   const int64_t chunks = max(ceil_div(rows, chunk_rows), int64_t{1});

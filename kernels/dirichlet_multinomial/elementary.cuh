@@ -7,12 +7,7 @@ namespace kg::dirichlet {
 
 __device__ inline float reciprocal(float x) { return fast_reciprocal(x); }
 
-__device__ inline double reciprocal(double x) {
-  double r;
-  asm("rcp.approx.ftz.f64 %0, %1;" : "=d"(r) : "d"(x));
-  const double miss = fma(-x, r, 1.0);  // below 2^-19, so its cube is lost in rounding
-  return fma(r, fma(miss, miss, miss), r);
-}
+__device__ inline double reciprocal(double x) { return double_reciprocal(x); }
 
 __device__ inline float exponential(float x) { return fast_exp(x); }
 

@@ -19,9 +19,10 @@ __global__ void __launch_bounds__(kMostThreads)
   const int64_t first = int64_t{blockIdx.x} * kCols;
   wait_for_previous_kernel();
 
-  double top = kLowestTop, sums[2 + kCols] = {};
+  float top = kLowestTop;
+  double sums[2 + kCols] = {};
   double &weight = sums[kCols], &square = sums[kCols + 1];
-  const auto raise_top = [&](double to) {
+  const auto raise_top = [&](float to) {
     const double scale = fast_exp2(top - to);
 #pragma unroll
     for (double& sum : sums) sum *= scale;
@@ -34,21 +35,28 @@ __global__ void __launch_bounds__(kMostThreads)
 #pragma unroll
     for (int i = 0; i < kCols; ++i)
       weighted[i] = first + i < dim ? partial[kFields + first + i] : 0;
-    const double own_top = partial[kTop];
-    raise_top(fmax(top, own_top));
+    const float own_top = partial[kTop];
+    raise_top(fmaxf(top, own_top));
     const double scale = fast_exp2(own_top - top);
     weight += scale * partial[kWeightSum];
     square += scale * scale * partial[kSquareSum];
 #pragma unroll
     for (int i = 0; i < kCols; ++i) sums[i] += scale * weighted[i];
   }
-  raise_top(team.combine(top, Max{}));
-  team.reduce(sums, Add{});
+  if (team.size == kWarp) {  // unrolled, and so quicker
+    raise_top(across_lanes(top, Max{}));
+#pragma unroll
+    for (double& sum : sums) sum = across_lanes(sum, Add{});
+  } else {
+    raise_top(team.combine(top, Max{}));
+    team.reduce(sums, Add{});
+  }
   double own = sums[0];
 #pragma unroll
   for (int i = 1; i < kCols; ++i) own = team.lane >= i ? sums[i] : own;
-  if (team.lane < kCols && first + team.lane < dim) mean[first + team.lane] = own / weight;
-  if (first + team.lane == 0) *ess = weight / square * weight;
+  if (team.lane < kCols && first + team.lane < dim)
+    mean[first + team.lane] = own * double_reciprocal(weight);
+  if (first + team.lane == 0) *ess = weight * double_reciprocal(square) * weight;
 }
 
 }  // namespace

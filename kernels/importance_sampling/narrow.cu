@@ -181,10 +181,11 @@ __global__ void __launch_bounds__(kThreads, blocks_per_sm(kSlots))
   for (int stage = 0; stage < kStages - 1; ++stage) fetch(stage);
 
   Densities<kLanes, kSlots> densities(p, col);
+  Sums sums;
   const auto weigh_tiles = [&]<bool kDistant>(std::bool_constant<kDistant>) {
     if (!kDistant) densities.shift_to_centre();
-    Sums sums;
     int stage = 0;
+#pragma unroll(kSlots == 8 && !kDistant ? 2 : 1)
     for (int64_t left = x.rows - tile; left > 0; left -= sweep, stage = (stage + 1) % kStages) {
       fetch((stage + kStages - 1) % kStages);
       wait_for_copies<kStages - 1>();
@@ -220,11 +221,15 @@ __global__ void __launch_bounds__(kThreads, blocks_per_sm(kSlots))
       Sum::spread(weights);
       sums.add(weights, values);
     }
-    wait_for_copies<0>();
-    write_partial<kLanes>(sums, kDistant ? Quad{} : densities.centre, dim,
-                          partials + int64_t{blockIdx.x} * (kFields + dim));
   };
-  with_flag(densities.distant, weigh_tiles);
+  if (__builtin_expect(densities.distant, 0)) {
+    weigh_tiles(std::true_type{});
+  } else {
+    weigh_tiles(std::false_type{});
+  }
+  wait_for_copies<0>();
+  write_partial<kLanes>(sums, densities.distant ? Quad{} : densities.centre, dim,
+                        partials + int64_t{blockIdx.x} * (kFields + dim));
 }
 
 int slots_for(const Problem& p) { return p.mix_weights.size <= 4 ? 4 : 8; }

@@ -219,9 +219,10 @@ bool is_contiguous(const Reduction& r) {
 
 using Level = int64_t (*)(Reduction&, bool early, Scratch&, Stream);
 
-Level level_for(const Reduction& r) {
+// `later` is true after the first level, where little is left and the first one's code is cached.
+Level level_for(const Reduction& r, bool later) {
   const bool along = is_along(r), packed = is_packed(r, along), contiguous = is_contiguous(r);
-  if (contiguous) {
+  if (contiguous && !(later && packed)) {
     // A thread of this file's kernels has little to read in a short row, even in words.
     const bool narrow = r.stride * bytes_of(r.dtype) < kLineBytes;
     const int64_t longest = narrow ? (packed ? 16 : 512) : (packed ? 32 : INT64_MAX);
@@ -245,7 +246,7 @@ Level level_for(const Reduction& r) {
 
 void reduce(Reduction r, Scratch& scratch, Stream stream) {
   for (int64_t parts = 0; r.count && parts != 1;)
-    parts = level_for(r)(r, parts > 1, scratch, stream);
+    parts = level_for(r, parts > 1)(r, parts > 1, scratch, stream);
 }
 
 }  // namespace kg::mean
