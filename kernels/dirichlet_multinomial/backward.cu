@@ -123,6 +123,8 @@ __device__ double sum_column(const Backward& args, const Split& split, const Pla
                              float log_alpha, double alpha_total) {
   const Matrix& counts = args.counts;
   constexpr int kLoads = sizeof(Real) == 8 ? 4 : kCounts ? 8 : 16;
+  // Several float64 digammas at once would spill registers, and the loads would wait for that.
+  constexpr int kAtOnce = sizeof(Real) == 8 ? 1 : kLoads;
   const int sharing = split.sharing.value;
   const int64_t first_row = blockIdx.x / split.strips * split.chunk_rows,
                 row = first_row + place.rank;
@@ -149,7 +151,7 @@ __device__ double sum_column(const Backward& args, const Split& split, const Pla
   float* to = args.grad_counts + row * counts.cols + place.col;
   StepTable<Real> table(terms.digammas(0), digamma, !kCounts && steps >= 4 * kTableSize);
   double sum = 0;
-  const auto add = [&](int step, const float (&n)[kLoads]) {
+  const auto add = [&](int step, float (&n)[kLoads]) {
     const int at = step & (split.batch_steps - 1), written = place.writes ? own_steps - step : 0;
     const Quad* grads = reinterpret_cast<const Quad*>(terms.grads(place.rank) + at);
     Real own_sum = 0;
@@ -159,11 +161,13 @@ __device__ double sum_column(const Backward& args, const Split& split, const Pla
       sum += own_sum;
       return;
     }
-#pragma unroll
+#pragma unroll kAtOnce
     for (int i = 0; i < kLoads; ++i, to += sharing * counts.cols) {
       if (i % kLeastSteps == 0 && step + i >= steps) break;
       const float grad = grads[i / 4][i % 4];
-      const auto own = digamma.at(n[i]);
+      const auto own = digamma.at(n[0]);
+#pragma unroll
+      for (int j = 1; j < kLoads; ++j) n[j - 1] = n[j];
       own_sum += grad * own.step;
       if (kCounts && i < written)
         __stcs(to, float(grad * (own.value - terms.digammas(place.rank)[at + i])));
