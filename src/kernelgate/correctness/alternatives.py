@@ -64,7 +64,8 @@ class Alternatives:
         return any(old is not new for old, new in zip(before, after, strict=True))
 
     def _explain(self) -> None:
-        self.tensors = [_without_undefined(*pair) for pair in self._pairs()]
+        for excuse in (_without_undefined, _without_near_overflows):
+            self.tensors = [excuse(*pair) for pair in self._pairs()]
         if self._passes():
             return
         choices, midpoints = Choices(), Midpoints(1)
@@ -256,6 +257,17 @@ def _without_undefined(got: Tensor, expected: Expected) -> Tensor:
     if truth.isposinf().any():  # -inf is no mask here, so another order of a sum may give NaN
         lost |= truth.isinf() & _is_nan(got).to(truth.device)
     return _truth_where(lost, got, expected) if lost.any() else got
+
+
+def _without_near_overflows(got: Tensor, expected: Expected) -> Tensor:
+    """In a probe of values, excuses an infinity that a value within tolerance would round to."""
+    if not (expected.allowance.unstable and is_wide_float(got) and got.isinf().any()):
+        return got
+    ours, truth = got.to(expected.truth.device), expected.truth.double()
+    farthest = (truth + ours.sign() * Bounds(expected).allowed(truth)).to(got.dtype)
+    # A whole number may be a bound at which the reference saturates, as the kernel then must.
+    near = ours.isinf() & (farthest == ours) & (truth.frac().abs() > 0)
+    return _truth_where(near, got, expected) if near.any() else got
 
 
 def _noisy(got: Tensor, expected: Expected, small: bool) -> Tensor:

@@ -274,6 +274,19 @@ def test_no_value_is_required_where_the_reference_has_none():
     assert not check(lambda x: x.softmax(-1), zero_for_a_masked_row, minus_inf=True).findings
 
 
+def test_a_value_within_tolerance_may_overflow_but_not_where_the_reference_saturates():
+    def near_the_limit(x, error=0.0):
+        wide = x.to(torch.promote_types(x.dtype, torch.float32))
+        return ((wide / 30).tanh() * 65400.3 * (1 + error)).to(x.dtype)
+
+    def saturated(x):
+        return (x * 2000).clamp(-65504, 65504)
+
+    options = all_off(but=None) | {"dtype": "float16"}
+    assert not check(near_the_limit, partial(near_the_limit, error=3e-3), **options).findings
+    assert "not_finite" in codes(check(saturated, lambda x: x * 2000, **options))
+
+
 def test_nan_may_replace_an_infinity_where_minus_inf_is_no_mask():
     def reference(x):
         return x * torch.tensor([1.0, -1.0]).repeat(x.shape[1])[: x.shape[1]]
