@@ -3,11 +3,13 @@
 import re
 
 import pytest
+from paths import DATA
 from zoo import on_cpu, on_gpu
 
 from kernelgate import bundled
+from kernelgate.compare.comparison import Comparison
 from kernelgate.problem.definition import Trial
-from kernelgate.record import Record
+from kernelgate.record import Record, benchmark_name
 from kernelgate.spec.schema import CaseSection, Spec
 from kernelgate.spec.suite import load_problem
 
@@ -49,12 +51,21 @@ def test_every_link_leads_to_a_file_and_its_heading():
     ("name", "run"),
     [("operators.md", "h100_record.json"), ("batch-invariance.md", "h100_invariant_record.json")],
 )
-def test_the_figures_are_those_of_the_stored_run(name, run):
-    record = Record.model_validate_json((ROOT / "tests/data" / run).read_text())
+def test_the_figures_are_those_of_the_stored_runs(name, run):
+    record = Record.model_validate_json((DATA / run).read_text())
+    compared = {
+        one.name: one
+        for file in ("h100_compare.json", "h100_compare_dirichlet.json")
+        for one in Comparison.model_validate_json((DATA / file).read_text()).benchmarks
+    }
     for result in filter(lambda result: result.device == "cuda", record.results):
         for benchmark in result.benchmarks:
-            medians = " | ".join(f"{timing.median_us:.1f}" for timing in benchmark.timings)
-            assert f"| {medians} |" in page(name)
+            medians = [timing.median_us for timing in benchmark.timings]
+            today = compared[benchmark_name(result.spec, benchmark.case, benchmark.direction)]
+            assert today.verdict != "slower"
+            if today.verdict == "faster":
+                medians[0] = today.head_us
+            assert f"| {' | '.join(f'{one:.1f}' for one in medians)} |" in page(name)
 
 
 @pytest.mark.parametrize(
