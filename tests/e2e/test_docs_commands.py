@@ -32,7 +32,7 @@ ELSEWHERE = {
         for line, end in [
             ("ci/nox", "\n"),
             ("ci/nox -s tests", "\n"),
-            ("ci/nox -s examples", " &"),
+            ("ci/nox -s examples", " -- -k "),
             ("ci/nox -s lint types audit", " &"),
         ]
     },
