@@ -105,6 +105,8 @@ def _causes(failed: Attempt) -> Iterator[Finding]:
         names = ", ".join(failed.unmatched[:8])
         message = f"{names} could not be copied: no weight of the candidate has that name and shape"
         yield Finding(code="state_mismatch", message=message)
+    if failed.other_loading:
+        yield failed.other_loading
 
 
 def _verdict(

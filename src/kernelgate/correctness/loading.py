@@ -5,18 +5,20 @@ weights, which a copy would spoil. Only its results tell which, so the ways are 
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import TypeVar, get_args
 
 from kernelgate.correctness.probes import Probe
 from kernelgate.correctness.runner import Attempt, Runner
 from kernelgate.correctness.snapshot import Snapshot
-from kernelgate.record import Loading
+from kernelgate.record import Finding, Loading, Verdict
 
 ProgressT = TypeVar("ProgressT")
 
 _NEARER = 0.99  # a smaller change of the error may come from the order of atomic adds
+_VALUE_CODES = ("wrong_value", "not_finite")
+_UNCLEAR = "loading_unclear"
 
 
 def with_best_loading(
@@ -31,11 +33,11 @@ def with_best_loading(
     usual = chosen = pool.loading
     if (first := best[1]) is None or not _may_come_from_loading(runner, first):
         return best
-    failed = first
+    failed, attempts = first, {usual: first}
     for loading in (one for one in get_args(Loading) if one != usual):
         pool.set_loading(loading)
         # One trial shows whether this way gets any further, or at least nearer to the truth.
-        again = runner.attempt(failed.probe)
+        attempts[loading] = again = runner.attempt(failed.probe)
         if not (again.passed or _error(again) < _NEARER * _error(failed)):
             continue
         if (other := run())[1] is None:
@@ -47,21 +49,48 @@ def with_best_loading(
         if _progress(other[1], probes) > _progress(failed, probes):
             best, failed, chosen = other, other[1], loading
     pool.set_loading(chosen)
+    if best[1] and failed.probe.name == probes[0].name:
+        return best[0], replace(failed, other_loading=_other_loading(attempts, chosen))
     return best
 
 
-def for_script(failure: Snapshot, loading: Loading) -> Snapshot:
-    """Returns a failure as `--save` stores it, since its script copies all the state it has."""
-    if loading != "as_built":
+def for_script(failure: Snapshot, verdict: Verdict, loading: Loading) -> Snapshot:
+    """Returns a failure as `--save` stores it, with the ways that its script must try."""
+    both = any(finding.code == _UNCLEAR for finding in verdict.findings)
+    if loading != "as_built" and not both:
         return failure
-    in_one_call = failure.in_one_call and not failure.draw.redrawn
-    draw = replace(failure.draw, state={})
-    return replace(failure, draw=draw, in_one_call=in_one_call, own_weights=True)
+    return replace(
+        failure,
+        in_one_call=failure.in_one_call and not failure.draw.redrawn,
+        own_weights=True,
+        copies_state=loading != "as_built",
+        tries_both_ways=both,
+    )
+
+
+def _other_loading(attempts: Mapping[Loading, Attempt], chosen: Loading) -> Finding | None:
+    """Describes the failure in the other way, if all ways fail the same trial and they differ.
+
+    The nearer result may then be the wrong way's, since the candidate's own fault may be large.
+    """
+    errors = {way: _error(one) for way, one in attempts.items() if one.code in _VALUE_CODES}
+    if len(errors) < len(get_args(Loading)):
+        return None
+    same = {
+        way for way in errors if math.isclose(errors[way], errors["in_place"], rel_tol=1 - _NEARER)
+    }
+    if same != {"in_place", "new_instance"}:  # or else the results are equal, or vary by themselves
+        return None
+    ways = ["the reference's weights copied in", "the weights that its constructor builds"]
+    shown, other = ways[::-1] if chosen == "as_built" else ways
+    seen = attempts["in_place" if chosen == "as_built" else "as_built"].verdict.findings[0].message
+    message = f"that is the result with {shown}. With {other}, {seen.splitlines()[0]}"
+    return Finding(code=_UNCLEAR, message=message)
 
 
 def _may_come_from_loading(runner: Runner, failed: Attempt) -> bool:
     context = runner.context
-    if not context.problem.is_problem_file or failed.code not in ("wrong_value", "not_finite"):
+    if not context.problem.is_problem_file or failed.code not in _VALUE_CODES:
         return False
     if failed.probe.trial.variation.later_calls:  # a new instance would only hide the fault
         return False

@@ -87,6 +87,7 @@ class Attempt:
     in_values: bool  # it did not end in a test of the distribution or of an invariance
     patterns: tuple[str, ...] = ()  # where each wrong output is wrong
     snapshot: Snapshot | None = None
+    other_loading: Finding | None = None  # how it fails if it gets its weights in another way
 
     @property
     def passed(self) -> bool:

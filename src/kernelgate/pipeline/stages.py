@@ -299,7 +299,7 @@ class Pipeline:
             # Imported late: only `--save` needs Jinja.
             from kernelgate.correctness.replay.script import save
 
-            stored = for_script(failure, self.pool.loading)
+            stored = for_script(failure, verdict, self.pool.loading)
             saved = save(stored, verdict, self.problem, self.candidate, folder)
         elif folder and self._context.has_lost_gpu:
             saved = warn("not_saved", "the tensors were lost with this process's CUDA context")

@@ -191,12 +191,52 @@ def test_a_worker_that_starts_early_as_the_profilers_does_loads_as_the_check_did
         assert [worker.call("profile", Prepare(one)).rebuilt for one in trials] == [1, 1, 0]
 
 
-def test_the_saved_script_of_a_folded_candidate_passes_once_it_is_mended(tmp_path, in_process):
-    write(tmp_path, *WRONG["bias not folded"][:3])
-    assert in_process("check", "problem.py", "new.py", "--save=saved", "--seed=7").returncode == 1
-    write(tmp_path, *RIGHT["scale folded"][:3])
+OWN, COPIED = "the weights that its constructor builds", "the reference's weights copied in"
+# A wrong candidate, the right one, and the way that is nearer to the truth.
+MENDED = {
+    "a small fault in a fold": (
+        ("scaled", HALVED, "return self.a(x) + 0.01"),
+        RIGHT["scale folded"],
+        OWN,
+    ),
+    "a fault that the copy hides": (
+        ("scaled", HALVED.replace("0.5", "9"), "return self.a(x)"),
+        RIGHT["scale folded"],
+        COPIED,
+    ),
+    "a fault that its own weights hide": (
+        ("scaled", f"{LINEAR}\nnn.init.zeros_(self.a.weight)", "return self.a(x * 99) * 0.5"),
+        ("scaled", f"{LINEAR}\nnn.init.zeros_(self.a.weight)", "return self.a(x) * 0.5"),
+        OWN,
+    ),
+}
+
+
+@pytest.mark.parametrize("name", MENDED)
+def test_a_saved_script_passes_once_the_candidate_is_mended(tmp_path, in_process, name):
+    wrong, right, nearer = MENDED[name]
+    done = in_process("check", *write(tmp_path, *wrong), "--save=saved", "--seed=7")
+    assert f"[loading_unclear] that is the result with {nearer}. With the" in done.stdout
     script = [sys.executable, tmp_path / "saved" / "replay_default.py"]
-    assert subprocess.run(script, cwd=tmp_path).returncode == 0
+    assert subprocess.run(script, capture_output=True).returncode == 1
+    write(tmp_path, *right[:3])
+    assert subprocess.run(script, capture_output=True, text=True).stdout.endswith("the truth.\n")
+
+
+def test_a_script_keeps_the_way_that_passed_earlier_trials(tmp_path, in_process):
+    files = write(tmp_path, *WRONG["folded, and right only for positive inputs"][:3])
+    assert "loading_unclear" not in in_process("check", *files, "--save=saved").stdout
+    write(tmp_path, *RIGHT["scale folded"][:3])
+    assert (
+        subprocess.run([sys.executable, tmp_path / "saved" / "replay_default.py"]).returncode == 0
+    )
+
+
+@pytest.mark.parametrize("error", ["1", "N[0]"])
+def test_the_loading_is_not_blamed_for_a_fixed_error_or_a_varying_one(tmp_path, error):
+    forward = f"N[0] += 1\nreturn self.a(x) * 0.5 + {error}"
+    result = check(*write(tmp_path, "scaled", LINEAR, forward))
+    assert [finding.code for finding in result.findings] == ["wrong_value"]
 
 
 # Each process that loads the problem then treats its weights as large, and the CPU as a GPU.
@@ -229,9 +269,9 @@ def test_large_weights_that_are_renamed_and_folded_pass_by_both_methods(tmp_path
     assert (record.status, record.kernelbench.correctness) == ("passed", True)
 
 
-def test_a_saved_script_says_that_it_cannot_draw_large_weights(write_large, in_process):
-    files = write_large(*WRONG["bias not folded"][:3])
-    done = in_process("check", *files, "--save=saved")
+@pytest.mark.parametrize("name", ["a small fault in a fold", "a fault that the copy hides"])
+def test_a_saved_script_says_that_it_cannot_draw_large_weights(write_large, in_process, name):
+    done = in_process("check", *write_large(*MENDED[name][0]), "--save=saved")
     assert "drew the candidate's large weights" in " ".join(done.stdout.split())
 
 

@@ -50,6 +50,7 @@ _REPEATED = (
         "other_sizes",
         "other_axes",
         "equal_inputs",
+        "loading_unclear",
     ),
     *get_args(InputKind),
 )
@@ -117,6 +118,8 @@ class _Script:
             mode=snapshot.conditions.mode,
             guarded=snapshot.conditions.guarded,
             band_fill=INPUT_BAND_FILLS[snapshot.conditions.bands],
+            copies_state=snapshot.copies_state,
+            tries_both_ways=snapshot.tries_both_ways,
             data_file=data_file,
             data=data,
             draw=draw,
