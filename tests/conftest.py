@@ -2,6 +2,7 @@
 
 import gc
 import os
+import random
 import subprocess
 import sys
 from contextlib import nullcontext
@@ -13,6 +14,8 @@ from hypothesis import settings
 
 # Each test runs several processes, whose idle OpenMP threads would spin against each other.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+# A test gives the same result in every run. Set another value to try the tests on other inputs.
+SEED = int(os.environ.setdefault("KERNELGATE_SEED", "52817"))
 
 collect_ignore = ["support"]  # the zoo holds a spec that has no candidate
 
@@ -24,6 +27,15 @@ settings.load_profile("seeded")
 def unfreeze_gc():
     """Undoes the `gc.freeze` of a command run in this process, which confuses Hypothesis."""
     gc.unfreeze()
+
+
+@pytest.fixture(autouse=True)
+def seed_generators():
+    """Makes what a test draws independent of the tests that ran before it."""
+    import torch
+
+    random.seed(SEED)
+    torch.manual_seed(SEED)
 
 
 @pytest.fixture(scope="session")

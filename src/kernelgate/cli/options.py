@@ -33,7 +33,10 @@ class SuiteName(StrEnum):
 
 Device = Annotated[DeviceName, typer.Option(help="auto uses the GPU if there is one.")]
 Suite = Annotated[SuiteName, typer.Option(help="Which suite of cases to run.")]
-Seed = Annotated[int | None, typer.Option(help="The seed of the trials. A new one by default.")]
+Seed = Annotated[
+    int | None,
+    typer.Option(help="The seed of the trials. By default KERNELGATE_SEED, or a new one."),
+]
 Timeout = Annotated[
     float | None,
     typer.Option(metavar="SECONDS", help="Limit on each step of a candidate. Default: 300."),

@@ -22,7 +22,11 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add = parser.getgroup("kernelgate").addoption
     add("--kernelgate-suite", choices=["pr", "nightly"], default="pr", help="the cases to collect")
     add("--kernelgate-device", choices=["auto", "cuda", "cpu"], default="auto", help="where to run")
-    add("--kernelgate-seed", type=int, help="the seed of the trials (default: a new one)")
+    add(
+        "--kernelgate-seed",
+        type=int,
+        help="the seed of the trials (default: KERNELGATE_SEED, or a new one)",
+    )
     add("--kernelgate-timeout", type=float, help="seconds for each step of a candidate's code")
     add("--kernelgate-build-timeout", type=float, help="seconds for compiling a candidate")
     add("--kernelgate-sanitize", action="store_true", help="also run compute-sanitizer")

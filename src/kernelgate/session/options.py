@@ -31,13 +31,25 @@ _Paths = Annotated[
 _Gib = Annotated[float, Field(strict=True, gt=0, lt=1 << 20)]
 
 
+def _or_from_environment(seed: int | None) -> int | None:
+    if seed is not None or not (text := os.environ.get("KERNELGATE_SEED")):
+        return seed
+    try:
+        return int(text)
+    except ValueError:
+        raise InputError(f"KERNELGATE_SEED must be an integer, not {text!r:.60}") from None
+
+
+_Seed = Annotated[Annotated[int, Field(strict=True)] | None, AfterValidator(_or_from_environment)]
+
+
 class Options(BaseModel):
     """Holds plain values only, since it is sent to a process that lacks the caller's classes."""
 
     model_config = ConfigDict(frozen=True)
 
     device: Annotated[Literal["auto", "cuda", "cpu"], BeforeValidator(str)] = "auto"
-    seed: Annotated[int, Field(strict=True)] | None = None
+    seed: _Seed = Field(None, validate_default=True)
     dtype: _Text | None = None
     timeout: Annotated[float, Field(strict=True)] | None = None
     build_timeout: Annotated[float, Field(strict=True)] | None = None

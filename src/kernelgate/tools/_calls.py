@@ -112,7 +112,7 @@ def run_correctness(
         device: As for `compile_kernel`.
         dtype: The precision of the model and its inputs, such as `bfloat16`. The default is the
             problem's own.
-        seed: The seed of the trials. The default is a new one in each call.
+        seed: The seed of the trials. The default is `KERNELGATE_SEED`, or a new one in each call.
         timeout: As for `compile_kernel`.
         build_timeout: As for `compile_kernel`.
         **confining: As for `compile_kernel`.

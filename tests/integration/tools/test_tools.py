@@ -303,7 +303,8 @@ def test_the_server_offers_the_problem_and_the_tools_with_its_own_options(tmp_pa
     asyncio.run(talk())
 
 
-def test_the_server_survives_crashes_hangs_and_stray_output(tmp_path):
+def test_the_server_survives_crashes_hangs_and_stray_output(tmp_path, monkeypatch):
+    monkeypatch.delenv("KERNELGATE_SEED")  # each call then draws its own
     problem = tmp_path / "noisy.py"
     problem.write_text(NOISE + AFFINE.read_text().replace("return (x", "noise(); return (x"))
     forwards = ["ctypes.string_at(0)", "os._exit(0)", "time.sleep(600)", "input()"]
