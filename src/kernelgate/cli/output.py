@@ -3,7 +3,6 @@
 import io
 import json
 import os
-import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
@@ -13,6 +12,7 @@ from typing import Any, TextIO, cast
 
 import typer
 
+from kernelgate.cli.interrupts import interruptible
 from kernelgate.credentials import redact
 from kernelgate.errors import ExitCode, InputError, MachineError
 from kernelgate.record import Status, Verdict, verdict_of
@@ -47,7 +47,7 @@ def command_output(
     # Whole lines are flushed, so that errors keep their place in a log of both streams.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="replace", line_buffering=True)
-    with _stdout_to_stderr("-" in targets.values()), _sigterm_as_ctrl_c(), _redacted_streams():
+    with _stdout_to_stderr("-" in targets.values()), interruptible(), _redacted_streams():
         try:
             if json_target and json_target == markdown_target:
                 raise InputError("--json and --markdown cannot go to the same place")
@@ -108,16 +108,6 @@ def _redacted_streams() -> Iterator[None]:
     out, error = (cast(TextIO, _Redacting(stream)) for stream in (sys.stdout, sys.stderr))
     with redirect_stdout(out), redirect_stderr(error):
         yield
-
-
-@contextmanager
-def _sigterm_as_ctrl_c() -> Iterator[None]:
-    """Handles SIGTERM like Ctrl-C, so that a cancelled job cleans up and writes its verdict."""
-    usual = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, usual)
 
 
 @contextmanager
