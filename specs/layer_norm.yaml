@@ -37,7 +37,7 @@ cases:
   # The specs of the two norms share them out.
   paths:
     sizes: {batch: 19}
-    matrix: {width: [77, 768, 1001, 5003], dtype: [float32, bfloat16, float16]}
+    matrix: {width: [77, 768, 1001, 5120, 5003], dtype: [float32, bfloat16, float16]}
     trials: 2
     benchmark: false
   million: {sizes: {batch: 3, width: 1100000}, trials: 2, benchmark: false}

@@ -85,7 +85,8 @@ for dtype in (torch.float32, torch.bfloat16):
         call(lambda x: ops.log_softmax(x, 1), [randn(*shape, dtype=dtype)])
     for shape in [(700, 3, 3), (2, 4100, 3), (2, 5, 9001), (2, 300, 200), (1, 2100, 77)]:
         call(lambda x: ops.softmax(x, 1), [randn(*shape, dtype=dtype)])
-    for width in (1, 8, 77, 520, 1001, 2001, 4096, 5003, 40000, 63497, 2**20 + 8, 2**20 + 9):
+    wide = (40000, 50257, 63497, 2**20 + 8, 2**20 + 9)
+    for width in (1, 8, 77, 520, 1001, 2001, 4096, 5003, *wide):
         x, weight = randn(3, width, dtype=dtype), randn(width, dtype=dtype)
         call(ops.layer_norm, [x, weight, weight])
         call(ops.rms_norm, [x, weight])
