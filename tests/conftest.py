@@ -2,7 +2,6 @@
 
 import gc
 import os
-import random
 import subprocess
 import sys
 from contextlib import nullcontext
@@ -32,10 +31,9 @@ def unfreeze_gc():
 @pytest.fixture(autouse=True)
 def seed_generators():
     """Makes what a test draws independent of the tests that ran before it."""
-    import torch
+    from kernelgate.problem.definition import seed_everything
 
-    random.seed(SEED)
-    torch.manual_seed(SEED)
+    seed_everything(SEED)
 
 
 @pytest.fixture(scope="session")
