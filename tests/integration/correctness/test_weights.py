@@ -194,6 +194,7 @@ def test_a_worker_that_starts_early_as_the_profilers_does_loads_as_the_check_did
 OWN, COPIED = "the weights that its constructor builds", "the reference's weights copied in"
 # A wrong candidate, the right one, and the way that is nearer to the truth.
 MENDED = {
+    "bias not folded": (WRONG["bias not folded"][:3], RIGHT["scale folded"], OWN),
     "a small fault in a fold": (
         ("scaled", HALVED, "return self.a(x) + 0.01"),
         RIGHT["scale folded"],
@@ -216,11 +217,13 @@ MENDED = {
 def test_a_saved_script_passes_once_the_candidate_is_mended(tmp_path, in_process, name):
     wrong, right, nearer = MENDED[name]
     done = in_process("check", *write(tmp_path, *wrong), "--save=saved", "--seed=7")
+    assert done.returncode == 1
     assert f"[loading_unclear] that is the result with {nearer}. With the" in done.stdout
     script = [sys.executable, tmp_path / "saved" / "replay_default.py"]
     assert subprocess.run(script, capture_output=True).returncode == 1
     write(tmp_path, *right[:3])
-    assert subprocess.run(script, capture_output=True, text=True).stdout.endswith("the truth.\n")
+    mended = subprocess.run(script, capture_output=True, text=True)
+    assert (mended.returncode, mended.stdout) == (0, "The result matches the truth.\n")
 
 
 def test_a_script_keeps_the_way_that_passed_earlier_trials(tmp_path, in_process):
