@@ -17,7 +17,6 @@ from kernelgate.record import Finding, Loading, Verdict
 ProgressT = TypeVar("ProgressT")
 
 _NEARER = 0.99  # a smaller change of the error may come from the order of atomic adds
-_VALUE_CODES = ("wrong_value", "not_finite")
 _UNCLEAR = "loading_unclear"
 
 
@@ -55,16 +54,16 @@ def with_best_loading(
 
 
 def for_script(failure: Snapshot, verdict: Verdict, loading: Loading) -> Snapshot:
-    """Returns a failure as `--save` stores it, with the ways that its script must try."""
+    """Returns a failure as `--save` stores it, without state that its script must never copy."""
     both = any(finding.code == _UNCLEAR for finding in verdict.findings)
     if loading != "as_built" and not both:
         return failure
     return replace(
         failure,
+        draw=failure.draw if both else replace(failure.draw, state={}),
         in_one_call=failure.in_one_call and not failure.draw.redrawn,
         own_weights=True,
         copies_state=loading != "as_built",
-        tries_both_ways=both,
     )
 
 
@@ -73,7 +72,7 @@ def _other_loading(attempts: Mapping[Loading, Attempt], chosen: Loading) -> Find
 
     The nearer result may then be the wrong way's, since the candidate's own fault may be large.
     """
-    errors = {way: _error(one) for way, one in attempts.items() if one.code in _VALUE_CODES}
+    errors = {way: _error(one) for way, one in attempts.items() if one.has_wrong_values}
     if len(errors) < len(get_args(Loading)):
         return None
     same = {
@@ -90,7 +89,7 @@ def _other_loading(attempts: Mapping[Loading, Attempt], chosen: Loading) -> Find
 
 def _may_come_from_loading(runner: Runner, failed: Attempt) -> bool:
     context = runner.context
-    if not context.problem.is_problem_file or failed.code not in _VALUE_CODES:
+    if not context.problem.is_problem_file or not failed.has_wrong_values:
         return False
     if failed.probe.trial.variation.later_calls:  # a new instance would only hide the fault
         return False

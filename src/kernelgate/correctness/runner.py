@@ -98,6 +98,10 @@ class Attempt:
         return self.verdict.findings[0].code if self.verdict.findings else None
 
     @property
+    def has_wrong_values(self) -> bool:
+        return self.code in ("wrong_value", "not_finite")
+
+    @property
     def is_refusal(self) -> bool:
         """Whether the first call raised an exception, as a kernel may for inputs that it lacks."""
         if not self.probe.may_refuse or self.code != "exception" or self.record.outputs:
@@ -117,7 +121,7 @@ class Attempt:
     def is_only_inaccurate(self) -> bool:
         """Whether it got special floating-point values, and did no worse than a wrong result."""
         special = self.probe.trial.variation.patterns - set(OF_INDICES)
-        return bool(special) and self.code in ("wrong_value", "not_finite")
+        return bool(special) and self.has_wrong_values
 
 
 class Runner:

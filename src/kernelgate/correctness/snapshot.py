@@ -30,7 +30,6 @@ class Snapshot:
     has_alternatives: bool = False  # some differences from the truth were accepted
     own_weights: bool = False  # the candidate has weights that were not copied from the reference
     copies_state: bool = True  # the reference's state was copied into the candidate
-    tries_both_ways: bool = False  # a mended candidate may need that copy, or may be spoilt by it
 
     @property
     def truth(self) -> dict[str, Tensor]:

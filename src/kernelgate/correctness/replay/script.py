@@ -119,7 +119,6 @@ class _Script:
             guarded=snapshot.conditions.guarded,
             band_fill=INPUT_BAND_FILLS[snapshot.conditions.bands],
             copies_state=snapshot.copies_state,
-            tries_both_ways=snapshot.tries_both_ways,
             data_file=data_file,
             data=data,
             draw=draw,
