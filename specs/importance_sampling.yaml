@@ -78,9 +78,9 @@ cases:
   many:
     <<: *rest
     sizes: {samples: 5003, components: 11}
-    matrix: {dim: [3, 7, 14, 28, 56, 100]}
+    matrix: {dim: [2, 3, 7, 14, 28, 56, 100]}
   long_rows:  # teams of several warps, and then rows too long for shared memory
     <<: *rest
     sizes: {samples: 67}
-    matrix: {dim: [1001, 9001], components: [2, 4, 6]}
+    matrix: {dim: [1001, 5001, 9001], components: [2, 4, 6]}
     trials: 2

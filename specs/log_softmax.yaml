@@ -102,3 +102,16 @@ cases:
     differentiable: []
     trials: 2
     needs_gpu: true
+  any_axis_long:
+    <<: *middle
+    sizes: {batch: 3, width: 3001}
+    matrix: {inner: [3, 45]}
+    differentiable: []
+    trials: 2
+    needs_gpu: true
+  tiny:
+    sizes: {batch: 5003}
+    matrix: {dtype: [float32, bfloat16, float16], width: [2, 4]}
+    trials: 1
+    needs_gpu: true
+    benchmark: false

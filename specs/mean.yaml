@@ -75,13 +75,13 @@ cases:
       x: {shape: [length, batch], normal: {mean: 1}}
   odd_long: &odd_long
     sizes: {batch: 24, length: 3001}
-    matrix: {dtype: [bfloat16, float16]}
+    matrix: {dtype: [float32, bfloat16, float16]}
     trials: 2
     needs_gpu: true
     benchmark: false
   odd_columns:
     <<: *odd_long
-    sizes: {batch: 5, length: 77}
-    matrix: {dtype: [float32, bfloat16, float16], inner: [3, 131]}
+    sizes: {batch: 5}
+    matrix: {dtype: [float32, bfloat16, float16], length: [11, 77], inner: [3, 131]}
     inputs:
       x: {shape: [batch, length, inner], normal: {mean: 1}}

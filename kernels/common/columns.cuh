@@ -101,7 +101,7 @@ struct Columns {
       tile_bytes = room_for_run(rows * (is_short ? kHeld / group : 1) * length * bytes);
       if (threads <= kMostColumnThreads / 2 && shared_bytes() <= most_shared_bytes()) return;
     }
-    take_at_least(min(kWarp / 2, lanes_within(kMostColumnThreads / 2)));
+    take_at_least(min(kWarp, lanes_within(kMostColumnThreads / 2)));
     tile_bytes = 0;
   }
 

@@ -29,43 +29,37 @@ __device__ T* place_of_run(void* room, const T* first) {
                               reinterpret_cast<uintptr_t>(first) % kLineBytes);
 }
 
-// Starts the block's copy of kRuns runs, which start whole lines apart, and returns where the first
-// element will lie. A run's first word is read whole, and nothing past its end.
-template <int kRuns, typename T>
-__device__ T* start_runs(void* room, int room_bytes, const T* from, int64_t apart, int count) {
+// Starts the block's copy of a run, and returns where its first element will lie. The first word is
+// read whole, and nothing past the end.
+template <typename T>
+__device__ T* start_run(void* room, const T* from, int count) {
   T* held = place_of_run(room, from);
   int in_words = 0;
 #if KG_TENSOR_CORES
   const int start = reinterpret_cast<uintptr_t>(from) % kLineBytes, step = 16 * blockDim.x;
   const int end = (start + count * int(sizeof(T))) / 16 * 16;
   in_words = max(end - start, 0) / sizeof(T);
-#pragma unroll(kRuns == 1 ? 2 : 1)
-  for (int at = 16 * threadIdx.x + (threadIdx.x < start / 16 ? step : 0); at < end; at += step) {
-    const char* word = reinterpret_cast<const char*>(from) + (at - start);
+  const auto start_at = [&](int at) {
+    start_word(shared_address(room) + at, reinterpret_cast<const char*>(from) - start + at, 16);
+  };
+  int at = 16 * threadIdx.x + (threadIdx.x < start / 16 ? step : 0);
+#pragma unroll 1
+  for (; at + 3 * step < end; at += 4 * step) {
 #pragma unroll
-    for (int run = 0; run < kRuns; ++run, word += apart * sizeof(T)) {
-      start_word(shared_address(room) + run * room_bytes + at, word, 16);
-    }
+    for (int i = 0; i < 4; ++i) start_at(at + i * step);
   }
+#pragma unroll 1
+  for (; at < end; at += step) start_at(at);
 #endif
 #pragma unroll 1
   for (int i = in_words + threadIdx.x; i < count; i += blockDim.x) {
-#pragma unroll
-    for (int run = 0; run < kRuns; ++run) {
-      T* to = held + run * (room_bytes / sizeof(T)) + i;
-      if constexpr (std::is_same_v<T, float>) {
-        start_copy<4>(to, from + run * apart + i, true);
-      } else {
-        *to = from[run * apart + i];
-      }
+    if constexpr (std::is_same_v<T, float>) {
+      start_copy<4>(held + i, from + i, true);
+    } else {
+      held[i] = from[i];
     }
   }
   return held;
-}
-
-template <typename T>
-__device__ T* start_run(void* room, const T* from, int count) {
-  return start_runs<1>(room, 0, from, 0, count);
 }
 
 // All threads of the block must call it together.

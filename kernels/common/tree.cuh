@@ -14,33 +14,29 @@ __device__ float tree_of_values(const float* values) {
   }
 }
 
-// Calls `f(i, i ^ turn)` wherever the second is below `count`. A tree over i has the same bits for
-// any turn, so lanes can take different ones, and read different banks of shared memory.
-template <int N, typename F>
-__device__ __forceinline__ void for_each_turned(int count, int turn, F f) {
-  if (count >= N) {
-#pragma unroll
-    for (int i = 0; i < N; ++i) f(i, i ^ turn);
-    return;
-  }
-#pragma unroll
-  for (int i = 0; i < N; ++i) {
-    if (turn == 0 && i >= count) break;
-    if ((i ^ turn) < count) f(i, i ^ turn);
-  }
-}
-
-// The tree over the first `count` of 32 values, which lie `pitch` apart.
+// The tree over the first `count` of 32 values, which lie `pitch` apart. It reads value i ^ turn in
+// the place of value i. That gives the same bits for any turn, so lanes can take different ones,
+// and read different banks of shared memory.
 template <typename T>
 __device__ __forceinline__ float tree_in_memory(const T* first, int pitch, int count, int turn) {
+  const int span = min(1 << (32 - __clz(count - 1)), 32);
+  turn &= span - 1;
+  const int places = turn ? span : count;
   float groups[4] = {};
 #pragma unroll
-  for (int group = 0; group < 4; ++group) {
+  for (int group = 0; group < 4 && 8 * group < places; ++group) {
     const int start = 8 * group ^ turn / 8 * 8;
-    if (turn == 0 && start >= count) break;
     float values[8] = {};
-    for_each_turned<8>(count - start, turn % 8,
-                       [&](int i, int at) { values[i] = float(first[(start + at) * pitch]); });
+    const auto read = [&](int i) { values[i] = float(first[(start + (i ^ turn % 8)) * pitch]); };
+    if (start + 8 <= count) {
+#pragma unroll
+      for (int i = 0; i < 8; ++i) read(i);
+    } else {
+#pragma unroll
+      for (int i = 0; i < 8 && 8 * group + i < places; ++i) {
+        if (start + (i ^ turn % 8) < count) read(i);
+      }
+    }
     groups[group] = tree_of_values<8>(values);
   }
   return tree_of_values<4>(groups);

@@ -1,5 +1,5 @@
-// The densities in a table, and a thread's work on it: eight rows against a group of components, at
-// two multiply-adds for each value. `scale` and `shift` have the two forms of narrow.cu.
+// The densities in a table, laid out for the lanes that share a row. Lane l takes the columns l,
+// l + lanes and so on. `scale` and `shift` have the two forms of narrow.cu.
 #pragma once
 
 #include "../common/fast_math.cuh"
@@ -8,56 +8,28 @@
 
 namespace kg::importance {
 
-constexpr int kTableRows = 8;
-
 struct Table {
-  int slots;  // the components of a group, an even number
-  int64_t groups, padded_cols;
-  float2* proposal;  // by column: the centre and q_scale
-  // The scale and shift of two components: by group, then by 32 columns, by pair and by column.
+  // Eight lanes' entries fill a line. Where a row takes one lane, its entries lie together.
+  static constexpr int kWidePitch = kLineBytes / sizeof(float4);
+
+  int lanes, pitch;
+  int64_t own_cols;  // of each lane. The entries of columns that do not exist are zero.
+  int64_t pairs, row_size;
+  // Each has a row for each pair of components, with their scale and shift, and then one with the
+  // proposal's centre and q_scale.
   float4 *near, *far;
-  float* bias;    // by component, divided among the lanes of a row
+  float2* bias;   // by pair
   bool* distant;  // by pair. If any is, `far` is the form to use.
 
-  // Of the first pair.
-  template <typename Index>
-  __device__ static Index place_in_group(Index col, int slots) {
-    return col + (col & -kWarp) * (slots / 2 - 1);
+  __device__ const float4* proposal() const { return near + pairs * row_size; }
+
+  // Where a lane's `own`th column lies in a row.
+  __device__ int64_t place(int lane, int64_t own = 0) const {
+    return (lane & -pitch) * own_cols + own * pitch + (lane & (pitch - 1));
   }
 };
 
-Table make_table(const Problem& p, int slots, int lanes, Scratch& scratch, Stream stream);
-
-// Takes |t|^2 of this lane's columns from the scores. `rows` gives x - centre, or x if `kDistant`.
-template <bool kDistant, int kSlots, typename Rows, typename Index>
-__device__ __forceinline__ void score_group(const float4* pairs, const Rows& rows,
-                                            const OwnColumns<Index>& own,
-                                            float (&scores)[kTableRows][kSlots]) {
-  struct Column {
-    float4 pair[kSlots / 2];
-    float from[kTableRows];
-  };
-  const auto read = [&](Index col) {
-    const float4* first = pairs + Table::place_in_group(col, kSlots);
-    Column column;
-#pragma unroll
-    for (int s = 0; s < kSlots / 2; ++s) column.pair[s] = __ldca(first + s * kWarp);
-    rows.read_shifted(col, column.from);
-    return column;
-  };
-  own.for_each(read, [&](Index, const Column& column) {
-    const auto& [pair, from] = column;
-#pragma unroll
-    for (int s = 0; s < kSlots; ++s) {
-      const float scale = s % 2 ? pair[s / 2].z : pair[s / 2].x,
-                  shift = s % 2 ? pair[s / 2].w : pair[s / 2].y;
-#pragma unroll
-      for (int r = 0; r < kTableRows; ++r) {
-        const float t = kDistant ? (from[r] + shift) * scale : fmaf(from[r], scale, shift);
-        scores[r][s] = fmaf(-t, t, scores[r][s]);
-      }
-    }
-  });
-}
+// Allocates the rows of a table whose first four fields are set, and starts to fill them.
+void make_table(Table& table, const Problem& p, Scratch& scratch, Stream stream);
 
 }  // namespace kg::importance

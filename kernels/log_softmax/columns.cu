@@ -1,8 +1,9 @@
 // The softmax over any axis of a contiguous tensor, in the order of segment.cuh.
 //
 // A block holds one segment of several rows in registers. A thread takes the same few columns of
-// each stripe of its row. A row of one segment is read once, and a longer one twice. Memory bounds
-// float32, and instructions the 16-bit types.
+// each stripe of its row. A row of one segment is read once. A longer one is summarised here or in
+// summaries.cu, and then written by results.cu. Memory bounds float32, and instructions the 16-bit
+// types.
 
 #include "../common/held.cuh"
 #include "segment.cuh"
@@ -16,9 +17,8 @@ constexpr int kUsualThreads = 256;
 struct Plan {
   Columns columns;
   bool logarithm;
-  Pass pass;
-  Summary *of_segments, *of_rows;
-  bool together;  // in clusters
+  Summary* of_segments;  // null if the rows are written at once
+  bool together;         // in clusters
 };
 
 // Calls `f` with the first of each two values of a short row.
@@ -97,9 +97,7 @@ __global__ void __launch_bounds__(kMostColumnThreads)
     normalise_columns(const T* x, T* out, const __grid_constant__ Plan plan) {
   constexpr int kRows = Held<T, kStaged>::kRows;
   const Columns& columns = plan.columns;
-  // The second pass starts with what the first left in L2.
-  Held<T, kStaged> held(columns,
-                        plan.pass == Pass::kWrite ? gridDim.x - 1 - blockIdx.x : blockIdx.x);
+  Held<T, kStaged> held(columns, blockIdx.x);
   held.load(x, T(-INFINITY));
   if (columns.is_short) {
     with_group<kLongestShort>(columns.group, [&]<int kGroup>(std::integral_constant<int, kGroup>) {
@@ -108,22 +106,17 @@ __global__ void __launch_bounds__(kMostColumnThreads)
     return held.store(out);
   }
   Summary summaries[kRows] = {};
-  if (plan.pass != Pass::kWrite)
-    summarise(held, columns, plan.pass == Pass::kOnly || held.leads(), summaries);
-  if (plan.pass != Pass::kOnly && held.leads()) {
+  summarise(held, columns, !plan.of_segments || held.leads(), summaries);
+  if (plan.of_segments) {
 #pragma unroll
     for (int which = 0; which < kRows; ++which) {
-      if (!held.exists(0, which)) continue;
+      if (!held.leads() || !held.exists(0, which)) return;
       const auto row = held.row(which);
       const int64_t number = row.slab * columns.whole.after + row.col;
-      if (plan.pass == Pass::kWrite) {
-        summaries[which] = plan.of_rows[number];
-      } else {
-        plan.of_segments[number * columns.parts + row.part] = summaries[which];
-      }
+      plan.of_segments[number * columns.parts + row.part] = summaries[which];
     }
+    return;
   }
-  if (plan.pass == Pass::kSummarise) return;
   with_flag(plan.logarithm, [&]<bool kLogarithm>(std::bool_constant<kLogarithm>) {
     const Result<kLogarithm> results[] = {summaries[0], summaries[kRows - 1]};
     held.forget();
@@ -150,34 +143,38 @@ int blocks_that_write_together(const Columns& columns) {
 }
 
 template <typename T>
-void run(const RowsOfSlabs& rows, Scratch& scratch, Stream stream) {
-  constexpr int kStripeCols = kWarp * Word<T>::kSize, kSegmentCols = kSegmentStripes * kStripeCols;
-  const auto cut_into = [&](int length, const void* out) {
-    return Columns(rows.shape, length, kStripeCols, rows.dtype, rows.data, out, kUsualThreads);
-  };
-  Plan plan{cut_into(kSegmentCols, rows.shape.length <= kSegmentCols ? rows.out : nullptr),
-            rows.logarithm};
-  const auto pass = [&](Pass which) {
-    const auto kernel =
-        plan.columns.tile_bytes ? normalise_columns<T, true> : normalise_columns<T, false>;
-    Grid grid = plan.columns.grid(stream);
-    plan.pass = which;
-    if (which != Pass::kSummarise) grid.cluster = blocks_that_write_together<T>(plan.columns);
-    grid.blocks = round_up(grid.blocks, grid.cluster);
-    if (!cluster_fits(kernel, grid)) grid.cluster = 1;
-    plan.together = grid.cluster > 1;
-    launch(kernel, grid, static_cast<const T*>(rows.data), static_cast<T*>(rows.out), plan);
-  };
-  const int64_t count = rows.shape.before * rows.shape.after, segments = plan.columns.parts;
-  if (segments == 1) return pass(Pass::kOnly);
+void launch_columns(const RowsOfSlabs& rows, Summary* of_segments, Stream stream) {
+  constexpr int kStripeCols = kWarp * Word<T>::kSize;
+  Plan plan{Columns(rows.shape, kSegmentStripes * kStripeCols, kStripeCols, rows.dtype, rows.data,
+                    of_segments ? nullptr : rows.out, kUsualThreads),
+            rows.logarithm, of_segments};
+  const auto kernel =
+      plan.columns.tile_bytes ? normalise_columns<T, true> : normalise_columns<T, false>;
+  Grid grid = plan.columns.grid(stream);
+  if (!of_segments) grid.cluster = blocks_that_write_together<T>(plan.columns);
+  grid.blocks = round_up(grid.blocks, grid.cluster);
+  if (!cluster_fits(kernel, grid)) grid.cluster = 1;
+  plan.together = grid.cluster > 1;
+  launch(kernel, grid, static_cast<const T*>(rows.data), static_cast<T*>(rows.out), plan);
+}
 
-  plan.of_rows = static_cast<Summary*>(scratch.take(count * (segments + 1) * sizeof(Summary)));
-  plan.of_segments = plan.of_rows + count;
-  pass(Pass::kSummarise);
-  merge_rows(plan.of_segments, plan.of_rows, count, segments, stream);
-  // Now each thread can take a part of its own. An odd length starts them in different banks.
-  plan.columns = cut_into(kHeld - 1, rows.out);
-  pass(Pass::kWrite);
+template <typename T>
+void run(const RowsOfSlabs& rows, Scratch& scratch, Stream stream) {
+  const auto [before, length, after] = rows.shape;
+  const int64_t stripes = ceil_div(length, kWarp * Word<T>::kSize);
+  const bool wide = after * sizeof(T) >= 5 * kLineBytes / 8;
+  // A block that holds long 16-bit rows is at most 64 bytes wide. Where those are not aligned, two
+  // wider passes are quicker.
+  const bool is_slow = KG_HOPPER && wide && sizeof(T) == 2 && after % Word<T>::kSize;
+  if (stripes <= (is_slow ? 3 : kSegmentStripes)) return launch_columns<T>(rows, nullptr, stream);
+
+  const int64_t count = before * after, segments = ceil_div(stripes, kSegmentStripes);
+  Summary* of_rows = static_cast<Summary*>(scratch.take(count * (segments + 1) * sizeof(Summary)));
+  Summary* of_segments = of_rows + count;
+  if (!wide || !summarise_in_clusters(rows, of_segments, segments, stream))
+    launch_columns<T>(rows, of_segments, stream);
+  merge_rows(of_segments, of_rows, count, segments, stream);
+  write_columns(rows, of_rows, stream);
 }
 
 }  // namespace

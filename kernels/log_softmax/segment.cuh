@@ -12,6 +12,7 @@
 #include "../common/element.cuh"
 #include "../common/fast_math.cuh"
 #include "../common/tree.cuh"
+#include "softmax.h"
 
 namespace kg::softmax {
 
@@ -19,9 +20,6 @@ constexpr int kSegmentStripes = 8;
 
 // x holds a maximum, and y the sum of exp(value - maximum).
 using Summary = float2;
-
-// A row that does not fit on chip is read twice.
-enum class Pass { kOnly, kSummarise, kWrite };
 
 // Summarises a row from its segments. Every lane of the warp gets the same bits.
 __device__ inline Summary merge(const Summary* segments, int64_t count) {
@@ -37,6 +35,12 @@ __device__ inline Summary merge(const Summary* segments, int64_t count) {
 // Launches `merge` for each row, whose segments' summaries lie together.
 void merge_rows(const Summary* of_segments, Summary* of_rows, int64_t rows, int64_t segments,
                 Stream stream);
+
+// The two passes over rows that run along the middle axis. The first returns false, and launches
+// nothing, where the GPU has no room for its clusters.
+bool summarise_in_clusters(const RowsOfSlabs& rows, Summary* of_segments, int64_t segments,
+                           Stream stream);
+void write_columns(const RowsOfSlabs& rows, const Summary* of_rows, Stream stream);
 
 // Takes an element of a row to its result.
 template <bool kLogarithm>

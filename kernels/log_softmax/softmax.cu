@@ -5,16 +5,19 @@
 #include "softmax.h"
 
 #include "../common/exchange.cuh"
+#include "../common/runs.cuh"
 #include "segment.cuh"
 
 namespace kg::softmax {
 namespace {
 
-constexpr int kUsualWarps = 4;
-constexpr int kMostStagedCols = 128;  // of rows that are not whole words
+constexpr int kUsualWarps = 4, kUsualThreads = kUsualWarps * kWarp, kTinyRowsPerThread = 8;
 
 // Single loads of 16-bit values each take a register while they are in flight.
 __host__ __device__ constexpr int most_warps(Form form) { return form == Form::kSingle ? 20 : 32; }
+
+// A row that does not fit on chip is read twice.
+enum class Pass { kOnly, kSummarise, kWrite };
 
 struct Split {
   int lanes;
@@ -62,9 +65,40 @@ __global__ void __launch_bounds__(most_warps(kForm) * kWarp)
   normalise_segment<In, T, kForm, kStripes>(rows, split, split.lanes);
 }
 
+// For rows that fill a half or a quarter of a word. A thread takes several.
+template <typename T, int kCols>
+__global__ void __launch_bounds__(kUsualThreads)
+    normalise_tiny_rows(const __grid_constant__ Rows rows) {
+  struct alignas(kCols * sizeof(T)) Row {
+    T values[kCols];
+  } held[kTinyRowsPerThread] = {};
+  const int64_t first = int64_t{blockIdx.x} * kTinyRowsPerThread * kUsualThreads + threadIdx.x;
+  const auto for_each = [&](auto f) {
+#pragma unroll
+    for (int n = 0; n < kTinyRowsPerThread; ++n) {
+      if (const int64_t index = first + n * kUsualThreads; index < rows.count) f(held[n], index);
+    }
+  };
+  for_each([&](Row& row, int64_t index) { row = static_cast<const Row*>(rows.data)[index]; });
+  with_flag(rows.logarithm, [&]<bool kLogarithm>(std::bool_constant<kLogarithm>) {
+    for_each([&](Row row, int64_t index) {
+      float top = -FLT_MAX, terms[kCols];
+#pragma unroll
+      for (const T value : row.values) top = fmaxf(top, value);
+#pragma unroll
+      for (int i = 0; i < kCols; ++i) terms[i] = fast_exp(float(row.values[i]) - top);
+      const Result<kLogarithm> result({top, tree_of_values<kCols>(terms)});
+#pragma unroll
+      for (T& value : row.values) value = T(result(value));
+      static_cast<Row*>(rows.out)[index] = row;
+    });
+  });
+}
+
 __global__ void merge_segments(const Summary* of_segments, Summary* of_rows, int64_t rows,
                                int64_t segments) {
   const int64_t row = Team(kWarp).index();
+  let_next_kernel_start();
   if (row >= rows) return;
   const Summary summary = merge(of_segments + row * segments, segments);
   if (threadIdx.x % kWarp == 0) of_rows[row] = summary;
@@ -99,12 +133,51 @@ void run(const Rows& rows, Scratch& scratch, Stream stream) {
   split.of_rows =
       static_cast<Summary*>(scratch.take(rows.count * (split.segments + 1) * sizeof(Summary)));
   split.of_segments = split.of_rows + rows.count;
-  const Grid grid{rows.count * split.blocks, kUsualWarps * kWarp, stream};
+  const Grid grid{rows.count * split.blocks, kUsualThreads, stream};
   split.pass = Pass::kSummarise;
   launch(kernel, grid, rows, split);
   merge_rows(split.of_segments, split.of_rows, rows.count, split.segments, stream);
   split.pass = Pass::kWrite;
   launch(kernel, grid, rows, split);
+}
+
+// Staging short rows in shared memory leaves no lane idle, but its long code takes some
+// microseconds to fetch.
+bool suits_staging(const Rows& rows) {
+  const int64_t row_bytes = rows.cols * bytes_of(rows.dtype);
+  const bool fills_warp =
+      row_bytes > kLineBytes && 8 * rows.cols >= 7 * power_of_two(rows.cols, 128);
+  return rows.cols <= 16 || (rows.cols <= 128 && rows.count * row_bytes > 16 << 20 && !fills_warp);
+}
+
+// Single loads are as quick for a short row. In float32 they are unless the row is long and on
+// chip.
+template <typename T>
+bool suits_shifting(int64_t cols) {
+  const int64_t stripes = ceil_div(cols, kWarp * Word<T>::kSize);
+  const int64_t in_block = kSegmentStripes * most_warps(Form::kSingle);
+  return sizeof(T) == 2 ? stripes > 4
+                        : in_block < stripes && stripes <= kMostClusterBlocks * in_block;
+}
+
+// For rows that lie one after the other and are not whole words.
+template <typename T>
+void run_dense(const Rows& rows, Scratch& scratch, Stream stream) {
+  constexpr int kHalfWord = Word<T>::kSize / 2;
+  const bool aligned = is_aligned(rows.data);
+  if (aligned && (rows.cols == 2 || rows.cols == kHalfWord)) {
+    const Grid grid{ceil_div(rows.count, kTinyRowsPerThread * kUsualThreads), kUsualThreads,
+                    stream};
+    launch(rows.cols == 2 ? normalise_tiny_rows<T, 2> : normalise_tiny_rows<T, kHalfWord>, grid,
+           rows);
+  } else if (suits_staging(rows)) {
+    const Slabs slabs{rows.count, rows.cols, 1};
+    normalise(RowsOfSlabs{rows.data, rows.dtype, slabs, rows.out, rows.logarithm}, scratch, stream);
+  } else if (aligned && suits_shifting<T>(rows.cols)) {
+    run<T, T, Form::kShifted>(rows, scratch, stream);
+  } else {
+    run<T, T, Form::kSingle>(rows, scratch, stream);
+  }
 }
 
 }  // namespace
@@ -122,19 +195,7 @@ void normalise(const Rows& rows, Scratch& scratch, Stream stream) {
       const bool packed =
           rows.cols % kSize == 0 && is_aligned(rows.data) && rows.axes.strides_divide_by(kSize);
       const bool dense = rows.axes.used == 1 && rows.axes.strides[0] == rows.cols;
-      if (!packed && !kWiden && dense && rows.cols <= kMostStagedCols) {
-        const Slabs slabs{rows.count, rows.cols, 1};
-        return normalise(RowsOfSlabs{rows.data, rows.dtype, slabs, rows.out, rows.logarithm},
-                         scratch, stream);
-      }
-      // Single loads are as quick for a short row, and for float32 once a row is read twice.
-      const int64_t stripes = ceil_div(rows.cols, kWarp * kSize);
-      const bool suits =
-          stripes > 4 && (kSize == 8 || stripes <= kSegmentStripes * kMostClusterBlocks *
-                                                       most_warps(Form::kSingle));
-      if (!packed && !kWiden && dense && is_aligned(rows.data) && suits) {
-        return run<In, In, Form::kShifted>(rows, scratch, stream);
-      }
+      if (!packed && !kWiden && dense) return run_dense<In>(rows, scratch, stream);
       packed ? run<In, T, Form::kPacked>(rows, scratch, stream)
              : run<In, T, Form::kSingle>(rows, scratch, stream);
     });

@@ -40,6 +40,8 @@ class Loader {
   }
 
   // Starts the next stage, from which `depth` steps are left. What lies outside becomes zero.
+  // With kWhole, nothing does.
+  template <bool kWhole = false>
   __device__ void start(uint32_t tile, int depth) {
     depth -= kAlongDepth ? place() : row();
     tile += swizzled(row(), threadIdx.x % 8);
@@ -48,7 +50,10 @@ class Loader {
       const int run = kAlongDepth ? down : down % kRowElements, panel = down - run;
       const bool inside = run < (kAlongDepth ? lines_ : depth);
       const int length = max(min(kAlongDepth ? depth : lines_ - panel, 8), 0);
-      start_word(tile + down * kRowBytes, next_ + run * pitch_ + panel, inside ? 2 * length : 0);
+      start_word(tile + down * kRowBytes, next_ + run * pitch_ + panel,
+                 kWhole   ? 16
+                 : inside ? 2 * length
+                          : 0);
     }
     next_ += kAlongDepth ? kRowElements : kRowElements * pitch_;
   }
@@ -108,15 +113,13 @@ __global__ void __launch_bounds__(Tile::kThreads, 1)
     if (group == kGroups - 1) reading = after(reading);
   };
 
-  read(0);
-#pragma unroll 1
-  for (; left > 0; left -= kRowElements, writing = after(writing)) {
+  const auto multiply_stage = [&]<bool kWhole>(std::bool_constant<kWhole>) {
     const int ahead = left - (Tile::kStages - 1) * kRowElements;
 #pragma unroll
     for (int group = 0; group < kGroups; ++group) {
       read((group + 1) % kGroups);
-      if (group == 0) a.start(writing, ahead);
-      if (group == 1) b.start(writing + kStartOfB, ahead), commit_copies();
+      if (group == 0) a.template start<kWhole>(writing, ahead);
+      if (group == 1) b.template start<kWhole>(writing + kStartOfB, ahead), commit_copies();
 #pragma unroll
       for (int n = 0; n < 2 * kDown * kAcross; ++n) {
         // Back and forth, so that each multiply reuses a fragment of the one before.
@@ -125,7 +128,17 @@ __global__ void __launch_bounds__(Tile::kThreads, 1)
                        of_b[group % 2][j / 2].pairs + j % 2 * 2);
       }
     }
+    left -= kRowElements, writing = after(writing);
+  };
+
+  read(0);
+  // The copies' bounds take a quarter of a stage's instructions, so only the edges check them.
+  if (corner.row + Tile::kRows <= p.a.lines && corner.col + Tile::kCols <= p.b.lines) {
+#pragma unroll 1
+    while (left >= Tile::kStages * kRowElements) multiply_stage(std::true_type{});
   }
+#pragma unroll 1
+  while (left > 0) multiply_stage(std::false_type{});
   wait_for_copies<0>();
   __syncthreads();
 

@@ -76,7 +76,7 @@ __device__ void add_level(const Product& p, const Level& level, uint32_t group, 
   });
 }
 
-__global__ void __launch_bounds__(kThreads, 6)
+__global__ void __launch_bounds__(kThreads, 4)
     add_groups(const __grid_constant__ Product p, Level level) {
   const uint32_t index = blockIdx.x * kThreads + threadIdx.x;
   const uint32_t group = index / level.quads, quad = index % level.quads;

@@ -1,7 +1,7 @@
 // One way to cut a 16-bit product into tiles on Hopper, with an estimate of its time.
 //
-// The constants are nanoseconds. They were fitted to the times of every tiling of about 800
-// products from `benchmarks.operators`, on an H200.
+// The constants are nanoseconds. They were fitted to the times of every tiling of about 1,300
+// products from `benchmarks.operators`, on an H100.
 #pragma once
 
 #include <cmath>
@@ -31,22 +31,23 @@ struct Tiling {
 // The time of one slice, while `blocks` blocks are at work.
 inline float slice_ns(const Product& p, TileSize size, Tiling tiling, float blocks) {
   const int lines = tiling.rows + size.cols;
-  // TMA is slow on lines that do not exist, and on panels of under 64 lines.
+  // TMA is slow on lines that do not exist, and L2 on panels of under 64 lines.
   const int missing = max(size.cols - p.b.lines, int64_t{0}) +
                       (p.a.depth_stride == 1 ? 0 : max(tiling.rows - p.a.lines, int64_t{0}));
   const int narrow = p.b.depth_stride == 1 ? 0 : (64 / panel_lines(size.cols) - 1) * size.cols;
-  const float multiplying = 2.2f * (size.rows * size.cols / 128 + 15);
-  const float loading = 0.43f * (lines + 2.8f * narrow + 5.9f * missing);
-  const float from_l2 = 0.007f * blocks * (tiling.rows + size.cols / tiling.cluster);
-  const float waiting = 130.0f / size.slices;
-  const float for_power = 0.0016f * blocks * lines;  // loads take power, which lowers the clock
+  const float multiplying = 2.2f * (size.rows * size.cols / 128 + 22);
+  const float loading = 0.83f * (lines + 6.2f * missing);
+  const float from_l2 =
+      0.006f * blocks * (tiling.rows + (size.cols + 2.6f * narrow) / tiling.cluster);
+  const float waiting = 190.0f / size.slices;
+  const float for_power = 0.0012f * blocks * lines;  // loads take power, which lowers the clock
   return slowest(multiplying, loading, from_l2, waiting) + for_power;
 }
 
 // The time to start a tile and to write its boxes.
 inline float writing_ns(const Product& p, TileSize size, Tiling tiling) {
-  const float per_element = p.out_row_stride % 8 ? 0.16f : 0.055f;
-  return 290.0f + ceil_div(size.cols, 64) * (60.0f + per_element * tiling.rows * 64);
+  const float per_element = p.out_row_stride % 8 ? 0.1f : 0.066f;
+  return 410.0f + per_element * tiling.rows * round_up(size.cols, 64);
 }
 
 inline Tiling tiling_of(const Product& p, TileSize size, int cluster, int sms) {
@@ -66,8 +67,10 @@ inline Tiling tiling_of(const Product& p, TileSize size, int cluster, int sms) {
   const float summing = slices * slice_ns(p, size, tiling, float(clusters) / waves * cluster);
   const float elements =
       p.batch * (float(p.a.lines + p.b.lines) * p.depth + float(p.a.lines) * p.b.lines);
-  tiling.ns =
-      slowest(waves * std::hypot(summing, writing_ns(p, size, tiling)), 0.00037f * elements);
+  // The first stage has to arrive, and a pair of blocks has to meet.
+  const float starting = 3.7f * (tiling.rows + size.cols) * size.slices + 1000.0f * (cluster - 1);
+  tiling.ns = starting + slowest(waves * std::hypot(summing, writing_ns(p, size, tiling)),
+                                 0.00057f * elements);
   return tiling;
 }
 

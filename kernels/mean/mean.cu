@@ -6,22 +6,13 @@
 #include "../common/runs.cuh"
 #include "../common/tree.cuh"
 #include "level.cuh"
-#include "load.cuh"
+#include "split.cuh"
 
 namespace kg::mean {
 namespace {
 
-constexpr int kThreads = 256, kLoads = 8, kLevels = 4, kMostSteps = 1 << kLevels;
-
-struct Split {
-  int lanes;  // along rows, those of a warp that share a result; across, those that do not
-  int warps;  // that share a result, along rows
-  int steps;  // of kLoads loads each
-  unsigned parts;
-  float* subtrees;  // where there are several parts
-};
-
 // Takes up to 2^kLevels subtrees of one size in order, and keeps one for each bit of their count.
+template <int kLevels>
 struct Cascade {
   float waiting[kLevels + 1];
 
@@ -49,7 +40,7 @@ struct Cascade {
 };
 
 template <typename T, Form kForm>
-__global__ void __launch_bounds__(kThreads, kForm == Form::kShifted ? 4 : 1)
+__global__ void __launch_bounds__(kThreads, kForm == Form::kShifted ? 3 : 1)
     sum_along(const __grid_constant__ Reduction r, const Split split) {
   constexpr int kSize = Load<T, kForm>::kSize;
   const int team = split.lanes * split.warps, member = threadIdx.x & (team - 1);
@@ -65,21 +56,17 @@ __global__ void __launch_bounds__(kThreads, kForm == Form::kShifted ? 4 : 1)
   let_next_kernel_start();
   wait_for_previous_kernel();
 
-  Cascade cascade;
+  Cascade<kLevels> cascade;
   int step = 0;
 #pragma unroll 1
   for (; step < split.steps && __any_sync(kAllLanes, left > 0); ++step) {
     Load<T, kForm> loads[kLoads];
 #pragma unroll
     for (auto& load : loads) load.start(next, left), next += stripe * stride, left -= stripe;
-    Load<T, kForm> beyond;
-    if constexpr (kForm == Form::kShifted) beyond.start(next, member % kWarp ? 0 : left);
     float sums[kLoads];
 #pragma unroll
     for (int n = 0; n < kLoads; ++n) {
-      if constexpr (kForm == Form::kShifted)
-        loads[n].shift(next - (kLoads - n) * stripe, left + (kLoads - n) * stripe,
-                       n + 1 < kLoads ? loads[(n + 1) % kLoads] : beyond);
+      loads[n].finish(next);
       float values[kSize];
 #pragma unroll
       for (int i = 0; i < kSize; ++i) values[i] = loads[n][i];
@@ -101,26 +88,45 @@ __global__ void __launch_bounds__(kThreads, kForm == Form::kShifted ? 4 : 1)
 }
 
 template <typename T, Form kForm>
-__global__ void __launch_bounds__(kThreads, 1)
+__global__ void __launch_bounds__(kThreads, kForm == Form::kShifted ? 2 : 1)
     sum_across(const __grid_constant__ Reduction r, const Split split) {
   constexpr int kSize = Load<T, kForm>::kSize;
   const int down = kThreads / split.lanes, rank = threadIdx.x / split.lanes;
   const unsigned tiles = gridDim.x / split.parts;
   const int64_t part = blockIdx.x / tiles, first = (part * down + rank) * split.steps * kLoads;
-  const int64_t index =
-      (int64_t{blockIdx.x % tiles} * split.lanes + threadIdx.x % split.lanes) * kSize;
-  const T* next = static_cast<const T*>(r.data) + r.kept.offset(index) + first * r.stride;
+  const int64_t word = int64_t{blockIdx.x % tiles} * split.lanes + threadIdx.x % split.lanes;
+  int64_t index = word * kSize, offset;
+  int cols = kSize, in_last_row = kSize;
+  if constexpr (kForm == Form::kShifted) {
+    // The input is contiguous. Past the last column lies the next row, which is read and not used.
+    const int64_t words = ceil_div(r.stride, kSize), slab = word / words;
+    const int64_t col = (word - slab * words) * kSize;
+    index = slab * r.stride + col, offset = slab * r.stride * r.length + col;
+    cols = min(r.stride - col, int64_t{kSize}), in_last_row = clamp(r.count - index, 0, 2 * kSize);
+  } else {
+    offset = r.kept.offset(index);
+  }
+  const T* next = static_cast<const T*>(r.data) + offset + first * r.stride;
   int left = index < r.count ? clamp(r.length - first, 0, INT32_MAX) : 0;
   let_next_kernel_start();
   wait_for_previous_kernel();
 
-  Cascade cascades[kSize];
+  Cascade<levels_across(kForm)> cascades[kSize];
   int step = 0;
 #pragma unroll 1
   for (; step < split.steps && left > 0; ++step) {
     Load<T, kForm> loads[kLoads];
 #pragma unroll
-    for (auto& load : loads) load.start(next, left), next += r.stride, --left;
+    for (auto& load : loads) {
+      // What may be read from there on.
+      load.start(next, left > 1 ? 2 * kSize : left == 1 ? in_last_row : 0);
+      next += r.stride, --left;
+      // Or the compiler would keep a pointer for each piece of each load.
+      if (kForm == Form::kShifted) asm volatile("" : "+l"(next));
+    }
+    // Rows that lie eight apart start at the same place in a word.
+#pragma unroll
+    for (int n = 0; n < kLoads; ++n) loads[n].finish(next + n * r.stride);
 #pragma unroll
     for (int i = 0; i < kSize; ++i) {
       float values[kLoads];
@@ -149,7 +155,7 @@ __global__ void __launch_bounds__(kThreads, 1)
   }
   if (rank || index >= r.count) return;
 #pragma unroll
-  for (int i = 0; i < kSize; ++i) {
+  for (int i = 0; i < kSize && i < cols; ++i) {
     split.parts > 1 ? void(split.subtrees[part * r.count + index + i] = sums[i])
                     : write_mean(r, index + i, sums[i]);
   }
@@ -159,38 +165,19 @@ bool is_along(const Reduction& r) {
   return r.kept.used == 0 || (r.length > 1 && r.stride <= r.kept.strides[r.kept.used - 1]);
 }
 
-// Threads take several steps only while that leaves the GPU enough blocks.
-void share_out(Split& split, int64_t tiles, int64_t steps_per_tile) {
-  const int64_t enough = 4 * sm_count();
-  split.steps = power_of_two(steps_per_tile, kMostSteps);
-  while (split.steps > 1 && tiles * ceil_div(steps_per_tile, split.steps) < enough)
-    split.steps /= 2;
-  split.parts = clamp(ceil_div(steps_per_tile, split.steps), 1, INT32_MAX);
-}
-
 template <typename T, Form kForm>
 int64_t sum_level(Reduction& r, bool early, Scratch& scratch, Stream stream) {
   const bool along = is_along(r);
-  constexpr int kSize = Load<T, kForm>::kSize;
   Split split{};
-  int64_t tiles, per_step;
-  if (along) {
-    // Single elements are too little work to pay for a block's barrier, where rows are many.
-    const int most = kForm == Form::kSingle && r.count > 64 * sm_count() ? kWarp : kThreads;
-    const int team = power_of_two(ceil_div(r.length, kLoads * kSize), most);
-    split.lanes = min(team, kWarp), split.warps = team / split.lanes;
-    tiles = ceil_div(r.count, kThreads / team), per_step = team * kLoads * kSize;
-  } else {
-    const int down = power_of_two(ceil_div(r.length, kLoads), kThreads);
-    split.lanes = max(power_of_two(r.count / kSize, kWarp), kThreads / down);
-    tiles = ceil_div(r.count / kSize, split.lanes), per_step = kThreads / split.lanes * kLoads;
-  }
-  share_out(split, tiles, ceil_div(r.length, per_step));
+  const int64_t tiles =
+      (along ? split_along : split_across)(split, r, kForm, Load<T, kForm>::kSize);
   if (split.parts > 1)
     split.subtrees = static_cast<float*>(scratch.take(r.count * split.parts * sizeof(float)));
-  constexpr Form kAcross = kForm == Form::kShifted ? Form::kSingle : kForm;
-  launch(along ? sum_along<T, kForm> : sum_across<T, kAcross>,
-         {tiles * split.parts, kThreads, stream, early}, r, split);
+  auto kernel = sum_along<T, kForm>;
+  if constexpr (kForm != Form::kShifted || sizeof(T) == 2) {
+    if (!along) kernel = sum_across<T, kForm>;
+  }
+  launch(kernel, {tiles * split.parts, kThreads, stream, early}, r, split);
   continue_from(r, split.subtrees, split.parts, along);
   return split.parts;
 }
@@ -217,27 +204,34 @@ bool is_contiguous(const Reduction& r) {
   return same;
 }
 
+// For rows that are not whole words. The other kernels are quicker for short ones, for very long
+// ones in float32, and for few columns that can be read in pairs.
+bool suits_shifting(const Reduction& r, bool along, bool in_wide_slabs) {
+  if (r.dtype == Dtype::kFloat32)
+    return along && r.stride == 1 && 2048 < r.length && r.length <= 65536;
+  if (along) return r.stride == 1 && r.length > 1024;
+  return in_wide_slabs && (r.stride % 2 ? r.length > 32 : min(r.length, r.stride) > 256);
+}
+
 using Level = int64_t (*)(Reduction&, bool early, Scratch&, Stream);
 
 // `later` is true after the first level, where little is left and the first one's code is cached.
 Level level_for(const Reduction& r, bool later) {
   const bool along = is_along(r), packed = is_packed(r, along), contiguous = is_contiguous(r);
-  if (contiguous && !(later && packed)) {
-    // A thread of this file's kernels has little to read in a short row, even in words.
-    const bool narrow = r.stride * bytes_of(r.dtype) < kLineBytes;
-    const int64_t longest = narrow ? (packed ? 16 : 512) : (packed ? 32 : INT64_MAX);
-    if (r.length <= longest) return sum_level_in_columns;
+  const bool narrow = r.stride * bytes_of(r.dtype) < kLineBytes;
+  const bool shifted = !packed && suits_shifting(r, along, contiguous && !narrow);
+  // A thread of this file's kernels has little to read in a short row, even in words. Where few
+  // results follow the summed axis, its words lie far from those of the next thread.
+  if (contiguous && !shifted && !(later && packed)) {
+    if (!narrow && (!packed || r.length <= 32)) return sum_level_in_columns;
+    if (narrow && !(packed && along && r.length > 8))
+      return r.length < 16 ? sum_level_in_columns : sum_level_in_tiles;
   }
   Level level = nullptr;
   with_element(r.dtype, [&]<typename T>(T) {
-    level = packed       ? sum_level<T, Form::kPacked>
-            : contiguous ? sum_level_in_tiles
-                         : sum_level<T, Form::kSingle>;
-    if constexpr (sizeof(T) == 2) {
-      // Such a row takes whole warps.
-      const bool is_long = r.length > kWarp / 2 * kLoads * Word<T>::kSize;
-      if (!packed && along && r.stride == 1 && is_long) level = sum_level<T, Form::kShifted>;
-    }
+    level = packed    ? sum_level<T, Form::kPacked>
+            : shifted ? sum_level<T, Form::kShifted>
+                      : sum_level<T, Form::kSingle>;
   });
   return level;
 }

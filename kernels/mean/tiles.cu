@@ -1,6 +1,5 @@
-// The sum of rows that are not whole words, such as odd ones or those of three columns. A block
-// reads a run of memory in words, and sums it in shared memory, 32 values to a thread at a time.
-// Reading bounds it.
+// The sum of rows that are not whole words, or that have few columns. A block reads a run of memory
+// in words, and sums it in shared memory, 32 values to a thread at a time. Reading bounds it.
 
 #include "../common/divisor.cuh"
 #include "../common/runs.cuh"
@@ -20,6 +19,7 @@ struct Tiling {
   Divisor width, rows;
   uint32_t parts;
   int bytes;
+  bool turns_slabs;  // whether many of them start in the same bank
 
   Tiling(const Slabs& whole, Dtype dtype) : whole(whole), width(whole.after) {
     const int line_bytes = whole.after * bytes_of(dtype);
@@ -28,6 +28,7 @@ struct Tiling {
     slabs = parts > 1 ? 1 : clamp(kUsualTileBytes / (length * line_bytes), 1, whole.before);
     rows = Divisor(slabs * whole.after);
     bytes = room_for_run(slabs * length * line_bytes);
+    turns_slabs = length * line_bytes % 32 == 0;
   }
 };
 
@@ -69,9 +70,11 @@ __global__ void __launch_bounds__(kMostThreads)
     for (int item = threadIdx.x; item < runs * rows; item += blockDim.x) {
       const int run = tiling.rows.into(item), row = item - run * rows;
       if (row >= tile.rows) continue;
+      // Runs and slabs whose values start in the same bank take them in different orders.
+      const int turn = run + (tiling.turns_slabs ? tiling.width.into(row) * runs : 0);
       // Adding zero turns -0 into 0, as the other kernels do.
       const float sum = 0.0f + tree_in_memory(start_of_row(row) + run * kRun * pitch, pitch,
-                                              count - run * kRun, run % kRun);
+                                              count - run * kRun, turn);
       if (runs > 1) {
         sums[item] = sum;
       } else if (subtrees) {

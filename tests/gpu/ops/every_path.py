@@ -25,13 +25,13 @@ for sizes in [(5, 1), (9, 8), (41, 2), (3, 516), (3, 4099), (1059, 2052), (1059,
 for shift in (0, 8):
     counts, log_alpha = dirichlet_args(7001, 1001, device="cpu")
     call(ops.dirichlet_multinomial, [counts, log_alpha + shift], [1])
-for dim in (1, 8, 15, 32, 61, 128, 131):
+for dim in (1, 3, 8, 15, 32, 61, 128, 131):
     for components in (3, 7, 11):
         call(ops.importance_sampling, importance_args(1301, dim, components, device="cpu"))
-for dim in (8, 131):
+for dim in (8, 131, 601):
     samples, weights, mus, stds, *proposal = importance_args(99, dim, 3, device="cpu")
     call(ops.importance_sampling, [samples, weights, mus, stds * 1e-4, *proposal])
-for sizes in [(40003, 128, 3), (35003, 4, 9), (600_003, 1, 9), (70, 1001, 2)]:
+for sizes in [(40003, 128, 3), (35003, 4, 9), (900_003, 1, 9), (70, 1001, 19), (1101, 4099, 2)]:
     call(ops.importance_sampling, importance_args(*sizes, device="cpu"))
 for components in (2, 4, 6):
     call(ops.importance_sampling, importance_args(37, 9001, components, device="cpu"))
@@ -70,7 +70,7 @@ for dtype in (torch.float32, torch.bfloat16):
     ends = torch.tensor([5, 5, 141, 190], dtype=torch.int32)
     experts = [randn(199, 72, dtype=dtype), randn(4, 72, 40, dtype=dtype), ends]
     call(ops.grouped_matmul, experts, [0, 1])
-    for width in (1, 8, 77, 520, 1001, 4096, 5003, 40000, 50257, 2**20 + 8, 2**20 + 9):
+    for width in (1, 2, 4, 8, 77, 520, 1001, 4096, 5003, 40000, 50257, 2**20 + 8, 2**20 + 9):
         call(ops.log_softmax, [randn(3, width, dtype=dtype)])
     for width in (263, 264):
         call(lambda x: ops.softmax(x, dtype=torch.float32), [randn(5, width, dtype=dtype)])
@@ -78,10 +78,12 @@ for dtype in (torch.float32, torch.bfloat16):
         call(lambda x: ops.mean(x, 1), [randn(*shape, dtype=dtype)])
     for shape in [(9, 1031, 1), (700, 77, 1), (99, 7, 131), (1, 3, 9001), (2, 600, 70)]:
         call(lambda x: ops.mean(x, 1), [randn(*shape, dtype=dtype)])
+    for shape in [(5, 4099, 1), (50, 48, 2), (2, 77, 131), (1, 300, 258)]:
+        call(lambda x: ops.mean(x, 1), [randn(*shape, dtype=dtype)])
     call(lambda x: ops.mean(x[:, :, :-1], 1), [randn(3, 77, 70, dtype=dtype)])
     for width in (77, 401, 3001):
         call(lambda x: ops.softmax(x[:, 1:]), [randn(3, width + 1, dtype=dtype)])
-    for shape in [(99, 7, 131), (2, 13, 70), (999, 5, 1)]:
+    for shape in [(99, 7, 131), (2, 13, 70), (999, 5, 1), (2, 2100, 64), (3, 2101, 41)]:
         call(lambda x: ops.log_softmax(x, 1), [randn(*shape, dtype=dtype)])
     for shape in [(700, 3, 3), (2, 4100, 3), (2, 5, 9001), (2, 300, 200), (1, 2100, 77)]:
         call(lambda x: ops.softmax(x, 1), [randn(*shape, dtype=dtype)])

@@ -70,6 +70,8 @@ def test_importance_sampling_is_accurate_on_extreme_arguments(change):
         (777, 5, 9),
         (777, 100, 20),
         (40001, 256, 3),
+        (301, 601, 11),
+        (99, 5001, 5),
     ]:
         args = IMPORTANCE[change](*importance_args(*sizes))
         results = ops.importance_sampling(*args), true_importance(*args)

@@ -15,7 +15,7 @@ def assert_right(args, atol=1e-4, ess_rtol=1e-4):
 
 
 @pytest.mark.parametrize("components", [1, 4, 5, 8, 9, 24])
-@pytest.mark.parametrize("dim", [0, 1, 4, 7, 16, 17, 64, 65, 128, 129])
+@pytest.mark.parametrize("dim", [0, 1, 2, 3, 4, 7, 16, 17, 64, 65, 128, 129, 256, 257, 513, 4097])
 def test_any_size_is_right(dim, components):
     for samples in (1, 131):
         assert_right(importance_args(samples, dim, components))
@@ -69,7 +69,7 @@ def test_a_large_common_offset_costs_no_accuracy(dim, components):
     assert_right(args)
 
 
-@pytest.mark.parametrize("dim", [16, 200])
+@pytest.mark.parametrize("dim", [16, 200, 601, 5001])
 @pytest.mark.parametrize("components", [3, 11])
 def test_a_component_of_weight_zero_is_ignored_and_nan_spreads(dim, components):
     args = importance_args(300, dim, components)
@@ -79,7 +79,7 @@ def test_a_component_of_weight_zero_is_ignored_and_nan_spreads(dim, components):
     assert all(output.isnan().all() for output in importance_sampling(*args))
 
 
-@pytest.mark.parametrize("dim", [7, 64, 300, 1001])
+@pytest.mark.parametrize("dim", [2, 3, 7, 64, 300, 1001, 4096, 5001])
 def test_every_layout_gives_the_same_bits_with_many_components(dim):
     samples, *densities = importance_args(777, dim, 11)
     expected = importance_sampling(samples, *densities)

@@ -40,7 +40,7 @@ def test_gradients_of_a_sum_and_a_mean_are_pytorchs():
 
 
 @every_dtype
-@pytest.mark.parametrize("length", [1, 2, 7, 8, 49, 256, 1000, 4096, 8200, 70001, 2**21 + 8])
+@pytest.mark.parametrize("length", [1, 2, 7, 8, 49, 256, 1000, 4096, 8200, 8201, 70001, 2**21 + 8])
 def test_every_layout_and_batch_gives_the_bits_of_the_balanced_tree(length, dtype):
     for rows in (1, 3, 8, 40, 1031, 4104, 70000):
         if rows * length > 2**27:
@@ -113,3 +113,6 @@ def test_more_than_2_to_the_32_elements():
     for dim in (0, None):
         assert (ops.mean(x, dim, dtype=torch.float32) - share).abs().max() < 1e-6
     assert ops.mean(x.view(-1, 2), 1)[-1] == 2**16
+    odd = x.flatten()[-65537 * 65537 :].view(65537, 65537)
+    for dim in (0, 1):
+        assert same_bits(ops.mean(odd, dim)[-1], ops.mean(odd.select(1 - dim, -1).clone()))

@@ -22,7 +22,7 @@ from kernelgate import ops
 both = pytest.mark.parametrize("name", ["log_softmax", "softmax"])
 
 # Widths around what fits in part of a warp, a warp, a block, a cluster and the whole GPU.
-WIDTHS = [1, 2, 7, 8, 33, 128, 136, 256, 264, 513, 1024, 1032, 2048, 2056, 8192, 8200, 16392]
+WIDTHS = [1, 2, 4, 7, 8, 33, 128, 136, 256, 264, 513, 1024, 1032, 2048, 2056, 8192, 8200, 16392]
 WIDTHS += [50257, 131072, 151936, 262152, 524288, 524296, 1_000_000, 2**20 + 8]
 # Odd rows start at every place in a word. These end just before and after a stripe or a segment.
 WIDTHS += [1025, 1279, 2047, 2049, 4099]
@@ -69,7 +69,7 @@ def test_masked_columns_after_a_row_keep_its_bits(name, dtype):
 
 @both
 @every_dtype
-@pytest.mark.parametrize("width", [3, 1000, 40000, 2**20 + 8])
+@pytest.mark.parametrize("width", [2, 3, 4, 1000, 40000, 2**20 + 8])
 def test_extreme_rows_give_what_pytorch_gives(name, width, dtype):
     x, info = randn(6, width, dtype=dtype), torch.finfo(dtype)
     x[0], x[1], x[2, :-1] = -torch.inf, info.min, -torch.inf
@@ -77,6 +77,8 @@ def test_extreme_rows_give_what_pytorch_gives(name, width, dtype):
     x[5] += 10000
     assert_right(name, getattr(ops, name)(x), x)
     assert_right(name, getattr(ops, name)(x.T, 0), x.T, 0)
+    wide = x.T.repeat(1, 9)
+    assert_right(name, getattr(ops, name)(wide, 0), wide, 0)
 
 
 @both
@@ -144,10 +146,12 @@ import torch
 from torch.cuda.green_contexts import GreenContext
 from kernelgate import ops
 x = torch.randn(3, 524288, device="cuda")
-expected = ops.log_softmax(x).cpu()
+expected, columns = ops.log_softmax(x).cpu(), x.view(-1, 64).bfloat16()
+of_columns = ops.log_softmax(columns, 0).cpu()
 part = GreenContext.create(num_sms=8, device_id=0)
 with torch.cuda.stream(part.Stream()):
     assert torch.equal(ops.log_softmax(x).cpu(), expected)
+    assert torch.equal(ops.log_softmax(columns, 0).cpu(), of_columns)
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
@@ -160,7 +164,7 @@ def test_more_than_2_to_the_32_elements(shape):
     assert_right("log_softmax", ops.log_softmax(x)[-3:], x[-3:])
 
 
-@pytest.mark.parametrize("shape", [(3, 2**31 // 3 + 1), (2**30 + 9, 2)])
+@pytest.mark.parametrize("shape", [(3, 2**31 // 3 + 1), (2**30 + 9, 2), (2**24 + 9, 131)])
 def test_more_than_2_to_the_31_elements_in_columns(shape):
     need_memory(12)
     x = torch.empty(shape, device="cuda", dtype=torch.bfloat16).normal_()
