@@ -86,10 +86,8 @@ __global__ void __launch_bounds__(kThreadsOf<Rows>, Rows::kThreadsPerSm / kThrea
   const int64_t place = table.place(lane);
   Rows rows(x, table, lanes);
   rows.seek(table.proposal() + place);
-  bool distant = false;
-  for (int64_t pair = threadIdx.x; pair < table.pairs; pair += blockDim.x)
-    distant |= table.distant[pair];
-  distant = __syncthreads_or(distant);
+  const bool distant = table.has_distant();
+  const float common_bias = table.common_bias();
 
   TeamSums sums{kLowestTop};
   with_flag(distant, [&]<bool kDistant>(std::bool_constant<kDistant>) {
@@ -116,7 +114,7 @@ __global__ void __launch_bounds__(kThreadsOf<Rows>, Rows::kThreadsPerSm / kThrea
         rows.take(tile);
       }
       if (Rows::kIsHeld) start_next();  // the room is free already
-      add_rows<kDistant>(rows, q, table, place, fold, sums, weighted + threadIdx.x);
+      add_rows<kDistant>(rows, q, table, place, common_bias, fold, sums, weighted + threadIdx.x);
       if (!Rows::kIsHeld) start_next();
     }
   });

@@ -40,8 +40,10 @@ __global__ void __launch_bounds__(1024)
   team.reduce(log_stds, Add{});
   distant = __syncthreads_or(distant);
   if (team.lane >= 2) return;
-  reinterpret_cast<float*>(table.bias)[own] =
-      __log2f(weight) - (team.lane ? log_stds[1] : log_stds[0]);
+  const double bias = __log2f(weight) - (team.lane ? log_stds[1] : log_stds[0]);
+  const float rounded = bias;
+  reinterpret_cast<float2*>(table.bias)[own] = {rounded,
+                                                isinf(rounded) ? 0 : float(bias - rounded)};
   if (team.lane == 0) table.distant[blockIdx.x] = distant;
 }
 
@@ -51,9 +53,8 @@ void make_table(Table& table, const Problem& p, Scratch& scratch, Stream stream)
   table.row_size = round_up(table.lanes, table.pitch) * table.own_cols;
   const int64_t entries = (table.pairs + 1) * table.row_size;
   table.near = static_cast<float4*>(
-      scratch.take(2 * entries * sizeof(float4) + table.pairs * (sizeof(float2) + sizeof(bool))));
-  table.far = table.near + entries;
-  table.bias = reinterpret_cast<float2*>(table.far + entries);
+      scratch.take((2 * entries + table.pairs) * sizeof(float4) + table.pairs * sizeof(bool)));
+  table.far = table.near + entries, table.bias = table.far + entries;
   table.distant = reinterpret_cast<bool*>(table.bias + table.pairs);
   launch(fill_table, {table.pairs, max(power_of_two(p.samples.cols, 1024), kWarp), stream}, p,
          table);

@@ -33,7 +33,8 @@ __device__ __forceinline__ void score(Rows& rows, const float4* proposal,
 // `rows` comes with the proposal's entries, and is left with them.
 template <bool kDistant, typename Rows, int kSlots>
 __device__ __forceinline__ void add_rows(Rows& rows, Column& q, const Table& table, int64_t place,
-                                         Fold<kSlots>& fold, TeamSums& sums, float* weighted) {
+                                         float common_bias, Fold<kSlots>& fold, TeamSums& sums,
+                                         float* weighted) {
   const float4 *proposal = table.proposal() + place,
                *entries = (kDistant ? table.far : table.near) + place;
   rows.for_each(nullptr, [&](auto own, Column& column) {
@@ -51,15 +52,18 @@ __device__ __forceinline__ void add_rows(Rows& rows, Column& q, const Table& tab
   int pair = 0;
 #pragma unroll 1
   do {
+    float4 biases[Rows::kPairs];
+#pragma unroll
+    for (float4& two : biases) two = __ldca(table.bias + pair++);
     float scores[kTeamRows][kSlots], bias[kSlots];
 #pragma unroll
-    for (int s = 0; s < kSlots; s += 2) {
-      const float2 two = __ldca(table.bias + pair++);
-      bias[s] = two.x, bias[s + 1] = two.y;
-#pragma unroll
-      for (int r = 0; r < kTeamRows; ++r) scores[r][s] = scores[r][s + 1] = q[r];
-    }
+    for (int n = 0; n < kTeamRows * kSlots; ++n) scores[n / kSlots][n % kSlots] = q[n / kSlots];
     score<kDistant>(rows, proposal, scores);
+#pragma unroll
+    for (int s = 0; s < kSlots; ++s) {
+      const float4 two = biases[s / 2];
+      bias[s] = s % 2 ? two.z - common_bias + two.w : two.x - common_bias + two.y;
+    }
     rows.seek(entries += Rows::kPairs * table.row_size);
     const auto add_weights = [&]<int kRows>(std::integral_constant<int, kRows>) {
       const float before = top;

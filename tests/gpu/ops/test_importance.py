@@ -69,6 +69,15 @@ def test_a_large_common_offset_costs_no_accuracy(dim, components):
     assert_right(args)
 
 
+@pytest.mark.parametrize("dim", [601, 5001])
+def test_a_target_far_broader_than_the_proposal_costs_no_accuracy(dim):
+    """Its log-weights have a part in common, of about 100 for each column."""
+    args = importance_args(999, dim, 5)
+    args[0] = args[4] + (args[0] - args[4]) / dim**0.25
+    args[3] *= 1e30
+    assert_right(args)
+
+
 @pytest.mark.parametrize("dim", [16, 200, 601, 5001])
 @pytest.mark.parametrize("components", [3, 11])
 def test_a_component_of_weight_zero_is_ignored_and_nan_spreads(dim, components):
