@@ -85,37 +85,4 @@ __device__ void store_run(T* to, const T* held, int count) {
   if (odd < count) to[odd] = held[odd];
 }
 
-// The columns that a lane takes, where teams of `lanes` read neighbouring rows of floats in shared
-// memory. Teams whose rows start in the same bank start at different columns, and go round.
-template <typename Index>
-struct OwnColumns {
-  int lanes, lane, first;
-  Index cols, count;
-
-  __device__ OwnColumns(int lanes, Index cols)
-      : lanes(lanes), lane(threadIdx.x & (lanes - 1)), cols(cols) {
-    const int shift = __ffs(lanes) - 1, common = min(cols & -cols, Index{kWarp});
-    first = lane + lanes * ((threadIdx.x % kWarp >> shift) * common / kWarp);
-    count = (cols - lane + lanes - 1) >> shift;
-  }
-
-  // Calls `use(col, read(col))` for each, and reads one column ahead.
-  template <typename Read, typename Use>
-  __device__ __forceinline__ void for_each(Read read, Use use) const {
-    if (count == 0) return;
-    const auto after = [&](Index col) { return col + lanes < cols ? col + lanes : lane; };
-    Index col = first;
-    auto even = read(col);
-#pragma unroll 1
-    for (Index left = count; left > 1; left -= 2) {
-      const Index next = after(col);
-      const auto odd = read(next);
-      use(col, even);
-      even = read(col = after(next));
-      use(next, odd);
-    }
-    if (count & 1) use(col, even);
-  }
-};
-
 }  // namespace kg

@@ -16,7 +16,7 @@ class Fold {
  public:
   using Scores = float[kTeamRows][kSlots];
 
-  static int shared_floats(int lanes, int threads) {
+  static constexpr int shared_floats(int lanes, int threads) {
     return lanes < kWarp ? 0 : 2 * kQuarters * kSlots * (threads + kTeamRows);
   }
 

@@ -1,9 +1,10 @@
 // The same sums as narrow.cu, for any number of columns and components.
 //
-// A team of lanes shares out the columns of eight rows, and holds them in registers. It scores them
-// against the table of densities, two components at a time and at two multiply-adds for each value,
-// and then adds them to its own sums. Meanwhile the block's next rows are copied to shared memory.
-// Memory bounds it for a few components, and instructions for more.
+// A team of lanes shares out the columns of eight rows. It scores them against the table of
+// densities, a few components at a time and at two multiply-adds for each value, and then adds them
+// to its own sums. Rows of up to 4,096 columns stay in registers for that, while the block's next
+// rows are copied to shared memory. Memory bounds it for a few components, and instructions for
+// more.
 
 #include <algorithm>
 
@@ -14,14 +15,15 @@ namespace kg::importance {
 namespace {
 
 constexpr int kLeastThreads = 128;
+// That a block may have on every GPU that this build is for.
+constexpr int kLeastSharedBytes = (KG_TENSOR_CORES ? 99 : 64) << 10;
 
 // Shared memory holds the teams' sums, the fold's buffers, the sums of w x and the tile.
 struct Split {
   int threads, tile_rows;
   int weighted_start, tile_start, end;
   bool copies;      // whether the tile passes through shared memory
-  bool holds_sums;  // of w x, in shared memory. Otherwise they lie at `weighted`.
-  float* weighted;
+  float* weighted;  // the sums of w x of rows that are not held
 };
 
 // Brings the teams' sums to a common top, and adds them.
@@ -127,34 +129,38 @@ __global__ void __launch_bounds__(kThreadsOf<Rows>, Rows::kThreadsPerSm / kThrea
 struct Plan {
   Table table;
   Split split;
-  int64_t blocks;
+  int64_t blocks, scratch_floats;
   void (*kernel)(Matrix, Table, Split, double*);
 };
 
 template <typename Rows>
+constexpr Split split_without_tile(int lanes, int64_t own_cols) {
+  const int threads = std::max(lanes, kLeastThreads), teams = threads / lanes;
+  const int fold_floats = Fold<2 * Rows::kPairs>::shared_floats(lanes, threads);
+  const int start = round_up(teams * sizeof(TeamSums) + fold_floats * sizeof(float), kLineBytes);
+  const int end = start + Rows::kIsHeld * own_cols * threads * sizeof(float);
+  return {threads, teams * kTeamRows, start, end, end};
+}
+
+template <typename Rows>
 Plan plan_with(const Problem& p, int own_cols) {
+  static_assert(split_without_tile<Rows>(Rows::kMostLanes, 16).end <= kLeastSharedBytes);
   const Matrix& x = p.samples;
   const int lanes = power_of_two(ceil_div(x.cols, own_cols), Rows::kMostLanes);
   const Table table{lanes, Rows::kPitch, ceil_div(x.cols, lanes),
                     round_up(ceil_div(p.mix_weights.size, 2), Rows::kPairs)};
-  const int threads = max(lanes, kLeastThreads), teams = threads / lanes;
-  const int fold_floats = Fold<2 * Rows::kPairs>::shared_floats(lanes, threads);
-  Split split{threads, teams * kTeamRows};
-  split.weighted_start =
-      round_up(teams * sizeof(TeamSums) + fold_floats * sizeof(float), kLineBytes);
-  split.end = split.tile_start =
-      split.weighted_start + Rows::kIsHeld * table.own_cols * threads * sizeof(float);
+  Split split = split_without_tile<Rows>(lanes, table.own_cols);
   const int64_t end = split.tile_start +
                       room_for_run(min(split.tile_rows * x.cols, int64_t{1} << 20) * sizeof(float));
   // The grid depends on the sizes alone, so that every layout gives the same bits. Each block takes
   // 1 KiB more than it asks for.
   const int64_t fitting = (most_shared_bytes() + 1024) / (end + 1024);
-  const int64_t at_once = sm_count() * clamp(fitting, 1, Rows::kThreadsPerSm / threads);
-  const int64_t tiles = ceil_div(x.rows, split.tile_rows);
+  const int64_t at_once = sm_count() * clamp(fitting, 1, Rows::kThreadsPerSm / split.threads);
+  const int64_t blocks = min(ceil_div(x.rows, split.tile_rows), at_once);
   split.copies = fitting && (x.cols == 1 || x.col_stride == 1) && x.row_stride == x.cols;
   if (split.copies) split.end = end;
-  split.holds_sums = Rows::kIsHeld;
-  return {table, split, min(tiles, at_once), weigh_general<Rows>};
+  const int64_t scratch_floats = Rows::kIsHeld ? 0 : blocks * split.threads * table.own_cols;
+  return {table, split, blocks, scratch_floats, weigh_general<Rows>};
 }
 
 Plan plan_for(const Problem& p) {
@@ -170,11 +176,8 @@ int64_t blocks_for(const Problem& p) { return plan_for(p).blocks; }
 
 void launch_general(const Problem& p, int64_t blocks, double* partials, Scratch& scratch,
                     Stream stream) {
-  auto [table, split, _, kernel] = plan_for(p);
-  if (!split.holds_sums) {
-    split.weighted =
-        static_cast<float*>(scratch.take(blocks * split.threads * table.own_cols * sizeof(float)));
-  }
+  auto [table, split, _, floats, kernel] = plan_for(p);
+  if (floats) split.weighted = static_cast<float*>(scratch.take(floats * sizeof(float)));
   make_table(table, p, scratch, stream);
   launch(kernel, {blocks, split.threads, stream, /*early=*/true, split.end}, p.samples, table,
          split, partials);

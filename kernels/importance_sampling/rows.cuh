@@ -22,7 +22,7 @@ struct Tile {
   int rows[kTeamRows];  // of this lane
 };
 
-// Over half of kCols columns, in registers. Rows of up to four columns take one lane.
+// Up to kCols columns in registers, and more than the next smaller size would hold.
 template <int kCols>
 class HeldRows {
  public:
@@ -95,8 +95,8 @@ class HeldRows {
 // Any number of columns, which are read again each time that they are needed.
 class LongRows {
  public:
-  static constexpr int kPairs = 2, kPitch = Table::kWidePitch, kMostLanes = 512,
-                       kThreadsPerSm = 512;
+  static constexpr int kPairs = 2, kPitch = Table::kWidePitch, kThreadsPerSm = 512;
+  static constexpr int kMostLanes = KG_TENSOR_CORES ? 512 : 256;  // as shared memory allows
   static constexpr bool kIsHeld = false;
 
   __device__ LongRows(const Matrix& x, const Table& table, int lanes)

@@ -1,9 +1,9 @@
 // The softmax over any axis of a contiguous tensor, in the order of segment.cuh.
 //
 // A block holds one segment of several rows in registers. A thread takes the same few columns of
-// each stripe of its row. A row of one segment is read once. A longer one is summarised here or in
-// summaries.cu, and then written by results.cu. Memory bounds float32, and instructions the 16-bit
-// types.
+// each stripe of its row. Most rows of one segment are read once. The others are summarised here or
+// in summaries.cu, and then written by results.cu. Memory bounds float32, and instructions the
+// 16-bit types.
 
 #include "../common/held.cuh"
 #include "segment.cuh"

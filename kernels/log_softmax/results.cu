@@ -32,6 +32,7 @@ __device__ __forceinline__ void write_words(const RowsOfSlabs& rows, const Sweep
   const int64_t place = (thread - turn * words) * kSize - start % (kLineBytes / sizeof(T));
   const int64_t first = place + turn * kLoads * sweep.period;
   const auto is_whole = [&](int64_t at) { return uint64_t(at) <= sweep.size - kSize; };
+  // The input was complete before the kernel that merges the summaries started.
   Word<T> held[kLoads] = {};
   with_flag(reinterpret_cast<uintptr_t>(rows.data) % 16 == 0,
             [&]<bool kAligned>(std::bool_constant<kAligned>) {

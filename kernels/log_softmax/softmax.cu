@@ -150,8 +150,8 @@ bool suits_staging(const Rows& rows) {
   return rows.cols <= 16 || (rows.cols <= 128 && rows.count * row_bytes > 16 << 20 && !fills_warp);
 }
 
-// Single loads are as quick for a short row. In float32 they are unless the row is long and on
-// chip.
+// Shifted words are quicker than single loads for 16-bit rows of over four stripes. In float32, the
+// row must be too long for one block's single loads, and still fit in a cluster.
 template <typename T>
 bool suits_shifting(int64_t cols) {
   const int64_t stripes = ceil_div(cols, kWarp * Word<T>::kSize);

@@ -1,5 +1,5 @@
-// What a thread of mean.cu reads at once. `left` counts the values from there to the row's end, and
-// those past it read as zero. `finish` comes before the values are used.
+// What a thread of mean.cu reads at once. `left` counts the values that may be read from there on,
+// and those past them read as zero. `finish` comes before the values are used.
 #pragma once
 
 #include "../common/unaligned.cuh"

@@ -9,6 +9,7 @@
 #include "../common/runs.cuh"
 #include "../common/tree.cuh"
 #include "mixture.cuh"
+#include "own_columns.cuh"
 #include "random.cuh"
 
 namespace kg::reparam {
@@ -90,7 +91,7 @@ class Tile {
         return Quad{mu_[chosen_at + col], log_var_[chosen_at + col], mu_[at + col],
                     log_var_[at + col]};
       };
-      own.for_each(read, [&](int, const Quad& values) {
+      own.for_each(read, [&](const Quad& values) {
         const auto [z, chosen_term, mu, log_var] = values.v;
         relative += term(z, mu, log_var) - chosen_term;
         of_chosen += chosen_term + kLogTwoPi;

@@ -6,6 +6,7 @@ import pytest
 import torch
 from attending import FORWARD, assert_near, qkv, reference
 from invariant import SLABS, assert_rounded, every_dtype, layouts, randn, same_bits
+from operators import assert_close, importance_args
 
 from kernelgate import bundled, load_kernels, ops
 from kernelgate.build import stable
@@ -51,6 +52,14 @@ def test_log_softmax_and_mean_give_the_bits_that_they_give_on_hopper(dtype):
         x = randn(*shape, dtype=dtype)
         assert same_bits(log_softmax(x, 1, True, False), ops.log_softmax(x, 1))
         assert same_bits(mean(x, [1], False, dtype), ops.mean(x, 1))
+
+
+@pytest.mark.parametrize("dim", [3, 100, 1001, 5001])
+def test_importance_sampling_gives_what_it_gives_on_hopper(dim):
+    args = importance_args(777, dim, 11)
+    results = plain("importance_sampling")(*args), ops.importance_sampling(*args)
+    for got, expected in zip(*results, strict=True):
+        assert_close(got, expected.double(), atol=1e-4, rtol=1e-4)
 
 
 @every_dtype
