@@ -55,7 +55,7 @@ def test_the_figures_are_those_of_the_stored_runs(name, run):
     record = Record.model_validate_json((DATA / run).read_text())
     compared = {
         one.name: one
-        for file in ("h100_compare.json", "h100_compare_dirichlet.json")
+        for file in ("h100_compare.json", "h100_compare_cube8192.json")
         for one in Comparison.model_validate_json((DATA / file).read_text()).benchmarks
     }
     for result in filter(lambda result: result.device == "cuda", record.results):
