@@ -20,9 +20,9 @@ class Held {
     int limit;
   };
 
-  __device__ Held(const Columns& columns, uint32_t block) : columns_(columns) {
-    first_ = int64_t{block} * columns.rows_per_block;
-    first_part_ = kStaged ? int64_t{block} * columns.by_width.into(columns.rows_per_block)
+  __device__ explicit Held(const Columns& columns) : columns_(columns) {
+    first_ = int64_t{blockIdx.x} * columns.rows_per_block;
+    first_part_ = kStaged ? int64_t{blockIdx.x} * columns.by_width.into(columns.rows_per_block)
                           : first_ / columns.width;
   }
 

@@ -20,7 +20,10 @@ enum class Dtype { kFloat32, kFloat16, kBfloat16 };
 
 constexpr int bytes_of(Dtype dtype) { return dtype == Dtype::kFloat32 ? 4 : 2; }
 
-inline bool is_aligned(const void* address) {
+#ifdef __CUDACC__
+__host__ __device__
+#endif
+    inline bool is_aligned(const void* address) {
   return reinterpret_cast<uintptr_t>(address) % 16 == 0;
 }
 

@@ -143,10 +143,10 @@ constexpr Split split_without_tile(int lanes, int64_t own_cols) {
 }
 
 template <typename Rows>
-Plan plan_with(const Problem& p, int own_cols) {
+Plan plan_with(const Problem& p) {
   static_assert(split_without_tile<Rows>(Rows::kMostLanes, 16).end <= kLeastSharedBytes);
   const Matrix& x = p.samples;
-  const int lanes = power_of_two(ceil_div(x.cols, own_cols), Rows::kMostLanes);
+  const int lanes = power_of_two(ceil_div(x.cols, Rows::kColsPerLane), Rows::kMostLanes);
   const Table table{lanes, Rows::kPitch, ceil_div(x.cols, lanes),
                     round_up(ceil_div(p.mix_weights.size, 2), Rows::kPairs)};
   Split split = split_without_tile<Rows>(lanes, table.own_cols);
@@ -165,11 +165,11 @@ Plan plan_with(const Problem& p, int own_cols) {
 
 Plan plan_for(const Problem& p) {
   const int64_t cols = p.samples.cols;
-  if (cols == 0 || cols > 16 * HeldRows<16>::kMostLanes) return plan_with<LongRows>(p, 8);
-  if (cols <= 2) return plan_with<HeldRows<2>>(p, 2);
-  if (cols <= 4) return plan_with<HeldRows<4>>(p, 4);
-  return cols <= 8 * HeldRows<8>::kMostLanes ? plan_with<HeldRows<8>>(p, 8)
-                                             : plan_with<HeldRows<16>>(p, 16);
+  if (cols == 0 || cols > 16 * HeldRows<16>::kMostLanes) return plan_with<LongRows>(p);
+  if (cols <= 2) return plan_with<HeldRows<2>>(p);
+  if (cols <= 4) return plan_with<HeldRows<4>>(p);
+  return cols <= 8 * HeldRows<8>::kMostLanes ? plan_with<HeldRows<8>>(p)
+                                             : plan_with<HeldRows<16>>(p);
 }
 
 int64_t blocks_for(const Problem& p) { return plan_for(p).blocks; }

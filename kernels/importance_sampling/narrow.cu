@@ -255,7 +255,8 @@ const Pass& pass_for(const Problem& p) {
   if (x.cols == 0 || x.cols > 4 * kWarp || p.mix_weights.size > 8) return kGeneral;
   // This kernel is the quicker one if few of its lanes are idle, or if the table's launch would
   // show.
-  return 2 * x.cols > 7 * lanes_for(p) || x.rows * lanes_for(p) < (1 << 20) ? kNarrow : kGeneral;
+  const int lanes = lanes_for(p);
+  return 2 * x.cols > 7 * lanes || x.rows * lanes < (1 << 20) ? kNarrow : kGeneral;
 }
 
 }  // namespace kg::importance

@@ -26,7 +26,8 @@ struct Tile {
 template <int kCols>
 class HeldRows {
  public:
-  static constexpr int kPairs = 1;  // of components, that are scored at once
+  static constexpr int kPairs = 1;            // of components, that are scored at once
+  static constexpr int kColsPerLane = kCols;  // at most, while a team can grow
   static constexpr bool kIsHeld = true;
   static constexpr int kMostLanes = kCols == 16 ? 256 : kCols == 8 ? kWarp : 1;
   // As many as the registers allow.
@@ -95,7 +96,8 @@ class HeldRows {
 // Any number of columns, which are read again each time that they are needed.
 class LongRows {
  public:
-  static constexpr int kPairs = 2, kPitch = Table::kWidePitch, kThreadsPerSm = 512;
+  static constexpr int kPairs = 2, kColsPerLane = 8, kPitch = Table::kWidePitch,
+                       kThreadsPerSm = 512;
   static constexpr int kMostLanes = KG_TENSOR_CORES ? 512 : 256;  // as shared memory allows
   static constexpr bool kIsHeld = false;
 

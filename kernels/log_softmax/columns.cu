@@ -97,7 +97,7 @@ __global__ void __launch_bounds__(kMostColumnThreads)
     normalise_columns(const T* x, T* out, const __grid_constant__ Plan plan) {
   constexpr int kRows = Held<T, kStaged>::kRows;
   const Columns& columns = plan.columns;
-  Held<T, kStaged> held(columns, blockIdx.x);
+  Held<T, kStaged> held(columns);
   held.load(x, T(-INFINITY));
   if (columns.is_short) {
     with_group<kLongestShort>(columns.group, [&]<int kGroup>(std::integral_constant<int, kGroup>) {
@@ -144,8 +144,7 @@ int blocks_that_write_together(const Columns& columns) {
 
 template <typename T>
 void launch_columns(const RowsOfSlabs& rows, Summary* of_segments, Stream stream) {
-  constexpr int kStripeCols = kWarp * Word<T>::kSize;
-  Plan plan{Columns(rows.shape, kSegmentStripes * kStripeCols, kStripeCols, rows.dtype, rows.data,
+  Plan plan{Columns(rows.shape, kSegmentCols<T>, kStripeCols<T>, rows.dtype, rows.data,
                     of_segments ? nullptr : rows.out, kUsualThreads),
             rows.logarithm, of_segments};
   const auto kernel =
@@ -161,7 +160,7 @@ void launch_columns(const RowsOfSlabs& rows, Summary* of_segments, Stream stream
 template <typename T>
 void run(const RowsOfSlabs& rows, Scratch& scratch, Stream stream) {
   const auto [before, length, after] = rows.shape;
-  const int64_t stripes = ceil_div(length, kWarp * Word<T>::kSize);
+  const int64_t stripes = ceil_div(length, kStripeCols<T>);
   const bool wide = after * sizeof(T) >= 5 * kLineBytes / 8;
   // A block that holds long 16-bit rows is at most 64 bytes wide. Where those are not aligned, two
   // wider passes are quicker.

@@ -34,16 +34,15 @@ __device__ __forceinline__ void write_words(const RowsOfSlabs& rows, const Sweep
   const auto is_whole = [&](int64_t at) { return uint64_t(at) <= sweep.size - kSize; };
   // The input was complete before the kernel that merges the summaries started.
   Word<T> held[kLoads] = {};
-  with_flag(reinterpret_cast<uintptr_t>(rows.data) % 16 == 0,
-            [&]<bool kAligned>(std::bool_constant<kAligned>) {
+  with_flag(is_aligned(rows.data), [&]<bool kAligned>(std::bool_constant<kAligned>) {
 #pragma unroll
-              for (int n = 0; n < kLoads; ++n) {
-                const int64_t at = first + n * sweep.period;
-                if (!is_whole(at)) continue;
-                held[n] = kAligned ? Word<T>::stream(x + at)
-                                   : Word<T>::gather([&](int i) { return x[at + i]; });
-              }
-            });
+    for (int n = 0; n < kLoads; ++n) {
+      const int64_t at = first + n * sweep.period;
+      if (!is_whole(at)) continue;
+      held[n] =
+          kAligned ? Word<T>::stream(x + at) : Word<T>::gather([&](int i) { return x[at + i]; });
+    }
+  });
 
   int64_t col = (place + sweep.period) % width;
   of_rows += slab * width;

@@ -18,6 +18,12 @@ namespace kg::softmax {
 
 constexpr int kSegmentStripes = 8;
 
+template <typename T>
+constexpr int kStripeCols = kWarp * Word<T>::kSize;
+
+template <typename T>
+constexpr int kSegmentCols = kSegmentStripes * kStripeCols<T>;
+
 // x holds a maximum, and y the sum of exp(value - maximum).
 using Summary = float2;
 

@@ -29,7 +29,6 @@ struct Split {
 
 template <typename In, typename T, Form kForm, int kStripes>
 __device__ __forceinline__ void normalise_segment(const Rows& rows, const Split& split, int lanes) {
-  constexpr int kStripeCols = kWarp * Word<T>::kSize, kSegmentCols = kSegmentStripes * kStripeCols;
   const bool several = kStripes == kSegmentStripes && split.segments > 1;
   const WarpExchange exchange(split.pass == Pass::kOnly ? split.blocks : 1);
   int64_t row = Team(lanes).index(), segment = 0;
@@ -37,11 +36,11 @@ __device__ __forceinline__ void normalise_segment(const Rows& rows, const Split&
     row = blockIdx.x / split.blocks;
     segment = int64_t{blockIdx.x % split.blocks} * (blockDim.x / kWarp) + threadIdx.x / kWarp;
   }
-  const int64_t first = segment * kSegmentCols;
-  const int cols = clamp(rows.cols - first, 0, kSegmentCols);
+  const int64_t first = segment * kSegmentCols<T>;
+  const int cols = clamp(rows.cols - first, 0, kSegmentCols<T>);
   const In* from = static_cast<const In*>(rows.data) + rows.axes.offset(row) + first;
   Segment<T, kForm, kStripes> held(from, row < rows.count ? cols : 0,
-                                   (cols + kStripeCols - 1) / kStripeCols, lanes);
+                                   (cols + kStripeCols<T> - 1) / kStripeCols<T>, lanes);
 
   Summary summary = several && split.pass == Pass::kWrite ? split.of_rows[row] : held.summarise();
   if (several && split.pass == Pass::kSummarise) {
@@ -112,7 +111,7 @@ int blocks_for(int64_t segments, int most_warps) {
 
 template <typename In, typename T, Form kForm>
 void run(const Rows& rows, Scratch& scratch, Stream stream) {
-  const int64_t stripes = ceil_div(rows.cols, kWarp * Word<T>::kSize);
+  const int64_t stripes = ceil_div(rows.cols, kStripeCols<T>);
   Split split{power_of_two(ceil_div(rows.cols, Word<T>::kSize), kWarp), 1,
               ceil_div(stripes, kSegmentStripes)};
   auto kernel = normalise_rows<In, T, kForm, kSegmentStripes>;
@@ -154,7 +153,7 @@ bool suits_staging(const Rows& rows) {
 // row must be too long for one block's single loads, and still fit in a cluster.
 template <typename T>
 bool suits_shifting(int64_t cols) {
-  const int64_t stripes = ceil_div(cols, kWarp * Word<T>::kSize);
+  const int64_t stripes = ceil_div(cols, kStripeCols<T>);
   const int64_t in_block = kSegmentStripes * most_warps(Form::kSingle);
   return sizeof(T) == 2 ? stripes > 4
                         : in_block < stripes && stripes <= kMostClusterBlocks * in_block;

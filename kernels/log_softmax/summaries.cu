@@ -22,7 +22,7 @@ __device__ __forceinline__ void load_stripes(Word<T> (&held)[kSegmentStripes], c
                                              int stripes, int64_t after, int64_t left,
                                              bool packed) {
   constexpr int kSize = Word<T>::kSize;
-  const int64_t step = kWarp * kSize * after;
+  const int64_t step = kStripeCols<T> * after;
   const Word<T> absent = Word<T>::of([](int) { return -INFINITY; });
   if (packed) {
 #pragma unroll
@@ -131,18 +131,19 @@ template <typename T>
 __global__ void __launch_bounds__(kThreads, 4)
     summarise_columns(const __grid_constant__ RowsOfSlabs rows, Summary* of_segments,
                       uint32_t segments, uint32_t strips) {
-  constexpr int kSize = Word<T>::kSize, kStripeCols = kWarp * kSize;
-  constexpr int64_t kSegmentCols = kSegmentStripes * kStripeCols;
+  constexpr int kSize = Word<T>::kSize;
   __shared__ ColumnExchange<T> exchange;
   exchange.prepare();
   const auto [before, length, after] = rows.shape;
   const uint32_t cluster = blockIdx.x / exchange.kBlocks;
   const uint32_t slab = cluster / strips / segments, segment = cluster / strips % segments;
   const int64_t col = (int64_t{cluster % strips} * kWords + exchange.word()) * kSize;
-  const int64_t position = segment * kSegmentCols + exchange.rank() * kWarp + threadIdx.x / kWords;
+  const int64_t position =
+      int64_t{segment} * kSegmentCols<T> + exchange.rank() * kWarp + threadIdx.x / kWords;
   const int64_t offset = (slab * length + position) * after + col;
-  const int stripes = min(length - position + kStripeCols - 1, int64_t{kSegmentCols}) / kStripeCols;
-  const bool packed = after % kSize == 0 && reinterpret_cast<uintptr_t>(rows.data) % 16 == 0;
+  const int stripes =
+      min(length - position + kStripeCols<T> - 1, int64_t{kSegmentCols<T>}) / kStripeCols<T>;
+  const bool packed = after % kSize == 0 && is_aligned(rows.data);
   Word<T> held[kSegmentStripes];
   load_stripes(held, static_cast<const T*>(rows.data) + offset, col < after ? stripes : 0, after,
                before * length * after - offset, packed);

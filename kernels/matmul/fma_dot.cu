@@ -35,7 +35,7 @@ __global__ void __launch_bounds__(kWarp) multiply_dots(Product p, TileOrder orde
   const float* a = part_of(p, p.a, corner) + corner.row * p.a.line_stride;
   const float* b = part_of(p, p.b, corner) + corner.col * p.b.line_stride;
   const auto in_words = [](const float* line, int64_t stride) {
-    return stride == 1 && uintptr_t(line) % 16 == 0;
+    return stride == 1 && is_aligned(line);
   };
   // The steps after the last whole word are added at the end, by the lane whose segment has them.
   const int whole = depth / 4 * 4, left = threadIdx.x == whole / kSegmentDepth ? depth - whole : 0;

@@ -136,7 +136,7 @@ class Totals {
 // `left` counts the columns from `out` to the row's end.
 template <typename Out>
 __device__ __noinline__ void write_quad(Out* out, Quad quad, int left) {
-  if (sizeof(Out) == 4 && left >= 4 && reinterpret_cast<uintptr_t>(out) % 16 == 0) {
+  if (sizeof(Out) == 4 && left >= 4 && is_aligned(out)) {
     return store_quad<true>(reinterpret_cast<float*>(out), quad, left);
   }
 #pragma unroll

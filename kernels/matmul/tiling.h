@@ -1,6 +1,6 @@
 // One way to cut a 16-bit product into tiles on Hopper, with an estimate of its time.
 //
-// The constants are nanoseconds. They were fitted to the times of every tiling of about 1,300
+// The constants are nanoseconds. They were fitted to the times of the likely tilings of about 1,300
 // products from `benchmarks.operators`, on an H100.
 #pragma once
 

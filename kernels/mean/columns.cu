@@ -25,7 +25,7 @@ __global__ void __launch_bounds__(kMostColumnThreads)
                 float* subtrees) {
   constexpr int kRows = Held<T, kStaged>::kRows;
   let_next_kernel_start();
-  Held<T, kStaged> held(columns, blockIdx.x);
+  Held<T, kStaged> held(columns);
   wait_for_previous_kernel();
   held.load(static_cast<const T*>(r.data), T(0.0f));
   const auto number = [&](int which) {

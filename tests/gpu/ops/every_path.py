@@ -61,6 +61,9 @@ for dtype, dim in [(torch.float32, 20), *((torch.bfloat16, dim) for dim in (40, 
 
 PRODUCTS = [(3, 40, 320), (3, 1544, 1540), (40, 4400, 1152), (130, 67, 21), (2, 3, 0)]
 PRODUCTS += [(1, 1, 600_004), (3, 1, 4099), (6, 7, 33000), (130, 70, 33000), (1024, 4096, 520)]
+MEANS = [(5, 3, 1), (7, 1032, 1), (2, 70001, 1), (2, 70000, 1), (3, 900, 8), (3, 9001, 5)]
+MEANS += [(9, 1031, 1), (700, 77, 1), (99, 7, 131), (1, 3, 9001), (2, 600, 70)]
+MEANS += [(5, 4099, 1), (50, 48, 2), (2, 77, 131), (1, 300, 258)]
 for dtype in (torch.float32, torch.bfloat16):
     for m, n, k in [*PRODUCTS, *tile_shapes(dtype)]:
         a, b, bias = (randn(*shape, dtype=dtype) for shape in [(m, k), (n, k), (n,)])
@@ -74,11 +77,7 @@ for dtype in (torch.float32, torch.bfloat16):
         call(ops.log_softmax, [randn(3, width, dtype=dtype)])
     for width in (263, 264):
         call(lambda x: ops.softmax(x, dtype=torch.float32), [randn(5, width, dtype=dtype)])
-    for shape in [(5, 3, 1), (7, 1032, 1), (2, 70001, 1), (2, 70000, 1), (3, 900, 8), (3, 9001, 5)]:
-        call(lambda x: ops.mean(x, 1), [randn(*shape, dtype=dtype)])
-    for shape in [(9, 1031, 1), (700, 77, 1), (99, 7, 131), (1, 3, 9001), (2, 600, 70)]:
-        call(lambda x: ops.mean(x, 1), [randn(*shape, dtype=dtype)])
-    for shape in [(5, 4099, 1), (50, 48, 2), (2, 77, 131), (1, 300, 258)]:
+    for shape in MEANS:
         call(lambda x: ops.mean(x, 1), [randn(*shape, dtype=dtype)])
     call(lambda x: ops.mean(x[:, :, :-1], 1), [randn(3, 77, 70, dtype=dtype)])
     for width in (77, 401, 3001):
